@@ -1,0 +1,39 @@
+"""Count any performance counter, or get its value on every trace event."""
+
+__version__ = "0.1.0"
+__all__ = ["Error", "count", "open_trace", "provide_context", "recording", "resolve", "span", "tracepoint"]
+
+# Importing typing would cost every traced program milliseconds.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.counting.block import count
+    from pmutrace.ctf.reader import open_trace
+    from pmutrace.errors import Error
+    from pmutrace.events.resolver import resolve
+    from pmutrace.user.providers import provide_context
+    from pmutrace.user.recording import recording
+    from pmutrace.user.spans import span
+    from pmutrace.user.tracepoints import tracepoint
+else:
+    _HOMES = {
+        "Error": "errors",
+        "count": "counting.block",
+        "open_trace": "ctf.reader",
+        "provide_context": "user.providers",
+        "recording": "user.recording",
+        "resolve": "events.resolver",
+        "span": "user.spans",
+        "tracepoint": "user.tracepoints",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'pmutrace' has no attribute {name!r}")
+        value = globals()[name] = getattr(__import__(f"pmutrace.{_HOMES[name]}", fromlist=[name]), name)
+        return value
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
+
+del TYPE_CHECKING

@@ -1,0 +1,1 @@
+"""The C that runs once per event, one extension module per folder."""

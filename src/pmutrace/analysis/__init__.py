@@ -1,0 +1,1 @@
+"""Deltas and roll-ups of a trace's cumulative counters."""

@@ -1,0 +1,105 @@
+"""The command line: find the command's module, run it, and turn its outcome into an exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from pmutrace import __version__
+from pmutrace.errors import EXIT_ERROR, EXIT_FAULT, Error, UsageError, did_you_mean
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+
+# Each is a module here with `parser()` and `run(args) -> int`; "-" in its name is "_".
+COMMANDS = {
+    "list": "what this machine can count and trace",
+    "explain": "what an event spec or a context means",
+    "doctor": "what works here, why the rest does not, and the remedy",
+    "stat": "count events while a command runs",
+    "record": "trace a command, with counters on every event",
+    "view": "print a trace's events",
+    "report": "sum a trace's counters per span, function, thread or field",
+    "diff": "compare two traces",
+    "export": "convert traces to Perfetto, Parquet or folded stacks",
+    "create": "create a session",
+    "set-session": "choose the current session",
+    "enable-channel": "create or enable a channel",
+    "disable-channel": "disable channels",
+    "enable-event": "record more events",
+    "disable-event": "stop recording some events",
+    "track": "record only some processes",
+    "untrack": "stop recording some processes",
+    "add-context": "add counters and other fields to events",
+    "start": "start a session",
+    "stop": "stop a session, leaving a whole trace",
+    "snapshot": "save the newest events of a snapshot session",
+    "status": "show the current session",
+    "destroy": "forget a session and keep its trace",
+    "completion": "print the completion script for bash or zsh",
+}
+_EXAMPLE = "pmutrace record -t perf:thread:page-faults -- python app.py && pmutrace report"
+
+
+def load(command: str) -> ModuleType:
+    name = f"pmutrace.cli.{command.replace('-', '_')}"
+    __import__(name)
+    return sys.modules[name]
+
+
+def warn(message: str) -> None:
+    print(f"pmutrace: warning: {message}", file=sys.stderr)
+
+
+def _help() -> str:
+    rows = "".join(f"  {name:<17}{summary}\n" for name, summary in COMMANDS.items())
+    return f"usage: pmutrace [--version] COMMAND [--help] ...\n\ncommands:\n{rows}\nexample:\n  {_EXAMPLE}"
+
+
+def _dispatch(argv: list[str]) -> int:
+    if not argv:
+        print(_help(), file=sys.stderr)
+        return EXIT_ERROR
+    command, *rest = argv
+    if command == "help" and rest:
+        command, rest = rest[0], ["--help"]
+    if command in ("-h", "--help", "help"):
+        print(_help())
+        return 0
+    if command in ("-V", "--version", "version"):
+        print(f"pmutrace {__version__}")
+        return 0
+    if command not in COMMANDS:
+        what = "option" if command.startswith("-") else "command"
+        hint = did_you_mean(command, COMMANDS) or "see 'pmutrace --help'"
+        raise UsageError(f"unknown {what} {command!r}: {hint}")
+    module = load(command)
+    status: int = module.run(module.parser().parse_args(rest))
+    return status
+
+
+def main(argv: list[str] | None = None) -> int:
+    try:
+        status = _dispatch(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader has seen enough. Python flushes stdout again at exit, so give it somewhere to go.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except Error as error:
+        print(f"pmutrace: {error}", file=sys.stderr)
+        return error.exit_status
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"pmutrace: {place}{error.strerror or error}", file=sys.stderr)
+        return EXIT_ERROR
+    except Exception:
+        import traceback
+
+        traceback.print_exc()
+        print("pmutrace: internal fault; please report it with the lines above", file=sys.stderr)
+        return EXIT_FAULT

@@ -1,0 +1,48 @@
+"""The argument parser that every command starts from."""
+
+from __future__ import annotations
+
+import argparse
+
+from pmutrace.cli import COMMANDS
+from pmutrace.errors import Error, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        # With no width, argparse imports shutil to ask the terminal, for every argument that is added.
+        super().__init__(prog, width=80)
+
+
+class Parser(argparse.ArgumentParser):
+    """A command's options. `example` closes its help, after `notes`."""
+
+    def __init__(self, command: str, example: str, *, notes: str = "", usage: str | None = None) -> None:
+        summary = COMMANDS[command]
+        examples = "".join(f"\n  {line}" for line in example.splitlines())
+        super().__init__(
+            prog=f"pmutrace {command}",
+            usage=usage,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=f"{notes}\n\nexample:{examples}".lstrip(),
+            formatter_class=_Formatter,
+            allow_abbrev=False,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        kind = UsageError if message.startswith("unrecognized arguments") else Error
+        raise kind(f"{message} (see '{self.prog} --help')")
+
+    def add_command(self) -> None:
+        """Take all that follows the options as `command`, the program to run."""
+        self.add_argument("command", nargs=argparse.REMAINDER, action=_Command, metavar="[--] COMMAND")
+
+
+class _Command(argparse.Action):
+    def __call__(self, parser: object, namespace: object, values: object, option: object = None) -> None:
+        assert isinstance(values, list)
+        setattr(namespace, self.dest, values[1:] if values[:1] == ["--"] else values)

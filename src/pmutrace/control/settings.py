@@ -1,0 +1,107 @@
+"""A session's settings: what to record, in which domain, with which contexts."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pmutrace.ctf.clock import Clock
+
+KERNEL, USER = "kernel", "user"
+DEFAULT_CHANNEL = "channel0"
+
+
+class Context(NamedTuple):
+    """A field that is added to events."""
+
+    text: str  # As the user names it: "vtid", "perf:cpu:raw:r13c:x", "$app.web:route".
+    kind: str  # "task", "counter" or "app"
+    field: str
+    source: str  # The task context's name, the counter's event spec, or "PROVIDER:NAME".
+
+
+class Rule(NamedTuple):
+    """Which events to record. An event that several rules of a channel match is recorded once.
+
+    ================  ======  =====================================================================
+    kind              domain  `name` is
+    ================  ======  =====================================================================
+    spec              kernel  anything that ``record -e`` takes: tracepoints, samples, groups, probes
+    tracepoint        both    a name or glob; in the user domain it also selects spans, by their name
+    syscall           kernel  a system call's name or a glob
+    probe, function   kernel  the event's name; `target` is a kernel symbol (function: with return)
+    userspace-probe   kernel  the event's name; `target` is as LTTng's ``--userspace-probe`` takes it
+    logging           user    a logger's name or a glob
+    gc                user    unused
+    ================  ======  =====================================================================
+    """
+
+    name: str
+    kind: str = "tracepoint"
+    target: str = ""
+    filter: str = ""
+    exclude: tuple[str, ...] = ()
+    levels: tuple[int, int] | None = None  # For logging: the lowest and highest level to keep.
+    contexts: tuple[Context, ...] = ()  # For these events alone.
+    enabled: bool = True
+
+
+class Calls(NamedTuple):
+    """Which function calls to record."""
+
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    max_depth: int = 0  # 0 is no limit.
+    c_functions: bool = False
+
+
+class Channel(NamedTuple):
+    name: str
+    domain: str
+    rules: tuple[Rule, ...] = ()
+    contexts: tuple[Context, ...] = ()
+    buffer_size: int = 0  # Per CPU or per process, in bytes; 0 is the domain's default.
+    overwrite: bool = False  # Keep the newest events in memory, for snapshots, and stream none to disk.
+    tracefile_size: int = 0  # Begin a new file past this many bytes; 0 is never.
+    tracefile_count: int = 0  # Unlink the oldest file of a stream past this many; 0 is never.
+    max_size: int = 0  # Drop and count events past this many bytes in a stream; 0 is never.
+    sample_period: int = 0  # For sampled events whose spec sets neither.
+    sample_freq: int = 0
+    calls: Calls | None = None
+    enabled: bool = True
+
+
+class Scope(NamedTuple):
+    """Whose events to record, in one domain. Pids are as the recorder sees them."""
+
+    pids: tuple[int, ...] | None = None  # None is every process.
+    descendants: bool = False  # Also what those processes start from now on.
+    from_exec: bool = False  # The one pid is a command that waits to exec: leave out what it does until then.
+    cpus: tuple[int, ...] | None = None
+    cgroup: str = ""
+
+
+class Run(NamedTuple):
+    """What one domain records between a session's `start` and its `stop`.
+
+    Traces go to ``output/kernel/CHANNEL[.N]`` or ``output/ust/UID/CHANNEL[.N]-PID-...``, where N is `number`
+    from the second run on.
+    """
+
+    token: str  # Unique to this run.
+    session: str
+    number: int
+    output: str
+    clock: Clock
+    channels: tuple[Channel, ...]
+    scope: Scope = Scope()
+
+    def trace_name(self, channel: Channel) -> str:
+        return channel.name if self.number == 1 else f"{channel.name}.{self.number}"
+
+
+class Tally(NamedTuple):
+    """What became of a run's events."""
+
+    written: int = 0
+    lost: int = 0
+    notes: tuple[str, ...] = ()  # Anything else that the closing summary must say.

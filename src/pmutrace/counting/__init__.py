@@ -1,0 +1,1 @@
+"""Counters that are open in the kernel."""

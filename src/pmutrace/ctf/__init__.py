@@ -1,0 +1,1 @@
+"""The Common Trace Format, version 1.8."""

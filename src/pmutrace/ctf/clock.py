@@ -1,0 +1,21 @@
+"""The clock that all the traces of one session share."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple
+
+
+class Clock(NamedTuple):
+    """CLOCK_MONOTONIC of one boot."""
+
+    uuid: str
+    offset: int  # from the epoch to the clock's zero, in ns
+
+
+def measure() -> Clock:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        boot_id = file.read().strip()
+    tries = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(5)]
+    before, wall, after = min(tries, key=lambda reads: reads[2] - reads[0])
+    return Clock(boot_id, wall - (before + after) // 2)

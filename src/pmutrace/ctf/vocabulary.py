@@ -1,0 +1,19 @@
+"""The events that the user domain writes for analysis to read.
+
+`tid` is in each payload, so attribution works whichever contexts were chosen.
+"""
+
+# span_name, span_id, tid, then the span's own fields. The id is unique within the process.
+SPAN_BEGIN = "span:begin"
+# span_name, span_id, tid
+SPAN_END = "span:end"
+# function ("module.qualname"), tid. A call begins.
+CALL = "python:call"
+# function, tid. A generator or coroutine goes on: a frame opens, but it is no new call.
+RESUME = "python:resume"
+# tid. The innermost frame returns or raises.
+RETURN = "python:return"
+# tid. The innermost frame yields or awaits.
+YIELD = "python:yield"
+# task_id, task_name, tid. From here on the thread runs this asyncio task, or none if the id is 0.
+TASK_SWITCH = "python:task_switch"

@@ -1,0 +1,1 @@
+"""From an event spec's tree to ``perf_event_attr``."""

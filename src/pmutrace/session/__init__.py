@@ -1,0 +1,1 @@
+"""The life of a recording, from its settings to a finished trace."""

@@ -1,0 +1,1 @@
+"""From text to trees with spans, without I/O."""

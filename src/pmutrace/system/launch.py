@@ -1,0 +1,93 @@
+"""A command that is forked now, but runs only once its counters are in place."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+# The signal module would import enum, which costs more than the fork.
+import _signal  # type: ignore[import-not-found]
+
+from pmutrace.errors import Error
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from pwd import struct_passwd
+
+_NOT_RUN = 127
+
+
+def find_program(name: str) -> str:
+    """The file that a shell would run for `name`."""
+    places = [name] if "/" in name else [os.path.join(folder, name) for folder in os.get_exec_path()]
+    found = [place for place in places if os.path.isfile(place)]
+    for place in found:
+        if os.access(place, os.X_OK):
+            return place
+    cause = f"{found[0]} is not executable" if found else "command not found"
+    raise Error(f"cannot run {name!r}: {cause}")
+
+
+class Command:
+    """A child that waits just before its exec. If this process dies first, it exits without running."""
+
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str] | None = None, user: struct_passwd | None = None
+    ) -> None:
+        self._name = argv[0]
+        program = find_program(argv[0])
+        gate, self._gate = os.pipe()
+        self._failure, failure = os.pipe()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                os.close(self._gate)
+                _become(program, argv, env, user, gate)
+            except OSError as error:
+                os.write(failure, bytes([error.errno or errno.EINVAL]))
+            finally:
+                os._exit(_NOT_RUN)
+        os.close(gate)
+        os.close(failure)
+
+    def release(self) -> None:
+        """Let the command run. Returns once its exec has succeeded."""
+        os.write(self._gate, b"!")
+        failure = os.read(self._failure, 1)
+        self._close()
+        if failure:
+            self.wait()
+            raise Error(f"cannot run {self._name!r}: {os.strerror(failure[0])}")
+
+    def abandon(self) -> None:
+        """End a command that was never released. After `release`, this does nothing."""
+        if self._gate >= 0:
+            os.kill(self.pid, _signal.SIGKILL)
+            self._close()
+            self.wait()
+
+    def wait(self) -> int:
+        """Reap the command. Its status is as a shell gives it: 128 + N for signal N."""
+        _, status, self.usage = os.wait4(self.pid, 0)
+        code = os.waitstatus_to_exitcode(status)
+        return code if code >= 0 else 128 - code
+
+    def _close(self) -> None:
+        os.close(self._gate)
+        os.close(self._failure)
+        self._gate = -1
+
+
+def _become(
+    program: str, argv: Sequence[str], env: Mapping[str, str] | None, user: struct_passwd | None, gate: int
+) -> None:
+    # Python ignores these two, and an ignored signal stays ignored across exec.
+    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+    _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
+    if user is not None and user.pw_uid != os.getuid():
+        os.initgroups(user.pw_name, user.pw_gid)
+        os.setgid(user.pw_gid)
+        os.setuid(user.pw_uid)
+    if os.read(gate, 1):
+        os.execve(program, list(argv), os.environ if env is None else env)

@@ -1,0 +1,1 @@
+"""The user domain: tracing from inside a Python program."""
