@@ -94,7 +94,11 @@ class Layout(NamedTuple):
 
 
 # _native/include/packet.h has these as C structures.
-PACKET_HEADER = (Field("magic", Integer(4, base=16)), Field("stream_id", U32), Field("stream_instance_id", U64))
+PACKET_HEADER = (
+    Field("magic", Integer(4, base=16)),
+    Field("stream_id", U32),
+    Field("stream_instance_id", U64),
+)
 PACKET_CONTEXT = (
     Field("timestamp_begin", TIMESTAMP),
     Field("timestamp_end", TIMESTAMP),

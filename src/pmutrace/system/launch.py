@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import errno
-import os
-
 # The signal module would import enum, which costs more than the fork.
 import _signal  # type: ignore[import-not-found]
+import errno
+import os
 
 from pmutrace.errors import Error
 
