@@ -42,7 +42,7 @@ def python(source):
 def unprivileged():
     """A prefix that runs a command as an ordinary user.
 
-    Under root that is `nobody`, who keeps only the right to read files: the interpreter may be in root's home.
+    Under root that is `nobody`, who keeps only the right to read: the interpreter may be in root's home.
     """
     if os.geteuid() != 0:
         return []

@@ -1,0 +1,64 @@
+"""Settings as versioned JSON files, each replaced in one step."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from pmutrace.control.settings import Calls, Channel, Context, Rule, Run, Scope
+from pmutrace.ctf.clock import Clock
+from pmutrace.errors import Error
+
+VERSION = 1
+
+# The keys that hold settings of their own.
+_TYPES: dict[str, Any] = {
+    "calls": Calls,
+    "channels": Channel,
+    "clock": Clock,
+    "contexts": Context,
+    "rules": Rule,
+    **dict.fromkeys(("scope", "kernel_scope", "user_scope"), Scope),
+    **dict.fromkeys(("run", "kernel_run", "user_run"), Run),
+}
+
+
+def plain(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        return {key: plain(item) for key, item in value._asdict().items()}
+    return [plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def rebuilt(kind: Any, value: Any) -> Any:
+    if isinstance(value, dict):
+        return kind(**{key: rebuilt(_TYPES.get(key), item) for key, item in value.items()})
+    return tuple(rebuilt(kind, item) for item in value) if isinstance(value, list) else value
+
+
+def replace(path: str, text: str, mode: int = 0o600) -> None:
+    draft = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}")
+    with open(draft, "w", encoding="utf-8") as file:
+        os.fchmod(file.fileno(), mode)
+        file.write(text)
+    os.replace(draft, path)
+
+
+def save(path: str, settings: Any, mode: int = 0o600) -> None:
+    import json
+
+    replace(path, json.dumps({"version": VERSION, **plain(settings)}), mode)
+
+
+def load(path: str, kind: Any) -> Any:
+    import json
+
+    with open(path, "rb") as file:
+        try:
+            document = json.load(file)
+            if (version := document.pop("version")) != VERSION:
+                raise Error(
+                    f"{path} has format version {version}; this pmutrace reads {VERSION}, so upgrade it"
+                )
+            return rebuilt(kind, document)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise Error(f"{path} is damaged: {error}") from None
