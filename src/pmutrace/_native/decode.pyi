@@ -1,0 +1,79 @@
+"""Decode CTF streams, merged in time order."""
+
+from collections.abc import Sequence
+from typing import Any, final
+
+from pmutrace.ctf.layout import Layout
+
+@final
+class Decoder:
+    """A layout, compiled."""
+
+    def __new__(cls, layout: Layout) -> Decoder: ...
+    def peek(self, path: bytes) -> tuple[int, int, int] | None:
+        """The stream class, stream instance and begin time of a file's first packet, if it gives them."""
+
+@final
+class Event:
+    """One trace event. `event[name]` looks in the payload, then in the contexts."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def timestamp(self) -> int | None:
+        """In ns since the epoch, or None in a stream with no clock."""
+    @property
+    def context(self) -> dict[str, Any]: ...
+    @property
+    def fields(self) -> dict[str, Any]: ...
+    @property
+    def _class_index(self) -> int: ...
+    @property
+    def _stream_index(self) -> int: ...
+    @property
+    def _gaps(self) -> int:
+        """It differs between two events of a stream if any may be missing between them."""
+    def __getitem__(self, name: str, /) -> Any: ...
+    def __contains__(self, name: object, /) -> bool: ...
+    def get(self, name: str, default: Any = None, /) -> Any: ...
+
+@final
+class Cursor:
+    """One pass over some streams, for one thread. C code reads it through include/decode.h."""
+
+    def __new__(
+        cls,
+        streams: Sequence[tuple[Decoder, int, tuple[bytes, ...]]],
+        wanted: bytes,
+        begin: int,
+        end: int,
+    ) -> Cursor:
+        """A stream is its decoder, the index of its first class, and its files. `wanted` flags classes."""
+    def __iter__(self) -> Cursor: ...
+    def __next__(self) -> Event: ...
+    @property
+    def bytes_read(self) -> int:
+        """How far it has come, of `Trace.size`."""
+    def losses(self) -> list[tuple[int, int, int, int, int | None, int | None]]:
+        """Those met so far: stream, file, events, packets, begin, end."""
+    def damage(self) -> list[tuple[int, int, int, str]]:
+        """That met so far: stream, file, offset, cause."""
+    def text(self, origins: Sequence[bytes], colour: bool, /) -> bytes:
+        """The next events as babeltrace2's lines, or b"" at the end. Each stream has an origin to show."""
+    def json(self) -> bytes:
+        """The next events as lines of JSON, or b"" at the end."""
+
+@final
+class Buffer:
+    """Memory that Arrow can take over."""
+
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+@final
+class Columns:
+    """Fills Arrow's buffers from a cursor."""
+
+    def __new__(cls, shapes: Sequence[Any], plans: Sequence[tuple[int, Sequence[int]] | None]) -> Columns:
+        """A class's plan is a number for its name, and for each column a field's slot or a source."""
+    def fill(self, cursor: Cursor, rows: int, /) -> list[Any]:
+        """For each column of the next rows: length, nulls, validity, offsets, data and children."""

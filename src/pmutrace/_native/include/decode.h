@@ -1,0 +1,50 @@
+/* How C code takes a trace's events, in time order, from a pmutrace._native.decode.Cursor.
+ *
+ *     Cursor *cursor = cursor_of(object);
+ *     for (const Event *event; (event = cursor->next(cursor));)
+ *         use(event->class_index, event->values[slot].u);
+ */
+#pragma once
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#define CURSOR_TYPE_NAME "pmutrace._native.decode.Cursor"
+
+/* One decoded field. Which member holds it follows from the field's kind (ctf/fields.py). */
+typedef struct Value {
+    union {
+        uint64_t u;                /* INTEGER; a counter that was not read is UINT64_MAX */
+        int64_t i;                 /* INTEGER that is signed, extended to 64 bits */
+        double f;                  /* FLOAT */
+        const char *text;          /* STRING, TEXT: `size` bytes, with no NUL, maybe not UTF-8 */
+        const struct Value *items; /* ARRAY, STRUCT: `size` items. VARIANT: one item, of option `size` */
+    };
+    uint64_t size;
+} Value;
+
+/* All of it, text included, lasts until the next call of `next`. */
+typedef struct {
+    int64_t timestamp;     /* ns since the epoch; 0 in a stream with no clock */
+    uint32_t class_index;  /* into Trace.classes */
+    uint32_t stream_index; /* into Trace.streams */
+    uint64_t gaps;         /* differs between two events of a stream if any may be missing between them */
+    const Value *values;   /* one for each of EventClass.fields */
+} Event;
+
+typedef struct Cursor {
+    PyObject_HEAD
+    /* The next event, or NULL at the end. It needs no GIL, and it never fails: trouble is noted as damage
+     * and passed over. Time steps back only where damage is noted. */
+    const Event *(*next)(struct Cursor *);
+} Cursor;
+
+/* The cursor that an object is, or NULL with an exception set. */
+static inline Cursor *cursor_of(PyObject *object)
+{
+    if (strcmp(Py_TYPE(object)->tp_name, CURSOR_TYPE_NAME) == 0)
+        return (Cursor *)object;
+    PyErr_SetString(PyExc_TypeError, "expected a trace's cursor");
+    return NULL;
+}

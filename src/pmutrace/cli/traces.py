@@ -1,0 +1,32 @@
+"""What the commands that read traces share."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from pmutrace.errors import EXIT_PARTIAL
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+_DAMAGE_SHOWN = 20
+
+
+def locate(name: str | None) -> str:
+    """The folder that a TRACE argument means."""
+    if name is not None and os.path.isdir(name):
+        return name
+    from pmutrace.session import lookup
+
+    return lookup.trace_folder(name)
+
+
+def report_damage(damage: Sequence[object]) -> int:
+    """Say what could not be read, and give the exit status."""
+    for place in damage[:_DAMAGE_SHOWN]:
+        print(f"pmutrace: {place}", file=sys.stderr)
+    if len(damage) > _DAMAGE_SHOWN:
+        print(f"pmutrace: damaged in {len(damage) - _DAMAGE_SHOWN} more places", file=sys.stderr)
+    return EXIT_PARTIAL if damage else 0

@@ -1,0 +1,133 @@
+"""Read the CTF 1.8 traces under a folder as one sequence of events."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pmutrace._native.decode import Cursor, Event
+from pmutrace.ctf.catalog import Catalog, Damage
+from pmutrace.errors import Error, did_you_mean
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+_EARLIEST, _LATEST = -(2**63), 2**63 - 1
+
+
+class Loss(NamedTuple):
+    """Events or whole packets that the tracer dropped between two times."""
+
+    path: str
+    events: int
+    packets: int
+    begin: int | None
+    end: int | None
+
+
+class Trace:
+    """The traces under one folder. Each iteration is a new pass over the files."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+        self._catalog = catalog = Catalog(self.path)
+        self._damage = dict.fromkeys(catalog.damage)
+        self._losses: list[Loss] | None = None
+        self.parts, self.classes, self.streams = catalog.parts, catalog.classes, catalog.streams
+        self.size = catalog.size  # of all the streams, in bytes
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.path!r}>"
+
+    def __iter__(self) -> Iterator[Event]:
+        return self.events()
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the events that the metadata declares."""
+        return sorted({class_.name for class_ in self.classes})
+
+    @property
+    def losses(self) -> list[Loss]:
+        """What the tracer says that it dropped, in the whole trace."""
+        if self._losses is None:
+            cursor = self.cursor(())
+            next(cursor, None)  # With no event wanted, it reads only the packets' headers.
+            self.finish(cursor)
+            self._losses = [Loss(self._file(stream, file), *rest) for stream, file, *rest in cursor.losses()]  # type: ignore[arg-type]
+        return self._losses
+
+    @property
+    def lost_events(self) -> int:
+        return sum(loss.events for loss in self.losses)
+
+    @property
+    def lost_packets(self) -> int:
+        return sum(loss.packets for loss in self.losses)
+
+    @property
+    def damage(self) -> list[Damage]:
+        """What could not be read, in the passes made so far."""
+        return list(self._damage)
+
+    def events(self, *names: str, begin: int | None = None, end: int | None = None) -> Iterator[Event]:
+        """The events with any of these names, from `begin` to `end` inclusive. `*` matches any text."""
+        return self._iterate(self.cursor(self.select(*names), begin, end))
+
+    def to_arrow(self, name: str = "*", *, begin: int | None = None, end: int | None = None) -> Any:
+        """A `pyarrow.Table` of the events with a name, with a column for each context and field."""
+        from pmutrace.ctf import arrow
+
+        table = arrow.batches(self, name, begin, end).read_all()
+        self._warn_of_damage()
+        return table
+
+    def select(self, *names: str) -> list[int]:
+        """The indexes of the classes that match any name; with no names, of all."""
+        chosen: set[int] = set()
+        for name in names or ["*"]:
+            pattern = re.compile(".*".join(map(re.escape, re.split(r"\*+", name))), re.DOTALL)
+            found = [class_.index_ for class_ in self.classes if pattern.fullmatch(class_.name)]
+            if not found and "*" not in name:
+                hint = did_you_mean(name, self.names) or "the trace's `names` lists those that it has"
+                raise Error(f"no event is called {name!r} in {self.path}: {hint}")
+            chosen.update(found)
+        return sorted(chosen)
+
+    def cursor(
+        self, classes: Iterable[int] | None = None, begin: int | None = None, end: int | None = None
+    ) -> Cursor:
+        """A pass over the events of some classes. Give it to `finish` afterwards."""
+        wanted = bytearray([classes is None]) * len(self.classes)
+        for index in classes or ():
+            wanted[index] = True
+        first = _EARLIEST if begin is None else min(max(int(begin), _EARLIEST), _LATEST)
+        last = _LATEST if end is None else min(max(int(end), _EARLIEST), _LATEST)
+        return Cursor(self._catalog.sources, bytes(wanted), first, last)
+
+    def finish(self, cursor: Cursor) -> None:
+        """Add what a pass could not read to `damage`."""
+        for stream, file, offset, cause in cursor.damage():
+            self._damage[Damage(self._file(stream, file), offset, cause)] = None
+
+    def _file(self, stream: int, file: int) -> str:
+        return self.streams[stream].files[file]
+
+    def _iterate(self, cursor: Cursor) -> Iterator[Event]:
+        try:
+            yield from cursor
+        finally:
+            self.finish(cursor)
+        self._warn_of_damage()
+
+    def _warn_of_damage(self) -> None:
+        if damage := self.damage:
+            more = f" (and {len(damage) - 1} more: see the trace's `damage`)" * (len(damage) > 1)
+            warnings.warn(f"{damage[0]}{more}", RuntimeWarning, stacklevel=3)
+
+
+def open_trace(path: str | os.PathLike[str]) -> Trace:
+    """Open the CTF 1.8 traces in a folder and below it, whoever wrote them."""
+    return Trace(path)
