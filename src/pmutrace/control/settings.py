@@ -43,6 +43,7 @@ class Rule(NamedTuple):
     levels: tuple[int, int] | None = None  # For logging: the lowest and highest level to keep.
     contexts: tuple[Context, ...] = ()  # For these events alone.
     enabled: bool = True
+    within: str = ""  # The glob of the rule that this one was split from, to carry contexts.
 
 
 class Calls(NamedTuple):
@@ -105,3 +106,7 @@ class Tally(NamedTuple):
     written: int = 0
     lost: int = 0
     notes: tuple[str, ...] = ()  # Anything else that the closing summary must say.
+
+    def plus(self, other: Tally) -> Tally:
+        notes = tuple(dict.fromkeys(self.notes + other.notes))
+        return Tally(self.written + other.written, self.lost + other.lost, notes)

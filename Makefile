@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(shell find src -name '*.[ch]')
+
+.PHONY: demo test test-hardware lint bench
+
+demo: $(VENV)/.installed
+	rm -rf build/demo-trace
+	$(BIN)/pmutrace record -o build/demo-trace -- $(BIN)/python examples/service.py
+	$(BIN)/pmutrace report build/demo-trace
+
+test: $(VENV)/.installed $(VENV)/.extra-test
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+test-hardware: $(VENV)/.installed $(VENV)/.extra-test
+	@PATH="$(abspath $(BIN)):$$PATH" tests/hardware/run
+
+lint: $(VENV)/.installed $(VENV)/.extra-test $(VENV)/.extra-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed $(VENV)/.extra-test
+	@$(BIN)/python -m compileall -q src
+	@$(BIN)/python benchmarks/run.py $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.extra-%: pyproject.toml | $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

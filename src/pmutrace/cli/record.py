@@ -1,0 +1,193 @@
+"""``pmutrace record``: turn the command line into a short-lived session."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from pmutrace.cli import summary, values, warn
+from pmutrace.cli.arguments import Parser
+from pmutrace.control import contexts
+from pmutrace.control.settings import DEFAULT_CHANNEL, KERNEL, USER, Calls, Channel, Context, Rule, Scope
+from pmutrace.errors import Error
+from pmutrace.session import oneshot, output, supervise
+from pmutrace.system.launch import find_program
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pwd import struct_passwd
+
+# With no -t: these task contexts, and those of these counters that open here.
+_DEFAULT_TASK_CONTEXTS = {KERNEL: ("pid", "tid", "procname"), USER: ("vpid", "vtid")}
+_DEFAULT_COUNTERS = {
+    KERNEL: ("perf:cpu:page-faults", "perf:cpu:cycles", "perf:cpu:instructions"),
+    USER: (
+        "perf:thread:task-clock",
+        "perf:thread:page-faults",
+        "perf:thread:context-switches",
+        "perf:thread:cycles",
+        "perf:thread:instructions",
+    ),
+}
+
+
+def parser() -> Parser:
+    parser = Parser(
+        "record",
+        "pmutrace record -o trace -t vtid -t perf:thread:page-faults -- python app.py\n"
+        "sudo pmutrace record -e sched:sched_switch -t prio -t perf:cpu:cycles -- make",
+        usage="%(prog)s [OPTION]... [[--] COMMAND]",
+        notes="The command's own Python tracepoints and spans are always recorded.",
+    )
+    add = parser.add_argument
+    add("-o", "--output", metavar="DIR", help="the trace's folder (default: a new one in pmutrace-traces)")
+    add("-t", "--type", metavar="CONTEXT", action="append", default=[], help="a field for every event")
+    add("--user", metavar="NAME", help="run the command as this user")
+    add("-m", "--buffer-size", metavar="SIZE", type=values.size, default=0, help="kernel buffer per CPU")
+    add("--max-size", metavar="SIZE", type=values.size, default=0, help="drop events past this, per stream")
+    add("-q", "--quiet", action="store_true", help="print the summary only if events were lost")
+    add = parser.add_argument_group("kernel events").add_argument
+    tagged = {"dest": "selection", "action": "append", "default": []}
+    add("-e", "--event", metavar="SPEC", type=Rule, help="tracepoints, probes or samples", **tagged)  # type: ignore[arg-type]
+    add("--filter", metavar="EXPR", help="filter the events before it; with no -e, Python's", **tagged)  # type: ignore[arg-type]
+    add("-a", "--all-cpus", action="store_true", help="the whole machine")
+    add("-p", "--pid", metavar="PIDS", type=values.pids, help="processes that already run")
+    add("-C", "--cpu", metavar="CPUS", type=values.cpus, help="all that runs on these CPUs, as in 0,2-3")
+    add("-G", "--cgroup", metavar="NAME", default="", help="the processes of a cgroup")
+    add("-F", "--freq", metavar="HZ", type=values.positive, default=0, help="samples a second")
+    add("-c", "--count", metavar="N", type=values.positive, default=0, help="one sample in N events")
+    add = parser.add_argument_group("Python events").add_argument
+    add("--calls", action="store_true", help="every function call")
+    add("--include", metavar="GLOB", action="append", default=[], help="only these functions or files")
+    add("--exclude", metavar="GLOB", action="append", default=[], help="not these functions or files")
+    add("--max-depth", metavar="N", type=values.positive, default=0, help="no calls deeper than this")
+    add("--c-calls", action="store_true", help="calls of C functions too")
+    add("--logging", action="store_true", help="the logging module's records")
+    add("--gc", action="store_true", help="garbage collections")
+    parser.add_command()
+    return parser
+
+
+def run(args: argparse.Namespace) -> int:
+    scope = _scope(args)
+    if args.command:
+        find_program(args.command[0])
+    elif scope is None:
+        raise Error("nothing to record: give a command after '--', or -a or -p PID")
+    kernel_rules, user_filter = _rules(args.selection)
+    if not kernel_rules and (args.all_cpus or args.cpu or args.cgroup or args.freq or args.count):
+        raise Error("-a, -C, --cgroup, -F and -c apply to kernel events: name some with -e")
+    if args.freq and args.count:
+        raise Error("-F and -c both say how often to sample: give one of them")
+    chosen = _contexts(args.type, (KERNEL, USER) if kernel_rules else (USER,))
+    kinds = ["tracepoint", *["logging"] * args.logging, *["gc"] * args.gc]
+    user_rules = tuple(Rule("*", kind, filter=user_filter) for kind in kinds)
+    common = Channel(DEFAULT_CHANNEL, USER, max_size=args.max_size)
+    user = common._replace(rules=user_rules, contexts=chosen[USER], calls=_calls(args))
+    kernel = None
+    if kernel_rules:
+        kernel = common._replace(domain=KERNEL, rules=kernel_rules, contexts=chosen[KERNEL])
+        kernel = kernel._replace(
+            buffer_size=args.buffer_size, sample_freq=args.freq, sample_period=args.count
+        )
+    if args.output == "":
+        raise Error("-o needs a folder's name")
+    shown = args.output or output.dated(output.DEFAULT_PARENT, _title(args.command))
+    outcome = oneshot.record(os.path.abspath(shown), user, kernel, scope, args.command, _account(args), warn)
+    tallies = outcome.tallies
+    if kernel and not (tallies[USER].written or tallies[USER].lost or user.calls):
+        del tallies[USER]  # Most commands are not Python programs.
+    summary.show(tallies, shown, args.quiet)
+    return outcome.status
+
+
+def _title(command: list[str]) -> str:
+    name = os.path.basename(command[0]) if command else "record"
+    return "".join(c if c.isalnum() else "_" for c in name[:40])
+
+
+def _scope(args: argparse.Namespace) -> Scope | None:
+    """Whose kernel events to record, or None for the command's."""
+    if sum(map(bool, (args.all_cpus, args.pid))) > 1 or (args.pid and args.cgroup):
+        raise Error("-p names the processes, so it cannot go with -a or --cgroup")
+    for pid in args.pid or ():
+        if not supervise.is_running(pid):
+            raise Error(f"no process has pid {pid}")
+    if not (args.all_cpus or args.pid or args.cpu or args.cgroup):
+        return None
+    return Scope(args.pid, descendants=bool(args.pid), cpus=args.cpu, cgroup=args.cgroup)
+
+
+def _rules(selection: list[Rule | str]) -> tuple[tuple[Rule, ...], str]:
+    """The kernel's rules, and the filter for Python events.
+
+    A filter covers each -e since the filter before it. One that comes before any -e covers them all.
+    """
+    rules: list[Rule] = []
+    leading, unfiltered = "", 0
+    for item in selection:
+        if isinstance(item, Rule):
+            rules.append(item._replace(kind="spec", filter=leading))
+            continue
+        from pmutrace.syntax import filter
+
+        filter.parse(item)
+        if leading or (rules and unfiltered == len(rules)):
+            raise Error("two filters for the same events: join them with '&&'")
+        leading = "" if rules else item
+        rules[unfiltered:] = [rule._replace(filter=item) for rule in rules[unfiltered:]]
+        unfiltered = len(rules)
+    return tuple(rules), "" if rules else leading
+
+
+def _contexts(texts: list[str], domains: tuple[str, ...]) -> dict[str, tuple[Context, ...]]:
+    if not texts:
+        return {domain: _default_contexts(domain) for domain in domains}
+    chosen: dict[str, dict[str, Context]] = {domain: {} for domain in domains}
+    for text in texts:
+        context, homes = contexts.read(text)
+        if not set(homes) & set(domains):
+            remedy = "; Python's counters are perf:thread:NAME" * (context.kind == "counter")
+            raise Error(f"{context.text!r} is a context of kernel events: name some with -e{remedy}")
+        for domain in set(homes) & set(domains):
+            if earlier := chosen[domain].get(context.field):
+                raise Error(f"duplicate context: {earlier.text!r} and {text!r} are both {context.field!r}")
+            chosen[domain][context.field] = context
+    return {domain: tuple(by_field.values()) for domain, by_field in chosen.items()}
+
+
+def _default_contexts(domain: str) -> tuple[Context, ...]:
+    from pmutrace.counting.contexts import check
+
+    found = [contexts.parse(text, domain) for text in _DEFAULT_TASK_CONTEXTS[domain]]
+    for text in _DEFAULT_COUNTERS[domain]:
+        counter = contexts.parse(text, domain)
+        try:
+            check(counter, domain)
+        except Error:
+            continue
+        found.append(counter)
+    return tuple(found)
+
+
+def _calls(args: argparse.Namespace) -> Calls | None:
+    calls = Calls(tuple(args.include), tuple(args.exclude), args.max_depth, args.c_calls)
+    if not args.calls and calls != Calls():
+        raise Error("--include, --exclude, --max-depth and --c-calls choose among calls: add --calls")
+    return calls if args.calls else None
+
+
+def _account(args: argparse.Namespace) -> struct_passwd | None:
+    if args.user is None:
+        return None
+    import pwd
+
+    try:
+        account = pwd.getpwuid(int(args.user)) if args.user.isdecimal() else pwd.getpwnam(args.user)
+    except (KeyError, OverflowError):
+        raise Error(f"--user: there is no user {args.user!r}") from None
+    if not args.command:
+        raise Error("--user says who runs the command: give one after '--'")
+    if os.geteuid() not in (0, account.pw_uid):
+        raise Error(f"only root can run a command as {account.pw_name}")
+    return account

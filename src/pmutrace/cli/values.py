@@ -1,0 +1,55 @@
+"""Option values as people type them."""
+
+from __future__ import annotations
+
+from argparse import ArgumentTypeError
+
+_MAX_CPU = 8191
+_MAX_PID = 2**22
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
+
+
+def _whole(text: str, low: int, high: int, what: str) -> int:
+    digits = text.strip()
+    if not (digits.isdecimal() and len(digits) < 20 and low <= int(digits) <= high):
+        raise ArgumentTypeError(f"{text!r} is not {what}")
+    return int(digits)
+
+
+def positive(text: str) -> int:
+    return _whole(text, 1, 2**63 - 1, "a whole number above 0")
+
+
+def natural(text: str) -> int:
+    return _whole(text, 0, 2**63 - 1, "a whole number")
+
+
+def size(text: str) -> int:
+    """Bytes, or with k, M or G so many KiB, MiB or GiB."""
+    number = text.strip().lower().removesuffix("b").removesuffix("i")
+    unit = number[-1:] if number[-1:] in _UNITS else ""
+    try:
+        return _whole(number.removesuffix(unit), 0, 2**50 // _UNITS[unit], "") * _UNITS[unit]
+    except ArgumentTypeError:
+        raise ArgumentTypeError(f"{text!r} is not a size, such as 4096, 512k or 8M") from None
+
+
+def names(text: str) -> tuple[str, ...]:
+    found = tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+    if not found:
+        raise ArgumentTypeError(f"{text!r} names nothing")
+    return found
+
+
+def pids(text: str) -> tuple[int, ...]:
+    return tuple(_whole(word, 1, _MAX_PID, "a pid") for word in names(",".join(text.split())))
+
+
+def cpus(text: str) -> tuple[int, ...]:
+    found: set[int] = set()
+    for part in names(text):
+        ends = [_whole(end, 0, _MAX_CPU, "a CPU's number") for end in part.split("-", 1)]
+        if ends != sorted(ends):
+            raise ArgumentTypeError(f"the range {part!r} runs backwards")
+        found.update(range(ends[0], ends[-1] + 1))
+    return tuple(sorted(found))

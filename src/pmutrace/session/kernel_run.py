@@ -1,0 +1,92 @@
+"""A kernel-domain run, drained in the background."""
+
+from __future__ import annotations
+
+import _thread
+import os
+
+from pmutrace.control.settings import Channel, Run, Tally
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.kernel.recorder import Recorder
+
+
+def check(channel: Channel) -> None:
+    from pmutrace.kernel import recorder
+
+    recorder.check(channel)
+
+
+def _recorders(run: Run) -> list[Recorder]:
+    from pmutrace.kernel.recorder import Recorder
+
+    return [Recorder(run)]
+
+
+class KernelRun:
+    """Making one opens and loads everything, and writes nothing."""
+
+    def __init__(self, run: Run) -> None:
+        self._recorders = _recorders(run)
+        self.warnings = [warning for recorder in self._recorders for warning in recorder.warnings]
+        self._failures: list[str] = []
+        self._draining: list[_thread.LockType] = []
+
+    def start(self) -> None:
+        for recorder in self._recorders:
+            recorder.start()
+        self._resume()
+
+    def snapshot(self, output: str) -> None:
+        self._pause()
+        try:
+            for recorder in self._recorders:
+                recorder.snapshot(output)
+        finally:
+            self._resume()
+
+    def stop(self) -> Tally:
+        self._pause()
+        total = Tally(notes=tuple(self._failures))
+        for recorder in self._recorders:
+            total = total.plus(recorder.stop())
+        return total
+
+    def close(self) -> None:
+        """Detach. The last close of a tracepoint waits some 100 ms for the kernel, so a child makes it."""
+        released, release = os.pipe()
+        if os.fork() == 0:
+            try:
+                os.close(release)
+                os.closerange(0, 3)
+                os.read(released, 1)
+            finally:
+                os._exit(0)
+        for recorder in self._recorders:
+            recorder.close()
+        os.close(released)
+        os.close(release)
+
+    def _resume(self) -> None:
+        self._paused, self._pause_end = os.pipe()
+        for recorder in self._recorders:
+            done = _thread.allocate_lock()
+            done.acquire()
+            self._draining.append(done)
+            _thread.start_new_thread(self._drain, (recorder, done))
+
+    def _drain(self, recorder: Recorder, done: _thread.LockType) -> None:
+        try:
+            recorder.drain(self._paused)
+        except Exception as error:
+            self._failures.append(f"kernel events stopped being written: {error}")
+        finally:
+            done.release()
+
+    def _pause(self) -> None:
+        os.write(self._pause_end, b"!")
+        while self._draining:
+            self._draining.pop().acquire()
+        os.close(self._paused)
+        os.close(self._pause_end)

@@ -1,0 +1,86 @@
+"""A session that lasts as long as one command."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from pmutrace.control import board
+from pmutrace.control.settings import KERNEL, USER, Channel, Run, Scope, Tally
+from pmutrace.ctf import clock
+from pmutrace.session import output, programs, supervise
+from pmutrace.system.launch import Command
+from pmutrace.user import runs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pwd import struct_passwd
+
+
+class Outcome(NamedTuple):
+    status: int
+    tallies: dict[str, Tally]
+
+
+def record(
+    folder: str,
+    user_channel: Channel,
+    kernel_channel: Channel | None,
+    scope: Scope | None,
+    argv: Sequence[str],
+    account: struct_passwd | None,
+    warn: Callable[[str], None],
+) -> Outcome:
+    """Record until `argv` ends or, with none, until told to. With no `scope`, the kernel follows the command."""
+    output.check(folder)
+    runs.check(user_channel)
+    run = Run(os.urandom(8).hex(), "record", 1, folder, clock.measure(), (user_channel,))
+    boards = programs.command_boards(run.token)
+    command = Command(argv, _environment(run, boards, account), account) if argv else None
+    if scope and scope.pids and not command:
+        run, boards = run._replace(scope=Scope(scope.pids)), programs.standing_boards()
+    kernel, status, tallies = None, 0, {}
+    try:
+        if kernel_channel:
+            from pmutrace.session.kernel_run import KernelRun
+
+            if command and scope is None:
+                scope = Scope((command.pid,), descendants=True, from_exec=True)
+            kernel = KernelRun(run._replace(channels=(kernel_channel,), scope=scope or Scope()))
+            for warning in kernel.warnings:
+                warn(warning)
+        supervise.hold_signals()
+        output.make(folder)
+        programs.invite(run, boards)
+        if kernel:
+            kernel.start()
+        try:
+            if command:
+                command.release()
+                supervise.until_exit(command.pid)
+                status = command.wait()
+            else:
+                supervise.until_signal(run.scope.pids)
+        finally:
+            programs.dismiss(run, boards)
+            if kernel:
+                tallies[KERNEL] = kernel.stop()
+            tallies[USER] = programs.collect(run)
+            output.hand_over(folder)
+    finally:
+        if command:
+            command.abandon()
+        programs.dismiss(run, boards)
+        programs.clear(run.token, boards)
+        if kernel:
+            kernel.close()
+    return Outcome(status, tallies)
+
+
+def _environment(run: Run, boards: programs.Boards, account: struct_passwd | None) -> dict[str, str]:
+    places = filter(None, [os.environ.get(board.VARIABLE), *boards])
+    environment = {**os.environ, **runs.environment(run), board.VARIABLE: "\n".join(places)}
+    if account:
+        environment |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
+    return environment

@@ -1,0 +1,72 @@
+"""The folder that a session's traces go to."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from pmutrace.errors import Error
+
+DEFAULT_PARENT = "pmutrace-traces"
+_DOMAIN_FOLDERS = ("kernel", "ust")
+_SEARCH_LIMIT = 2000
+
+
+def dated(parent: str, name: str) -> str:
+    """A path under `parent` that does not exist yet."""
+    stem = path = os.path.join(parent, f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+    number = 1
+    while os.path.lexists(path):
+        number += 1
+        path = f"{stem}-{number}"
+    return path
+
+
+def check(folder: str) -> None:
+    """Refuse a folder that cannot take a new trace, without making it."""
+    nearest = folder
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.path.isdir(nearest):
+        raise Error(f"cannot write a trace to {folder}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK, effective_ids=True):
+        raise Error(f"cannot write a trace to {folder}: {nearest} is not writable; choose another folder")
+    for _, (path, folders, files) in zip(range(_SEARCH_LIMIT), os.walk(folder), strict=False):
+        if "metadata" in files or (path == folder and set(folders) & set(_DOMAIN_FOLDERS)):
+            raise Error(f"{folder} already holds a trace; choose another folder, or remove that one")
+
+
+def make(folder: str) -> None:
+    """Make a folder and its parents. Under sudo, a new parent belongs to the user who ran sudo."""
+    missing = []
+    nearest = folder
+    while not os.path.lexists(nearest):
+        missing.append(nearest)
+        nearest = os.path.dirname(nearest)
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write a trace to {folder}: {error.strerror}; choose another folder") from None
+    if owner := _sudo_user():
+        for path in missing:
+            os.chown(path, *owner, follow_symlinks=False)
+
+
+def hand_over(folder: str) -> None:
+    """Under sudo, give the traces in a folder to the user who ran it."""
+    if not (owner := _sudo_user()):
+        return
+    for top in filter(os.path.isdir, (os.path.join(folder, name) for name in _DOMAIN_FOLDERS)):
+        for _, _, files, parent in os.fwalk(top, topdown=False):
+            for name in files:
+                # A second link could be to a file that is none of ours.
+                if os.stat(name, dir_fd=parent, follow_symlinks=False).st_nlink == 1:
+                    os.chown(name, *owner, dir_fd=parent, follow_symlinks=False)
+            os.fchown(parent, *owner)
+
+
+def _sudo_user() -> tuple[int, int] | None:
+    uid, gid = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")
+    if os.geteuid() != 0 or not uid.isdigit():
+        return None
+    return int(uid), int(gid) if gid.isdigit() else -1

@@ -1,0 +1,71 @@
+"""A user-domain run, from inviting Python programs to collecting what they wrote."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from pmutrace.control import board, home
+from pmutrace.control.settings import Run, Tally
+from pmutrace.session import spool
+
+
+class Boards(NamedTuple):
+    own: str
+    others: str = ""  # Only root has one.
+
+
+def standing_boards() -> Boards:
+    """The boards that every Python program watches."""
+    return Boards(home.private(), home.public() if os.geteuid() == 0 else "")
+
+
+def command_boards(token: str) -> Boards:
+    """Boards for one run, which only programs that are told of them watch."""
+    return Boards(
+        f"{home.private()}/{token}.board", f"{spool.path(token)}/board" if os.geteuid() == 0 else ""
+    )
+
+
+def invite(run: Run, boards: Boards) -> None:
+    """Post a run, or its new settings."""
+    os.makedirs(f"{run.output}/ust", exist_ok=True)
+    home.make_folder(boards.own, 0o700)
+    board.post(boards.own, run)
+    if boards.others:
+        folder = spool.make(run.token)
+        home.make_folder(boards.others, 0o755)
+        board.post(boards.others, run._replace(output=folder))
+
+
+def dismiss(run: Run, boards: Boards) -> None:
+    for place in filter(None, boards):
+        board.withdraw(place, run.token)
+
+
+def collect(run: Run) -> Tally:
+    """Finish the traces of a run that has been dismissed."""
+    from pmutrace.user import runs
+
+    others = spool.collect(run, run.output, lambda copy, _: runs.finish(copy))
+    own = runs.finish(run)
+    return others if others.written and not (own.written or own.lost) else own.plus(others)
+
+
+def snapshot(run: Run, output: str) -> tuple[str, ...]:
+    """Write the newest events under `output`. Returns what the user must be told."""
+    from pmutrace.user import runs
+
+    def take(copy: Run, staged: str) -> Tally:
+        runs.snapshot(copy, staged)
+        return Tally()
+
+    runs.snapshot(run, output)
+    return spool.collect(run, output, take, into_fresh=True).notes
+
+
+def clear(token: str, boards: Boards) -> None:
+    """Remove what a run kept outside its trace."""
+    if boards.own.endswith(f"{token}.board"):
+        spool.remove_tree(boards.own)
+    spool.remove(token)

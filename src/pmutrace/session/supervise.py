@@ -1,0 +1,46 @@
+"""Wait for a recording's end: the command's exit, the watched processes' exit, or a signal."""
+
+from __future__ import annotations
+
+import os
+
+import _signal  # type: ignore[import-not-found]
+
+_ENDING = {_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGQUIT}
+_AWAITED = _ENDING | {_signal.SIGCHLD}
+_GRACE_SECONDS = 0.5
+_POLL_SECONDS = 0.1
+
+
+def hold_signals() -> None:
+    """From here on no signal interrupts this process, or the threads that it starts."""
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, _AWAITED)
+
+
+def until_exit(pid: int) -> None:
+    """Wait for a child without reaping it. A signal that was meant to end us is passed on to it."""
+    owed = 0
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        caught = _signal.sigtimedwait(_AWAITED, _GRACE_SECONDS if owed else 3600)
+        if caught is None and owed:
+            os.kill(pid, owed)
+            owed = 0
+        elif caught and caught.si_signo in _ENDING and caught.si_pid:
+            # The terminal (pid 0) signals the command too. A process may have, through the process group:
+            # a second Ctrl-C would cut the command's own clean-up short, so it gets time to end first.
+            owed = caught.si_signo
+
+
+def until_signal(pids: tuple[int, ...] | None) -> None:
+    """Wait for Ctrl-C, or until the last of `pids` has ended."""
+    while pids is None or any(map(is_running, pids)):
+        if _signal.sigtimedwait(_ENDING, _POLL_SECONDS):
+            return
+
+
+def is_running(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b") ")[2][:1] != b"Z"
+    except OSError:
+        return False
