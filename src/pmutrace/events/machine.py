@@ -1,0 +1,74 @@
+"""The machine that a spec is resolved for: this one, or another that a sysfs folder describes."""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace.errors import Error
+from pmutrace.events.event import Event
+from pmutrace.system import sysfs
+from pmutrace.system.sysfs import Damaged, Pmu
+
+# They have a cpumask, and yet follow a task.
+_TASK_PMUS = ("arm_spe", "cs_etm", "ibs_")
+
+
+class Machine:
+    """It remembers what it has read, so make a new one to see changes."""
+
+    def __init__(self, root: str | os.PathLike[str] | None = None, cpuid: str | None = None) -> None:
+        self.is_local = root is None
+        self.root = "/sys" if root is None else os.fspath(root)
+        self.cpuid = cpuid
+        if root is not None and not os.path.isdir(self.root):
+            raise Error(f"the sysfs root {self.root!r} is not a folder: give a copy of a machine's /sys")
+        self._pmus: dict[str, Pmu] | None = None
+        self._cores: list[Pmu] | None = None
+        self._tracepoints: list[tuple[str, str]] | None = None
+
+    @property
+    def pmus(self) -> dict[str, Pmu]:
+        if self._pmus is None:
+            self._pmus = sysfs.pmus(self.root)
+        return self._pmus
+
+    @property
+    def cores(self) -> list[Pmu]:
+        """The PMUs of the CPU's cores: one for each kind of core."""
+        if self._cores is None:
+            only = self.pmus.get("cpu")
+            self._cores = [only] if only else [pmu for pmu in self.pmus.values() if pmu.is_core]
+        return self._cores
+
+    @property
+    def is_hybrid(self) -> bool:
+        return len(self.cores) > 1
+
+    def pmu_of_type(self, number: int) -> Pmu | None:
+        for pmu in self.pmus.values():
+            try:
+                if pmu.type == number:
+                    return pmu
+            except Damaged:
+                continue
+        return None
+
+    def tracefs(self) -> str:
+        if not self.is_local:
+            folders = (f"{self.root}/kernel/tracing", f"{self.root}/kernel/debug/tracing")
+            return next((folder for folder in folders if os.path.isdir(f"{folder}/events")), folders[0])
+        from pmutrace.system import tracefs
+
+        return tracefs.root()
+
+    def tracepoints(self) -> list[tuple[str, str]]:
+        if self._tracepoints is None:
+            from pmutrace.system import tracefs
+
+            self._tracepoints = tracefs.tracepoints(self.tracefs())
+        return self._tracepoints
+
+
+def event_on(pmu: Pmu, **attributes: object) -> Event:
+    uncore = pmu.has("cpumask") and not pmu.name.startswith(_TASK_PMUS)
+    return Event(pmu=pmu.name, cpus=pmu.cpus(), uncore=uncore, **attributes)
