@@ -1,0 +1,163 @@
+"""Open the counters that trace events carry as contexts."""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace._native import counters as native
+from pmutrace.counting import host, kinds, opening
+from pmutrace.counting.opening import Refusal
+from pmutrace.counting.thread import PERF_EVENT, Part, ThreadCounters, software_way
+from pmutrace.ctf.model import Counter
+from pmutrace.errors import Error
+from pmutrace.events.resolver import resolve
+from pmutrace.system import syscalls
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from typing import Protocol
+
+    from pmutrace.events.event import Event
+
+    class Context(Protocol):
+        """What is needed of control.settings.Context."""
+
+        @property
+        def text(self) -> str: ...
+        @property
+        def field(self) -> str: ...
+        @property
+        def source(self) -> str: ...
+
+
+_resolved: dict[str, list[Event]] = {}
+
+
+def check(context: Context, domain: str) -> Counter:
+    """Open a counter and close it again. Raises Error, with the cause, if it cannot be had."""
+    if domain != "kernel":
+        return check_thread([context])[0]
+    fds, counter = open_cpu(context, host.online_cpus())
+    for fd in fds.values():
+        os.close(fd)
+    return counter
+
+
+def check_thread(contexts: Sequence[Context]) -> tuple[Counter, ...]:
+    """Like `check`, for a thread's counters all at once: each may fit the PMU alone, but not together."""
+    counters, slots = _open_thread(contexts, [_events(context) for context in contexts])
+    try:
+        for context, parts, value in zip(contexts, slots, counters.reader.read(), strict=True):
+            for part in parts:
+                if part.refusal:
+                    raise _refused(context, part.refusal.cause)
+            if value is None:
+                raise _refused(context, opening.LOST_PMU)
+    finally:
+        counters.reader.close()
+    return tuple(map(_describe, contexts, slots))
+
+
+def open_thread(contexts: Sequence[Context]) -> tuple[native.Reader, tuple[Counter, ...]]:
+    """Start counting the calling thread, with one slot for each context.
+
+    This runs in traced programs, so it refuses nothing. A counter that cannot be had is never read, and its
+    `source` is the status and the cause.
+    """
+    events: list[list[Event]] = []
+    failures = {}
+    for slot, context in enumerate(contexts):
+        try:
+            events.append(_events(context))
+        except Error as error:
+            events.append([])
+            failures[slot] = Counter(context.field, context.source, "thread", f"{kinds.UNSUPPORTED}: {error}")
+    counters, slots = _open_thread(contexts, events)
+    described = (
+        failures.get(slot) or _describe(context, slots[slot]) for slot, context in enumerate(contexts)
+    )
+    return counters.reader, tuple(described)
+
+
+def open_cpu(context: Context, cpus: Iterable[int]) -> tuple[dict[int, int], Counter]:
+    """A pinned, running counter on each CPU that has it, which for an uncore PMU is not every CPU."""
+    events = _events(context)
+    fds: dict[int, int] = {}
+    user_only = False
+    try:
+        for cpu in cpus:
+            here = [event for event in events if event.cpus is None or cpu in event.cpus]
+            if len(here) > 1:
+                pmus = ", ".join(event.pmu for event in here)
+                raise _refused(context, f"it is one counter on each of {pmus}; name one of those PMUs")
+            for event in here:
+                fds[cpu], narrowed = opening.open_counter(event, -1, cpu, pinned=1, disabled=0, read_format=0)
+                user_only |= narrowed
+                if not syscalls.read(fds[cpu], 8):
+                    raise _refused(context, opening.LOST_PMU)
+        if not fds:
+            raise _refused(context, "its PMU is on none of the chosen CPUs; choose more of them")
+    except BaseException as error:
+        for fd in fds.values():
+            os.close(fd)
+        if isinstance(error, Refusal):
+            raise _refused(context, error.cause) from None
+        raise
+    return fds, Counter(context.field, context.source, "cpu", PERF_EVENT, user_only)
+
+
+def _refused(context: Context, cause: str) -> Error:
+    return Error(f"cannot open the counter {context.text!r}: {cause}")
+
+
+def _events(context: Context) -> list[Event]:
+    """The counter's event, or one for each PMU that has it."""
+    if context.source not in _resolved:
+        events = resolve(context.source)
+        if len({(event.origin, event.label) for event in events}) > 1:
+            raise _refused(
+                context, f"it names {len(events)} events, and a context holds one; give each its own"
+            )
+        if events[0].tool:
+            raise _refused(
+                context, "it is no counter of the kernel's; use task-clock, or the events' timestamps"
+            )
+        _resolved[context.source] = events
+    return _resolved[context.source]
+
+
+def _open_thread(
+    contexts: Sequence[Context], events: list[list[Event]]
+) -> tuple[ThreadCounters, list[list[Part]]]:
+    slots = [[Part(event, slot) for event in of_slot] for slot, of_slot in enumerate(events)]
+    # A group counts only while all of it is on the PMU, so each hardware PMU has its own.
+    groups: dict[str, list[Part]] = {}
+    for parts in slots:
+        for part in parts:
+            groups.setdefault(kinds.schedule_of(part.event), []).append(part)
+    counters = ThreadCounters(len(contexts), pinned=True)
+    for group in groups.values():
+        # A mapped member needs no descriptor, but a leader does.
+        counters.add(sorted(group, key=lambda part: software_way(part.event) == native.WAY_RING))
+    for parts in slots:
+        if len(parts) > 1 and any(part.refusal for part in parts) and not all(part.refusal for part in parts):
+            # The sum over some kinds of core would pass for the whole.
+            counters.reader.close()
+            counters, rest = _open_thread(
+                contexts, [[] if s is parts else [p.event for p in s] for s in slots]
+            )
+            rest[parts[0].slot] = parts
+            return counters, rest
+    return counters, slots
+
+
+def _describe(context: Context, parts: list[Part]) -> Counter:
+    for part in parts:
+        if part.refusal:
+            return Counter(
+                context.field, context.source, "thread", f"{part.refusal.status}: {part.refusal.cause}"
+            )
+    # The clocks run on in kernel mode, whatever is excluded.
+    user_only = any(part.user_only and not kinds.is_clock(part.event) for part in parts)
+    return Counter(context.field, context.source, "thread", parts[0].source, user_only)

@@ -1,0 +1,64 @@
+"""The facts about this machine and this process that decide what perf and BPF allow."""
+
+from __future__ import annotations
+
+from pmutrace.system import sysfs
+
+PROC, SYS = "/proc", "/sys"
+CAP_SYS_ADMIN, CAP_PERFMON, CAP_BPF = 21, 38, 39
+
+
+def text_of(path: str) -> str:
+    """A small file's text, or "" if it cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def sysctl(name: str) -> int | None:
+    text = text_of(f"{PROC}/sys/kernel/{name}")
+    return int(text) if text.removeprefix("-").isdigit() else None
+
+
+def status(key: str, pid: int | str = "thread-self") -> str:
+    return text_of(f"{PROC}/{pid}/status").partition(f"\n{key}:")[2].partition("\n")[0].strip()
+
+
+def in_user_namespace() -> bool:
+    return text_of(f"{PROC}/self/uid_map").split() not in ([], ["0", "0", "4294967295"])
+
+
+def capable(capability: int) -> bool:
+    """Whether it, or CAP_SYS_ADMIN, is held in the first user namespace, where perf and BPF ask."""
+    held = int(status("CapEff") or "0", 16)
+    return bool(held & (1 << capability | 1 << CAP_SYS_ADMIN)) and not in_user_namespace()
+
+
+def has_seccomp_filter() -> bool:
+    return status("Seccomp") == "2"
+
+
+def lockdown() -> str:
+    """The lockdown mode, or "" if there is none."""
+    mode = text_of(f"{SYS}/kernel/security/lockdown").partition("[")[2].partition("]")[0]
+    return "" if mode == "none" else mode
+
+
+def core_pmus() -> list[str]:
+    """The CPU's own PMUs: one for each kind of core."""
+    return [name for name, pmu in sysfs.pmus(SYS).items() if pmu.is_core]
+
+
+def online_cpus() -> tuple[int, ...]:
+    return sysfs.online_cpus(SYS)
+
+
+def is_virtual() -> bool:
+    if " hypervisor" in text_of(f"{PROC}/cpuinfo") or text_of(f"{SYS}/hypervisor/type"):
+        return True
+    board = text_of(f"{SYS}/class/dmi/id/product_name") + text_of(
+        f"{SYS}/firmware/devicetree/base/compatible"
+    )
+    return "virt" in board.lower()

@@ -1,0 +1,42 @@
+"""What sort of counter an event is."""
+
+from __future__ import annotations
+
+from pmutrace.counting import host
+from pmutrace.events.event import BREAKPOINT, HARDWARE, HW_CACHE, RAW, SOFTWARE, TRACEPOINT, Event
+
+COUNTED, ESTIMATED, NOT_COUNTED = "counted", "estimated", "not-counted"
+UNSUPPORTED, DENIED = "unsupported", "denied"
+
+CORE_TYPES = (HARDWARE, HW_CACHE, RAW)
+
+CPU_CLOCK, TASK_CLOCK, PAGE_FAULTS, CONTEXT_SWITCHES, MIGRATIONS, MINOR_FAULTS, MAJOR_FAULTS = range(7)
+ALIGNMENT_FAULTS, EMULATION_FAULTS, DUMMY, BPF_OUTPUT, CGROUP_SWITCHES = range(7, 12)
+
+
+def is_software(event: Event, *configs: int) -> bool:
+    return event.type == SOFTWARE and event.config in configs
+
+
+def is_clock(event: Event) -> bool:
+    return is_software(event, CPU_CLOCK, TASK_CLOCK)
+
+
+def is_kernel_only(event: Event) -> bool:
+    """Whether all its hits are in kernel mode, so that with exclude_kernel it opens and always reads 0."""
+    if event.type == TRACEPOINT:
+        # These two kinds fire with the registers of user mode.
+        subsystem, name = event.tracepoint or ("", "")
+        probes = host.text_of(f"{host.SYS}/kernel/tracing/uprobe_events")
+        return subsystem != "syscalls" and f":{subsystem}/{name} " not in probes
+    return is_software(event, CONTEXT_SWITCHES, MIGRATIONS, CGROUP_SWITCHES)
+
+
+def is_core(event: Event) -> bool:
+    """Whether it takes one of the CPU's own counters."""
+    return event.type in CORE_TYPES or (event.type > BREAKPOINT and event.pmu in host.core_pmus())
+
+
+def schedule_of(event: Event) -> str:
+    """The PMU that it takes turns on, or "" for one that is always counting."""
+    return event.pmu or "cpu" if is_core(event) or event.uncore else ""

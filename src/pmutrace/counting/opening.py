@@ -1,0 +1,90 @@
+"""Open one event for counting, settling for less where the kernel allows less."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from pmutrace.counting import kinds
+from pmutrace.errors import Error
+from pmutrace.events.attr import pack
+from pmutrace.events.event import SOFTWARE, Event
+from pmutrace.system import syscalls
+
+ENABLE, DISABLE = 0x2400, 0x2401  # PERF_EVENT_IOC_*
+FORMAT_TIMES, FORMAT_GROUP = 1 | 2, 8
+LOST_PMU = "it lost the PMU to other pinned counters; count fewer hardware events, or stop the other profiler"
+
+# As few wake-ups as the kernel allows, for a ring that nobody waits on.
+QUIET_RING = {"watermark": 1, "wakeup_watermark": 2**31}
+
+_COUNTING = {"sample_period": 0, "precise_ip": 0}
+_USER_ONLY = {"exclude_kernel": 1, "exclude_hv": 1}
+# These say nothing about the event: whatever else is opened would fare no better.
+_FATAL = (errno.EMFILE, errno.ENFILE, errno.ESRCH, errno.ENOMEM)
+
+
+class Refusal(Error):
+    """An event that cannot be counted."""
+
+    def __init__(self, name: str, status: str, cause: str, code: int = 0) -> None:
+        super().__init__(f"cannot count {name!r}: {cause}")
+        self.name, self.status, self.cause, self.code = name, status, cause, code
+        self.is_fatal = code in _FATAL
+
+    def __reduce__(self) -> tuple[type[Refusal], tuple[str, str, str, int]]:
+        return Refusal, (self.name, self.status, self.cause, self.code)
+
+
+def refusal(error: OSError, event: Event, pid: int, cpu: int) -> Refusal:
+    from pmutrace.counting.diagnosis import diagnose
+
+    return Refusal(event.name, *diagnose(error, event, pid, cpu), error.errno or 0)
+
+
+def open_counter(event: Event, pid: int, cpu: int, leader: int = -1, **settings: int) -> tuple[int, bool]:
+    """A descriptor, and whether kernel mode had to be left out. Raises Refusal.
+
+    An event that would open but could only ever read 0 is refused too.
+    """
+    settings = _COUNTING | settings
+    if event.exclude_kernel and kinds.is_kernel_only(event):
+        try:
+            os.close(_open(event, pid, cpu, -1, settings | {"exclude_kernel": 0}))
+        except OSError as error:
+            raise refusal(error, event, pid, cpu) from None
+        cause = "it happens only in kernel mode, which its modifiers leave out; drop ':u'"
+        raise Refusal(event.name, kinds.NOT_COUNTED, cause)
+    try:
+        return _open(event, pid, cpu, leader, settings), False
+    except OSError as error:
+        failure = error
+    may_narrow = not (event.exclude_kernel or event.exclude_user or kinds.is_kernel_only(event))
+    if failure.errno in (errno.EACCES, errno.EPERM) and may_narrow:
+        try:
+            return _open(event, pid, cpu, leader, settings | _USER_ONLY), True
+        except OSError as error:
+            # A PMU that cannot tell the modes apart says EINVAL, which leaves the denial as the cause.
+            if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+                failure = error
+    if leader >= 0 and failure.errno not in _FATAL:
+        os.close(open_counter(event, pid, cpu, **settings | {"disabled": 1})[0])
+        cause = "it opens alone, but the PMU cannot count it together with its group; split the group"
+        raise Refusal(event.name, kinds.NOT_COUNTED, cause, errno.EINVAL)
+    raise refusal(failure, event, pid, cpu)
+
+
+def open_side_band(pid: int, cpu: int, **settings: int) -> int:
+    """An event that counts nothing and only writes the records that `settings` ask for. Raises OSError."""
+    attr = pack(Event(type=SOFTWARE, config=kinds.DUMMY), **_USER_ONLY | QUIET_RING | settings)
+    return syscalls.perf_event_open(attr, pid, cpu)
+
+
+def _open(event: Event, pid: int, cpu: int, leader: int, settings: dict[str, int]) -> int:
+    try:
+        return syscalls.perf_event_open(pack(event, **settings), pid, cpu, leader)
+    except OSError as error:
+        # Some PMUs, such as Apple's, cannot count guests and want to be told not to.
+        if error.errno != errno.EOPNOTSUPP or event.exclude_guest or event.exclude_host:
+            raise
+    return syscalls.perf_event_open(pack(event, **settings, exclude_guest=1), pid, cpu, leader)

@@ -1,0 +1,164 @@
+"""Open counters on the calling thread, in the groups that are cheapest to read."""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace._native import counters as native
+from pmutrace.counting import host, kinds, opening
+from pmutrace.counting.opening import Refusal
+from pmutrace.events.event import SOFTWARE, Event
+from pmutrace.system import syscalls
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+PERF_EVENT, SWITCH_RECORDS, GETRUSAGE = "perf_event", "switch records", "getrusage"
+
+_ARM_USER_ACCESS = 2  # The "rdpmc" bit of config1.
+_SOFTWARE_WAYS = {
+    **dict.fromkeys((kinds.CPU_CLOCK, kinds.TASK_CLOCK), native.WAY_CLOCK),
+    **dict.fromkeys((kinds.PAGE_FAULTS, kinds.MINOR_FAULTS, kinds.MAJOR_FAULTS), native.WAY_RING),
+    **dict.fromkeys((kinds.ALIGNMENT_FAULTS, kinds.EMULATION_FAULTS), native.WAY_RING),
+    **dict.fromkeys((kinds.CONTEXT_SWITCHES, kinds.MIGRATIONS, kinds.CGROUP_SWITCHES), native.WAY_STILL),
+    kinds.DUMMY: native.WAY_STILL,
+}
+
+
+def mapped_reads_allowed() -> bool:
+    return os.environ.get("PMUTRACE_MAPPED_READS", "").strip().lower() not in ("0", "no", "off", "false")
+
+
+def software_way(event: Event) -> int:
+    return _SOFTWARE_WAYS.get(event.config, native.WAY_READ) if event.type == SOFTWARE else native.WAY_READ
+
+
+class Part:
+    """One event, and what became of it. The parts of one slot are summed."""
+
+    __slots__ = ("event", "refusal", "slot", "source", "user_only")
+
+    def __init__(self, event: Event, slot: int) -> None:
+        self.event, self.slot = event, slot
+        self.refusal: Refusal | None = None
+        self.source = PERF_EVENT
+        self.user_only = False
+
+
+class ThreadCounters:
+    """A native reader, and the parts of each of its groups in the order that it holds them."""
+
+    def __init__(
+        self,
+        slots: int,
+        *,
+        pinned: bool = False,
+        inherit: bool = False,
+        rings: bool = False,
+        trust_ns: int = 0,
+    ) -> None:
+        self.reader = native.Reader(slots, trust_ns)
+        self.groups: list[list[Part]] = []
+        self.mapped: list[bool] = []
+        self._pinned, self._inherit = pinned, inherit
+        self._may_map = not inherit and mapped_reads_allowed()
+        self._rings = rings and self._may_map
+        self._watching: bool | None = None
+
+    def add(self, parts: Sequence[Part]) -> None:
+        """Open and start one group. A part that cannot be counted gets its `refusal`, and the rest go on."""
+        ways = self._ways([part.event for part in parts])
+        members: list[tuple[int, int, int]] = []
+        opened = []
+        try:
+            for part, way in zip(parts, ways, strict=True):
+                try:
+                    fd = self._open(part, way, members[0][0] if members else -1)
+                except Refusal as refusal:
+                    part.refusal = refusal.with_traceback(None)
+                else:
+                    members.append((fd, part.slot, way))
+                    opened.append(part)
+            if members:
+                self.mapped.append(self.reader.add_group(members, not self._pinned))
+        except BaseException:
+            for fd, _, _ in members:
+                os.close(fd)
+            raise
+        if members:
+            self.groups.append(opened)
+            # Last of all: a member from another PMU that joins a live group reads 0.
+            syscalls.ioctl(members[0][0], opening.ENABLE)
+        for part in parts:
+            if part.refusal and not self._inherit and wants_other_source(part.event, part.refusal):
+                self._add_switches(part)
+
+    def _ways(self, events: list[Event]) -> list[int]:
+        ways = [software_way(event) for event in events]
+        if self._rings and native.WAY_READ not in ways:
+            if set(ways) == {native.WAY_RING} or self._watch_switches():
+                return ways
+        elif self._may_map and all(map(kinds.is_core, events)) and _has_direct_reads():
+            return [native.WAY_DIRECT] * len(events)
+        return [native.WAY_READ] * len(events)
+
+    def _open(self, part: Part, way: int, leader: int) -> int:
+        event, leads = part.event, leader < 0
+        settings = {
+            "read_format": opening.FORMAT_GROUP | opening.FORMAT_TIMES,
+            "disabled": int(leads),
+            "pinned": int(leads and (self._pinned or event.pinned)),
+            "exclusive": int(leads and event.exclusive),
+            "inherit": int(self._inherit),
+        }
+        if way == native.WAY_RING:
+            settings |= opening.QUIET_RING | {"sample_period": 1}
+        elif way == native.WAY_DIRECT and os.uname().machine == "aarch64":
+            settings["config1"] = event.config1 | _ARM_USER_ACCESS
+        if self._inherit and event.pmu == "uprobe":
+            cause = "an inherited uprobe makes fork fail; count it without inherit"
+            raise Refusal(event.name, kinds.UNSUPPORTED, cause)
+        fd, part.user_only = opening.open_counter(event, 0, -1, leader, **settings)
+        try:
+            return native.set_aside(fd)
+        except OSError as error:
+            raise opening.refusal(error, event, 0, -1) from None
+
+    def _watch_switches(self) -> bool:
+        if self._watching is None:
+            self._watching = False
+            try:
+                fd = opening.open_side_band(0, -1, context_switch=1, disabled=1)
+            except OSError:
+                return False
+            try:
+                self.reader.watch_switches(fd)
+                syscalls.ioctl(fd, opening.ENABLE)
+                self._watching = True
+            except OSError:
+                pass  # No locked memory is left, so read() it is.
+            finally:
+                os.close(fd)
+        return self._watching
+
+    def _add_switches(self, part: Part) -> None:
+        if self._may_map:
+            self._watch_switches()
+        mapped = self.reader.add_group([(-1, part.slot, native.WAY_SWITCHES)])
+        part.refusal, part.source = None, SWITCH_RECORDS if mapped else GETRUSAGE
+        self.groups.append([part])
+        self.mapped.append(mapped)
+
+
+def wants_other_source(event: Event, refusal: Refusal) -> bool:
+    """Whether these are context switches, refused only because they happen in kernel mode."""
+    forbidden = refusal.status == kinds.DENIED or not refusal.code
+    return forbidden and not refusal.is_fatal and kinds.is_software(event, kinds.CONTEXT_SWITCHES)
+
+
+def _has_direct_reads() -> bool:
+    # With two kinds of core, a thread that moves in mid-read could name a register that is not there.
+    if len(host.core_pmus()) != 1:
+        return False
+    return os.uname().machine != "aarch64" or host.sysctl("perf_user_access") == 1
