@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, final
 
+from pmutrace.ctf.arrow import Shape
 from pmutrace.ctf.layout import Layout
 
 @final
@@ -43,12 +44,12 @@ class Cursor:
 
     def __new__(
         cls,
-        streams: Sequence[tuple[Decoder, int, tuple[bytes, ...]]],
+        streams: Sequence[tuple[int, Decoder, int, tuple[bytes, ...]]],
         wanted: bytes,
         begin: int,
         end: int,
     ) -> Cursor:
-        """A stream is its decoder, the index of its first class, and its files. `wanted` flags classes."""
+        """A stream is its index, its decoder, its first class and its files. `wanted` flags classes."""
     def __iter__(self) -> Cursor: ...
     def __next__(self) -> Event: ...
     @property
@@ -58,7 +59,7 @@ class Cursor:
         """Those met so far: stream, file, events, packets, begin, end."""
     def damage(self) -> list[tuple[int, int, int, str]]:
         """That met so far: stream, file, offset, cause."""
-    def text(self, origins: Sequence[bytes], colour: bool, /) -> bytes:
+    def text(self, origins: tuple[bytes, ...], colour: bool, /) -> bytes:
         """The next events as babeltrace2's lines, or b"" at the end. Each stream has an origin to show."""
     def json(self) -> bytes:
         """The next events as lines of JSON, or b"" at the end."""
@@ -73,7 +74,8 @@ class Buffer:
 class Columns:
     """Fills Arrow's buffers from a cursor."""
 
-    def __new__(cls, shapes: Sequence[Any], plans: Sequence[tuple[int, Sequence[int]] | None]) -> Columns:
-        """A class's plan is a number for its name, and for each column a field's slot or a source."""
+    def __new__(cls, shapes: tuple[Shape, ...], plans: tuple[tuple[int, ...], ...]) -> Columns:
+        """The first two columns are the time and the name. A class's plan is its name's number, then
+        each field's column."""
     def fill(self, cursor: Cursor, rows: int, /) -> list[Any]:
-        """For each column of the next rows: length, nulls, validity, offsets, data and children."""
+        """For each column of the next rows: length, validity, numbers or offsets, text and children."""

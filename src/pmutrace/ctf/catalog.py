@@ -68,7 +68,7 @@ class Catalog:
         self.parts: list[Part] = []
         self.classes: list[EventClass] = []
         self.streams: list[Stream] = []
-        self.sources: list[tuple[Decoder, int, tuple[bytes, ...]]] = []  # `streams`, as a cursor takes them
+        self.sources: list[tuple[int, Decoder, int, tuple[bytes, ...]]] = []  # `streams`, for a cursor
         self.damage: list[Damage] = []
         self.size = 0
         self._compiled: dict[object, tuple[layout.Layout, Decoder]] = {}
@@ -141,7 +141,9 @@ class Catalog:
         # Metadata only grows, so the fullest describes every chunk.
         fullest = max(chunks, key=lambda chunk: sum(len(stream.events) for stream in chunk.layout.streams))
         part, first_class = len(self.parts), len(self.classes)
-        counters = _declared_counters(fullest.env) if "pmutrace_format" in fullest.env else _named(fullest.layout)
+        counters = (
+            _declared_counters(fullest.env) if "pmutrace_format" in fullest.env else _named(fullest.layout)
+        )
         self.parts.append(Part(fullest.folder, fullest.env, counters))
         for stream in fullest.layout.streams:
             for event in stream.events:
@@ -161,8 +163,10 @@ class Catalog:
             groups.setdefault(key, []).append((first[2] if first else 0, file.path))
         for key in sorted(groups):
             paths = tuple(path for _, path in sorted(groups[key]))
+            self.sources.append(
+                (len(self.streams), fullest.decoder, first_class, tuple(map(os.fsencode, paths)))
+            )
             self.streams.append(Stream(part, paths))
-            self.sources.append((fullest.decoder, first_class, tuple(map(os.fsencode, paths))))
 
 
 def _is_stream(path: str) -> bool:

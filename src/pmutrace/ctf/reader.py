@@ -97,15 +97,22 @@ class Trace:
         return sorted(chosen)
 
     def cursor(
-        self, classes: Iterable[int] | None = None, begin: int | None = None, end: int | None = None
+        self,
+        classes: Iterable[int] | None = None,
+        begin: int | None = None,
+        end: int | None = None,
+        streams: Iterable[int] | None = None,
     ) -> Cursor:
-        """A pass over the events of some classes. Give it to `finish` afterwards."""
+        """A pass over the events of some classes, in some streams. Give it to `finish` afterwards."""
         wanted = bytearray([classes is None]) * len(self.classes)
         for index in classes or ():
             wanted[index] = True
         first = _EARLIEST if begin is None else min(max(int(begin), _EARLIEST), _LATEST)
         last = _LATEST if end is None else min(max(int(end), _EARLIEST), _LATEST)
-        return Cursor(self._catalog.sources, bytes(wanted), first, last)
+        sources = self._catalog.sources
+        return Cursor(
+            sources if streams is None else [sources[index] for index in streams], bytes(wanted), first, last
+        )
 
     def finish(self, cursor: Cursor) -> None:
         """Add what a pass could not read to `damage`."""

@@ -1,0 +1,217 @@
+/* The Cursor type: streams merged in time order. */
+#include "cursor.h"
+
+/* A window that fits the processor's cache is fastest, and thousands of streams share the budget. */
+#define MOST_WINDOW ((size_t)128 << 10)
+#define WINDOW_BUDGET ((size_t)32 << 20)
+
+static inline bool precedes(Head a, Head b)
+{
+    return a.time < b.time || (a.time == b.time && a.stream < b.stream);
+}
+
+static inline void sift_down(Head *heap, size_t size, size_t at, Head head)
+{
+    for (size_t child; (child = 2 * at + 1) < size; at = child) {
+        child += child + 1 < size && precedes(heap[child + 1], heap[child]);
+        if (!precedes(heap[child], head))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = head;
+}
+
+static void start(Merger *self)
+{
+    self->is_started = true;
+    for (Stream *stream = self->streams; stream < self->streams + self->stream_count; stream++)
+        if (stream_advance_slowly(stream))
+            self->heap[self->heap_size++] = (Head){stream->time, stream};
+    for (size_t i = self->heap_size / 2; i-- > 0;)
+        sift_down(self->heap, self->heap_size, i, self->heap[i]);
+}
+
+const Event *merger_next(Cursor *cursor)
+{
+    Merger *self = (Merger *)cursor;
+    if (unlikely(!self->is_started))
+        start(self);
+    /* A stream moves on only now, because the last event's text lies in its window. */
+    for (Stream *stream = self->stream;;) {
+        if (likely(stream)) {
+            Head head = likely(stream_advance(stream)) ? (Head){stream->time, stream} : self->heap[--self->heap_size];
+            sift_down(self->heap, self->heap_size, 0, head);
+        }
+        if (unlikely(self->heap_size == 0 || self->heap->time > self->end)) {
+            self->stream = NULL;
+            return NULL;
+        }
+        stream = self->heap->stream;
+        uint32_t class_index = stream->first_class + stream->event->index;
+        if (stream_decode(stream, self->values) && self->wanted[class_index] && stream->time >= self->begin) {
+            self->stream = stream;
+            self->class = stream->event;
+            self->event = (Event){stream->time, class_index, stream->index, stream->gaps, self->values};
+            return &self->event;
+        }
+    }
+}
+
+static bool wants_any(const Merger *self, const Stream *stream)
+{
+    return memchr(self->wanted + stream->first_class, true, stream->decoder->class_count);
+}
+
+static int add_streams(Merger *self)
+{
+    size_t count = PyTuple_GET_SIZE(self->sources), file_count = 0, most_fields = 0;
+    Decoder *decoder;
+    unsigned index, first_class;
+    PyObject *files;
+    for (size_t i = 0; i < count; i++) {
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(self->sources, i), "IO!IO!", &index, &DecoderType, &decoder,
+                              &first_class, &PyTuple_Type, &files))
+            return -1;
+        if ((size_t)first_class + decoder->class_count > self->class_count)
+            return PyErr_SetString(PyExc_ValueError, "`wanted` must cover every class"), -1;
+        file_count += PyTuple_GET_SIZE(files);
+        most_fields = Py_MAX(most_fields, decoder->most_fields);
+    }
+    self->streams = calloc(count + 1, sizeof(Stream));
+    self->heap = calloc(count + 1, sizeof(Head));
+    self->files = calloc(file_count + 1, sizeof(char *));
+    self->values = calloc(most_fields + 1, sizeof(Value));
+    if (!self->streams || !self->heap || !self->files || !self->values)
+        return PyErr_NoMemory(), -1;
+
+    size_t window = Py_MAX(LEAST_WINDOW, Py_MIN(MOST_WINDOW, WINDOW_BUDGET / (count + 1)));
+    for (const char **paths = self->files; self->stream_count < count; paths += PyTuple_GET_SIZE(files)) {
+        PyObject *source = PyTuple_GET_ITEM(self->sources, self->stream_count);
+        PyArg_ParseTuple(source, "IOIO", &index, &decoder, &first_class, &files);
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(files); i++)
+            if (!(paths[i] = PyBytes_AsString(PyTuple_GET_ITEM(files, i))))
+                return -1;
+        Stream *stream = &self->streams[self->stream_count];
+        if (stream_init(stream, decoder, paths, PyTuple_GET_SIZE(files), window, &self->journal) < 0)
+            return PyErr_NoMemory(), -1;
+        self->stream_count++;
+        stream->index = index;
+        stream->first_class = first_class;
+        stream->skip_before = self->begin;
+        /* With no class declared, any event is damage, and must be looked for. */
+        if ((stream->skips_events = decoder->class_count && !wants_any(self, stream)))
+            stream->window_step = LEAST_WINDOW;
+    }
+    return 0;
+}
+
+static PyObject *cursor_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    PyObject *sources, *wanted;
+    long long begin, end;
+    if (!PyArg_ParseTuple(args, "OSLL", &sources, &wanted, &begin, &end))
+        return NULL;
+    Merger *self = (Merger *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->base.next = merger_next;
+    self->begin = begin, self->end = end;
+    self->printed_time = NO_TIME;
+    self->wanted_object = Py_NewRef(wanted);
+    self->wanted = PyBytes_AS_STRING(wanted);
+    self->class_count = PyBytes_GET_SIZE(wanted);
+    if (!(self->sources = PySequence_Tuple(sources)) || add_streams(self) < 0)
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void cursor_dealloc(Merger *self)
+{
+    for (size_t i = 0; i < self->stream_count; i++)
+        stream_free(&self->streams[i]);
+    journal_free(&self->journal);
+    free(self->streams), free(self->heap), free(self->files), free(self->values);
+    Py_XDECREF(self->sources);
+    Py_XDECREF(self->wanted_object);
+    Py_TYPE(self)->tp_free(self);
+}
+
+int merger_check_idle(const Merger *self)
+{
+    if (self->is_busy)
+        PyErr_SetString(PyExc_RuntimeError, "the cursor is being read already");
+    return self->is_busy ? -1 : 0;
+}
+
+static PyObject *cursor_next(Merger *self)
+{
+    if (merger_check_idle(self) < 0 || !merger_next(&self->base))
+        return NULL;
+    self->is_busy = true; /* Making objects can run the collector, and so any code. */
+    PyObject *event = event_from(self);
+    self->is_busy = false;
+    return event;
+}
+
+static PyObject *time_or_none(int64_t time)
+{
+    return time == NO_TIME ? Py_NewRef(Py_None) : PyLong_FromLongLong(time);
+}
+
+static PyObject *appended(PyObject *list, PyObject *item)
+{
+    if (!item || PyList_Append(list, item) < 0)
+        Py_CLEAR(list);
+    Py_XDECREF(item);
+    return list;
+}
+
+static PyObject *cursor_losses(Merger *self, PyObject *Py_UNUSED(none))
+{
+    PyObject *list = merger_check_idle(self) < 0 ? NULL : PyList_New(0);
+    for (size_t i = 0; list && i < self->journal.loss_count; i++) {
+        Loss loss = self->journal.losses[i];
+        list = appended(list, Py_BuildValue("IIKKNN", loss.stream, loss.file, (unsigned long long)loss.events,
+                                            (unsigned long long)loss.packets, time_or_none(loss.begin),
+                                            time_or_none(loss.end)));
+    }
+    return list;
+}
+
+static PyObject *cursor_damage(Merger *self, PyObject *Py_UNUSED(none))
+{
+    PyObject *list = merger_check_idle(self) < 0 ? NULL : PyList_New(0);
+    for (size_t i = 0; list && i < self->journal.damage_count; i++) {
+        Damage damage = self->journal.damage[i];
+        list = appended(list, Py_BuildValue("IIKN", damage.stream, damage.file, (unsigned long long)damage.offset,
+                                            PyUnicode_DecodeUTF8(damage.cause, strlen(damage.cause), "replace")));
+    }
+    return list;
+}
+
+static PyObject *cursor_bytes_read(Merger *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLongLong(self->journal.bytes_read);
+}
+
+static PyMethodDef methods[] = {
+    {"losses", (PyCFunction)cursor_losses, METH_NOARGS, NULL},
+    {"damage", (PyCFunction)cursor_damage, METH_NOARGS, NULL},
+    {"text", (PyCFunction)print_text, METH_VARARGS, NULL},
+    {"json", (PyCFunction)print_json, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyGetSetDef properties[] = {{"bytes_read", (getter)cursor_bytes_read, NULL, NULL, NULL}, {0}};
+
+PyTypeObject CursorType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = CURSOR_TYPE_NAME,
+    .tp_basicsize = sizeof(Merger),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = cursor_new,
+    .tp_dealloc = (destructor)cursor_dealloc,
+    .tp_iter = PyObject_SelfIter,
+    .tp_iternext = (iternextfunc)cursor_next,
+    .tp_methods = methods,
+    .tp_getset = properties,
+};

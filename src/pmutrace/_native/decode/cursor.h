@@ -1,0 +1,42 @@
+/* The Cursor type: streams merged in time order. */
+#pragma once
+#include "stream.h"
+
+typedef struct {
+    int64_t time;
+    Stream *stream;
+} Head;
+
+typedef struct {
+    Cursor base;
+    Event event;
+    /* What the last event was decoded with. */
+    const EventClass *class;
+    Stream *stream;
+
+    Head *heap;
+    size_t heap_size;
+    Stream *streams;
+    size_t stream_count, class_count;
+    const char **files;
+    const char *wanted;
+    int64_t begin, end;
+    Value *values;
+    Journal journal;
+    bool is_started, is_busy;
+    int64_t printed_time; /* of the last event that was given as text */
+    PyObject *sources, *wanted_object;
+} Merger;
+
+extern PyTypeObject CursorType, EventType, ColumnsType, BufferType;
+
+const Event *merger_next(Cursor *);
+
+/* Refuse a cursor that another thread is reading with the GIL released. */
+int merger_check_idle(const Merger *);
+
+/* The last event as a Python object. */
+PyObject *event_from(const Merger *);
+
+PyObject *print_text(Merger *, PyObject *args);
+PyObject *print_json(Merger *, PyObject *);

@@ -1,0 +1,141 @@
+/* Decode fields from the bytes in memory. */
+#include "values.h"
+
+/* Little-endian fields fill a byte from its lowest bit, and big-endian ones from its highest. */
+static inline uint64_t read_bits(const Input *in, const Field *field, uint64_t position)
+{
+    uintptr_t address = in->origin + position / 8;
+    unsigned skip = position % 8, spare = 64 - field->bits;
+    uint64_t word = load_le64(address), ninth = ((const uint8_t *)address)[8];
+    if (field->big_endian)
+        word = __builtin_bswap64(word) << skip | ninth >> (8 - skip);
+    else
+        word = (word >> skip | ninth << (63 - skip) << 1) << spare;
+    return field->is_signed ? (uint64_t)((int64_t)word >> spare) : word >> spare;
+}
+
+/* A narrow timestamp gives the clock's low bits, which have wrapped if they went down. */
+static inline void move_clock(Input *in, unsigned bits, uint64_t value)
+{
+    uint64_t mask = UINT64_MAX >> (64 - bits);
+    value &= mask;
+    in->clock = (in->clock & ~mask) + value + (value < (in->clock & mask) ? mask + 1 : 0);
+}
+
+static inline Outcome reserve(Input *in, uint64_t count, Value **items)
+{
+    if (count > MAX_VALUES - in->used)
+        return TOO_MANY_VALUES;
+    if (in->used + count > in->arena->capacity || !in->arena->values) {
+        in->needed = in->used + count;
+        return NEEDS_VALUES;
+    }
+    *items = in->arena->values + in->used;
+    in->used += count;
+    return DECODED;
+}
+
+static inline uint64_t length_of(const Input *in, const Field *field)
+{
+    return field->source == NO_REGISTER ? field->length : in->registers[field->source];
+}
+
+/* Where `count` items of some size end, held short of overflow. */
+static inline uint64_t end_of(uint64_t position, uint64_t count, uint64_t bits)
+{
+    uint64_t size;
+    return __builtin_mul_overflow(count, bits, &size) || size >> 62 ? UINT64_MAX : position + size;
+}
+
+static Outcome decode_array(Input *in, const Field *field, Value *value)
+{
+    const Field *element = field->members;
+    uint64_t count = length_of(in, field), end = end_of(in->position, count, element->least_bits);
+    if (end > in->limit)
+        return needs_bytes(in, end);
+    if (!element->least_bits && count > MAX_EMPTY_ITEMS + (in->end - in->position))
+        return TOO_MANY_VALUES;
+    Value *items;
+    Outcome outcome = reserve(in, count, &items);
+    if (outcome != DECODED)
+        return outcome;
+    *value = (Value){.items = items, .size = count};
+    for (uint64_t i = 0; i < count && outcome == DECODED; i++) {
+        uint64_t before = in->position;
+        outcome = decode_field(in, element, &items[i]);
+        if (outcome == DECODED && in->position == before && ++in->empty_items > MAX_EMPTY_ITEMS)
+            return TOO_MANY_VALUES;
+    }
+    return outcome;
+}
+
+static Outcome decode_struct(Input *in, const Field *field, Value *value)
+{
+    Value *items;
+    Outcome outcome = reserve(in, field->member_count, &items);
+    if (outcome != DECODED)
+        return outcome;
+    *value = (Value){.items = items, .size = field->member_count};
+    return decode_members(in, field, items);
+}
+
+static Outcome decode_variant(Input *in, const Field *field, Value *value)
+{
+    for (const Range *range = field->ranges; range != field->ranges + field->range_count; range++) {
+        if (!range_holds(field, range, in->registers[field->source]))
+            continue;
+        Value *item;
+        Outcome outcome = reserve(in, 1, &item);
+        if (outcome != DECODED)
+            return outcome;
+        *value = (Value){.items = item, .size = range->option};
+        return decode_field(in, &field->members[range->option], item);
+    }
+    return BAD_TAG;
+}
+
+static inline double to_double(uint64_t word, unsigned bits)
+{
+    if (bits == 32)
+        return (union { uint32_t word; float number; }){word}.number;
+    return (union { uint64_t word; double number; }){word}.number;
+}
+
+Outcome decode_field(Input *in, const Field *field, Value *value)
+{
+    uint64_t position = aligned(in->position, field->align), end = position + field->bits;
+    if (unlikely(end > in->limit))
+        return needs_bytes(in, end);
+    const char *text = (const char *)(in->origin + position / 8), *nul;
+    in->position = end;
+    switch (field->kind) {
+    case INTEGER:
+        value->u = read_bits(in, field, position);
+        if (field->store != NO_REGISTER)
+            in->registers[field->store] = value->u;
+        if (field->is_clock)
+            move_clock(in, field->bits, value->u);
+        return DECODED;
+    case FLOAT:
+        value->f = to_double(read_bits(in, field, position), field->bits);
+        return DECODED;
+    case STRING:
+        if (!(nul = memchr(text, 0, (in->limit - position) / 8)))
+            return needs_bytes(in, (in->limit & ~(uint64_t)7) + 8);
+        *value = (Value){.text = text, .size = nul - text};
+        in->position += (nul - text + 1) * 8;
+        return DECODED;
+    case TEXT:
+        if ((end = end_of(position, length_of(in, field), 8)) > in->limit)
+            return needs_bytes(in, end);
+        *value = (Value){.text = text, .size = strnlen(text, (end - position) / 8)};
+        in->position = end;
+        return DECODED;
+    case ARRAY:
+        return decode_array(in, field, value);
+    case STRUCT:
+        return decode_struct(in, field, value);
+    default:
+        return decode_variant(in, field, value);
+    }
+}

@@ -1,0 +1,69 @@
+"""Print a trace's events."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+
+from pmutrace.cli import traces, warn
+from pmutrace.cli.arguments import Parser
+from pmutrace.ctf.reader import Loss, open_trace
+
+_LOSSES_SHOWN = 10
+
+
+def parser() -> Parser:
+    parser = Parser(
+        "view",
+        "pmutrace view my-trace | less\npmutrace view my-trace --json | jq .fields",
+        notes="Lost events and damage are reported on standard error. With damage, the exit status is 4.",
+    )
+    parser.add_argument(
+        "trace", nargs="?", metavar="TRACE", help="a folder or a session (default: the latest)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object per event")
+    return parser
+
+
+def run(args: argparse.Namespace) -> int:
+    trace = open_trace(traces.locate(args.trace))
+    cursor = trace.cursor()
+    by_part = [_origin(part.env) for part in trace.parts]
+    origins = tuple(by_part[stream.part] for stream in trace.streams)
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    while lines := cursor.json() if args.json else cursor.text(origins, colour):
+        sys.stdout.buffer.write(lines)
+    sys.stdout.flush()
+    trace.finish(cursor)
+    _report_losses(trace.losses)
+    return traces.report_damage(trace.damage)
+
+
+def _origin(env: dict[str, str | int]) -> bytes:
+    """What babeltrace2 puts before an event's name."""
+    forms = {"hostname": "{}", "procname": "{}", "vpid": "({})"}
+    words = [form.format(env[key]) for key, form in forms.items() if key in env]
+    return f"{':'.join(words)} ".encode() if words else b""
+
+
+def _time_of_day(timestamp: int) -> str:
+    seconds, nanoseconds = divmod(timestamp, 10**9)
+    return f"[{time.strftime('%H:%M:%S', time.localtime(seconds))}.{nanoseconds:09}]"
+
+
+def _amount(events: int, packets: int) -> str:
+    counts = {"event": events, "packet": packets}
+    return " and ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
+
+
+def _report_losses(losses: list[Loss]) -> None:
+    for loss in losses[:_LOSSES_SHOWN]:
+        when = ""
+        if loss.begin is not None and loss.end is not None:
+            when = f" between {_time_of_day(loss.begin)} and {_time_of_day(loss.end)}"
+        warn(f"the tracer lost {_amount(loss.events, loss.packets)}{when} in {loss.path}")
+    if len(losses) > 1:
+        total = _amount(sum(loss.events for loss in losses), sum(loss.packets for loss in losses))
+        warn(f"the tracer lost {total} in all, in {len(losses)} places")
