@@ -1,0 +1,27 @@
+from collections.abc import Callable
+
+class Stream:
+    """One CPU's ring, and the file that it is drained into. It owns neither descriptor."""
+
+    limit: int  # The most bytes for this file. At 0, events are dropped and counted.
+    error: int  # The errno of a failed write, after which events are dropped and counted.
+    @property
+    def size(self) -> int: ...
+    @property
+    def written(self) -> int: ...
+    @property
+    def dropped(self) -> int: ...
+    def __new__(cls, ring_fd: int, ring_size: int, cpu: int, time: int, /) -> Stream: ...
+    def begin_file(self, fd: int, limit: int, /) -> None:
+        """Go on in an empty file."""
+
+    def finish(self, time: int, lost: int, /) -> None:
+        """Write the last packet, with all that the ring has lost."""
+
+    def is_empty(self) -> bool: ...
+
+def drain(streams: tuple[Stream, ...], renew: Callable[[int], None], stop_fd: int, /) -> None:
+    """Drain without the GIL until `stop_fd` is readable, or just once if it is -1.
+
+    `renew` gets the index of a stream whose file is full. It must begin another, or set the limit to 0.
+    """

@@ -1,0 +1,287 @@
+/* Move events from BPF rings into packets. */
+#include "stream.h"
+
+#include <errno.h>
+#include <structmember.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define HEADER sizeof(struct cpu_packet)
+/* What a file keeps in hand for a mark of loss, a closing mark and their padding. */
+#define SLACK (6 * HEADER)
+/* Programs wake us only when a ring begins to fill, so this bounds what SIGKILL can take. */
+#define FLUSH_MS 100
+
+#define RING_BUSY (1u << 31)
+#define RING_DISCARDED (1u << 30)
+#define RING_HEADER 8
+
+/* What kernel/emit.py puts in a ring. */
+struct __attribute__((packed)) record {
+    uint32_t lost; /* The low bits of this CPU's loss so far, which place a gap between two events. */
+    uint16_t size; /* of the event, from its header on */
+    struct event_header header;
+};
+
+/* The packet that is being built. */
+struct draft {
+    struct workspace *space;
+    size_t size;
+    uint64_t events, begin;
+};
+
+static size_t page_size;
+
+static void flush(Stream *stream, struct draft *draft)
+{
+    if (draft->events) {
+        struct workspace *space = draft->space;
+        if (append_packet(stream, space->packet, draft->size, draft->begin, space->filler))
+            stream->written += draft->events;
+        else
+            stream->dropped += draft->events;
+    }
+    draft->size = HEADER;
+    draft->events = 0;
+}
+
+/* False if the record must wait for another file. */
+static inline bool take(Stream *stream, struct draft *draft, const struct record *record)
+{
+    int32_t gap = record->lost - (uint32_t)stream->lost;
+    /* Programs keep time in order unless one is preempted at the wrong instruction. Readers abort on that. */
+    uint64_t time = Py_MAX(record->header.timestamp, stream->time);
+
+    if (gap > 0 || draft->size + record->size > PACKET_MAX)
+        flush(stream, draft);
+    if (stream->error || stream->limit == 0) {
+        stream->dropped++;
+        return true;
+    }
+    if (stream->has_events && stream->size + draft->size + record->size + SLACK > stream->limit)
+        return false;
+    if (gap > 0) {
+        stream->lost += gap;
+        append_mark(stream, time);
+    }
+    struct event_header *event = memcpy(draft->space->packet + draft->size, &record->header, record->size);
+    event->timestamp = stream->time = time;
+    if (!draft->events++)
+        draft->begin = time;
+    draft->size += record->size;
+    stream->has_events = true;
+    return true;
+}
+
+/* Take the finished records before `end`. False if the file is full. */
+static bool consume(Stream *stream, uint64_t end, struct workspace *space)
+{
+    const char *data = (const char *)stream->producer + page_size;
+    struct draft draft = {.space = space, .size = HEADER};
+    uint64_t at = *stream->consumer, released = at;
+    bool fits = true;
+
+    while (at < end) {
+        const char *slot = data + (at & (stream->ring_size - 1));
+        uint32_t length = __atomic_load_n((const uint32_t *)slot, __ATOMIC_ACQUIRE);
+        if (length & RING_BUSY)
+            break;
+        if (!(length & RING_DISCARDED) && !(fits = take(stream, &draft, (const void *)(slot + RING_HEADER))))
+            break;
+        at += ((length & ~RING_DISCARDED) + RING_HEADER + 7) & ~7u;
+        /* Producers read our position for every event, so it is seldom stored. */
+        if (at - released >= stream->ring_size / 16)
+            __atomic_store_n(stream->consumer, released = at, __ATOMIC_RELEASE);
+    }
+    __atomic_store_n(stream->consumer, at, __ATOMIC_RELEASE);
+    flush(stream, &draft);
+    return fits;
+}
+
+static PyTypeObject StreamType;
+
+/* Empty each ring once. The GIL is released on entry and on return. */
+static bool sweep(PyObject *streams, PyObject *renew, struct workspace *space, PyThreadState **thread)
+{
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(streams); i++) {
+        Stream *stream = (Stream *)PyTuple_GET_ITEM(streams, i);
+        uint64_t end = __atomic_load_n(stream->producer, __ATOMIC_ACQUIRE);
+        while (!consume(stream, end, space)) {
+            PyEval_RestoreThread(*thread);
+            PyObject *result = PyObject_CallFunction(renew, "n", i);
+            bool failed = !result;
+            Py_XDECREF(result);
+            *thread = PyEval_SaveThread();
+            if (failed)
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Rings are edge-triggered: one is readable whenever it holds anything, and we want to wait for a batch. */
+static int watch(PyObject *streams, int stop_fd)
+{
+    int epoll = epoll_create1(EPOLL_CLOEXEC);
+    struct epoll_event stop = {.events = EPOLLIN, .data.u32 = true}, ring = {.events = EPOLLIN | EPOLLET};
+    bool failed = epoll < 0 || epoll_ctl(epoll, EPOLL_CTL_ADD, stop_fd, &stop) < 0;
+
+    for (Py_ssize_t i = 0; !failed && i < PyTuple_GET_SIZE(streams); i++)
+        failed = epoll_ctl(epoll, EPOLL_CTL_ADD, ((Stream *)PyTuple_GET_ITEM(streams, i))->ring_fd, &ring) < 0;
+    if (!failed)
+        return epoll;
+    PyErr_SetFromErrno(PyExc_OSError);
+    if (epoll >= 0)
+        close(epoll);
+    return -1;
+}
+
+static PyObject *drain(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *streams, *renew;
+    int stop_fd, epoll = -1;
+
+    if (!PyArg_ParseTuple(args, "O!Oi", &PyTuple_Type, &streams, &renew, &stop_fd))
+        return NULL;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(streams); i++)
+        if (!Py_IS_TYPE(PyTuple_GET_ITEM(streams, i), &StreamType))
+            return PyErr_Format(PyExc_TypeError, "only streams can be drained");
+    struct workspace *space = PyMem_RawCalloc(1, sizeof *space);
+    if (!space)
+        return PyErr_NoMemory();
+    bool stopping = stop_fd < 0, fine = stopping || (epoll = watch(streams, stop_fd)) >= 0;
+
+    PyThreadState *thread = PyEval_SaveThread();
+    while (fine && (fine = sweep(streams, renew, space, &thread)) && !stopping) {
+        struct epoll_event ready[64];
+        int count = epoll_wait(epoll, ready, sizeof ready / sizeof *ready, FLUSH_MS);
+        for (int i = 0; i < count; i++)
+            stopping |= ready[i].data.u32;
+        if (count < 0) {
+            int error = errno;
+            PyEval_RestoreThread(thread);
+            if ((errno = error) != EINTR)
+                PyErr_SetFromErrno(PyExc_OSError);
+            fine = error == EINTR && PyErr_CheckSignals() == 0;
+            thread = PyEval_SaveThread();
+        }
+    }
+    PyEval_RestoreThread(thread);
+    if (epoll >= 0)
+        close(epoll);
+    PyMem_RawFree(space);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    int ring_fd;
+    unsigned cpu;
+    Py_ssize_t size;
+    unsigned long long time;
+
+    if (!PyArg_ParseTuple(args, "inIK", &ring_fd, &size, &cpu, &time))
+        return NULL;
+    Stream *self = (Stream *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->ring_fd = ring_fd;
+    self->ring_size = size;
+    self->cpu = cpu;
+    self->time = time;
+    self->fd = -1;
+    self->producer = MAP_FAILED;
+    self->consumer = mmap(NULL, page_size, PROT_READ | PROT_WRITE, MAP_SHARED, ring_fd, 0);
+    if (self->consumer != MAP_FAILED)
+        self->producer = mmap(NULL, page_size + 2 * size, PROT_READ, MAP_SHARED, ring_fd, page_size);
+    if (self->producer == MAP_FAILED) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        Py_CLEAR(self);
+    }
+    return (PyObject *)self;
+}
+
+static void stream_dealloc(PyObject *object)
+{
+    Stream *self = (Stream *)object;
+
+    if (self->consumer != MAP_FAILED)
+        munmap(self->consumer, page_size);
+    if (self->producer != MAP_FAILED)
+        munmap((void *)self->producer, page_size + 2 * self->ring_size);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *stream_begin_file(PyObject *object, PyObject *args)
+{
+    Stream *self = (Stream *)object;
+    unsigned long long limit;
+
+    if (!PyArg_ParseTuple(args, "iK", &self->fd, &limit))
+        return NULL;
+    self->limit = limit;
+    self->size = 0;
+    self->has_events = false;
+    /* Readers count loss from one packet to the next, so the first must come before any. */
+    if (!self->sequence)
+        append_mark(self, self->time);
+    Py_RETURN_NONE;
+}
+
+static PyObject *stream_finish(PyObject *object, PyObject *args)
+{
+    Stream *self = (Stream *)object;
+    unsigned long long time, lost;
+
+    if (!PyArg_ParseTuple(args, "KK", &time, &lost))
+        return NULL;
+    self->lost = Py_MAX(lost, self->lost);
+    append_mark(self, time);
+    self->fd = -1;
+    self->limit = 0;
+    Py_RETURN_NONE;
+}
+
+static PyObject *stream_is_empty(PyObject *object, PyObject *Py_UNUSED(ignored))
+{
+    Stream *self = (Stream *)object;
+
+    return PyBool_FromLong(*self->consumer == __atomic_load_n(self->producer, __ATOMIC_ACQUIRE));
+}
+
+static PyTypeObject StreamType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pmutrace._native.drain.Stream",
+    .tp_basicsize = sizeof(Stream),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = stream_new,
+    .tp_dealloc = stream_dealloc,
+    .tp_methods = (PyMethodDef[]){
+        {"begin_file", stream_begin_file, METH_VARARGS, NULL},
+        {"finish", stream_finish, METH_VARARGS, NULL},
+        {"is_empty", stream_is_empty, METH_NOARGS, NULL},
+        {0},
+    },
+    .tp_members = (PyMemberDef[]){
+        {"limit", T_ULONGLONG, offsetof(Stream, limit), 0, NULL},
+        {"size", T_ULONGLONG, offsetof(Stream, size), READONLY, NULL},
+        {"written", T_ULONGLONG, offsetof(Stream, written), READONLY, NULL},
+        {"dropped", T_ULONGLONG, offsetof(Stream, dropped), READONLY, NULL},
+        {"error", T_INT, offsetof(Stream, error), 0, NULL},
+        {0},
+    },
+};
+
+static PyMethodDef methods[] = {{"drain", drain, METH_VARARGS, NULL}, {0}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.drain", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit_drain(void)
+{
+    PyObject *module = PyModule_Create(&definition);
+
+    page_size = sysconf(_SC_PAGESIZE);
+    if (module && PyModule_AddType(module, &StreamType) < 0)
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,37 @@
+/* One CPU's BPF ring, and the CTF stream that it is drained into. */
+#pragma once
+#include <Python.h>
+#include <stdbool.h>
+
+#include "packet.h"
+
+#define PACKET_MAX (256 * 1024)
+/* A write that SIGKILL cuts short ends on a page boundary, and every page size is a multiple of this. */
+#define BLOCK 4096
+
+typedef struct {
+    PyObject_HEAD
+    int ring_fd;
+    size_t ring_size;
+    uint64_t *consumer;       /* The kernel's page for our position. */
+    const uint64_t *producer; /* Its page for its own, which the data follow, mapped twice over. */
+
+    int fd, error;   /* With no file, or after an error, events are dropped and counted. */
+    uint32_t cpu;
+    bool has_events; /* whether this file does */
+    uint64_t size, limit, last_packet;
+    uint64_t sequence, time;
+    uint64_t written, lost, dropped; /* The ring lost `lost`; we took `dropped` from it and could not store them. */
+} Stream;
+
+/* Space to build in, which the streams of one loop share. */
+struct workspace {
+    char packet[PACKET_MAX + BLOCK];
+    char filler[PACKET_MAX + BLOCK];
+};
+
+/* Append a packet of `size` bytes, all but whose header is in place. False, with `error` set, if that failed. */
+bool append_packet(Stream *stream, char *packet, size_t size, uint64_t begin, char *filler);
+
+/* Append a packet with no events, which reaches to `time` and tells of the loss so far. */
+void append_mark(Stream *stream, uint64_t time);

@@ -1,0 +1,1 @@
+"""eBPF with no compiler and no libbpf."""

@@ -1,0 +1,122 @@
+"""The maps, programs and attachments of one recording, which live as long as their descriptors."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import struct
+from typing import NamedTuple
+
+from pmutrace.system import syscalls
+
+ARRAY, PERF_EVENT_ARRAY, ARRAY_OF_MAPS, RINGBUF = 2, 4, 12, 27
+
+_MAP_CREATE, _MAP_UPDATE_ELEM, _PROG_LOAD, _OBJ_GET_INFO_BY_FD = 0, 2, 5, 15
+_RAW_TRACEPOINT_OPEN, _LINK_CREATE, _ITER_CREATE = 17, 28, 33
+_MMAPABLE = 1 << 10
+_PERF_EVENT_IOC_SET_BPF = 0x40042408
+_PERF_ATTR = struct.Struct("<IIQ24xQ8xQQ56x")  # type, size, config, flags, config1, config2
+_PERF_DISABLED = 1
+_RECURSION_MISSES = 208  # in bpf_prog_info
+_LICENCE = b"Dual MIT/GPL\0"
+_NAME = b"pmutrace"
+
+
+class Kind(NamedTuple):
+    """A program's type, and what it expects to be attached to."""
+
+    type: int
+    attach_type: int = 0
+
+
+PROBE, TRACEPOINT, BTF_TRACEPOINT, ITERATOR = Kind(2), Kind(5), Kind(26, 23), Kind(26, 28)
+
+
+class Shared(NamedTuple):
+    """Memory that programs and the recorder both address."""
+
+    fd: int
+    memory: mmap.mmap
+
+
+def _bpf(command: int, layout: str, *fields: int | bytes) -> int:
+    return syscalls.bpf(command, bytearray(struct.pack(layout, *fields)))
+
+
+class Objects:
+    """Nothing is pinned, so the kernel detaches it all however this process ends. Methods raise OSError."""
+
+    def __init__(self) -> None:
+        self._fds: list[int] = []
+        self._memories: list[mmap.mmap] = []
+
+    def own(self, fd: int) -> int:
+        self._fds.append(fd)
+        return fd
+
+    def close(self) -> None:
+        while self._memories:
+            self._memories.pop().close()
+        while self._fds:
+            os.close(self._fds.pop())
+
+    def _map(self, type_: int, key: int, value: int, entries: int, flags: int = 0, inner: int = 0) -> int:
+        return self.own(_bpf(_MAP_CREATE, "<7I16s", type_, key, value, entries, flags, inner, 0, _NAME))
+
+    def shared(self, size: int) -> Shared:
+        fd = self._map(ARRAY, 4, size, 1, _MMAPABLE)
+        self._memories.append(mmap.mmap(fd, size))
+        return Shared(fd, self._memories[-1])
+
+    def ring(self, size: int) -> int:
+        return self._map(RINGBUF, 0, 0, size)
+
+    def by_cpu(self, type_: int, fds: dict[int, int]) -> int:
+        """An array of rings or of counters."""
+        inner = next(iter(fds.values())) if type_ == ARRAY_OF_MAPS else 0
+        array = self._map(type_, 4, 4, max(fds) + 1, inner=inner)
+        for cpu, fd in fds.items():
+            pair = struct.pack("<II", cpu, fd)
+            address = syscalls.address_of(pair)
+            _bpf(_MAP_UPDATE_ELEM, "<I4xQQQ", array, address, address + 4, 0)
+        return array
+
+    def load(self, kind: Kind, code: bytes, btf_id: int = 0) -> int:
+        where = syscalls.address_of(code), syscalls.address_of(_LICENCE)
+        fields = kind.type, len(code) // 8, *where, _NAME, kind.attach_type, btf_id
+        return self.own(_bpf(_PROG_LOAD, "<IIQQ24x16s4xI36xI", *fields))
+
+    def attach_btf_tracepoint(self, program: int) -> None:
+        self.own(_bpf(_RAW_TRACEPOINT_OPEN, "<QI4x", 0, program))
+
+    def attach_event(self, program: int, pmu: int, config: int, name: bytes = b"", offset: int = 0) -> None:
+        """Attach through a perf event. It stays disabled on one CPU, yet the program runs on all of them."""
+        name += b"\0" * bool(name)
+        config1 = syscalls.address_of(name) if name else 0
+        attr = _PERF_ATTR.pack(pmu, _PERF_ATTR.size, config, _PERF_DISABLED, config1, offset)
+        event = self.own(syscalls.perf_event_open(attr, -1, min(os.sched_getaffinity(0))))
+        syscalls.ioctl(event, _PERF_EVENT_IOC_SET_BPF, program)
+
+    def attach_iterator(self, program: int) -> int:
+        return self.own(_bpf(_LINK_CREATE, "<4I", program, 0, ITERATOR.attach_type, 0))
+
+
+def iterate(link: int) -> None:
+    """Run an iterator's program on every object."""
+    fd = _bpf(_ITER_CREATE, "<II", link, 0)
+    try:
+        while True:
+            try:
+                os.read(fd, 1)
+                return
+            except BlockingIOError:  # The kernel pauses after a million objects.
+                continue
+    finally:
+        os.close(fd)
+
+
+def recursion_misses(program: int) -> int:
+    """How often the kernel skipped a program because one was running on that CPU already."""
+    info = bytearray(_RECURSION_MISSES + 8)
+    _bpf(_OBJ_GET_INFO_BY_FD, "<IIQ", program, len(info), syscalls.address_of(info))
+    return int.from_bytes(info[_RECURSION_MISSES:], "little")

@@ -1,0 +1,176 @@
+"""Generate the code that puts one event into a channel's ring."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pmutrace.ctf import model
+from pmutrace.kernel import buffers, frame
+from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
+from pmutrace.kernel.frame import ARGUMENTS, CURRENT, CURSOR, RECORD
+from pmutrace.kernel.values import Emit, Pen, Scalar, Value
+
+# struct record, of _native/drain/drain.c
+_LOST, _SIZE, _ID, _TIMESTAMP, _BODY = 0, 4, 6, 8, 16
+_NO_WAKEUP, _FORCE_WAKEUP = 1, 2
+_CURRENT_CPU = 0xFFFFFFFF
+_TRIES = 3
+_WAKE_AT = 8  # The recorder is woken each time that this fraction of a ring has been used.
+
+
+class Event(NamedTuple):
+    id: int | Emit  # or code that leaves it in R0
+    values: tuple[Value, ...]  # the channel's contexts, the event's own, then its fields
+    counters: tuple[int, ...]  # the arrays of counters to read, for `counter` to refer to
+
+
+def counter(field: str, index: int) -> Scalar:
+    return Scalar(field, model.U64, lambda p: p.load(R0, FRAME, frame.COUNTERS + 8 * index))
+
+
+def begin() -> Program:
+    p = Program()
+    p.move(ARGUMENTS, R1)
+    p.call("get_current_task_btf")
+    p.move(CURRENT, R0)
+    return p
+
+
+def _clock_shift() -> int:
+    """How far our time namespace is ahead of the clock that programs read."""
+    try:
+        with open("/proc/self/timens_offsets") as file:
+            _, seconds, nanoseconds = file.readline().split()
+    except FileNotFoundError:
+        return 0
+    return int(seconds) * 10**9 + int(nanoseconds)
+
+
+class Emitter:
+    def __init__(self, memory: buffers.Buffers) -> None:
+        self._buffers = memory
+        self._clock_shift = _clock_shift()
+
+    def enter(self, p: Program, skip: Label, even_disabled: bool = False) -> None:
+        """Find this CPU's slot and ring. This comes before `record`."""
+        p.call("get_smp_processor_id")
+        p.jump_if(R0, ">=", self._buffers.slots, skip)
+        p.store(FRAME, frame.SCRATCH, R0, 4)
+        p.apply(R0, "*", buffers.SLOT_SIZE)
+        p.map_value(R1, self._buffers.state.fd)
+        p.apply(R1, "+", R0)
+        p.store(FRAME, frame.SLOT, R1)
+        if not even_disabled:
+            p.load(R0, R1, buffers.ENABLED, 4)
+            p.jump_if(R0, "==", 0, skip)
+        p.map(R1, self._buffers.ring_array)
+        p.address(R2, FRAME, frame.SCRATCH)
+        p.call("map_lookup_elem")
+        p.store(FRAME, frame.RING, R0)
+
+    def record(self, p: Program, event: Event) -> None:
+        """Write the event, or count it as lost."""
+        lost, done = Label(), Label()
+        first, whole = (_BODY + sum(value.room(all_) for value in event.values) for all_ in (False, True))
+        if first < whole:
+            overflow = Label()
+            self._attempt(p, event, first, overflow, lost)
+            p.jump(done)
+            p.place(overflow)
+            _discard(p)
+        self._attempt(p, event, whole, None, lost)
+        p.jump(done)
+        p.place(lost)
+        p.load(R1, FRAME, frame.SLOT)
+        p.move(R0, 1)
+        p.atomic_add(R1, buffers.LOST, R0)
+        p.place(done)
+
+    def _attempt(self, p: Program, event: Event, size: int, overflow: Label | None, lost: Label) -> None:
+        self._reserve_and_stamp(p, event.counters, size, lost)
+        if isinstance(event.id, int):
+            p.store(RECORD, _ID, event.id, 2)
+        else:
+            event.id(p)
+            p.store(RECORD, _ID, R0, 2)
+        p.move(CURSOR, RECORD)
+        pen = Pen(p, _BODY, overflow)
+        for value in event.values:
+            value.write(pen)
+        p.apply(CURSOR, "-", RECORD)
+        p.apply(CURSOR, "+", pen.offset - _ID)
+        p.store(RECORD, _SIZE, CURSOR, 2)
+        self._submit(p, size)
+
+    def _reserve_and_stamp(self, p: Program, counters: tuple[int, ...], size: int, lost: Label) -> None:
+        """An event that interrupts this would come later in the ring with an earlier time, so start over."""
+        stamped = Label()
+        p.move(R0, 0)
+        p.store(FRAME, frame.TRIES, R0)  # Older verifiers forget a constant that is stored directly.
+        again = p.place(Label())
+        p.load(R1, FRAME, frame.SLOT)
+        p.load(R0, R1, buffers.SEQUENCE, 4)
+        p.apply(R0, "+", 1)
+        p.store(R1, buffers.SEQUENCE, R0, 4)
+        p.store(FRAME, frame.SEQUENCE, R0, 4)
+
+        p.load(R1, FRAME, frame.RING)
+        p.jump_if(R1, "==", 0, lost)
+        p.move(R2, size)
+        p.move(R3, 0)
+        p.call("ringbuf_reserve")
+        p.jump_if(R0, "==", 0, lost)
+        p.move(RECORD, R0)
+
+        p.call("ktime_get_ns")
+        if self._clock_shift:
+            p.move(R1, self._clock_shift)
+            p.apply(R0, "+", R1)
+        p.store(RECORD, _TIMESTAMP, R0)
+        for index, array in enumerate(counters):
+            _read_counter(p, array, index)
+
+        p.load(R1, FRAME, frame.SLOT)
+        p.load(R0, R1, buffers.LOST, 4)
+        p.store(RECORD, _LOST, R0, 4)
+        p.load(R0, R1, buffers.SEQUENCE, 4)
+        p.load(R1, FRAME, frame.SEQUENCE, 4)
+        p.jump_if(R0, "==", R1, stamped)
+        _discard(p)
+        p.load(R0, FRAME, frame.TRIES)
+        p.apply(R0, "+", 1)
+        p.jump_if(R0, ">=", _TRIES, lost)
+        p.store(FRAME, frame.TRIES, R0)
+        p.jump(again)
+        p.place(stamped)
+
+    def _submit(self, p: Program, size: int) -> None:
+        quiet = Label()
+        p.move(R2, _NO_WAKEUP)
+        p.load(R1, FRAME, frame.SLOT)
+        p.load(R0, R1, buffers.UNANNOUNCED)
+        p.apply(R0, "+", size)
+        p.jump_if(R0, "<", self._buffers.size // _WAKE_AT, quiet)
+        p.move(R0, 0)
+        p.move(R2, _FORCE_WAKEUP)
+        p.place(quiet)
+        p.store(R1, buffers.UNANNOUNCED, R0)
+        p.move(R1, RECORD)
+        p.call("ringbuf_submit")
+
+
+def _read_counter(p: Program, array: int, index: int) -> None:
+    p.map(R1, array)
+    p.move(R2, _CURRENT_CPU)
+    p.call("perf_event_read")
+    # An error is negative, and spreading its sign gives model.UNREAD.
+    p.move(R1, R0)
+    p.apply(R1, "s>>", 63)
+    p.apply(R0, "|", R1)
+    p.store(FRAME, frame.COUNTERS + 8 * index, R0)
+
+
+def _discard(p: Program) -> None:
+    p.move(R1, RECORD)
+    p.move(R2, _NO_WAKEUP)
+    p.call("ringbuf_discard")

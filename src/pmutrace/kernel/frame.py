@@ -1,0 +1,23 @@
+"""What every generated program keeps in its lasting registers and on its stack."""
+
+from pmutrace.kernel.bpf.assembler import R6, R7, R8, R9
+
+ARGUMENTS = R6  # what the kernel passed: a tracepoint's record, its arguments, or the registers at a probe
+CURRENT = R7  # the running task
+RECORD = R8  # the space reserved in the ring
+CURSOR = R9  # RECORD, plus the bytes so far whose number is known only at run time
+
+# Offsets from the stack's top, 8 bytes each unless marked.
+SCRATCH = -16  # 16 bytes, for helpers to fill
+SAVED = -32  # 16 bytes, for a value to keep across its own helper calls
+SLOT = -40  # this CPU's state in the channel
+RING = -48
+SEQUENCE = -56
+TRIES = -64
+SUBJECT = -72  # what the event is about: a task, or a system call's row in its table
+MAX_COUNTERS = 16
+COUNTERS = SUBJECT - 8 * MAX_COUNTERS
+MAX_OPERANDS = 16
+OPERANDS = COUNTERS - 8 * MAX_OPERANDS  # a filter's partial results
+TEXT_SIZE = 136
+TEXT = OPERANDS - TEXT_SIZE  # a piece of a string that a filter looks at

@@ -1,0 +1,66 @@
+"""Load programs into the kernel, attached to their hooks."""
+
+from __future__ import annotations
+
+import errno
+import os
+
+from pmutrace.counting.diagnosis import diagnose, diagnose_bpf
+from pmutrace.errors import Error
+from pmutrace.kernel import requirements
+from pmutrace.kernel.bpf import objects
+from pmutrace.kernel.source import BtfTracepoint, Hook
+from pmutrace.system import btf
+
+_PERF_TYPE_TRACEPOINT = 2
+
+
+class Loader:
+    def __init__(self, owner: objects.Objects) -> None:
+        self._owner = owner
+        self._attached: list[tuple[Hook, int]] = []
+
+    def _load(self, what: str, kind: objects.Kind, code: bytes, btf_id: int = 0) -> int:
+        try:
+            return self._owner.load(kind, code, btf_id)
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EINVAL, errno.E2BIG, errno.EFAULT):
+                raise Error(f"cannot record {what}: {diagnose_bpf(error)}") from None
+            raise too_complex(what) from error
+
+    def attach(self, what: str, hook: Hook, code: bytes) -> None:
+        if isinstance(hook, BtfTracepoint):
+            program = self._load(what, objects.BTF_TRACEPOINT, code, btf.kernel().tracepoint(hook.name))
+            self._owner.attach_btf_tracepoint(program)
+        else:
+            program = self._load(what, objects.TRACEPOINT, code)
+            try:
+                self._owner.attach_event(program, _PERF_TYPE_TRACEPOINT, hook.id)
+            except OSError as error:
+                raise Error(f"cannot record {what}: {_refusal(error)}") from None
+        self._attached.append((hook, program))
+
+    def task_iterator(self, code: bytes) -> int:
+        target = btf.kernel().function("bpf_iter_task")
+        return self._owner.attach_iterator(self._load("the list of tasks", objects.ITERATOR, code, target))
+
+    def skipped_hits(self) -> int | None:
+        """How often the kernel ran no program because one was running already; None if it does not count."""
+        if not requirements.counts_skipped_hits():
+            return None
+        return sum(objects.recursion_misses(program) for _, program in self._attached)
+
+
+def too_complex(what: str) -> Error:
+    return Error(
+        f"cannot record {what}: this kernel does not accept the program for it\n"
+        "  try a simpler filter or fewer contexts; if it has neither, please report this with 'uname -r'"
+    )
+
+
+def _refusal(error: OSError) -> str:
+    if error.errno == errno.E2BIG:
+        return "it has as many BPF programs as the kernel allows; stop another tracer"
+    if error.errno in (errno.EINVAL, errno.ENOENT):
+        return f"the kernel attaches no program there ({os.strerror(error.errno)})"
+    return diagnose(error, None, -1, 0)[1]

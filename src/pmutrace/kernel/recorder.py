@@ -1,0 +1,154 @@
+"""Record one run of the kernel domain."""
+
+from __future__ import annotations
+
+import os
+import resource
+import time
+
+from pmutrace._native import drain
+from pmutrace.control.settings import Channel, Run, Tally
+from pmutrace.counting.diagnosis import diagnose_bpf
+from pmutrace.ctf import metadata
+from pmutrace.errors import Error
+from pmutrace.kernel import contexts, requirements, selection
+from pmutrace.kernel.bpf import objects
+from pmutrace.kernel.bpf.assembler import Program, TooLong
+from pmutrace.kernel.buffers import Buffers, ring_size
+from pmutrace.kernel.channel import CompiledChannel
+from pmutrace.kernel.counters import Counters
+from pmutrace.kernel.loader import Loader, too_complex
+from pmutrace.kernel.scope import Tracker
+from pmutrace.kernel.source import BtfTracepoint
+from pmutrace.kernel.streams import StreamFiles
+from pmutrace.kernel.values import Value
+from pmutrace.system import sysfs
+
+_IN_FLIGHT_SECONDS = 1.0  # How long a stop waits for a program that was preempted in the middle of an event.
+
+
+def check(channel: Channel) -> None:
+    """Raise Error for a rule, a filter or a task context that cannot be had. Nothing is attached."""
+    requirements.check()
+    ring_size(channel.buffer_size, 1)
+    selection.select(channel)
+    for context in channel.contexts:
+        if context.kind == "task":
+            contexts.task_context(context.source, context.field)
+
+
+class Recorder:
+    """Making one opens and loads everything, and writes no file."""
+
+    def __init__(self, run: Run) -> None:
+        self.warnings: list[str] = []
+        self._run = run
+        self._objects = objects.Objects()
+        self._loader = Loader(self._objects)
+        self._channels: list[CompiledChannel] = []
+        self._files: list[tuple[CompiledChannel, StreamFiles]] = []
+        try:
+            self._prepare()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise Error(f"cannot record kernel events: {diagnose_bpf(error)}") from error
+            if isinstance(error, TooLong):
+                raise too_complex("these kernel events") from None
+            raise
+
+    def _prepare(self) -> None:
+        requirements.check()
+        scope, online, began = self._run.scope, sysfs.online_cpus(), time.monotonic_ns()
+        if offline := set(scope.cpus or ()) - set(online):
+            raise Error(f"CPU {min(offline)} is not online; the highest that is, is {online[-1]}")
+        # Each event takes two descriptors, and each CPU one for every ring, file and counter.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        selected = [(channel, selection.select(channel)) for channel in self._run.channels if channel.enabled]
+        self._scope = Tracker(self._objects, scope)
+        counters = Counters(self._objects, scope.cpus or online)
+        for settings, choices in selected:
+            buffers = Buffers(self._objects, settings.buffer_size, scope.cpus)
+            channel = CompiledChannel(settings, choices, buffers, counters, self._scope)
+            self._channels.append(channel)
+            for cpu, ring in buffers.rings.items():
+                self._files.append((channel, StreamFiles(settings, cpu, ring, buffers.sizes[cpu], began)))
+        env = (("scope", "machine" if self._scope.is_machine else "tasks"), ("trace_name", self._run.session))
+        self._layouts = [channel.layout(env) for channel in self._channels]
+        # A tracepoint's programs run in the order of their attachment, and scope must be settled first.
+        for name, code in self._scope.hooks(self._introduce):
+            self._loader.attach("new tasks", BtfTracepoint(name), code)
+        self._iterators = [
+            self._loader.task_iterator(self._scope.iterator(channel.introduce)) for channel in self._channels
+        ]
+        for channel in self._channels:
+            for source, code in channel.programs():
+                self._loader.attach(source.name, source.hook, code)
+
+    def _introduce(self, p: Program, fields: tuple[Value, ...]) -> None:
+        for channel in self._channels:
+            channel.introduce(p, fields)
+
+    def start(self) -> None:
+        for channel, layout in zip(self._channels, self._layouts, strict=True):
+            folder = f"{self._run.output}/kernel/{self._run.trace_name(channel.settings)}"
+            try:
+                os.makedirs(folder)
+                metadata.publish(folder, metadata.render(layout, self._run.clock))
+                for owner, files in self._files:
+                    if owner is channel:
+                        files.begin(folder)
+            except OSError as error:
+                raise Error(f"cannot write a trace to {folder}: {error.strerror}") from None
+        self._scope.set_seeding(True)
+        for iterator in self._iterators:
+            objects.iterate(iterator)
+        self._scope.set_seeding(False)
+        for channel in self._channels:
+            channel.buffers.enable(True)
+
+    def drain(self, stop_fd: int) -> None:
+        """Move events to the trace, without the GIL, until `stop_fd` is readable."""
+        streams = tuple(files.stream for _, files in self._files)
+        drain.drain(streams, lambda index: self._files[index][1].renew(), stop_fd)
+
+    def stop(self) -> Tally:
+        for channel in self._channels:
+            channel.buffers.enable(False)
+        deadline = time.monotonic() + _IN_FLIGHT_SECONDS
+        self.drain(-1)
+        while not all(files.stream.is_empty() for _, files in self._files) and time.monotonic() < deadline:
+            time.sleep(0.001)
+            self.drain(-1)
+        now = time.monotonic_ns()
+        for channel, files in self._files:
+            files.stream.finish(now, channel.buffers.lost(files.cpu))
+        return self._tally()
+
+    def _tally(self) -> Tally:
+        streams = [files.stream for _, files in self._files]
+        overrun = sum(c.buffers.lost(cpu) for c in self._channels for cpu in range(c.buffers.slots))
+        notes = []
+        if overrun:
+            notes.append(f"{overrun:,} events found a kernel buffer full; give it a larger size")
+        if errors := [stream.error for stream in streams if stream.error]:
+            notes.append(f"the trace could not be written to its end: {os.strerror(errors[0])}")
+        elif any(stream.dropped for stream in streams):
+            notes.append("a stream reached its size limit")
+        skipped = self._loader.skipped_hits()
+        if skipped is None:
+            notes.append("hits that the kernel skipped inside another's are unknown before Linux 6.7")
+        elif skipped:
+            notes.append(
+                f"up to {skipped:,} more were skipped by the kernel, as they came inside another hit"
+            )
+        written, dropped = (
+            sum(stream.written for stream in streams),
+            sum(stream.dropped for stream in streams),
+        )
+        return Tally(written, overrun + dropped, tuple(notes))
+
+    def close(self) -> None:
+        while self._files:
+            self._files.pop()[1].close()
+        self._objects.close()

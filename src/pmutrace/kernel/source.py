@@ -1,0 +1,30 @@
+"""One kind of event, with the place in the kernel that it comes from."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pmutrace.kernel.values import Value
+
+
+class Tracepoint(NamedTuple):
+    """The program gets the record that tracefs describes."""
+
+    id: int
+
+
+class BtfTracepoint(NamedTuple):
+    """The program gets the tracepoint's own arguments."""
+
+    name: str
+
+
+Hook = Tracepoint | BtfTracepoint
+
+
+class Source(NamedTuple):
+    name: str  # in the trace
+    hook: Hook
+    values: tuple[Value, ...]
+    target: int = 0  # The record's offset for the tid of another task, whose scope also counts.
+    incidental: bool = False  # It befalls a task, so it is kept even when that is the recorder.

@@ -1,0 +1,130 @@
+"""Read facts about a task from the kernel's own structures."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pmutrace.ctf import model
+from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, R4, Label, Program, Register
+from pmutrace.kernel.frame import CURRENT, SCRATCH, SUBJECT
+from pmutrace.kernel.values import Block, Emit, Scalar
+from pmutrace.system import btf
+
+Task = Callable[[Program], Register]  # Gives a register that points to the task. It may use R0.
+
+MAX_RT_PRIO, DEFAULT_PRIO = 100, 120
+GONE = -1  # The number, in a pid namespace, of a task that has given its pid back.
+_MAX_LEVEL = 63  # Pid namespaces nest 32 deep.
+
+
+def current(p: Program) -> Register:
+    return CURRENT
+
+
+def subject(p: Program) -> Register:
+    p.load(R0, FRAME, SUBJECT)
+    return R0
+
+
+def offset(path: str, structure: str = "task_struct") -> int:
+    return btf.kernel().member(structure, path).offset
+
+
+def approach(p: Program, task: Task, path: str, missing: Label) -> tuple[Register, btf.Member]:
+    """Follow the pointers on the way to a member. The verifier wants some checked, so all are."""
+    member, base = btf.kernel().member("task_struct", path), task(p)
+    for hop in member.hops:
+        p.load(R0, base, hop)
+        p.jump_if(R0, "==", 0, missing)
+        base = R0
+    return base, member
+
+
+def follow(p: Program, task: Task, path: str, missing: Label) -> None:
+    """Load a pointer that is not null into R0."""
+    base, member = approach(p, task, path, missing)
+    p.load(R0, base, member.offset)
+    p.jump_if(R0, "==", 0, missing)
+
+
+def otherwise(p: Program, label: Label, value: int, done: Label) -> None:
+    p.jump(done)
+    p.place(label)
+    p.move(R0, value)
+
+
+def member(task: Task, path: str, less: int = 0) -> Emit:
+    """Load an integer member into R0, or 0 if the task has nothing on the way to it."""
+
+    def load(p: Program) -> None:
+        missing, done = Label(), Label()
+        base, found = approach(p, task, path, missing)
+        p.load(R0, base, found.offset, found.size)
+        if less:
+            p.apply(R0, "-", less)
+        if missing.used:
+            otherwise(p, missing, 0, done)
+            p.place(done)
+
+    return load
+
+
+def identifier(name: str, task: Task, path: str) -> Scalar:
+    return Scalar(name, model.S32, member(task, path))
+
+
+def comm(name: str, task: Task) -> Block:
+    return Block(name, model.Text(16), task, offset("comm"))
+
+
+def peek(p: Program, size: int) -> None:
+    """Load R0 from the kernel address in R3, which the verifier cannot follow."""
+    p.address(R1, FRAME, SCRATCH)
+    p.move(R2, size)
+    p.call("probe_read_kernel")
+    p.load(R0, FRAME, SCRATCH, size)
+
+
+def upid(p: Program, part: str) -> None:
+    """Load a part of ``R0->numbers[R4]`` into R0."""
+    found = btf.kernel().member("upid", part)
+    p.apply(R4, "&", _MAX_LEVEL)
+    p.apply(R4, "*", btf.kernel().size("upid"))
+    p.address(R3, R0, offset("numbers", "pid") + found.offset)
+    p.apply(R3, "+", R4)
+    peek(p, found.size)
+
+
+def virtual_id(task: Task, host_path: str, pid_path: str, viewer: Task | None = None) -> Emit:
+    """Load a pid as the namespace of `viewer` numbers it, which is by default the task's own."""
+
+    def load(p: Program) -> None:
+        nested, outside, gone, done = Label(), Label(), Label(), Label()
+        # A thread that is switched out for the last time has no pid left, but its leader may have.
+        follow(p, viewer or task, "group_leader.thread_pid", gone)
+        p.load(R4, R0, offset("level", "pid"), 4)
+        p.jump_if(R4, "!=", 0, nested)
+        member(task, host_path)(p)
+        p.jump(done)
+        p.place(nested)
+        follow(p, task, pid_path, gone)
+        p.load(R1, R0, offset("level", "pid"), 4)
+        p.jump_if(R1, "<", R4, outside)
+        upid(p, "nr")
+        otherwise(p, outside, 0, done)
+        otherwise(p, gone, GONE, done)
+        p.place(done)
+
+    return load
+
+
+def vtid(task: Task, viewer: Task | None = None) -> Emit:
+    return virtual_id(task, "pid", "thread_pid", viewer)
+
+
+def vpid(task: Task, viewer: Task | None = None) -> Emit:
+    return virtual_id(task, "tgid", "group_leader.thread_pid", viewer)
+
+
+def vppid(task: Task) -> Emit:
+    return virtual_id(task, "real_parent.tgid", "real_parent.group_leader.thread_pid")

@@ -1,0 +1,183 @@
+"""The kinds of field: each has its CTF declaration beside the code that writes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pmutrace.ctf import model
+from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, R4, Label, Program, Register
+from pmutrace.kernel.frame import ARGUMENTS, CURSOR
+
+Emit = Callable[[Program], None]
+
+# The ring takes reservations of a fixed size. A field that varies gets this much at first, and its whole
+# limit only after that proved too little.
+_FIRST_ROOM = 128
+_MAX_FRAMES = 127
+_USER_STACK = 1 << 8
+NULL, UNREADABLE = b"(null)", b"(fault)"
+
+
+class Pen:
+    """The place of the next field: `offset` bytes past CURSOR."""
+
+    def __init__(self, program: Program, offset: int, overflow: Label | None) -> None:
+        self.program = program
+        self.offset = offset
+        self.overflow = overflow  # Where to go if a field needs more room; None when it has all it can get.
+
+    def put(self, source: int, size: int) -> None:
+        self.program.store(CURSOR, self.offset, source, size)
+        self.offset += size
+
+
+def _room(limit: int, whole: bool) -> int:
+    return limit if whole else min(limit, _FIRST_ROOM)
+
+
+def _sequence(name: str, element: model.Integer) -> tuple[model.Field, ...]:
+    length = f"_{name}_length"
+    return model.Field(length, model.U16), model.Field(name, model.Sequence(element, length))
+
+
+class Scalar(NamedTuple):
+    name: str
+    type: model.Integer
+    load: Emit  # Leaves the value in R0. The bytes above the type's size do not matter.
+
+    def fields(self) -> tuple[model.Field, ...]:
+        return (model.Field(self.name, self.type),)
+
+    def room(self, whole: bool) -> int:
+        return self.type.size
+
+    def write(self, pen: Pen) -> None:
+        self.load(pen.program)
+        pen.put(R0, self.type.size)
+
+
+class Block(NamedTuple):
+    """A fixed number of bytes that the program may load directly."""
+
+    name: str
+    type: model.Text | model.Array
+    base: Callable[[Program], Register]
+    offset: int
+
+    def fields(self) -> tuple[model.Field, ...]:
+        return (model.Field(self.name, self.type),)
+
+    def room(self, whole: bool) -> int:
+        return model.size_of(self.type) or 0
+
+    def write(self, pen: Pen) -> None:
+        base, at, end = self.base(pen.program), self.offset, self.offset + self.room(True)
+        while at < end:
+            # Loads from a tracepoint's record must be aligned.
+            size = next(size for size in (8, 4, 2, 1) if at % size == 0 and at + size <= end)
+            pen.program.load(R1, base, at, size)
+            pen.put(R1, size)
+            at += size
+
+
+class String(NamedTuple):
+    name: str
+    locate: Emit  # Leaves the address in R3.
+    limit: int  # with the NUL
+    space: str = "kernel"  # or "user"
+
+    def fields(self) -> tuple[model.Field, ...]:
+        return (model.Field(self.name, model.String()),)
+
+    def room(self, whole: bool) -> int:
+        return _room(self.limit, whole)
+
+    def write(self, pen: Pen) -> None:
+        p, room = pen.program, self.room(pen.overflow is None)
+        null, unreadable, done = Label(), Label(), Label()
+        self.locate(p)
+        if self.space == "user":
+            p.jump_if(R3, "==", 0, null)
+        p.address(R1, CURSOR, pen.offset)
+        p.move(R2, room)
+        p.call(f"probe_read_{self.space}_str")
+        p.jump_if(R0, "s<", 1, unreadable)
+        if pen.overflow and room < self.limit:
+            p.jump_if(R0, ">=", room, pen.overflow)
+        p.jump_if(R0, ">", room, unreadable)
+        for label, text in ((null, NULL), (unreadable, UNREADABLE)):
+            p.jump(done)
+            p.place(label)
+            p.move(R0, int.from_bytes(text, "little"))
+            p.store(CURSOR, pen.offset, R0)
+            p.move(R0, len(text) + 1)
+        p.place(done)
+        p.apply(CURSOR, "+", R0)
+
+
+class Items(NamedTuple):
+    """An array in kernel memory whose length varies."""
+
+    name: str
+    element: model.Integer
+    locate: Emit  # Leaves the address in R3, and the size in bytes in R2.
+    limit: int
+
+    def fields(self) -> tuple[model.Field, ...]:
+        return _sequence(self.name, self.element)
+
+    def room(self, whole: bool) -> int:
+        return 2 + _room(self.limit, whole)
+
+    def write(self, pen: Pen) -> None:
+        p, room, fits = pen.program, _room(self.limit, pen.overflow is None), Label()
+        self.locate(p)
+        p.apply(R2, "&", -self.element.size)
+        p.jump_if(R2, ">", room, pen.overflow or (cut := Label()))
+        if not pen.overflow:
+            p.jump(fits)
+            p.place(cut)
+            p.move(R2, room)
+            p.place(fits)
+        p.move(R0, R2)
+        p.apply(R0, "/", self.element.size)
+        pen.put(R0, 2)
+        p.address(R1, CURSOR, pen.offset)
+        p.apply(CURSOR, "+", R2)
+        p.call("probe_read_kernel")
+
+
+class Callstack(NamedTuple):
+    name: str
+    space: str  # "kernel" or "user"; "" leaves it empty
+
+    def fields(self) -> tuple[model.Field, ...]:
+        return _sequence(self.name, model.ADDRESS)
+
+    def room(self, whole: bool) -> int:
+        # Unwinding costs too much to risk doing it twice.
+        return 2 + 8 * _MAX_FRAMES * bool(self.space)
+
+    def write(self, pen: Pen) -> None:
+        p, done = pen.program, Label()
+        pen.put(0, 2)
+        if self.space:
+            p.move(R1, ARGUMENTS)
+            p.address(R2, CURSOR, pen.offset)
+            p.move(R3, 8 * _MAX_FRAMES)
+            p.move(R4, _USER_STACK * (self.space == "user"))
+            p.call("get_stack")
+            p.jump_if(R0, ">", 8 * _MAX_FRAMES, done)
+            p.move(R1, R0)
+            p.apply(R1, ">>", 3)
+            p.store(CURSOR, pen.offset - 2, R1, 2)
+            p.apply(CURSOR, "+", R0)
+            p.place(done)
+
+
+Value = Scalar | Block | String | Items | Callstack
+
+
+def fields_of(values: tuple[Value, ...]) -> tuple[model.Field, ...]:
+    return tuple(field for value in values for field in value.fields())

@@ -1,0 +1,68 @@
+"""Drive the kernel recorder as a session does."""
+
+import contextlib
+import os
+import threading
+from typing import NamedTuple
+
+import pmutrace
+from pmutrace.control import contexts
+from pmutrace.control.settings import KERNEL, Channel, Rule, Run, Scope, Tally
+from pmutrace.ctf import clock
+from pmutrace.kernel.recorder import Recorder
+from pmutrace.system.launch import Command
+
+DUMP = "lttng_statedump_process_state"
+
+
+def parsed(*texts):
+    return tuple(contexts.parse(text, KERNEL) for text in texts)
+
+
+def channel(*rules, contexts=(), name="channel0", **settings):
+    rules = tuple(Rule(rule, "spec") if isinstance(rule, str) else rule for rule in rules)
+    return Channel(name, KERNEL, rules, parsed(*contexts), **settings)
+
+
+def run_of(output, scope, *channels):
+    return Run("token", "test", 1, str(output), clock.measure(), channels, scope)
+
+
+def events(trace, *names):
+    return [event for event in pmutrace.open_trace(str(trace)) if not names or event.name in names]
+
+
+@contextlib.contextmanager
+def draining(recorder):
+    stop_fd, stop = os.pipe()
+    thread = threading.Thread(target=recorder.drain, args=(stop_fd,))
+    thread.start()
+    try:
+        yield
+    finally:
+        os.write(stop, b"!")
+        thread.join()
+        os.close(stop)
+        os.close(stop_fd)
+
+
+class Recorded(NamedTuple):
+    pid: int
+    tally: Tally
+    warnings: list
+
+
+def record(output, argv, *channels, drained=True, **scope):
+    """Record a command, which must succeed. `scope` replaces parts of the scope that follows it."""
+    command = Command([str(word) for word in argv])
+    try:
+        following = Scope((command.pid,), descendants=True, from_exec=True)
+        recorder = Recorder(run_of(output, following._replace(**scope), *channels))
+        with contextlib.closing(recorder):
+            recorder.start()
+            with draining(recorder) if drained else contextlib.nullcontext():
+                command.release()
+                assert command.wait() == 0
+            return Recorded(command.pid, recorder.stop(), recorder.warnings)
+    finally:
+        command.abandon()
