@@ -1,0 +1,50 @@
+"""Turn one CTF trace's cumulative counters into sums."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from pmutrace._native.decode import Cursor
+
+_Numbers: TypeAlias = tuple[int, ...]
+# Total, self, and each per-call value with its count as pairs of u64.
+_Cell: TypeAlias = tuple[int, int, bytes]
+# Kind, the key's format, key, calls, mask of counted measures, a mask for each reason for doubt, cells.
+RawRow: TypeAlias = tuple[int, int, bytes, int, int, _Numbers, list[_Cell]]
+# Parent (0 is the root, 1 the first node), row, mask of inexact measures, self counts.
+RawNode: TypeAlias = tuple[int, int, int, _Numbers]
+# Tid, pid, name, events, switches, counted, doubts, sums, time in each state, lane.
+RawThread: TypeAlias = tuple[int, int, bytes, int, int, int, _Numbers, _Numbers, _Numbers, bytes]
+
+def fold(
+    cursor: Cursor,
+    steps: tuple[tuple[object, ...], ...],
+    first_class: int,
+    measures: int,
+    grouping: int,
+    is_per_cpu: bool,
+    has_switches: bool,
+    follows_tasks: bool,
+    is_foreign: bool,
+    windows: tuple[tuple[int, int], ...],
+    tree: bool,
+    buckets: int,
+    symbol: Callable[[int, int], bytes],
+    progress: Callable[[int], object],
+) -> tuple[
+    list[RawRow],
+    list[RawNode],
+    list[RawThread],
+    list[tuple[int, bytes]],
+    bytes,
+    int,
+    int,
+    int,
+    int,
+    int,
+    int,
+    int,
+]:
+    """The members of `analysis.part.Folded`. A lane is doubles, by bucket and then by series.
+
+    The steps' slots are trusted to hold values of the right kinds.
+    """

@@ -1,0 +1,286 @@
+/* The state of one fold: a pass over one CTF trace that turns cumulative counters into sums.
+ *
+ * A *measure* is the time or a counter. The *delta* between two readings of a CPU or a thread goes to the
+ * *strand* that ran, which is a thread or an asyncio task with its stack of open frames.
+ * analysis/plan.py has the same enumerations.
+ */
+#pragma once
+#include "decode.h"
+#include <setjmp.h>
+#include <stddef.h>
+
+enum { TIME, ELAPSED, FIRST_COUNTER, MAX_MEASURES = 64 };
+#define BIT(measure) (UINT64_C(1) << (measure))
+
+typedef enum {
+    PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH,
+    SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE,
+} Action;
+typedef enum { SPAN_ROW, FUNCTION_ROW, SYSCALL_ROW, SAMPLE_ROW, EVENT_ROW, ROW_KINDS } RowKind;
+typedef enum { BY_NAME, BY_FIELD, BY_CPU } Grouping;
+enum { LOST, UNREAD, UNFINISHED, UNSEEN, SHARED, REASONS };
+enum { RUNNING, WAITING, SLEEPING, BLOCKED, STATES, UNKNOWN = STATES };
+/* A lane's series are the measures, then these. */
+enum { RUNNING_SERIES, WAITING_SERIES, EVENTS_SERIES, INEXACT_SERIES, EXTRA_SERIES };
+
+enum {
+    NO_SLOT = -1,
+    TEXT_FORMAT = -1,  /* A row's key is text. From 0 on it is a number, which Python formats. */
+    OTHER_FORMAT = -2, /* The row of all that came after the limit. */
+    MAX_ROWS = 50000,  /* of each kind */
+    MAX_NODES = 100000,
+    MAX_TREE_DEPTH = 256,
+    MAX_STACK = 65536,
+    MAX_PARKED = 256,
+    MAX_LANES = 256,
+    NAME_SIZE = 64,
+};
+
+/* For each reason, the measures that it makes inexact. */
+typedef struct {
+    uint64_t of[REASONS];
+} Doubts;
+
+typedef struct {
+    uint64_t a, b;
+    void *value; /* NULL in an empty slot */
+} Entry;
+
+typedef struct {
+    Entry *entries;
+    size_t size, used;
+} Map;
+
+typedef struct {
+    uint64_t value, count;
+} Bin;
+
+typedef struct {
+    Bin *bins;
+    uint32_t size, used;
+    bool is_rounded;
+} Distribution;
+
+typedef struct {
+    uint64_t total, own;
+    Distribution per_call;
+} Cell;
+
+typedef struct Row {
+    struct Row *next, *twin; /* in order of creation; with the same hash */
+    RowKind kind;
+    int format;
+    char *key;
+    size_t key_size, index;
+    uint64_t calls, counted, open, last_sample;
+    Doubts doubts;
+    Cell cells[];
+} Row;
+
+typedef struct Node {
+    struct Node *next, *parent, *last_child;
+    Row *row;
+    size_t index, depth;
+    uint64_t inexact, own[];
+} Node;
+
+/* One span, function call or system call. */
+typedef struct Frame {
+    struct Frame *next_free;
+    struct Strand *strand;
+    Row *row; /* NULL if neither it nor a frame beneath has the field that rows are grouped by */
+    Node *node;
+    RowKind kind;
+    bool is_call, is_outermost, began_outermost;
+    uint64_t identity;                       /* a span's id, or the hash of a name */
+    uint64_t serial, first_held, last_held;  /* its own, and those of the spans that it yielded inside */
+    int64_t began, left;
+    Doubts doubts;  /* since it was last entered; they pass to the frame beneath when it leaves */
+    uint64_t unfit; /* the measures for which this call is known only in part */
+    uint64_t sums[]; /* the call's measures so far, then the strand's `spent` when they were last settled */
+} Frame;
+
+typedef struct {
+    Frame **at;
+    size_t size, used;
+} Frames;
+
+typedef struct Strand {
+    struct Strand *beneath; /* a task's thread */
+    Frames stack, parked;   /* parked: generators and coroutines that have yielded */
+    uint64_t process, task_id, losses_seen;
+    bool is_running, has_returned;
+    uint64_t *spent;
+} Strand;
+
+/* The last readings of a thread's or a CPU's counters. */
+typedef struct {
+    bool has_begun, is_unattributed;
+    int64_t timestamp;
+    uint32_t stream;
+    uint64_t gaps, *last;
+    uint64_t read, known; /* the measures that it ever tried to read, and those that `last` holds */
+} Source;
+
+typedef struct {
+    int64_t begin, end;
+    uint64_t counted, inexact; /* `inexact` is the union of `doubts` */
+    Doubts doubts;
+    uint64_t of[MAX_MEASURES];
+} Delta;
+
+typedef struct Lane {
+    struct Lane *next;
+    double amounts[]; /* by bucket, then by series */
+} Lane;
+
+typedef struct Thread {
+    struct Thread *next;
+    int64_t tid, pid; /* -1 if unknown */
+    char name[NAME_SIZE];
+    size_t name_size;
+    bool is_in_scope, has_acted;
+    Strand strand, *task;
+    Source source;
+    int64_t last_cpu, last_seen, state_since;
+    int state;
+    uint64_t events, switches, losses, counted, in_state[STATES];
+    Doubts doubts;
+    Lane *lane;
+} Thread;
+
+typedef struct Cpu {
+    struct Cpu *next;
+    int64_t id;
+    Source source;
+    Thread *current;
+    Lane *lane;
+} Cpu;
+
+/* What to do with one class of events. The fields of SLOTS say where its values are. */
+#define SLOTS(X) X(tid) X(pid) X(comm) X(cpu) X(key) X(name) X(id) X(state) X(other_tid) X(other_pid) \
+    X(other_comm) X(address) X(stack) X(period)
+typedef struct {
+    Action action;
+#define DECLARE(slot) int slot;
+    SLOTS(DECLARE)
+#undef DECLARE
+    int format, measure; /* of `key`; that a sample's period adds to */
+    const char *label;   /* the event's or the system call's name */
+    size_t label_size;
+    uint64_t label_hash;
+    Row *row;            /* the row of `label` */
+    int *counters;       /* a slot for each measure */
+} Step;
+
+typedef struct Block {
+    struct Block *next, *previous;
+    size_t size, padding;
+} Block;
+
+typedef struct {
+    /* What was asked for. */
+    int measures, buckets;
+    Grouping grouping;
+    int is_per_cpu, has_switches, follows_tasks, is_foreign, wants_tree;
+    Step *steps;
+    size_t first_class, step_count;
+    int64_t (*windows)[2]; /* when events were lost, in order of their beginning */
+    size_t window_count;
+    PyObject *symbol, *last_symbol;
+
+    /* Failure unwinds to `escape`, and all memory is freed through `blocks`. */
+    jmp_buf escape;
+    PyThreadState *released;
+    Block blocks;
+    size_t bytes;
+
+    Map rows_by_key, nodes_by_row, threads_by_id, cpus_by_stream, tasks_by_id, spans_by_id, rows_by_address;
+    Row *rows, **rows_end, *other_rows[ROW_KINDS];
+    Node *root, **nodes_end;
+    Thread *threads, *last_thread;
+    Cpu *cpus;
+    Frame *free_frames;
+    size_t row_count, rows_of_kind[ROW_KINDS], node_count, next_window;
+    uint64_t serial, events, unmatched, threadless;
+    bool is_tree_cut;
+    int64_t first, now, lost_until;
+
+    Lane *lanes, *shared_lane;
+    size_t lane_count;
+    int shift; /* a bucket is 2**shift ns */
+} Fold;
+
+/* memory.c */
+void *allocate(Fold *, size_t size); /* zeroed */
+void release(Fold *, void *);
+void release_all(Fold *);
+
+/* map.c */
+uint64_t hash_text(const char *, size_t);
+void *map_get(const Map *, uint64_t a, uint64_t b);
+void map_put(Fold *, Map *, uint64_t a, uint64_t b, void *value);
+void map_remove(Map *, uint64_t a, uint64_t b);
+
+/* distribution.c */
+void distribution_add(Fold *, Distribution *, uint64_t value);
+
+/* rows.c */
+Row *row_of(Fold *, RowKind, int format, const void *key, size_t size);
+Row *row_of_label(Fold *, Step *, RowKind);
+Row *row_of_field(Fold *, const Step *, const Event *, RowKind);
+Node *node_of(Fold *, Node *parent, Row *);
+void count_event(Fold *, Step *, const Event *, const Delta *);
+
+/* strand.c */
+void strand_charge(Fold *, Thread *, const Delta *);
+void strand_doubt(Strand *, int reason);
+Frame *strand_open(Fold *, Strand *, RowKind, Row *, uint64_t identity, bool is_call);
+void strand_close(Fold *, Frame *, bool is_finished);
+void strand_park(Fold *, Frame *);
+bool strand_resume(Fold *, Strand *, uint64_t identity);
+void strand_rebase(Fold *, Strand *task, Strand *thread);
+void strand_finish(Fold *, Strand *);
+
+/* thread.c */
+Thread *thread_new(Fold *, int64_t tid);
+Thread *thread_of(Fold *, uint64_t space, int64_t tid);
+void thread_name(Thread *, const Event *, int slot);
+void thread_charge(Fold *, Thread *, Delta *);
+void source_read(Fold *, Source *, const Step *, const Event *, Delta *);
+
+/* timeline.c */
+void timeline_reach(Fold *);
+size_t timeline_length(const Fold *);
+Lane *lane_new(Fold *);
+Lane *lane_of(Fold *, Thread *);
+void lane_add(const Fold *, Lane *, int series, int64_t begin, int64_t end, double amount);
+void lane_charge(const Fold *, Lane *, const Delta *);
+
+/* user.c, kernel.c, sample.c */
+void fold_user(Fold *, Step *, const Event *);
+void finish_user(Fold *);
+void fold_kernel(Fold *, Step *, const Event *);
+void finish_kernel(Fold *);
+void fold_sample(Fold *, Step *, const Event *);
+
+/* result.c */
+PyObject *result_of(Fold *);
+
+static inline void doubts_add(Doubts *to, const Doubts *from)
+{
+    for (int reason = 0; reason < REASONS; reason++)
+        to->of[reason] |= from->of[reason];
+}
+
+static inline void delta_doubt(Delta *delta, int reason, uint64_t measures)
+{
+    delta->doubts.of[reason] |= measures;
+    delta->inexact |= measures;
+}
+
+/* Time steps back only in a damaged trace. */
+static inline uint64_t time_between(int64_t begin, int64_t end)
+{
+    return end > begin ? (uint64_t)end - (uint64_t)begin : 0;
+}

@@ -1,0 +1,220 @@
+/* Fold events whose counters are per CPU, giving each delta to the thread that had the CPU. */
+#include "fold.h"
+
+/* sched_switch's prev_state. Preemption sets a bit above all of these, which one depending on the kernel. */
+enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_GONE = 0x70, TASK_NOT_RUNNABLE = 0xff, TASK_NOLOAD = 0x400 };
+
+static int state_after(uint64_t prev_state)
+{
+    if (!(prev_state & TASK_NOT_RUNNABLE))
+        return WAITING;
+    if (prev_state & TASK_GONE)
+        return UNKNOWN;
+    return (prev_state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE ? BLOCKED : SLEEPING;
+}
+
+/* Running time comes from the deltas, so only the other states are summed here. */
+static void change_state(Fold *fold, Thread *thread, int state)
+{
+    if (thread->state != UNKNOWN && thread->state != RUNNING && thread->tid != 0) {
+        uint64_t time = time_between(thread->state_since, fold->now);
+        thread->in_state[thread->state] += time;
+        if (fold->buckets && thread->state == WAITING && thread->is_in_scope)
+            lane_add(fold, lane_of(fold, thread), fold->measures + WAITING_SERIES, thread->state_since,
+                     fold->now, time);
+    }
+    thread->state = state;
+    thread->state_since = fold->now;
+}
+
+/* Every CPU has an idle thread, and all have the id 0. */
+static inline uint64_t space_of(const Cpu *cpu, int64_t tid)
+{
+    return tid ? 0 : (uintptr_t)cpu;
+}
+
+static inline Thread *thread_on(Fold *fold, const Cpu *cpu, int64_t tid)
+{
+    return thread_of(fold, space_of(cpu, tid), tid);
+}
+
+static Cpu *cpu_of(Fold *fold, const Step *step, const Event *event)
+{
+    Cpu *cpu = map_get(&fold->cpus_by_stream, event->stream_index, 0);
+    if (cpu)
+        return cpu;
+    cpu = allocate(fold, sizeof(Cpu) + fold->measures * sizeof(uint64_t));
+    cpu->id = step->cpu == NO_SLOT ? -1 : event->values[step->cpu].i;
+    cpu->source.last = (uint64_t *)(cpu + 1);
+    cpu->lane = fold->buckets ? lane_new(fold) : NULL;
+    cpu->next = fold->cpus;
+    map_put(fold, &fold->cpus_by_stream, event->stream_index, 0, cpu);
+    return fold->cpus = cpu;
+}
+
+/* The first switch on a CPU tells whose its earlier events were. Python joins the records of one thread. */
+static void identify(Fold *fold, Cpu *cpu, int64_t tid)
+{
+    Thread *thread = cpu->current, *known = map_get(&fold->threads_by_id, space_of(cpu, tid), tid);
+    thread->tid = tid;
+    if (known) {
+        thread->pid = known->pid;
+        thread->is_in_scope |= known->is_in_scope && thread->has_acted;
+        known->state = UNKNOWN;
+    }
+    if (known && !thread->has_acted && fold->follows_tasks) {
+        /* Those were other tasks' wake-ups of ours, and any task may have run between them. */
+        cpu->current = known;
+        cpu->source.is_unattributed = true;
+        return;
+    }
+    map_put(fold, &fold->threads_by_id, space_of(cpu, tid), tid, thread);
+}
+
+static void forget_counts(const Fold *fold, Delta *delta)
+{
+    delta->counted = 0;
+    for (int m = 0; m < fold->measures; m++)
+        delta->of[m] = 0;
+}
+
+/* The thread in which an event fired, or NULL. The delta is left with what is surely that thread's. */
+static Thread *attribute(Fold *fold, Cpu *cpu, const Step *step, const Event *event, Delta *delta)
+{
+    if (step->tid == NO_SLOT) {
+        if (!fold->has_switches)
+            return NULL;
+        if (!cpu->current)
+            cpu->current = thread_new(fold, -1);
+        return cpu->current;
+    }
+    int64_t tid = event->values[step->tid].i;
+    if (cpu->current && cpu->current->tid == -1)
+        identify(fold, cpu, tid);
+    Thread *before = cpu->current;
+    Thread *thread = cpu->current = before && before->tid == tid ? before : thread_on(fold, cpu, tid);
+    if (!fold->has_switches)
+        delta_doubt(delta, SHARED, ~(BIT(TIME) | BIT(ELAPSED)));
+    if (cpu->source.is_unattributed) {
+        cpu->source.is_unattributed = false;
+        forget_counts(fold, delta);
+    } else if (before && before != thread) {
+        forget_counts(fold, delta);
+        if (fold->has_switches) {
+            int reason = delta->doubts.of[LOST] ? LOST : UNSEEN;
+            delta_doubt(delta, reason, UINT64_MAX);
+            before->doubts.of[reason] = UINT64_MAX;
+            strand_doubt(&before->strand, reason);
+            thread->state = UNKNOWN;
+        }
+    } else if (!fold->has_switches && thread->last_cpu != cpu->id) {
+        forget_counts(fold, delta);
+    }
+    return thread;
+}
+
+static void charge(Fold *fold, Cpu *cpu, Thread *thread, Delta *delta)
+{
+    uint64_t running = delta->of[TIME], counted = delta->counted;
+    thread->events++;
+    thread->last_cpu = cpu->id;
+    thread->in_state[RUNNING] += running;
+    if (fold->buckets && fold->has_switches && thread->is_in_scope && thread->tid != 0) {
+        int series = fold->measures + RUNNING_SERIES;
+        lane_add(fold, lane_of(fold, thread), series, delta->begin, delta->end, running);
+        lane_add(fold, cpu->lane, series, delta->begin, delta->end, running);
+    }
+    /* A system call's time goes on while its thread sleeps. */
+    delta->of[TIME] = time_between(thread->last_seen, fold->now);
+    delta->counted |= BIT(TIME);
+    thread_charge(fold, thread, delta);
+    delta->of[TIME] = running;
+    delta->counted = counted;
+}
+
+static void fold_syscall(Fold *fold, Thread *thread, Step *step, const Event *event)
+{
+    Frame *open = thread && thread->strand.stack.used ? thread->strand.stack.at[0] : NULL;
+    if (open)
+        strand_close(fold, open, step->action == SYSCALL_EXIT && open->identity == step->label_hash);
+    if (step->action == SYSCALL_EXIT || fold->grouping == BY_CPU)
+        return;
+    Row *row = fold->grouping == BY_NAME ? row_of_label(fold, step, SYSCALL_ROW)
+                                         : row_of_field(fold, step, event, SYSCALL_ROW);
+    if (thread && step->action == SYSCALL_ENTRY)
+        strand_open(fold, &thread->strand, SYSCALL_ROW, row, step->label_hash, true);
+    else if (row)
+        row->calls++;
+}
+
+static void describe(Fold *fold, const Cpu *cpu, const Step *step, const Event *event)
+{
+    int64_t tid = event->values[step->other_tid].i, pid = event->values[step->other_pid].i;
+    Thread *thread = thread_on(fold, cpu, tid);
+    if (thread->pid >= 0 && thread->pid != pid) { /* The id is in use again. */
+        thread->state = UNKNOWN;
+        map_remove(&fold->threads_by_id, space_of(cpu, tid), tid);
+        thread = thread_on(fold, cpu, tid);
+    }
+    thread->pid = pid;
+    thread->is_in_scope |= step->action == DESCRIBE;
+    if (!thread->name_size)
+        thread_name(thread, event, step->other_comm);
+}
+
+void fold_kernel(Fold *fold, Step *step, const Event *event)
+{
+    const Value *values = event->values;
+    Cpu *cpu = cpu_of(fold, step, event);
+    if (step->action == DESCRIBE || step->action == FORK) {
+        describe(fold, cpu, step, event);
+        /* A recorder may write these itself, with no reading of this CPU behind them. */
+        if (step->action == DESCRIBE)
+            return;
+    }
+    Delta delta;
+    source_read(fold, &cpu->source, step, event, &delta);
+    bool is_all_ours = !fold->follows_tasks, wants_all = is_all_ours && fold->grouping == BY_CPU;
+    if (wants_all)
+        count_event(fold, step, event, &delta);
+    if (is_all_ours && cpu->lane)
+        lane_charge(fold, cpu->lane, &delta);
+
+    Thread *thread = attribute(fold, cpu, step, event, &delta);
+    if (thread) {
+        /* Switches and wake-ups are the only events that are recorded in tasks out of scope. */
+        if (thread->tid == -1 && step->action != SWITCH && step->action != WAKE)
+            thread->is_in_scope = thread->has_acted = true;
+        if (step->pid != NO_SLOT)
+            thread->pid = values[step->pid].i;
+        thread_name(thread, event, step->comm);
+        charge(fold, cpu, thread, &delta);
+        if (!is_all_ours && thread->is_in_scope && cpu->lane)
+            lane_charge(fold, cpu->lane, &delta);
+    } else {
+        fold->threadless++;
+        delta_doubt(&delta, SHARED, ~BIT(TIME));
+    }
+    if (!wants_all)
+        count_event(fold, step, event, !thread || thread->is_in_scope ? &delta : NULL);
+
+    if (step->action == SWITCH) {
+        Thread *next = cpu->current = thread_on(fold, cpu, values[step->other_tid].i);
+        change_state(fold, thread, step->state == NO_SLOT ? UNKNOWN : state_after(values[step->state].u));
+        thread->switches++;
+        thread_name(next, event, step->other_comm);
+        change_state(fold, next, RUNNING);
+    } else if (step->action == WAKE) {
+        Thread *woken = thread_on(fold, cpu, values[step->other_tid].i);
+        if (woken->state != RUNNING && woken != thread && fold->has_switches)
+            change_state(fold, woken, WAITING);
+    } else if (step->action >= SYSCALL_ENTRY && step->action <= SYSCALL_ALONE) {
+        fold_syscall(fold, thread, step, event);
+    }
+}
+
+void finish_kernel(Fold *fold)
+{
+    for (Thread *thread = fold->threads; thread; thread = thread->next)
+        change_state(fold, thread, UNKNOWN);
+}

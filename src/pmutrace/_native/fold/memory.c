@@ -1,0 +1,35 @@
+/* Memory that a fold can give back all at once, however it ends. */
+#include "fold.h"
+
+#define MAX_BYTES ((size_t)2 << 30)
+
+void *allocate(Fold *fold, size_t size)
+{
+    Block *block = size <= MAX_BYTES - fold->bytes ? calloc(1, sizeof(Block) + size) : NULL;
+    if (!block)
+        longjmp(fold->escape, 1);
+    *block = (Block){.next = fold->blocks.next, .previous = &fold->blocks, .size = size};
+    if (block->next)
+        block->next->previous = block;
+    fold->blocks.next = block;
+    fold->bytes += size;
+    return block + 1;
+}
+
+void release(Fold *fold, void *memory)
+{
+    if (!memory)
+        return;
+    Block *block = (Block *)memory - 1;
+    block->previous->next = block->next;
+    if (block->next)
+        block->next->previous = block->previous;
+    fold->bytes -= block->size;
+    free(block);
+}
+
+void release_all(Fold *fold)
+{
+    while (fold->blocks.next)
+        release(fold, fold->blocks.next + 1);
+}

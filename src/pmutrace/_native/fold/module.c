@@ -1,0 +1,150 @@
+/* Run a fold over a cursor, by the plan that Python made. */
+#include "fold.h"
+
+enum { EVENTS_PER_TURN = 1 << 18, MAX_BUCKETS = 1 << 16 };
+
+static void require(Fold *fold, bool holds)
+{
+    if (holds)
+        return;
+    if (!PyErr_Occurred())
+        PyErr_SetString(PyExc_ValueError, "the plan does not fit the fold");
+    longjmp(fold->escape, 1);
+}
+
+static void take_step(Fold *fold, Step *step, PyObject *tuple)
+{
+    PyObject *counters;
+    Py_ssize_t size;
+    int action;
+#define CODE(slot) "i"
+#define PLACE(slot) , &step->slot
+    require(fold, PyArg_ParseTuple(tuple, "iy#O!ii" SLOTS(CODE), &action, &step->label, &size, &PyTuple_Type,
+                                   &counters, &step->format, &step->measure SLOTS(PLACE)));
+    require(fold, PyTuple_GET_SIZE(counters) == fold->measures - FIRST_COUNTER);
+    require(fold, step->measure >= 0 && step->measure < fold->measures);
+    step->action = action;
+    step->label_size = size;
+    step->label_hash = hash_text(step->label, size);
+    step->counters = allocate(fold, fold->measures * sizeof(int));
+    for (int m = FIRST_COUNTER; m < fold->measures; m++)
+        require(fold, PyArg_Parse(PyTuple_GET_ITEM(counters, m - FIRST_COUNTER), "i", &step->counters[m]));
+}
+
+static void set_up(Fold *fold, PyObject *steps, PyObject *windows)
+{
+    require(fold, fold->measures >= FIRST_COUNTER && fold->measures <= MAX_MEASURES);
+    require(fold, fold->buckets == 0 || (fold->buckets >= 4 && fold->buckets <= MAX_BUCKETS));
+    fold->step_count = PyTuple_GET_SIZE(steps);
+    fold->steps = allocate(fold, fold->step_count * sizeof(Step));
+    for (size_t i = 0; i < fold->step_count; i++)
+        take_step(fold, &fold->steps[i], PyTuple_GET_ITEM(steps, i));
+    fold->window_count = PyTuple_GET_SIZE(windows);
+    fold->windows = allocate(fold, fold->window_count * sizeof *fold->windows);
+    for (size_t i = 0; i < fold->window_count; i++) {
+        long long begin, end;
+        require(fold, PyArg_ParseTuple(PyTuple_GET_ITEM(windows, i), "LL", &begin, &end));
+        fold->windows[i][0] = begin;
+        fold->windows[i][1] = end;
+    }
+    fold->root = allocate(fold, sizeof(Node) + fold->measures * sizeof(uint64_t));
+    fold->nodes_end = &fold->root->next;
+    fold->rows_end = &fold->rows;
+    fold->lost_until = INT64_MIN;
+}
+
+static inline void fold_event(Fold *fold, const Event *event)
+{
+    size_t index = event->class_index - fold->first_class;
+    if (index >= fold->step_count)
+        return;
+    if (!fold->events++)
+        fold->first = fold->now = event->timestamp;
+    fold->now = Py_MAX(fold->now, event->timestamp);
+    for (; fold->next_window < fold->window_count && fold->windows[fold->next_window][0] < fold->now;
+         fold->next_window++)
+        fold->lost_until = Py_MAX(fold->lost_until, fold->windows[fold->next_window][1]);
+    if (fold->buckets)
+        timeline_reach(fold);
+    Step *step = &fold->steps[index];
+    if (step->action == SAMPLE)
+        fold_sample(fold, step, event);
+    else if (fold->is_per_cpu)
+        fold_kernel(fold, step, event);
+    else
+        fold_user(fold, step, event);
+}
+
+static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
+{
+    for (bool is_done = false; !is_done;) {
+        fold->released = PyEval_SaveThread();
+        for (int turn = 0; turn < EVENTS_PER_TURN && !is_done; turn++) {
+            const Event *event = cursor->next(cursor);
+            if (event)
+                fold_event(fold, event);
+            is_done = !event;
+        }
+        PyEval_RestoreThread(fold->released);
+        fold->released = NULL;
+        require(fold, PyErr_CheckSignals() == 0);
+        PyObject *answer = PyObject_CallFunction(progress, "K", (unsigned long long)fold->events);
+        require(fold, answer);
+        Py_DECREF(answer);
+    }
+    if (fold->is_per_cpu)
+        finish_kernel(fold);
+    else
+        finish_user(fold);
+    for (Thread *thread = fold->threads; thread; thread = thread->next)
+        strand_finish(fold, &thread->strand);
+    return result_of(fold);
+}
+
+static PyObject *attempt(Fold *fold, Cursor *cursor, PyObject *steps, PyObject *windows, PyObject *progress)
+{
+    if (setjmp(fold->escape)) {
+        if (fold->released)
+            PyEval_RestoreThread(fold->released);
+        return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    }
+    set_up(fold, steps, windows);
+    return run(fold, cursor, progress);
+}
+
+static PyObject *fold_cursor(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords)
+{
+    static char *names[] = {"cursor", "steps", "first_class", "measures", "grouping", "is_per_cpu",
+                            "has_switches", "follows_tasks", "is_foreign", "windows", "tree", "buckets",
+                            "symbol", "progress", NULL};
+    Fold fold = {0};
+    PyObject *object, *steps, *windows, *progress;
+    Py_ssize_t first_class;
+    int grouping;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO!niippppO!piOO", names, &object, &PyTuple_Type, &steps,
+                                     &first_class, &fold.measures, &grouping, &fold.is_per_cpu,
+                                     &fold.has_switches, &fold.follows_tasks, &fold.is_foreign, &PyTuple_Type,
+                                     &windows, &fold.wants_tree, &fold.buckets, &fold.symbol, &progress))
+        return NULL;
+    Cursor *cursor = cursor_of(object);
+    if (!cursor)
+        return NULL;
+    fold.first_class = first_class;
+    fold.grouping = grouping;
+    PyObject *result = attempt(&fold, cursor, steps, windows, progress);
+    Py_XDECREF(fold.last_symbol);
+    release_all(&fold);
+    return result;
+}
+
+static PyMethodDef methods[] = {
+    {"fold", (PyCFunction)(void (*)(void))fold_cursor, METH_VARARGS | METH_KEYWORDS, NULL},
+    {0},
+};
+
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.fold", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit_fold(void)
+{
+    return PyModuleDef_Init(&module);
+}

@@ -1,0 +1,99 @@
+/* A finished fold as Python's tuples, which fold.pyi describes. */
+#include "fold.h"
+
+static PyObject *numbers(const uint64_t *values, int count)
+{
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *number = PyLong_FromUnsignedLongLong(values[i]);
+        if (!number)
+            Py_CLEAR(tuple);
+        else
+            PyTuple_SET_ITEM(tuple, i, number);
+    }
+    return tuple;
+}
+
+/* Takes the item, and on failure the list too. */
+static void append(PyObject **list, PyObject *item)
+{
+    if (!item || PyList_Append(*list, item) < 0)
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+/* The bins are spent afterwards, so that they are not held twice. */
+static PyObject *cell_of(Fold *fold, Cell *cell)
+{
+    Distribution *from = &cell->per_call;
+    size_t used = 0;
+    for (uint32_t at = 0; at < from->size; at++)
+        if (from->bins[at].count)
+            from->bins[used++] = from->bins[at];
+    PyObject *result = Py_BuildValue("KKy#", (unsigned long long)cell->total, (unsigned long long)cell->own,
+                                     used ? (char *)from->bins : "", (Py_ssize_t)(used * sizeof(Bin)));
+    release(fold, from->bins);
+    return result;
+}
+
+static PyObject *rows_of(Fold *fold)
+{
+    PyObject *rows = PyList_New(0);
+    for (Row *row = fold->rows; rows && row; row = row->next) {
+        PyObject *cells = PyList_New(0);
+        for (int m = 0; cells && m < fold->measures; m++)
+            append(&cells, cell_of(fold, &row->cells[m]));
+        append(&rows, Py_BuildValue("iiy#KKNN", row->kind, row->format, row->key, (Py_ssize_t)row->key_size,
+                                    (unsigned long long)row->calls, (unsigned long long)row->counted,
+                                    numbers(row->doubts.of, REASONS), cells));
+    }
+    return rows;
+}
+
+static PyObject *nodes_of(const Fold *fold)
+{
+    PyObject *nodes = PyList_New(0);
+    for (const Node *node = fold->root->next; nodes && node; node = node->next)
+        append(&nodes, Py_BuildValue("nnKN", (Py_ssize_t)node->parent->index, (Py_ssize_t)node->row->index,
+                                     (unsigned long long)node->inexact, numbers(node->own, fold->measures)));
+    return nodes;
+}
+
+static PyObject *amounts_of(const Fold *fold, const Lane *lane)
+{
+    size_t size = lane ? timeline_length(fold) * (fold->measures + EXTRA_SERIES) * sizeof(double) : 0;
+    return PyBytes_FromStringAndSize(lane ? (const char *)lane->amounts : "", size);
+}
+
+static PyObject *threads_of(const Fold *fold)
+{
+    PyObject *threads = PyList_New(0);
+    for (const Thread *thread = fold->threads; threads && thread; thread = thread->next)
+        if (thread->is_in_scope)
+            append(&threads,
+                   Py_BuildValue("LLy#KKKNNNN", (long long)thread->tid, (long long)thread->pid, thread->name,
+                                 (Py_ssize_t)thread->name_size, (unsigned long long)thread->events,
+                                 (unsigned long long)thread->switches, (unsigned long long)thread->counted,
+                                 numbers(thread->doubts.of, REASONS),
+                                 numbers(thread->strand.spent, fold->measures), numbers(thread->in_state, STATES),
+                                 amounts_of(fold, thread->lane == fold->shared_lane ? NULL : thread->lane)));
+    return threads;
+}
+
+static PyObject *cpus_of(const Fold *fold)
+{
+    PyObject *cpus = PyList_New(0);
+    for (const Cpu *cpu = fold->cpus; cpus && cpu; cpu = cpu->next)
+        append(&cpus, Py_BuildValue("LN", (long long)cpu->id, amounts_of(fold, cpu->lane)));
+    return cpus;
+}
+
+PyObject *result_of(Fold *fold)
+{
+    PyObject *rows = rows_of(fold), *nodes = rows ? nodes_of(fold) : NULL;
+    PyObject *threads = nodes ? threads_of(fold) : NULL, *cpus = threads ? cpus_of(fold) : NULL;
+    return Py_BuildValue("NNNNNiLLKKKi", rows, nodes, threads, cpus, amounts_of(fold, fold->shared_lane),
+                         fold->shift, (long long)fold->first, (long long)fold->now,
+                         (unsigned long long)fold->events, (unsigned long long)fold->unmatched,
+                         (unsigned long long)fold->threadless, fold->is_tree_cut);
+}

@@ -1,0 +1,93 @@
+/* Find the row, or the node of the call tree, that something is summed in. */
+#include "fold.h"
+
+static Row *row_new(Fold *fold, RowKind kind, int format, const void *key, size_t size)
+{
+    Row *row = allocate(fold, sizeof(Row) + fold->measures * sizeof(Cell) + size);
+    *row = (Row){.kind = kind, .format = format, .key_size = size, .index = fold->row_count++};
+    row->key = memcpy(&row->cells[fold->measures], key, size);
+    *fold->rows_end = row;
+    fold->rows_end = &row->next;
+    fold->rows_of_kind[kind]++;
+    return row;
+}
+
+Row *row_of(Fold *fold, RowKind kind, int format, const void *key, size_t size)
+{
+    if (!size)
+        key = "";
+    uint64_t hash = hash_text(key, size), sort = (uint64_t)format << 8 | kind;
+    Row *first = map_get(&fold->rows_by_key, hash, sort);
+    for (Row *row = first; row; row = row->twin)
+        if (row->key_size == size && memcmp(row->key, key, size) == 0)
+            return row;
+    if (fold->rows_of_kind[kind] >= MAX_ROWS) {
+        if (!fold->other_rows[kind])
+            fold->other_rows[kind] = row_new(fold, kind, OTHER_FORMAT, "", 0);
+        return fold->other_rows[kind];
+    }
+    Row *row = row_new(fold, kind, format, key, size);
+    row->twin = first;
+    map_put(fold, &fold->rows_by_key, hash, sort, row);
+    return row;
+}
+
+Row *row_of_label(Fold *fold, Step *step, RowKind kind)
+{
+    if (!step->row)
+        step->row = row_of(fold, kind, TEXT_FORMAT, step->label, step->label_size);
+    return step->row;
+}
+
+/* NULL if the event lacks the field that rows are grouped by. */
+Row *row_of_field(Fold *fold, const Step *step, const Event *event, RowKind kind)
+{
+    if (step->key == NO_SLOT)
+        return NULL;
+    const Value *value = &event->values[step->key];
+    if (step->format == TEXT_FORMAT)
+        return row_of(fold, kind, TEXT_FORMAT, value->text, value->size);
+    return row_of(fold, kind, step->format, &value->u, sizeof value->u);
+}
+
+/* Past the tree's limits, a frame is summed in its nearest ancestor. */
+Node *node_of(Fold *fold, Node *parent, Row *row)
+{
+    if (!fold->wants_tree || !row)
+        return parent;
+    if (parent->last_child && parent->last_child->row == row)
+        return parent->last_child;
+    Node *node = map_get(&fold->nodes_by_row, parent->index, row->index);
+    if (!node) {
+        if (fold->node_count >= MAX_NODES || parent->depth >= MAX_TREE_DEPTH) {
+            fold->is_tree_cut = true;
+            return parent;
+        }
+        node = allocate(fold, sizeof(Node) + fold->measures * sizeof(uint64_t));
+        *node = (Node){.parent = parent, .row = row, .index = ++fold->node_count, .depth = parent->depth + 1};
+        *fold->nodes_end = node;
+        fold->nodes_end = &node->next;
+        map_put(fold, &fold->nodes_by_row, parent->index, row->index, node);
+    }
+    return parent->last_child = node;
+}
+
+/* An event by itself stands for the delta that ends at it, if there is one. */
+void count_event(Fold *fold, Step *step, const Event *event, const Delta *delta)
+{
+    Row *row = NULL;
+    if (fold->grouping != BY_NAME)
+        row = row_of_field(fold, step, event, EVENT_ROW);
+    else if (step->action == PLAIN || step->action >= SWITCH)
+        row = row_of_label(fold, step, EVENT_ROW);
+    if (!row)
+        return;
+    row->calls++;
+    if (!delta)
+        return;
+    row->counted |= delta->counted;
+    if (delta->inexact)
+        doubts_add(&row->doubts, &delta->doubts);
+    for (int m = 0; m < fold->measures; m++)
+        row->cells[m].own = row->cells[m].total += delta->of[m];
+}

@@ -1,0 +1,84 @@
+/* Fold samples: each stands for its period, at the symbols of its stack. */
+#include "fold.h"
+
+/* perf marks where a call chain passes from one mode to another with the highest addresses. */
+#define PERF_CONTEXT_MAX ((uint64_t)-4095)
+enum { MAX_CACHED = 1 << 19 };
+
+static Row *row_of_address(Fold *fold, int64_t pid, uint64_t address)
+{
+    Row *row = map_get(&fold->rows_by_address, pid, address);
+    if (row)
+        return row;
+    PyEval_RestoreThread(fold->released);
+    fold->released = NULL;
+    Py_XSETREF(fold->last_symbol, PyObject_CallFunction(fold->symbol, "LK", (long long)pid, (unsigned long long)address));
+    char *name;
+    Py_ssize_t size;
+    if (!fold->last_symbol || PyBytes_AsStringAndSize(fold->last_symbol, &name, &size) < 0)
+        longjmp(fold->escape, 1);
+    fold->released = PyEval_SaveThread();
+    row = row_of(fold, SAMPLE_ROW, TEXT_FORMAT, name, size);
+    if (fold->rows_by_address.used < MAX_CACHED)
+        map_put(fold, &fold->rows_by_address, pid, address, row);
+    return row;
+}
+
+/* A symbol that a stack holds twice gets the weights once. */
+static Node *descend(Fold *fold, Node *node, Row *row, const Delta *weights)
+{
+    if (row->last_sample != fold->events) {
+        row->last_sample = fold->events;
+        row->counted |= weights->counted;
+        if (weights->inexact)
+            doubts_add(&row->doubts, &weights->doubts);
+        for (int m = FIRST_COUNTER; m < fold->measures; m++)
+            row->cells[m].total += weights->of[m];
+    }
+    return node_of(fold, node, row);
+}
+
+static Node *descend_callers(Fold *fold, const Step *step, const Event *event, int64_t pid, const Delta *weights)
+{
+    Node *node = fold->root;
+    if (step->stack == NO_SLOT)
+        return node;
+    const Value *stack = &event->values[step->stack];
+    uint64_t callers = 0;
+    while (callers < stack->size && stack->items[callers].u >= PERF_CONTEXT_MAX)
+        callers++;
+    callers += callers < stack->size && stack->items[callers].u == event->values[step->address].u;
+    for (uint64_t at = stack->size; at-- > callers;)
+        if (stack->items[at].u < PERF_CONTEXT_MAX)
+            node = descend(fold, node, row_of_address(fold, pid, stack->items[at].u), weights);
+    return node;
+}
+
+void fold_sample(Fold *fold, Step *step, const Event *event)
+{
+    const Value *values = event->values;
+    int64_t pid = step->pid == NO_SLOT ? -1 : values[step->pid].i;
+    Delta weights = {.begin = fold->now, .end = fold->now, .counted = BIT(step->measure)};
+    weights.of[step->measure] = values[step->period].u;
+
+    Thread *thread = thread_of(fold, pid, step->tid == NO_SLOT ? -1 : values[step->tid].i);
+    thread->pid = pid;
+    thread->is_in_scope = true;
+    thread->events++;
+    thread_name(thread, event, step->comm);
+    thread_charge(fold, thread, &weights);
+
+    Node *node = fold->root;
+    Row *row;
+    if (fold->grouping == BY_NAME) {
+        node = descend_callers(fold, step, event, pid, &weights);
+        row = row_of_address(fold, pid, values[step->address].u);
+    } else if (!(row = row_of_field(fold, step, event, SAMPLE_ROW))) {
+        return;
+    }
+    node = descend(fold, node, row, &weights);
+    row->calls++;
+    row->cells[step->measure].own += weights.of[step->measure];
+    node->own[step->measure] += weights.of[step->measure];
+    node->inexact |= weights.inexact;
+}

@@ -1,0 +1,101 @@
+/* Turn successive readings into deltas, for the thread that ran between them. */
+#include "fold.h"
+
+Thread *thread_new(Fold *fold, int64_t tid)
+{
+    Thread *thread = allocate(fold, sizeof(Thread) + 2 * fold->measures * sizeof(uint64_t));
+    thread->strand.spent = (uint64_t *)(thread + 1);
+    thread->source.last = thread->strand.spent + fold->measures;
+    thread->tid = tid;
+    thread->pid = thread->last_cpu = -1;
+    thread->is_in_scope = !fold->follows_tasks;
+    thread->state = UNKNOWN;
+    thread->last_seen = fold->now;
+    thread->next = fold->threads;
+    return fold->threads = thread;
+}
+
+/* Ids are unique within a `space`. */
+Thread *thread_of(Fold *fold, uint64_t space, int64_t tid)
+{
+    Thread *thread = map_get(&fold->threads_by_id, space, tid);
+    if (!thread) {
+        thread = thread_new(fold, tid);
+        thread->strand.process = space;
+        map_put(fold, &fold->threads_by_id, space, tid, thread);
+    }
+    return thread;
+}
+
+void thread_name(Thread *thread, const Event *event, int slot)
+{
+    if (slot == NO_SLOT || !event->values[slot].size)
+        return;
+    thread->name_size = Py_MIN(event->values[slot].size, (uint64_t)NAME_SIZE);
+    memcpy(thread->name, event->values[slot].text, thread->name_size);
+}
+
+void source_read(Fold *fold, Source *source, const Step *step, const Event *event, Delta *delta)
+{
+    bool has_begun = source->has_begun;
+    delta->begin = has_begun ? source->timestamp : fold->now;
+    delta->end = fold->now;
+    delta->of[TIME] = time_between(delta->begin, delta->end);
+    delta->of[ELAPSED] = 0;
+    delta->counted = has_begun ? BIT(TIME) : 0;
+    delta->inexact = 0;
+    delta->doubts = (Doubts){0};
+    uint64_t unread = 0;
+    for (int m = FIRST_COUNTER; m < fold->measures; m++) {
+        int slot = step->counters[m];
+        delta->of[m] = 0;
+        /* An event that moves nothing on the stack can leave its share to the next one. */
+        if (slot == NO_SLOT && (step->action == PLAIN || step->action == WAKE || step->action == FORK))
+            continue;
+        uint64_t value = slot == NO_SLOT ? UINT64_MAX : event->values[slot].u;
+        bool was_known = source->known & BIT(m);
+        /* LTTng stores a failed read as 0. */
+        if (value == UINT64_MAX || (fold->is_foreign && !value && source->last[m])) {
+            source->known &= ~BIT(m);
+            unread |= BIT(m);
+            continue;
+        }
+        if (was_known && value >= source->last[m]) {
+            delta->of[m] = value - source->last[m];
+            delta->counted |= BIT(m);
+        } else if (has_begun && (source->read & BIT(m))) {
+            unread |= BIT(m);
+        }
+        source->last[m] = value;
+        source->known |= BIT(m);
+        source->read |= BIT(m);
+    }
+    source->read |= unread;
+    delta_doubt(delta, UNREAD, unread);
+    if (has_begun && source->stream == event->stream_index && source->gaps != event->gaps)
+        delta_doubt(delta, LOST, UINT64_MAX);
+    source->has_begun = true;
+    source->timestamp = fold->now;
+    source->stream = event->stream_index;
+    source->gaps = event->gaps;
+}
+
+void thread_charge(Fold *fold, Thread *thread, Delta *delta)
+{
+    /* What another stream lost may have been this thread's. */
+    if (thread->last_seen < fold->lost_until && thread->last_seen < fold->now)
+        delta_doubt(delta, LOST, UINT64_MAX);
+    thread->last_seen = fold->now;
+    thread->counted |= delta->counted;
+    if (delta->inexact) {
+        doubts_add(&thread->doubts, &delta->doubts);
+        thread->losses += delta->doubts.of[LOST] != 0;
+    }
+    if (fold->buckets && thread->is_in_scope && thread->tid != 0) {
+        Lane *lane = lane_of(fold, thread);
+        lane_charge(fold, lane, delta);
+        if (thread->strand.stack.used || (thread->task && thread->task->stack.used))
+            lane_add(fold, lane, TIME, fold->now - (int64_t)delta->of[TIME], fold->now, delta->of[TIME]);
+    }
+    strand_charge(fold, thread, delta);
+}

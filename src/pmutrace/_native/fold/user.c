@@ -1,0 +1,138 @@
+/* Fold events whose counters are per thread: spans, calls and tracepoints. */
+#include "fold.h"
+
+static void task_release(Fold *fold, Strand *task)
+{
+    strand_finish(fold, task);
+    map_remove(&fold->tasks_by_id, task->process, task->task_id);
+    release(fold, task->stack.at);
+    release(fold, task->parked.at);
+    release(fold, task);
+}
+
+static void switch_task(Fold *fold, Thread *thread, uint64_t id)
+{
+    Strand *task = thread->task;
+    if (task && task->task_id == id)
+        return;
+    /* No event says that a task is done, so it is forgotten whenever it has nothing to come back to. */
+    if (task) {
+        task->losses_seen = thread->losses;
+        task->is_running = false;
+        if (!task->stack.used && (!task->parked.used || task->has_returned))
+            task_release(fold, task);
+    }
+    thread->task = NULL;
+    if (!id)
+        return;
+    task = map_get(&fold->tasks_by_id, thread->strand.process, id);
+    if (!task) {
+        task = allocate(fold, sizeof(Strand) + fold->measures * sizeof(uint64_t));
+        *task = (Strand){.process = thread->strand.process, .task_id = id, .spent = (uint64_t *)(task + 1)};
+        map_put(fold, &fold->tasks_by_id, task->process, id, task);
+    } else if (task->is_running) {
+        ((Thread *)((char *)task->beneath - offsetof(Thread, strand)))->task = NULL;
+    }
+    if (task->losses_seen != thread->losses)
+        strand_doubt(task, LOST);
+    task->is_running = true;
+    strand_rebase(fold, task, &thread->strand);
+    thread->task = task;
+}
+
+static inline Row *frame_row(Fold *fold, const Step *step, const Event *event, RowKind kind)
+{
+    const Value *name = &event->values[step->name];
+    if (fold->grouping == BY_NAME)
+        return row_of(fold, kind, TEXT_FORMAT, name->text, name->size);
+    return fold->grouping == BY_FIELD ? row_of_field(fold, step, event, SPAN_ROW) : NULL;
+}
+
+static inline Frame *innermost_function(const Strand *strand)
+{
+    for (size_t at = strand->stack.used; at--;)
+        if (strand->stack.at[at]->kind == FUNCTION_ROW)
+            return strand->stack.at[at];
+    return NULL;
+}
+
+static inline void act(Fold *fold, Thread *thread, const Step *step, const Event *event)
+{
+    Strand *strand = thread->task ? thread->task : &thread->strand;
+    const Value *values = event->values;
+    Frame *frame;
+    switch (step->action) {
+    case SPAN_BEGIN:
+        if ((frame = map_get(&fold->spans_by_id, strand->process, values[step->id].u)))
+            strand_close(fold, frame, false);
+        strand_open(fold, strand, SPAN_ROW, frame_row(fold, step, event, SPAN_ROW), values[step->id].u, true);
+        break;
+    case SPAN_END:
+        if ((frame = map_get(&fold->spans_by_id, strand->process, values[step->id].u)))
+            /* Ended by another thread, it has no reading of its own thread's counters to end with. */
+            strand_close(fold, frame, frame->strand == &thread->strand || frame->strand->beneath);
+        else
+            fold->unmatched++;
+        break;
+    case CALL:
+    case RESUME: {
+        uint64_t identity = hash_text(values[step->name].text, values[step->name].size);
+        if (step->action == CALL || !strand_resume(fold, strand, identity))
+            strand_open(fold, strand, FUNCTION_ROW, frame_row(fold, step, event, FUNCTION_ROW), identity,
+                        step->action == CALL);
+        break;
+    }
+    case RETURN:
+    case YIELD:
+        if (!(frame = innermost_function(strand)))
+            break;
+        strand->has_returned = step->action == RETURN;
+        if (strand->has_returned)
+            strand_close(fold, frame, true);
+        else
+            strand_park(fold, frame);
+        break;
+    case TASK_SWITCH:
+        switch_task(fold, thread, values[step->id].u);
+        break;
+    default:
+        break;
+    }
+}
+
+void fold_user(Fold *fold, Step *step, const Event *event)
+{
+    const Value *values = event->values;
+    if (step->tid == NO_SLOT) {
+        fold->threadless++;
+        count_event(fold, step, event, NULL);
+        return;
+    }
+    /* Our streams belong to processes. LTTng's belong to CPUs, and its threads have ids of one space. */
+    uint64_t process = step->pid != NO_SLOT ? values[step->pid].u : fold->is_foreign ? 0 : event->stream_index;
+    Thread *thread = fold->last_thread;
+    if (!thread || thread->tid != values[step->tid].i || thread->strand.process != process)
+        thread = fold->last_thread = thread_of(fold, process, values[step->tid].i);
+    if (step->pid != NO_SLOT)
+        thread->pid = values[step->pid].i;
+    thread_name(thread, event, step->comm);
+    thread->events++;
+
+    Delta delta;
+    source_read(fold, &thread->source, step, event, &delta);
+    thread_charge(fold, thread, &delta);
+    if (fold->grouping == BY_CPU && step->key != NO_SLOT) {
+        if (thread->last_cpu >= 0 && thread->last_cpu != values[step->key].i)
+            delta_doubt(&delta, UNSEEN, UINT64_MAX);
+        thread->last_cpu = values[step->key].i;
+    }
+    count_event(fold, step, event, &delta);
+    act(fold, thread, step, event);
+}
+
+void finish_user(Fold *fold)
+{
+    for (size_t at = 0; at < fold->tasks_by_id.size; at++)
+        if (fold->tasks_by_id.entries[at].value)
+            strand_finish(fold, fold->tasks_by_id.entries[at].value);
+}

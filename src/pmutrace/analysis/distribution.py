@@ -1,0 +1,45 @@
+"""Percentiles of per-call values, kept as pairs of a value and how often it occurred."""
+
+from __future__ import annotations
+
+from array import array
+
+_PAIR_SIZE = 16
+_MAX_PAIRS = 4096  # more than there are rounded values
+_KEPT_BITS = 7  # as in _native/fold/distribution.c
+
+
+def _pairs(packed: bytes) -> list[tuple[int, int]]:
+    numbers = array("Q", packed)
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+def _rounded(value: int) -> int:
+    dropped = value.bit_length() - _KEPT_BITS
+    return value if dropped <= 0 else (value >> dropped << dropped) | 1 << (dropped - 1)
+
+
+def merge(first: bytes, second: bytes) -> bytes:
+    both = first + second
+    if len(both) <= _MAX_PAIRS * _PAIR_SIZE:
+        return both
+    pairs = _pairs(both)
+    is_varied = len(dict(pairs)) > _MAX_PAIRS // 2
+    counts: dict[int, int] = {}
+    for value, count in pairs:
+        key = _rounded(value) if is_varied else value
+        counts[key] = counts.get(key, 0) + count
+    return array("Q", [number for pair in counts.items() for number in pair]).tobytes()
+
+
+def percentiles(packed: bytes, *percents: int) -> list[int | None]:
+    """For each percent, the least value that so many of the calls stay within."""
+    pairs = sorted(_pairs(packed))
+    calls = sum(count for _, count in pairs)
+    found: list[int | None] = []
+    seen = 0
+    for value, count in pairs:
+        seen += count
+        while len(found) < len(percents) and seen * 100 >= percents[len(found)] * calls:
+            found.append(value)
+    return found or [None] * len(percents)

@@ -1,0 +1,215 @@
+"""Fold one CTF trace, a part of what a folder holds, into rows."""
+
+from __future__ import annotations
+
+import struct
+from typing import TYPE_CHECKING, NamedTuple
+
+from pmutrace._native.fold import fold
+from pmutrace.analysis import timeline
+from pmutrace.analysis.plan import BY_FIELD, OTHER_FORMAT, TEXT_FORMAT, Plan
+from pmutrace.analysis.rows import ELAPSED, STATES, SWITCHES, TIME, Cell, Row
+from pmutrace.analysis.tree import Node
+from pmutrace.ctf.fields import FLOAT
+from pmutrace.errors import Error
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from pmutrace._native.fold import RawNode, RawRow, RawThread
+    from pmutrace.ctf.catalog import EventClass
+    from pmutrace.ctf.model import Counter
+    from pmutrace.ctf.reader import Loss, Trace
+
+_KINDS = ("span", "function", "syscall", "sample", "event")  # as in _native/fold/fold.h
+_OTHER = "(other)"
+_EARLIEST, _LATEST = -(2**63), 2**63 - 1
+
+
+class Request(NamedTuple):
+    by: str
+    tree: bool
+    buckets: int
+    progress: Callable[[int], object]
+
+
+class Folded(NamedTuple):
+    rows: list[RawRow]
+    nodes: list[RawNode]
+    threads: list[RawThread]
+    cpus: list[tuple[int, bytes]]
+    shared_lane: bytes
+    shift: int
+    first: int
+    last: int
+    events: int
+    unmatched: int  # ends of spans whose beginning is not in the trace
+    threadless: int  # events of an unknown thread
+    is_tree_cut: int
+
+
+class PartSums:
+    """What one part adds to a summary."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        classes: Sequence[EventClass],
+        streams: Sequence[int],
+        losses: Sequence[Loss],
+        request: Request,
+    ) -> None:
+        self._part = part = trace.parts[classes[0].part]
+        self._plan = plan = Plan(part, classes, request.by)
+        folded = self._fold(trace, classes, streams, losses, request)
+        pid = part.env.get("vpid", part.env.get("pid"))
+        self._pid = pid if isinstance(pid, int) and not plan.is_per_cpu else None
+        self.host = str(part.env.get("hostname", ""))
+        self.first, self.last, self.events = folded.first, folded.last, folded.events
+        self.counters: tuple[Counter, ...] = plan.counters
+        self.sampled = plan.sampled
+        self.threads = [self._thread(raw) for raw in reversed(folded.threads)]
+        # Parts of one origin that ran at the same time are channels, which saw the same work.
+        pids = frozenset(thread.pid for thread in self.threads)
+        self.origin = (
+            self.host,
+            "kernel" if plan.is_per_cpu else pids - {None} or part.folder,
+            *plan.sampled,
+        )
+
+        rows = [self._row(raw) for raw in folded.rows]
+        self.tree = self._tree(folded.nodes, rows)
+        # An event by itself says less than a span that has the same field, and they would count twice.
+        has_frames = plan.grouping == BY_FIELD and any(row.kind != "event" for row in rows)
+        self.rows = [row for row in rows if not (has_frames and row.kind == "event")]
+        self.pieces = self._pieces(folded) if request.buckets else []
+        self.notes = self._notes(folded, request)
+
+    def _fold(
+        self,
+        trace: Trace,
+        classes: Sequence[EventClass],
+        streams: Sequence[int],
+        losses: Sequence[Loss],
+        request: Request,
+    ) -> Folded:
+        plan = self._plan
+        # Where a thread keeps to one stream, the stream itself says more exactly where it has gaps.
+        windows = [
+            (_EARLIEST if loss.begin is None else loss.begin, _LATEST if loss.end is None else loss.end)
+            for loss in (losses if plan.is_per_cpu or plan.is_foreign else ())
+        ]
+        cursor = trace.cursor(streams=streams)
+        try:
+            result = fold(
+                cursor,
+                plan.steps,
+                first_class=classes[0].index_,
+                measures=len(plan.measures),
+                grouping=plan.grouping,
+                is_per_cpu=plan.is_per_cpu,
+                has_switches=plan.has_switches,
+                follows_tasks=plan.follows_tasks,
+                is_foreign=plan.is_foreign,
+                windows=tuple(sorted(windows)),
+                tree=request.tree,
+                buckets=request.buckets,
+                symbol=self._symbols(),
+                progress=request.progress,
+            )
+        except MemoryError:
+            raise Error(
+                f"{self._part.folder} has more threads, tasks or open spans than fit in a report's 2 GiB; "
+                "read it with open_trace, or export it as Parquet"
+            ) from None
+        trace.finish(cursor)
+        return Folded(*result)
+
+    def _symbols(self) -> Callable[[int, int], bytes]:
+        return lambda pid, address: b"%#x" % address
+
+    def _cell(
+        self, index: int, counted: int, doubts: Sequence[int], total: int, own: int, bins: bytes
+    ) -> Cell:
+        reasons = sum((mask >> index & 1) << bit for bit, mask in enumerate(doubts)) if any(doubts) else 0
+        return Cell(total, own, reasons, bins) if total or counted >> index & 1 else Cell(None, None, reasons)
+
+    def _row(self, raw: RawRow) -> Row:
+        kind, format_, key, calls, counted, doubts, sums = raw
+        measures = self._plan.measures
+        cells = {name: self._cell(i, counted, doubts, *sums[i]) for i, name in enumerate(measures)}
+        if _KINDS[kind] in ("sample", "event"):
+            del cells[ELAPSED]
+        else:
+            cells[ELAPSED] = cells[ELAPSED]._replace(own=None)
+        if _KINDS[kind] == "sample":
+            cells = {name: cells[name] for name in self.sampled if cells[name].total is not None}
+        return Row(_KINDS[kind], self._name(format_, key), calls, cells)
+
+    def _name(self, format_: int, key: bytes) -> str:
+        if format_ in (TEXT_FORMAT, OTHER_FORMAT):
+            return _OTHER if format_ == OTHER_FORMAT else _text(key)
+        field = self._plan.formats[format_]
+        [value] = struct.unpack("d" if field.kind == FLOAT else "q" if field.signed else "Q", key)
+        labels = [label for label, low, high in field.labels if low <= value <= high]
+        return labels[0] if labels else hex(value) if field.base == 16 and field.kind != FLOAT else str(value)
+
+    def _thread(self, raw: RawThread) -> Row:
+        tid, pid, name, events, switches, counted, doubts, sums, states, _ = raw
+        measures = self._plan.measures
+        cells = {m: self._cell(i, counted, doubts, sums[i], sums[i], b"") for i, m in enumerate(measures)}
+        time_doubts = cells.pop(TIME).doubts
+        del cells[ELAPSED]
+        if self._plan.has_switches:
+            amounts = zip((SWITCHES, *STATES), (switches, *states), strict=True)
+            cells |= {measure: Cell(amount, amount, time_doubts) for measure, amount in amounts}
+        title = _text(name) or (str(self._part.env.get("procname", "")) if self._pid else "")
+        return Row(
+            "thread", title, events, cells, self.host, self._pid if pid < 0 else pid, None if tid < 0 else tid
+        )
+
+    def _tree(self, raw: list[RawNode], rows: list[Row]) -> Node:
+        nodes, measures = [Node()], self._plan.measures
+        for parent, row, inexact, counts in raw:
+            nodes.append(node := nodes[parent].child(rows[row].name))
+            for index, (measure, count) in enumerate(zip(measures, counts, strict=True)):
+                if count:
+                    node.own[measure] = node.own.get(measure, 0) + count
+                if inexact >> index & 1 and measure != ELAPSED:
+                    node.inexact.add(measure)
+        return nodes[0]
+
+    def _pieces(self, folded: Folded) -> list[timeline.Piece]:
+        lanes = [(("thread", raw[0]), raw[-1]) for raw in folded.threads]
+        lanes += [(("cpu", cpu), amounts) for cpu, amounts in folded.cpus]
+        lanes.append((timeline.OTHER_THREADS, folded.shared_lane))
+        return [
+            timeline.Piece(key, self.first, self.last, folded.shift, series)
+            for key, amounts in lanes
+            if key != ("thread", 0) and (series := timeline.split(amounts, self._plan.measures))
+        ]
+
+    def _notes(self, folded: Folded, request: Request) -> list[str]:
+        notes = [
+            f"{c.field} counts user space only: the kernel denied more" for c in self.counters if c.user_only
+        ]
+        if folded.unmatched:
+            notes.append("some spans began before the trace did, or among lost events, and are left out")
+        has_frames = any(row.kind in ("span", "function") for row in self.rows)
+        if folded.threadless and self._plan.is_per_cpu:
+            notes.append(
+                "kernel events do not say their thread: also record sched:sched_switch, or add -t tid"
+            )
+        elif folded.threadless and self.counters and not (has_frames and request.by == "name"):
+            notes.append("some events do not say their thread, so no counts are theirs: add the context vtid")
+        if any(raw[1] == OTHER_FORMAT for raw in folded.rows):
+            notes.append(f"names after the first 50,000 are summed in {_OTHER}")
+        if folded.is_tree_cut:
+            notes.append(
+                "the call tree ends at 256 levels and 100,000 nodes; the rest is summed in the callers"
+            )
+        return notes
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="backslashreplace")

@@ -1,0 +1,185 @@
+"""Decide what the C fold does with each class of a trace's events."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+from pmutrace.analysis.rows import ELAPSED, TIME
+from pmutrace.ctf import vocabulary
+from pmutrace.ctf.fields import ARRAY, FLOAT, INTEGER, STRING, TEXT, Field
+from pmutrace.errors import Error
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from pmutrace.ctf.catalog import EventClass, Part
+
+# _native/fold/fold.h has the same numbers.
+PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH = range(8)
+SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE = range(8, 16)
+BY_NAME, BY_FIELD, BY_CPU = range(3)
+NO_SLOT = TEXT_FORMAT = -1
+OTHER_FORMAT = -2
+MAX_COUNTERS = 62
+
+ROLL_UPS = ("thread", "process", "host")
+
+_NUMBER, _WORDS = (INTEGER,), (STRING, TEXT)
+_TEXT_SLOTS = {"name", "comm", "other_comm"}
+_SYSCALL = re.compile(r"((?:compat_)?)syscall_(entry|exit)_(.+)")
+
+# An event's action, and the payload field for each slot that the action reads.
+_Meanings = dict[str, tuple[int, dict[str, str]]]
+_USER_EVENTS: _Meanings = {
+    vocabulary.SPAN_BEGIN: (SPAN_BEGIN, {"tid": "tid", "id": "span_id", "name": "span_name"}),
+    vocabulary.SPAN_END: (SPAN_END, {"tid": "tid", "id": "span_id"}),
+    vocabulary.CALL: (CALL, {"tid": "tid", "name": "function"}),
+    vocabulary.RESUME: (RESUME, {"tid": "tid", "name": "function"}),
+    vocabulary.RETURN: (RETURN, {"tid": "tid"}),
+    vocabulary.YIELD: (YIELD, {"tid": "tid"}),
+    vocabulary.TASK_SWITCH: (TASK_SWITCH, {"tid": "tid", "id": "task_id"}),
+}
+_SWITCH_FIELDS = {"tid": "prev_tid", "comm": "prev_comm", "other_tid": "next_tid", "other_comm": "next_comm"}
+_KERNEL_EVENTS: _Meanings = {
+    "sched_switch": (SWITCH, _SWITCH_FIELDS | {"state": "prev_state"}),
+    "sched_waking": (WAKE, {"other_tid": "tid"}),
+    "sched_wakeup": (WAKE, {"other_tid": "tid"}),
+    "sched_wakeup_new": (WAKE, {"other_tid": "tid"}),
+    "sched_process_fork": (
+        FORK,
+        {"other_tid": "child_tid", "other_pid": "child_pid", "other_comm": "child_comm"},
+    ),
+    "lttng_statedump_process_state": (
+        DESCRIBE,
+        {"other_tid": "tid", "other_pid": "pid", "other_comm": "name"},
+    ),
+}
+_SAMPLE_FIELDS = {"address": "ip", "pid": "pid", "tid": "tid", "period": "period"}
+_STACK_FIELDS = ("callchain",)
+
+
+class Step(NamedTuple):
+    """One class's action. The members from `tid` on are places in its events' values."""
+
+    action: int
+    label: bytes
+    counters: tuple[int, ...]
+    format: int = TEXT_FORMAT
+    measure: int = 0
+    tid: int = NO_SLOT
+    pid: int = NO_SLOT
+    comm: int = NO_SLOT
+    cpu: int = NO_SLOT
+    key: int = NO_SLOT
+    name: int = NO_SLOT
+    id: int = NO_SLOT
+    state: int = NO_SLOT
+    other_tid: int = NO_SLOT
+    other_pid: int = NO_SLOT
+    other_comm: int = NO_SLOT
+    address: int = NO_SLOT
+    stack: int = NO_SLOT
+    period: int = NO_SLOT
+
+
+def field_name(text: str) -> str:
+    """The field of a context as it is typed, such as ``$app.web:route``."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", text.strip()).strip("_")
+
+
+class Plan:
+    """How to fold one part of a trace, with its rows grouped `by` something."""
+
+    def __init__(self, part: Part, classes: Sequence[EventClass], by: str) -> None:
+        self._classes = classes
+        self._names = {class_.name for class_ in classes}
+        self._by = "cpu_id" if by == "cpu" else by
+        self.grouping = BY_CPU if by == "cpu" else BY_NAME if by in ("name", *ROLL_UPS) else BY_FIELD
+        self.is_foreign = "pmutrace_format" not in part.env
+        self.is_per_cpu = part.env.get("domain") == "kernel" or any(c.scope == "cpu" for c in part.counters)
+        self.sampled = list(dict.fromkeys(class_.name for class_ in classes if self._is_sample(class_)))
+        self.counters = () if self.sampled else part.counters
+        self.measures = [TIME, ELAPSED, *(counter.field for counter in self.counters), *self.sampled]
+        if len(self.measures) - 2 > MAX_COUNTERS:
+            raise Error(f"{part.folder} has over {MAX_COUNTERS} counters, the most that a report can sum")
+        self.has_switches = self.is_per_cpu and any(self._meaning(c)[0] == SWITCH for c in classes)
+        self.follows_tasks = self.has_switches and part.env.get("scope") == "tasks"
+        self.formats: list[Field] = []  # of the numbers that rows are grouped by
+        self.steps = tuple(map(self._step, classes))
+
+    def _is_sample(self, class_: EventClass) -> bool:
+        return self.is_per_cpu and not self.is_foreign and _payload(class_, _SAMPLE_FIELDS) is not None
+
+    def _meaning(self, class_: EventClass) -> tuple[int, dict[str, int]]:
+        """An event that has a known name but other fields is a plain one."""
+        action, fields = (_KERNEL_EVENTS if self.is_per_cpu else _USER_EVENTS).get(class_.name, (PLAIN, {}))
+        if self._is_sample(class_):
+            action, fields = SAMPLE, _SAMPLE_FIELDS
+        elif self.is_per_cpu and (syscall := _SYSCALL.fullmatch(class_.name)):
+            is_paired = f"{syscall[1]}syscall_exit_{syscall[3]}" in self._names
+            action = SYSCALL_EXIT if syscall[2] == "exit" else SYSCALL_ENTRY if is_paired else SYSCALL_ALONE
+        slots = _payload(class_, fields)
+        return (PLAIN, {}) if slots is None else (action, slots)
+
+    def _step(self, class_: EventClass) -> Step:
+        action, slots = self._meaning(class_)
+        label = class_.name
+        if action in (SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE):
+            label = _SYSCALL.sub(r"\1\3", label)
+        elif action == SAMPLE:
+            slots |= {"measure": self.measures.index(label), "stack": _stack(class_)}
+        # sched_switch has the host's ids, which a container's vtid cannot be matched with.
+        prefixes = ("",) if self.has_switches else ("", "v") if self.is_per_cpu else ("v", "")
+        contexts = {
+            "tid": _context(class_, _NUMBER, *(f"{prefix}tid" for prefix in prefixes)),
+            "pid": _context(class_, _NUMBER, *(f"{prefix}pid" for prefix in prefixes)),
+            "comm": _context(class_, _WORDS, "thread_name", "procname"),
+            "cpu": _context(class_, _NUMBER, "cpu_id"),
+        }
+        counters = [_context(class_, _NUMBER, counter.field) for counter in self.counters]
+        counters += [NO_SLOT] * len(self.sampled)
+        encoded = label.encode(errors="backslashreplace")
+        return Step(action, encoded, tuple(counters), **contexts | slots | self._key(class_))
+
+    def _key(self, class_: EventClass) -> dict[str, int]:
+        if self.grouping == BY_NAME:
+            return {}
+        slot = class_.slot(self._by)
+        if slot is None or (field := class_.fields[slot]).kind not in (*_WORDS, INTEGER, FLOAT):
+            return {}
+        if field.kind in _WORDS:
+            return {"key": slot}
+        # Fields that print alike share their rows.
+        looks = [(known.kind, known.signed, known.base, known.labels) for known in (*self.formats, field)]
+        index = looks.index(looks[-1])
+        if index == len(self.formats):
+            self.formats.append(field)
+        return {"key": slot, "format": index}
+
+
+def _find(class_: EventClass, slots: range, kinds: tuple[int, ...], name: str) -> int:
+    fields = class_.fields
+    return next((slot for slot in slots if fields[slot].name == name and fields[slot].kind in kinds), NO_SLOT)
+
+
+def _context(class_: EventClass, kinds: tuple[int, ...], *names: str) -> int:
+    slots = (_find(class_, range(class_.payload_start), kinds, name) for name in names)
+    return next((slot for slot in slots if slot != NO_SLOT), NO_SLOT)
+
+
+def _payload(class_: EventClass, fields: dict[str, str]) -> dict[str, int] | None:
+    payload = range(class_.payload_start, len(class_.fields))
+    slots = {
+        slot: _find(class_, payload, _WORDS if slot in _TEXT_SLOTS else _NUMBER, name)
+        for slot, name in fields.items()
+    }
+    return None if NO_SLOT in slots.values() else slots
+
+
+def _stack(class_: EventClass) -> int:
+    for name in _STACK_FIELDS:
+        slot = _find(class_, range(len(class_.fields)), (ARRAY,), name)
+        if slot != NO_SLOT and class_.fields[slot].members[0].kind == INTEGER:
+            return slot
+    return NO_SLOT

@@ -1,0 +1,118 @@
+"""A report's row: the sums of one span, function, symbol, thread or value."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from pmutrace.analysis import distribution
+
+# The measures that are no counters. No field or event spec can have such a name.
+TIME = "(time)"  # ns for which a frame was open, and its task was the thread's current one
+ELAPSED = "(elapsed)"  # ns from a call's beginning to its end
+SWITCHES = "(switches)"
+STATES = RUNNING, WAITING, SLEEPING, BLOCKED = "(running)", "(waiting)", "(sleeping)", "(blocked)"
+
+# Why a sum is inexact. The first five are in the order of _native/fold/fold.h.
+REASONS = {
+    "lost": "events were lost meanwhile",
+    "unread": "the counter was not running, or could not be read, for part of the time",
+    "unfinished": "the end of a call is not in the trace, so it is counted up to its last event",
+    "unseen-switch": "a thread changed CPU or left it with no event to say when",
+    "shared-cpu": "per-CPU counts may include other threads' work; also record sched:sched_switch",
+    "partial": "the counter was recorded for only some of the calls",
+}
+PARTIAL = 1 << list(REASONS).index("partial")
+STATISTICS = ("total", "self", "median", "p99")
+
+
+class Cell(NamedTuple):
+    """One measure of one row. The sums are None if nothing was counted."""
+
+    total: int | None
+    own: int | None
+    doubts: int = 0  # a bit for each of REASONS
+    per_call: bytes = b""
+
+    def plus(self, other: Cell) -> Cell:
+        doubts = self.doubts | other.doubts
+        if self.total is None or other.total is None:
+            return (other if self.total is None else self)._replace(doubts=doubts)
+        per_call = distribution.merge(self.per_call, other.per_call)
+        return Cell(self.total + other.total, (self.own or 0) + (other.own or 0), doubts, per_call)
+
+    def statistics(self) -> dict[str, int | None]:
+        per_call = distribution.percentiles(self.per_call, 50, 99) if self.per_call else [None, None]
+        return dict(zip(STATISTICS, [self.total, self.own, *per_call], strict=True))
+
+    @property
+    def reasons(self) -> list[str]:
+        return [reason for bit, reason in enumerate(REASONS) if self.doubts >> bit & 1] if self.doubts else []
+
+
+class Ratio(NamedTuple):
+    name: str
+    numerator: str
+    denominator: str
+
+
+class Row(NamedTuple):
+    kind: str
+    name: str
+    calls: int  # For a sample, an event, a thread and what is summed from threads: the number of events.
+    cells: dict[str, Cell]
+    host: str | None = None
+    pid: int | None = None
+    tid: int | None = None
+    ratios: tuple[Ratio, ...] = ()
+
+    def plus(self, other: Row) -> Row:
+        """The row of this one's calls and of other ones."""
+        cells = self.cells | other.cells
+        for measure, cell in cells.items():
+            if measure in self.cells and measure in other.cells:
+                cells[measure] = self.cells[measure].plus(cell)
+            elif self.kind in ("span", "function", "syscall"):
+                cells[measure] = cell._replace(doubts=cell.doubts | PARTIAL)
+        return self._replace(calls=self.calls + other.calls, cells=cells)
+
+    def overlaid(self, other: Row) -> Row:
+        """The row of the same work as two channels saw it. Each measure is from the one that saw more."""
+        fewer, more = (other, self) if other.calls <= self.calls else (self, other)
+        cells = fewer.cells | {
+            m: c for m, c in more.cells.items() if c.total is not None or m not in fewer.cells
+        }
+        is_same_calls = self.kind in ("span", "function", "syscall")
+        return more._replace(calls=more.calls if is_same_calls else self.calls + other.calls, cells=cells)
+
+    def ratio(self, ratio: Ratio) -> float | None:
+        above, below = self.cells.get(ratio.numerator), self.cells.get(ratio.denominator)
+        if above is None or below is None or above.total is None or not below.total:
+            return None
+        return above.total / below.total
+
+    def ratio_doubts(self, ratio: Ratio) -> int:
+        return self.cells[ratio.numerator].doubts | self.cells[ratio.denominator].doubts
+
+    def as_json(self) -> dict[str, Any]:
+        values = {measure: cell.statistics() for measure, cell in self.cells.items()}
+        counters = [measure for measure in values if is_counter(measure)]
+        entry: dict[str, Any] = {"name": self.name, "kind": self.kind, "calls": self.calls}
+        entry |= {key: {counter: values[counter][key] for counter in counters} for key in STATISTICS}
+        entry |= {label(measure): values[measure] for measure in (TIME, ELAPSED) if measure in values}
+        if RUNNING in values:
+            entry["scheduling"] = {label(m): values[m]["total"] for m in (SWITCHES, *STATES)}
+        if self.host is not None:
+            entry |= {"host": self.host, "pid": self.pid, "tid": self.tid}
+        ratios = [r for r in self.ratios if r.numerator in values and r.denominator in values]
+        entry["ratios"] = {ratio.name: self.ratio(ratio) for ratio in ratios}
+        cells = self.cells | {ratio.name: Cell(0, 0, self.ratio_doubts(ratio)) for ratio in ratios}
+        entry["inexact"] = {label(measure): cell.reasons for measure, cell in cells.items() if cell.doubts}
+        return entry
+
+
+def is_counter(measure: str) -> bool:
+    return not measure.startswith("(")
+
+
+def label(measure: str) -> str:
+    return measure if is_counter(measure) else measure[1:-1]

@@ -1,0 +1,222 @@
+"""Sum all that one trace, or many, recorded."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from pmutrace.analysis import ratios, threads, timeline
+from pmutrace.analysis.part import PartSums, Request
+from pmutrace.analysis.plan import ROLL_UPS, field_name
+from pmutrace.analysis.tree import Node
+from pmutrace.ctf.fields import FLOAT, INTEGER, STRING, TEXT
+from pmutrace.ctf.model import Counter
+from pmutrace.ctf.reader import open_trace
+from pmutrace.errors import Error, did_you_mean
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+    from pmutrace.analysis.rows import Ratio, Row
+    from pmutrace.ctf.catalog import EventClass
+    from pmutrace.ctf.reader import Loss, Trace
+
+_GROUPINGS = ("name", "cpu", *ROLL_UPS)
+
+
+class Summary:
+    """Sums that can be added to others. Rows are grouped `by` a field, or by one of _GROUPINGS."""
+
+    def __init__(self, by: str = "name") -> None:
+        self.by = by
+        self.sources: dict[str, Counter] = {}  # by field; a sampled event has the scope "sample"
+        self.events = self.lost = self.lost_packets = 0
+        self.remarks: dict[str, None] = {}
+        self.damage: list[str] = []
+        self.tree = Node()
+        self.timelines: list[timeline.Timeline] = []
+        self.extra_ratios: tuple[Ratio, ...] = ()
+        self._rows: dict[tuple[str, str], Row] = {}
+        self._threads: list[Row] = []
+
+    @property
+    def counters(self) -> list[str]:
+        return list(self.sources)
+
+    @property
+    def ratios(self) -> tuple[Ratio, ...]:
+        return ratios.known(self.sources.values()) + self.extra_ratios
+
+    @property
+    def threads(self) -> list[Row]:
+        return self._with_ratios(threads.roll_up(threads.join(self._threads), "thread"))
+
+    @property
+    def rows(self) -> list[Row]:
+        if self.by in ROLL_UPS:
+            return self._with_ratios(threads.roll_up(threads.join(self._threads), self.by))
+        rows = list(self._rows.values())
+        if self.by == "name":
+            # Events by themselves are the answer only where the trace has nothing better.
+            rows = [row for row in rows if row.kind != "event"] or rows
+        return self._with_ratios(rows)
+
+    @property
+    def notes(self) -> list[str]:
+        lost = [f"{n:,} {what}" for n, what in ((self.lost, "events"), (self.lost_packets, "packets")) if n]
+        loss = [f"{' and '.join(lost)} were lost, so any row may lack calls and counts"] if lost else []
+        return [*loss, *self.remarks]
+
+    def as_json(self, rows: Iterable[Row]) -> dict[str, Any]:
+        return {
+            "rows": [row.as_json() for row in rows],
+            "events": self.events,
+            "lost": self.lost,
+            "lost_packets": self.lost_packets,
+            "notes": self.notes,
+            "damage": self.damage,
+        }
+
+    def add(self, other: Summary) -> None:
+        """Take in another trace's summary, which is used up."""
+        for field, counter in other.sources.items():
+            self._add_source(field, counter)
+        self.events += other.events
+        self.lost += other.lost
+        self.lost_packets += other.lost_packets
+        self.remarks |= other.remarks
+        self.damage += other.damage
+        self.timelines += other.timelines
+        self._add_sums(other._rows.values(), other._threads, other.tree)
+
+    def _with_ratios(self, rows: list[Row]) -> list[Row]:
+        wanted = self.ratios
+        return [row._replace(ratios=wanted) for row in rows] if wanted else rows
+
+    def _add_source(self, field: str, counter: Counter) -> None:
+        if ratios.event_of(known := self.sources.setdefault(field, counter)) != ratios.event_of(counter):
+            self.remarks[f"{field} is {known.spec} in one trace and {counter.spec} in another"] = None
+
+    def _add_sums(self, rows: Iterable[Row], thread_rows: Iterable[Row], tree: Node) -> None:
+        for row in rows:
+            key = (row.kind, row.name)
+            self._rows[key] = self._rows[key].plus(row) if key in self._rows else row
+        self._threads += thread_rows
+        self.tree.absorb(tree)
+
+    def _add_channels(self, channels: list[PartSums]) -> None:
+        """Parts that saw the same work at the same time are laid over each other, and then added."""
+        rows: dict[tuple[str, str], Row] = {}
+        thread_rows: dict[object, Row] = {}
+        tree = Node()
+        for part in channels:
+            self.events += part.events
+            self.remarks |= dict.fromkeys(part.notes)
+            for counter in (*part.counters, *(Counter(s, s, "sample", "perf_event") for s in part.sampled)):
+                self._add_source(counter.field, counter)
+            alone = Summary()
+            alone._add_sums(part.rows, (), Node())
+            for key, row in alone._rows.items():
+                rows[key] = rows[key].overlaid(row) if key in rows else row
+            tree.absorb(part.tree, is_same_work=True)
+        pids = {row.tid: row.pid for part in channels for row in part.threads if row.pid is not None}
+        for part in channels:
+            for row in threads.join(part.threads):
+                row = row._replace(pid=pids.get(row.tid)) if row.pid is None else row
+                known = thread_rows.get((row.pid, row.tid))
+                thread_rows[row.pid, row.tid] = known.overlaid(row) if known else row
+        if len(channels) > 1:
+            self.remarks[
+                "where channels recorded the same work, each count is from the one that saw most"
+            ] = None
+        self._add_sums(rows.values(), thread_rows.values(), tree)
+
+
+def summarize(
+    folder: str,
+    by: str = "name",
+    *,
+    tree: bool = False,
+    buckets: int = 0,
+    progress: Callable[[int], object] | None = None,
+) -> Summary:
+    """Fold the traces under a folder. `progress` is told now and then how many events are done."""
+    trace = open_trace(folder)
+    summary = Summary(_grouping(trace, by))
+    origins: dict[object, list[PartSums]] = {}
+    for part in _fold_parts(trace, Request(summary.by, tree, buckets, progress or (lambda events: None))):
+        origins.setdefault(part.origin, []).append(part)
+    for parts in origins.values():
+        for channels in _concurrent(parts):
+            summary._add_channels(channels)
+    summary._threads = threads.join(summary._threads)
+    summary.timelines = list(
+        _timelines(summary, [part for parts in origins.values() for part in parts], buckets)
+    )
+    summary.lost, summary.lost_packets = trace.lost_events, trace.lost_packets
+    summary.damage = [str(place) for place in trace.damage]
+    return summary
+
+
+def combine(summaries: Iterable[Summary]) -> Summary:
+    """The sum of several traces' summaries, which are used up."""
+    whole = None
+    for summary in summaries:
+        whole = whole or Summary(summary.by)
+        whole.add(summary)
+    return whole or Summary()
+
+
+def _grouping(trace: Trace, by: str) -> str:
+    """What `by` names, as it was typed: one of _GROUPINGS, or else a field or a context."""
+    by = by.strip()
+    if by in _GROUPINGS:
+        return by
+    kinds = {field.name: field.kind for class_ in trace.classes for field in class_.fields}
+    scalars = [name for name, kind in kinds.items() if kind in (INTEGER, FLOAT, STRING, TEXT)]
+    if by in scalars:
+        return by
+    for name in (*_GROUPINGS, *scalars):
+        if name.lower().strip("_") == field_name(by).lower():
+            return name
+    if by in kinds:
+        raise Error(f"cannot group by {by!r}, which holds several values; choose a number or a string")
+    choices = [*_GROUPINGS, *scalars]
+    hint = did_you_mean(field_name(by), choices) or f"choose from {', '.join(choices[:40])}"
+    raise Error(f"no event in {trace.path} has a field or context {by!r}: {hint}")
+
+
+def _fold_parts(trace: Trace, request: Request) -> Iterator[PartSums]:
+    classes: dict[int, list[EventClass]] = {}
+    streams: dict[int, list[int]] = {}
+    losses: dict[int, list[Loss]] = {}
+    for class_ in trace.classes:
+        classes.setdefault(class_.part, []).append(class_)
+    for index, stream in enumerate(trace.streams):
+        streams.setdefault(stream.part, []).append(index)
+    part_of = {file: stream.part for stream in trace.streams for file in stream.files}
+    for loss in trace.losses:
+        losses.setdefault(part_of[loss.path], []).append(loss)
+    done = 0
+    counting = request._replace(progress=lambda events: request.progress(done + events))
+    for index in sorted(classes.keys() & streams.keys()):
+        part = PartSums(trace, classes[index], streams[index], losses.get(index, []), counting)
+        done += part.events
+        if part.events:
+            yield part
+
+
+def _concurrent(parts: list[PartSums]) -> list[list[PartSums]]:
+    groups: list[list[PartSums]] = []
+    for part in sorted(parts, key=lambda part: part.first):
+        if groups and part.first <= max(other.last for other in groups[-1]):
+            groups[-1].append(part)
+        else:
+            groups.append([part])
+    return groups
+
+
+def _timelines(summary: Summary, parts: list[PartSums], buckets: int) -> Iterator[timeline.Timeline]:
+    for host in dict.fromkeys(part.host for part in parts if part.pieces):
+        names = {row.tid: row.name for row in summary.threads if row.host == host and row.tid is not None}
+        pieces = [piece for part in parts if part.host == host for piece in part.pieces]
+        yield timeline.join(host, pieces, names, buckets)

@@ -1,0 +1,88 @@
+"""Find the columns that options name, to sort rows by them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pmutrace.analysis import rows as measures
+from pmutrace.analysis.plan import field_name
+from pmutrace.analysis.rows import STATISTICS, Ratio, is_counter, label
+from pmutrace.errors import Error
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from pmutrace.analysis.rows import Row
+    from pmutrace.analysis.summary import Summary
+
+_TIMES = (measures.TIME, measures.ELAPSED, *measures.STATES, measures.SWITCHES)
+
+
+def measures_of(summary: Summary, rows: list[Row]) -> list[str]:
+    """Those that any of the rows has: counters in the order recorded, then times."""
+    present = {measure for row in rows for measure in row.cells}
+    return [measure for measure in (*summary.counters, *_TIMES) if measure in present]
+
+
+def _plain(text: str) -> str:
+    return field_name(text).lower()
+
+
+def _measure(summary: Summary, rows: list[Row], text: str) -> str:
+    """A counter can be named by its field, its context or its event."""
+    known = measures_of(summary, rows) or [*summary.counters, *_TIMES]
+    found = [measure for measure in known if _plain(measure) == _plain(text)] or [
+        measure
+        for measure in filter(is_counter, known)
+        if _plain(summary.sources[measure].spec) == _plain(text)
+        or _plain(measure).endswith(f"_{_plain(text).removeprefix('perf_')}")
+    ]
+    if len(found) == 1:
+        return found[0]
+    cause = f"{text!r} could be several counters" if found else f"this report has no counter {text!r}"
+    raise Error(f"{cause}: choose from {', '.join(map(label, found or known))}")
+
+
+def ratio(summary: Summary, text: str) -> Ratio:
+    """The ratio that ``A/B`` means."""
+    if text.count("/") != 1:
+        raise Error(
+            f"a ratio is two counters with one '/' between them, such as page-faults/time, not {text!r}"
+        )
+    rows = summary.rows
+    above, below = (_measure(summary, rows, side) for side in text.split("/"))
+    return Ratio("/".join(side.strip() for side in text.split("/")), above, below)
+
+
+def _value(measure: str, statistic: str) -> Callable[[Row], float | None]:
+    def value(row: Row) -> float | None:
+        cell = row.cells.get(measure)
+        if cell is None or statistic == "total":
+            return cell and cell.total
+        return cell.own if statistic == "self" else cell.statistics()[statistic]
+
+    return value
+
+
+def _keys(summary: Summary, rows: list[Row], text: str | None) -> list[Callable[[Row], float | None]]:
+    usual = measures_of(summary, rows)
+    if text is None:
+        return [_value(measure, "self") for measure in usual]
+    if _plain(text) in ("name", "calls"):
+        return [lambda row: row.calls] * (_plain(text) == "calls")
+    for known in summary.ratios:
+        if _plain(text) in (_plain(known.name), "ipc" if known.name == "instructions per cycle" else None):
+            return [lambda row: row.ratio(known)]  # noqa: B023
+    statistic, _, rest = text.partition(":")
+    if _plain(statistic) not in STATISTICS:
+        return [_value(_measure(summary, rows, text), "total")]
+    return [
+        _value(measure, _plain(statistic)) for measure in ([_measure(summary, rows, rest)] if rest else usual)
+    ]
+
+
+def ordered(summary: Summary, key: str | None = None) -> list[Row]:
+    """The rows, largest first and those that lack the value last. The default is each self count in turn."""
+    rows = sorted(summary.rows, key=lambda row: (row.name, row.kind, row.host or "", row.pid or 0))
+    keys = _keys(summary, rows, key)
+    return sorted(rows, key=lambda row: [1 if (value := get(row)) is None else -value for get in keys])
