@@ -17,3 +17,16 @@ RETURN = "python:return"
 YIELD = "python:yield"
 # task_id, task_name, tid. From here on the thread runs this asyncio task, or none if the id is 0.
 TASK_SWITCH = "python:task_switch"
+# generation, tid
+GC_BEGIN = "python:gc_begin"
+# generation, collected, uncollectable, tid
+GC_END = "python:gc_end"
+# A record of the logging module, with the name and the fields that LTTng's Python agent gives it.
+LOG_RECORD = "lttng_python:event"
+
+RESERVED = (SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH, GC_BEGIN, GC_END, LOG_RECORD)
+
+
+def length_field(field: str) -> str:
+    """The field that holds the length of a bytes field, named as LTTng names it."""
+    return f"_{field}_length"

@@ -1,0 +1,191 @@
+/* A declared kind of event, which the program calls with the values of its fields. */
+#include "writer.h"
+
+static Py_ssize_t field_index(const Source *source, PyObject *name)
+{
+    for (Py_ssize_t i = 0; i < source->field_count; i++)
+        if (PyTuple_GET_ITEM(source->fields, i) == name)
+            return i;
+    for (Py_ssize_t i = 0; i < source->field_count; i++)
+        if (PyUnicode_Compare(PyTuple_GET_ITEM(source->fields, i), name) == 0)
+            return i;
+    return -1;
+}
+
+static bool arrange(const Source *source, PyObject *const *args, Py_ssize_t count, PyObject *names, PyObject **ordered)
+{
+    Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
+
+    if (count + named != source->field_count) {
+        PyErr_Format(PyExc_TypeError, "%zd values for the fields %R", count + named, source->fields);
+        return false;
+    }
+    for (Py_ssize_t i = 0; i < source->field_count; i++)
+        ordered[i] = i < count ? args[i] : NULL;
+    for (Py_ssize_t i = 0; i < named; i++) {
+        Py_ssize_t index = field_index(source, PyTuple_GET_ITEM(names, i));
+
+        if (index < 0 || ordered[index]) {
+            PyErr_Format(PyExc_TypeError, "unknown or repeated field %R", PyTuple_GET_ITEM(names, i));
+            return false;
+        }
+        ordered[index] = args[count + i];
+    }
+    return true;
+}
+
+/* A finalizer can hit a tracepoint in the middle of the runtime's own code, which is not re-entrant. */
+static void defer(Source *source, Thread *thread, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    Py_ssize_t total = count + (names ? PyTuple_GET_SIZE(names) : 0);
+    PyObject *call = PyTuple_New(2 + total);
+
+    if (call) {
+        PyTuple_SET_ITEM(call, 0, Py_NewRef(source));
+        PyTuple_SET_ITEM(call, 1, Py_NewRef(names ? names : Py_None));
+        for (Py_ssize_t i = 0; i < total; i++)
+            PyTuple_SET_ITEM(call, 2 + i, Py_NewRef(args[i]));
+    }
+    if (!call || (!thread->deferred && !(thread->deferred = PyList_New(0))) || PyList_Append(thread->deferred, call)) {
+        PyErr_Clear();
+        streams_lose();
+    }
+    Py_XDECREF(call);
+}
+
+void emit_deferred(Thread *thread)
+{
+    PyObject *calls = thread->deferred;
+
+    thread->deferred = NULL;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(calls); i++) {
+        PyObject *call = PyList_GET_ITEM(calls, i), **items = &PyTuple_GET_ITEM(call, 0);
+        PyObject *names = items[1] == Py_None ? NULL : items[1];
+        Py_ssize_t count = PyTuple_GET_SIZE(call) - 2 - (names ? PyTuple_GET_SIZE(names) : 0);
+
+        Py_DECREF(((Source *)items[0])->vectorcall(items[0], items + 2, count, names));
+    }
+    Py_DECREF(calls);
+}
+
+static __attribute__((noinline)) void hit(Source *source, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    PyObject *ordered[SPAN_FIELDS + MAX_FIELDS];
+    struct value values[SPAN_FIELDS + MAX_FIELDS];
+    Thread *thread = thread_current();
+    Py_ssize_t done = 0;
+
+    if (unlikely(!thread)) {
+        streams_lose();
+        return;
+    }
+    if (unlikely(thread->busy)) {
+        defer(source, thread, args, count, names);
+        return;
+    }
+    if (!source_is_enabled(source, thread))
+        return;
+    if (unlikely(names || count != source->field_count)) {
+        if (!arrange(source, args, count, names, ordered)) {
+            source_refuse(source, thread);
+            return;
+        }
+        args = ordered;
+    }
+    while (done < source->field_count && likely(value_convert(&values[done], source->codes[done], args[done])))
+        done++;
+    if (likely(done == source->field_count))
+        source_emit(source, thread, values, ALL_STREAMS);
+    else
+        source_refuse(source, thread);
+    values_release(values, done);
+}
+
+static PyObject *source_call(PyObject *source, PyObject *const *args, size_t count, PyObject *names)
+{
+    if (is_recording())
+        hit((Source *)source, args, PyVectorcall_NARGS(count), names);
+    Py_RETURN_NONE;
+}
+
+static PyObject *source_enabled(Source *source, PyObject *Py_UNUSED(unused))
+{
+    Thread *thread = is_recording() ? thread_current() : NULL;
+
+    return PyBool_FromLong(thread && (thread->busy || source_is_enabled(source, thread)));
+}
+
+static PyObject *source_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    PyObject *kind, *selector, *name, *fields, *codes;
+    int level = 0;
+
+    if (!PyArg_ParseTuple(args, "UUUO!U|i", &kind, &selector, &name, &PyTuple_Type, &fields, &codes, &level))
+        return NULL;
+    if (PyTuple_GET_SIZE(fields) != PyUnicode_GET_LENGTH(codes) || PyTuple_GET_SIZE(fields) > SPAN_FIELDS + MAX_FIELDS
+        || !PyUnicode_IS_ASCII(codes))
+        return PyErr_Format(PyExc_ValueError, "too many fields, or not one code for each");
+    Source *source = (Source *)type->tp_alloc(type, 0);
+    if (!source)
+        return NULL;
+    source->vectorcall = source_call;
+    source->bindings = PyTuple_New(0);
+    source->kind = Py_NewRef(kind);
+    source->selector = Py_NewRef(selector);
+    source->name = Py_NewRef(name);
+    source->fields = Py_NewRef(fields);
+    source->code_text = Py_NewRef(codes);
+    source->codes = PyUnicode_DATA(codes);
+    source->field_count = PyTuple_GET_SIZE(fields);
+    source->level = level;
+    source->in_task = !PyUnicode_CompareWithASCIIString(kind, "span") || !PyUnicode_CompareWithASCIIString(kind, "call");
+    return (PyObject *)source;
+}
+
+static void source_dealloc(Source *source)
+{
+    Py_DECREF(source->bindings);
+    Py_DECREF(source->kind);
+    Py_DECREF(source->selector);
+    Py_DECREF(source->name);
+    Py_DECREF(source->fields);
+    Py_DECREF(source->code_text);
+    Py_TYPE(source)->tp_free(source);
+}
+
+static PyObject *source_repr(Source *source)
+{
+    return PyUnicode_FromFormat("<pmutrace %U %R with fields %R>", source->kind, source->name, source->fields);
+}
+
+/* A function that is sent to another process takes the tracepoints that it uses along. */
+static PyObject *source_reduce(Source *source, PyObject *Py_UNUSED(unused))
+{
+    return Py_BuildValue(
+        "N(OOO)", PyObject_GetAttrString(runtime, "declare"), source->name, source->fields, source->code_text);
+}
+
+PyTypeObject Source_Type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pmutrace._native.writer.Source",
+    .tp_basicsize = sizeof(Source),
+    .tp_flags = Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(Source, vectorcall),
+    .tp_call = PyVectorcall_Call,
+    .tp_new = source_new,
+    .tp_dealloc = (destructor)source_dealloc,
+    .tp_repr = (reprfunc)source_repr,
+    .tp_methods = (PyMethodDef[]){
+        {"_enabled", (PyCFunction)source_enabled, METH_NOARGS, NULL},
+        {"__reduce__", (PyCFunction)source_reduce, METH_NOARGS, NULL},
+        {0},
+    },
+    .tp_members = (PyMemberDef[]){
+        {"_kind", T_OBJECT, offsetof(Source, kind), READONLY, NULL},
+        {"_selector", T_OBJECT, offsetof(Source, selector), READONLY, NULL},
+        {"_name", T_OBJECT, offsetof(Source, name), READONLY, NULL},
+        {"_fields", T_OBJECT, offsetof(Source, fields), READONLY, NULL},
+        {"_codes", T_OBJECT, offsetof(Source, code_text), READONLY, NULL},
+        {"_level", T_INT, offsetof(Source, level), READONLY, NULL},
+        {0},
+    },
+};
