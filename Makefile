@@ -14,7 +14,7 @@ test: $(VENV)/.installed $(VENV)/.extra-test
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 test-hardware: $(VENV)/.installed $(VENV)/.extra-test
-	@PATH="$(abspath $(BIN)):$$PATH" tests/hardware/run
+	@$(BIN)/python tests/hardware/run
 
 lint: $(VENV)/.installed $(VENV)/.extra-test $(VENV)/.extra-lint
 	$(BIN)/ruff check

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 
 from pmutrace.cli import summary, values, warn
 from pmutrace.cli.arguments import Parser
@@ -97,7 +98,9 @@ def run(args: argparse.Namespace) -> int:
     tallies = outcome.tallies
     if kernel and not (tallies[USER].written or tallies[USER].lost or user.calls):
         del tallies[USER]  # Most commands are not Python programs.
-    summary.show(tallies, shown, args.quiet)
+    summary.show(tallies, args.quiet)
+    if not args.quiet:
+        print(f"pmutrace: the trace is in {shown}", file=sys.stderr)
     return outcome.status
 
 

@@ -7,11 +7,9 @@ import sys
 from pmutrace.control.settings import Tally
 
 
-def show(tallies: dict[str, Tally], folder: str, quiet: bool = False) -> None:
+def show(tallies: dict[str, Tally], quiet: bool = False) -> None:
     for domain, tally in tallies.items():
         if tally.lost or not quiet:
             print(f"pmutrace: {domain}: {tally.written} events written, {tally.lost} lost", file=sys.stderr)
         for note in tally.notes:
             print(f"pmutrace: {domain}: {note}", file=sys.stderr)
-    if not quiet:
-        print(f"pmutrace: the trace is in {folder}", file=sys.stderr)

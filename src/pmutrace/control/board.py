@@ -110,3 +110,7 @@ def _announce(place: str) -> None:
     # A value that never repeats serves as well as a count, and needs no lock.
     with open(page_path(place), "r+b", buffering=0) as page:
         os.pwrite(page.fileno(), time.monotonic_ns().to_bytes(8, "little"), 8)
+
+
+def has(place: str, token: str) -> bool:
+    return os.path.exists(f"{place}/{token}{_SUFFIX}")

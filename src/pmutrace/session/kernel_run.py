@@ -54,7 +54,13 @@ class KernelRun:
         return total
 
     def close(self) -> None:
-        """Detach. The last close of a tracepoint waits some 100 ms for the kernel, so a child makes it."""
+        self._pause()
+        for recorder in self._recorders:
+            recorder.close()
+
+    def close_in_background(self) -> None:
+        """The last close of a tracepoint waits some 100 ms for the kernel, so a child makes that one."""
+        self._pause()
         released, release = os.pipe()
         if os.fork() == 0:
             try:
@@ -63,8 +69,7 @@ class KernelRun:
                 os.read(released, 1)
             finally:
                 os._exit(0)
-        for recorder in self._recorders:
-            recorder.close()
+        self.close()
         os.close(released)
         os.close(release)
 
@@ -85,6 +90,8 @@ class KernelRun:
             done.release()
 
     def _pause(self) -> None:
+        if not self._draining:
+            return
         os.write(self._pause_end, b"!")
         while self._draining:
             self._draining.pop().acquire()

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from pmutrace.control import board
 from pmutrace.control.settings import KERNEL, USER, Channel, Run, Scope, Tally
 from pmutrace.ctf import clock
-from pmutrace.session import output, programs, supervise
+from pmutrace.errors import Error
+from pmutrace.session import output, programs, spool, supervise
 from pmutrace.system.launch import Command
 from pmutrace.user import runs
 
@@ -32,7 +33,7 @@ def record(
     account: struct_passwd | None,
     warn: Callable[[str], None],
 ) -> Outcome:
-    """Record until `argv` ends or, with none, until told to. With no `scope`, the kernel follows the command."""
+    """Record until `argv` ends or, with none, until told to. With no `scope`, follow the command."""
     output.check(folder)
     runs.check(user_channel)
     run = Run(os.urandom(8).hex(), "record", 1, folder, clock.measure(), (user_channel,))
@@ -40,7 +41,7 @@ def record(
     command = Command(argv, _environment(run, boards, account), account) if argv else None
     if scope and scope.pids and not command:
         run, boards = run._replace(scope=Scope(scope.pids)), programs.standing_boards()
-    kernel, status, tallies = None, 0, {}
+    kernel, status, tallies, unused = None, 0, {}, False
     try:
         if kernel_channel:
             from pmutrace.session.kernel_run import KernelRun
@@ -51,30 +52,37 @@ def record(
             for warning in kernel.warnings:
                 warn(warning)
         supervise.hold_signals()
-        output.make(folder)
+        output.claim(folder)
+        unused = True
+        programs.hold(run.token)
         programs.invite(run, boards)
         if kernel:
             kernel.start()
-        try:
-            if command:
-                command.release()
-                supervise.until_exit(command.pid)
-                status = command.wait()
-            else:
-                supervise.until_signal(run.scope.pids)
-        finally:
-            programs.dismiss(run, boards)
-            if kernel:
-                tallies[KERNEL] = kernel.stop()
-            tallies[USER] = programs.collect(run)
-            output.hand_over(folder)
+        if command:
+            command.release()
+        unused = False
+        if command:
+            supervise.until_exit(command.pid)
+            status = command.wait()
+        else:
+            supervise.until_signal(run.scope.pids)
+        programs.dismiss(run.token, boards)
+        if kernel:
+            tallies[KERNEL] = kernel.stop()
+        tallies[USER] = programs.collect(run)
+        output.hand_over(folder)
+    except Error:
+        if unused:
+            for name in output.DOMAIN_FOLDERS:  # Nothing ran, so free the folder for the next try.
+                spool.remove_tree(f"{folder}/{name}")
+        raise
     finally:
         if command:
             command.abandon()
-        programs.dismiss(run, boards)
-        programs.clear(run.token, boards)
+        programs.dismiss(run.token, boards)
+        programs.clear(run.token)
         if kernel:
-            kernel.close()
+            kernel.close_in_background()
     return Outcome(status, tallies)
 
 

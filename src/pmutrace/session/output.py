@@ -8,7 +8,7 @@ import time
 from pmutrace.errors import Error
 
 DEFAULT_PARENT = "pmutrace-traces"
-_DOMAIN_FOLDERS = ("kernel", "ust")
+DOMAIN_FOLDERS = ("kernel", "ust")
 _SEARCH_LIMIT = 2000
 
 
@@ -32,8 +32,8 @@ def check(folder: str) -> None:
     if not os.access(nearest, os.W_OK | os.X_OK, effective_ids=True):
         raise Error(f"cannot write a trace to {folder}: {nearest} is not writable; choose another folder")
     for _, (path, folders, files) in zip(range(_SEARCH_LIMIT), os.walk(folder), strict=False):
-        if "metadata" in files or (path == folder and set(folders) & set(_DOMAIN_FOLDERS)):
-            raise Error(f"{folder} already holds a trace; choose another folder, or remove that one")
+        if "metadata" in files or (path == folder and set(folders) & set(DOMAIN_FOLDERS)):
+            raise _taken(folder)
 
 
 def make(folder: str) -> None:
@@ -52,11 +52,24 @@ def make(folder: str) -> None:
             os.chown(path, *owner, follow_symlinks=False)
 
 
+def claim(folder: str) -> None:
+    """Make a folder for a new trace. Of two recordings that race for it, one is refused."""
+    make(folder)
+    try:
+        os.mkdir(f"{folder}/ust")
+    except FileExistsError:
+        raise _taken(folder) from None
+
+
+def _taken(folder: str) -> Error:
+    return Error(f"{folder} already holds a trace; choose another folder, or remove that one")
+
+
 def hand_over(folder: str) -> None:
     """Under sudo, give the traces in a folder to the user who ran it."""
     if not (owner := _sudo_user()):
         return
-    for top in filter(os.path.isdir, (os.path.join(folder, name) for name in _DOMAIN_FOLDERS)):
+    for top in filter(os.path.isdir, (os.path.join(folder, name) for name in DOMAIN_FOLDERS)):
         for _, _, files, parent in os.fwalk(top, topdown=False):
             for name in files:
                 # A second link could be to a file that is none of ours.

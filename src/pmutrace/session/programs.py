@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 from typing import NamedTuple
 
@@ -22,15 +23,12 @@ def standing_boards() -> Boards:
 
 def command_boards(token: str) -> Boards:
     """Boards for one run, which only programs that are told of them watch."""
-    return Boards(
-        f"{home.private()}/{token}.board", f"{spool.path(token)}/board" if os.geteuid() == 0 else ""
-    )
+    return Boards(_own_board(token), f"{spool.path(token)}/board" if os.geteuid() == 0 else "")
 
 
 def invite(run: Run, boards: Boards) -> None:
     """Post a run, or its new settings."""
     os.makedirs(f"{run.output}/ust", exist_ok=True)
-    home.make_folder(boards.own, 0o700)
     board.post(boards.own, run)
     if boards.others:
         folder = spool.make(run.token)
@@ -38,9 +36,33 @@ def invite(run: Run, boards: Boards) -> None:
         board.post(boards.others, run._replace(output=folder))
 
 
-def dismiss(run: Run, boards: Boards) -> None:
+def dismiss(token: str, boards: Boards) -> None:
     for place in filter(None, boards):
-        board.withdraw(place, run.token)
+        board.withdraw(place, token)
+
+
+def hold(token: str) -> None:
+    """Mark a run that has no stored session as alive, until this process ends or clears it."""
+    home.make_folder(_own_board(token), 0o700)
+    fcntl.flock(os.open(_own_board(token), os.O_RDONLY), fcntl.LOCK_EX)
+
+
+def is_held(token: str) -> bool:
+    try:
+        folder = os.open(_own_board(token), os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(folder)
+    return False
+
+
+def _own_board(token: str) -> str:
+    return f"{home.private()}/{token}.board"
 
 
 def collect(run: Run) -> Tally:
@@ -64,8 +86,7 @@ def snapshot(run: Run, output: str) -> tuple[str, ...]:
     return spool.collect(run, output, take, into_fresh=True).notes
 
 
-def clear(token: str, boards: Boards) -> None:
+def clear(token: str) -> None:
     """Remove what a run kept outside its trace."""
-    if boards.own.endswith(f"{token}.board"):
-        spool.remove_tree(boards.own)
+    spool.remove_tree(_own_board(token))
     spool.remove(token)

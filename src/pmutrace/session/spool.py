@@ -1,7 +1,7 @@
 """Where other users' programs write for one of root's runs.
 
-They may not be able to reach the session's folder, and must not be able to spoil it. So each writes to a folder
-of its own uid here. Root copies out plain files only, and keeps a trace only if it reads cleanly.
+They may not be able to reach the session's folder, and must not be able to spoil it. So each writes to a
+folder of its own uid here. Root copies out plain files only, and keeps a trace only if it reads cleanly.
 """
 
 from __future__ import annotations

@@ -1,0 +1,38 @@
+"""Find the trace that a user means when they name no folder."""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace.errors import Error
+from pmutrace.session import output, state
+
+
+def trace_folder(name: str | None) -> str:
+    """A session's trace. With no name, the newer of the current session's and the last that `record` made."""
+    if name is not None:
+        if name not in state.names():
+            raise Error(f"{name} is neither a folder nor a session")
+        return _of_session(state.load(name))
+    found = []
+    if os.path.isdir(output.DEFAULT_PARENT):
+        found = [entry.path for entry in os.scandir(output.DEFAULT_PARENT) if entry.is_dir()]
+    if state.current_name():
+        session = state.load(None)
+        if not found or session.snapshots or (session.runs and not session.is_snapshot):
+            found.append(_of_session(session))
+    if not found:
+        raise Error(f"name a trace: there is no current session, and nothing in ./{output.DEFAULT_PARENT}")
+    return max(found, key=_last_change)
+
+
+def _of_session(session: state.Session) -> str:
+    if session.is_snapshot and not session.snapshots:
+        raise Error(f"session {session.name} has no trace yet: run 'pmutrace snapshot record'")
+    if not session.runs:
+        raise Error(f"session {session.name} has no trace yet: run 'pmutrace start'")
+    return session.snapshots[-1] if session.is_snapshot else session.output
+
+
+def _last_change(folder: str) -> int:
+    return os.stat(folder).st_mtime_ns if os.path.isdir(folder) else 0

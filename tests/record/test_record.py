@@ -1,0 +1,193 @@
+import os
+import re
+import signal
+import subprocess
+import time
+
+import pytest
+
+from support import NOBODY, PMUTRACE, babeltrace, pmutrace, python, run, unprivileged, view
+
+PAGES = 3000
+TOUCH = f"""
+    import mmap, os, pmutrace
+    mark = pmutrace.tracepoint("app:mark", step=int)
+    memory = mmap.mmap(-1, {PAGES} * mmap.PAGESIZE)
+    memory.madvise(mmap.MADV_NOHUGEPAGE)
+    mark(0)
+    mark(1)
+    with pmutrace.span("touch"):
+        for offset in range(0, len(memory), mmap.PAGESIZE):
+            memory[offset] = 1
+    mark(2)
+    os.sched_yield()
+"""
+FOREVER = """
+    import pmutrace, time
+    tick = pmutrace.tracepoint("app:tick", n=int)
+    for n in range(10**6):
+        tick(n)
+        print(n, flush=True)
+        time.sleep(0.01)
+"""
+COUNTERS = ["-t", "vtid", "-t", "perf:thread:page-faults", "-t", "perf:thread:task-clock"]
+SWITCHES = ["-e", "sched:sched_switch", "-t", "prio", "-t", "procname", "-t", "perf:cpu:page-faults"]
+
+
+def numbers(lines, event, field):
+    return [int(re.search(rf"\b{field} = (\d+)", line)[1]) for line in lines if f" {event}: " in line]
+
+
+@pytest.mark.needs("babeltrace2")
+def test_an_ordinary_user_sees_the_faults_between_two_events(user_path):
+    run(*unprivileged(), *PMUTRACE, "record", "-o", user_path / "t", *COUNTERS, "--", *python(TOUCH))
+    faults = numbers(babeltrace(user_path / "t"), "app:mark", "perf_thread_page_faults")
+    assert faults[2] - faults[1] == pytest.approx(PAGES, abs=5)
+
+
+@pytest.mark.needs("bpf", "babeltrace2")
+def test_both_domains_share_one_folder_and_one_clock(tmp_path):
+    program = """
+        import pmutrace, time
+        mark = pmutrace.tracepoint("app:mark", wall=int)
+        mark(time.time_ns()); time.sleep(0.05); mark(time.time_ns())
+    """
+    pmutrace("record", "-o", tmp_path, *SWITCHES, *COUNTERS, "--", *python(program))
+    switch = next(line for line in babeltrace(tmp_path) if " sched_switch: " in line)
+    contexts = r'\{ prio = -?\d+, procname = "[^"]*", perf_cpu_page_faults = \d+, vtid = \d+ \}'
+    assert re.search(rf"sched_switch: \{{ cpu_id = \d+ \}}, {contexts}, \{{ prev_comm = ", switch)
+    events = view(tmp_path)
+    first, last = (event for event in events if event["name"] == "app:mark")
+    assert last["timestamp"] == pytest.approx(last["fields"]["wall"], abs=10**9)
+    asleep = [
+        e["fields"] for e in events[events.index(first) : events.index(last)] if e["name"] == "sched_switch"
+    ]
+    assert first["context"]["vtid"] in [fields["prev_tid"] for fields in asleep]
+    assert first["context"]["vtid"] in [fields["next_tid"] for fields in asleep]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-t", "vtdi"], "did you mean 'vtid'"),
+        (["-t", "prio"], "context of kernel events"),
+        (["-t", "vtid", "-t", " VTID "], "duplicate context"),
+        (["-t", "perf:thread:page-fualts"], "page-faults"),
+        (["-t", "perf:thread:page-faults", "-t", "perf:thread:999999:1"], "999999"),
+        (["--filter", "size = 1"], "compare with '=='"),
+        (["--include", "x"], "add --calls"),
+        (["--user", "no-such-user"], "no user"),
+        (["-p", "4194303"], "no process"),
+        (["-a"], "name some with -e"),
+    ],
+)
+def test_bad_input_stops_the_recording_before_the_command_starts(tmp_path, arguments, message):
+    done = pmutrace("record", "-o", tmp_path / "t", *arguments, "--", "touch", tmp_path / "ran", check=1)
+    assert message in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("command", "message"), [([], "nothing to record"), (["no-such-x"], "not found")])
+def test_a_missing_command_is_an_error(tmp_path, command, message):
+    assert message in pmutrace("record", "-o", tmp_path / "t", "--", *command, check=1).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_command_that_cannot_exec_leaves_the_folder_free(tmp_path):
+    (tmp_path / "junk").write_text("no interpreter line")
+    (tmp_path / "junk").chmod(0o755)
+    assert "cannot run" in pmutrace("record", "-o", tmp_path / "t", "--", tmp_path / "junk", check=1).stderr
+    pmutrace("record", "-o", tmp_path / "t", "--", "true")
+
+
+def test_a_trace_is_never_overwritten(tmp_path):
+    pmutrace("record", "-o", tmp_path / "t", "--", *python(TOUCH))
+    before = view(tmp_path / "t")
+    done = pmutrace("record", "-o", tmp_path / "t", "--", "touch", tmp_path / "ran", check=1)
+    assert "already holds a trace" in done.stderr
+    assert view(tmp_path / "t") == before
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_unwritable_folder_is_refused(user_path):
+    (user_path / "locked").mkdir(0o555)
+    record = [*unprivileged(), *PMUTRACE, "record", "-o", user_path / "locked/t"]
+    assert "not writable" in run(*record, "--", "touch", user_path / "ran", check=1).stderr
+    assert not (user_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -9 $$", 137)])
+def test_the_exit_status_is_the_commands(tmp_path, script, status):
+    pmutrace("record", "-o", tmp_path, "--", "sh", "-c", script, check=status)
+
+
+def test_the_command_keeps_its_signals_and_descriptors(tmp_path):
+    probe = ["sh", "-c", "grep -E 'SigBlk|SigIgn' /proc/self/status; ls /proc/self/fd"]
+    assert pmutrace("record", "-o", tmp_path, "--", *probe).stdout == run(*probe).stdout
+
+
+@pytest.mark.needs("babeltrace2")
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.parametrize("kernel", [[], pytest.param(SWITCHES, marks=pytest.mark.needs("bpf"))])
+def test_ctrl_c_leaves_a_whole_trace(tmp_path, send, kernel):
+    with subprocess.Popen(
+        [*PMUTRACE, "record", "-o", tmp_path, *kernel, "--", *python(FOREVER)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as recording:
+        recording.stdout.readline()
+        send(recording.pid, signal.SIGINT)
+        printed = 1 + len(recording.stdout.readlines())
+    assert recording.returncode == 130
+    ticks = numbers(babeltrace(tmp_path), "app:tick", "n")
+    assert ticks in (list(range(printed)), list(range(printed + 1)))
+
+
+def test_view_finds_the_last_default_folder(tmp_path):
+    pmutrace("record", "--", *python(TOUCH), cwd=tmp_path)
+    pmutrace("record", "--", *python("import pmutrace; pmutrace.tracepoint('app:second')()"), cwd=tmp_path)
+    assert len(list((tmp_path / "pmutrace-traces").iterdir())) == 2
+    shown = pmutrace("view", cwd=tmp_path).stdout
+    assert "app:second" in shown
+    assert "perf_thread_page_faults" in shown
+
+
+def test_a_running_program_is_recorded_by_pid(tmp_path):
+    with (
+        subprocess.Popen(python(FOREVER), stdout=subprocess.PIPE) as chosen,
+        subprocess.Popen(python(FOREVER), stdout=subprocess.DEVNULL) as other,
+        subprocess.Popen([*PMUTRACE, "record", "-o", tmp_path, "-p", str(chosen.pid)]) as recording,
+    ):
+        deadline = time.monotonic() + 60
+        while not list(tmp_path.glob("ust/*/[!.]*/metadata")) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        time.sleep(0.2)
+        chosen.kill()
+        recording.wait(60)
+        other.kill()
+    assert {event["context"]["vpid"] for event in view(tmp_path)} == {chosen.pid}
+
+
+@pytest.mark.needs("root")
+def test_under_sudo_the_trace_belongs_to_the_user(tmp_path):
+    env = {**os.environ, "SUDO_UID": str(NOBODY), "SUDO_GID": str(NOBODY)}
+    pmutrace("record", "--", *python(TOUCH), cwd=tmp_path, env=env)
+    assert {path.stat().st_uid for path in tmp_path.rglob("*")} == {NOBODY}
+
+
+@pytest.mark.needs("root")
+def test_user_runs_the_command_as_another_user(tmp_path):
+    assert pmutrace("record", "-o", tmp_path, "--user", "nobody", "--", "id", "-u").stdout == f"{NOBODY}\n"
+
+
+@pytest.mark.needs("root")
+def test_a_child_that_drops_root_is_still_recorded(tmp_path):
+    pmutrace("record", "-o", tmp_path, "-t", "vuid", "--", *unprivileged(), *python(TOUCH))
+    assert [event["context"]["vuid"] for event in view(tmp_path, "app:mark")] == [NOBODY] * 3
+
+
+def test_an_unknown_option_exits_2():
+    assert "--bogus" in pmutrace("record", "--bogus", "--", "true", check=2).stderr
+    assert "did you mean 'record'" in pmutrace("recrod", check=2).stderr
