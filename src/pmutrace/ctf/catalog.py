@@ -182,7 +182,7 @@ def _check_format(env: dict[str, str | int]) -> None:
     version = env.get("pmutrace_format", model.FORMAT_VERSION)
     if not isinstance(version, int) or version > model.FORMAT_VERSION:
         raise tsdl.MetadataError(
-            f"the trace has format {version!r}, and this pmutrace reads up to {model.FORMAT_VERSION}; upgrade it"
+            f"it has format {version!r}, and this pmutrace reads up to {model.FORMAT_VERSION}; upgrade it"
         )
 
 

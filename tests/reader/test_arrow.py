@@ -1,0 +1,115 @@
+"""`to_arrow` gives typed columns with the values that iteration gives."""
+
+import json
+import struct
+import sys
+import tracemalloc
+
+import pyarrow
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pmutrace import open_trace
+from reader.handmade import EPOCH, bare, packet, tick, tock, write
+
+from support import run
+
+
+def table_of(path, name="*"):
+    table = open_trace(path).to_arrow(name)
+    table.validate(full=True)
+    return table
+
+
+def test_columns_keep_their_types(tmp_path):
+    table = table_of(write(tmp_path, [packet([tick(1, b"a", 9), tock(2)])]), "tick")
+    types = {
+        "timestamp": "int64",
+        "cpu_id": "uint32",
+        "perf_cpu_faults": "uint64",
+        "n": "uint32",
+        "note": "string",
+    }
+    assert table.schema == pyarrow.schema(types)
+    assert table.to_pylist() == [dict(zip(types, [EPOCH + 1, 0, 9, 1, "a"], strict=True))]
+
+
+def test_a_name_with_no_events_gives_no_rows_and_all_columns(tmp_path):
+    assert table_of(write(tmp_path, [packet([tick(1)])]), "tock").shape == (0, 4)
+
+
+def test_several_names_share_columns_with_nulls_across_batches(tmp_path):
+    count = 600_000
+    table = table_of(write(tmp_path, [packet([tick(n, b"x") if n % 3 else tock(n) for n in range(count)])]))
+    assert table["n"].num_chunks > 2
+    assert table["n"].to_pylist() == [n if n % 3 else -n for n in range(count)]
+    assert table["note"].to_pylist() == [None, "x", "x"] * (count // 3)
+    assert table["event"][-3:].to_pylist() == ["tock", "tick", "tick"]
+
+
+def test_no_python_object_is_made_for_a_row(tmp_path):
+    trace = open_trace(write(tmp_path, [packet([tick(n, b"note") for n in range(100_000)])]))
+    trace.to_arrow("tock")
+    tracemalloc.start()
+    rows = trace.to_arrow("tick").num_rows
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows == 100_000
+
+
+DOUBLE = "floating_point { exp_dig = 11; mant_dig = 53; }"
+
+
+@pytest.mark.parametrize(
+    ("other", "data", "type_", "values"),
+    [
+        ("u64 x;", b"\xff" * 8, "string", ["-1", str(2**64 - 1)]),
+        ("u8 x;", b"\xff", "int16", [-1, 255]),
+        (f"{DOUBLE} x;", struct.pack("<d", 0.5), "double", [-1, 0.5]),
+        ("string x;", b"a\0", "string", ["-1", "a"]),
+        ("u8 x[2];", b"\1\2", "string", ["-1", "[1, 2]"]),
+    ],
+)
+def test_a_field_whose_type_differs_between_programs_loses_nothing(tmp_path, other, data, type_, values):
+    bare(tmp_path / "a", "integer { size = 8; signed = 1; } x;", b"\xff")
+    bare(tmp_path / "b", other, data)
+    column = table_of(tmp_path, "e")["x"]
+    assert (column.type, column.to_pylist()) == (type_, values)
+
+
+def test_nested_fields_are_lists_and_structures(tmp_path):
+    fields = "u8 n; struct { string s; u8 a[n]; } items[n]; struct { } nothing;"
+    table = table_of(bare(tmp_path, fields, b"\0\1x\0\7"))
+    assert table["items"].to_pylist() == [[], [{"s": "x", "a": [7]}]]
+    assert table["nothing"].to_pylist() == [None, None]
+
+
+def test_fields_of_one_name_get_a_column_each(tmp_path):
+    bare(tmp_path, "u8 timestamp; u8 tid;", b"\1\2\3", "stream { event.context := struct { u8 tid; }; };")
+    row = {"timestamp": None, "context.tid": 1, "fields.timestamp": 2, "tid": 3}
+    assert table_of(tmp_path, "e").to_pylist() == [row]
+    assert next(iter(open_trace(tmp_path)))["tid"] == 3
+
+
+@given(
+    st.lists(st.sampled_from(b'a"\\\n\x1f\x80\x85\x90\xa0\xa8\xbf\xc0\xc2\xe0\xe2\xed\xf0\xf4\xff')).map(
+        bytes
+    )
+)
+def test_bytes_that_are_not_utf8_are_replaced_alike_everywhere(tmp_path_factory, text):
+    folder = tmp_path_factory.getbasetemp() / "utf8"
+    trace = open_trace(bare(folder, "string s;", (text + b"\0") * 2))
+    expected = [text.decode(errors="replace")] * 2
+    assert [event["s"] for event in trace] == table_of(folder)["s"].to_pylist() == expected
+    assert [
+        json.loads(line)["fields"]["s"] for line in trace.cursor().json().decode().splitlines()
+    ] == expected
+
+
+def test_without_pyarrow_the_error_names_the_extra(tmp_path):
+    source = (
+        "import pmutrace, sys; sys.modules['pyarrow'] = None; pmutrace.open_trace(sys.argv[1]).to_arrow()"
+    )
+    done = run(sys.executable, "-c", source, bare(tmp_path, "u8 n;"), check=1)
+    assert "pmutrace.Error: tables need pyarrow: pip install 'pmutrace[arrow]'" in done.stderr
