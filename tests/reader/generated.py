@@ -40,8 +40,8 @@ class Type:
 class Generator:
     """`tame` avoids what babeltrace2 2.0 gets wrong.
 
-    It shows an earlier event's text for an empty one, and fails on many lengths and tags
-    that are not at the top of the payload.
+    It shows an earlier event's text for an empty one, prints integers of 61 to 63 bits as 0x0, and fails on
+    many lengths and tags that are not at the top of the payload.
     """
 
     def __init__(self, seed, tame):
@@ -53,7 +53,10 @@ class Generator:
 
     def integer(self, choices=None):
         pick = self.random.choice
-        size, signed = pick([8, 16, 32, 64, self.random.randint(3, 64)]), not choices and pick([False, True])
+        size, signed = (
+            pick([8, 16, 32, 64, self.random.randint(3, 60 if self.tame else 64)]),
+            not choices and pick([False, True]),
+        )
         align = pick([1, 8, 8, 8, 16, 64])
         swapped = size % 8 == 0 and align >= 8 and self.random.random() < 0.2
         order = "native" if not swapped else "le" if self.big_endian else "network"

@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 import pytest
-
-from pmutrace import open_trace
 from reader import generated, handmade
 from reader.oracle import NEEDS, as_dicts, assert_agrees, assert_same
+
+from pmutrace import open_trace
 
 from support import babeltrace, pmutrace, python, run
 

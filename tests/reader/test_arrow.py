@@ -9,9 +9,9 @@ import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reader.handmade import EPOCH, bare, packet, tick, tock, write
 
 from pmutrace import open_trace
-from reader.handmade import EPOCH, bare, packet, tick, tock, write
 
 from support import run
 

@@ -4,10 +4,10 @@ import os
 import struct
 
 import pytest
+from reader.handmade import HEAD_SIZE, bare, packet, tick, ticks, tock, write
 
 from pmutrace import Error, open_trace
 from pmutrace.ctf import metadata_file
-from reader.handmade import HEAD_SIZE, bare, packet, tick, ticks, tock, write
 
 from support import pmutrace
 

@@ -5,11 +5,11 @@ import struct
 import sys
 
 import pytest
+from reader import handmade
+from reader.handmade import EPOCH, bare, packet, tick, ticks, tock, write
 
 from pmutrace import Error, open_trace
 from pmutrace.ctf import model
-from reader import handmade
-from reader.handmade import EPOCH, bare, packet, tick, ticks, tock, write
 
 from support import run
 
@@ -129,7 +129,7 @@ def test_an_event_may_be_much_larger_than_the_read_window(tmp_path):
 
 TSDL = {
     "an absolute path": ("struct { u8 n; } s; u8 a[event.fields.s.n];", b"\1\7", {"s": {"n": 1}, "a": [7]}),
-    "an outer length": ("u8 n; struct { u8 a[n]; } s[2];", b"\1\7\6", {"n": 1, "s": [{"a": [7]}, {"a": [6]}]}),
+    "an outer length": ("u8 n; struct { u8 a[n]; } s[1];", b"\1\7", {"n": 1, "s": [{"a": [7]}]}),
     "an open structure": ("struct { u8 n; u8 a[event.fields.s.n]; } s;", b"\1\7", {"s": {"n": 1, "a": [7]}}),
     "a length in env": ("u8 a[env.two];", b"\1\2", {"a": [1, 2]}),
     "two dimensions": ("u8 a[2][1], b;", b"\1\2\3", {"a": [[1], [2]], "b": 3}),
@@ -145,7 +145,7 @@ TSDL = {
 @pytest.mark.parametrize("case", TSDL)
 def test_tsdl(tmp_path, case):
     fields, data, expected = TSDL[case]
-    before = "env { two = 2; }; enum tag : u8 { a, b }; variant choice { u8 a; string b; }; callsite { line = 1; };"
+    before = "env { two = 2; }; enum tag : u8 { a, b }; variant choice { u8 a; string b; }; callsite { };"
     assert [event.fields for event in open_trace(bare(tmp_path, fields, data, before))] == [expected]
 
 

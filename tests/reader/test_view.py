@@ -8,7 +8,6 @@ import struct
 import subprocess
 
 import pytest
-
 from reader.handmade import bare, packet, tick, write
 
 from support import PMUTRACE, pmutrace, view

@@ -343,7 +343,7 @@ static bool enter_packet(Stream *self)
     const uint64_t *registers = self->registers;
     int64_t begin = has[TIMESTAMP_BEGIN] ? to_time(class, self->in.clock) : NO_TIME, end = NO_TIME;
     /* After a crash, LTTng leaves the end at 0. */
-    if (class->has_clock && has[TIMESTAMP_END] == 64 && registers[TIMESTAMP_END] &&
+    if (has[TIMESTAMP_BEGIN] == 64 && has[TIMESTAMP_END] == 64 && registers[TIMESTAMP_END] &&
         registers[TIMESTAMP_END] >= self->in.clock)
         end = to_time(class, registers[TIMESTAMP_END]);
 

@@ -1,0 +1,88 @@
+"""Reading a trace with three counters on each event, beside babeltrace2."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness import PMUTRACE, Row, Unavailable, medians, wall_time
+
+COUNTERS = ["perf:thread:page-faults", "perf:thread:task-clock", "perf:thread:context-switches"]
+SYSTEM_PYTHON = "/usr/bin/python3"
+BT2_EVENTS = 200_000  # It would take minutes over all of them, at the same rate.
+
+EMIT = """
+import sys, pmutrace
+request = pmutrace.tracepoint("web:request", route=str, size=int)
+routes = ["/", "/home", "/search", "/api/v1/orders"]
+for n in range(int(sys.argv[1])):
+    request(routes[n & 3], n)
+"""
+
+# Each prints its events per second, from opening the trace on. Imports are not timed.
+TO_ARROW = """
+import sys, time, pyarrow
+from pmutrace import open_trace
+start = time.perf_counter()
+table = open_trace(sys.argv[1]).to_arrow("web:request")
+print(table.num_rows / (time.perf_counter() - start))
+"""
+ITERATE = """
+import sys, time
+from pmutrace import open_trace
+start = time.perf_counter()
+for count, event in enumerate(open_trace(sys.argv[1]), 1):
+    event["route"], event["size"], event["perf_thread_page_faults"]
+print(count / (time.perf_counter() - start))
+"""
+BT2 = f"""
+import itertools, sys, time, bt2
+start = time.perf_counter()
+messages = bt2.TraceCollectionMessageIterator(sys.argv[1])
+events = (message.event for message in messages if type(message) is bt2._EventMessageConst)
+for count, event in enumerate(itertools.islice(events, {BT2_EVENTS}), 1):
+    event["route"], event["size"], event["perf_thread_page_faults"]
+print(count / (time.perf_counter() - start))
+"""
+
+
+def record(folder: Path, events: int) -> None:
+    contexts = [word for context in ["vtid", *COUNTERS] for word in ("-t", context)]
+    wall_time([PMUTRACE, "record", "-o", folder, *contexts, "--", sys.executable, "-c", EMIT, str(events)])
+
+
+def printed_rate(python: str, source: str, trace: Path) -> float:
+    return float(subprocess.check_output([python, "-c", source, trace]))
+
+
+def rows_for(trace: Path, events: int, rounds: int) -> Iterator[Row]:
+    size = f"{events // 10**6}M events"
+    measures = {
+        (f"`to_arrow`, {size}", "babeltrace2's dummy sink", 10, 20): (
+            lambda: printed_rate(sys.executable, TO_ARROW, trace),
+            lambda: events / wall_time(["babeltrace2", trace, "--output-format=dummy"]),
+        ),
+        (f"Iterating and taking three fields, {size}", "python3-bt2", 30, None): (
+            lambda: printed_rate(sys.executable, ITERATE, trace),
+            lambda: printed_rate(SYSTEM_PYTHON, BT2, trace),
+        ),
+        (f"`view`, {size}", "babeltrace2's text", 1, None): (
+            lambda: events / wall_time([PMUTRACE, "view", trace]),
+            lambda: events / wall_time(["babeltrace2", trace]),
+        ),
+    }
+    for (work, peer_name, target, aim), pair in measures.items():
+        ours, peer = medians(*pair, rounds=rounds)
+        yield Row(work, peer_name, ours, peer, "events/s", target, aim, higher_is_better=True)
+
+
+def rows(scratch: Path) -> Iterator[Row]:
+    if not shutil.which("babeltrace2") or not Path("/usr/lib/python3/dist-packages/bt2").exists():
+        raise Unavailable("it needs Debian's babeltrace2 and python3-bt2")
+    for events, rounds in ((10**6, 3), (10**7, 1)):
+        record(scratch / "trace", events)
+        yield from rows_for(scratch / "trace", events, rounds)
+        shutil.rmtree(scratch / "trace")
