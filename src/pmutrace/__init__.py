@@ -35,5 +35,8 @@ else:
     def __dir__():
         return sorted({*globals(), *__all__})
 
+    # As with LTTng's agent, the import alone lets a session record the program's log.
+    __import__("pmutrace.user.logs", fromlist=["watch"]).watch()
+
 
 del TYPE_CHECKING

@@ -49,7 +49,7 @@ class Stream:
         max_size: int,
         /,
     ) -> None:
-        """`open_reader` is called in each thread, and gives a counters.Reader. A size of 0 turns a feature off."""
+        """`open_reader` gives the calling thread a counters.Reader. A size of 0 turns a feature off."""
 
     def open(self, state_path: bytes, stem: bytes, /) -> None:
         """Events go to files named `stem` and a number."""

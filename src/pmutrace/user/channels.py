@@ -83,7 +83,7 @@ class OpenChannel:
             files.leave_note(self.run.output, self.run.token, text)
 
     def bind(self, source: writer.Source, tracepoints: list[writer.Source]) -> writer.Binding | None:
-        """Declare a source's event if the channel takes it. Other `tracepoints` share the write of metadata."""
+        """Declare a source's event if the channel takes it. Other `tracepoints` are declared with it."""
         selection = self._select(source)
         if selection is None:
             return None

@@ -162,7 +162,7 @@ class Folder:
         os.unlink(name, dir_fd=self.fd)
 
     def remove(self, folder: Folder) -> None:
-        """Remove a folder of files. Its metadata goes first, so that no half of it is ever taken for a trace."""
+        """Remove a folder of files. Its metadata goes first, so that no half is taken for a trace."""
         for name in sorted(folder.names(), key=lambda name: name != "metadata"):
             folder.unlink(name)
         os.rmdir(folder.name, dir_fd=self.fd)

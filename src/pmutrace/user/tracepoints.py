@@ -26,7 +26,8 @@ def tracepoint(name: str, /, **fields: type) -> writer.Source:
     for field, kind in fields.items():
         if not isinstance(kind, type) or kind not in _CODES:
             raise Error(
-                f"the field {field!r} of {name!r} is declared as {kind!r:.80}; use int, float, bool, str or bytes"
+                f"the field {field!r} of {name!r} is declared as {kind!r:.80}; "
+                "use int, float, bool, str or bytes"
             )
     codes = "".join(_CODES[kind] for kind in fields.values())
     check_fields(name, tuple(fields), codes)

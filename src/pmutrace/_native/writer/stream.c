@@ -17,6 +17,7 @@
 #define STATE_VERSION 1
 #define MAX_WINDOW (256 * 1024)
 #define RING_SLOTS 8
+#define GAP_SIZE (2 * sizeof(struct packet) + 8) /* A window keeps this much free, to report losses in. */
 #define PAGES_PER_WRITE 256
 
 Stream *streams[MAX_STREAMS];
@@ -141,6 +142,7 @@ static bool move_window(Stream *stream, off_t offset, size_t size, size_t lead)
         return false;
     if (stream->window)
         munmap(stream->window, stream->window_end - stream->window);
+    stream->gap = NULL;
     stream->window = window;
     stream->window_end = window + size;
     stream->packet = (struct packet *)(window + lead);
@@ -218,11 +220,11 @@ static bool grow(Stream *stream, size_t size)
 /* Writeback protects the pages that it has cleaned, so each one is touched before an event is stored in it. */
 bool stream_make_room(Stream *stream, size_t size)
 {
-    if (size > (size_t)(stream->window_end - stream->cursor) && !grow(stream, size))
+    if (size + GAP_SIZE > (size_t)(stream->window_end - stream->cursor) && !grow(stream, size + GAP_SIZE))
         return false;
     while (stream->limit < stream->cursor + size) {
         touch(stream->limit);
-        stream->limit = (char *)whole_pages((uintptr_t)stream->limit + 1);
+        stream->limit = Py_MIN((char *)whole_pages((uintptr_t)stream->limit + 1), stream->window_end - GAP_SIZE);
     }
     touch(stream->packet);
     touch(&stream->state->lost);
@@ -241,16 +243,43 @@ void streams_touch(void)
     }
 }
 
+/* Losses get an empty packet of their own, which tells readers exactly where the gap is. */
+static void open_gap(Stream *stream, uint64_t now)
+{
+    char *gap = (char *)(((uintptr_t)stream->cursor + 7) & ~7ul), *next = gap + sizeof(struct packet);
+    char *end = (char *)stream->packet + stream->packet->packet_size / 8;
+
+    put_empty_packet(gap, next - gap, now, stream->state->lost);
+    put_empty_packet(next, end - next, now, stream->state->lost);
+    publish(stream->packet->packet_size, 8 * (gap - (char *)stream->packet));
+    stream->gap = (struct packet *)gap;
+    stream->packet = (struct packet *)next;
+    stream->cursor = stream->limit = (char *)(stream->packet + 1);
+}
+
+static bool is_after_gap(const Stream *stream)
+{
+    return stream->gap && stream->cursor == (char *)(stream->gap + 2);
+}
+
 void stream_lose(Stream *stream)
 {
-    if (stream->closed || stream->state->sealed)
+    volatile struct state *state = stream->state;
+
+    if (stream->closed || state->sealed)
         return;
-    stream->state->lost++;
-    if (stream->packet) {
-        publish(stream->packet->timestamp_end, counters_now());
-        publish(stream->packet->events_discarded, stream->state->lost);
-    } else {
-        grow(stream, 0);
+    if (!is_after_gap(stream) && (stream->packet || grow(stream, GAP_SIZE))
+        && (size_t)(stream->window_end - stream->cursor) >= GAP_SIZE)
+        open_gap(stream, counters_now());
+    uint64_t lost = ++state->lost, now = counters_now();
+    if (!stream->packet)
+        return;
+    publish(stream->packet->timestamp_end, now);
+    publish(stream->packet->events_discarded, lost);
+    if (is_after_gap(stream)) {
+        publish(stream->packet->timestamp_begin, now);
+        publish(stream->gap->timestamp_end, now);
+        publish(stream->gap->events_discarded, lost);
     }
 }
 
@@ -267,7 +296,7 @@ static void forget_files(Stream *stream)
     close_file(stream);
     stream->closed = true;
     stream->state = &stream->unshared;
-    stream->packet = NULL;
+    stream->packet = stream->gap = NULL;
     stream->cursor = stream->limit = stream->window = stream->window_end = NULL;
 }
 

@@ -124,6 +124,7 @@ typedef struct {
     Binding *task_switch;
 
     char *window, *window_end;
+    struct packet *gap; /* The window's last packet of losses. */
     PyObject *stem; /* The files' path, without their number. */
     int fd;
     struct stat identity;
