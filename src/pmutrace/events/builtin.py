@@ -76,9 +76,10 @@ def breakpoint_event(selector: Selector) -> Event:
     address, length, access = selector.parts
     event = Event(type=BREAKPOINT, pmu="breakpoint", bp_addr=address.number("the address"))
     for index, letter in enumerate(access.text or "rw"):
-        if letter not in ACCESS_BITS or event.bp_type & ACCESS_BITS[letter]:
-            hint = "give each of r, w and x at most once, and modifiers after another ':'"
-            raise access.letter(index).error(f"unexpected {letter!r} in the breakpoint's access", hint)
+        if event.bp_type & ACCESS_BITS[letter]:
+            raise access.letter(index).error(
+                f"the access {letter!r} is repeated", "give r, w and x once each"
+            )
         event.bp_type |= ACCESS_BITS[letter]
     event.bp_len = (length.number("the length") if length else 0) or default_length(event.bp_type)
     # config1 and config2 are where the kernel keeps the address and the length.

@@ -26,7 +26,7 @@ class Event:
     precise_ip = pinned = exclusive = 0
     sample_period = sample_freq = 0
 
-    name = ""  # a spec for this event alone, or its name= term
+    name = ""  # as perf shows this event alone, with its PMU and all modifiers; or its name= term
     label = ""  # as the user wrote it: the parts of one event on several PMUs share it
     origin = 0  # which entry of the spec it came from
     named = False  # by a name= term

@@ -7,7 +7,11 @@ import os
 from pmutrace.errors import Error
 from pmutrace.events.event import Event
 from pmutrace.system import sysfs
-from pmutrace.system.sysfs import Damaged, Pmu
+from pmutrace.system.sysfs import Alias, Damaged, Pmu
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.events.vendor import Table
 
 # They have a cpumask, and yet follow a task.
 _TASK_PMUS = ("arm_spe", "cs_etm", "ibs_")
@@ -24,6 +28,8 @@ class Machine:
             raise Error(f"the sysfs root {self.root!r} is not a folder: give a copy of a machine's /sys")
         self._pmus: dict[str, Pmu] | None = None
         self._cores: list[Pmu] | None = None
+        self._cpuids: dict[int, str | None] = {}
+        self._tables: dict[str | None, Table] = {}
         self._tracepoints: list[tuple[str, str]] | None = None
 
     @property
@@ -52,6 +58,53 @@ class Machine:
             except Damaged:
                 continue
         return None
+
+    def cpuid_of(self, pmu: Pmu | None) -> str | None:
+        """The CPU model behind a PMU. Arm machines can mix models."""
+        if self.cpuid is not None or not self.is_local:
+            return self.cpuid
+        from pmutrace.events import vendor
+
+        cpus = pmu.cpus() if pmu and self.is_hybrid and pmu.is_core else None
+        cpu = cpus[0] if cpus else 0
+        if cpu not in self._cpuids:
+            self._cpuids[cpu] = vendor.local_cpuid(cpu)
+        return self._cpuids[cpu]
+
+    def table(self, pmu: Pmu | None = None) -> Table:
+        """The vendor's names, loaded on first use."""
+        cpuid = self.cpuid_of(pmu)
+        if cpuid not in self._tables:
+            from pmutrace.events import vendor
+
+            self._tables[cpuid] = vendor.load(cpuid)
+        return self._tables[cpuid]
+
+    def alias(self, pmu: Pmu, name: str) -> Alias | None:
+        """A PMU's event of that name, in any letter case: the kernel's, or else the vendor's."""
+        return pmu.alias(name) or self._vendor_alias(pmu, name)
+
+    def _vendor_alias(self, pmu: Pmu, name: str) -> Alias | None:
+        from pmutrace.events import vendor
+
+        return next((row.alias() for row in self.table(pmu).find(name) if vendor.serves(row.pmu, pmu)), None)
+
+    def pmus_with(self, name: str) -> list[Pmu]:
+        """The PMUs that have an event of that name. One whose events cannot be listed has none."""
+        found = []
+        for pmu in self.pmus.values():
+            try:
+                if name.lower() in pmu.alias_names() or self._vendor_alias(pmu, name):
+                    found.append(pmu)
+            except Damaged:
+                continue
+        return found
+
+    def event_names(self, pmu: Pmu) -> list[str]:
+        from pmutrace.events import vendor
+
+        rows = self.table(pmu).rows()
+        return [*pmu.alias_names().values(), *(row.name for row in rows if vendor.serves(row.pmu, pmu))]
 
     def tracefs(self) -> str:
         if not self.is_local:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from pmutrace.errors import Error, did_you_mean
+from pmutrace.errors import Error
 from pmutrace.events import builtin, generic, modifiers
-from pmutrace.events.event import Event
+from pmutrace.events.event import HW_CACHE, RAW, Event
 from pmutrace.events.machine import Machine
 from pmutrace.syntax import specs
-from pmutrace.syntax.specs import Group, Selector
+from pmutrace.syntax.specs import Group, Selector, Span
+from pmutrace.system.sysfs import Damaged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,9 +34,16 @@ def resolve_on(machine: Machine, spec: str) -> list[Event]:
     events: list[Event] = []
     origin = 0
     for group in groups:
+        if group.name and generic.exact(group.name.text):
+            raise group.name.error("an event cannot be a group's name", "is a ',' missing after it?")
         members: list[Event] = []
         for selector in group.members:
-            members += _labelled(_select(selector, machine), selector, origin)
+            try:
+                members += _labelled(_select(selector, machine), selector, origin)
+            except Damaged as damage:
+                raise selector.span.error(
+                    str(damage), "events that do not need this file still work"
+                ) from None
             origin += 1
             if len(events) + len(members) > MAX_EVENTS:
                 raise _too_many(selector)
@@ -52,10 +60,10 @@ def _too_many(selector: Selector) -> Error:
 
 
 def _labelled(events: list[Event], selector: Selector, origin: int) -> list[Event]:
-    letters = "" if events[0].tracepoint == (selector.subject.text, selector.modifiers.text) else None
-    if letters is None:
-        modifiers.check(selector.modifiers)
-        letters = selector.modifiers.text
+    if selector.colon and selector.kind == specs.NAME and not _takes_colon(selector.subject):
+        raise selector.colon.error("unexpected ':'", "write the modifiers straight after the closing '/'")
+    modifiers.check(selector.modifiers)
+    letters = selector.modifiers.text
     written = selector.unmodified()
     for event in events:
         event.origin, event.modifiers = origin, letters
@@ -65,17 +73,27 @@ def _labelled(events: list[Event], selector: Selector, origin: int) -> list[Even
     return events
 
 
+def _takes_colon(word: Span) -> bool:
+    """Of the events with a plain name, perf lets only raw codes and caches have ':' after their terms."""
+    kind, _ = generic.loose(word.text) or (None, 0)
+    return kind == HW_CACHE or builtin.raw_code(word) is not None
+
+
 def _schedulable(group: Group, members: list[Event]) -> list[list[Event]]:
+    if len(members) == 1 and members[0].type != RAW:
+        return [members]
+    from pmutrace.events.groups import arrange
+
     if group.name is None:
-        return [[event] for event in members]
-    return [members]
+        return [alone for event in members for alone in arrange([event])]
+    return arrange(members)
 
 
 def _join(events: list[Event], group: Group, leader: int) -> None:
     if group.modifiers:
         modifiers.check(group.modifiers)
     for event in events:
-        event.leader, event.group = leader, group.name
+        event.leader, event.group = leader, None if group.name is None else group.name.text
         modifiers.apply(event, modifiers.combined(event.modifiers, group.modifiers, event is events[0]))
         if not event.named:
             event.name = modifiers.appended(event.name, event.modifiers)
@@ -95,32 +113,62 @@ def _tracepoints(selector: Selector, machine: Machine) -> list[Event]:
     from pmutrace.events import tracepoints
 
     subsystem, name = selector.parts
-    if generic.exact(subsystem.text):
+    unreadable = None
+    try:
+        machine.tracefs()
+    except Error as error:
+        unreadable = selector.subject.error(str(error))
+    if not unreadable and (events := tracepoints.qualified(selector, machine, subsystem.text, name.text)):
+        return events
+    is_subsystem = not unreadable and any(pair[0] == subsystem.text for pair in machine.tracepoints())
+    if not is_subsystem and _is_counter(subsystem, machine):
         modifiers.check(name)
-    events = tracepoints.qualified(selector, machine, subsystem.text, name.text)
-    if not events:
-        raise tracepoints.unknown(selector, machine)
-    return events
+        raise name.error("modifiers come last, all together", "as in cycles:uk or cycles/period=9/uk")
+    raise unreadable or tracepoints.unknown(selector, machine)
+
+
+def _is_counter(word: Span, machine: Machine) -> bool:
+    name = word.text
+    is_built_in = generic.loose(name) or name in generic.TOOLS or builtin.raw_code(word) is not None
+    return bool(is_built_in or machine.pmus_with(name))
 
 
 def _named(selector: Selector, machine: Machine) -> list[Event]:
+    """perf's exact spellings win, then the names in sysfs and the vendor's, then all other spellings."""
     name = selector.subject.text
     if found := generic.exact(name):
         return builtin.generic_events(selector, machine, *found)
     if name in generic.TOOLS:
         return [builtin.tool_event(selector, name)]
-    if (code := builtin.raw_code(selector.subject)) is not None:
+    if not name.startswith("r0x") and (code := builtin.raw_code(selector.subject)) is not None:
         return builtin.raw_events(selector, machine, code)
+    from pmutrace.events import pmus
+
+    if selector.terms is not None and (events := pmus.by_pmu(selector, machine)):
+        return events
+    if events := pmus.by_alias(selector, machine):
+        return events
     if found := generic.loose(name):
         return builtin.generic_events(selector, machine, *found)
+    if name.lower() in generic.TOOLS:
+        return [builtin.tool_event(selector, name.lower())]
+    if events := _bare_tracepoints(selector, machine):
+        return events
+    from pmutrace.events import unknown
+
+    raise unknown.error(selector, machine)
+
+
+def _bare_tracepoints(selector: Selector, machine: Machine) -> list[Event]:
     from pmutrace.events import tracepoints
 
     try:
-        machine.tracefs()
+        machine.tracepoints()
     except Error:
-        pass
-    else:
-        if events := tracepoints.bare(selector, machine):
-            return events
-    known = [name for names in generic.HARDWARE_NAMES + generic.SOFTWARE_NAMES for name in names]
-    raise selector.subject.error(f"unknown event {name!r}", did_you_mean(name, known))
+        return []
+    # A glob before slashes is for PMUs.
+    return (
+        []
+        if selector.terms is not None and specs.is_glob(selector.subject.text)
+        else tracepoints.bare(selector, machine)
+    )

@@ -9,7 +9,7 @@ from pmutrace.system.sysfs import CONFIG_FIELDS, Format
 
 _U64 = (1 << 64) - 1
 _ALL_BITS = tuple(range(64))
-_MAX_WARNINGS = 16
+MAX_WARNINGS = 16
 # Each numeric term's largest value.
 _NUMBERS = {
     **dict.fromkeys((*CONFIG_FIELDS, "period", "freq", "stack-size", "max-stack", "nr"), _U64),
@@ -25,8 +25,7 @@ _BRANCH_TYPES = (
     *("ind_jmp", "call", "no_flags", "no_cycles", "save_type", "stack", "hw_index", "priv", "counter", "no"),
 )
 
-COMMON = (*CONFIG_FIELDS, "name", "period", "freq")
-COMMON += tuple(name for name in (*_TEXTS, *_NUMBERS) if name not in COMMON)
+COMMON = tuple(dict.fromkeys((*CONFIG_FIELDS, "name", "period", "freq", *_TEXTS, *_NUMBERS)))
 # A tracepoint's config is its identity, and every hit is recorded.
 FOR_TRACEPOINTS = (
     *("call-graph", "stack-size", "max-stack", "nr", "inherit", "no-inherit", "overwrite", "no-overwrite"),
@@ -74,7 +73,7 @@ def set_field(event: Event, field: str, term: str, value: int) -> None:
 
 
 def warn(event: Event, message: str) -> None:
-    if len(event.warnings) < _MAX_WARNINGS and message not in event.warnings:
+    if len(event.warnings) < MAX_WARNINGS and message not in event.warnings:
         event.warnings.append(message)
 
 

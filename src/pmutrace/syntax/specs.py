@@ -2,7 +2,7 @@
 
     spec     = item {"," item}
     item     = [NAME] "{" selector {"," selector} "}" [":" MODIFIERS] | selector
-    selector = subject ("/" [term {"," term}] "/" [MODIFIERS] | [":" [MODIFIERS]])
+    selector = subject ("/" [term {"," term}] "/" [":"] [MODIFIERS] | [":" [MODIFIERS]])
     subject  = NAME | NAME ":" NAME | NUMBER ":" NUMBER | "mem:" NUMBER ["/" NUMBER] [":" ACCESS]
     term     = NAME ["=" (NUMBER | NAME | QUOTED)] | "@" NAME ["=" NAME]
 
@@ -23,10 +23,11 @@ _DECIMAL = frozenset(_DIGITS)
 _HEX = frozenset(_DIGITS + "abcdefABCDEF")
 _PLAIN = frozenset(_ALPHANUMERIC + "_")
 _NAME = _PLAIN | frozenset("-.*?[]!")
-_TERM = _PLAIN | frozenset("-.*?:")
-_QUOTED = _TERM | frozenset(",=[]")
+_TERM = _NAME | {":"}
+_QUOTED = _TERM | frozenset(",=")
 _DRIVER_KEY = _PLAIN | {"."}
 _DRIVER_VALUE = _PLAIN | frozenset(".*?:")
+_ACCESS = frozenset("rwx")
 _MODIFIERS = frozenset(MODIFIER_LETTERS)
 # Editors and web pages put the last two into text that is saved or pasted.
 _SPACE = frozenset(" \t\n\r\f\v\ufeff\xa0")
@@ -78,10 +79,10 @@ class Selector:
     """One entry of a spec, which may stand for several events.
 
     `parts` holds, by `kind`: the name; subsystem and name; type and config; address, length and access.
-    `terms` is None where there are no slashes.
+    `terms` is None where there are no slashes. `colon` is a ':' after the slashes, which few events take.
     """
 
-    __slots__ = ("kind", "modifiers", "parts", "span", "subject", "terms")
+    __slots__ = ("colon", "kind", "modifiers", "parts", "span", "subject", "terms")
 
     def __init__(
         self, kind: str, subject: Span, parts: list[Span], terms: list[Term] | None, modifiers: Span
@@ -89,6 +90,7 @@ class Selector:
         self.kind, self.subject, self.parts = kind, subject, parts
         self.terms, self.modifiers = terms, modifiers
         self.span = subject.through(modifiers)
+        self.colon: Span | None = None
 
     def term_list(self) -> str:
         return ",".join(term.span.text for term in self.terms or ())
@@ -104,7 +106,7 @@ class Group:
 
     __slots__ = ("members", "modifiers", "name")
 
-    def __init__(self, members: list[Selector], name: str | None = None, modifiers: Span | None = None):
+    def __init__(self, members: list[Selector], name: Span | None = None, modifiers: Span | None = None):
         self.members = members
         self.name = name  # None without braces
         self.modifiers = modifiers
@@ -163,8 +165,8 @@ class _Parser:
         if not self.take(":"):
             if self.peek() == "/":
                 raise self.here().error("a group takes no terms", "give them to its members")
-            return Group(members, name.text)
-        return Group(members, name.text, self.required(_PLAIN, "the group's modifiers", "as in {a,b}:u"))
+            return Group(members, name)
+        return Group(members, name, self.required(_PLAIN, "the group's modifiers", "as in {a,b}:u"))
 
     def selector(self) -> Selector:
         if self.peek() == "{":
@@ -180,11 +182,14 @@ class _Parser:
             kind, parts = NAME, [first]
         subject = first.through([part for part in parts if part][-1])
         terms = self.terms() if self.peek() == "/" else None
-        modifiers = self.word(_PLAIN) if terms is not None or self.take(":") else self.nothing()
+        colon = self.here() if self.peek() == ":" else None
+        modified = self.take(":") or terms is not None or (kind == BREAKPOINT and parts[2])
+        selector = Selector(kind, subject, parts, terms, self.word(_PLAIN) if modified else self.nothing())
+        selector.colon = colon if terms is not None else None
         if self.peek() == ":":
             place = "straight after the closing '/'" if terms is not None else "together, after one ':'"
             raise self.here().error("unexpected ':'", f"write all modifiers {place}")
-        return Selector(kind, subject, parts, terms, modifiers)
+        return selector
 
     def tracepoint_name(self) -> Span | None:
         """The name after a colon, unless it can only be read as modifiers."""
@@ -198,16 +203,14 @@ class _Parser:
 
     def breakpoint(self) -> list[Span]:
         self.at += 1
-        address = self.run(_PLAIN)
-        if not address:
-            raise self.unexpected("an address", "the form is mem:ADDR[/LEN][:rwx]")
+        address = self.required(_PLAIN, "an address", "the form is mem:ADDR[/LEN][:rwx]")
         length = access = self.nothing()
         if self.text.startswith("/", self.at) and self.text[self.at + 1 : self.at + 2] in _DECIMAL:
             self.at += 1
             length = self.run(_PLAIN)
         if self.text.startswith((":r", ":w", ":x"), self.at):
             self.at += 1
-            access = self.run(_PLAIN)
+            access = self.run(_ACCESS)
         return [address, length, access]
 
     def terms(self) -> list[Term]:

@@ -89,7 +89,7 @@ class Format:
 
 
 class Alias:
-    """A named list of terms, from a PMU's events folder or a vendor's table. `origin` says which."""
+    """A named list of terms, from a PMU's events folder or a vendor's table. `origin` is its file, if any."""
 
     __slots__ = ("description", "name", "origin", "per_package", "scale", "snapshot", "terms", "unit")
 
@@ -109,9 +109,12 @@ class Pmu:
         self._format_names: list[str] | None = None
         self._alias_names: dict[str, str] | None = None
         self._formats: dict[str, Format] = {}
+        self._files: dict[str, bool] = {}
 
     def has(self, name: str) -> bool:
-        return os.path.exists(f"{self.path}/{name}")
+        if name not in self._files:
+            self._files[name] = os.path.exists(f"{self.path}/{name}")
+        return self._files[name]
 
     def number(self, name: str, base: int = 0) -> int | None:
         text = read(f"{self.path}/{name}")
@@ -141,7 +144,7 @@ class Pmu:
     def cpus(self) -> tuple[int, ...] | None:
         """The CPUs to open its events on, or None for any."""
         for name in ("cpumask", "cpus"):
-            text = read(f"{self.path}/{name}")
+            text = read(f"{self.path}/{name}") if self.has(name) else None
             if text is not None:
                 try:
                     return parse_ranges(text)
@@ -194,6 +197,14 @@ class Pmu:
         alias.per_package = os.path.exists(f"{path}.per-pkg")
         alias.snapshot = os.path.exists(f"{path}.snapshot")
         return alias
+
+
+def is_instance(name: str, family: str) -> bool:
+    """Whether a PMU is `family` itself, or `family` with a number or a device's address after it."""
+    if not name.startswith(family):
+        return False
+    suffix = name[len(family) :].removeprefix("_")
+    return name == family or suffix.isdecimal() or (len(suffix) > 2 and not suffix.strip("0123456789abcdef"))
 
 
 def pmus(root: str = "/sys") -> dict[str, Pmu]:

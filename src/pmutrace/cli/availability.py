@@ -1,0 +1,69 @@
+"""Find out whether a listed event opens for this user, by opening it."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from pmutrace.counting.kinds import UNSUPPORTED, is_clock
+from pmutrace.counting.opening import Refusal, open_counter
+from pmutrace.errors import Error
+from pmutrace.events import catalog, groups
+from pmutrace.events.catalog import Entry
+from pmutrace.events.event import Event
+from pmutrace.events.machine import Machine
+from pmutrace.events.resolver import resolve_on
+
+OPENS = "opens"
+
+
+class Verdict(NamedTuple):
+    status: str  # OPENS, or a reading's status
+    note: str = ""
+
+
+class Prober:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._of_tracepoints: dict[bool, Verdict] = {}
+
+    def verdict(self, entry: Entry) -> Verdict:
+        if entry.kind not in (catalog.TRACEPOINT, catalog.SYSCALL):
+            return self._try(entry.name)
+        # Closing a tracepoint takes the kernel tens of milliseconds, and one rule of access covers them all
+        # but those of system calls. So the first of either sort answers for the rest.
+        spec = entry.name if entry.kind == catalog.TRACEPOINT else f"syscalls:sys_enter_{entry.name}"
+        is_syscall = spec.startswith("syscalls:")
+        if is_syscall not in self._of_tracepoints:
+            self._of_tracepoints[is_syscall] = self._try(spec)
+        return self._of_tracepoints[is_syscall]
+
+    def _try(self, spec: str) -> Verdict:
+        try:
+            events = resolve_on(self._machine, spec)
+            # The instances of an uncore PMU are alike, and the kinds of core are not.
+            narrowed = [self._open(event) for event in (events[:1] if events[0].uncore else events)]
+        except Refusal as refusal:
+            return Verdict(refusal.status, refusal.cause)
+        except Error as error:
+            return Verdict(UNSUPPORTED, str(error).partition("\n")[0])
+        return Verdict(OPENS, "for this user it counts user space only" * any(narrowed))
+
+    def _open(self, event: Event) -> bool:
+        """Whether kernel mode had to be left out."""
+        if event.tool:
+            return False
+        needs_slots = groups.needs_slots(event) and self._machine.alias(
+            self._machine.pmus[event.pmu], "slots"
+        )
+        group = [*resolve_on(self._machine, f"{event.pmu}/slots/"), event] if needs_slots else [event]
+        pid, cpu = (-1, event.cpus[0]) if event.uncore and event.cpus else (0, -1)
+        fds: list[int] = []
+        try:
+            for member in group:
+                fd, narrowed = open_counter(member, pid, cpu, *fds[:1], disabled=1)
+                fds.append(fd)
+        finally:
+            for fd in fds:
+                os.close(fd)
+        return narrowed and not is_clock(event)  # The clocks run on in kernel mode.

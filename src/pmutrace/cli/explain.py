@@ -1,0 +1,147 @@
+"""``pmutrace explain``: show what an event spec or a context means, without opening anything."""
+
+from __future__ import annotations
+
+from pmutrace.cli import event_tables, warn
+from pmutrace.cli.arguments import Parser
+from pmutrace.errors import Error
+from pmutrace.events import canonical, modifiers
+from pmutrace.events.event import Event
+from pmutrace.events.machine import Machine
+from pmutrace.events.resolver import resolve_on
+from pmutrace.system.sysfs import format_ranges
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+    from collections.abc import Iterable, Iterator, Sequence
+
+    from pmutrace.control.settings import Context
+
+_TYPES = ("HARDWARE", "SOFTWARE", "TRACEPOINT", "HW_CACHE", "RAW", "BREAKPOINT")
+_EXAMPLE = """\
+pmutrace explain 'cpu/event=0xd1,umask=0x20/u'
+pmutrace explain perf:cpu:raw:r0013c:x86unhalted
+pmutrace explain mem_load_retired.l3_miss --sysfs ./copy-of-sys --cpuid GenuineIntel-6-8F-8"""
+
+
+def parser() -> Parser:
+    parser = Parser("explain", _EXAMPLE)
+    parser.add_argument("text", metavar="SPEC|CONTEXT", help="as -e or -t takes it")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--sysfs", metavar="DIR", help="answer for the machine whose /sys is copied in DIR")
+    parser.add_argument("--cpuid", metavar="ID", help="take vendor names from this CPU's table")
+    event_tables.add_option(parser)
+    return parser
+
+
+def run(args: Namespace) -> int:
+    machine = Machine(args.sysfs, args.cpuid)
+    about, events = _read(args.text, machine)
+    if args.json:
+        import json
+
+        print(json.dumps(about | {"events": [_as_json(event, machine) for event in events]}, indent=2))
+    else:
+        blocks = [_block(event.name, _rows(event, events, machine)) for event in events]
+        if about:
+            rows = [("field", about["field"]), ("domains", ", ".join(about["domains"]))]
+            blocks.insert(0, _block(f"context {about['context']}", rows))
+        print("\n\n".join(blocks), flush=True)
+    for message in dict.fromkeys(message for event in events for message in event.warnings):
+        warn(message)
+    return 0
+
+
+def _read(text: str, machine: Machine) -> tuple[dict[str, Sequence[str]], list[Event]]:
+    """What there is to say of `text` as a context, if it is one, and its events."""
+    word = text.strip().lower()
+    if not word.startswith(("perf:", "$app")):
+        try:
+            return {}, resolve_on(machine, text)
+        except Error:
+            from pmutrace.control.contexts import TASK_CONTEXTS
+
+            if word not in TASK_CONTEXTS:
+                raise
+    from pmutrace.control import contexts
+
+    context, domains = contexts.read(text)
+    about = {"context": context.text, "field": context.field, "domains": domains}
+    return about, _counter(context, machine) if context.kind == "counter" else []
+
+
+def _counter(context: Context, machine: Machine) -> list[Event]:
+    events = resolve_on(machine, context.source)
+    if len({(event.origin, event.label) for event in events}) > 1:
+        raise Error(
+            f"{context.text!r} names {len(events)} events, and a context holds one; give each its own"
+        )
+    if events[0].tool:
+        raise Error(
+            f"{context.text!r} is no counter of the kernel's; use task-clock, or the events' timestamps"
+        )
+    return events
+
+
+def _as_json(event: Event, machine: Machine) -> dict[str, object]:
+    return {
+        "name": event.name,
+        "canonical": canonical.name_of(event, machine),
+        "pmu": event.pmu,
+        **event.attr(),
+        "leader": event.leader,
+        "driver_config": event.driver_config,
+        "modifiers": event.modifiers,
+        "terms": [{"term": term, "value": value, "bits": str(bits)} for term, value, bits in event.encoding],
+        "options": event.options,
+        "scale": event.scale,
+        "unit": event.unit,
+        "cpus": event.cpus,
+        "description": event.description,
+        "warnings": event.warnings,
+    }
+
+
+def _block(title: str, rows: Iterable[tuple[str, object]]) -> str:
+    return "\n".join([title, *(f"  {key:<15} {value}" for key, value in rows if value)])
+
+
+def _rows(event: Event, events: list[Event], machine: Machine) -> Iterator[tuple[str, object]]:
+    yield "description", event.description
+    yield "canonical", canonical.name_of(event, machine)
+    yield "vendor names", ", ".join(canonical.vendor_names(event, machine))
+    yield "pmu", event.pmu
+    yield "cpus", format_ranges(event.cpus or ())
+    if event.tool:
+        yield "source", "measured by pmutrace itself; nothing is opened"
+    else:
+        yield from _attr_rows(event)
+    yield "modifiers", ", ".join(f"{c} ({modifiers.MEANINGS[c]})" for c in dict.fromkeys(event.modifiers))
+    yield "options", ", ".join(f"{key}={value}" for key, value in event.options.items())
+    yield "driver_config", ", ".join(event.driver_config)
+    yield "default period", event.default_period
+    yield "scale", repr(event.scale) * (event.scale != 1)
+    yield "unit", event.unit
+    if event.group is not None:
+        leader = events[event.leader]
+        yield "group", "leader" if leader is event else f"led by {leader.name}"
+
+
+def _attr_rows(event: Event) -> Iterator[tuple[str, object]]:
+    for field, value in event.attr().items():
+        parts = [
+            (f"{term}={number:#x}", bits) for term, number, bits in event.encoding if bits.field == field
+        ]
+        if field == "type":
+            yield field, f"{value} (PERF_TYPE_{_TYPES[value]})" if value < len(_TYPES) else value
+        elif field.startswith(("config", "bp_addr")):
+            yield (
+                field,
+                f"{value:#x}" * bool(value or parts or field == ("bp_addr" if event.bp_len else "config")),
+            )
+        else:
+            yield field, value
+        width = max((len(term) for term, _ in parts), default=0)
+        for term, bits in parts:
+            yield "", f"  {term:<{width}}  {bits}"

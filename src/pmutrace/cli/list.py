@@ -1,0 +1,166 @@
+"""``pmutrace list``: show what this machine can count and trace."""
+
+from __future__ import annotations
+
+import fnmatch
+import sys
+from argparse import Namespace
+from collections import Counter
+
+from pmutrace.cli import event_tables, warn
+from pmutrace.cli.arguments import Parser
+from pmutrace.cli.availability import OPENS, Prober, Verdict
+from pmutrace.errors import Error, did_you_mean
+from pmutrace.events import catalog
+from pmutrace.events.catalog import Entry
+from pmutrace.events.machine import Machine
+from pmutrace.syntax.specs import MAX_WORD, is_glob
+
+_USER = "user"
+_TITLES = {
+    catalog.HARDWARE: "Hardware events",
+    catalog.SOFTWARE: "Software events",
+    catalog.TOOL: "Times that stat measures itself",
+    catalog.CACHE: "Cache events",
+    catalog.PMU: "PMU events",
+    catalog.VENDOR: "Vendor events",
+    catalog.TRACEPOINT: "Kernel tracepoints",
+    catalog.SYSCALL: "System calls",
+    _USER: "Python events",
+    catalog.FORM: "Other forms",
+}
+_SHORT_KINDS = {"hw": catalog.HARDWARE, "sw": catalog.SOFTWARE, "hwcache": catalog.CACHE}
+_USER_EVENTS = (
+    ("PROVIDER:NAME", "each pmutrace.tracepoint that a program declares"),
+    ("span:begin", "a pmutrace.span starts"),
+    ("span:end", "a pmutrace.span ends"),
+    ("python:task_switch", "a thread turns to another asyncio task"),
+    ("python:call", "a function is called, with record --calls"),
+    ("python:return", "a function returns or raises, with record --calls"),
+    ("python:yield", "a generator yields or a coroutine awaits, with record --calls"),
+    ("python:resume", "a generator or coroutine goes on, with record --calls"),
+)
+_NOTES = """\
+PATTERN is part of a name, a glob, or a kind: hw, sw, tool, cache, pmu, vendor,
+tracepoint or form. A session's exact name shows that session."""
+_WIDEST_NAME = 56
+
+
+def parser() -> Parser:
+    parser = Parser("list", "pmutrace list cache\npmutrace list -k 'sched:*'", notes=_NOTES)
+    parser.add_argument("pattern", metavar="PATTERN", nargs="?", default="", help="list only what matches")
+    parser.add_argument("-k", "--kernel", action="store_true", help="list the kernel's tracepoints")
+    parser.add_argument("-u", "--userspace", action="store_true", help="list the events of Python programs")
+    parser.add_argument("--syscall", action="store_true", help="list the system calls")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    event_tables.add_option(parser)
+    return parser
+
+
+def run(args: Namespace) -> int:
+    pattern = args.pattern.strip()
+    if len(pattern) > MAX_WORD:
+        raise Error(f"the pattern is longer than the limit of {MAX_WORD} characters")
+    sessions = _sessions()
+    if pattern in sessions and not args.json:
+        from pmutrace.cli.status import show_session
+
+        if show_session(pattern):
+            return 0
+    machine, problems = Machine(), list[str]()
+    kinds = _kinds(args)
+    known = catalog.entries(machine, problems, kinds or catalog.KINDS)
+    known += [Entry(_USER, name, description=text) for name, text in _USER_EVENTS if _USER in kinds]
+    if problems and not known:
+        raise Error(problems[0])
+    chosen = [entry for entry in known if _matches(entry, pattern.lower())]
+    prober = Prober(machine)
+    verdicts = [None if entry.kind in (catalog.FORM, _USER) else prober.verdict(entry) for entry in chosen]
+    is_overview = not (pattern or kinds)
+    if args.json:
+        _print_json(chosen, verdicts)
+    elif chosen:
+        _print_text(chosen, verdicts, fold=is_overview and sys.stdout.isatty())
+        if is_overview and sessions:
+            print("\nSessions\n" + "\n".join(f"  {name}" for name in sessions))
+    sys.stdout.flush()
+    for problem in dict.fromkeys(problems):
+        warn(problem)
+    if not chosen and not args.json:
+        names = [*sessions, *(name for entry in known for name in (entry.name, *entry.aliases))]
+        hint = did_you_mean(pattern, names) or "without a pattern, all are shown"
+        raise Error(f"no event or session matches {pattern!r}: {hint}")
+    return 0
+
+
+def _sessions() -> list[str]:
+    from pmutrace.session import state
+
+    try:
+        return state.names()
+    except (Error, OSError):
+        return []  # Events can be listed without a usable home.
+
+
+def _kinds(args: Namespace) -> tuple[str, ...]:
+    kernel = (catalog.SYSCALL,) if args.syscall else (catalog.TRACEPOINT,) * args.kernel
+    return (*kernel, *(_USER,) * args.userspace)
+
+
+def _matches(entry: Entry, pattern: str) -> bool:
+    names = [name.lower() for name in (entry.name, *entry.aliases)]
+    if is_glob(pattern):
+        names += [entry.name.lower().partition(":")[2]] * (entry.kind == catalog.TRACEPOINT)
+        return bool(fnmatch.filter(names, pattern))
+    if pattern in _SHORT_KINDS:
+        return entry.kind == _SHORT_KINDS[pattern]
+    return pattern == entry.kind or any(pattern in name for name in names)
+
+
+def _print_json(entries: list[Entry], verdicts: list[Verdict | None]) -> None:
+    import json
+
+    events, forms = [], []
+    for entry, verdict in zip(entries, verdicts, strict=True):
+        if entry.kind == catalog.FORM:
+            forms.append({"form": entry.name, "description": entry.description})
+            continue
+        status, note = verdict or (OPENS, "")
+        about = {"name": entry.name, "kind": entry.kind, "aliases": entry.aliases}
+        events.append(
+            about
+            | {"description": entry.description, "opens": status == OPENS, "status": status, "note": note}
+        )
+    print(json.dumps({"events": events, "forms": forms}, indent=2))
+
+
+def _print_text(entries: list[Entry], verdicts: list[Verdict | None], fold: bool) -> None:
+    sections = []
+    for kind, title in _TITLES.items():
+        rows = [pair for pair in zip(entries, verdicts, strict=True) if pair[0].kind == kind]
+        if fold and kind == catalog.TRACEPOINT:
+            title += " ('pmutrace list -k' shows each)"
+            counts = Counter((entry.name.partition(":")[0], verdict) for entry, verdict in rows)
+            rows = [
+                (Entry(kind, f"{name}:* ({count})"), verdict) for (name, verdict), count in counts.items()
+            ]
+        if rows:
+            sections.append("\n".join([title, *_lines(rows)]))
+    print("\n\n".join(sections))
+
+
+def _lines(rows: list[tuple[Entry, Verdict | None]]) -> list[str]:
+    """A line for each event, then each reason that they share, once."""
+    width = min(_WIDEST_NAME, max(len(entry.name) for entry, _ in rows))
+    reasons = dict.fromkeys(verdict for _, verdict in rows if verdict and verdict.note)
+    numbers = {verdict: number for number, verdict in enumerate(reasons, 1)}
+    lines = []
+    for entry, verdict in rows:
+        cells = [f"{entry.name:<{width}}"]
+        if verdict:
+            cells.append(
+                f"{verdict.status + f' [{numbers[verdict]}]' if verdict.note else verdict.status:<15}"
+            )
+        cells += [f"also {', '.join(entry.aliases)}"] * bool(entry.aliases)
+        lines.append(f"  {'  '.join([*cells, entry.description])}".rstrip())
+    return lines + [f"  [{number}] {verdict.note}" for verdict, number in numbers.items()]
