@@ -40,8 +40,8 @@ def test_a_thread_gets_its_slices_on_every_cpu(kernel, fold):
     kernel.work(1, 2000)
     kernel.switch(0, 11, 0)
     kernel.switch(1, 10, 0)
-    assert totals(fold("thread")) == {"t10 (10)": 2100, "t11 (11)": 30, "t20 (20)": 7, "idle (0)": None}
-    assert totals(fold("process")) == {"t10 (10)": 2130, "t20 (20)": 7, "idle (0)": None}
+    assert totals(fold("thread")) == {"t10 (10)": 2100, "t11 (11)": 30, "t20 (20)": 7, "idle (0)": 0}
+    assert totals(fold("process")) == {"t10 (10)": 2130, "t20 (20)": 7, "idle (0)": 0}
     assert totals(fold("cpu")) == {"0": 130, "1": 2007}
     assert list(totals(fold("host")).values()) == [2137]
     assert totals(fold("prev_comm"))["t10"] == 2100
@@ -79,6 +79,17 @@ def test_a_followed_command_takes_in_no_other_work(kernel, fold):
     assert totals(fold("thread")) == {"t10 (10)": 10}
     assert totals(fold("cpu")) == {"0": 10}
     assert by_name(fold("thread"))["t10 (10)"]["inexact"] == {}
+
+
+def test_a_command_is_counted_from_its_first_event_on(kernel, fold):
+    kernel.env["scope"] = "tasks"
+    kernel.describe(10, 10)
+    kernel.work(0, 400)
+    kernel.emit(0, "sched_waking", tid=10)
+    kernel.work(0, 20)
+    kernel.switch(0, 10, 77)
+    assert totals(fold("thread")) == {"t10 (10)": 420}
+    assert totals(fold("cpu")) == {"0": 420}
 
 
 def test_a_system_call_is_charged_only_while_its_thread_is_on_a_cpu(kernel, fold):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import struct
+from array import array
+from operator import add
 from typing import TYPE_CHECKING, NamedTuple
 
 from pmutrace._native.fold import fold
 from pmutrace.analysis import timeline
-from pmutrace.analysis.plan import BY_FIELD, OTHER_FORMAT, TEXT_FORMAT, Plan
+from pmutrace.analysis.plan import BY_FIELD, OTHER_FORMAT, ROLL_UPS, TEXT_FORMAT, WAKE, Plan
 from pmutrace.analysis.rows import ELAPSED, STATES, SWITCHES, TIME, Cell, Row
 from pmutrace.analysis.tree import Node
 from pmutrace.ctf.fields import FLOAT
@@ -163,6 +165,8 @@ class PartSums:
         if self._plan.has_switches:
             amounts = zip((SWITCHES, *STATES), (switches, *states), strict=True)
             cells |= {measure: Cell(amount, amount, time_doubts) for measure, amount in amounts}
+            if tid == 0:  # An idle thread waits for nothing.
+                cells |= dict.fromkeys(STATES[1:], Cell(None, None))
         title = _text(name) or (str(self._part.env.get("procname", "")) if self._pid else "")
         return Row(
             "thread", title, events, cells, self.host, self._pid if pid < 0 else pid, None if tid < 0 else tid
@@ -183,10 +187,15 @@ class PartSums:
         lanes = [(("thread", raw[0]), raw[-1]) for raw in folded.threads]
         lanes += [(("cpu", cpu), amounts) for cpu, amounts in folded.cpus]
         lanes.append((timeline.OTHER_THREADS, folded.shared_lane))
+        # A thread can have several records.
+        joined: dict[tuple[str, int], dict[str, array[float]]] = {}
+        for key, amounts in lanes:
+            for name, column in timeline.split(amounts, self._plan.measures).items():
+                known = joined.setdefault(key, {}).get(name)
+                joined[key][name] = array("d", map(add, known, column)) if known else column
+        joined.pop(("thread", 0), None)
         return [
-            timeline.Piece(key, self.first, self.last, folded.shift, series)
-            for key, amounts in lanes
-            if key != ("thread", 0) and (series := timeline.split(amounts, self._plan.measures))
+            timeline.Piece(key, self.first, self.last, folded.shift, series) for key, series in joined.items()
         ]
 
     def _notes(self, folded: Folded, request: Request) -> list[str]:
@@ -202,6 +211,16 @@ class PartSums:
             )
         elif folded.threadless and self.counters and not (has_frames and request.by == "name"):
             notes.append("some events do not say their thread, so no counts are theirs: add the context vtid")
+        if (
+            self._plan.has_switches
+            and request.by in ROLL_UPS
+            and all(s.action != WAKE for s in self._plan.steps)
+        ):
+            notes.append(
+                "sleeping and blocked include the wait for a CPU: record sched:sched_waking to part them"
+            )
+        if skipped := self._part.env.get("skipped_hits"):
+            notes.append(f"the kernel skipped up to {skipped} nested tracepoint hits, at unknown times")
         if any(raw[1] == OTHER_FORMAT for raw in folded.rows):
             notes.append(f"names after the first 50,000 are summed in {_OTHER}")
         if folded.is_tree_cut:

@@ -2,29 +2,121 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import os
+import sys
 from typing import TYPE_CHECKING
 
-from pmutrace.analysis.summary import summarize
+from pmutrace.analysis import fanout
+from pmutrace.analysis.summary import Summary, combine, summarize
 from pmutrace.cli.arguments import Parser
+from pmutrace.cli.progress import Bar
 from pmutrace.cli.traces import locate, report_damage
+from pmutrace.errors import EXIT_PARTIAL, Error
 from pmutrace.report import selection, table
 
 if TYPE_CHECKING:
     from argparse import Namespace
+    from collections.abc import Iterator
+
+_TERMINAL_ROWS = 40
+_PAGE_BUCKETS = 1000
+_EXAMPLE = """\
+pmutrace report --sort self:page-faults --top 10
+pmutrace report trace-dir --by '$app.web:route'
+pmutrace report hosts/* --by host --scheduler tcp://head:8786"""
+_NOTES = """\
+A COUNTER is a field, a context or an event (page-faults), or 'time'.
+'~' marks a number that is not exact, and '-' one that was not counted."""
 
 
 def parser() -> Parser:
-    parser = Parser("report", "pmutrace report trace-dir")
+    parser = Parser("report", _EXAMPLE, notes=_NOTES)
     parser.add_argument(
-        "trace", nargs="?", metavar="TRACE", help="a folder or a session (default: the newest)"
+        "traces", nargs="*", metavar="TRACE", help="folders or sessions (default: the newest)"
     )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print one JSON object")
+    form.add_argument(
+        "--html", metavar="FILE", help="write a page with a flame graph, a timeline and a table"
+    )
+    parser.add_argument(
+        "--by", default="name", help="name (the default), thread, process, cpu, host, or any field or context"
+    )
+    parser.add_argument(
+        "--sort",
+        metavar="KEY",
+        help="name, calls, a ratio, or [total:|self:|median:|p99:]COUNTER (default: the first self count)",
+    )
+    parser.add_argument(
+        "--top",
+        type=int,
+        metavar="N",
+        help=f"show the first N rows; 0 is all (default: all, but {_TERMINAL_ROWS} on a terminal)",
+    )
+    parser.add_argument(
+        "--ratio", action="append", default=[], metavar="COUNTER/COUNTER", help="add a ratio of two totals"
+    )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="read each trace on this Dask cluster")
     return parser
 
 
 def run(args: Namespace) -> int:
-    summary = summarize(locate(args.trace))
-    rows = selection.ordered(summary)
-    print(json.dumps(summary.as_json(rows)) if args.json else "\n".join(table.lines(summary, rows)))
-    return report_damage(summary.damage)
+    if args.top is not None and args.top < 0:
+        raise Error(f"--top takes a number of rows, or 0 for all, not {args.top}")
+    if args.html is not None:
+        from pmutrace.report import page
+
+        page.check()
+    skipped: list[str] = []
+    traces = folders(args.traces, args.scheduler)
+    summary = combine(_summaries(args, traces, skipped))
+    summary.remarks |= dict.fromkeys(skipped)
+    summary.extra_ratios = tuple(selection.ratio(summary, text) for text in args.ratio)
+    rows = selection.ordered(summary, args.sort)
+    top = _TERMINAL_ROWS if args.top is None and sys.stdout.isatty() and not args.json else args.top
+    shown = rows[: top or None]
+    if args.html is not None:
+        page.write(summary, args.html, rows=rows[: args.top or None], title=", ".join(traces))
+    elif args.json:
+        print(json.dumps(summary.as_json(shown)))
+    else:
+        print("\n".join(table.lines(summary, shown, len(rows) - len(shown))))
+    return report_damage(summary.damage) or EXIT_PARTIAL * bool(skipped)
+
+
+def folders(names: list[str], scheduler: str | None) -> list[str]:
+    """Each folder once. A name that is not known here is left for the work to refuse, or a worker to find."""
+    if len(names) < 2 and not (names and scheduler):
+        return [locate(names[0] if names else None)]
+    found: dict[str, str] = {}
+    for name in names:
+        try:
+            name = locate(name)
+        except Error:
+            pass
+        found.setdefault(os.path.realpath(name), name)
+    return list(found.values())
+
+
+def _summaries(args: Namespace, traces: list[str], skipped: list[str]) -> Iterator[Summary]:
+    is_page = args.html is not None
+    work = functools.partial(summarize, by=args.by, tree=is_page, buckets=_PAGE_BUCKETS * is_page)
+    is_alone = len(traces) == 1
+    with Bar("Reading", total=None if is_alone else len(traces)) as bar:
+        if is_alone and args.scheduler is None:
+            work = functools.partial(work, progress=bar)
+        for done, (trace, summary, error) in enumerate(fanout.each(work, traces, args.scheduler), 1):
+            if not is_alone:
+                bar(done)
+            if summary is not None:
+                yield summary
+            elif is_alone:
+                raise Error(error)
+            else:
+                skipped.append(f"left out {trace}: {error}")
+    for cause in skipped:
+        print(f"pmutrace: {cause}", file=sys.stderr)
+    if len(skipped) == len(traces):
+        raise Error(f"none of the {len(traces)} traces could be read")

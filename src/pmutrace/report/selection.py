@@ -28,7 +28,7 @@ def _plain(text: str) -> str:
     return field_name(text).lower()
 
 
-def _measure(summary: Summary, rows: list[Row], text: str) -> str:
+def find_measure(summary: Summary, rows: list[Row], text: str) -> str:
     """A counter can be named by its field, its context or its event."""
     known = measures_of(summary, rows) or [*summary.counters, *_TIMES]
     found = [measure for measure in known if _plain(measure) == _plain(text)] or [
@@ -50,7 +50,7 @@ def ratio(summary: Summary, text: str) -> Ratio:
             f"a ratio is two counters with one '/' between them, such as page-faults/time, not {text!r}"
         )
     rows = summary.rows
-    above, below = (_measure(summary, rows, side) for side in text.split("/"))
+    above, below = (find_measure(summary, rows, side) for side in text.split("/"))
     return Ratio("/".join(side.strip() for side in text.split("/")), above, below)
 
 
@@ -75,9 +75,10 @@ def _keys(summary: Summary, rows: list[Row], text: str | None) -> list[Callable[
             return [lambda row: row.ratio(known)]  # noqa: B023
     statistic, _, rest = text.partition(":")
     if _plain(statistic) not in STATISTICS:
-        return [_value(_measure(summary, rows, text), "total")]
+        return [_value(find_measure(summary, rows, text), "total")]
     return [
-        _value(measure, _plain(statistic)) for measure in ([_measure(summary, rows, rest)] if rest else usual)
+        _value(measure, _plain(statistic))
+        for measure in ([find_measure(summary, rows, rest)] if rest else usual)
     ]
 
 

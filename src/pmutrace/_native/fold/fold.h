@@ -115,7 +115,7 @@ typedef struct Strand {
 
 /* The last readings of a thread's or a CPU's counters. */
 typedef struct {
-    bool has_begun, is_unattributed;
+    bool has_begun;
     int64_t timestamp;
     uint32_t stream;
     uint64_t gaps, *last;
@@ -139,7 +139,7 @@ typedef struct Thread {
     int64_t tid, pid; /* -1 if unknown */
     char name[NAME_SIZE];
     size_t name_size;
-    bool is_in_scope, has_acted;
+    bool is_in_scope;
     Strand strand, *task;
     Source source;
     int64_t last_cpu, last_seen, state_since;

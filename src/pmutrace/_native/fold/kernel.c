@@ -57,16 +57,10 @@ static void identify(Fold *fold, Cpu *cpu, int64_t tid)
 {
     Thread *thread = cpu->current, *known = map_get(&fold->threads_by_id, space_of(cpu, tid), tid);
     thread->tid = tid;
+    thread->is_in_scope = known ? known->is_in_scope : !fold->follows_tasks;
     if (known) {
         thread->pid = known->pid;
-        thread->is_in_scope |= known->is_in_scope && thread->has_acted;
         known->state = UNKNOWN;
-    }
-    if (known && !thread->has_acted && fold->follows_tasks) {
-        /* Those were other tasks' wake-ups of ours, and any task may have run between them. */
-        cpu->current = known;
-        cpu->source.is_unattributed = true;
-        return;
     }
     map_put(fold, &fold->threads_by_id, space_of(cpu, tid), tid, thread);
 }
@@ -95,10 +89,7 @@ static Thread *attribute(Fold *fold, Cpu *cpu, const Step *step, const Event *ev
     Thread *thread = cpu->current = before && before->tid == tid ? before : thread_on(fold, cpu, tid);
     if (!fold->has_switches)
         delta_doubt(delta, SHARED, ~(BIT(TIME) | BIT(ELAPSED)));
-    if (cpu->source.is_unattributed) {
-        cpu->source.is_unattributed = false;
-        forget_counts(fold, delta);
-    } else if (before && before != thread) {
+    if (before && before != thread) {
         forget_counts(fold, delta);
         if (fold->has_switches) {
             int reason = delta->doubts.of[LOST] ? LOST : UNSEEN;
@@ -147,6 +138,18 @@ static void fold_syscall(Fold *fold, Thread *thread, Step *step, const Event *ev
         row->calls++;
 }
 
+/* Out of scope, a thread is seen only where it meets one in scope, so its sums so far mean nothing. */
+static void admit(Fold *fold, Thread *thread)
+{
+    strand_finish(fold, &thread->strand);
+    memset(thread->strand.spent, 0, fold->measures * sizeof(uint64_t));
+    memset(thread->in_state, 0, sizeof thread->in_state);
+    thread->events = thread->switches = thread->counted = 0;
+    thread->doubts = (Doubts){0};
+    thread->state = UNKNOWN;
+    thread->is_in_scope = true;
+}
+
 static void describe(Fold *fold, const Cpu *cpu, const Step *step, const Event *event)
 {
     int64_t tid = event->values[step->other_tid].i, pid = event->values[step->other_pid].i;
@@ -157,20 +160,45 @@ static void describe(Fold *fold, const Cpu *cpu, const Step *step, const Event *
         thread = thread_on(fold, cpu, tid);
     }
     thread->pid = pid;
-    thread->is_in_scope |= step->action == DESCRIBE;
+    if (step->action == DESCRIBE && !thread->is_in_scope)
+        admit(fold, thread);
     if (!thread->name_size)
         thread_name(thread, event, step->other_comm);
+}
+
+static void act(Fold *fold, Cpu *cpu, Thread *thread, Step *step, const Event *event)
+{
+    const Value *values = event->values;
+    if (step->action == SWITCH) {
+        Thread *next = cpu->current = thread_on(fold, cpu, values[step->other_tid].i);
+        change_state(fold, thread, step->state == NO_SLOT ? UNKNOWN : state_after(values[step->state].u));
+        thread->switches++;
+        thread_name(next, event, step->other_comm);
+        change_state(fold, next, RUNNING);
+    } else if (step->action == WAKE) {
+        Thread *woken = thread_on(fold, cpu, values[step->other_tid].i);
+        if (woken->state != RUNNING && woken != thread && fold->has_switches)
+            change_state(fold, woken, WAITING);
+    } else if (step->action == DESCRIBE || step->action == FORK) {
+        describe(fold, cpu, step, event);
+    } else if (step->action >= SYSCALL_ENTRY && step->action <= SYSCALL_ALONE) {
+        fold_syscall(fold, thread, step, event);
+    }
 }
 
 void fold_kernel(Fold *fold, Step *step, const Event *event)
 {
     const Value *values = event->values;
     Cpu *cpu = cpu_of(fold, step, event);
-    if (step->action == DESCRIBE || step->action == FORK) {
-        describe(fold, cpu, step, event);
-        /* A recorder may write these itself, with no reading of this CPU behind them. */
-        if (step->action == DESCRIBE)
+    Thread *current = cpu->current;
+    if (current && current->tid == -1 && !current->is_in_scope && step->tid == NO_SLOT) {
+        /* Until a switch says whose the CPU is, the delta waits. Only the scheduler's events fire out of scope. */
+        current->is_in_scope = step->action < SWITCH && strncmp(step->label, "sched_", 6) != 0;
+        if (!current->is_in_scope) {
+            count_event(fold, step, event, NULL);
+            act(fold, cpu, current, step, event);
             return;
+        }
     }
     Delta delta;
     source_read(fold, &cpu->source, step, event, &delta);
@@ -182,9 +210,6 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
 
     Thread *thread = attribute(fold, cpu, step, event, &delta);
     if (thread) {
-        /* Switches and wake-ups are the only events that are recorded in tasks out of scope. */
-        if (thread->tid == -1 && step->action != SWITCH && step->action != WAKE)
-            thread->is_in_scope = thread->has_acted = true;
         if (step->pid != NO_SLOT)
             thread->pid = values[step->pid].i;
         thread_name(thread, event, step->comm);
@@ -197,20 +222,7 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
     }
     if (!wants_all)
         count_event(fold, step, event, !thread || thread->is_in_scope ? &delta : NULL);
-
-    if (step->action == SWITCH) {
-        Thread *next = cpu->current = thread_on(fold, cpu, values[step->other_tid].i);
-        change_state(fold, thread, step->state == NO_SLOT ? UNKNOWN : state_after(values[step->state].u));
-        thread->switches++;
-        thread_name(next, event, step->other_comm);
-        change_state(fold, next, RUNNING);
-    } else if (step->action == WAKE) {
-        Thread *woken = thread_on(fold, cpu, values[step->other_tid].i);
-        if (woken->state != RUNNING && woken != thread && fold->has_switches)
-            change_state(fold, woken, WAITING);
-    } else if (step->action >= SYSCALL_ENTRY && step->action <= SYSCALL_ALONE) {
-        fold_syscall(fold, thread, step, event);
-    }
+    act(fold, cpu, thread, step, event);
 }
 
 void finish_kernel(Fold *fold)

@@ -50,7 +50,7 @@ void source_read(Fold *fold, Source *source, const Step *step, const Event *even
         int slot = step->counters[m];
         delta->of[m] = 0;
         /* An event that moves nothing on the stack can leave its share to the next one. */
-        if (slot == NO_SLOT && (step->action == PLAIN || step->action == WAKE || step->action == FORK))
+        if (slot == NO_SLOT && (step->action == PLAIN || step->action > SWITCH))
             continue;
         uint64_t value = slot == NO_SLOT ? UINT64_MAX : event->values[slot].u;
         bool was_known = source->known & BIT(m);

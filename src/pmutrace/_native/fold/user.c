@@ -1,6 +1,11 @@
 /* Fold events whose counters are per thread: spans, calls and tracepoints. */
 #include "fold.h"
 
+static inline Thread *owner_of(Strand *strand)
+{
+    return (Thread *)((char *)(strand->beneath ? strand->beneath : strand) - offsetof(Thread, strand));
+}
+
 static void task_release(Fold *fold, Strand *task)
 {
     strand_finish(fold, task);
@@ -31,7 +36,7 @@ static void switch_task(Fold *fold, Thread *thread, uint64_t id)
         *task = (Strand){.process = thread->strand.process, .task_id = id, .spent = (uint64_t *)(task + 1)};
         map_put(fold, &fold->tasks_by_id, task->process, id, task);
     } else if (task->is_running) {
-        ((Thread *)((char *)task->beneath - offsetof(Thread, strand)))->task = NULL;
+        owner_of(task)->task = NULL;
     }
     if (task->losses_seen != thread->losses)
         strand_doubt(task, LOST);
@@ -56,6 +61,16 @@ static inline Frame *innermost_function(const Strand *strand)
     return NULL;
 }
 
+/* A span may be ended from anywhere. Another thread has no reading of the owner's counters to end it with. */
+static inline void end_span(Fold *fold, const Thread *thread, Frame *span, bool has_end)
+{
+    Thread *owner = owner_of(span->strand);
+    bool is_beneath_task = owner->task && span->strand == &owner->strand;
+    strand_close(fold, span, has_end && (owner == thread || (span->strand->beneath && !span->strand->is_running)));
+    if (is_beneath_task)
+        strand_rebase(fold, owner->task, &owner->strand);
+}
+
 static inline void act(Fold *fold, Thread *thread, const Step *step, const Event *event)
 {
     Strand *strand = thread->task ? thread->task : &thread->strand;
@@ -64,13 +79,12 @@ static inline void act(Fold *fold, Thread *thread, const Step *step, const Event
     switch (step->action) {
     case SPAN_BEGIN:
         if ((frame = map_get(&fold->spans_by_id, strand->process, values[step->id].u)))
-            strand_close(fold, frame, false);
+            end_span(fold, thread, frame, false);
         strand_open(fold, strand, SPAN_ROW, frame_row(fold, step, event, SPAN_ROW), values[step->id].u, true);
         break;
     case SPAN_END:
         if ((frame = map_get(&fold->spans_by_id, strand->process, values[step->id].u)))
-            /* Ended by another thread, it has no reading of its own thread's counters to end with. */
-            strand_close(fold, frame, frame->strand == &thread->strand || frame->strand->beneath);
+            end_span(fold, thread, frame, true);
         else
             fold->unmatched++;
         break;

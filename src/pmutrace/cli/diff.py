@@ -1,0 +1,55 @@
+"""pmutrace diff"""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import TYPE_CHECKING
+
+from pmutrace.analysis.rows import STATISTICS
+from pmutrace.analysis.summary import summarize
+from pmutrace.cli.arguments import Parser
+from pmutrace.cli.traces import locate, report_damage
+from pmutrace.errors import Error
+from pmutrace.report.difference import Comparison
+
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+
+def parser() -> Parser:
+    parser = Parser(
+        "diff", "pmutrace diff before after\npmutrace diff before after --compare median --by route"
+    )
+    parser.add_argument("old", metavar="OLD", help="a folder or a session")
+    parser.add_argument("new", metavar="NEW", help="a folder or a session")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, with unchanged rows too")
+    parser.add_argument("--by", default="name", help="what to group by, as for report (default: name)")
+    parser.add_argument(
+        "--compare",
+        type=lambda text: text.strip().lower(),
+        choices=[*STATISTICS, "mean"],
+        default="total",
+        help="the figure to compare; median, p99 and mean are per call (default: total)",
+    )
+    parser.add_argument(
+        "--threshold", default="2", metavar="PERCENT", help="the least change that counts as one (default: 2)"
+    )
+    return parser
+
+
+def _percent(text: str) -> float:
+    try:
+        if 0 <= (percent := float(text.strip().removesuffix("%"))) < math.inf:
+            return percent
+    except ValueError:
+        pass
+    raise Error(f"--threshold takes a percentage of 0 or more, such as 2.5, not {text!r}")
+
+
+def run(args: Namespace) -> int:
+    threshold = _percent(args.threshold)
+    old, new = (summarize(folder, args.by) for folder in (locate(args.old), locate(args.new)))
+    comparison = Comparison(old, new, args.compare, threshold)
+    print(json.dumps(comparison.as_json()) if args.json else "\n".join(comparison.lines()))
+    return report_damage(old.damage + new.damage)

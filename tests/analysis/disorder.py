@@ -1,0 +1,87 @@
+"""Fold events that come in no sensible order, with the build of the fold that the first argument names."""
+
+import importlib.util
+import math
+import random
+import sys
+from pathlib import Path
+
+MODULE = "pmutrace._native.fold"
+
+
+def process(dice):
+    app, spans = synthetic.Process(), [0]
+    moves = [
+        lambda: spans.append(app.begin(dice.choice(["a", "b", ""]), n=dice.randrange(3))),
+        lambda: app.emit("span:begin", span_name="again", span_id=dice.choice(spans), tid=app.tid),
+        lambda: app.end(dice.choice(spans[-4:])),
+        lambda: app.python(dice.choice(["call", "resume"]), dice.choice("fgh")),
+        lambda: app.python(dice.choice(["return", "yield"])),
+        lambda: app.task(dice.randrange(4)),
+        lambda: app.work(dice.randrange(10 ** dice.randrange(1, 9))),
+        lambda: setattr(app, "tid", 100 + dice.randrange(3)),
+        lambda: setattr(app, "is_unread", dice.random() < 0.2),
+        app.lose,
+    ]
+    app.begin("first", n=0)
+    return app, moves
+
+
+def machine(dice):
+    kernel = synthetic.Machine(scope=dice.choice(["tasks", "machine"]))
+
+    def some():
+        return dice.randrange(-1, 4)
+
+    def syscall():
+        return f"syscall_{dice.choice(['entry', 'exit'])}_{dice.choice('rw')}"
+
+    moves = [
+        lambda: kernel.switch(dice.randrange(2), some(), some(), dice.choice([0, 1, 2, 16])),
+        lambda: kernel.emit(dice.randrange(2), syscall(), n=some()),
+        lambda: kernel.emit(dice.randrange(2), "sched_waking", tid=some()),
+        lambda: kernel.emit(0, "sched_process_fork", child_comm="c" * 99, child_tid=some(), child_pid=some()),
+        lambda: kernel.describe(some(), some()),
+        lambda: kernel.work(dice.randrange(2), dice.randrange(10 ** dice.randrange(1, 9))),
+        lambda: setattr(kernel, "context", dice.choice([{}, {"tid": some()}])),
+        lambda: kernel.lose(stream=dice.randrange(2)),
+    ]
+    kernel.emit(0, "first", n=0)
+    return kernel, moves
+
+
+def check(summary, is_all_in_scope):
+    [counter] = summary.counters
+    cells = [row.cells[counter] for row in summary.rows]
+    assert all((cell.own or 0) <= (cell.total or 0) for cell in cells)
+    counted = sum(row.cells[counter].total or 0 for row in summary.threads if row.tid != 0)
+    lanes = [lane for timeline in summary.timelines for lane in timeline.lanes if lane.kind == "thread"]
+    if is_all_in_scope:
+        assert math.isclose(sum(sum(lane.series.get(counter, ())) for lane in lanes), counted, abs_tol=0.01)
+    if any(row.kind in ("span", "function", "syscall") for row in summary.rows):
+        in_tree = sum(node.own.get(counter, 0) for _, node in summary.tree.walk())
+        assert in_tree == sum(cell.own or 0 for cell in cells)
+
+
+if __name__ == "__main__":
+    build, scratch, rounds = sys.argv[1:]
+    specification = importlib.util.spec_from_file_location(MODULE, build)
+    sys.modules[MODULE] = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(sys.modules[MODULE])
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    from analysis import synthetic
+
+    from pmutrace.analysis.summary import summarize
+
+    for seed in range(int(rounds)):
+        dice = random.Random(seed)
+        writer, moves = (process, machine)[seed % 2](dice)
+        for move in dice.choices(moves, [dice.random() ** 2 for _ in moves], k=400):
+            move()
+        folder = str(writer.save(Path(scratch, str(seed))))
+        for by in ("name", "n", "cpu"):
+            print(seed, by)
+            check(
+                summarize(folder, by, tree=True, buckets=dice.choice([4, 9, 100])),
+                writer.env.get("scope") != "tasks",
+            )
