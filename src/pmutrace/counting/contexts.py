@@ -7,7 +7,7 @@ import os
 from pmutrace._native import counters as native
 from pmutrace.counting import host, kinds, opening
 from pmutrace.counting.opening import Refusal
-from pmutrace.counting.thread import PERF_EVENT, Part, ThreadCounters, software_way
+from pmutrace.counting.thread import Part, ThreadCounters, software_way
 from pmutrace.ctf.model import Counter
 from pmutrace.errors import Error
 from pmutrace.events.resolver import resolve
@@ -59,6 +59,12 @@ def check_thread(contexts: Sequence[Context]) -> tuple[Counter, ...]:
     return tuple(map(_describe, contexts, slots))
 
 
+def warnings(contexts: Iterable[Context]) -> list[str]:
+    """What the user should hear about these counters' specs, such as a term that has no effect."""
+    found = (text for context in contexts for event in _events(context) for text in event.warnings)
+    return list(dict.fromkeys(found))
+
+
 def open_thread(contexts: Sequence[Context]) -> tuple[native.Reader, tuple[Counter, ...]]:
     """Start counting the calling thread, with one slot for each context.
 
@@ -104,7 +110,7 @@ def open_cpu(context: Context, cpus: Iterable[int]) -> tuple[dict[int, int], Cou
         if isinstance(error, Refusal):
             raise _refused(context, error.cause) from None
         raise
-    return fds, Counter(context.field, context.source, "cpu", PERF_EVENT, user_only)
+    return fds, Counter(context.field, context.source, "cpu", kinds.PERF_EVENT, user_only)
 
 
 def _refused(context: Context, cause: str) -> Error:
@@ -115,7 +121,7 @@ def _events(context: Context) -> list[Event]:
     """The counter's event, or one for each PMU that has it."""
     if context.source not in _resolved:
         events = resolve(context.source)
-        if len({(event.origin, event.label) for event in events}) > 1:
+        if len(kinds.by_counter(events)) > 1:
             raise _refused(
                 context, f"it names {len(events)} events, and a context holds one; give each its own"
             )
@@ -136,7 +142,7 @@ def _open_thread(
     for parts in slots:
         for part in parts:
             groups.setdefault(kinds.schedule_of(part.event), []).append(part)
-    counters = ThreadCounters(len(contexts), pinned=True)
+    counters = ThreadCounters(len(contexts))
     for group in groups.values():
         # A mapped member needs no descriptor, but a leader does.
         counters.add(sorted(group, key=lambda part: software_way(part.event) == native.WAY_RING))

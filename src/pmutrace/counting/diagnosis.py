@@ -5,15 +5,24 @@ from __future__ import annotations
 import errno
 import os
 import resource
-from typing import TYPE_CHECKING, NamedTuple
+from collections import namedtuple
 
 from pmutrace.counting import host, kinds
 from pmutrace.counting.kinds import DENIED, UNSUPPORTED
 from pmutrace.events.event import BREAKPOINT, TRACEPOINT, Event
 from pmutrace.system import syscalls
 
+# Importing typing would slow every `stat` on a machine with no PMU.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import NamedTuple
+
+    class Diagnosis(NamedTuple):
+        status: str  # "denied" or "unsupported"
+        text: str  # The cause, then the remedy. It does not name the event.
+else:
+    Diagnosis = namedtuple("Diagnosis", "status text")
 
 _FORBIDDEN = (errno.EACCES, errno.EPERM)
 _NO_SUCH_FLAG = _NO_SUCH_COMMAND = 1 << 30
@@ -31,11 +40,6 @@ _UNSUPPORTED = {
     errno.ENOMEM: "the kernel is out of memory for events; open fewer of them",
     errno.ENOSYS: "this kernel has no perf events; use one with CONFIG_PERF_EVENTS, outside any sandbox",
 }
-
-
-class Diagnosis(NamedTuple):
-    status: str  # "denied" or "unsupported"
-    text: str  # The cause, then the remedy. It does not name the event.
 
 
 def diagnose(error: OSError, event: Event | None, pid: int = 0, cpu: int = -1) -> Diagnosis:
@@ -81,7 +85,7 @@ def diagnose_bpf(error: OSError) -> str:
     if code == errno.ENOSYS:
         return "this kernel has no BPF; use one built with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS"
     if code in (*_FORBIDDEN, errno.EINVAL) and host.lockdown() == "confidentiality":
-        return _LOCKED_DOWN
+        return LOCKED_DOWN
     if code == errno.EPERM:
         return (
             f"a security module forbids BPF, or the locked-memory limit ({_locked_limit()}) is too low; "
@@ -109,7 +113,7 @@ def offline(cpu: int) -> str:
     return f"CPU {cpu} is offline or does not exist; the online CPUs are {online}"
 
 
-_LOCKED_DOWN = (
+LOCKED_DOWN = (
     "the kernel is in lockdown (confidentiality); boot with lockdown=integrity, or without Secure Boot"
 )
 
@@ -158,7 +162,7 @@ def _paranoid(level: int, what: str, needed: int) -> str:
 def _forbidden(event: Event | None, pid: int) -> str:
     level = host.sysctl("perf_event_paranoid")
     if level is not None and level > 2 and not host.capable(host.CAP_SYS_ADMIN):
-        needed = 0 if pid == -1 else 2
+        needed = 0 if pid == -1 else 1 if event and kinds.is_kernel_only(event) else 2
         return (
             f"kernel.perf_event_paranoid is {level}, which forbids all counting without CAP_SYS_ADMIN; "
             f"{_gain('SYS_ADMIN')}, or set 'sysctl kernel.perf_event_paranoid={needed}'"
@@ -178,8 +182,8 @@ def _forbidden(event: Event | None, pid: int) -> str:
             return _paranoid(level, "reading a tracepoint", -1)
         if pid > 0:
             return f"process {pid} may not be inspected (it is setuid or not dumpable); run with sudo"
-    if host.lockdown():
-        return _LOCKED_DOWN
+    if host.lockdown() == "confidentiality":
+        return LOCKED_DOWN
     return "a security module (SELinux, AppArmor) or the PMU's driver forbids this event; see the audit log"
 
 

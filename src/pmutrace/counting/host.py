@@ -48,7 +48,10 @@ def lockdown() -> str:
 
 def core_pmus() -> list[str]:
     """The CPU's own PMUs: one for each kind of core."""
-    return [name for name, pmu in sysfs.pmus(SYS).items() if pmu.is_core]
+    try:
+        return [name for name, pmu in sysfs.pmus(SYS).items() if pmu.is_core]
+    except sysfs.Damaged:
+        return []  # Out of descriptors, which the next open will report.
 
 
 def online_cpus() -> tuple[int, ...]:

@@ -7,6 +7,8 @@ from pmutrace.events.event import BREAKPOINT, HARDWARE, HW_CACHE, RAW, SOFTWARE,
 
 COUNTED, ESTIMATED, NOT_COUNTED = "counted", "estimated", "not-counted"
 UNSUPPORTED, DENIED = "unsupported", "denied"
+# Where a count comes from.
+PERF_EVENT, SWITCH_RECORDS, GETRUSAGE = "perf_event", "switch records", "getrusage"
 
 CORE_TYPES = (HARDWARE, HW_CACHE, RAW)
 
@@ -15,7 +17,7 @@ ALIGNMENT_FAULTS, EMULATION_FAULTS, DUMMY, BPF_OUTPUT, CGROUP_SWITCHES = range(7
 
 
 def is_software(event: Event, *configs: int) -> bool:
-    return event.type == SOFTWARE and event.config in configs
+    return event.type == SOFTWARE and event.config in configs and not event.tool
 
 
 def is_clock(event: Event) -> bool:
@@ -35,6 +37,18 @@ def is_kernel_only(event: Event) -> bool:
 def is_core(event: Event) -> bool:
     """Whether it takes one of the CPU's own counters."""
     return event.type in CORE_TYPES or (event.type > BREAKPOINT and event.pmu in host.core_pmus())
+
+
+def must_stay_grouped(event: Event) -> bool:
+    return event.group is not None and "W" not in event.modifiers
+
+
+def by_counter(events: list[Event]) -> list[list[int]]:
+    """For each counter that the user named, the indices of its events: one for each PMU that has it."""
+    counters: dict[tuple[int, str], list[int]] = {}
+    for index, event in enumerate(events):
+        counters.setdefault((event.origin, event.label), []).append(index)
+    return sorted(counters.values(), key=lambda indices: events[indices[0]].origin)
 
 
 def schedule_of(event: Event) -> str:

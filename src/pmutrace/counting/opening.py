@@ -6,6 +6,7 @@ import errno
 import os
 
 from pmutrace.counting import kinds
+from pmutrace.counting.diagnosis import diagnose
 from pmutrace.errors import Error
 from pmutrace.events.attr import pack
 from pmutrace.events.event import SOFTWARE, Event
@@ -18,6 +19,7 @@ LOST_PMU = "it lost the PMU to other pinned counters; count fewer hardware event
 # As few wake-ups as the kernel allows, for a ring that nobody waits on.
 QUIET_RING = {"watermark": 1, "wakeup_watermark": 2**31}
 
+_CROWDED = "it opens alone, but the PMU cannot count it together with its group; split the group"
 _COUNTING = {"sample_period": 0, "precise_ip": 0}
 _USER_ONLY = {"exclude_kernel": 1, "exclude_hv": 1}
 # These say nothing about the event: whatever else is opened would fare no better.
@@ -31,14 +33,19 @@ class Refusal(Error):
         super().__init__(f"cannot count {name!r}: {cause}")
         self.name, self.status, self.cause, self.code = name, status, cause, code
         self.is_fatal = code in _FATAL
+        self.has_other_source = False  # These are context switches, which records can count in its place.
+        self.fits_alone = False
+
+    def detached(self) -> Refusal:
+        """Itself, fit to be kept: a traceback would keep every caller's descriptors open."""
+        self.__context__ = None
+        return self.with_traceback(None)
 
     def __reduce__(self) -> tuple[type[Refusal], tuple[str, str, str, int]]:
         return Refusal, (self.name, self.status, self.cause, self.code)
 
 
 def refusal(error: OSError, event: Event, pid: int, cpu: int) -> Refusal:
-    from pmutrace.counting.diagnosis import diagnose
-
     return Refusal(event.name, *diagnose(error, event, pid, cpu), error.errno or 0)
 
 
@@ -47,7 +54,21 @@ def open_counter(event: Event, pid: int, cpu: int, leader: int = -1, **settings:
 
     An event that would open but could only ever read 0 is refused too.
     """
-    settings = _COUNTING | settings
+    try:
+        return _open_counter(event, pid, cpu, leader, _COUNTING | settings)
+    except Refusal as refused:
+        only_for_mode = refused.code in (0, errno.EACCES, errno.EPERM) and pid >= 0
+        refused.has_other_source = only_for_mode and kinds.is_software(event, kinds.CONTEXT_SWITCHES)
+        refused.fits_alone = refused.cause == _CROWDED
+        raise
+
+
+def _open_counter(
+    event: Event, pid: int, cpu: int, leader: int, settings: dict[str, int]
+) -> tuple[int, bool]:
+    if settings.get("inherit") and event.pmu == "uprobe":
+        cause = "an inherited uprobe makes the program's fork fail; count it without inheritance"
+        raise Refusal(event.name, kinds.UNSUPPORTED, cause)
     if event.exclude_kernel and kinds.is_kernel_only(event):
         try:
             os.close(_open(event, pid, cpu, -1, settings | {"exclude_kernel": 0}))
@@ -58,7 +79,7 @@ def open_counter(event: Event, pid: int, cpu: int, leader: int = -1, **settings:
     try:
         return _open(event, pid, cpu, leader, settings), False
     except OSError as error:
-        failure = error
+        failure = error.with_traceback(None)
     may_narrow = not (event.exclude_kernel or event.exclude_user or kinds.is_kernel_only(event))
     if failure.errno in (errno.EACCES, errno.EPERM) and may_narrow:
         try:
@@ -66,11 +87,10 @@ def open_counter(event: Event, pid: int, cpu: int, leader: int = -1, **settings:
         except OSError as error:
             # A PMU that cannot tell the modes apart says EINVAL, which leaves the denial as the cause.
             if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
-                failure = error
+                failure = error.with_traceback(None)
     if leader >= 0 and failure.errno not in _FATAL:
         os.close(open_counter(event, pid, cpu, **settings | {"disabled": 1})[0])
-        cause = "it opens alone, but the PMU cannot count it together with its group; split the group"
-        raise Refusal(event.name, kinds.NOT_COUNTED, cause, errno.EINVAL)
+        raise Refusal(event.name, kinds.NOT_COUNTED, _CROWDED, errno.EINVAL)
     raise refusal(failure, event, pid, cpu)
 
 

@@ -6,6 +6,7 @@ import os
 
 from pmutrace._native import counters as native
 from pmutrace.counting import host, kinds, opening
+from pmutrace.counting.kinds import GETRUSAGE, PERF_EVENT, SWITCH_RECORDS
 from pmutrace.counting.opening import Refusal
 from pmutrace.events.event import SOFTWARE, Event
 from pmutrace.system import syscalls
@@ -13,8 +14,6 @@ from pmutrace.system import syscalls
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-
-PERF_EVENT, SWITCH_RECORDS, GETRUSAGE = "perf_event", "switch records", "getrusage"
 
 _ARM_USER_ACCESS = 2  # The "rdpmc" bit of config1.
 _SOFTWARE_WAYS = {
@@ -49,21 +48,12 @@ class Part:
 class ThreadCounters:
     """A native reader, and the parts of each of its groups in the order that it holds them."""
 
-    def __init__(
-        self,
-        slots: int,
-        *,
-        pinned: bool = False,
-        inherit: bool = False,
-        rings: bool = False,
-        trust_ns: int = 0,
-    ) -> None:
-        self.reader = native.Reader(slots, trust_ns)
+    def __init__(self, slots: int, *, for_blocks: bool = False, inherit: bool = False) -> None:
+        """Counters for trace events are pinned. Those `for_blocks` are timed, and may be multiplexed."""
+        self.reader = native.Reader(slots, for_blocks)
         self.groups: list[list[Part]] = []
-        self.mapped: list[bool] = []
-        self._pinned, self._inherit = pinned, inherit
+        self._pinned, self._inherit = not for_blocks, inherit
         self._may_map = not inherit and mapped_reads_allowed()
-        self._rings = rings and self._may_map
         self._watching: bool | None = None
 
     def add(self, parts: Sequence[Part]) -> None:
@@ -76,12 +66,12 @@ class ThreadCounters:
                 try:
                     fd = self._open(part, way, members[0][0] if members else -1)
                 except Refusal as refusal:
-                    part.refusal = refusal.with_traceback(None)
+                    part.refusal = refusal.detached()
                 else:
                     members.append((fd, part.slot, way))
                     opened.append(part)
             if members:
-                self.mapped.append(self.reader.add_group(members, not self._pinned))
+                self.reader.add_group(members)
         except BaseException:
             for fd, _, _ in members:
                 os.close(fd)
@@ -91,12 +81,15 @@ class ThreadCounters:
             # Last of all: a member from another PMU that joins a live group reads 0.
             syscalls.ioctl(members[0][0], opening.ENABLE)
         for part in parts:
-            if part.refusal and not self._inherit and wants_other_source(part.event, part.refusal):
+            if part.refusal and part.refusal.has_other_source and not self._inherit:
                 self._add_switches(part)
+            elif part.refusal and part.refusal.fits_alone and not kinds.must_stay_grouped(part.event):
+                part.refusal = None
+                self.add([part])
 
     def _ways(self, events: list[Event]) -> list[int]:
         ways = [software_way(event) for event in events]
-        if self._rings and native.WAY_READ not in ways:
+        if self._may_map and native.WAY_READ not in ways:
             if set(ways) == {native.WAY_RING} or self._watch_switches():
                 return ways
         elif self._may_map and all(map(kinds.is_core, events)) and _has_direct_reads():
@@ -116,12 +109,9 @@ class ThreadCounters:
             settings |= opening.QUIET_RING | {"sample_period": 1}
         elif way == native.WAY_DIRECT and os.uname().machine == "aarch64":
             settings["config1"] = event.config1 | _ARM_USER_ACCESS
-        if self._inherit and event.pmu == "uprobe":
-            cause = "an inherited uprobe makes fork fail; count it without inherit"
-            raise Refusal(event.name, kinds.UNSUPPORTED, cause)
         fd, part.user_only = opening.open_counter(event, 0, -1, leader, **settings)
         try:
-            return native.set_aside(fd)
+            return native.set_aside(fd) if self._pinned else fd
         except OSError as error:
             raise opening.refusal(error, event, 0, -1) from None
 
@@ -148,13 +138,6 @@ class ThreadCounters:
         mapped = self.reader.add_group([(-1, part.slot, native.WAY_SWITCHES)])
         part.refusal, part.source = None, SWITCH_RECORDS if mapped else GETRUSAGE
         self.groups.append([part])
-        self.mapped.append(mapped)
-
-
-def wants_other_source(event: Event, refusal: Refusal) -> bool:
-    """Whether these are context switches, refused only because they happen in kernel mode."""
-    forbidden = refusal.status == kinds.DENIED or not refusal.code
-    return forbidden and not refusal.is_fatal and kinds.is_software(event, kinds.CONTEXT_SWITCHES)
 
 
 def _has_direct_reads() -> bool:

@@ -81,7 +81,10 @@ PyMODINIT_FUNC PyInit_counters(void)
     PyObject *module = PyModule_Create(&definition);
 
     if (module
-        && (PyModule_AddType(module, &ReaderType) || PyModule_AddIntMacro(module, WAY_READ)
+        && (PyModule_AddType(module, &ReaderType) || PyModule_AddType(module, &RingType)
+            || PyModule_AddType(module, &MeterType) || PyModule_AddType(module, &BlockType)
+            || PyModule_AddIntMacro(module, READ_DONE) || PyModule_AddIntMacro(module, READ_LOST_PMU)
+            || PyModule_AddIntMacro(module, WAY_READ)
             || PyModule_AddIntMacro(module, WAY_RING) || PyModule_AddIntMacro(module, WAY_CLOCK)
             || PyModule_AddIntMacro(module, WAY_STILL) || PyModule_AddIntMacro(module, WAY_DIRECT)
             || PyModule_AddIntMacro(module, WAY_SWITCHES)))

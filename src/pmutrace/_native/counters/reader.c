@@ -4,6 +4,7 @@
 #include <structmember.h>
 
 #define CLOCK_ANCHOR_LIFE_NS 1000000
+#define BLOCK_TRUST_NS 100000
 
 static size_t data_pages(const struct member *member)
 {
@@ -38,17 +39,18 @@ static void release(Reader *self)
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"slots", "trust_ns", NULL};
+    static char *names[] = {"slots", "for_blocks", NULL};
     unsigned int slots;
-    unsigned long long trust_ns = 0;
+    int for_blocks = 0;
 
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "I|K", names, &slots, &trust_ns))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "I|p", names, &slots, &for_blocks))
         return NULL;
     Reader *self = (Reader *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->slots = slots;
-    self->trust_ns = trust_ns;
+    self->for_blocks = for_blocks;
+    self->trust_ns = for_blocks ? BLOCK_TRUST_NS : 0;
     self->has_gaps = slots > 0;
     self->process = process_word(&self->born);
     self->thread = pthread_self();
@@ -82,20 +84,21 @@ static PyObject *reader_watch_switches(Reader *self, PyObject *number)
 static bool member_map(const Reader *self, struct member *member)
 {
     if (member->way == WAY_RING || member->way == WAY_DIRECT)
-        member->page = page_map(member->fd, data_pages(member));
+        member->page = member_owns_fd(member) ? page_map(member->fd, data_pages(member)) : NULL;
     if (member->way == WAY_DIRECT)
         return member->page && member->page->cap_user_rdpmc;
     return member->way == WAY_RING ? member->page != NULL : self->switches != NULL;
 }
 
 /* Map all of a group or none of it: one member that needs read() brings the others' values with it. */
-static void group_map(const Reader *self, struct group *group, bool timed)
+static void group_map(const Reader *self, struct group *group, bool wanted)
 {
     struct member *members = group->members;
     bool direct = members->way == WAY_DIRECT;
 
-    group->mapped = true;
-    group->needs_anchor = timed && direct;
+    group->mapped = wanted;
+    group->anchored = false;
+    group->needs_anchor = self->for_blocks && direct;
     group->anchor_life_ns = INT64_MAX;
     for (uint32_t i = 0; i < group->size; i++) {
         group->mapped &= members[i].way != WAY_READ && (members[i].way == WAY_DIRECT) == direct;
@@ -109,12 +112,24 @@ static void group_map(const Reader *self, struct group *group, bool timed)
         if (!group->mapped) {
             page_unmap(members[i].page, data_pages(&members[i]));
             members[i].page = NULL;
-        } else if (i && members[i].page) {
+        } else if (i && members[i].page && !self->for_blocks) {
             /* The mapping keeps the event alive, which leaves the program one more descriptor. */
             close(members[i].fd);
             members[i].fd = -1;
         }
     }
+}
+
+static bool is_software(const struct group *group)
+{
+    return group->members->way == WAY_RING || group->members->way == WAY_CLOCK || group->members->way == WAY_STILL;
+}
+
+void reader_use_pages(Reader *self, bool use)
+{
+    for (struct group *group = self->groups; group < self->groups + self->group_count; group++)
+        if (is_software(group) && group->mapped != use)
+            group_map(self, group, use);
 }
 
 static void assign_slots(Reader *self, bool *seen)
@@ -152,9 +167,8 @@ static bool parse_member(const Reader *self, PyObject *item, struct member *memb
 static PyObject *reader_add_group(Reader *self, PyObject *args)
 {
     PyObject *list;
-    int timed = 0;
 
-    if (!PyArg_ParseTuple(args, "O!|p", &PyList_Type, &list, &timed))
+    if (!PyArg_ParseTuple(args, "O!", &PyList_Type, &list))
         return NULL;
     struct group group = {.size = PyList_GET_SIZE(list)};
     if (!group.size)
@@ -172,7 +186,7 @@ static PyObject *reader_add_group(Reader *self, PyObject *args)
         good = parse_member(self, PyList_GET_ITEM(list, i), &group.members[i]);
     if (good) {
         memset(group.anchor, 0xff, anchor_size); /* Not zero, which could be left to a later fault. */
-        group_map(self, &group, timed);
+        group_map(self, &group, !self->for_blocks || !is_software(&group));
         self->groups[self->group_count++] = group;
         assign_slots(self, seen);
     } else {

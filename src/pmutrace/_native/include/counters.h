@@ -32,7 +32,7 @@ enum way {
     WAY_SWITCHES, /* No counter at all: the reader's switch records, or else getrusage. */
 };
 
-enum outcome { READ_DONE, READ_LOST_PMU, READ_FAILED, READ_FORKED };
+enum outcome { READ_DONE, READ_LOST_PMU, READ_FAILED };
 
 typedef const volatile struct perf_event_mmap_page perf_page;
 
@@ -74,6 +74,7 @@ typedef struct {
     perf_page *switches;
     uint64_t switches_before; /* What getrusage said at the opening. */
     uint64_t trust_ns;        /* For how long a descriptor that was ours is taken to be ours still. */
+    bool for_blocks;          /* A Meter reads it, and not a trace's writer. */
     bool has_gaps;            /* Some slot has no member. */
     uint64_t system_reads;
 } Reader;

@@ -1,0 +1,245 @@
+"""`pmutrace.count`: what counters gain over a block or a function."""
+
+from __future__ import annotations
+
+import _thread
+from _collections_abc import Mapping  # Already loaded, unlike collections.abc.
+
+from pmutrace._native import counters as native
+from pmutrace.counting import kinds, opening, readings
+from pmutrace.counting.opening import Refusal
+from pmutrace.counting.readings import Reading, Sample
+from pmutrace.counting.switches import SwitchCounter
+from pmutrace.counting.thread import Part, ThreadCounters
+from pmutrace.errors import Error
+from pmutrace.events.resolver import resolve
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+    from typing import ParamSpec, TypeVar
+
+    from pmutrace.events.event import Event
+
+    Arguments = ParamSpec("Arguments")
+    Result = TypeVar("Result")
+
+DEFAULT_EVENTS = "task-clock,context-switches,page-faults,cycles,instructions"
+
+_PROBLEMS = {native.READ_DONE: None, native.READ_LOST_PMU: (kinds.NOT_COUNTED, opening.LOST_PMU)}
+_UNREAD = (kinds.NOT_COUNTED, "it could not be read; the program may have closed its descriptor")
+_NO_BLOCK = (kinds.NOT_COUNTED, "no block has begun and ended on this thread, in this process")
+_NO_TOOL = (kinds.UNSUPPORTED, "only 'pmutrace stat' has it; use task-clock")
+_GROUP_HEAD = 3
+
+
+class NotCounted(Error, KeyError):
+    """A name that is not among a block's counters."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class count(native.Block):
+    """Count events over a block, or over each call of a function that it decorates.
+
+    >>> with pmutrace.count("page-faults,task-clock") as counts:
+    ...     work()
+    >>> counts["page-faults"].value
+
+    It counts the calling thread. With `inherit`, it also counts the threads and children which that thread
+    starts from the first entry on. It maps each event, as it was written, to its reading for the last block.
+    """
+
+    __module__ = "pmutrace"
+
+    def __init__(self, events: str | Iterable[str] = DEFAULT_EVENTS, *, inherit: bool = False) -> None:
+        try:
+            spec = events if isinstance(events, str) else ",".join(events)
+        except TypeError:
+            raise Error(f"count takes event names, as in count('page-faults'), and not {events!r}") from None
+        self.scope = "thread and descendants" if inherit else "thread"
+        self._inherit = bool(inherit)
+        self._events = resolve(spec)
+        self._counters = kinds.by_counter(self._events)
+        self._slots: dict[str, int] = {}
+        for slot, indices in enumerate(self._counters):
+            key = label = self._events[indices[0]].label
+            repeat = 1
+            while key in self._slots:
+                repeat += 1
+                key = f"{label}#{repeat}"
+            self._slots[key] = slot
+        self._local = _thread._local()
+        if messages := {message for event in self._events for message in event.warnings}:
+            import warnings
+
+            for message in sorted(messages):
+                warnings.warn(message, stacklevel=2)
+
+    def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        """Count each call of `function`. The result's `counts` is this object."""
+        from pmutrace.counting.decorator import decorate
+
+        return decorate(self, function)
+
+    def __getitem__(self, name: str) -> Reading:
+        key = self._key(name)
+        if key is None:
+            raise NotCounted(f"{name!r} is not counted here; the counters are {', '.join(map(repr, self))}")
+        return self._readings([key])[0]
+
+    def __contains__(self, name: object) -> bool:
+        return self._key(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._slots)
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def close(self) -> None:
+        """Close this thread's counters now, and not with the object. The readings stay; entering reopens."""
+        if meter := getattr(self._local, "meter", None):
+            meter.owner[0].reader.close()
+
+    def get(self, name: str, default: Reading | None = None) -> Reading | None:
+        return default if self._key(name) is None else self[name]
+
+    def keys(self) -> list[str]:
+        return list(self._slots)
+
+    def values(self) -> list[Reading]:
+        return self._readings(self.keys())
+
+    def items(self) -> list[tuple[str, Reading]]:
+        return list(zip(self._slots, self.values(), strict=True))
+
+    def __repr__(self) -> str:
+        shown = []
+        for name, reading in self.items():
+            marks = [reading.status] * (reading.status != kinds.COUNTED) + ["user mode"] * reading.user_only
+            marks += [reading.source] * (reading.source != kinds.PERF_EVENT)
+            shown.append(f"{name}={reading.value}" + f" ({', '.join(marks)})" * bool(marks))
+        return f"<count of {self.scope}: {', '.join(shown)}>"
+
+    def _key(self, name: object) -> str | None:
+        if not isinstance(name, str):
+            return None
+        if name in self._slots:
+            return name
+        # With the modifiers of its group, as `stat` prints it.
+        names = {self._events[self._counters[slot][0]].name: key for key, slot in self._slots.items()}
+        return names.get(name)
+
+    def _meter_here(self, entering: bool) -> native.Meter | None:
+        meter: native.Meter | None = getattr(self._local, "meter", None)
+        if meter is None or not meter.is_here():
+            meter = self._local.meter = self._open() if entering else None
+        return meter
+
+    def _add_to_last(self, earlier: list[int]) -> list[int]:
+        """Make the last block's gain take in an earlier one's, and return it."""
+        meter = self._meter_here(False)
+        gain = meter.gain() if meter else None
+        if meter is None or gain is None:
+            return earlier
+        if len(earlier) == len(gain):
+            gain = [a + b for a, b in zip(earlier, gain, strict=True)]
+            meter.set_gain(gain)
+        return gain
+
+    def _open(self) -> native.Meter:
+        parts = {
+            i: Part(self._events[i], slot) for slot, indices in enumerate(self._counters) for i in indices
+        }
+        counters = ThreadCounters(len(self._counters), for_blocks=True, inherit=self._inherit)
+        try:
+            for indices in _groups(self._events):
+                counters.add([parts[index] for index in indices])
+            extra = _inherited_switches(parts.values()) if self._inherit else None
+            for part in parts.values():
+                if part.refusal and part.refusal.is_fatal:
+                    raise Error(str(part.refusal))
+        except BaseException:
+            counters.reader.close()
+            raise
+        return native.Meter(counters.reader, (counters, parts), extra)
+
+    def _readings(self, keys: list[str]) -> list[Reading]:
+        # A thread that has never been in a block gets the readings of the last thread that has.
+        meter = getattr(self._local, "meter", self._last_meter)
+        gain = meter.gain() if meter else None
+        if meter is None or gain is None:
+            samples = [Sample(event, problem=_NO_BLOCK) for event in self._events]
+        else:
+            counters, parts = meter.owner
+            found = _samples(counters.groups, gain)
+            samples = [found.get(parts[i]) or _outside_groups(parts[i], gain) for i in range(len(parts))]
+        return [
+            readings.combine(key, [samples[index] for index in self._counters[self._slots[key]]], self.scope)
+            for key in keys
+        ]
+
+
+Mapping.register(count)
+
+
+def _groups(events: list[Event]) -> list[list[int]]:
+    """The user's groups; one for all other software events; and each other event alone, to be multiplexed."""
+    groups: dict[int, list[int]] = {}
+    for index, event in enumerate(events):
+        alone = event.group is not None or event.pinned or event.exclusive or kinds.schedule_of(event)
+        if not event.tool:
+            groups.setdefault(event.leader if alone else -1, []).append(index)
+    return list(groups.values())
+
+
+def _inherited_switches(parts: Iterable[Part]) -> Callable[[], int] | None:
+    wanting = [part for part in parts if part.refusal and part.refusal.has_other_source]
+    if not wanting:
+        return None
+    try:
+        counter = SwitchCounter(wanting[0].event, [0], inherit=True)
+    except Refusal as refusal:
+        for part in wanting:
+            part.refusal = refusal.detached()
+        return None
+    for part in wanting:
+        part.refusal, part.source = None, kinds.SWITCH_RECORDS
+    counter.read()  # Its first run takes page faults, which belong in no block.
+    return counter.read
+
+
+def _samples(groups: list[list[Part]], gain: list[int]) -> dict[Part, Sample]:
+    samples = {}
+    word = 2
+    for group in groups:
+        outcome, enabled, running = gain[word : word + _GROUP_HEAD]
+        word += _GROUP_HEAD
+        if enabled <= 0:
+            # Pages give counts and no times. The thread did run, and software counters ran with it.
+            enabled = running = gain[0]
+        for part in group:
+            samples[part] = Sample(
+                part.event,
+                gain[word],
+                enabled,
+                running,
+                problem=_PROBLEMS.get(outcome, _UNREAD),
+                task=0,
+                source=part.source,
+                user_only=part.user_only,
+            )
+            word += 1
+    return samples
+
+
+def _outside_groups(part: Part, gain: list[int]) -> Sample:
+    elapsed, switches = gain[:2]
+    if part.refusal:
+        return Sample(part.event, problem=(part.refusal.status, part.refusal.cause))
+    if part.event.tool:
+        problem = None if part.event.tool == "duration_time" else _NO_TOOL
+        return Sample(part.event, elapsed, elapsed, elapsed, problem=problem)
+    return Sample(part.event, max(switches, 0), elapsed, elapsed, source=part.source)

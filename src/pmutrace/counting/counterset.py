@@ -1,0 +1,227 @@
+"""Events that are open on many threads or CPUs at once."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+import time
+
+from pmutrace.counting import host, kinds, opening
+from pmutrace.counting.opening import Refusal
+from pmutrace.counting.readings import Sample
+from pmutrace.counting.switches import SwitchCounter
+from pmutrace.counting.targets import Target, on_cpu
+from pmutrace.errors import Error
+from pmutrace.system import syscalls
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.events.event import Event
+
+    Samples = dict[tuple[int, Target], Sample]  # By the event's index and where it counts.
+
+_READ_ATTEMPTS = 100
+_NOWHERE = (kinds.NOT_COUNTED, "its PMU is on none of the chosen CPUs")
+
+
+class _Group:
+    __slots__ = ("fds", "indices", "last", "target", "user_only")
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.fds: list[int] = []
+        self.indices: list[int] = []
+        self.user_only: list[bool] = []
+        self.last: list[int] = []
+
+
+class CounterSet:
+    """Opened stopped. With `from_exec`, the one thread's counters start by themselves when it execs."""
+
+    def __init__(
+        self,
+        events: list[Event],
+        targets: list[Target],
+        *,
+        inherit: bool,
+        from_exec: bool = False,
+        per_thread: bool = False,
+    ) -> None:
+        self._events, self._inherit, self._from_exec = events, inherit, from_exec
+        self._groups: list[_Group] = []
+        self._problems: Samples = {}
+        self._wanting_switches: dict[int, list[Target]] = {}
+        self._switches: list[tuple[int, Target, SwitchCounter]] = []
+        self._last_switches: list[int] = []
+        self._last_ns = 0
+        self._gone: dict[Target, Refusal] = {}
+        groups: dict[int, list[int]] = {}
+        for index, event in enumerate(events):
+            if not event.tool:
+                groups.setdefault(event.leader, []).append(index)
+        try:
+            for indices in groups.values():
+                self._open_everywhere(indices, targets)
+            if len(self._gone) == len(targets):
+                raise Error(self._gone[targets[0]].cause)
+            self._open_switches(per_thread)
+        except BaseException:
+            self.close()
+            raise
+
+    def refusal_of_all(self) -> Sample | None:
+        """Why nothing at all is counted, if that is so: a denial if there is one."""
+        if self._groups or self._switches:
+            return None
+        denials = [s for s in self._problems.values() if s.problem and s.problem[0] == kinds.DENIED]
+        return denials[0] if denials else None
+
+    def start(self) -> None:
+        self._last_switches = [0 if self._from_exec else counter.read() for _, _, counter in self._switches]
+        self._last_ns = time.monotonic_ns()
+        for group in self._groups:
+            if not self._from_exec or group.target.tid < 0:
+                syscalls.ioctl(group.fds[0], opening.ENABLE)
+
+    def read(self) -> Samples:
+        """What each counter has gained since the last read."""
+        samples = dict(self._problems)
+        for group in self._groups:
+            self._read_group(group, samples)
+        now = time.monotonic_ns()
+        elapsed, self._last_ns = now - self._last_ns, now
+        for position, (index, target, counter) in enumerate(self._switches):
+            gain = max(0, counter.read() - self._last_switches[position])
+            self._last_switches[position] += gain
+            event = self._events[index]
+            samples[index, target] = Sample(event, gain, elapsed, elapsed, source=kinds.SWITCH_RECORDS)
+        return samples
+
+    def close(self) -> None:
+        for group in self._groups:
+            while group.fds:
+                os.close(group.fds.pop())
+        for _, _, counter in self._switches:
+            counter.close()
+
+    def _open_everywhere(self, indices: list[int], targets: list[Target]) -> None:
+        events = [self._events[index] for index in indices]
+        bound = next((event for event in events if event.cpus is not None), events[0])
+        places = targets
+        if bound.uncore and targets[0].tid >= 0:
+            if not all(event.uncore for event in events):
+                raise Error(
+                    f"{bound.name!r} counts for the whole machine; take it out of its group, or use -a"
+                )
+            places = [on_cpu(cpu) for cpu in bound.cpus or host.online_cpus()]
+        elif bound.cpus is not None and targets[0].tid < 0:
+            places = [target for target in targets if target.cpu in bound.cpus]
+        if bound.per_package and places and places[0].tid < 0:
+            places = list({_package(target.cpu): target for target in reversed(places)}.values())[::-1]
+        for target in places:
+            self._open_group(indices, target)
+
+    def _open_group(self, indices: list[int], target: Target) -> None:
+        group, alone = _Group(target), []
+        self._groups.append(group)
+        for index in indices:
+            event, leads = self._events[index], not group.fds
+            try:
+                fd, user_only = opening.open_counter(
+                    event,
+                    target.tid,
+                    target.cpu,
+                    -1 if leads else group.fds[0],
+                    read_format=opening.FORMAT_GROUP | opening.FORMAT_TIMES,
+                    disabled=leads,
+                    pinned=leads and event.pinned,
+                    exclusive=leads and event.exclusive,
+                    inherit=self._inherit and target.tid >= 0,
+                    enable_on_exec=leads and self._from_exec and target.tid >= 0,
+                )
+            except Refusal as refusal:
+                if refusal.fits_alone and not kinds.must_stay_grouped(event):
+                    alone.append(index)
+                else:
+                    self._refused(index, target, refusal)
+            else:
+                group.fds.append(fd)
+                group.indices.append(index)
+                group.user_only.append(user_only)
+        group.last = [0] * (3 + len(group.fds))
+        if not group.fds:
+            self._groups.pop()
+        for index in alone:
+            self._open_group([index], target)
+
+    def _refused(self, index: int, target: Target, refusal: Refusal) -> None:
+        if refusal.code == errno.ESRCH:
+            self._gone[target] = refusal.detached()  # One thread of many may end at any time.
+        elif refusal.is_fatal:
+            raise refusal
+        elif refusal.has_other_source:
+            self._wanting_switches.setdefault(index, []).append(target)
+        else:
+            self._problems[index, target] = Sample(
+                self._events[index], problem=(refusal.status, refusal.cause)
+            )
+
+    def _open_switches(self, per_thread: bool) -> None:
+        for index, targets in self._wanting_switches.items():
+            event = self._events[index]
+            for together in [[target] for target in targets] if per_thread else [targets]:
+                tids = [target.tid for target in together]
+                try:
+                    counter = SwitchCounter(event, tids, inherit=self._inherit, from_exec=self._from_exec)
+                except Refusal as refusal:
+                    self._problems[index, together[0]] = Sample(
+                        event, problem=(refusal.status, refusal.cause)
+                    )
+                else:
+                    self._switches.append((index, together[0], counter))
+
+    def _read_group(self, group: _Group, samples: Samples) -> None:
+        target, problem = group.target, None
+        try:
+            data = _read(group.fds[0], 8 * len(group.last))
+        except OSError as error:
+            problem = kinds.NOT_COUNTED, f"it could not be read: {error.strerror}"
+        else:
+            if len(data) != 8 * len(group.last):
+                problem = kinds.NOT_COUNTED, opening.LOST_PMU
+        now = group.last
+        if not problem:
+            now = [int.from_bytes(data[at : at + 8], sys.byteorder) for at in range(0, len(data), 8)]
+        _, enabled, running, *gains = (new - old for new, old in zip(now, group.last, strict=True))
+        group.last = now
+        for position, index in enumerate(group.indices):
+            event = self._events[index]
+            samples[index, target] = Sample(
+                event,
+                now[3 + position] if event.snapshot else gains[position],
+                enabled,
+                running,
+                problem=problem,
+                task=target.tid if target.tid >= 0 else None,
+                user_only=group.user_only[position],
+            )
+
+
+def nowhere(event: Event) -> Sample:
+    """The sample of a counter that is open on no target."""
+    return Sample(event, problem=_NOWHERE)
+
+
+def _read(fd: int, size: int) -> bytes:
+    for _ in range(_READ_ATTEMPTS):
+        try:
+            return syscalls.read(fd, size)
+        except ChildProcessError:
+            time.sleep(0.0001)  # An inherited copy of the group is half built or half torn down.
+    return syscalls.read(fd, size)
+
+
+def _package(cpu: int) -> tuple[str, ...]:
+    topology = f"{host.SYS}/devices/system/cpu/cpu{cpu}/topology"
+    return host.text_of(f"{topology}/physical_package_id") or f"cpu{cpu}", host.text_of(f"{topology}/die_id")

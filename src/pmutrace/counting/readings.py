@@ -1,0 +1,151 @@
+"""Turn what the kernel returned into a reading that says how far it can be trusted."""
+
+from __future__ import annotations
+
+from pmutrace.counting import host, kinds
+from pmutrace.counting.kinds import COUNTED, ESTIMATED, NOT_COUNTED, PERF_EVENT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Hashable, Sequence
+
+    from pmutrace.events.event import Event
+
+_NEVER_RAN = "it never got a counter on the PMU"
+_SPLIT = "; split the group, or count fewer hardware events"
+# The PMUs of a hybrid CPU are read one after the other, so their times do not add up exactly.
+_HYBRID_SLACK_NS, _HYBRID_SLACK = 20_000, 0.001
+
+
+class Sample:
+    """One descriptor's count over some stretch of time, or the reason that there is none."""
+
+    __slots__ = ("enabled", "event", "problem", "raw", "running", "source", "task", "user_only")
+
+    def __init__(
+        self,
+        event: Event,
+        raw: int = 0,
+        enabled: int = 0,
+        running: int = 0,
+        *,
+        problem: tuple[str, str] | None = None,
+        task: int | None = None,
+        source: str = PERF_EVENT,
+        user_only: bool = False,
+    ) -> None:
+        self.event, self.raw, self.enabled, self.running = event, raw, enabled, running
+        self.problem = problem  # A status and its cause.
+        self.task = task  # The thread that it follows, or None on a CPU.
+        self.source, self.user_only = source, user_only
+
+
+class Reading:
+    """One counter's result. `value` is None, never 0, where nothing was counted."""
+
+    __slots__ = (
+        *("name", "value", "status", "note", "scope", "source", "user_only"),
+        *("raw", "enabled", "running", "scale", "unit", "parts"),
+    )
+    __module__ = "pmutrace"
+
+    def __init__(self, name: str, event: Event, scope: str) -> None:
+        self.name, self.scope = name, scope
+        self.value: int | None = None
+        self.status, self.note, self.source = NOT_COUNTED, "", PERF_EVENT
+        self.user_only = False  # Kernel mode was asked for, and denied.
+        self.raw: int | None = None  # As read, before any scaling for multiplexing.
+        self.enabled = self.running = 0  # in ns
+        self.scale, self.unit = event.scale, event.unit  # `value` times `scale` is in `unit`.
+        self.parts: dict[str, Reading] = {}  # By PMU, where it is the sum over several.
+
+    @property
+    def percent_running(self) -> float:
+        return 100.0 if self.running >= self.enabled else 100 * self.running / self.enabled
+
+    def __repr__(self) -> str:
+        value = "" if self.value is None else f"{self.value} "
+        note = f": {self.note}" if self.note else ""
+        return f"<Reading {self.name!r} {value}{self.status}, of {self.scope}{note}>"
+
+
+def combine(name: str, samples: Sequence[Sample], scope: str) -> Reading:
+    """One reading from a counter's samples on every thread, CPU and PMU."""
+    reading = _sum(name, samples, scope)
+    by_pmu: dict[str, list[Sample]] = {}
+    for sample in samples:
+        by_pmu.setdefault(sample.event.pmu, []).append(sample)
+    if len(by_pmu) > 1:
+        reading.parts = {pmu: _sum(part[0].event.name, part, scope) for pmu, part in by_pmu.items()}
+    return reading
+
+
+def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
+    event = samples[0].event
+    reading = Reading(name, event, scope)
+    for sample in samples:
+        if sample.problem:
+            reading.status, reading.note = sample.problem
+            return reading
+    reading.source = samples[0].source
+    reading.user_only = any(sample.user_only for sample in samples)
+    shares, some_cores = _shares(samples)
+    reading.raw, reading.enabled, reading.running = (sum(column) for column in zip(*shares, strict=True))
+    if reading.enabled and not reading.running:
+        elsewhere = f"the task never ran on a core of {event.pmu}, or " * some_cores
+        reading.note = elsewhere + _NEVER_RAN + _SPLIT
+        return reading
+    notes = []
+    reading.value, reading.status = reading.raw, COUNTED
+    if any(running < enabled for _, enabled, running in shares):
+        reading.status = ESTIMATED
+        share = f"{reading.percent_running:.1f}% of the time"
+        if some_cores:
+            # Time on the other cores looks just like time multiplexed out, and must not be made up for.
+            notes.append(f"counted on {event.pmu} alone, for {share}, and not scaled")
+        else:
+            reading.value = _scaled(shares)
+            notes.append(f"multiplexed: counted for {share}, and scaled")
+    if reading.source != PERF_EVENT:
+        notes.append(f"from {reading.source}, as the counter itself needs kernel mode")
+    elif not reading.enabled and not event.tool:
+        notes.append("the task did not run")
+    if reading.user_only and kinds.is_clock(event):
+        notes.append("kernel mode is denied, but a clock runs on in it")
+    elif reading.user_only:
+        notes.append("user mode only, as kernel mode is denied ('pmutrace doctor' has the remedy)")
+    if event.uncore and samples[0].task is None and scope != "cpus":
+        notes.append("for the whole machine, as its PMU cannot follow a task")
+    reading.note = "; ".join(notes)
+    return reading
+
+
+def _shares(samples: Sequence[Sample]) -> tuple[list[tuple[int, int, int]], bool]:
+    """The raw count and both times of each thing that is scaled on its own, and whether cores are left out.
+
+    A task's counters on the PMUs of a hybrid CPU are one such thing: each runs while the others cannot.
+    """
+    together: dict[Hashable, list[Sample]] = {}
+    for index, sample in enumerate(samples):
+        follows_cores = sample.task is not None and sample.event.cpus is not None
+        together.setdefault((sample.task,) if follows_cores else index, []).append(sample)
+    shares, some_cores = [], False
+    for key, group in together.items():
+        enabled, running = min(s.enabled for s in group), sum(s.running for s in group)
+        if len(group) > 1 and running and enabled - running <= _HYBRID_SLACK_NS + _HYBRID_SLACK * enabled:
+            running = enabled
+        elif isinstance(key, tuple) and running < enabled:
+            covered = {cpu for sample in group for cpu in sample.event.cpus or ()}
+            some_cores |= not covered.issuperset(host.online_cpus())
+        shares.append((sum(s.raw for s in group), max(enabled, 0), max(min(running, enabled), 0)))
+    return shares, some_cores
+
+
+def _scaled(shares: list[tuple[int, int, int]]) -> int:
+    if any(enabled and not running for _, enabled, running in shares):
+        # One that never ran has no rate of its own, so it takes that of the others.
+        raw, enabled, running = (sum(column) for column in zip(*shares, strict=True))
+        shares = [(raw, enabled, running)]
+    return sum(
+        (raw * enabled + running // 2) // running if running else raw for raw, enabled, running in shares
+    )

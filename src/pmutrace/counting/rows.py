@@ -1,0 +1,149 @@
+"""The rows that `stat` prints: readings by counter and place, with the usual ratios."""
+
+from __future__ import annotations
+
+from pmutrace.counting import counterset, kinds, readings
+from pmutrace.counting.readings import Reading, Sample
+from pmutrace.events.event import HARDWARE, HW_CACHE, PMU_TYPE_SHIFT
+from pmutrace.events.modifiers import appended
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.counting.counterset import Samples
+    from pmutrace.counting.targets import Target
+    from pmutrace.events.event import Event
+
+_CYCLES, _INSTRUCTIONS, _REFERENCES, _MISSES, _BRANCHES, _BRANCH_MISSES, _, _FRONTEND, _BACKEND = range(9)
+# A generic hardware event: the one that it is divided by, a factor, and the unit.
+_RATIOS = {
+    _INSTRUCTIONS: (_CYCLES, 1, "insn per cycle"),
+    _MISSES: (_REFERENCES, 100, "of all cache refs"),
+    _BRANCH_MISSES: (_BRANCHES, 100, "of all branches"),
+    _FRONTEND: (_CYCLES, 100, "frontend cycles idle"),
+    _BACKEND: (_CYCLES, 100, "backend cycles idle"),
+}
+_CACHES = ("L1-dcache", "L1-icache", "LL-cache", "dTLB cache", "iTLB cache", "branch", "node")
+_CACHE_MISS = 1 << 16
+_RATES = ((1e9, "G/sec"), (1e6, "M/sec"), (1e3, "K/sec"), (0, "/sec"))
+
+
+class Times:
+    """How long a run or an interval took, in ns. Only a whole command has CPU times."""
+
+    __slots__ = ("duration_time", "system_time", "user_time")
+
+    def __init__(self, elapsed: int, user: int | None = None, system: int | None = None) -> None:
+        self.duration_time, self.user_time, self.system_time = elapsed, user, system
+
+
+class Row:
+    __slots__ = ("event", "is_percent", "ratio", "ratio_unit", "reading", "spread", "target")
+
+    def __init__(self, event: Event, reading: Reading, target: Target | None) -> None:
+        self.event, self.reading, self.target = event, reading, target
+        self.spread: float | None = None  # Over repeats: the standard error of the mean, in percent.
+        self.ratio: float | None = None
+        self.ratio_unit, self.is_percent = "", False
+
+    @property
+    def name(self) -> str:
+        return appended(self.reading.name, "u") if self.reading.user_only else self.reading.name
+
+
+def build(
+    events: list[Event], samples: Samples, times: Times, scope: str, *, per_target: bool, per_pmu: bool
+) -> list[Row]:
+    by_event: dict[int, list[tuple[Target, Sample]]] = {}
+    for (index, target), sample in samples.items():
+        by_event.setdefault(index, []).append((target, sample))
+    counters = kinds.by_counter(events)
+    rows = []
+    for indices in [[index] for counter in counters for index in counter] if per_pmu else counters:
+        event = events[indices[0]]
+        name = event.name if per_pmu or (len(indices) == 1 and event.group is not None) else event.label
+        places: dict[tuple[int, int], tuple[Target | None, list[Sample]]] = {}
+        for target, sample in (pair for index in indices for pair in by_event.get(index, ())):
+            key, shown = ((target.cpu, target.tid), target) if per_target else ((0, 0), None)
+            places.setdefault(key, (shown, []))[1].append(sample)
+        if not places:
+            places[0, 0] = None, [_tool(event, times) if event.tool else counterset.nowhere(event)]
+        for key in sorted(places):
+            shown, found = places[key]
+            rows.append(Row(event, readings.combine(name, found, scope), shown))
+    return rows
+
+
+def mean_and_spread(values: list[int]) -> tuple[float, float]:
+    """The mean, and its standard error."""
+    mean = sum(values) / len(values)
+    if len(values) < 2:
+        return mean, 0.0
+    return mean, (sum((value - mean) ** 2 for value in values) / (len(values) - 1) / len(values)) ** 0.5
+
+
+def average(runs: list[list[Row]]) -> list[Row]:
+    """Each row's mean over the runs that counted it."""
+    repeats: dict[tuple[object, ...], list[Row]] = {}
+    for run in runs:
+        for row in run:
+            place = row.target and (row.target.cpu, row.target.tid)
+            repeats.setdefault((row.event.origin, row.reading.name, place), []).append(row)
+    return [_average(rows, len(runs)) for rows in repeats.values()]
+
+
+def _average(rows: list[Row], runs: int) -> Row:
+    counted = [row for row in rows if row.reading.value is not None]
+    result = next((row for row in counted if row.reading.status == kinds.ESTIMATED), (counted or rows)[0])
+    result.spread = 0.0
+    if counted:
+        reading = result.reading
+        mean, error = mean_and_spread([row.reading.value or 0 for row in counted])
+        result.spread = 100 * error / mean if mean else 0.0
+        for name in ("value", "raw", "enabled", "running"):
+            total = sum(getattr(row.reading, name) for row in counted)
+            setattr(reading, name, (total + len(counted) // 2) // len(counted))
+        if len(counted) < runs:
+            reading.status = kinds.ESTIMATED
+            reading.note = f"counted in only {len(counted)} of {runs} runs; {reading.note}".rstrip("; ")
+    return result
+
+
+def add_ratios(rows: list[Row], elapsed: float) -> None:
+    """Give a ratio to each row that has one. Both of its sides were counted, in the same modes and place."""
+    counted = [row for row in rows if row.reading.value is not None]
+    values = {_key(row, row.event.config): row.reading.value for row in reversed(counted)}
+    clocks = {row.target: row.reading.value for row in reversed(counted) if kinds.is_clock(row.event)}
+    for row in counted:
+        event, value, clock = row.event, row.reading.value or 0, clocks.get(row.target)
+        generic = event.config & (1 << PMU_TYPE_SHIFT) - 1
+        below, factor, unit = None, 1.0, ""
+        if kinds.is_clock(event):
+            below, unit = elapsed, "CPUs utilized"
+        elif event.type == HARDWARE and generic == _CYCLES:
+            below, unit = clock, "GHz"
+        elif event.type == HARDWARE and generic in _RATIOS:
+            other, factor, unit = _RATIOS[generic]
+            below = values.get(_key(row, event.config - generic + other))
+        elif event.type == HW_CACHE and generic & _CACHE_MISS and generic & 0xFF < len(_CACHES):
+            below, factor = values.get(_key(row, event.config - _CACHE_MISS)), 100
+            unit = f"of all {_CACHES[generic & 0xFF]} accesses"
+        elif clock and not (event.tool or event.snapshot) and event.scale == 1:
+            least, unit = next(rate for rate in _RATES if value * 1e9 / clock >= rate[0])
+            below, factor = clock, 1e9 / (least or 1)
+        if below:
+            row.ratio, row.ratio_unit, row.is_percent = factor * value / below, unit, factor == 100
+
+
+def _key(row: Row, config: int) -> tuple[object, ...]:
+    event = row.event
+    modes = event.exclude_user, event.exclude_kernel or row.reading.user_only, event.exclude_host
+    return row.target, event.type, config, modes, len(row.reading.parts)
+
+
+def _tool(event: Event, times: Times) -> Sample:
+    value = getattr(times, event.tool or "")
+    if value is None:
+        return Sample(
+            event, problem=(kinds.NOT_COUNTED, "it is known only for a whole command, once that ends")
+        )
+    return Sample(event, value, times.duration_time, times.duration_time)

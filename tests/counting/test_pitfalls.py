@@ -1,0 +1,266 @@
+"""States that only some hardware produces, through the system call seam and a made-up sysfs."""
+
+import errno
+import functools
+import json
+import os
+import struct
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pmutrace
+from pmutrace.cli import main
+from pmutrace.cli import stat as stat_command
+from pmutrace.control.settings import Context
+from pmutrace.counting import block, contexts, host, readings
+from pmutrace.events.attr import pack
+from pmutrace.events.event import Event
+from pmutrace.system import syscalls
+
+CORE = {"format/event": "config:0-7", "format/umask": "config:8-15", "format/frontend": "config1:0-23"}
+UNCORE = {"format/event": "config:0-7", "events/clockticks": "event=0xff", "cpumask": "0,2"}
+MACHINES = {
+    "virtual": {},
+    "server": {
+        "cpu": CORE | {"type": "4"},
+        "uncore_imc_0": UNCORE | {"type": "20"},
+        "uncore_imc_1": UNCORE | {"type": "21"},
+        "power": {
+            "type": "30",
+            "cpumask": "0",
+            "format/event": "config:0-7",
+            "events/energy-pkg": "event=2",
+            "events/energy-pkg.scale": "0.25",
+            "events/energy-pkg.unit": "Joules",
+        },
+    },
+    "hybrid": {
+        "cpu_core": CORE | {"type": "4", "cpus": "0-1"},
+        "cpu_atom": CORE | {"type": "10", "cpus": "2-3"},
+    },
+}
+
+
+class Kernel:
+    """Opens a real dummy event for each one asked for, and reads back what `answer` says."""
+
+    def __init__(self):
+        self.real_open = syscalls.perf_event_open
+        self.opened, self.groups = [], {}
+        self.answer = lambda event: (1000, 100, 100)  # The value, and the times enabled and running.
+        self.refuse = lambda event: 0
+
+    def perf_event_open(self, attr, pid, cpu, group_fd=-1, flags=0):
+        type_, _, config = struct.unpack_from("IIQ", attr)
+        (bits,), (config1,) = struct.unpack_from("Q", attr, 40), struct.unpack_from("Q", attr, 56)
+        event = SimpleNamespace(type=type_, config=config, config1=config1, pid=pid, cpu=cpu, leader=group_fd)
+        event.pinned = bool(bits & 4)
+        if code := self.refuse(event):
+            raise OSError(code, os.strerror(code))
+        fd = self.real_open(pack(Event(type=1, config=2), exclude_kernel=1, read_format=11), 0, -1)
+        self.opened.append(event)
+        self.groups[fd] = [event]
+        if group_fd >= 0:
+            self.groups[group_fd].append(event)
+        return fd
+
+    def read(self, fd, size):
+        answers = [self.answer(event) for event in self.groups[fd]]
+        if answers[0] is None:
+            return b""
+        words = [len(answers), *answers[0][1:], *(answer[0] for answer in answers)]
+        return struct.pack(f"{len(words)}Q", *words)[:size]
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    def become(name):
+        files = {"devices/system/cpu/online": "0-3", "bus/event_source/devices/software/type": "1"}
+        for pmu, entries in MACHINES[name].items():
+            files |= {f"bus/event_source/devices/{pmu}/{path}": text for path, text in entries.items()}
+        for path, text in files.items():
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / path).write_text(text + "\n")
+        monkeypatch.setattr(host, "SYS", str(tmp_path))
+        monkeypatch.setattr(contexts, "_resolved", {})
+        for module in (stat_command, contexts, block):
+            monkeypatch.setattr(module, "resolve", functools.partial(pmutrace.resolve, sysfs=tmp_path))
+        kernel = Kernel()
+        monkeypatch.setattr(syscalls, "perf_event_open", kernel.perf_event_open)
+        monkeypatch.setattr(syscalls, "read", kernel.read)
+        return kernel
+
+    before = set(os.listdir("/proc/self/fd"))
+    yield become
+    assert set(os.listdir("/proc/self/fd")) <= before
+
+
+@pytest.fixture
+def stat(capsys):
+    def run(*arguments, layout=("-j",)):
+        assert main(["stat", *layout, *arguments, "--", "true"]) == 0
+        text = capsys.readouterr().err
+        return [json.loads(line) for line in text.splitlines()] if layout else text
+
+    return run
+
+
+def brief(row):
+    return row["value"], row["status"], row["pcnt-running"]
+
+
+def test_without_a_pmu_the_software_events_still_count(machine, stat):
+    machine("virtual").refuse = lambda event: errno.ENOENT * (event.type != 1)
+    cycles, clock, faults = stat("-e", "cycles,task-clock,page-faults")
+    assert (cycles["value"], cycles["status"], cycles["counter-value"]) == (
+        None,
+        "unsupported",
+        "<not supported>",
+    )
+    assert "no hardware PMU" in cycles["note"] and clock["status"] == faults["status"] == "counted"
+
+
+def test_a_multiplexed_count_is_scaled_and_marked(machine, stat):
+    machine("server").answer = lambda event: (1000, 300, 100)
+    (row,) = stat("-e", "cycles")
+    assert brief(row) == (3000, "estimated", 33.33) and row["raw"] == 1000 and "33.3%" in row["note"]
+    assert "(33.33%)" in stat("-e", "cycles", layout=())
+
+
+def test_a_group_that_never_runs_has_no_value_and_no_ratio(machine, stat):
+    machine("server").answer = lambda event: (0, 300, 0)
+    for row in stat("-e", "{cycles,instructions}"):
+        assert brief(row) == (None, "not-counted", 0) and row["metric-unit"] == ""
+        assert "split the group" in row["note"]
+
+
+def test_a_member_that_does_not_fit_is_counted_alone_only_if_the_group_is_weak(machine, stat):
+    machine("server").refuse = lambda event: errno.EINVAL * (event.leader >= 0)
+    _, member = stat("-e", "{cycles,instructions}")
+    assert member["status"] == "not-counted" and "split the group" in member["note"]
+    assert [row["value"] for row in stat("-e", "{cycles,instructions}:W")] == [1000, 1000]
+
+
+def test_running_above_enabled_is_the_value_as_read(machine, stat):
+    machine("server").answer = lambda event: (1000, 100, 130)
+    assert brief(*stat("-e", "cycles")) == (1000, "counted", 100)
+
+
+def test_a_pinned_counter_that_reads_no_bytes_lost_the_pmu(machine, stat):
+    machine("server").answer = lambda event: None
+    (row,) = stat("-e", "cycles:D")
+    assert (row["value"], row["status"]) == (None, "not-counted") and "lost the PMU" in row["note"]
+
+
+@pytest.mark.parametrize(
+    ("atom", "core", "expected"),
+    [
+        ((5000, 10**9, 10**9), (0, 10**9 + 900, 0), (5000, "counted", 100)),
+        ((3000, 10**9, 6 * 10**8), (2000, 10**9, 4 * 10**8 - 900), (5000, "counted", 100)),
+        ((3000, 10**9, 3 * 10**8), (2000, 10**9, 2 * 10**8), (10_000, "estimated", 50)),
+    ],
+    ids=["on an efficiency core", "on both", "multiplexed too"],
+)
+def test_a_hybrid_cpu_sums_its_core_types_without_inflating_them(machine, stat, atom, core, expected):
+    kernel = machine("hybrid")
+    kernel.answer = lambda event: atom if event.config >> 32 == 10 else core
+    assert brief(*stat("-e", "instructions")) == expected and len(kernel.opened) == 2
+
+
+def test_one_core_type_alone_is_not_scaled_up(machine, stat):
+    machine("hybrid").answer = lambda event: (1000, 10**9, 10**8)
+    (row,) = stat("-e", "cpu_core/event=0xc0/")
+    assert row["value"] == 1000 and "cpu_core alone" in row["note"]
+
+
+def test_a_hybrid_context_has_a_counter_for_each_core_type(machine):
+    kernel = machine("hybrid")
+    context = Context("perf:instructions", "counter", "perf_instructions", "instructions")
+    contexts.check(context, "kernel")
+    assert [(event.cpu, event.config >> 32) for event in kernel.opened] == [(0, 4), (1, 4), (2, 10), (3, 10)]
+    kernel.opened.clear()
+    reader, _ = contexts.open_thread([context])
+    assert reader.slots == 1 and [(event.leader, event.pinned) for event in kernel.opened] == [(-1, True)] * 2
+    reader.close()
+    kernel.refuse = lambda event: errno.ENOENT * (event.config >> 32 == 10)
+    reader, (counter,) = contexts.open_thread([context])
+    assert reader.read() == (None,) and counter.source.startswith("unsupported")
+
+
+@pytest.mark.parametrize("domain", ["kernel", "user"])
+def test_config1_of_a_context_reaches_the_kernel(machine, domain):
+    kernel = machine("server")
+    spec = "cpu/event=0xc6,umask=0x1,frontend=0x13/"
+    contexts.check(Context(f"perf:{spec}", "counter", "field", spec), domain)
+    assert {(e.type, e.config, e.config1, e.pinned) for e in kernel.opened} == {(4, 0x1C6, 0x13, True)}
+
+
+@pytest.mark.parametrize("flags", [[], ["-a"]])
+def test_every_uncore_instance_is_counted_on_its_cpumask(machine, stat, flags):
+    kernel = machine("server")
+    kernel.answer = lambda event: (event.type * 100 + event.cpu, 100, 100)
+    (row,) = stat(*flags, "-e", "uncore_imc/clockticks/")
+    assert row["value"] == 8204 and ("whole machine" in row["note"]) == (not flags)
+    assert [(e.type, e.pid, e.cpu) for e in kernel.opened] == [
+        (20, -1, 0),
+        (20, -1, 2),
+        (21, -1, 0),
+        (21, -1, 2),
+    ]
+    parts = stat(*flags, "--no-merge", "-e", "uncore_imc/clockticks/")
+    assert [(part["event"][:12], part["value"]) for part in parts] == [
+        ("uncore_imc_0", 4002),
+        ("uncore_imc_1", 4202),
+    ]
+
+
+def test_units_and_scales_come_from_sysfs(machine, stat):
+    machine("server")
+    (row,) = stat("-a", "-e", "power/energy-pkg/")
+    assert (row["counter-value"], row["unit"], row["value"]) == ("250.000000", "Joules", 1000)
+    (elsewhere,) = stat("-C", "1", "-e", "power/energy-pkg/")
+    assert elsewhere["status"] == "not-counted"
+
+
+def test_ratios_pair_events_of_the_same_modes(machine, stat):
+    counts = {
+        (0, 0): 4000,
+        (0, 1): 6000,
+        (0, 4): 1000,
+        (0, 5): 25,
+        (3, 0): 800,
+        (3, 1 << 16): 80,
+        (1, 1): 2000,
+    }
+    machine("server").answer = lambda event: (counts[event.type, event.config], 100, 100)
+    spec = "task-clock,cycles,instructions,branches,branch-misses,L1-dcache-loads,L1-dcache-load-misses"
+    rows = stat("-e", spec, "-e", "instructions:u")
+    assert [(row["metric-value"], row["metric-unit"]) for row in rows[1:]] == [
+        *[(2, "GHz"), (1.5, "insn per cycle"), (500, "M/sec"), (2.5, "of all branches"), (400, "M/sec")],
+        *[(10, "of all L1-dcache accesses"), (0, "")],
+    ]
+
+
+def test_running_out_of_descriptors_leaks_none(machine, capsys):
+    kernel = machine("server")
+    kernel.refuse = lambda event: errno.EMFILE * (len(kernel.opened) > 5)
+    assert main(["stat", "-a", "-e", "{cycles,instructions},faults", "true"]) == 1
+    assert "ulimit -n" in capsys.readouterr().err
+
+
+times = st.integers(0, 2**40)
+
+
+@given(st.lists(st.tuples(st.integers(0, 2**63), times, times), min_size=1, max_size=4))
+def test_a_reading_has_a_value_exactly_when_its_status_says_so(shares):
+    shares = [(raw if running else 0, enabled, running) for raw, enabled, running in shares]
+    reading = readings.combine("x", [readings.Sample(Event(), *share) for share in shares], "cpus")
+    assert (reading.value is None) == (reading.status == "not-counted")
+    assert 0 <= reading.percent_running <= 100
+    if reading.status == "counted":
+        assert reading.value == sum(raw for raw, _, _ in shares)
+    elif reading.status == "estimated":
+        assert reading.value >= reading.raw and reading.note
