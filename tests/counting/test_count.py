@@ -259,6 +259,17 @@ def test_descriptors_are_closed_with_the_object_and_after_running_out():
     assert set(os.listdir("/proc/self/fd")) <= before
 
 
+def test_closing_keeps_the_readings_and_entering_reopens():
+    before = set(os.listdir("/proc/self/fd"))
+    with pmutrace.count("page-faults") as counts:
+        touch(100)
+    counts.close()
+    assert faults(counts) == near(100) and set(os.listdir("/proc/self/fd")) <= before
+    with counts:
+        touch(200)
+    assert faults(counts) == near(200)
+
+
 def test_mistakes_raise_errors_that_name_them():
     with pytest.raises(pmutrace.Error, match="page-faults"):
         pmutrace.count("page-fualts")

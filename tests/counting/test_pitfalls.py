@@ -173,7 +173,15 @@ def test_a_hybrid_cpu_sums_its_core_types_without_inflating_them(machine, stat, 
 def test_one_core_type_alone_is_not_scaled_up(machine, stat):
     machine("hybrid").answer = lambda event: (1000, 10**9, 10**8)
     (row,) = stat("-e", "cpu_core/event=0xc0/")
-    assert row["value"] == 1000 and "cpu_core alone" in row["note"]
+    assert row["value"] == 1000 and "one kind of core alone" in row["note"]
+
+
+def test_a_software_member_of_a_hybrid_group_is_not_inflated_either(machine, stat):
+    kernel = machine("hybrid")
+    kernel.answer = lambda event: (1000, 10**9, 5 * 10**8)
+    rows = stat("-e", "{cycles,page-faults}")
+    for row, type_ in zip(rows, (0, 1), strict=True):
+        assert row["value"] == 1000 * sum(event.type == type_ for event in kernel.opened)
 
 
 def test_a_hybrid_context_has_a_counter_for_each_core_type(machine):

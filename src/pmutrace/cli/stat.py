@@ -100,7 +100,7 @@ def _events(args: Namespace, on_cpus: bool) -> list[Event]:
     events: list[Event] = []
     for spec in [*specs, *_DETAILED[: args.detailed]]:
         first, origin = len(events), max((event.origin + 1 for event in events), default=0)
-        for event in resolve(spec):
+        for event in kinds.bind_members(resolve(spec)):
             event.leader += first
             event.origin += origin
             events.append(event)

@@ -60,7 +60,7 @@ class count(native.Block):
             raise Error(f"count takes event names, as in count('page-faults'), and not {events!r}") from None
         self.scope = "thread and descendants" if inherit else "thread"
         self._inherit = bool(inherit)
-        self._events = resolve(spec)
+        self._events = kinds.bind_members(resolve(spec))
         self._counters = kinds.by_counter(self._events)
         self._slots: dict[str, int] = {}
         for slot, indices in enumerate(self._counters):

@@ -43,6 +43,15 @@ def must_stay_grouped(event: Event) -> bool:
     return event.group is not None and "W" not in event.modifiers
 
 
+def bind_members(events: list[Event]) -> list[Event]:
+    """A software event counts only where its group can, so give it the CPUs of the group's core PMU."""
+    cpus = {event.leader: event.cpus for event in events if event.cpus is not None and not event.uncore}
+    for event in events:
+        if event.cpus is None:
+            event.cpus = cpus.get(event.leader)
+    return events
+
+
 def by_counter(events: list[Event]) -> list[list[int]]:
     """For each counter that the user named, the indices of its events: one for each PMU that has it."""
     counters: dict[tuple[int, str], list[int]] = {}

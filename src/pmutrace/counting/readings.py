@@ -92,7 +92,7 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
     shares, some_cores = _shares(samples)
     reading.raw, reading.enabled, reading.running = (sum(column) for column in zip(*shares, strict=True))
     if reading.enabled and not reading.running:
-        elsewhere = f"the task never ran on a core of {event.pmu}, or " * some_cores
+        elsewhere = "the task never ran on its kind of core, or " * some_cores
         reading.note = elsewhere + _NEVER_RAN + _SPLIT
         return reading
     notes = []
@@ -102,7 +102,7 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
         share = f"{reading.percent_running:.1f}% of the time"
         if some_cores:
             # Time on the other cores looks just like time multiplexed out, and must not be made up for.
-            notes.append(f"counted on {event.pmu} alone, for {share}, and not scaled")
+            notes.append(f"counted on one kind of core alone, for {share}, and not scaled")
         else:
             reading.value = _scaled(shares)
             notes.append(f"multiplexed: counted for {share}, and scaled")
