@@ -176,12 +176,10 @@ def test_one_core_type_alone_is_not_scaled_up(machine, stat):
     assert row["value"] == 1000 and "one kind of core alone" in row["note"]
 
 
-def test_a_software_member_of_a_hybrid_group_is_not_inflated_either(machine, stat):
-    kernel = machine("hybrid")
-    kernel.answer = lambda event: (1000, 10**9, 5 * 10**8)
-    rows = stat("-e", "{cycles,page-faults}")
-    for row, type_ in zip(rows, (0, 1), strict=True):
-        assert row["value"] == 1000 * sum(event.type == type_ for event in kernel.opened)
+def test_a_software_event_in_the_group_of_one_core_type_is_not_scaled_up_either(machine, stat):
+    machine("hybrid").answer = lambda event: (1000, 10**9, 5 * 10**8)
+    _, faults = stat("-e", "{cpu_core/event=0xc0/,page-faults}")
+    assert faults["value"] == 1000 and "one kind of core alone" in faults["note"]
 
 
 def test_a_hybrid_context_has_a_counter_for_each_core_type(machine):
