@@ -1,0 +1,128 @@
+/* Put the allocators in a state that does not depend on what the process did before. */
+
+#include <Python.h>
+#include <dlfcn.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+#define SMALLEST_BLOCK 16 /* pymalloc's geometry */
+#define LARGEST_BLOCK 512
+#define POOL_SIZE (16 << 10)
+#define MOST_BALLAST ((size_t)1 << 30)
+#define LARGEST_RECYCLED ((32 << 20) - (128 << 10)) /* just under glibc's DEFAULT_MMAP_THRESHOLD_MAX */
+
+static PyObjectArenaAllocator usual;
+static void *ballast; /* Each block points to the one taken before it. */
+static bool hooked, huge_pages_off;
+static _Thread_local bool filling, full;
+
+/* An arena that does not start on a pool boundary holds a pool less, and its address is random. */
+static void *map_aligned(size_t size)
+{
+    char *start = mmap(NULL, size + POOL_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (start == MAP_FAILED)
+        return NULL;
+    size_t before = -(uintptr_t)start % POOL_SIZE;
+
+    if (before)
+        munmap(start, before);
+    munmap(start + before + size, POOL_SIZE - before);
+    return start + before;
+}
+
+/* Refused an arena, pymalloc takes that one block from malloc. Frame stacks come through here too. */
+static void *new_arena(void *context, size_t size)
+{
+    if (filling) {
+        full = true;
+        return NULL;
+    }
+    return size > POOL_SIZE ? map_aligned(size) : usual.alloc(context, size);
+}
+
+/* Debug hooks and tracemalloc have a context, PYTHONMALLOC=malloc is the raw allocator, and only
+ * the interpreter's own arena allocator is known to free with munmap. */
+static bool allocators_are_stock(void)
+{
+    PyMemAllocatorEx objects, raw;
+    Dl_info mapper, interpreter;
+
+    PyMem_GetAllocator(PYMEM_DOMAIN_OBJ, &objects);
+    PyMem_GetAllocator(PYMEM_DOMAIN_RAW, &raw);
+    return !objects.ctx && objects.malloc != raw.malloc && dladdr(usual.alloc, &mapper) &&
+           dladdr(raw.malloc, &interpreter) && mapper.dli_fbase == interpreter.dli_fbase;
+}
+
+static void fill_arenas(void)
+{
+    size_t taken = 0;
+
+    filling = true;
+    for (size_t size = LARGEST_BLOCK; size >= SMALLEST_BLOCK; size -= SMALLEST_BLOCK) {
+        for (full = false; !full && taken < MOST_BALLAST; taken += size) {
+            void **block = PyObject_Malloc(size);
+
+            if (!block)
+                break;
+            *block = ballast;
+            ballast = block;
+        }
+    }
+    filling = false;
+}
+
+static PyObject *level(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+    /* glibc keeps freed memory up to twice the largest mapped block that it has ever freed: mallopt(3). */
+    void *volatile largest = malloc(LARGEST_RECYCLED);
+
+    free(largest);
+    /* One huge page stands for 512 faults, when the kernel happens to have one. */
+    if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 0)
+        huge_pages_off = prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0;
+    if (hooked)
+        Py_RETURN_NONE;
+    PyObject_GetArenaAllocator(&usual);
+    if ((hooked = allocators_are_stock())) {
+        PyObject_SetArenaAllocator(&(PyObjectArenaAllocator){usual.ctx, new_arena, usual.free});
+        fill_arenas();
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *release(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+    while (ballast) {
+        void **block = ballast;
+
+        ballast = *block;
+        PyObject_Free(block);
+    }
+    if (hooked)
+        PyObject_SetArenaAllocator(&usual);
+    if (huge_pages_off)
+        prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
+    hooked = huge_pages_off = false;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    {"level", level, METH_NOARGS, NULL},
+    {"release", release, METH_NOARGS, NULL},
+    {0},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "pmutrace._native.heap",
+    .m_size = -1,
+    .m_methods = methods,
+};
+
+PyMODINIT_FUNC PyInit_heap(void)
+{
+    return PyModule_Create(&definition);
+}

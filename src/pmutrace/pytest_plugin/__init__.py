@@ -1,0 +1,110 @@
+"""The hooks of the counter-budget plugin, which import the rest only for a run that uses it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Generator
+
+    from pmutrace.pytest_plugin._budget import Budget
+    from pmutrace.pytest_plugin._settings import Settings
+
+__all__: list[str] = []
+
+_MARKER = "counter_budget"
+_OPTIONS = {
+    "events": ("SPEC", "count these where there is no marker (default: page-faults and instructions:u)"),
+    "save": ("FILE", "write the counts as a baseline"),
+    "compare": ("FILE", "fail tests that count more than this baseline"),
+    "tolerance": ("PERCENT", "how far above the baseline a count may be (default: 1)"),
+}
+_SETTINGS: pytest.StashKey[Settings] = pytest.StashKey()
+_BUDGET: pytest.StashKey[Budget] = pytest.StashKey()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("counters", "counter budgets (pmutrace)")
+    for name, (metavar, text) in _OPTIONS.items():
+        group.addoption(
+            f"--counters-{name}", metavar=metavar, help=text, action="append" if name == "events" else "store"
+        )
+    text = "fail where a counter is lacking, or the baseline is from another CPU or Python"
+    group.addoption("--counters-strict", action="store_true", help=text)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", f'{_MARKER}(limits): fail above these counts per call, as in {{"page-faults": 200}}'
+    )
+    if any(config.getoption(f"counters_{name}") is not None for name in _OPTIONS):
+        settings = _settings_of(config)
+        if settings.save and not hasattr(config, "workerinput"):
+            from pmutrace.pytest_plugin._saving import Saver
+
+            config.pluginmanager.register(Saver(config, settings.save))
+
+
+@pytest.fixture
+def counters(request: pytest.FixtureRequest) -> Callable[..., Any]:
+    """`counters(func, *args, **kwargs)` counts what a call costs, over many calls, and returns its result.
+
+    In an async test, `await` it for a function that needs awaiting.
+    """
+    return _budget_of(request.node).measure
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker(_MARKER) and _BUDGET not in item.stash:
+        _budget_of(item).measure_whole_test()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    # Being last, this runs only after a test that has passed so far.
+    if _BUDGET in item.stash:
+        __tracebackhide__ = True
+        item.stash[_BUDGET].enforce()
+
+
+# The old style of wrapper, so that merely being installed does not break a project on pytest 7.
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    outcome = yield
+    # pytest-xdist carries a report's attributes to the controller, if they are plain data.
+    if call.when == "teardown" and _BUDGET in item.stash:
+        outcome.get_result().counter_rows = [row._asdict() for row in item.stash[_BUDGET].rows]
+        del item.stash[_BUDGET]
+    if call.when == "teardown" and item.config.getoption("counters_save"):
+        from pmutrace.pytest_plugin._naming import identify
+
+        outcome.get_result().counter_test = list(identify(item))
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    reports = terminalreporter.stats.get("", ())
+    rows = [row for report in reports for row in getattr(report, "counter_rows", ())]
+    has_baseline = config.getoption("counters_save") or config.getoption("counters_compare")
+    if (rows or has_baseline) and not hasattr(config, "workerinput"):
+        from pmutrace.pytest_plugin._summary import show
+
+        show(terminalreporter, _settings_of(config), rows)
+
+
+def _settings_of(config: pytest.Config) -> Settings:
+    if _SETTINGS not in config.stash:
+        from pmutrace.pytest_plugin._settings import read
+
+        config.stash[_SETTINGS] = read(config)
+    return config.stash[_SETTINGS]
+
+
+def _budget_of(item: pytest.Item) -> Budget:
+    if _BUDGET not in item.stash:
+        from pmutrace.pytest_plugin._budget import Budget
+
+        item.stash[_BUDGET] = Budget(item, _settings_of(item.config), list(item.iter_markers(_MARKER)))
+    return item.stash[_BUDGET]

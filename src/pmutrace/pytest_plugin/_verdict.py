@@ -1,0 +1,67 @@
+"""Judge one event's figure against its limit and its baseline."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pmutrace.pytest_plugin._baseline import Figure
+
+OVER_BUDGET, WORSE, BETTER, UNCHANGED = "OVER BUDGET", "WORSE", "better", "ok"
+NEW, NOT_COMPARED, NOT_COUNTED, ALONE = "not in baseline", "not compared", "not counted", ""
+FAILING = (OVER_BUDGET, WORSE)
+
+
+class Row(NamedTuple):
+    """One event of one measurement, in plain data that can leave a pytest-xdist worker."""
+
+    test: str
+    event: str
+    verdict: str
+    value: int | None = None
+    noise: int = 0
+    user_only: bool = False
+    old: int | None = None
+    limit: float | None = None
+    allowed: float = 0  # How far above `old` it may be.
+    required: bool = True  # Whether the test cannot pass without this event.
+    note: str = ""
+
+    @property
+    def change(self) -> str:
+        if self.value is None or self.old is None or self.verdict == NOT_COMPARED:
+            return ""
+        difference = self.value - self.old
+        return f"{difference / self.old:+.1%}" if self.old else f"{difference:+,}"
+
+    @property
+    def complaint(self) -> str:
+        found = f"{self.event}: {self.value:,} per call (noise {self.noise:,})"
+        if self.verdict == OVER_BUDGET:
+            return f"{found} is over the budget of {self.limit:,}"
+        return (
+            f"{found} is {self.change} from the baseline's {self.old:,}; "
+            f"the tolerance and the noise allow {int(self.allowed):,} more"
+        )
+
+
+def compared(row: Row, old: Figure | None, tolerance: float) -> Row:
+    """A counted row with the verdict of a baseline from this machine."""
+    assert row.value is not None
+    if old is None:
+        return row._replace(verdict=NEW)
+    if old.user_only != row.user_only:
+        which = "the baseline" if old.user_only else "this run"
+        note = f"only {which} left kernel mode out, for want of privilege; save and compare as the same user"
+        return row._replace(verdict=NOT_COMPARED, old=old.value, note=note)
+    allowed = max(old.value * tolerance / 100, old.noise + row.noise)
+    difference = row.value - old.value
+    verdict = UNCHANGED if abs(difference) <= allowed else WORSE if difference > 0 else BETTER
+    return row._replace(verdict=verdict, old=old.value, allowed=allowed)
+
+
+def limited(row: Row) -> Row:
+    """A counted row with the verdict of its absolute limit, which no noise excuses."""
+    assert row.value is not None
+    if row.limit is not None and row.value > row.limit:
+        return row._replace(verdict=OVER_BUDGET)
+    return row._replace(verdict=UNCHANGED) if row.limit is not None and row.verdict == ALONE else row
