@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from pmutrace.system import syscalls
+
 from support import run
 
 HERE = Path(__file__).parent

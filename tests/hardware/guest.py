@@ -23,6 +23,7 @@ def main():
     tally = Tally()
     arguments = json.loads(Path("arguments.json").read_text())
     options = ["-v", "--tb=short", "-pno:cacheprovider", "-otestpaths=tests/hardware"]
+    options.append("-Wignore:Unknown config option")  # Those of plugins that the guest does without.
     status = pytest.main([*options, *arguments], plugins=[tally])
     failed = tally.count("failed", "error") or int(status != pytest.ExitCode.OK)
     skipped = tally.count("skipped", "xfailed", "xpassed")
