@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import subprocess
 import threading
 from typing import NamedTuple
 
@@ -44,6 +45,13 @@ def draining(recorder):
         thread.join()
         os.close(stop)
         os.close(stop_fd)
+
+
+def compiled(folder, source, *flags):
+    """The path of a program built from C."""
+    program = folder / "program"
+    subprocess.run(["cc", "-O1", *flags, "-x", "c", "-o", program, "-"], input=source, text=True, check=True)
+    return program
 
 
 class Recorded(NamedTuple):

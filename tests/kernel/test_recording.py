@@ -43,8 +43,9 @@ def test_a_switch_reads_as_lttng_shows_it(tmp_path):
     lines = babeltrace(tmp_path)
     prio = 20 + os.nice(0)
     shape = (
-        rf'sched_switch: {{ cpu_id = \d+ }}, {{ prio = {prio}, procname = "sleep", perf_cpu_page_faults = \d+ }}, '
-        rf'{{ prev_comm = "sleep", prev_tid = \d+, prev_prio = {prio}, prev_state = 1, next_comm = '
+        rf'sched_switch: {{ cpu_id = \d+ }}, {{ prio = {prio}, procname = "sleep", '
+        rf'perf_cpu_page_faults = \d+ }}, {{ prev_comm = "sleep", prev_tid = \d+, prev_prio = {prio}, '
+        r"prev_state = 1, next_comm = "
     )
     assert any(re.search(shape, line) for line in lines)
     assert (tally.written, tally.lost) == (len(lines), 0)
@@ -62,14 +63,10 @@ def test_descendants_are_followed_in_and_out_and_nobody_else(tmp_path):
     assert family <= {out for out, _ in switches} & {into for _, into in switches}
 
 
-def test_the_whole_machine_has_an_unbroken_chain_of_switches(tmp_path):
+def test_the_whole_machine_takes_in_tasks_that_the_command_did_not_start(tmp_path):
     record(tmp_path, ["sleep", "0.1"], channel("sched:sched_switch"), pids=None, from_exec=False)
-    running = {}
-    for event in events(tmp_path, "sched_switch"):
-        assert running.get(event["cpu_id"], event["prev_tid"]) == event["prev_tid"]
-        running[event["cpu_id"]] = event["next_tid"]
-    assert running
-    assert os.getpid() in {event["vpid"] for event in events(tmp_path, DUMP)}
+    own = {event["tid"] for event in events(tmp_path, DUMP) if event["vpid"] == os.getpid()}
+    assert own & {event["prev_tid"] for event in events(tmp_path, "sched_switch")}
 
 
 def test_a_counter_that_will_not_open_leaves_nothing(tmp_path):

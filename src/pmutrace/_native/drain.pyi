@@ -1,7 +1,10 @@
 from collections.abc import Callable
 
 class Stream:
-    """One CPU's ring, and the file that it is drained into. It owns neither descriptor."""
+    """One CPU's ring, and the file that it is drained into. It owns neither descriptor.
+
+    With a `ring_fd` of -1 it has no ring, and is fed instead.
+    """
 
     limit: int  # The most bytes for this file. At 0, events are dropped and counted.
     error: int  # The errno of a failed write, after which events are dropped and counted.
@@ -14,6 +17,9 @@ class Stream:
     def __new__(cls, ring_fd: int, ring_size: int, cpu: int, time: int, /) -> Stream: ...
     def begin_file(self, fd: int, limit: int, /) -> None:
         """Go on in an empty file."""
+
+    def feed(self, records: bytes | bytearray, offset: int, /) -> int:
+        """Take packed records from `offset` on. Returns the offset reached: short if the file is full."""
 
     def finish(self, time: int, lost: int, /) -> None:
         """Write the last packet, with all that the ring has lost."""

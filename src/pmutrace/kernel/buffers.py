@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import struct
 
+from pmutrace.control.settings import Channel
 from pmutrace.errors import Error
 from pmutrace.kernel.bpf import objects
 from pmutrace.system import sysfs
@@ -34,12 +35,14 @@ def ring_size(wanted: int, cpus: int) -> int:
 
 
 class Buffers:
-    def __init__(self, owner: objects.Objects, wanted_size: int, cpus: tuple[int, ...] | None) -> None:
+    def __init__(self, owner: objects.Objects, channel: Channel, cpus: tuple[int, ...] | None) -> None:
         online = sysfs.online_cpus()
         self.slots = max(_possible_cpus(), online[-1] + 1)
         # A CPU that comes online later has no ring, so its events are counted as lost.
         self._enabled = range(self.slots) if cpus is None else cpus
-        self.size = ring_size(wanted_size, len(cpus or online))
+        self.asked_size = ring_size(channel.buffer_size, len(cpus or online))
+        # What an overwriting channel keeps is outside the ring, which only has to keep up.
+        self.size = ring_size(0, len(cpus or online)) if channel.overwrite else self.asked_size
         self.sizes = {cpu: self.size if cpu in self._enabled else _IDLE_SIZE for cpu in online}
         self.rings = {cpu: owner.ring(size) for cpu, size in self.sizes.items()}
         self.ring_array = owner.by_cpu(objects.ARRAY_OF_MAPS, self.rings)

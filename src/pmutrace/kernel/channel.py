@@ -3,25 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from pmutrace.control.settings import KERNEL, Channel, Context
 from pmutrace.ctf import model
 from pmutrace.kernel import contexts, emit, statedump
 from pmutrace.kernel.bpf.assembler import Label, Program
+from pmutrace.kernel.bpf.objects import Objects
 from pmutrace.kernel.buffers import Buffers
 from pmutrace.kernel.counters import Counters
 from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.selection import Choice
-from pmutrace.kernel.source import Source
-from pmutrace.kernel.values import Value, fields_of
+from pmutrace.kernel.source import BtfTracepoint, Hook, Syscall
+from pmutrace.kernel.values import Callstack, Emit, Scalar, Value, Writable, fields_of
+
+
+class Compiled(NamedTuple):
+    name: str
+    hook: Hook
+    code: bytes
+    optional: bool
+
+
+class Shared(NamedTuple):
+    """What the channels of a run have in common."""
+
+    owner: Objects
+    counters: Counters
+    scope: Tracker
 
 
 class CompiledChannel:
-    def __init__(
-        self, settings: Channel, choices: list[Choice], buffers: Buffers, counters: Counters, scope: Tracker
-    ) -> None:
+    def __init__(self, settings: Channel, choices: list[Choice], buffers: Buffers, shared: Shared) -> None:
         self.settings, self.buffers = settings, buffers
-        self._choices, self._counters, self._scope = choices, counters, scope
+        self._choices = choices
+        self._owner, self._counters, self._scope = shared
         self._emitter = emit.Emitter(buffers)
         self._described: dict[str, model.Counter] = {}
 
@@ -55,17 +71,62 @@ class CompiledChannel:
 
     def introduce(self, p: Program, fields: tuple[Value, ...]) -> None:
         values, arrays = self._contexts(())
+        values = tuple(Callstack(each.name, "") if isinstance(each, Callstack) else each for each in values)
         self._emitter.enter(p, skip := Label(), even_disabled=True)
         self._emitter.record(p, emit.Event(len(self._choices), values + fields, arrays))
         p.place(skip)
 
-    def programs(self) -> Iterator[tuple[Source, bytes]]:
+    def programs(self) -> Iterator[Compiled]:
+        syscalls: dict[str, dict[int, Choice]] = {}
         for id_, choice in enumerate(self._choices):
-            p, skip = emit.begin(), Label()
-            self._scope.guard(p, choice.source, skip)
-            self._emitter.enter(p, skip)
-            values, arrays = self._contexts(choice.contexts)
-            self._emitter.record(p, emit.Event(id_, values + choice.source.values, arrays))
-            p.place(skip)
+            source = choice.source
+            if isinstance(source.hook, Syscall):
+                syscalls.setdefault(source.hook.tracepoint, {})[id_] = choice
+                continue
+            p, done = emit.begin(), Label()
+            self._scope.guard(p, source, done)
+            self._emitter.enter(p, done)
+            self._record(p, choice, id_, source.values, done)
+            p.place(done)
             # Any other result would hide the event from everyone else's perf.
-            yield choice.source, p.finish(1)
+            yield Compiled(source.name, source.hook, p.finish(1), choice.by_glob)
+        for tracepoint, choices in syscalls.items():
+            yield Compiled(
+                "system calls", BtfTracepoint(tracepoint), self._syscalls(tracepoint, choices), False
+            )
+
+    def _syscalls(self, tracepoint: str, choices: dict[int, Choice]) -> bytes:
+        from pmutrace.kernel.syscall_table import SyscallTable
+
+        table = SyscallTable(self._owner, tracepoint, choices)
+        p, done = emit.begin(), Label()
+        self._scope.guard(p, next(iter(choices.values())).source, done)
+        table.look_up(p, done)
+        self._emitter.enter(p, done)
+        table.dispatch(p, self._record, done)
+        p.place(done)
+        return p.finish(0)
+
+    def _record(
+        self, p: Program, choice: Choice, id_: int | Emit, fields: tuple[Writable, ...], skip: Label
+    ) -> None:
+        if choice.filters:
+            self._filter(p, choice, skip)
+        values, arrays = self._contexts(choice.contexts)
+        self._emitter.record(p, emit.Event(id_, values + fields, arrays))
+
+    def _filter(self, p: Program, choice: Choice, skip: Label) -> None:
+        def counter(field: str) -> Value | None:
+            for context in (*self.settings.contexts, *choice.contexts):
+                if context.kind == "counter" and context.field == field:
+                    array = self._counters.open(context)[0]
+                    return Scalar(field, model.U64, lambda p: emit.read_counter(p, array))
+            return None
+
+        passes = Label()
+        for each in choice.filters:
+            each.compile(p, choice.source, counter, self._owner.constant, fails := Label())
+            p.jump(passes)
+            p.place(fails)
+        p.jump(skip)
+        p.place(passes)

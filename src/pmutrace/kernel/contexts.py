@@ -6,11 +6,61 @@ from collections.abc import Callable
 
 from pmutrace.ctf import model
 from pmutrace.errors import Error
-from pmutrace.kernel import tasks
+from pmutrace.kernel import credentials, tasks
+from pmutrace.kernel.bpf.assembler import R0, R3, R4, Label, Program
 from pmutrace.kernel.tasks import current, member
-from pmutrace.kernel.values import Scalar, Value
+from pmutrace.kernel.values import Callstack, Scalar, String, Value
 
-_MAKERS: dict[str, Callable[[str], Value]] = {
+Maker = Callable[[str], Value]  # from the field's name
+
+_HOSTNAME_SIZE = 65
+_NAMESPACES = {
+    **{f"{kind}_ns": f"nsproxy.{kind}_ns" for kind in ("cgroup", "ipc", "mnt", "net", "time", "uts")},
+    "user_ns": "cred.user_ns",
+}
+_IDS = ("uid", "euid", "suid", "gid", "egid", "sgid")
+_REFUSED = {
+    "interruptible": "a BPF program cannot see whether interrupts were on",
+    "preemptible": "the kernel turns preemption off, or hides its state, to run a BPF program",
+    "need_reschedule": "the kernel does not publish which of a thread's flags that is",
+    "migratable": "the kernel pins a task to its CPU to run a BPF program",
+}
+
+
+def _hostname(p: Program) -> None:
+    missing, done = Label(), Label()
+    base, found = tasks.approach(p, current, "nsproxy.uts_ns.name.nodename", missing)
+    p.address(R3, base, found.offset)
+    p.jump(done)
+    p.place(missing)
+    p.move(R3, 0)
+    p.place(done)
+
+
+def _pid_namespace(p: Program) -> None:
+    missing, done = Label(), Label()
+    tasks.follow(p, current, "group_leader.thread_pid", missing)
+    p.load(R4, R0, tasks.offset("level", "pid"), 4)
+    tasks.upid(p, "ns")
+    p.address(R3, R0, tasks.offset("ns.inum", "pid_namespace"))
+    tasks.peek(p, 4)
+    tasks.otherwise(p, missing, 0, done)
+    p.place(done)
+
+
+def _unsigned(path: str) -> Maker:
+    def make(field: str) -> Value:
+        tasks.offset(path)  # A kernel without the feature is refused now, not when the program is made.
+        return Scalar(field, model.U32, member(current, path))
+
+    return make
+
+
+def _virtual(name: str) -> Maker:
+    return lambda field: Scalar(field, model.U32, credentials.virtual_id(name))
+
+
+_MAKERS: dict[str, Maker] = {
     "pid": lambda field: tasks.identifier(field, current, "tgid"),
     "tid": lambda field: tasks.identifier(field, current, "pid"),
     "ppid": lambda field: tasks.identifier(field, current, "real_parent.tgid"),
@@ -20,10 +70,23 @@ _MAKERS: dict[str, Callable[[str], Value]] = {
     "procname": lambda field: tasks.comm(field, current),
     "prio": lambda field: Scalar(field, model.S8, member(current, "prio", tasks.MAX_RT_PRIO)),
     "nice": lambda field: Scalar(field, model.S8, member(current, "static_prio", tasks.DEFAULT_PRIO)),
+    "hostname": lambda field: String(field, _hostname, _HOSTNAME_SIZE, nullable=True),
+    "callstack-kernel": lambda field: Callstack(field, "kernel"),
+    "callstack-user": lambda field: Callstack(field, "user"),
+    "pid_ns": lambda field: Scalar(field, model.U32, _pid_namespace),
+    **{name: _unsigned(f"{path}.ns.inum") for name, path in _NAMESPACES.items()},
+    **{name: _unsigned(f"cred.{name}") for name in _IDS},
+    **{f"v{name}": _virtual(name) for name in _IDS},
 }
+NAMES = (*_MAKERS, *_REFUSED)
 
 
 def task_context(name: str, field: str) -> Value:
+    if name in _REFUSED:
+        raise Error(f"the context {name!r} cannot be had exactly, so it is not offered: {_REFUSED[name]}")
     if name not in _MAKERS:
         raise Error(f"the kernel domain has no context {name!r}")
-    return _MAKERS[name](field)
+    try:
+        return _MAKERS[name](field)
+    except Error as error:
+        raise Error(f"the context {name!r} cannot be had: {error}") from None

@@ -8,7 +8,7 @@ from pmutrace.ctf import model
 from pmutrace.kernel import buffers, frame
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
 from pmutrace.kernel.frame import ARGUMENTS, CURRENT, CURSOR, RECORD
-from pmutrace.kernel.values import Emit, Pen, Scalar, Value
+from pmutrace.kernel.values import Emit, Pen, Scalar, Writable
 
 # struct record, of _native/drain/drain.c
 _LOST, _SIZE, _ID, _TIMESTAMP, _BODY = 0, 4, 6, 8, 16
@@ -20,7 +20,7 @@ _WAKE_AT = 8  # The recorder is woken each time that this fraction of a ring has
 
 class Event(NamedTuple):
     id: int | Emit  # or code that leaves it in R0
-    values: tuple[Value, ...]  # the channel's contexts, the event's own, then its fields
+    values: tuple[Writable, ...]  # the channel's contexts, the event's own, then its fields
     counters: tuple[int, ...]  # the arrays of counters to read, for `counter` to refer to
 
 
@@ -128,7 +128,8 @@ class Emitter:
             p.apply(R0, "+", R1)
         p.store(RECORD, _TIMESTAMP, R0)
         for index, array in enumerate(counters):
-            _read_counter(p, array, index)
+            read_counter(p, array)
+            p.store(FRAME, frame.COUNTERS + 8 * index, R0)
 
         p.load(R1, FRAME, frame.SLOT)
         p.load(R0, R1, buffers.LOST, 4)
@@ -159,7 +160,7 @@ class Emitter:
         p.call("ringbuf_submit")
 
 
-def _read_counter(p: Program, array: int, index: int) -> None:
+def read_counter(p: Program, array: int) -> None:
     p.map(R1, array)
     p.move(R2, _CURRENT_CPU)
     p.call("perf_event_read")
@@ -167,7 +168,6 @@ def _read_counter(p: Program, array: int, index: int) -> None:
     p.move(R1, R0)
     p.apply(R1, "s>>", 63)
     p.apply(R0, "|", R1)
-    p.store(FRAME, frame.COUNTERS + 8 * index, R0)
 
 
 def _discard(p: Program) -> None:

@@ -9,12 +9,12 @@ CURSOR = R9  # RECORD, plus the bytes so far whose number is known only at run t
 
 # Offsets from the stack's top, 8 bytes each unless marked.
 SCRATCH = -16  # 16 bytes, for helpers to fill
-SAVED = -32  # 16 bytes, for a value to keep across its own helper calls
-SLOT = -40  # this CPU's state in the channel
-RING = -48
-SEQUENCE = -56
-TRIES = -64
-SUBJECT = -72  # what the event is about: a task, or a system call's row in its table
+SAVED = -48  # 32 bytes, for a value to keep across its own helper calls
+SLOT = -56  # this CPU's state in the channel
+RING = -64
+SEQUENCE = -72
+TRIES = -80
+SUBJECT = -88  # what the event is about: a task, or a system call's row in its table
 MAX_COUNTERS = 16
 COUNTERS = SUBJECT - 8 * MAX_COUNTERS
 MAX_OPERANDS = 16

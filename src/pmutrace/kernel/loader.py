@@ -9,16 +9,18 @@ from pmutrace.counting.diagnosis import diagnose, diagnose_bpf
 from pmutrace.errors import Error
 from pmutrace.kernel import requirements
 from pmutrace.kernel.bpf import objects
-from pmutrace.kernel.source import BtfTracepoint, Hook
+from pmutrace.kernel.source import BtfTracepoint, Hook, Probe, Tracepoint
 from pmutrace.system import btf
 
 _PERF_TYPE_TRACEPOINT = 2
+_SEMAPHORE_SHIFT = 32  # in a probe's config, whose lowest bit asks for the return
+_ENOTSUPP = 524
 
 
 class Loader:
     def __init__(self, owner: objects.Objects) -> None:
         self._owner = owner
-        self._attached: list[tuple[Hook, int]] = []
+        self._attached: list[int] = []
 
     def _load(self, what: str, kind: objects.Kind, code: bytes, btf_id: int = 0) -> int:
         try:
@@ -33,12 +35,23 @@ class Loader:
             program = self._load(what, objects.BTF_TRACEPOINT, code, btf.kernel().tracepoint(hook.name))
             self._owner.attach_btf_tracepoint(program)
         else:
-            program = self._load(what, objects.TRACEPOINT, code)
+            program = self._load(what, objects.PROBE if isinstance(hook, Probe) else objects.TRACEPOINT, code)
             try:
-                self._owner.attach_event(program, _PERF_TYPE_TRACEPOINT, hook.id)
+                self._attach_event(program, hook)
             except OSError as error:
-                raise Error(f"cannot record {what}: {_refusal(error)}") from None
-        self._attached.append((hook, program))
+                raise Error(f"cannot record {what}: {_refusal(error, hook)}") from None
+        self._attached.append(program)
+
+    def _attach_event(self, program: int, hook: Hook) -> None:
+        if isinstance(hook, Tracepoint):
+            self._owner.attach_event(program, _PERF_TYPE_TRACEPOINT, hook.id)
+        elif isinstance(hook, Probe):
+            from pmutrace.kernel.functions import pmu_type
+
+            config = hook.semaphore << _SEMAPHORE_SHIFT | hook.on_return
+            self._owner.attach_event(
+                program, pmu_type(hook.pmu), config, os.fsencode(hook.place), hook.offset
+            )
 
     def task_iterator(self, code: bytes) -> int:
         target = btf.kernel().function("bpf_iter_task")
@@ -48,7 +61,7 @@ class Loader:
         """How often the kernel ran no program because one was running already; None if it does not count."""
         if not requirements.counts_skipped_hits():
             return None
-        return sum(objects.recursion_misses(program) for _, program in self._attached)
+        return sum(objects.recursion_misses(program) for program in self._attached)
 
 
 def too_complex(what: str) -> Error:
@@ -58,7 +71,10 @@ def too_complex(what: str) -> Error:
     )
 
 
-def _refusal(error: OSError) -> str:
+def _refusal(error: OSError, hook: Hook) -> str:
+    if isinstance(hook, Probe) and error.errno in (errno.ENOENT, errno.EINVAL, errno.EILSEQ, _ENOTSUPP):
+        place = f"{hook.place}+{hook.offset:#x}".lstrip("+")
+        return f"the kernel cannot probe {place}: it is not there, or no probe may be put on that instruction"
     if error.errno == errno.E2BIG:
         return "it has as many BPF programs as the kernel allows; stop another tracer"
     if error.errno in (errno.EINVAL, errno.ENOENT):

@@ -11,16 +11,16 @@ from pmutrace.control.settings import Channel, Run, Tally
 from pmutrace.counting.diagnosis import diagnose_bpf
 from pmutrace.ctf import metadata
 from pmutrace.errors import Error
-from pmutrace.kernel import contexts, requirements, selection
+from pmutrace.kernel import requirements, selection
 from pmutrace.kernel.bpf import objects
 from pmutrace.kernel.bpf.assembler import Program, TooLong
 from pmutrace.kernel.buffers import Buffers, ring_size
-from pmutrace.kernel.channel import CompiledChannel
+from pmutrace.kernel.channel import CompiledChannel, Shared
 from pmutrace.kernel.counters import Counters
 from pmutrace.kernel.loader import Loader, too_complex
 from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.source import BtfTracepoint
-from pmutrace.kernel.streams import StreamFiles
+from pmutrace.kernel.streams import StreamFiles, StreamMemory
 from pmutrace.kernel.values import Value
 from pmutrace.system import sysfs
 
@@ -31,10 +31,7 @@ def check(channel: Channel) -> None:
     """Raise Error for a rule, a filter or a task context that cannot be had. Nothing is attached."""
     requirements.check()
     ring_size(channel.buffer_size, 1)
-    selection.select(channel)
-    for context in channel.contexts:
-        if context.kind == "task":
-            contexts.task_context(context.source, context.field)
+    selection.select(channel, [])
 
 
 class Recorder:
@@ -46,7 +43,8 @@ class Recorder:
         self._objects = objects.Objects()
         self._loader = Loader(self._objects)
         self._channels: list[CompiledChannel] = []
-        self._files: list[tuple[CompiledChannel, StreamFiles]] = []
+        self._files: list[tuple[CompiledChannel, StreamFiles | StreamMemory]] = []
+        self._running = False
         try:
             self._prepare()
         except BaseException as error:
@@ -64,48 +62,93 @@ class Recorder:
             raise Error(f"CPU {min(offline)} is not online; the highest that is, is {online[-1]}")
         # Each event takes two descriptors, and each CPU one for every ring, file and counter.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-        selected = [(channel, selection.select(channel)) for channel in self._run.channels if channel.enabled]
+        enabled = [channel for channel in self._run.channels if channel.enabled]
+        selected = [(channel, selection.select(channel, self.warnings)) for channel in enabled]
         self._scope = Tracker(self._objects, scope)
-        counters = Counters(self._objects, scope.cpus or online)
+        shared = Shared(self._objects, Counters(self._objects, scope.cpus or online), self._scope)
         for settings, choices in selected:
-            buffers = Buffers(self._objects, settings.buffer_size, scope.cpus)
-            channel = CompiledChannel(settings, choices, buffers, counters, self._scope)
+            buffers = Buffers(self._objects, settings, scope.cpus)
+            channel = CompiledChannel(settings, choices, buffers, shared)
             self._channels.append(channel)
             for cpu, ring in buffers.rings.items():
-                self._files.append((channel, StreamFiles(settings, cpu, ring, buffers.sizes[cpu], began)))
+                stream = drain.Stream(ring, buffers.sizes[cpu], cpu, began)
+                if settings.overwrite:
+                    self._files.append((channel, StreamMemory(settings, cpu, stream, buffers.asked_size)))
+                else:
+                    self._files.append((channel, StreamFiles(settings, cpu, stream)))
         env = (("scope", "machine" if self._scope.is_machine else "tasks"), ("trace_name", self._run.session))
-        self._layouts = [channel.layout(env) for channel in self._channels]
+        self._layouts = {channel: channel.layout(env) for channel in self._channels}
+        narrowed = {
+            each.spec for layout in self._layouts.values() for each in layout.counters if each.user_only
+        }
+        self.warnings += [f"the counter {spec!r} counts user space only" for spec in sorted(narrowed)]
         # A tracepoint's programs run in the order of their attachment, and scope must be settled first.
         for name, code in self._scope.hooks(self._introduce):
             self._loader.attach("new tasks", BtfTracepoint(name), code)
-        self._iterators = [
-            self._loader.task_iterator(self._scope.iterator(channel.introduce)) for channel in self._channels
-        ]
+        self._iterators = {
+            channel: self._loader.task_iterator(self._scope.iterator(channel.introduce))
+            for channel in self._channels
+        }
         for channel in self._channels:
-            for source, code in channel.programs():
-                self._loader.attach(source.name, source.hook, code)
+            self._attach(channel)
+
+    def _attach(self, channel: CompiledChannel) -> None:
+        refusals, attached = [], False
+        for program in channel.programs():
+            try:
+                self._loader.attach(program.name, program.hook, program.code)
+                attached = True
+            except Error as error:
+                if not program.optional:
+                    raise
+                refusals.append(error)
+        if refusals and not attached:
+            raise refusals[0]
+        self.warnings += map(str, refusals)
 
     def _introduce(self, p: Program, fields: tuple[Value, ...]) -> None:
         for channel in self._channels:
             channel.introduce(p, fields)
 
+    def _folder(self, output: str, channel: CompiledChannel) -> str:
+        return f"{output}/kernel/{self._run.trace_name(channel.settings)}"
+
+    def _write_trace(self, output: str, channel: CompiledChannel) -> None:
+        """Begin a channel's trace or, if it overwrites, save what it holds."""
+        folder = self._folder(output, channel)
+        try:
+            os.makedirs(folder)
+            metadata.publish(folder, metadata.render(self._layouts[channel], self._run.clock))
+            for files in (files for owner, files in self._files if owner is channel):
+                if isinstance(files, StreamMemory):
+                    files.save(folder)
+                else:
+                    files.begin(folder)
+        except OSError as error:
+            raise Error(f"cannot write a trace to {folder}: {error.strerror}") from None
+
     def start(self) -> None:
-        for channel, layout in zip(self._channels, self._layouts, strict=True):
-            folder = f"{self._run.output}/kernel/{self._run.trace_name(channel.settings)}"
-            try:
-                os.makedirs(folder)
-                metadata.publish(folder, metadata.render(layout, self._run.clock))
-                for owner, files in self._files:
-                    if owner is channel:
-                        files.begin(folder)
-            except OSError as error:
-                raise Error(f"cannot write a trace to {folder}: {error.strerror}") from None
+        for channel in self._channels:
+            if not channel.settings.overwrite:
+                self._write_trace(self._run.output, channel)
         self._scope.set_seeding(True)
-        for iterator in self._iterators:
+        for iterator in self._iterators.values():
             objects.iterate(iterator)
         self._scope.set_seeding(False)
         for channel in self._channels:
             channel.buffers.enable(True)
+        self._running = True
+
+    def snapshot(self, output: str) -> None:
+        """Write what the overwriting channels hold. `drain` must not be running."""
+        overwriting = [channel for channel in self._channels if channel.settings.overwrite]
+        if self._running:
+            # Readers need to know who is in scope, and the first word of that may have been overwritten.
+            for channel in () if self._scope.is_machine else overwriting:
+                objects.iterate(self._iterators[channel])
+            self.drain(-1)
+        for channel in overwriting:
+            self._write_trace(output, channel)
 
     def drain(self, stop_fd: int) -> None:
         """Move events to the trace, without the GIL, until `stop_fd` is readable."""
@@ -113,6 +156,7 @@ class Recorder:
         drain.drain(streams, lambda index: self._files[index][1].renew(), stop_fd)
 
     def stop(self) -> Tally:
+        self._running = False
         for channel in self._channels:
             channel.buffers.enable(False)
         deadline = time.monotonic() + _IN_FLIGHT_SECONDS
@@ -123,9 +167,22 @@ class Recorder:
         now = time.monotonic_ns()
         for channel, files in self._files:
             files.stream.finish(now, channel.buffers.lost(files.cpu))
-        return self._tally()
+        skipped = self._loader.skipped_hits()
+        if skipped != 0:
+            self._note_skipped_hits("unknown" if skipped is None else skipped)
+        return self._tally(skipped)
 
-    def _tally(self) -> Tally:
+    def _note_skipped_hits(self, skipped: int | str) -> None:
+        for channel, layout in self._layouts.items():
+            noted = layout._replace(env=(*layout.env, ("skipped_hits", skipped)))
+            try:
+                if not channel.settings.overwrite:
+                    text = metadata.render(noted, self._run.clock)
+                    metadata.publish(self._folder(self._run.output, channel), text)
+            except OSError:  # The disk is full or the folder is gone, and the summary says it all the same.
+                pass
+
+    def _tally(self, skipped: int | None) -> Tally:
         streams = [files.stream for _, files in self._files]
         overrun = sum(c.buffers.lost(cpu) for c in self._channels for cpu in range(c.buffers.slots))
         notes = []
@@ -135,18 +192,14 @@ class Recorder:
             notes.append(f"the trace could not be written to its end: {os.strerror(errors[0])}")
         elif any(stream.dropped for stream in streams):
             notes.append("a stream reached its size limit")
-        skipped = self._loader.skipped_hits()
         if skipped is None:
             notes.append("hits that the kernel skipped inside another's are unknown before Linux 6.7")
         elif skipped:
             notes.append(
                 f"up to {skipped:,} more were skipped by the kernel, as they came inside another hit"
             )
-        written, dropped = (
-            sum(stream.written for stream in streams),
-            sum(stream.dropped for stream in streams),
-        )
-        return Tally(written, overrun + dropped, tuple(notes))
+        written = sum(files.stream.written for _, files in self._files if isinstance(files, StreamFiles))
+        return Tally(written, overrun + sum(stream.dropped for stream in streams), tuple(notes))
 
     def close(self) -> None:
         while self._files:

@@ -1,7 +1,7 @@
 """Generate the code that decides whose events are recorded.
 
-A bitmap holds the tids in scope, as the host numbers them. A task's bit is settled when the task is created,
-so a tid that is used again inherits nothing.
+An array has a mark for each tid in scope, as the host numbers them. A task's mark is settled when the task is
+created, so a tid that is used again inherits nothing.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from pmutrace.control.settings import Scope
-from pmutrace.kernel import emit, frame, statedump, tasks
+from pmutrace.errors import Error
+from pmutrace.kernel import cgroups, emit, frame, statedump, tasks
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
 from pmutrace.kernel.bpf.objects import Objects
 from pmutrace.kernel.frame import ARGUMENTS, CURRENT
@@ -19,21 +20,30 @@ from pmutrace.kernel.values import Value
 
 Introduce = Callable[[Program, tuple[Value, ...]], None]  # Records a state dump event with these fields.
 
-# Offsets in the shared state, 4 bytes each but for the bitmap.
+# Offsets in the shared state, 4 bytes each but for the marks.
 _RECORDER = 0  # our own process
 _WAITING = 4  # the command, until its exec
 _SEEDING = 8  # whether the iterator is to look for the pids that were given
-_FOUND = 16  # 8 bytes: how many threads it found
-_BITMAP = 64
+_MARKS = 64
 _PID_MAX_LIMIT = 1 << 22
 _ITERATED_TASK = 8  # in struct bpf_iter__task
 
 
+_MAX_PIDS = 2000
+# Moving a process to a cgroup tells only of its leader. Other threads are seen when they next wake or yield.
+_CGROUP_HOOKS = {"cgroup_attach_task": 2, "sched_waking": 0, "sched_switch": 1}  # with the task's position
+
+
 class Tracker:
     def __init__(self, owner: Objects, scope: Scope) -> None:
+        if scope.cgroup and scope.pids is not None:
+            raise Error("kernel events can follow processes or a cgroup, but not both")
+        if len(scope.pids or ()) > _MAX_PIDS:
+            raise Error(f"kernel events can follow up to {_MAX_PIDS} processes by pid; use a cgroup")
         self._scope = scope
-        self.is_machine = scope.pids is None
-        self._state = owner.shared(_BITMAP + (0 if self.is_machine else _PID_MAX_LIMIT // 8))
+        self._cgroup = cgroups.identify(scope.cgroup) if scope.cgroup else 0
+        self.is_machine = scope.pids is None and not scope.cgroup
+        self._state = owner.shared(_MARKS + (0 if self.is_machine else _PID_MAX_LIMIT), _MARKS)
 
     def set_seeding(self, seeding: bool) -> None:
         self._state.memory[_SEEDING] = seeding
@@ -41,12 +51,15 @@ class Tracker:
     def guard(self, p: Program, source: Source, skip: Label) -> None:
         """Go to `skip` unless the event is in scope."""
         keep = Label()
+        if self._scope.pids is None and not source.incidental:
+            self._if_recorder(p, current, skip)
         if self.is_machine:
-            if not source.incidental:
-                self._if_recorder(p, current, skip)
             return
-        p.load(R0, CURRENT, tasks.offset("pid"), 4)
-        self._if_marked(p, keep)
+        if self._cgroup:
+            cgroups.if_inside(p, current, self._cgroup, keep)
+        else:
+            p.load(R0, CURRENT, tasks.offset("pid"), 4)
+            self._if_marked(p, keep)
         if source.target:
             p.load(R0, ARGUMENTS, source.target, 4)
             self._if_marked(p, keep)
@@ -62,7 +75,12 @@ class Tracker:
         p.load(R0, ARGUMENTS, _ITERATED_TASK)
         p.jump_if(R0, "==", 0, done)
         p.store(FRAME, frame.SUBJECT, R0)
-        if not self.is_machine:
+        if self._cgroup:
+            cgroups.if_inside(p, subject, self._cgroup, inside := Label())
+            p.jump(done)
+            p.place(inside)
+            self._mark(p, True)
+        elif not self.is_machine:
             marked = Label()
             self._if_recorder(p, subject, done)
             tasks.member(subject, "pid")(p)
@@ -74,8 +92,12 @@ class Tracker:
         return p.finish(0)
 
     def hooks(self, introduce: Introduce) -> Iterator[tuple[str, bytes]]:
-        """The programs that keep the bitmap true, by the tracepoint that each needs."""
-        if not self.is_machine:
+        """The programs that keep the marks true, by the tracepoint that each needs."""
+        if self._cgroup:
+            yield "task_newtask", self._on_cgroup_sighting(introduce, 0, is_new=True)
+            for tracepoint, position in _CGROUP_HOOKS.items():
+                yield tracepoint, self._on_cgroup_sighting(introduce, position)
+        elif not self.is_machine:
             yield "task_newtask", self._on_new_task(introduce)
         if self._scope.from_exec:
             yield "task_rename", self._on_exec(introduce)
@@ -89,7 +111,8 @@ class Tracker:
         for number in (tasks.vpid, tasks.vtid):
             number(subject, current)(p)
             for pid in self._scope.pids or ():
-                p.jump_if(R0, "==", pid, wanted)
+                if 0 < pid <= _PID_MAX_LIMIT:
+                    p.jump_if(R0, "==", pid, wanted)
         p.jump(done)
         p.place(wanted)
         if self._scope.from_exec:
@@ -116,6 +139,21 @@ class Tracker:
         p.place(done)
         return p.finish(0)
 
+    def _on_cgroup_sighting(self, introduce: Introduce, position: int, is_new: bool = False) -> bytes:
+        p, inside, done = _begin_with_subject(position), Label(), Label()
+        cgroups.if_inside(p, subject, self._cgroup, inside)
+        self._mark(p, False)
+        p.jump(done)
+        p.place(inside)
+        tasks.member(subject, "pid")(p)
+        p.jump_if(R0, "==", 0, done)  # The idle tasks are in the root cgroup.
+        if not is_new:
+            self._if_marked(p, done)
+        self._mark(p, True)
+        introduce(p, statedump.values())
+        p.place(done)
+        return p.finish(0)
+
     def _on_exec(self, introduce: Introduce) -> bytes:
         """An exec renames the task at its point of no return, which is also where perf begins."""
         p, done = _begin_with_subject(0), Label()
@@ -136,33 +174,21 @@ class Tracker:
         p.load(R1, R1, _RECORDER, 4)
         p.jump_if(R0, "==", R1, label)
 
-    def _find_bit(self, p: Program) -> None:
-        """For the tid in R0, leave its word's address in R1, its mask in R2, and its masked bit in R0."""
-        p.move(R3, R0)
-        p.apply(R3, "&", 63)
-        p.move(R2, 1)
-        p.apply(R2, "<<", R3)
-        p.apply(R0, "&", _PID_MAX_LIMIT - 64)
-        p.apply(R0, ">>", 3)
-        p.map_value(R1, self._state.fd, _BITMAP)
+    def _find_mark(self, p: Program) -> None:
+        """Point R1 to the mark of the tid in R0."""
+        p.apply(R0, "&", _PID_MAX_LIMIT - 1)
+        p.map_value(R1, self._state.fd, _MARKS)
         p.apply(R1, "+", R0)
-        p.load(R0, R1, 0)
-        p.apply(R0, "&", R2)
 
     def _if_marked(self, p: Program, label: Label) -> None:
-        self._find_bit(p)
+        self._find_mark(p)
+        p.load(R0, R1, 0, 1)
         p.jump_if(R0, "!=", 0, label)
 
     def _mark(self, p: Program, marked: bool) -> None:
-        """Set or clear the subject's bit. Addition is the one atomic operation that Linux 5.11 has."""
-        settled = Label()
         tasks.member(subject, "pid")(p)
-        self._find_bit(p)
-        p.jump_if(R0, "!=" if marked else "==", 0, settled)
-        if not marked:
-            p.apply(R2, "*", -1)
-        p.atomic_add(R1, 0, R2)
-        p.place(settled)
+        self._find_mark(p)
+        p.store(R1, 0, int(marked), 1)
 
 
 def _begin_with_subject(argument: int) -> Program:

@@ -2,28 +2,120 @@
 
 from __future__ import annotations
 
-import os
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from pmutrace.control.settings import Channel, Context
-from pmutrace.errors import Error, did_you_mean
-from pmutrace.kernel import tracepoints
+from pmutrace.control.settings import Channel, Context, Rule
+from pmutrace.errors import Error
+from pmutrace.kernel import catalog, contexts, frame, spelling
 from pmutrace.kernel.source import Source
-from pmutrace.system import tracefs
+
+if TYPE_CHECKING:
+    from pmutrace.kernel.filters import Filter
+
+_SHOWN = 3
 
 
 class Choice(NamedTuple):
     source: Source
     contexts: tuple[Context, ...]  # besides the channel's
+    filters: tuple[Filter, ...]  # The event is kept if any passes, or if there is none.
+    by_glob: bool  # Nobody named it, so it is no error if it cannot be attached.
 
 
-def select(channel: Channel) -> list[Choice]:
-    chosen = {}
+def select(channel: Channel, warnings: list[str]) -> list[Choice]:
+    known = catalog.Catalog()
+    chosen: dict[object, Choice] = {}
+    filters: dict[str, Filter] = {}
+    misfits: dict[str, dict[str, Error]] = {}
+    used = set()
+    shared = {context.field for context in channel.contexts}
     for rule in channel.rules:
-        for text in rule.name.split(","):
-            subsystem, _, name = text.strip().partition(":")
-            if "/" in text or not name or not os.path.isdir(f"{tracefs.root()}/events/{subsystem}/{name}"):
-                hint = did_you_mean(text, map(":".join, tracefs.tracepoints()))
-                raise Error(f"this kernel has no tracepoint {text!r}; {hint or 'see pmutrace list -k'}")
-            chosen[subsystem, name] = Choice(tracepoints.source(subsystem, name), rule.contexts)
+        if not rule.enabled:
+            continue
+        if rule.filter and rule.filter not in filters:
+            from pmutrace.kernel.filters import Filter
+
+            filters[rule.filter] = Filter(rule.filter)
+        own = tuple(context for context in rule.contexts if context.field not in shared)
+        test = filters.get(rule.filter)
+        exclusions = [catalog.matcher(pattern) for pattern in rule.exclude]
+        for source in _sources(rule, known, warnings):
+            spellings = source.name, source.name.removeprefix("syscall_entry_").removeprefix("syscall_exit_")
+            if any(excludes(name) for excludes in exclusions for name in spellings):
+                continue
+            if test and (misfit := test.misfit(source, channel.contexts + own)):
+                misfits.setdefault(rule.filter, {})[source.name] = misfit
+                continue
+            used.add(rule.filter)
+            choice = Choice(source, own, (test,) if test else (), catalog.is_glob(rule.name))
+            key = source.name, source.hook
+            chosen[key] = _merged(chosen[key], choice) if key in chosen else choice
+    recorded = {choice.source.name for choice in chosen.values()}
+    for text, errors in misfits.items():
+        if text not in used:
+            raise next(iter(errors.values()))
+        if names := [name for name in errors if name not in recorded]:
+            listed = ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
+            warnings.append(f"not recorded, for want of the fields in the filter {text!r}: {listed}")
+    for own in {(), *(choice.contexts for choice in chosen.values())}:
+        _check_contexts(channel.contexts + own)
     return list(chosen.values())
+
+
+def _merged(first: Choice, second: Choice) -> Choice:
+    both = tuple({context.field: context for context in first.contexts + second.contexts}.values())
+    filters = tuple(dict.fromkeys(first.filters + second.filters)) if first.filters and second.filters else ()
+    return Choice(first.source, both, filters, first.by_glob and second.by_glob)
+
+
+def _check_contexts(wanted: tuple[Context, ...]) -> None:
+    counters = sum(context.kind == "counter" for context in wanted)
+    if counters > frame.MAX_COUNTERS:
+        raise Error(f"a kernel event can have {frame.MAX_COUNTERS} counters, and {counters} were asked for")
+    for context in wanted:
+        if context.kind != "counter":
+            contexts.task_context(context.source, context.field)
+
+
+def _sources(rule: Rule, known: catalog.Catalog, warnings: list[str]) -> list[Source]:
+    name = rule.name.strip()
+    if rule.kind == "spec":
+        return [source for piece in spelling.split(name) for source in _spec(piece, known, warnings)]
+    if rule.kind == "syscall":
+        return known.syscalls(name.lower())
+    if rule.kind == "tracepoint":
+        if found := known.tracepoints(name) or known.tracepoints(name.lower()):
+            return found
+        raise known.missing(name)
+    from pmutrace.kernel import functions
+
+    if rule.kind == "probe":
+        return [functions.kernel_probe(name, rule.target)]
+    if rule.kind == "function":
+        ends = (("entry", False), ("return", True))
+        return [functions.kernel_probe(f"{name}_{end}", rule.target, returns) for end, returns in ends]
+    if rule.kind == "userspace-probe":
+        return functions.user_probes(name, rule.target, warnings)
+    raise Error(f"the kernel domain has no {rule.kind} events")
+
+
+def _spec(text: str, known: catalog.Catalog, warnings: list[str]) -> list[Source]:
+    if spelling.is_probe(text):
+        from pmutrace.kernel import functions
+
+        return functions.from_spec(text, warnings)
+    if found := known.tracepoints(text) or known.tracepoints(text.lower()):
+        return found
+    # Braces, modifiers and terms need the whole grammar, which also says best what is wrong with a name.
+    from pmutrace.events.resolver import resolve
+
+    for event in resolve(text):
+        if not event.tracepoint:
+            raise Error(f"{event.label!r} is no tracepoint; to have it on every event, make it a context")
+        if event.label != ":".join(event.tracepoint):
+            warnings.append(f"{event.label}: every hit is recorded, whatever the modifiers and terms say")
+        subsystem, name = event.tracepoint
+        if not (sources := known.tracepoints(f"{subsystem}:{name}")):
+            raise Error(f"{subsystem}:{name} cannot be recorded: the kernel attaches no program there")
+        found += sources
+    return found

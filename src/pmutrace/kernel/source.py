@@ -19,7 +19,24 @@ class BtfTracepoint(NamedTuple):
     name: str
 
 
-Hook = Tracepoint | BtfTracepoint
+class Syscall(NamedTuple):
+    """One program serves all the calls at a tracepoint."""
+
+    tracepoint: str  # sys_enter or sys_exit
+    number: int
+
+
+class Probe(NamedTuple):
+    """The program gets the registers."""
+
+    pmu: str  # kprobe or uprobe
+    place: str  # a kernel symbol or a file; "" if `offset` is an address
+    offset: int
+    on_return: bool = False
+    semaphore: int = 0
+
+
+Hook = Tracepoint | BtfTracepoint | Syscall | Probe
 
 
 class Source(NamedTuple):

@@ -2,31 +2,90 @@
 
 from __future__ import annotations
 
+import errno
 import os
+from collections import deque
 
 from pmutrace._native import drain
 from pmutrace.control.settings import Channel
 
 _NO_LIMIT = 2**63
+_SMALLEST_FILE = 1024
+_PARTS = 8  # An overwriting stream gives up this fraction of its memory at a time.
 
 
 class StreamFiles:
-    def __init__(self, channel: Channel, cpu: int, ring: int, ring_size: int, time: int) -> None:
-        self.cpu = cpu
-        self.stream = drain.Stream(ring, ring_size, cpu, time)
+    """One file on disk, or a series of them."""
+
+    def __init__(self, channel: Channel, cpu: int, stream: drain.Stream) -> None:
+        self.cpu, self.stream = cpu, stream
         self._channel = channel
+        self._stem = ""
         self._fd = -1
+        self._files = 0
+        self._allowance = channel.max_size or _NO_LIMIT
 
     def begin(self, folder: str) -> None:
-        self._fd = os.open(
-            f"{folder}/{self._channel.name}_{self.cpu}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666
-        )
-        self.stream.begin_file(self._fd, self._channel.max_size or _NO_LIMIT)
+        self._stem = f"{folder}/{self._channel.name}_{self.cpu}"
+        self._next_file()
 
     def renew(self) -> None:
+        """Go on from a file that is full."""
+        self._allowance -= self.stream.size
         self.stream.limit = 0
+        if self._channel.tracefile_size and self._allowance >= _SMALLEST_FILE:
+            try:
+                self._next_file()
+            except OSError as error:
+                self.stream.error = error.errno or errno.EIO
+
+    def _next_file(self) -> None:
+        size, count = self._channel.tracefile_size, self._channel.tracefile_count
+        path = f"{self._stem}_{self._files}" if size else self._stem
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        self.close()
+        self._fd = fd
+        self.stream.begin_file(fd, min(max(size or _NO_LIMIT, _SMALLEST_FILE), self._allowance))
+        if count and self._files >= count:
+            try:
+                os.unlink(f"{self._stem}_{self._files - count}")
+            except FileNotFoundError:
+                pass
+        self._files += 1
 
     def close(self) -> None:
         if self._fd >= 0:
             os.close(self._fd)
         self._fd = -1
+
+
+class StreamMemory:
+    """The newest packets, in a few files that are only in memory."""
+
+    def __init__(self, channel: Channel, cpu: int, stream: drain.Stream, size: int) -> None:
+        self.cpu, self.stream = cpu, stream
+        self._name = f"{channel.name}_{cpu}"
+        self._part_size = max(size // _PARTS, _SMALLEST_FILE)
+        self._parts: deque[int] = deque()
+        self._most_parts = size // self._part_size
+        self.renew()
+
+    def renew(self) -> None:
+        if len(self._parts) < self._most_parts:
+            self._parts.append(os.memfd_create("pmutrace"))
+        else:
+            self._parts.rotate(-1)
+            os.ftruncate(self._parts[-1], 0)
+        self.stream.begin_file(self._parts[-1], self._part_size)
+
+    def save(self, folder: str) -> None:
+        # Readers skip a hidden file, so one that is cut short does no harm.
+        draft = f"{folder}/.{self._name}"
+        with open(draft, "wb") as file:
+            for part in self._parts:
+                file.write(os.pread(part, os.fstat(part).st_size, 0))
+        os.replace(draft, f"{folder}/{self._name}")
+
+    def close(self) -> None:
+        while self._parts:
+            os.close(self._parts.pop())

@@ -77,11 +77,11 @@ def comm(name: str, task: Task) -> Block:
     return Block(name, model.Text(16), task, offset("comm"))
 
 
-def peek(p: Program, size: int) -> None:
-    """Load R0 from the kernel address in R3, which the verifier cannot follow."""
+def peek(p: Program, size: int, space: str = "kernel") -> None:
+    """Load R0 from the address in R3, which the verifier cannot follow."""
     p.address(R1, FRAME, SCRATCH)
     p.move(R2, size)
-    p.call("probe_read_kernel")
+    p.call(f"probe_read_{space}")
     p.load(R0, FRAME, SCRATCH, size)
 
 

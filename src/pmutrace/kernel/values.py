@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from pmutrace.ctf import model
 from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, R4, Label, Program, Register
@@ -32,6 +32,13 @@ class Pen:
         self.offset += size
 
 
+class Writable(Protocol):
+    def room(self, whole: bool) -> int:
+        """The bytes to reserve: at first, or for the `whole` of the longest value."""
+
+    def write(self, pen: Pen) -> None: ...
+
+
 def _room(limit: int, whole: bool) -> int:
     return limit if whole else min(limit, _FIRST_ROOM)
 
@@ -55,6 +62,24 @@ class Scalar(NamedTuple):
     def write(self, pen: Pen) -> None:
         self.load(pen.program)
         pen.put(R0, self.type.size)
+
+
+class Words(NamedTuple):
+    """An array whose elements are loaded one by one."""
+
+    name: str
+    loads: tuple[Emit, ...]
+
+    def fields(self) -> tuple[model.Field, ...]:
+        return (model.Field(self.name, model.Array(model.U64, len(self.loads))),)
+
+    def room(self, whole: bool) -> int:
+        return 8 * len(self.loads)
+
+    def write(self, pen: Pen) -> None:
+        for load in self.loads:
+            load(pen.program)
+            pen.put(R0, 8)
 
 
 class Block(NamedTuple):
@@ -86,6 +111,7 @@ class String(NamedTuple):
     locate: Emit  # Leaves the address in R3.
     limit: int  # with the NUL
     space: str = "kernel"  # or "user"
+    nullable: bool = False
 
     def fields(self) -> tuple[model.Field, ...]:
         return (model.Field(self.name, model.String()),)
@@ -97,7 +123,7 @@ class String(NamedTuple):
         p, room = pen.program, self.room(pen.overflow is None)
         null, unreadable, done = Label(), Label(), Label()
         self.locate(p)
-        if self.space == "user":
+        if self.nullable:
             p.jump_if(R3, "==", 0, null)
         p.address(R1, CURSOR, pen.offset)
         p.move(R2, room)
@@ -131,13 +157,13 @@ class Items(NamedTuple):
         return 2 + _room(self.limit, whole)
 
     def write(self, pen: Pen) -> None:
-        p, room, fits = pen.program, _room(self.limit, pen.overflow is None), Label()
+        p, room = pen.program, _room(self.limit, pen.overflow is None)
         self.locate(p)
         p.apply(R2, "&", -self.element.size)
-        p.jump_if(R2, ">", room, pen.overflow or (cut := Label()))
-        if not pen.overflow:
-            p.jump(fits)
-            p.place(cut)
+        if pen.overflow:
+            p.jump_if(R2, ">", room, pen.overflow)
+        else:
+            p.jump_if(R2, "<=", room, fits := Label())
             p.move(R2, room)
             p.place(fits)
         p.move(R0, R2)
@@ -176,7 +202,7 @@ class Callstack(NamedTuple):
             p.place(done)
 
 
-Value = Scalar | Block | String | Items | Callstack
+Value = Scalar | Words | Block | String | Items | Callstack
 
 
 def fields_of(values: tuple[Value, ...]) -> tuple[model.Field, ...]:

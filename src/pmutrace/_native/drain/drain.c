@@ -145,8 +145,9 @@ static PyObject *drain(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O!Oi", &PyTuple_Type, &streams, &renew, &stop_fd))
         return NULL;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(streams); i++)
-        if (!Py_IS_TYPE(PyTuple_GET_ITEM(streams, i), &StreamType))
-            return PyErr_Format(PyExc_TypeError, "only streams can be drained");
+        if (!Py_IS_TYPE(PyTuple_GET_ITEM(streams, i), &StreamType)
+            || ((Stream *)PyTuple_GET_ITEM(streams, i))->ring_fd < 0)
+            return PyErr_Format(PyExc_TypeError, "only streams with rings can be drained");
     struct workspace *space = PyMem_RawCalloc(1, sizeof *space);
     if (!space)
         return PyErr_NoMemory();
@@ -191,7 +192,9 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     self->cpu = cpu;
     self->time = time;
     self->fd = -1;
-    self->producer = MAP_FAILED;
+    self->producer = self->consumer = MAP_FAILED;
+    if (ring_fd < 0)
+        return (PyObject *)self;
     self->consumer = mmap(NULL, page_size, PROT_READ | PROT_WRITE, MAP_SHARED, ring_fd, 0);
     if (self->consumer != MAP_FAILED)
         self->producer = mmap(NULL, page_size + 2 * size, PROT_READ, MAP_SHARED, ring_fd, page_size);
@@ -229,6 +232,34 @@ static PyObject *stream_begin_file(PyObject *object, PyObject *args)
     Py_RETURN_NONE;
 }
 
+static PyObject *stream_feed(PyObject *object, PyObject *args)
+{
+    const size_t prefix = offsetof(struct record, header);
+    Py_buffer records;
+    Py_ssize_t at;
+    bool torn = false;
+
+    if (!PyArg_ParseTuple(args, "y*n", &records, &at))
+        return NULL;
+    struct draft draft = {.space = PyMem_RawCalloc(1, sizeof *draft.space), .size = HEADER};
+    Py_BEGIN_ALLOW_THREADS
+    while (draft.space && at < records.len) {
+        const struct record *record = (const void *)((const char *)records.buf + at);
+        size_t left = records.len - at;
+        torn = at < 0 || left < sizeof *record || record->size < sizeof record->header || prefix + record->size > left;
+        if (torn || !take((Stream *)object, &draft, record))
+            break;
+        at += prefix + record->size;
+    }
+    flush((Stream *)object, &draft);
+    Py_END_ALLOW_THREADS
+    PyBuffer_Release(&records);
+    if (!draft.space)
+        return PyErr_NoMemory();
+    PyMem_RawFree(draft.space);
+    return torn ? PyErr_Format(PyExc_ValueError, "no whole record at %zd", at) : PyLong_FromSsize_t(at);
+}
+
 static PyObject *stream_finish(PyObject *object, PyObject *args)
 {
     Stream *self = (Stream *)object;
@@ -247,7 +278,7 @@ static PyObject *stream_is_empty(PyObject *object, PyObject *Py_UNUSED(ignored))
 {
     Stream *self = (Stream *)object;
 
-    return PyBool_FromLong(*self->consumer == __atomic_load_n(self->producer, __ATOMIC_ACQUIRE));
+    return PyBool_FromLong(self->ring_fd < 0 || *self->consumer == __atomic_load_n(self->producer, __ATOMIC_ACQUIRE));
 }
 
 static PyTypeObject StreamType = {
@@ -258,6 +289,7 @@ static PyTypeObject StreamType = {
     .tp_dealloc = stream_dealloc,
     .tp_methods = (PyMethodDef[]){
         {"begin_file", stream_begin_file, METH_VARARGS, NULL},
+        {"feed", stream_feed, METH_VARARGS, NULL},
         {"finish", stream_finish, METH_VARARGS, NULL},
         {"is_empty", stream_is_empty, METH_NOARGS, NULL},
         {0},

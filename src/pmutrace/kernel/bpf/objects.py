@@ -49,6 +49,7 @@ class Objects:
     def __init__(self) -> None:
         self._fds: list[int] = []
         self._memories: list[mmap.mmap] = []
+        self._constants: dict[bytes, int] = {}
 
     def own(self, fd: int) -> int:
         self._fds.append(fd)
@@ -63,10 +64,17 @@ class Objects:
     def _map(self, type_: int, key: int, value: int, entries: int, flags: int = 0, inner: int = 0) -> int:
         return self.own(_bpf(_MAP_CREATE, "<7I16s", type_, key, value, entries, flags, inner, 0, _NAME))
 
-    def shared(self, size: int) -> Shared:
+    def shared(self, size: int, mapped: int = 0) -> Shared:
+        """An array of one value, of which we address the first `mapped` bytes, or all."""
         fd = self._map(ARRAY, 4, size, 1, _MMAPABLE)
-        self._memories.append(mmap.mmap(fd, size))
+        self._memories.append(mmap.mmap(fd, mapped or size))
         return Shared(fd, self._memories[-1])
+
+    def constant(self, data: bytes) -> int:
+        if data not in self._constants:
+            self._constants[data], memory = self.shared(len(data))
+            memory[:] = data
+        return self._constants[data]
 
     def ring(self, size: int) -> int:
         return self._map(RINGBUF, 0, 0, size)

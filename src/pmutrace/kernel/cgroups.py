@@ -1,0 +1,46 @@
+"""Tell whether a task is in a cgroup, or in one below it."""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace.errors import Error
+from pmutrace.kernel import tasks
+from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, Label, Program
+
+_MAX_DEPTH = 32
+
+
+def _mount_point() -> str:
+    with open("/proc/self/mounts", errors="surrogateescape") as file:
+        for _, folder, filesystem, *_ in map(str.split, file):
+            if filesystem == "cgroup2":
+                return folder.replace("\\040", " ")
+    raise Error("tracing a cgroup needs the version 2 hierarchy, and no cgroup2 is mounted")
+
+
+def identify(name: str) -> int:
+    """The kernel's id for a cgroup, given by its folder or by its path in the hierarchy."""
+    root = _mount_point()
+    for folder in (f"{root}/{name.lstrip('/')}", name):
+        if os.path.isdir(folder) and os.stat(folder).st_dev == os.stat(root).st_dev:
+            return os.stat(folder).st_ino
+    raise Error(f"there is no cgroup {name!r} in the version 2 hierarchy, which is at {root}")
+
+
+def if_inside(p: Program, task: tasks.Task, cgroup: int, inside: Label) -> None:
+    outside = Label()
+    tasks.follow(p, task, "cgroups.dfl_cgrp", outside)
+    p.move(R2, cgroup)
+    p.move(R3, _MAX_DEPTH)
+    again = p.place(Label())
+    p.load(R1, R0, tasks.offset("kn", "cgroup"))
+    p.jump_if(R1, "==", 0, outside)
+    p.load(R1, R1, tasks.offset("id", "kernfs_node"))
+    p.jump_if(R1, "==", R2, inside)
+    for hop in (tasks.offset("self.parent", "cgroup"), tasks.offset("cgroup", "cgroup_subsys_state")):
+        p.load(R0, R0, hop)
+        p.jump_if(R0, "==", 0, outside)
+    p.apply(R3, "-", 1)
+    p.jump_if(R3, "!=", 0, again)
+    p.place(outside)

@@ -1,0 +1,117 @@
+"""Generate the code that gives a user or group id as the task's own user namespace sees it."""
+
+from __future__ import annotations
+
+from pmutrace.kernel import frame, tasks
+from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
+from pmutrace.kernel.values import Emit
+from pmutrace.system import sysfs
+
+# A map keeps this many extents in itself. More, up to 340, are in an array sorted by the host's ids.
+_INLINE_EXTENTS = 5
+_FIRST_STEP = 256
+# struct uid_gid_extent, once it is on the stack
+_EXTENT_SIZE = 12
+_FIRST, _HOST_FIRST, _COUNT = frame.SCRATCH, frame.SCRATCH + 4, frame.SCRATCH + 8
+_ID, _EXTENTS, _LEFT, _STEP = range(frame.SAVED, frame.SAVED + 32, 8)
+
+
+def virtual_id(name: str) -> Emit:
+    kind = name[-3:]
+    overflow = int(sysfs.read(f"/proc/sys/kernel/overflow{kind}") or 65534)
+
+    def in_map(member: str) -> int:
+        return tasks.offset(f"{kind}_map.{member}", "user_namespace")
+
+    def load(p: Program) -> None:
+        nested, sorted_, search, unmapped, done = (Label() for _ in range(5))
+        tasks.member(tasks.current, f"cred.{name}")(p)
+        p.store(FRAME, _ID, R0)
+        tasks.follow(p, tasks.current, "cred.user_ns", unmapped)
+        p.load(R1, R0, tasks.offset("level", "user_namespace"), 4)
+        p.jump_if(R1, "!=", 0, nested)
+        p.load(R0, FRAME, _ID)
+        p.jump(done)
+
+        p.place(nested)
+        p.load(R1, R0, in_map("nr_extents"), 4)
+        p.store(FRAME, _LEFT, R1)
+        p.jump_if(R1, ">", _INLINE_EXTENTS, sorted_)
+        p.apply(R0, "+", in_map("extent"))
+        p.store(FRAME, _EXTENTS, R0)
+        p.jump(search)
+        p.place(sorted_)
+        p.address(R3, R0, in_map("reverse"))
+        tasks.peek(p, 8)
+        p.store(FRAME, _EXTENTS, R0)
+        _bisect(p)
+        p.place(search)
+        _try_extents(p, unmapped, done)
+        p.place(unmapped)
+        p.move(R0, overflow)
+        p.place(done)
+
+    return load
+
+
+def _fetch_extent(p: Program) -> None:
+    """Copy the extent whose index is in _STEP."""
+    p.load(R0, FRAME, _STEP)
+    p.apply(R0, "*", _EXTENT_SIZE)
+    p.load(R3, FRAME, _EXTENTS)
+    p.apply(R3, "+", R0)
+    p.address(R1, FRAME, frame.SCRATCH)
+    p.move(R2, _EXTENT_SIZE)
+    p.call("probe_read_kernel")
+
+
+def _bisect(p: Program) -> None:
+    """Advance to the last extent that begins at or below the id. A branch would double the verifier's work."""
+    p.move(R0, _FIRST_STEP)
+    p.store(FRAME, _STEP, R0)
+    again = p.place(Label())
+    _fetch_extent(p)
+    # R1 becomes the step if step < left and host_first <= id, and otherwise 0.
+    p.load(R0, FRAME, _STEP)
+    p.load(R3, FRAME, _LEFT)
+    p.load(R1, FRAME, _HOST_FIRST, 4)
+    p.load(R2, FRAME, _ID)
+    p.apply(R1, "-", R2)
+    p.apply(R1, "-", 1)
+    p.move(R2, R0)
+    p.apply(R2, "-", R3)
+    p.apply(R1, "&", R2)
+    p.apply(R1, ">>", 63)
+    p.apply(R1, "*", R0)
+
+    p.apply(R3, "-", R1)
+    p.store(FRAME, _LEFT, R3)
+    p.apply(R1, "*", _EXTENT_SIZE)
+    p.load(R2, FRAME, _EXTENTS)
+    p.apply(R2, "+", R1)
+    p.store(FRAME, _EXTENTS, R2)
+    p.apply(R0, ">>", 1)
+    p.store(FRAME, _STEP, R0)
+    p.jump_if(R0, "!=", 0, again)
+
+
+def _try_extents(p: Program, unmapped: Label, done: Label) -> None:
+    other = Label()
+    p.move(R0, 0)
+    again = p.place(Label())
+    p.store(FRAME, _STEP, R0)
+    p.load(R1, FRAME, _LEFT)
+    p.jump_if(R0, ">=", R1, unmapped)
+    _fetch_extent(p)
+    p.load(R0, FRAME, _ID)
+    p.load(R1, FRAME, _HOST_FIRST, 4)
+    p.apply(R0, "-", R1)
+    p.load(R1, FRAME, _COUNT, 4)
+    p.jump_if(R0, ">=", R1, other)
+    p.load(R1, FRAME, _FIRST, 4)
+    p.apply(R0, "+", R1)
+    p.jump(done)
+    p.place(other)
+    p.load(R0, FRAME, _STEP)
+    p.apply(R0, "+", 1)
+    p.jump_if(R0, "<", _INLINE_EXTENTS, again)

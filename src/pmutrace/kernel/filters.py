@@ -1,0 +1,227 @@
+"""Compile a filter into the branches that evaluate it in the kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from pmutrace.control.settings import Context
+from pmutrace.ctf import model
+from pmutrace.errors import Error, did_you_mean, pointing_at
+from pmutrace.kernel import contexts, frame, matching, tasks
+from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
+from pmutrace.kernel.source import Source
+from pmutrace.kernel.tracepoints import SCHED_FIELDS
+from pmutrace.kernel.values import Block, Items, Scalar, String, Value, Words
+from pmutrace.syntax import filter as syntax
+from pmutrace.syntax.filter import Binary, Name, Node, Number, Pattern, Unary
+
+_OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_LOGICAL = ("&&", "||")
+_CPU_ID = Scalar("cpu_id", model.U32, lambda p: p.call("get_smp_processor_id"))
+
+
+def _nodes(node: Node) -> Iterator[Node]:
+    yield node
+    if isinstance(node, Unary):
+        yield from _nodes(node.operand)
+    elif isinstance(node, Binary):
+        yield from _nodes(node.left)
+        yield from _nodes(node.right)
+
+
+def _text_of(value: Value) -> String | None:
+    """A value as a string, if it is one."""
+    if isinstance(value, Block) and isinstance(value.type, model.Text):
+        return String(value.name, lambda p: p.address(R3, value.base(p), value.offset), value.type.size + 1)
+    return value if isinstance(value, String) else None
+
+
+class Filter:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tree = syntax.parse(text)
+        self._names = [node for node in _nodes(self.tree) if isinstance(node, Name)]
+        self.fields = {name.name for name in self._names if name.scope == "field"}
+
+    def error(self, node: Node, cause: str, hint: str = "", *details: str) -> Error:
+        return pointing_at(self.text, node.start, node.end, f"bad filter: {cause}", hint, *details)
+
+    def misfit(self, source: Source, channel: tuple[Context, ...]) -> Error | None:
+        """Why this filter cannot be applied to an event, if so."""
+        counters = {each.field for each in channel if each.kind == "counter"}
+        stand_in = Scalar("counter", model.U64, lambda p: None)
+        try:
+            self.compile(
+                Program(), source, lambda field: stand_in if field in counters else None, None, Label()
+            )
+        except Error as error:
+            return error
+        return None
+
+    def compile(
+        self,
+        p: Program,
+        source: Source,
+        counter: Callable[[str], Value | None],
+        tables: matching.Tables | None,
+        fails: Label,
+    ) -> None:
+        """Go to `fails` unless the event passes. With no `tables`, this only checks the filter."""
+        values = {name: self._look_up(name, source, counter) for name in self._names}
+        _Compiler(self, p, values, tables, fails).branch(self.tree, False, fails, 0)
+
+    def _look_up(self, name: Name, source: Source, counter: Callable[[str], Value | None]) -> Value:
+        if name.scope == "app":
+            raise self.error(name, "kernel events have no application contexts")
+        if name.scope == "ctx":
+            if name.name == _CPU_ID.name:
+                return _CPU_ID
+            if name.name not in contexts.NAMES and not counter(name.name):
+                hint = did_you_mean(name.name, [*contexts.NAMES, _CPU_ID.name])
+                raise self.error(name, f"the kernel domain has no context {name.name!r}", hint)
+            return counter(name.name) or contexts.task_context(name.name, name.name)
+        fields = {value.name: value for value in source.values}
+        if found := fields.get(name.name) or fields.get(SCHED_FIELDS.get(name.name, "")):
+            return found
+        hint = f"did you mean '$ctx.{name.name}'?" if name.name in contexts.NAMES else ""
+        raise self.error(
+            name,
+            f"{source.name} has no field {name.name!r}",
+            hint or did_you_mean(name.name, fields),
+            f"its fields: {', '.join(fields) or 'none'}",
+        )
+
+
+class _Compiler:
+    """Integers are worked out in R0, with partial results on the stack, `depth` of them in use."""
+
+    def __init__(
+        self,
+        owner: Filter,
+        p: Program,
+        values: dict[Name, Value],
+        tables: matching.Tables | None,
+        fails: Label,
+    ) -> None:
+        self.error, self.p, self.values, self.tables, self.fails = owner.error, p, values, tables, fails
+
+    def branch(self, node: Node, truth: bool, label: Label, depth: int) -> None:
+        """Go to `label` if the node's truth is `truth`."""
+        p = self.p
+        if isinstance(node, Unary) and node.operator == "!":
+            self.branch(node.operand, not truth, label, depth)
+        elif isinstance(node, Binary) and node.operator in _LOGICAL:
+            decisive, settled = node.operator == "||", Label()
+            self.branch(node.left, decisive, label if decisive == truth else settled, depth)
+            self.branch(node.right, truth, label, depth)
+            p.place(settled)
+        elif isinstance(node, Binary) and self.compare_strings(node):
+            p.jump_if(R0, "!=" if truth == (node.operator == "==") else "==", 0, label)
+        elif isinstance(node, Binary) and node.operator in _OPPOSITES:
+            condition = node.operator if truth else _OPPOSITES[node.operator]
+            signed = condition not in ("==", "!=") and (
+                self.is_signed(node.left) or self.is_signed(node.right)
+            )
+            self.operands(node, depth)
+            p.jump_if(R0, "s" * signed + condition, R1, label)
+        else:
+            self.integer(node, depth)
+            p.jump_if(R0, "!=" if truth else "==", 0, label)
+
+    def text(self, node: Node) -> String | None:
+        return _text_of(self.values[node]) if isinstance(node, Name) and node.element is None else None
+
+    def compare_strings(self, node: Binary) -> bool:
+        """If this compares strings, leave in R0 whether they match."""
+        left, right = self.text(node.left), self.text(node.right)
+        if isinstance(node.right, Pattern):
+            if left is None:
+                raise self.error(node.left, "this is not a string", "compare it with a number")
+            parts = [part.encode(errors="surrogateescape") for part in node.right.parts]
+            if not matching.can_match(parts):
+                limit = matching.MAX_GLOB
+                raise self.error(
+                    node.right, f"a pattern with '*' before its end can have {limit} other bytes"
+                )
+            matching.match(self.p, left, parts, self.tables)
+            return True
+        if not (left and right and node.operator in ("==", "!=")):
+            return False
+        if min(left.limit, right.limit) > matching.MAX_COMPARED:
+            raise self.error(node, "two strings can be compared only if one is as short as a task's name")
+        matching.equal(self.p, left, right)
+        return True
+
+    def is_signed(self, node: Node) -> bool:
+        """Whether the value may be negative. Where neither side may be, all 64 bits are magnitude."""
+        if isinstance(node, Name):
+            return self.scalar(node).type.signed
+        if isinstance(node, Unary):
+            return node.operator in "-~" or self.is_signed(node.operand)
+        return isinstance(node, Binary) and (self.is_signed(node.left) or self.is_signed(node.right))
+
+    def operands(self, node: Binary, depth: int) -> None:
+        """Leave the left one in R0 and the right one in R1."""
+        p, slot = self.p, frame.OPERANDS + 8 * depth
+        if depth == frame.MAX_OPERANDS:
+            raise self.error(node, f"the kernel has room for {frame.MAX_OPERANDS} levels of brackets")
+        self.integer(node.left, depth)
+        p.store(FRAME, slot, R0)
+        self.integer(node.right, depth + 1)
+        p.move(R1, R0)
+        p.load(R0, FRAME, slot)
+
+    def integer(self, node: Node, depth: int) -> None:
+        p = self.p
+        if isinstance(node, Number) and isinstance(node.value, int):
+            p.move(R0, node.value)
+        elif isinstance(node, Number | Pattern):
+            raise self.error(node, "the kernel compares only whole numbers")
+        elif isinstance(node, Name):
+            scalar = self.scalar(node)
+            scalar.load(p)
+            p.extend(R0, scalar.type.size, scalar.type.signed)
+        elif node.operator in ("!", *_LOGICAL, *_OPPOSITES):
+            false, done = Label(), Label()
+            self.branch(node, False, false, depth)
+            p.move(R0, 1)
+            tasks.otherwise(p, false, 0, done)
+            p.place(done)
+        elif isinstance(node, Unary):
+            self.integer(node.operand, depth)
+            if node.operator != "+":
+                p.apply(R0, "*" if node.operator == "-" else "^", -1)
+        else:
+            self.operands(node, depth)
+            if node.operator in ("<<", ">>"):
+                p.jump_if(R1, ">", 63, self.fails)
+            p.apply(R0, node.operator, R1)
+
+    def scalar(self, node: Name) -> Scalar:
+        value, index = self.values[node], node.element
+        if index is None:
+            if isinstance(value, Scalar):
+                return value
+            if _text_of(value):
+                raise self.error(node, f"{node.name} is a string", 'compare it with "text", by == or !=')
+            raise self.error(node, f"{node.name} is an array", f"choose an element, as in {node.name}[0]")
+        if isinstance(value, Words) and index < len(value.loads):
+            return Scalar(node.name, model.U64, value.loads[index])
+        if isinstance(value, Block) and isinstance(value.type, model.Array) and index < value.type.length:
+            element = value.type.element
+
+            def load_fixed(p: Program) -> None:
+                p.address(R3, value.base(p), value.offset + index * element.size)
+                tasks.peek(p, element.size)
+
+            return Scalar(node.name, element, load_fixed)
+        if isinstance(value, Items) and index < value.limit:
+
+            def load_varying(p: Program) -> None:
+                value.locate(p)
+                p.jump_if(R2, "<", (index + 1) * value.element.size, self.fails)
+                p.apply(R3, "+", index * value.element.size)
+                tasks.peek(p, value.element.size)
+
+            return Scalar(node.name, value.element, load_varying)
+        raise self.error(node, f"{node.name} has no element {index}")

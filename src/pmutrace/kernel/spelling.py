@@ -1,0 +1,32 @@
+"""Tell apart the things that one ``record -e`` can name."""
+
+from __future__ import annotations
+
+import os
+
+PROBE_PREFIXES = ("elf:", "uprobe:", "uretprobe:", "sdt:", "usdt:", "kprobe:", "kretprobe:")
+
+
+def is_probe(text: str) -> bool:
+    """Whether `text` is PATH:SYMBOL, or has a probe's prefix."""
+    text = text.strip()
+    path, colon, _ = text.partition(":")
+    if text.startswith(PROBE_PREFIXES) or (colon and path.startswith(("/", "./", "../", "~/"))):
+        return True
+    return bool(colon) and ("/" in path or "." in path) and os.path.isfile(path)
+
+
+def split(text: str) -> list[str]:
+    """Cut at the commas that are outside braces and a PMU's slashes."""
+    pieces: list[str] = []
+    is_open = False
+    for part in text.split(","):
+        if is_open:
+            pieces[-1] += "," + part
+        else:
+            pieces.append(part)
+        piece = pieces[-1].strip()
+        # The slash of mem:ADDRESS/LENGTH is never closed.
+        slashes = sum(c == "/" and not piece[at + 1 : at + 2].isdigit() for at, c in enumerate(piece))
+        is_open = not is_probe(piece) and (piece.count("{") > piece.count("}") or slashes % 2 == 1)
+    return [piece.strip(" \t\r\n\ufeff\xa0") for piece in pieces]

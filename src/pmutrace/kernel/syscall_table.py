@@ -1,0 +1,129 @@
+"""Generate the one program that serves any number of system calls.
+
+A table gives each call's event id and the sizes of its arguments, so calls share their code unless they
+differ in where their strings are, in their filters or in their contexts.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from pmutrace.ctf import model
+from pmutrace.kernel import frame, registers, syscall_numbers, syscalls, tasks
+from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, Label, Program
+from pmutrace.kernel.bpf.objects import Objects
+from pmutrace.kernel.frame import CURSOR
+from pmutrace.kernel.selection import Choice
+from pmutrace.kernel.source import Syscall
+from pmutrace.kernel.values import Emit, Pen, String, Value, Writable
+
+Record = Callable[[Program, Choice, Emit, tuple[Writable, ...], Label], None]
+
+_ROW = struct.Struct("<HH6B6x")  # the variant of code, counted from 1; the event's id; each argument's size
+_VARIANT, _ID, _SIZES = 0, 2, 4
+# A size is two bits that are each worth 4 bytes, so the verifier sees that it is at most 8.
+_SIZE_CODES = {0: 0b0000, 4: 0b0100, 8: 0b1100}
+
+
+class _Integer(NamedTuple):
+    """An argument that takes 0, 4 or 8 bytes, as the call's row says."""
+
+    position: int
+
+    def room(self, whole: bool) -> int:
+        return model.U64.size
+
+    def write(self, pen: Pen) -> None:
+        p = pen.program
+        syscalls.saved_register(p, R0, registers.native().syscall[self.position])
+        p.store(CURSOR, pen.offset, R0)
+        p.load(R1, FRAME, frame.SUBJECT)
+        p.load(R1, R1, _SIZES + self.position, 1)
+        p.move(R2, R1)
+        p.apply(R2, ">>", 1)
+        for half in (R1, R2):
+            p.apply(half, "&", 4)
+            p.apply(CURSOR, "+", half)
+
+
+def _event_id(p: Program) -> None:
+    p.load(R0, FRAME, frame.SUBJECT)
+    p.load(R0, R0, _ID, 2)
+
+
+def _hook(choice: Choice) -> Syscall:
+    assert isinstance(choice.source.hook, Syscall)
+    return choice.source.hook
+
+
+def _has_arguments(choice: Choice) -> bool:
+    return _hook(choice).tracepoint == syscalls.ENTER and _hook(choice).number < syscalls.UNKNOWN
+
+
+def _variant(choice: Choice) -> Hashable:
+    values, named = choice.source.values, {name for each in choice.filters for name in each.fields}
+    strings = tuple(at for at, value in enumerate(values) if isinstance(value, String))
+    filtered = tuple((at, value.fields()) for at, value in enumerate(values) if value.name in named)
+    return max(_hook(choice).number, syscalls.UNKNOWN - 1), strings, filtered, choice.filters, choice.contexts
+
+
+def _shared_values(choices: Sequence[Choice]) -> tuple[Writable, ...]:
+    longest: tuple[Value, ...] = max((choice.source.values for choice in choices), key=len)
+    if not _has_arguments(choices[0]):
+        return longest
+    return tuple(value if isinstance(value, String) else _Integer(at) for at, value in enumerate(longest))
+
+
+class SyscallTable:
+    def __init__(self, owner: Objects, tracepoint: str, choices: dict[int, Choice]) -> None:
+        """`choices` are by event id."""
+        self._tracepoint = tracepoint
+        self._table = owner.shared(syscalls.ROWS * _ROW.size)
+        variants: dict[Hashable, dict[int, Choice]] = {}
+        for id_, choice in choices.items():
+            variants.setdefault(_variant(choice), {})[id_] = choice
+        self._variants = sorted(variants.values(), key=len, reverse=True)
+        known = set(syscall_numbers.numbers(registers.native().name).values())
+        for variant, members in enumerate(self._variants, 1):
+            for id_, choice in members.items():
+                sizes = [0] * 6
+                for at, value in enumerate(choice.source.values if _has_arguments(choice) else ()):
+                    sizes[at] = _SIZE_CODES.get(value.room(False), 0)
+                rows = [_hook(choice).number]
+                if rows == [syscalls.UNKNOWN]:
+                    rows += set(range(syscalls.UNKNOWN)) - known
+                for row in rows:
+                    _ROW.pack_into(self._table.memory, row * _ROW.size, variant, id_, *sizes)
+
+    def look_up(self, p: Program, skip: Label) -> None:
+        """Make the call's row the subject, or go to `skip` if it is not wanted."""
+        compat, unknown, found = Label(), Label(), Label()
+        member, bit = registers.native().compat_flag
+        tasks.member(tasks.current, member)(p)
+        p.jump_if(R0, "&", bit, compat)
+        syscalls.LOAD_NUMBER[self._tracepoint](p)
+        p.jump_if(R0, ">=", syscalls.UNKNOWN, unknown)
+        tasks.otherwise(p, compat, syscalls.COMPAT, found)
+        tasks.otherwise(p, unknown, syscalls.UNKNOWN, found)
+        p.place(found)
+        p.apply(R0, "*", _ROW.size)
+        p.map_value(R1, self._table.fd)
+        p.apply(R1, "+", R0)
+        p.load(R0, R1, _VARIANT, 2)
+        p.jump_if(R0, "==", 0, skip)
+        p.store(FRAME, frame.SUBJECT, R1)
+
+    def dispatch(self, p: Program, record: Record, done: Label) -> None:
+        for variant, members in enumerate(self._variants, 1):
+            choices, other = list(members.values()), Label()
+            if variant < len(self._variants):
+                p.load(R0, FRAME, frame.SUBJECT)
+                p.load(R0, R0, _VARIANT, 2)
+                p.jump_if(R0, "!=", variant, other)
+            # A call that has its code to itself needs no sizes from the table.
+            values = choices[0].source.values if len(choices) == 1 else _shared_values(choices)
+            record(p, choices[0], _event_id, values, done)
+            p.jump(done)
+            p.place(other)
