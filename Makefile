@@ -11,6 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/pmutrace report build/demo-trace
 
 test: $(VENV)/.installed $(VENV)/.extra-test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 test-hardware: $(VENV)/.installed $(VENV)/.extra-test

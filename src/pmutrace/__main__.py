@@ -2,7 +2,7 @@
 
 import sys
 
-from pmutrace.cli import main
+from pmutrace.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -79,9 +80,20 @@ def _dispatch(argv: list[str]) -> int:
     return status
 
 
-def main(argv: list[str] | None = None) -> int:
+def program() -> int:
+    """`main` for a process that does nothing else, with a fifth of the start-up taken out."""
+    gc.set_threshold(100_000)  # Imports make many objects, and no garbage.
+    import argparse
+
+    argparse._ = str  # type: ignore[attr-defined]  # It would search for translations of each message.
+    status = main(sys.argv[1:])
+    gc.freeze()  # Or the interpreter collects them all on its way out.
+    return status
+
+
+def main(argv: list[str]) -> int:
     try:
-        status = _dispatch(sys.argv[1:] if argv is None else argv)
+        status = _dispatch(argv)
         sys.stdout.flush()
         return status
     except BrokenPipeError:

@@ -69,7 +69,7 @@ def record(
         programs.dismiss(run.token, boards)
         if kernel:
             tallies[KERNEL] = kernel.stop()
-        tallies[USER] = programs.collect(run)
+        tallies[USER] = programs.collect(run, expected=not kernel or bool(user_channel.calls))
         output.hand_over(folder)
     except Error:
         if unused:

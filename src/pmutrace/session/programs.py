@@ -65,25 +65,31 @@ def _own_board(token: str) -> str:
     return f"{home.private()}/{token}.board"
 
 
-def collect(run: Run) -> Tally:
-    """Finish the traces of a run that has been dismissed."""
+def collect(run: Run, expected: bool = True) -> Tally:
+    """Finish the traces of a dismissed run. If events were `expected`, say why there are none."""
     from pmutrace.user import runs
 
-    others = spool.collect(run, run.output, lambda copy, _: runs.finish(copy))
-    own = runs.finish(run)
-    return others if others.written and not (own.written or own.lost) else own.plus(others)
+    others = Tally()
+    if folder := spool.used_by(run.token):
+        others = runs.collect(run._replace(output=folder))
+        others = others.plus(Tally(notes=spool.bring(folder, run.output)))
+    return (runs.finish if expected and others == Tally() else runs.collect)(run).plus(others)
 
 
 def snapshot(run: Run, output: str) -> tuple[str, ...]:
     """Write the newest events under `output`. Returns what the user must be told."""
     from pmutrace.user import runs
 
-    def take(copy: Run, staged: str) -> Tally:
-        runs.snapshot(copy, staged)
-        return Tally()
-
     runs.snapshot(run, output)
-    return spool.collect(run, output, take, into_fresh=True).notes
+    if not (folder := spool.used_by(run.token)):
+        return ()
+    unchecked = f"{run.output}/unchecked"
+    try:
+        os.makedirs(f"{unchecked}/ust", exist_ok=True)
+        runs.snapshot(run._replace(output=folder), unchecked)
+        return spool.bring(unchecked, output)
+    finally:
+        spool.remove_tree(unchecked)
 
 
 def clear(token: str) -> None:

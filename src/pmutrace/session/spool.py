@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable
 
 from pmutrace.control import home
-from pmutrace.control.settings import Run, Tally
 from pmutrace.errors import Error
 
 # A sparse file costs its owner nothing, and could fill root's disk when copied.
 _MAX_HOLES = 256 << 20
-_MAX_DEPTH = 3
+_MAX_DEPTH = 2
 
 
 def path(token: str) -> str:
@@ -48,30 +46,28 @@ def remove_tree(folder: str) -> None:
         pass
 
 
-def collect(run: Run, output: str, finish: Callable[[Run, str], Tally], into_fresh: bool = False) -> Tally:
-    """Bring each user's traces to `output`.
+def used_by(token: str) -> str | None:
+    """A run's spool, if another user has written there."""
+    folder = path(token)
+    if os.geteuid() != 0 or not os.path.isdir(f"{folder}/ust") or not os.listdir(f"{folder}/ust"):
+        return None
+    home.check(folder, 0, 0o066)
+    return folder
 
-    `finish` gets a run whose output is root's copy of one user's files, and the folder where the traces must
-    then be: that same one, or with `into_fresh` a new one.
-    """
-    users = f"{path(run.token)}/ust"
-    if os.geteuid() != 0 or not os.path.isdir(users):
-        return Tally()
-    home.check(path(run.token), 0, 0o066)
-    total = Tally()
-    for uid in sorted(name for name in os.listdir(users) if name.isascii() and name.isdigit()):
-        stage = f"{output}/.incoming"
-        staged = f"{stage}/fresh" if into_fresh else stage
+
+def bring(folder: str, output: str) -> tuple[str, ...]:
+    """Copy the sound traces under ``folder/ust`` to ``output/ust``. Returns a note for each that is not."""
+    notes = []
+    stage = f"{output}/.incoming"
+    for uid in sorted(name for name in os.listdir(f"{folder}/ust") if name.isascii() and name.isdigit()):
         try:
-            os.makedirs(f"{stage}/ust", 0o700)
-            _copy(f"{users}/{uid}", None, f"{stage}/ust/{uid}", int(uid), 0)
-            total = total.plus(finish(run._replace(output=stage), staged))
-            total = total.plus(_admit(f"{staged}/ust/{uid}", f"{output}/ust/{uid}", uid))
-        except (OSError, Error, ValueError) as error:
-            total = total.plus(Tally(notes=(f"left out what uid {uid} wrote: {error}",)))
-        finally:
             remove_tree(stage)
-    return total
+            _copy(f"{folder}/ust/{uid}", None, stage, int(uid), 0)
+            notes += _admit(stage, f"{output}/ust/{uid}", uid)
+        except (OSError, Error) as error:
+            notes.append(f"left out what uid {uid} wrote: {error}")
+    remove_tree(stage)
+    return tuple(notes)
 
 
 def _copy(name: str, parent: int | None, target: str, uid: int, depth: int) -> None:
@@ -84,7 +80,10 @@ def _copy(name: str, parent: int | None, target: str, uid: int, depth: int) -> N
         return  # A live writer renamed it.
     try:
         status = os.fstat(source)
-        if status.st_uid != uid:
+        # Root makes files here when it merges streams. A second link could be to any file of root's.
+        if status.st_uid != uid and (
+            status.st_uid != 0 or (stat.S_ISREG(status.st_mode) and status.st_nlink > 1)
+        ):
             raise Error(f"{name!r} belongs to uid {status.st_uid}")
         if stat.S_ISDIR(status.st_mode) and depth < _MAX_DEPTH:
             os.mkdir(target)
@@ -102,7 +101,10 @@ def _copy(name: str, parent: int | None, target: str, uid: int, depth: int) -> N
         os.close(source)
 
 
-def _admit(staged: str, target: str, uid: str) -> Tally:
+def _admit(staged: str, target: str, uid: str) -> list[str]:
+    import warnings
+    from collections import deque
+
     from pmutrace.ctf.reader import open_trace
 
     notes = []
@@ -112,8 +114,8 @@ def _admit(staged: str, target: str, uid: str) -> Tally:
         name = os.path.basename(folder)
         try:
             trace = open_trace(folder)
-            for _ in trace:
-                pass
+            with warnings.catch_warnings(action="ignore"):
+                deque(trace, maxlen=0)
             if trace.damage:
                 raise Error(str(trace.damage[0]))
         except Error as error:
@@ -122,4 +124,4 @@ def _admit(staged: str, target: str, uid: str) -> Tally:
         os.makedirs(target, exist_ok=True)
         remove_tree(f"{target}/{name}")  # from a stop that was cut short
         os.rename(folder, f"{target}/{name}")
-    return Tally(notes=tuple(notes))
+    return notes

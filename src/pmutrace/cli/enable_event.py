@@ -1,0 +1,116 @@
+"""``pmutrace enable-event``: add rules to a channel, or turn them on again."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from pmutrace.cli import lttng, values, warn
+from pmutrace.control.settings import KERNEL, Rule
+from pmutrace.errors import EXIT_ERROR, EXIT_PARTIAL, Error
+from pmutrace.session import edits, state
+
+_LEVELS = {"CRITICAL": 50, "ERROR": 40, "WARNING": 30, "INFO": 20, "DEBUG": 10, "NOTSET": 0}
+_PROBES = ("probe", "function", "userspace-probe")
+
+
+def parser() -> lttng.SessionParser:
+    parser = lttng.SessionParser(
+        "enable-event",
+        "pmutrace enable-event -k sched_switch,sched_waking\n"
+        "pmutrace enable-event -k --syscall openat --filter '$ctx.procname == \"nginx*\"'\n"
+        "pmutrace enable-event -u 'web:*' --exclude web:health",
+    )
+    add = parser.add_argument
+    add("names", metavar="NAME[,NAME]...", nargs="?", type=values.names, help="names or globs")
+    parser.add_session_option()
+    add("-c", "--channel", metavar="NAME", help="the channel, made if need be (default: channel0)")
+    parser.add_domains(python=True)
+    add("-a", "--all", action="store_true", help="all events")
+    add("--tracepoint", action="store_true", help="tracepoints, and in the user domain spans (the default)")
+    add("--syscall", action="store_true", help="entries and exits of system calls")
+    add("--probe", metavar="SYMBOL", help="a kprobe")
+    add("--function", metavar="SYMBOL", help="a kprobe on a kernel function's entry and return")
+    add("--userspace-probe", metavar="PLACE", help="[elf:]PATH:SYMBOL or sdt:PATH:PROVIDER:NAME")
+    add("--gc", action="store_true", help="with -u, garbage collections")
+    add("-f", "--filter", metavar="EXPR", default="", help="only events for which this holds")
+    add("-x", "--exclude", metavar="NAME[,NAME]...", type=values.names, default=(), help="not these")
+    add("--loglevel", metavar="LEVEL", type=_level, help="with -p, this level and those more severe")
+    add("--loglevel-only", metavar="LEVEL", type=_level, help="with -p, this level alone")
+    return parser
+
+
+def run(args: argparse.Namespace) -> int:
+    domain = lttng.domain_of(args)
+    rules = _rules(args, domain)
+    done, refused = [], 0
+    with state.Lock():
+        old = state.load(args.session)
+        name = args.channel or (edits.LOGGING_CHANNEL if args.python else None)
+        channel = edits.channel_for_rules(old, domain, name)
+        for rule in rules:
+            try:
+                changed = edits.enable_rule(channel, rule)
+            except Error as error:
+                print(f"pmutrace: event {rule.name}: {error}", file=sys.stderr)
+                refused += 1
+                continue
+            if changed:
+                channel = changed
+                done.append(rule)
+            else:
+                warn(f"event {rule.name} is already enabled in channel {channel.name}")
+        if done:
+            lttng.store(old, old.with_channel(channel))
+    title = "Python" if args.python else lttng.TITLES[domain].replace("k", "K")
+    for rule in done:
+        what = "event" if rule.kind in ("tracepoint", "logging") else rule.kind
+        print(f"{title} {what} {rule.name} created in channel {channel.name}")
+    return 0 if not refused else EXIT_PARTIAL if refused < len(rules) else EXIT_ERROR
+
+
+def _level(text: str) -> int:
+    name = text.strip().upper().removeprefix("PYTHON_")
+    if name not in _LEVELS and not name.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a Python log level: {', '.join(_LEVELS)}")
+    return _LEVELS[name] if name in _LEVELS else int(name)
+
+
+def _rules(args: argparse.Namespace, domain: str) -> list[Rule]:
+    given = {
+        kind: getattr(args, kind.replace("-", "_")) for kind in ("tracepoint", "syscall", "gc", *_PROBES)
+    }
+    kinds = [kind for kind, value in given.items() if value]
+    if len(kinds) > 1:
+        raise Error(f"choose one of {' and '.join(f'--{kind}' for kind in kinds)}")
+    kind = kinds[0] if kinds else "tracepoint"
+    if kind != "tracepoint" and not (args.userspace if kind == "gc" else args.kernel):
+        raise Error(f"--{kind} goes with {'-u' if kind == 'gc' else '-k'}")
+    if args.all and args.names:
+        raise Error("give either names or --all")
+    names = args.names or ("*",) * (args.all or kind == "gc")
+    if not names or (kind in _PROBES and (args.all or len(names) > 1)):
+        raise Error(
+            "give the probe's event one name" if kind in _PROBES else "name some events, or give --all"
+        )
+    if args.exclude and not all("*" in name for name in names):
+        raise Error("--exclude takes events out of a glob or --all")
+    if args.filter:
+        from pmutrace.syntax import filter
+
+        filter.parse(args.filter)
+    rule = Rule("", "logging" if args.python else kind, given[kind] if kind in _PROBES else "", args.filter)
+    rules = [rule._replace(name=name, exclude=args.exclude, levels=_levels(args)) for name in names]
+    if domain == KERNEL and args.all and not kinds:
+        rules.append(rules[0]._replace(kind="syscall"))
+    return rules
+
+
+def _levels(args: argparse.Namespace) -> tuple[int, int] | None:
+    if args.loglevel is None and args.loglevel_only is None:
+        return None
+    if not args.python:
+        raise Error("--loglevel and --loglevel-only are supported only with -p: other events have no level")
+    if args.loglevel is not None and args.loglevel_only is not None:
+        raise Error("choose one of --loglevel and --loglevel-only")
+    return (args.loglevel, 2**31 - 1) if args.loglevel is not None else (args.loglevel_only,) * 2

@@ -1,0 +1,70 @@
+"""The options that LTTng's session commands have in common."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from pmutrace.cli import warn
+from pmutrace.cli.arguments import Parser
+from pmutrace.control.settings import KERNEL, USER
+from pmutrace.errors import Error
+from pmutrace.session import state
+from pmutrace.session.state import Session
+
+TITLES = {KERNEL: "kernel", USER: "UST"}
+
+
+class _Refuse(argparse.Action):
+    def __call__(self, parser: object, namespace: object, values: object, option: object = None) -> None:
+        raise Error(f"LTTng's {option} is not supported: {self.const}")
+
+
+class _ListOptions(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        for action in parser._actions:
+            if action.help != argparse.SUPPRESS:
+                print(*reversed(action.option_strings), sep="\n", end="\n" * bool(action.option_strings))
+        sys.exit(0)
+
+
+class SessionParser(Parser):
+    def __init__(self, command: str, example: str, *, notes: str = "") -> None:
+        super().__init__(command, example, notes=notes)
+        self.add_argument("--list-options", action=_ListOptions, nargs=0, help="list these options")
+
+    def add_session_option(self) -> None:
+        self.add_argument("-s", "--session", metavar="NAME", help="the session (default: the current one)")
+
+    def add_session_argument(self) -> None:
+        self.add_argument("session", metavar="SESSION", nargs="?", help="the session (default: the current)")
+
+    def add_domains(self, *, python: bool = False) -> None:
+        self.add_argument("-k", "--kernel", action="store_true", help="the kernel domain")
+        self.add_argument("-u", "--userspace", action="store_true", help="the user domain: Python programs")
+        if python:
+            self.add_argument("-p", "--python", action="store_true", help="records of Python's logging")
+        self.refuse("there is no Java domain", "-j", "--jul", "-l", "--log4j")
+
+    def refuse(self, reason: str, *flags: str) -> None:
+        self.add_argument(*flags, action=_Refuse, const=reason, nargs="?", help=argparse.SUPPRESS)
+
+
+def domain_of(args: argparse.Namespace, *, kernel_wins: bool = False) -> str:
+    chosen = args.kernel + args.userspace + getattr(args, "python", False)
+    flags = "-k, -u or -p" if hasattr(args, "python") else "-k or -u"
+    if chosen > 1 and kernel_wins:
+        warn("both -k and -u were given: using the kernel domain")
+    elif chosen != 1:
+        raise Error(f"choose one domain: {flags}")
+    return KERNEL if args.kernel else USER
+
+
+def store(old: Session, new: Session) -> None:
+    if not new.active:
+        state.save(new)
+        return
+    from pmutrace.session import lifecycle
+
+    for warning in lifecycle.change(old, new):
+        warn(warning)

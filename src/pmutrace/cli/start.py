@@ -1,0 +1,29 @@
+"""``pmutrace start``: begin recording."""
+
+from __future__ import annotations
+
+import argparse
+
+from pmutrace.cli import lttng, warn
+from pmutrace.errors import Error
+from pmutrace.session import lifecycle, state
+
+
+def parser() -> lttng.SessionParser:
+    parser = lttng.SessionParser("start", "pmutrace start && ./workload && pmutrace stop")
+    parser.add_session_argument()
+    return parser
+
+
+def run(args: argparse.Namespace) -> int:
+    with state.Lock():
+        session = state.load(args.session)
+        if session.active:
+            if troubles := lifecycle.troubles(session):
+                raise Error(f"{troubles[0]}; run 'pmutrace stop', then start again")
+            warn(f"session {session.name} has already started")
+            return 0
+        for warning in lifecycle.start(session):
+            warn(warning)
+    print(f"Tracing started for session {session.name}")
+    return 0

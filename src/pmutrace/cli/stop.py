@@ -1,0 +1,35 @@
+"""``pmutrace stop``: end recording, and finish the trace."""
+
+from __future__ import annotations
+
+import argparse
+
+from pmutrace.cli import lttng, summary, warn
+from pmutrace.errors import EXIT_PARTIAL
+from pmutrace.session import lifecycle, state
+
+
+def parser() -> lttng.SessionParser:
+    parser = lttng.SessionParser("stop", "pmutrace stop && pmutrace view")
+    parser.add_session_argument()
+    parser.add_argument("-n", "--no-wait", action="store_true", help="no effect: the trace is always whole")
+    return parser
+
+
+def run(args: argparse.Namespace) -> int:
+    with state.Lock():
+        session = state.load(args.session)
+        if not session.active:
+            warn(f"session {session.name} is not recording")
+            return 0
+        return 0 if halt(session, keep_buffers=True) else EXIT_PARTIAL
+
+
+def halt(session: state.Session, keep_buffers: bool) -> bool:
+    """Stop a session and say how it went. Returns whether all of it ran to the end."""
+    tallies, troubles = lifecycle.stop(session, keep_buffers)
+    print(f"Tracing stopped for session {session.name}")
+    summary.show(tallies)
+    for trouble in troubles:
+        warn(trouble)
+    return not troubles

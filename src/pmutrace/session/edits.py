@@ -1,0 +1,140 @@
+"""Changes to a session's channels, rules and contexts. Each returns a new session, and stores nothing."""
+
+from __future__ import annotations
+
+from pmutrace.control.settings import DEFAULT_CHANNEL, KERNEL, Channel, Context, Rule
+from pmutrace.errors import Error, did_you_mean
+from pmutrace.session import state
+from pmutrace.session.state import Session
+
+LOGGING_CHANNEL = "lttng_python_channel"
+
+
+def new_channel(session: Session, domain: str, name: str) -> Channel:
+    state.check_name(name, "channel")
+    if name.endswith("-samples") or ("." in name and name.rpartition(".")[2].isdigit()):
+        raise Error(f"{name!r} cannot name a channel: '.N' and '-samples' end the names of its traces")
+    return Channel(name, domain, overwrite=session.is_snapshot)
+
+
+def known_channel(session: Session, domain: str, name: str) -> Channel:
+    if channel := session.channel(domain, name):
+        return channel
+    hint = did_you_mean(name, [channel.name for channel in session.channels_of(domain)])
+    raise Error(f"unknown {domain} channel {name!r} in session {session.name}{f': {hint}' * bool(hint)}")
+
+
+def channel_for_rules(session: Session, domain: str, name: str | None) -> Channel:
+    """The channel that `enable-event` means, made if need be."""
+    others = {channel.name for channel in session.channels_of(domain)} - {LOGGING_CHANNEL}
+    if name is None and others and DEFAULT_CHANNEL not in others:
+        raise Error(f"session {session.name} has channels of your own: choose among {sorted(others)} with -c")
+    name = DEFAULT_CHANNEL if name is None else name
+    return session.channel(domain, name) or new_channel(session, domain, name)
+
+
+def enable_rule(channel: Channel, rule: Rule) -> Channel | None:
+    """The channel with this rule on, or None if it was on already."""
+    same = [old for old in channel.rules if old._replace(contexts=(), enabled=True) == rule]
+    if same and same[0].enabled:
+        return None
+    if not same:
+        _try(channel._replace(rules=(rule,), contexts=()))
+        return channel._replace(rules=(*channel.rules, rule))
+    return _switch(channel, [old for old in channel.rules if old in same or _split_from(old, rule)], True)
+
+
+def disable_rules(channel: Channel, name: str | None, kinds: tuple[str, ...]) -> Channel:
+    """Turn off the rules that were made with this name, or with none all rules of these kinds."""
+    rules = [rule for rule in channel.rules if rule.kind in kinds]
+    if name is not None:
+        known = [rule.within or rule.name for rule in rules]
+        rules = [rule for rule in rules if _bare(channel, rule.within or rule.name) == _bare(channel, name)]
+        if not rules:
+            hint = did_you_mean(name, known) or "give the name or glob that it was enabled with"
+            raise Error(f"unknown event {name!r} in channel {channel.name}: {hint}")
+    return _switch(channel, rules, False)
+
+
+def add_context(
+    session: Session, domain: str, context: Context, channel: str | None, event: str | None
+) -> Session:
+    """Add a context wherever the choice of channel and event reaches, or raise Error with the reason."""
+    if session.active:
+        raise Error(f"session {session.name} is recording: stop it, add the context, and start it again")
+    channels = [known_channel(session, domain, channel)] if channel else list(session.channels_of(domain))
+    if event is not None:
+        channels = [found for c in channels if (found := _with_rule_for(c, event))]
+        if not channels:
+            raise Error(f"unknown event {event!r}: enable it first")
+    channels = channels or [new_channel(session, domain, DEFAULT_CHANNEL)]
+    changed = [found for c in channels if (found := _with_context(c, context, event))]
+    if not changed:
+        raise Error(f"duplicate field {context.field}")
+    _try(Channel(DEFAULT_CHANNEL, domain, contexts=(context,)))
+    for each in changed:
+        session = session.with_channel(each)
+    return session
+
+
+def _try(channel: Channel) -> None:
+    """Raise Error now for what would otherwise fail at `start`."""
+    if channel.domain == KERNEL:
+        from pmutrace.session.kernel_run import check
+    else:
+        from pmutrace.user.runs import check
+    check(channel)
+
+
+def _with_context(channel: Channel, context: Context, event: str | None) -> Channel | None:
+    def lacks(contexts: tuple[Context, ...]) -> bool:
+        return all(other.field != context.field for other in contexts)
+
+    if not lacks(channel.contexts):
+        return None
+    if event is None:
+        if not all(lacks(rule.contexts) for rule in channel.rules):
+            return None
+        return channel._replace(contexts=(*channel.contexts, context))
+    rules = tuple(
+        rule._replace(contexts=(*rule.contexts, context))
+        if _bare(channel, rule.name) == _bare(channel, event) and lacks(rule.contexts)
+        else rule
+        for rule in channel.rules
+    )
+    return channel._replace(rules=rules) if rules != channel.rules else None
+
+
+def _with_rule_for(channel: Channel, event: str) -> Channel | None:
+    """The channel with a rule for this event alone, split from a glob if need be; None if none matches."""
+    from fnmatch import fnmatchcase
+
+    bare = _bare(channel, event)
+    if any(_bare(channel, rule.name) == bare for rule in channel.rules):
+        return channel
+    split = tuple(
+        rule._replace(name=event, within=rule.name, contexts=())
+        for rule in channel.rules
+        if fnmatchcase(bare, _bare(channel, rule.name))
+        and not any(fnmatchcase(bare, x) for x in rule.exclude)
+    )
+    if not split:
+        return None
+    _try(channel._replace(rules=split, contexts=()))
+    return channel._replace(rules=channel.rules + split)
+
+
+def _bare(channel: Channel, name: str) -> str:
+    """A kernel tracepoint's name without perf's subsystem, so that both spellings compare equal."""
+    subsystem, _, rest = name.partition(":")
+    return rest if channel.domain == KERNEL and rest.startswith(f"{subsystem}_") else name
+
+
+def _split_from(rule: Rule, glob: Rule) -> bool:
+    return rule._replace(name=rule.within, within="", contexts=(), enabled=True) == glob
+
+
+def _switch(channel: Channel, chosen: list[Rule], enabled: bool) -> Channel:
+    return channel._replace(
+        rules=tuple(r._replace(enabled=enabled) if r in chosen else r for r in channel.rules)
+    )

@@ -1,0 +1,63 @@
+import pytest
+
+
+@pytest.fixture
+def demo(script):
+    script("create demo -o t; enable-event -u app:a -c one; enable-event -u app:b -c two")
+
+
+@pytest.mark.parametrize(
+    ("options", "place"),
+    [
+        ("", "all channels"),
+        ("-c one", "channel one"),
+        ("-e app:a", "event app:a"),
+        ("--event app:b --channel two --session demo", "event app:b channel two"),
+    ],
+)
+def test_it_says_where_each_context_went(script, demo, options, place):
+    assert script(f"add-context -u -t vtid {options}").stdout == f"UST context vtid added to {place}\n"
+
+
+@pytest.mark.needs("bpf")
+def test_the_kernel_wins_with_a_warning(script):
+    done = script("create demo -o t; add-context -u -k -t prio")
+    assert done.stdout == "kernel context prio added to all channels\n"
+    assert "warning" in done.stderr
+
+
+def test_a_mistake_exits_1_with_nothing_applied(script):
+    assert "no current session" in script("add-context -u -t vtid", check=1).stderr
+    script("create demo -o t")
+    for options in ("", "-u", "-t vtid", "-u -t vtid -t bogus", "-u -t vtid -t perf:thread:bogus"):
+        assert script(f"add-context {options}", check=1).stdout == ""
+    script("add-context -u -t vtid --bogus", check=2)
+    assert "vtid" not in script("status").stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "refusal"),
+    [
+        ("-t prio", "prio: the user domain has no context"),
+        ("-t perf:cpu:faults", "perf:cpu:faults: the user domain has no context"),
+        ("-t vpid -t vpid", "vpid: duplicate field"),
+        ("-t perf:thread:999999:1", "perf:thread:999999:1: "),
+    ],
+)
+def test_a_refusal_exits_4_and_the_others_are_applied(script, demo, options, refusal):
+    done = script(f"add-context -u {options} -t vtid", check=4)
+    assert done.stderr.startswith(refusal)
+    assert "vtid" in script("status").stdout
+
+
+@pytest.mark.parametrize(("option", "what"), [("-s", "session"), ("-c", "user channel"), ("-e", "event")])
+def test_an_unknown_place_refuses_every_context(script, demo, option, what):
+    lines = script(f"add-context -u -t vtid -t vpid {option} nope", check=4).stderr.splitlines()
+    assert [line.split(" 'nope'")[0] for line in lines] == [f"vtid: unknown {what}", f"vpid: unknown {what}"]
+
+
+def test_help_lists_the_types_in_80_columns(script):
+    text = script("add-context -h").stdout
+    assert max(map(len, text.splitlines())) <= 80
+    assert all(word in text for word in ("pthread_id", "branch-misses", "example:", "raw:rNNN:NAME"))
+    assert {"--type", "-t", "--event"} <= set(script("add-context --list-options").stdout.split())
