@@ -10,6 +10,7 @@ from collections import Counter
 from pmutrace.cli import event_tables, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.availability import OPENS, Prober, Verdict
+from pmutrace.ctf import vocabulary
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.events import catalog
 from pmutrace.events.catalog import Entry
@@ -32,13 +33,16 @@ _TITLES = {
 _SHORT_KINDS = {"hw": catalog.HARDWARE, "sw": catalog.SOFTWARE, "hwcache": catalog.CACHE}
 _USER_EVENTS = (
     ("PROVIDER:NAME", "each pmutrace.tracepoint that a program declares"),
-    ("span:begin", "a pmutrace.span starts"),
-    ("span:end", "a pmutrace.span ends"),
-    ("python:task_switch", "a thread turns to another asyncio task"),
-    ("python:call", "a function is called, with record --calls"),
-    ("python:return", "a function returns or raises, with record --calls"),
-    ("python:yield", "a generator yields or a coroutine awaits, with record --calls"),
-    ("python:resume", "a generator or coroutine goes on, with record --calls"),
+    (vocabulary.SPAN_BEGIN, "a pmutrace.span starts"),
+    (vocabulary.SPAN_END, "a pmutrace.span ends"),
+    (vocabulary.TASK_SWITCH, "a thread turns to another asyncio task"),
+    (vocabulary.CALL, "a function is called, with record --calls"),
+    (vocabulary.RETURN, "a function returns or raises, with record --calls"),
+    (vocabulary.YIELD, "a generator yields or a coroutine awaits, with record --calls"),
+    (vocabulary.RESUME, "a generator or coroutine goes on, with record --calls"),
+    (vocabulary.GC_BEGIN, "a garbage collection starts"),
+    (vocabulary.GC_END, "a garbage collection ends"),
+    (vocabulary.LOG_RECORD, "a record of the logging module, with enable-event -p"),
 )
 _NOTES = """\
 PATTERN is part of a name, a glob, or a kind: hw, sw, tool, cache, pmu, vendor,
@@ -69,7 +73,8 @@ def run(args: Namespace) -> int:
             return 0
     machine, problems = Machine(), list[str]()
     kinds = _kinds(args)
-    known = catalog.entries(machine, problems, kinds or catalog.KINDS)
+    only = _SHORT_KINDS.get(pattern.lower())
+    known = catalog.entries(machine, problems, kinds or ((only,) if only else catalog.KINDS))
     known += [Entry(_USER, name, description=text) for name, text in _USER_EVENTS if _USER in kinds]
     if problems and not known:
         raise Error(problems[0])

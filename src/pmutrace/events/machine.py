@@ -30,6 +30,7 @@ class Machine:
         self._cores: list[Pmu] | None = None
         self._cpuids: dict[int, str | None] = {}
         self._tables: dict[str | None, Table] = {}
+        self._bare: dict[str, list[tuple[str, str]]] = {}
         self._tracepoints: list[tuple[str, str]] | None = None
 
     @property
@@ -120,6 +121,18 @@ class Machine:
 
             self._tracepoints = tracefs.tracepoints(self.tracefs())
         return self._tracepoints
+
+    def bare_tracepoints(self) -> dict[str, list[tuple[str, str]]]:
+        """The tracepoints by their names without a subsystem.
+
+        LTTng writes `sched_switch`, and puts the subsystem before a name that lacks it: `irq_softirq_entry`.
+        """
+        if not self._bare:
+            for subsystem, name in self.tracepoints():
+                self._bare.setdefault(name, []).append((subsystem, name))
+                if not name.startswith(subsystem):
+                    self._bare.setdefault(f"{subsystem}_{name}", []).append((subsystem, name))
+        return self._bare
 
 
 def event_on(pmu: Pmu, **attributes: object) -> Event:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.events import terms
 from pmutrace.events.event import TRACEPOINT, Event
@@ -22,16 +24,14 @@ def qualified(selector: Selector, machine: Machine, subsystem: str, name: str) -
 
 
 def bare(selector: Selector, machine: Machine) -> list[Event]:
-    """The events for a name without a subsystem, or none.
-
-    LTTng writes `sched_switch`, and puts the subsystem before a name that lacks it: `irq_softirq_entry`.
-    """
-    word, known = selector.subject.text, machine.tracepoints()
+    """The events for a name without a subsystem, or none."""
+    word, known = selector.subject.text, machine.bare_tracepoints()
     if is_glob(word):
-        names = _matching(word, {spelling for pair in known for spelling in _spellings(pair)})
-        return _events(selector, machine, [pair for pair in known if not names.isdisjoint(_spellings(pair))])
-    found = [pair for pair in known if pair[1] == word]
-    found = found or [pair for pair in known if word.endswith(pair[1]) and word in _spellings(pair)]
+        return _events(
+            selector, machine, sorted({pair for name in _matching(word, known) for pair in known[name]})
+        )
+    found = known.get(word, [])
+    found = [pair for pair in found if pair[1] == word] or found
     if len(found) > 1:
         choices = " or ".join(repr(":".join(pair)) for pair in found)
         raise selector.subject.error(f"several subsystems have a tracepoint {word!r}", f"write {choices}")
@@ -59,15 +59,10 @@ def _unknown_word(word: Span, what: str, known: set[str], otherwise: str) -> Err
     return word.error(f"unknown {what} {word.text!r}", did_you_mean(word.text, sorted(known)) or otherwise)
 
 
-def _spellings(pair: tuple[str, str]) -> tuple[str, ...]:
-    subsystem, name = pair
-    return (name,) if name.startswith(subsystem) else (name, f"{subsystem}_{name}")
-
-
-def _matching(pattern: str, names: set[str]) -> set[str]:
+def _matching(pattern: str, names: Collection[str]) -> set[str]:
     import fnmatch
 
-    return set(fnmatch.filter(names, pattern)) if is_glob(pattern) else names & {pattern}
+    return set(fnmatch.filter(names, pattern)) if is_glob(pattern) else {pattern}
 
 
 def _events(selector: Selector, machine: Machine, pairs: list[tuple[str, str]]) -> list[Event]:
