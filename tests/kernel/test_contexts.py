@@ -29,8 +29,8 @@ def read(name):
 def look():
     status = dict(line.split(":\\t", 1) for line in read("status").splitlines() if ":\\t" in line)
     stat = read("stat").rpartition(")")[2].split()
-    seen = dict(procname=status["Name"], prio=int(stat[15]), nice=int(stat[16]), hostname=socket.gethostname())
-    seen |= dict(vpid=os.getpid(), vtid=libc.gettid(), vppid=os.getppid())
+    seen = dict(procname=status["Name"], prio=int(stat[15]), nice=int(stat[16]))
+    seen |= dict(hostname=socket.gethostname(), vpid=os.getpid(), vtid=libc.gettid(), vppid=os.getppid())
     seen |= dict(zip(("vuid", "veuid", "vsuid", "vgid", "vegid", "vsgid"), os.getresuid() + os.getresgid()))
     seen |= dict(pid=int(status["Tgid"]), tid=int(status["Pid"]), ppid=int(status["PPid"]))
     for kind in "cgroup ipc mnt net pid time user uts".split():

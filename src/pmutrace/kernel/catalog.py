@@ -93,7 +93,7 @@ class Catalog:
         folder = f"{tracefs.root()}/events/{_SYSCALLS}"
         if not os.path.isdir(folder):
             raise Error(
-                "this kernel does not describe its system calls: it was built without CONFIG_FTRACE_SYSCALLS\n"
+                "system calls have no names here: the kernel was built without CONFIG_FTRACE_SYSCALLS\n"
                 "  record raw_syscalls:sys_enter instead"
             )
         numbers = syscall_numbers.numbers(registers.native().name)

@@ -15,7 +15,7 @@ from pmutrace.kernel.counters import Counters
 from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.source import BtfTracepoint, Hook, Syscall
-from pmutrace.kernel.values import Callstack, Emit, Scalar, Value, Writable, fields_of
+from pmutrace.kernel.values import Callstack, Emit, Value, Writable, fields_of
 
 
 class Compiled(NamedTuple):
@@ -119,8 +119,7 @@ class CompiledChannel:
         def counter(field: str) -> Value | None:
             for context in (*self.settings.contexts, *choice.contexts):
                 if context.kind == "counter" and context.field == field:
-                    array = self._counters.open(context)[0]
-                    return Scalar(field, model.U64, lambda p: emit.read_counter(p, array))
+                    return emit.live_counter(field, self._counters.open(context)[0])
             return None
 
         passes = Label()

@@ -66,7 +66,7 @@ def _fetch_extent(p: Program) -> None:
 
 
 def _bisect(p: Program) -> None:
-    """Advance to the last extent that begins at or below the id. A branch would double the verifier's work."""
+    """Advance to the last extent that begins at or below the id. Branches would swamp the verifier."""
     p.move(R0, _FIRST_STEP)
     p.store(FRAME, _STEP, R0)
     again = p.place(Label())

@@ -28,6 +28,11 @@ def counter(field: str, index: int) -> Scalar:
     return Scalar(field, model.U64, lambda p: p.load(R0, FRAME, frame.COUNTERS + 8 * index))
 
 
+def live_counter(field: str, array: int) -> Scalar:
+    """A counter that is read on the spot, as a filter must."""
+    return Scalar(field, model.U64, lambda p: _read_counter(p, array))
+
+
 def begin() -> Program:
     p = Program()
     p.move(ARGUMENTS, R1)
@@ -128,7 +133,7 @@ class Emitter:
             p.apply(R0, "+", R1)
         p.store(RECORD, _TIMESTAMP, R0)
         for index, array in enumerate(counters):
-            read_counter(p, array)
+            _read_counter(p, array)
             p.store(FRAME, frame.COUNTERS + 8 * index, R0)
 
         p.load(R1, FRAME, frame.SLOT)
@@ -160,7 +165,7 @@ class Emitter:
         p.call("ringbuf_submit")
 
 
-def read_counter(p: Program, array: int) -> None:
+def _read_counter(p: Program, array: int) -> None:
     p.map(R1, array)
     p.move(R2, _CURRENT_CPU)
     p.call("perf_event_read")

@@ -34,7 +34,7 @@ def check() -> None:
 
 
 def counts_skipped_hits() -> bool:
-    """Whether the kernel counts a tracepoint's hit that it skips. Nothing short of causing one can probe it."""
+    """Whether the kernel counts a tracepoint's hit that it skips. No probe can tell but a real skip."""
     return _release() >= _COUNTS_SKIPPED_HITS
 
 
