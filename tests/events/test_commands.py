@@ -111,6 +111,7 @@ def test_list_marks_for_the_user_who_asks():
         is_allowed = int(setting.read()) < 2
     assert listed("cgroup-switches")["cgroup-switches"]["opens"]
     assert listed("cgroup-switches", prefix=support.unprivileged())["cgroup-switches"]["opens"] == is_allowed
+    assert listed("context-switches", prefix=support.unprivileged())["context-switches"]["opens"]
 
 
 def test_list_tries_each_event_of_a_machine_with_a_pmu(skylake, monkeypatch, capsys):

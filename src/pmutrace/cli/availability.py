@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from pmutrace.counting.kinds import UNSUPPORTED, is_clock
+from pmutrace.counting.block import count
+from pmutrace.counting.kinds import CONTEXT_SWITCHES, UNSUPPORTED, is_clock, is_software
 from pmutrace.counting.opening import Refusal, open_counter
 from pmutrace.errors import Error
 from pmutrace.events import catalog, groups
@@ -44,7 +45,7 @@ class Prober:
             # The instances of an uncore PMU are alike, and the kinds of core are not.
             narrowed = [self._open(event) for event in (events[:1] if events[0].uncore else events)]
         except Refusal as refusal:
-            return Verdict(refusal.status, refusal.cause)
+            return _by_other_means(events[0]) or Verdict(refusal.status, refusal.cause)
         except Error as error:
             return Verdict(UNSUPPORTED, str(error).partition("\n")[0])
         return Verdict(OPENS, "for this user it counts user space only" * any(narrowed))
@@ -67,3 +68,16 @@ class Prober:
             for fd in fds:
                 os.close(fd)
         return narrowed and not is_clock(event)  # The clocks run on in kernel mode.
+
+
+def _by_other_means(event: Event) -> Verdict | None:
+    """A user who may not open the counter of context switches can still have them counted."""
+    if not is_software(event, CONTEXT_SWITCHES):
+        return None
+    try:
+        with count(event.name) as counts:
+            pass
+    except Error:
+        return None
+    reading = counts[event.name]
+    return None if reading.value is None else Verdict(OPENS, reading.note)
