@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import array
 import functools
+import itertools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pmutrace._native.decode import Columns
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from pmutrace.ctf.reader import Trace
 
 # A column of 32-bit numbers then just fills a huge page.
-_BATCH_ROWS = 2**19 - 64
+_BATCH_ROWS = 2**19 - 2048
 _BATCH_CELLS = 2**24
 _FIRST_BATCH_ROWS = 2**13
 
@@ -89,6 +91,13 @@ def _array(shape: Shape, filled: Any) -> Any:
     return pyarrow.Array.from_buffers(_type(shape), length, buffers, children=children or None)
 
 
+def _strings(texts: Iterable[str]) -> Any:
+    """As `pyarrow.array` would give, without its slow import of pandas."""
+    encoded = [text.encode() for text in texts]
+    offsets = array.array("i", itertools.accumulate(map(len, encoded), initial=0))
+    return _array(_STRING, (len(encoded), None, offsets, b"".join(encoded), ()))
+
+
 def _column_names(class_: EventClass, taken: Iterable[str]) -> list[str]:
     """As in `event[name]`, the last field of a name has it. Others get a prefix."""
     used, names = set(taken), []
@@ -131,7 +140,7 @@ def batches(
 
     first, *rest = shapes.values()
     columns = Columns((first, *unwanted, *rest), tuple(plans))
-    dictionary = pyarrow.array(list(event_names), pyarrow.string())
+    dictionary = _strings(event_names)
     types = {key: _type(shape) for key, shape in shapes.items()}
     if not unwanted:
         types["event"] = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())

@@ -2,13 +2,25 @@
 #include "buffer.h"
 
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cursor.h"
 
-/* Faulting fresh memory in a page at a time would cost more than decoding, so big blocks ask for huge pages. */
+/* Getting fresh memory can cost more than decoding into it, so big blocks ask for huge pages. */
 #define HUGE_PAGE ((size_t)2 << 20)
 #define LEAST_MAPPED (HUGE_PAGE / 2)
+/* A virtual machine that gives free memory back to its host does so in huge pages, and takes milliseconds
+ * to get one again. Small pages are then several times cheaper, and serve the next few blocks. */
+#define SLOW_HUGE_PAGE_NS 1500000
+#define BLOCKS_AFTER_SLOW 24
+/* Columns advance in step. Staggered starts keep them in different sets of the processor's cache. */
+#define STAGGER 320
+#define STAGGER_RANGE 4096
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
+#endif
 
 typedef struct {
     PyObject_HEAD
@@ -21,23 +33,59 @@ static size_t round_up(size_t size, size_t unit)
     return (size + unit - 1) & -unit;
 }
 
+static int64_t cpu_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* The GIL guards the static variables here. */
+static void choose_pages(char *start, size_t size)
+{
+    static unsigned small_blocks_left;
+    if (small_blocks_left) {
+        small_blocks_left--;
+    } else {
+        madvise(start, size, MADV_HUGEPAGE);
+        int64_t before = cpu_time();
+        *(volatile char *)start = 0;
+        if (cpu_time() - before < SLOW_HUGE_PAGE_NS)
+            return;
+        small_blocks_left = BLOCKS_AFTER_SLOW;
+    }
+    madvise(start, size, MADV_NOHUGEPAGE);
+}
+
 static Block map_block(size_t size)
 {
-    size = round_up(size + SLACK, HUGE_PAGE);
-    char *start = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED)
+    static size_t stagger;
+    stagger = (stagger + STAGGER) % STAGGER_RANGE;
+    size = round_up(stagger + size + SLACK, HUGE_PAGE);
+    char *mapped = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
         return (Block){0};
-    char *bytes = (char *)round_up((uintptr_t)start, HUGE_PAGE);
-    if (bytes > start)
-        munmap(start, bytes - start);
-    munmap(bytes + size, start + HUGE_PAGE - bytes);
-    madvise(bytes, size, MADV_HUGEPAGE);
-    return (Block){bytes, size - SLACK};
+    char *start = (char *)round_up((uintptr_t)mapped, HUGE_PAGE);
+    if (start > mapped)
+        munmap(mapped, start - mapped);
+    munmap(start + size, mapped + HUGE_PAGE - start);
+    choose_pages(start, size);
+    return (Block){.bytes = start + stagger, .capacity = size - stagger - SLACK};
+}
+
+void block_prefault(Block *block, size_t size)
+{
+    size = Py_MIN(size, block->capacity);
+    if (block->capacity < LEAST_MAPPED || size <= block->faulted)
+        return;
+    uintptr_t start = (uintptr_t)(block->bytes + block->faulted) & -(uintptr_t)getpagesize();
+    madvise((void *)start, (uintptr_t)(block->bytes + size) - start, MADV_POPULATE_WRITE);
+    block->faulted = size;
 }
 
 bool block_grow(Block *block, size_t used, size_t size)
 {
-    Block grown = size >= LEAST_MAPPED ? map_block(size) : (Block){malloc(size + SLACK), size};
+    Block grown = size >= LEAST_MAPPED ? map_block(size) : (Block){malloc(size + SLACK), size, 0};
     if (!grown.bytes)
         return false;
     if (used)
@@ -49,8 +97,9 @@ bool block_grow(Block *block, size_t used, size_t size)
 
 void block_free(Block *block)
 {
+    size_t stagger = (uintptr_t)block->bytes % STAGGER_RANGE;
     if (block->capacity >= LEAST_MAPPED)
-        munmap(block->bytes, block->capacity + SLACK);
+        munmap(block->bytes - stagger, stagger + block->capacity + SLACK);
     else
         free(block->bytes);
     *block = (Block){0};

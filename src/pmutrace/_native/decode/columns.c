@@ -5,7 +5,7 @@
 
 /* Offsets have 32 bits, so a batch ends long before its text or its lists' items reach that. */
 #define MOST_VOLUME ((size_t)64 << 20)
-#define HIGH_BITS 0x8080808080808080u
+#define PREFAULT_ROWS 8192
 
 enum { TIME_COLUMN, NAME_COLUMN };
 
@@ -17,20 +17,32 @@ typedef struct Column {
     Block validity; /* absent until the first null; bits past `length` are set */
     Block text;
     size_t text_size, last_text_size;
+    size_t user_count; /* the plans that have a field for it */
+    bool is_dense;     /* It is of numbers, and all plans do. Copies then leave `length` behind. */
     size_t child_count;
     struct Column *children;
 } Column;
 
+/* A number that goes from a flat event into its column as it is. */
+typedef struct {
+    char *rows;
+    uint32_t stretch, offset, width;
+    bool is_counter;
+    Column *column;
+} Copy;
+
 typedef struct {
     uint32_t name, count;
     Column **columns; /* by slot */
+    Copy *copies;     /* by place, or NULL if the class must go through its values */
+    size_t batch;     /* which `copies` was made for */
 } Plan;
 
 typedef struct {
     PyObject_HEAD
     Column root;
     Plan *plans;
-    size_t plan_count, volume;
+    size_t plan_count, planned_count, volume, batch;
     Output scratch;
 } Columns;
 
@@ -163,35 +175,122 @@ static bool put_value(Columns *self, Column *column, size_t row, const Field *fi
     }
 }
 
-static inline bool put_event(Columns *self, const Merger *merger, size_t row)
+static inline bool put_text(Columns *self, Column *column, size_t row, const Field *field, const Value *value)
 {
-    const Plan *plan = &self->plans[merger->event.class_index];
-    const Field *const *fields = merger->class->fields;
-    const Value *values = merger->values;
-    Column *columns = self->root.children;
-    if (unlikely(plan->count != merger->class->field_count))
+    return likely(column->length == row && put_ascii(self, column, value)) || put_value(self, column, row, field, value);
+}
+
+static inline bool put_field(Columns *self, Column *column, size_t row, const Field *field, const Value *value)
+{
+    if (column->is_dense)
+        column->length = row;
+    if (field->kind == STRING || field->kind == TEXT)
+        return put_text(self, column, row, field, value);
+    if (column->length != row || column->kind != INTEGER || field->kind != INTEGER || value->u == UINT64_MAX)
+        return put_value(self, column, row, field, value);
+    put_word(column, value->u);
+    return true;
+}
+
+/* Decide, once for each batch, whether a class's numbers can be copied. */
+static bool prepare(Columns *self, Plan *plan, const EventClass *class)
+{
+    if (plan->count != class->field_count || !plan->columns)
         return PyErr_SetString(PyExc_ValueError, "the cursor gives a class that has no plan"), false;
-    if (likely(merger->stream->class->has_clock))
-        put_word(&columns[TIME_COLUMN], merger->event.timestamp);
-    else if (!pad(&columns[TIME_COLUMN], row + 1))
-        return false;
-    if (columns[NAME_COLUMN].width)
-        put_word(&columns[NAME_COLUMN], plan->name);
-    for (uint32_t slot = 0, count = plan->count; slot < count; slot++) {
-        Column *column = plan->columns[slot];
-        const Field *field = fields[slot];
-        if (likely(column->length == row)) {
-            if (likely((column->kind | field->kind) == INTEGER && values[slot].u != UINT64_MAX)) {
-                put_word(column, values[slot].u);
-                continue;
-            }
-            if ((field->kind == STRING || field->kind == TEXT) && put_ascii(self, column, &values[slot]))
-                continue;
+    const Flat *flat = class->flat;
+    free(plan->copies);
+    plan->batch = self->batch;
+    plan->copies = flat ? malloc((flat->number_count + 1) * sizeof(Copy)) : NULL;
+    for (uint32_t i = 0; plan->copies && i < flat->number_count; i++) {
+        const Place *place = &flat->places[i];
+        const Field *field = class->fields[place->slot];
+        Column *column = plan->columns[place->slot];
+        plan->copies[i] = (Copy){column->rows.bytes, place->stretch, place->offset, place->size, field->is_counter, column};
+        if (!column->is_dense || column->kind != field->kind || column->width != place->size) {
+            free(plan->copies);
+            plan->copies = NULL;
         }
-        if (!put_value(self, column, row, field, &values[slot]))
-            return false;
     }
     return true;
+}
+
+static bool put_null(Column *column, size_t row)
+{
+    column->length = row;
+    return pad(column, row + 1);
+}
+
+static inline bool copy_fields(Columns *self, const Plan *plan, const Merger *merger, size_t row)
+{
+    const EventClass *class = merger->class;
+    const Flat *flat = class->flat;
+    for (const Copy *copy = plan->copies, *end = copy + flat->number_count; copy < end; copy++) {
+        uint64_t word = load_le64((uintptr_t)merger->starts[copy->stretch] + copy->offset);
+        memcpy(copy->rows + row * copy->width, &word, sizeof word);
+        if (unlikely(word == UINT64_MAX) && copy->is_counter && !put_null(copy->column, row))
+            return false;
+    }
+    for (uint32_t i = flat->number_count; i < flat->place_count; i++) {
+        const Place *place = &flat->places[i];
+        Value text = flat_text(place, merger->starts);
+        if (!put_text(self, plan->columns[place->slot], row, class->fields[place->slot], &text))
+            return false;
+    }
+    for (uint32_t slot = 0; slot < class->packet_end; slot++)
+        if (!put_field(self, plan->columns[slot], row, class->fields[slot], &merger->stream->shown[slot]))
+            return false;
+    return true;
+}
+
+static __attribute__((noinline)) bool put_fields(Columns *self, const Plan *plan, Merger *merger, size_t row)
+{
+    merger_finish_event(merger);
+    for (uint32_t slot = 0; slot < plan->count; slot++)
+        if (!put_field(self, plan->columns[slot], row, merger->class->fields[slot], &merger->values[slot]))
+            return false;
+    return true;
+}
+
+static inline bool put_event(Columns *self, Merger *merger, size_t row)
+{
+    Plan *plan = &self->plans[merger->event.class_index];
+    Column *columns = self->root.children;
+    if (unlikely(plan->batch != self->batch) && !prepare(self, plan, merger->class))
+        return false;
+    ((int64_t *)columns[TIME_COLUMN].rows.bytes)[row] = merger->stream->time;
+    if (unlikely(!merger->stream->class->has_clock) && !put_null(&columns[TIME_COLUMN], row))
+        return false;
+    if (columns[NAME_COLUMN].width)
+        ((int32_t *)columns[NAME_COLUMN].rows.bytes)[row] = plan->name;
+    if (likely(plan->copies && merger->is_located))
+        return copy_fields(self, plan, merger, row);
+    return put_fields(self, plan, merger, row);
+}
+
+/* Fault in the memory of the rows up to `end`, supposing that their text is like that of those so far. */
+static void prefault(Columns *self, size_t row, size_t end)
+{
+    for (Column *column = self->root.children; column < self->root.children + self->root.child_count; column++) {
+        block_prefault(&column->rows, end * column->width);
+        block_prefault(&column->text, column->text_size * end / (row + 1));
+    }
+}
+
+/* The number of rows, or -1. */
+static ssize_t put_events(Columns *self, Merger *merger, size_t most)
+{
+    size_t row = 0;
+    while (row < most) {
+        size_t end = Py_MIN(most, row + PREFAULT_ROWS);
+        prefault(self, row, end);
+        for (; row < end; row++) {
+            if (self->volume >= MOST_VOLUME || !merger_step(merger))
+                return row;
+            if (!put_event(self, merger, row))
+                return -1;
+        }
+    }
+    return row;
 }
 
 static PyObject *export_column(Column *, size_t length);
@@ -237,13 +336,15 @@ static PyObject *columns_fill(Columns *self, PyObject *args)
     for (Column *column = columns; column < columns + self->root.child_count; column++)
         if (!grow(column, most) || (column->kind == STRING && !block_grow(&column->text, 0, column->last_text_size * 9 / 8)))
             return PyErr_NoMemory();
-    size_t row = 0;
-    for (self->volume = 0; row < most && self->volume < MOST_VOLUME && merger_next(&merger->base); row++)
-        if (!put_event(self, merger, row))
-            return PyErr_Occurred() ? NULL : PyErr_NoMemory();
-    if (!columns[NAME_COLUMN].width)
-        columns[NAME_COLUMN].length = row;
-    return PyErr_Occurred() ? NULL : export_children(&self->root, row);
+    self->volume = 0;
+    self->batch++;
+    ssize_t rows = put_events(self, merger, most);
+    if (rows < 0 || PyErr_Occurred())
+        return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    for (Column *column = columns; column < columns + self->root.child_count; column++)
+        if (column->is_dense)
+            column->length = rows;
+    return export_children(&self->root, rows);
 }
 
 static int shape_children(Column *column, PyObject *shapes)
@@ -276,6 +377,7 @@ static int read_plans(Columns *self, PyObject *plans)
         PyObject *numbers = PyTuple_GET_ITEM(plans, i);
         Py_ssize_t size = PyTuple_Size(numbers);
         if (size > 0) {
+            self->planned_count++;
             plan->name = PyLong_AsSize_t(PyTuple_GET_ITEM(numbers, 0));
             if (!(plan->columns = calloc(size, sizeof(Column *))))
                 return PyErr_NoMemory(), -1;
@@ -285,7 +387,13 @@ static int read_plans(Columns *self, PyObject *plans)
             if (column >= self->root.child_count)
                 return PyErr_SetString(PyExc_ValueError, "a plan names no column"), -1;
             plan->columns[plan->count] = &self->root.children[column];
+            plan->columns[plan->count]->user_count++;
         }
+    }
+    for (size_t i = 0; i < self->root.child_count; i++) {
+        Column *column = &self->root.children[i];
+        bool is_of_numbers = column->kind == INTEGER || column->kind == FLOAT;
+        column->is_dense = i <= NAME_COLUMN || (is_of_numbers && column->user_count == self->planned_count);
     }
     return PyErr_Occurred() ? -1 : 0;
 }
@@ -313,7 +421,7 @@ static void columns_dealloc(Columns *self)
 {
     free_column(&self->root);
     for (size_t i = 0; i < self->plan_count; i++)
-        free(self->plans[i].columns);
+        free(self->plans[i].columns), free(self->plans[i].copies);
     free(self->plans), free(self->scratch.bytes);
     Py_TYPE(self)->tp_free(self);
 }

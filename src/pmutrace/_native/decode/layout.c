@@ -57,32 +57,6 @@ static PyObject *take_name(Decoder *self, PyObject *text, Name *name)
     return text;
 }
 
-static bool is_plain(const Field *field)
-{
-    return field->kind == INTEGER && field->bits % 8 == 0 && field->align % 8 == 0 && !field->big_endian &&
-           field->store == NO_REGISTER && !field->is_clock;
-}
-
-static int find_runs(Decoder *self, Field *fields, uint32_t count)
-{
-    for (uint32_t i = 0; i < count;) {
-        Field *first = &fields[i];
-        uint32_t run = is_plain(first);
-        while (run && i + run < count && is_plain(first + run) && first[run].align == 8)
-            run++;
-        i += run ? run : 1;
-        if (run && !(first->loads = allocate(self, run, sizeof(Load))))
-            return -1;
-        for (first->run = 0; first->run < run; first->run++) {
-            const Field *field = first + first->run;
-            uint64_t top = (uint64_t)1 << (field->bits - 1);
-            first->loads[first->run] = (Load){top | (top - 1), field->is_signed ? top : 0, first->run_bits / 8};
-            first->run_bits += field->bits;
-        }
-    }
-    return 0;
-}
-
 static uint64_t least_bits(const Field *field)
 {
     unsigned __int128 bits = field->kind == STRING ? 8 : field->bits;
@@ -147,7 +121,7 @@ static int compile_field(Decoder *self, Field *field, PyObject *source)
         if (compile_field(self, &field->members[i], PyTuple_GET_ITEM(members, i)) < 0)
             return -1;
     field->least_bits = least_bits(field);
-    return field->kind == STRUCT ? find_runs(self, field->members, field->member_count) : 0;
+    return 0;
 }
 
 static Field *compile_scope(Decoder *self, PyObject *owner, const char *name)
@@ -193,6 +167,10 @@ static int compile_event(Decoder *self, const StreamClass *stream, EventClass *c
     class->common_end = show_scope(class, stream->event_context);
     class->payload_start = show_scope(class, class->context);
     show_scope(class, class->payload);
+    if (!(class->flat = allocate(self, 1, sizeof(Flat) + class->field_count * sizeof(Place))))
+        return -1;
+    if (!flat_plan(class->flat, stream, class))
+        class->flat = NULL;
     if (class->field_count > self->most_fields)
         self->most_fields = class->field_count;
     for (uint32_t i = 0; i < class->field_count; i++) {

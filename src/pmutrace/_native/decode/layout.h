@@ -32,19 +32,9 @@ typedef struct {
     Name label;
 } Range;
 
-/* How to get a plain integer out of the 8 bytes at `offset` in its run. */
-typedef struct {
-    uint64_t mask, sign;
-    uint32_t offset;
-} Load;
-
 typedef struct Field {
     Kind kind;
     uint32_t bits, align;
-    /* A run is of plain integers side by side: little-endian, in whole bytes, and with no register.
-     * They are decoded with one bounds check. Only a run's first field has these. */
-    uint32_t run, run_bits;
-    Load *loads;
     int32_t source, store;
     bool is_signed, big_endian, is_clock, is_counter;
     uint8_t base;
@@ -62,6 +52,7 @@ typedef struct {
     uint64_t id;
     uint32_t index; /* among the layout's classes */
     Field *context, *payload;
+    struct Flat *flat; /* NULL if it is not */
     /* The fields that a user sees: the packet's end at `packet_end`, and the stream's at `common_end`. */
     const Field **fields;
     uint32_t packet_end, common_end, payload_start, field_count;

@@ -443,12 +443,33 @@ static void give_up_packet(Stream *self, const char *cause)
     self->in.limit = 0;
 }
 
-bool stream_recover(Stream *self, Outcome outcome, uint64_t restart)
+/* Deal with an event that failed to decode. True to try again; false if the packet was given up. */
+static bool recover(Stream *self, Outcome outcome, uint64_t restart)
 {
     const char *cause = provide(self, outcome, restart, MAX_EVENT_SIZE);
     if (cause)
         give_up_packet(self, cause);
     return !cause;
+}
+
+bool stream_decode(Stream *self, Value *values)
+{
+    Input *in = &self->in;
+    const EventClass *event = self->event;
+    const Field *common = self->class->event_context;
+    uint64_t start = in->position;
+    Outcome outcome;
+    do {
+        in->used = in->empty_items = 0;
+        outcome = common ? decode_members(in, common, values + event->packet_end) : DECODED;
+        if (event->context && outcome == DECODED)
+            outcome = decode_members(in, event->context, values + event->common_end);
+        if (event->payload && outcome == DECODED)
+            outcome = decode_members(in, event->payload, values + event->payload_start);
+        if (outcome == DECODED && in->position != self->event_start)
+            return true;
+    } while (recover(self, outcome, start));
+    return false;
 }
 
 static const EventClass *find_event_class(const StreamClass *class, uint64_t id)
@@ -482,7 +503,7 @@ static bool read_event_header(Stream *self)
         if (outcome == DECODED)
             break;
         in->clock = clock;
-        if (!stream_recover(self, outcome, self->event_start))
+        if (!recover(self, outcome, self->event_start))
             return false;
     }
     int64_t time = class->has_clock ? to_time(class, in->clock) : 0;

@@ -1,6 +1,6 @@
 /* Walk one stream's files, packets and events. Nothing here needs the GIL. */
 #pragma once
-#include "values.h"
+#include "flat.h"
 
 #define LEAST_WINDOW ((size_t)4096)
 #define MAX_EVENT_SIZE ((size_t)64 << 20)
@@ -76,8 +76,8 @@ bool stream_peek(Stream *);
 /* Read the next event's header, and set `event` and `time`. False at the end. */
 bool stream_advance_slowly(Stream *);
 
-/* Deal with an event that failed to decode. True to try again; false if the packet was given up. */
-bool stream_recover(Stream *, Outcome, uint64_t restart);
+/* Decode the rest of that event, field by field. False if it is damaged. */
+bool stream_decode(Stream *, Value *values);
 
 static inline bool stream_advance(Stream *self)
 {
@@ -103,27 +103,8 @@ static inline bool stream_advance(Stream *self)
     return stream_advance_slowly(self);
 }
 
-/* Decode the rest of that event. False if it is damaged. */
-static inline bool stream_decode(Stream *self, Value *values)
+/* The quick way to pass the rest of that event. If it fails, `stream_decode` is still to be tried. */
+static inline bool stream_locate(Stream *self, const char **starts)
 {
-    Input *in = &self->in;
-    const EventClass *event = self->event;
-    const Field *common = self->class->event_context;
-    uint64_t start = in->position;
-    Outcome outcome;
-    do {
-        in->used = in->empty_items = 0;
-        outcome = common ? decode_members(in, common, values + event->packet_end) : DECODED;
-        if (event->context && outcome == DECODED)
-            outcome = decode_members(in, event->context, values + event->common_end);
-        if (event->payload && outcome == DECODED)
-            outcome = decode_members(in, event->payload, values + event->payload_start);
-        if (likely(outcome == DECODED && in->position != self->event_start)) {
-            for (uint32_t i = 0; i < event->packet_end; i++)
-                values[i] = self->shown[i];
-            self->gaps += self->is_lossy;
-            return true;
-        }
-    } while (stream_recover(self, outcome, start));
-    return false;
+    return likely(self->event->flat && flat_locate(self->event->flat, &self->in, starts));
 }

@@ -22,6 +22,12 @@ static inline void move_clock(Input *in, unsigned bits, uint64_t value)
     in->clock = (in->clock & ~mask) + value + (value < (in->clock & mask) ? mask + 1 : 0);
 }
 
+static inline Outcome needs_bytes(Input *in, uint64_t position)
+{
+    in->needed = position;
+    return NEEDS_BYTES;
+}
+
 static inline Outcome reserve(Input *in, uint64_t count, Value **items)
 {
     if (count > MAX_VALUES - in->used)
@@ -66,6 +72,16 @@ static Outcome decode_array(Input *in, const Field *field, Value *value)
         if (outcome == DECODED && in->position == before && ++in->empty_items > MAX_EMPTY_ITEMS)
             return TOO_MANY_VALUES;
     }
+    return outcome;
+}
+
+Outcome decode_members(Input *in, const Field *scope, Value *values)
+{
+    if ((in->position = aligned(in->position, scope->align)) > in->limit)
+        return needs_bytes(in, in->position);
+    Outcome outcome = DECODED;
+    for (uint32_t i = 0; i < scope->member_count && outcome == DECODED; i++)
+        outcome = decode_field(in, &scope->members[i], &values[i]);
     return outcome;
 }
 

@@ -1,0 +1,75 @@
+/* The short way through an event of whole little-endian bytes with no padding, as most are.
+ *
+ * Strings cut such an event into stretches of fixed size. Once each stretch's start is known, every field
+ * is at a constant offset from one of them.
+ */
+#pragma once
+#include "values.h"
+
+#define MAX_STRETCHES 16
+
+typedef struct {
+    uint64_t mask, sign; /* of a number */
+    uint32_t stretch, offset, slot;
+    uint32_t size; /* in bytes; a string ends where the next stretch begins */
+    bool is_string;
+} Place;
+
+typedef struct Flat {
+    uint32_t string_count, number_count, place_count;
+    uint32_t sizes[MAX_STRETCHES];
+    Place places[]; /* the numbers, then the texts */
+} Flat;
+
+/* Fill in a class's places. False if it is not flat. */
+bool flat_plan(Flat *, const StreamClass *, const EventClass *);
+
+/* The offset of the first NUL, or `most` or more if there is none before that. It reads into SLACK. */
+static inline size_t text_size(const char *text, size_t most)
+{
+    for (size_t i = 0; i < most; i += 8) {
+        uint64_t word = load_le64((uintptr_t)text + i), nuls = (word - 0x0101010101010101) & ~word & HIGH_BITS;
+        if (nuls)
+            return i + __builtin_ctzll(nuls) / 8;
+    }
+    return most;
+}
+
+/* Find the stretches of the event at the input's position, and pass it. False if it is not all in memory. */
+static inline bool flat_locate(const Flat *flat, Input *in, const char **starts)
+{
+    size_t at = in->position / 8, limit = in->limit / 8;
+    const char *origin = (const char *)in->origin;
+    if (unlikely(in->position % 8))
+        return false;
+    for (uint32_t i = 0, last = flat->string_count;; i++) {
+        starts[i] = origin + at;
+        if (unlikely((at += flat->sizes[i]) > limit))
+            return false;
+        if (i == last)
+            break;
+        at += text_size(origin + at, limit - at) + 1;
+    }
+    in->position = at * 8;
+    return true;
+}
+
+static inline Value flat_text(const Place *place, const char *const *starts)
+{
+    const char *text = starts[place->stretch] + place->offset;
+    if (place->is_string)
+        return (Value){.text = text, .size = starts[place->stretch + 1] - text - 1};
+    size_t size = text_size(text, place->size);
+    return (Value){.text = text, .size = size < place->size ? size : place->size};
+}
+
+static inline void flat_values(const Flat *flat, const char *const *starts, Value *restrict values)
+{
+    const Place *place = flat->places;
+    for (const Place *end = place + flat->number_count; place < end; place++) {
+        uint64_t word = load_le64((uintptr_t)starts[place->stretch] + place->offset);
+        values[place->slot].u = ((word & place->mask) ^ place->sign) - place->sign;
+    }
+    for (const Place *end = flat->places + flat->place_count; place < end; place++)
+        values[place->slot] = flat_text(place, starts);
+}
