@@ -3,7 +3,6 @@
 
 #include <sys/mman.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "cursor.h"
 
@@ -13,20 +12,22 @@
 /* A virtual machine that gives free memory back to its host does so in huge pages, and takes milliseconds
  * to get one again. Small pages are then several times cheaper, and serve the next few blocks. */
 #define SLOW_HUGE_PAGE_NS 1500000
-#define BLOCKS_AFTER_SLOW 24
+#define BLOCKS_AFTER_SLOW 16
 /* Columns advance in step. Staggered starts keep them in different sets of the processor's cache. */
 #define STAGGER 320
 #define STAGGER_RANGE 4096
-
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
-#endif
+/* Freed blocks are kept for later batches, up to this many bytes. */
+#define MOST_SPARE ((size_t)64 << 20)
 
 typedef struct {
     PyObject_HEAD
     Block block;
     size_t used;
 } Buffer;
+
+/* The GIL guards these, as it does all static variables here. */
+static Block spares[MOST_SPARE / LEAST_MAPPED];
+static size_t spare_count, spare_size;
 
 static size_t round_up(size_t size, size_t unit)
 {
@@ -37,10 +38,9 @@ static int64_t cpu_time(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
+    return now.tv_sec * NS_PER_S + now.tv_nsec;
 }
 
-/* The GIL guards the static variables here. */
 static void choose_pages(char *start, size_t size)
 {
     static unsigned small_blocks_left;
@@ -59,6 +59,14 @@ static void choose_pages(char *start, size_t size)
 
 static Block map_block(size_t size)
 {
+    for (Block *spare = spares; spare < spares + spare_count; spare++) {
+        if (spare->capacity >= size && spare->capacity - size < HUGE_PAGE) {
+            Block block = *spare;
+            *spare = spares[--spare_count];
+            spare_size -= block.capacity;
+            return block;
+        }
+    }
     static size_t stagger;
     stagger = (stagger + STAGGER) % STAGGER_RANGE;
     size = round_up(stagger + size + SLACK, HUGE_PAGE);
@@ -70,22 +78,12 @@ static Block map_block(size_t size)
         munmap(mapped, start - mapped);
     munmap(start + size, mapped + HUGE_PAGE - start);
     choose_pages(start, size);
-    return (Block){.bytes = start + stagger, .capacity = size - stagger - SLACK};
-}
-
-void block_prefault(Block *block, size_t size)
-{
-    size = Py_MIN(size, block->capacity);
-    if (block->capacity < LEAST_MAPPED || size <= block->faulted)
-        return;
-    uintptr_t start = (uintptr_t)(block->bytes + block->faulted) & -(uintptr_t)getpagesize();
-    madvise((void *)start, (uintptr_t)(block->bytes + size) - start, MADV_POPULATE_WRITE);
-    block->faulted = size;
+    return (Block){start + stagger, size - stagger - SLACK};
 }
 
 bool block_grow(Block *block, size_t used, size_t size)
 {
-    Block grown = size >= LEAST_MAPPED ? map_block(size) : (Block){malloc(size + SLACK), size, 0};
+    Block grown = size >= LEAST_MAPPED ? map_block(size) : (Block){malloc(size + SLACK), size};
     if (!grown.bytes)
         return false;
     if (used)
@@ -98,10 +96,14 @@ bool block_grow(Block *block, size_t used, size_t size)
 void block_free(Block *block)
 {
     size_t stagger = (uintptr_t)block->bytes % STAGGER_RANGE;
-    if (block->capacity >= LEAST_MAPPED)
-        munmap(block->bytes - stagger, stagger + block->capacity + SLACK);
-    else
+    if (block->capacity < LEAST_MAPPED) {
         free(block->bytes);
+    } else if (spare_size + block->capacity <= MOST_SPARE) {
+        spares[spare_count++] = *block;
+        spare_size += block->capacity;
+    } else {
+        munmap(block->bytes - stagger, stagger + block->capacity + SLACK);
+    }
     *block = (Block){0};
 }
 

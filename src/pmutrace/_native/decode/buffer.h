@@ -5,15 +5,11 @@
 typedef struct {
     char *bytes;
     size_t capacity; /* SLACK more bytes can be written */
-    size_t faulted;  /* so many are known to have their pages */
 } Block;
 
 /* Make room for `size` bytes, keeping the first `used`. */
 bool block_grow(Block *, size_t used, size_t size);
 void block_free(Block *);
-
-/* Fault in a block's first bytes in one call, which costs half of what it does page by page. */
-void block_prefault(Block *, size_t size);
 
 /* Turn a block's first bytes into a Buffer, or into None if it was never grown. The block is left empty. */
 PyObject *block_export(Block *, size_t used);

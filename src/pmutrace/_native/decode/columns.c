@@ -1,11 +1,10 @@
 /* The Columns type: fill Arrow's buffers from a cursor. ctf/arrow.py chooses the columns' shapes. */
-#include "buffer.h"
 #include "cursor.h"
 #include "output.h"
+#include "prefault.h"
 
 /* Offsets have 32 bits, so a batch ends long before its text or its lists' items reach that. */
 #define MOST_VOLUME ((size_t)64 << 20)
-#define PREFAULT_ROWS 8192
 
 enum { TIME_COLUMN, NAME_COLUMN };
 
@@ -16,33 +15,23 @@ typedef struct Column {
     Block rows;
     Block validity; /* absent until the first null; bits past `length` are set */
     Block text;
-    size_t text_size, last_text_size;
-    size_t user_count; /* the plans that have a field for it */
-    bool is_dense;     /* It is of numbers, and all plans do. Copies then leave `length` behind. */
+    size_t text_size, text_per_row; /* The second is a guess, from the last batch. */
     size_t child_count;
     struct Column *children;
 } Column;
 
-/* A number that goes from a flat event into its column as it is. */
-typedef struct {
-    char *rows;
-    uint32_t stretch, offset, width;
-    bool is_counter;
-    Column *column;
-} Copy;
-
 typedef struct {
     uint32_t name, count;
     Column **columns; /* by slot */
-    Copy *copies;     /* by place, or NULL if the class must go through its values */
-    size_t batch;     /* which `copies` was made for */
 } Plan;
 
 typedef struct {
     PyObject_HEAD
     Column root;
     Plan *plans;
-    size_t plan_count, planned_count, volume, batch;
+    size_t plan_count, volume;
+    Stripe *stripes;
+    Run run;
     Output scratch;
 } Columns;
 
@@ -115,25 +104,17 @@ static bool put_bytes(Columns *self, Column *column, const char *text, size_t si
     return true;
 }
 
-/* Copy text a word at a time, which SLACK allows at both ends. False if it may not be ASCII. */
-static inline bool put_ascii(Columns *self, Column *column, const Value *value)
+/* Copy text a word at a time, which SLACK allows at both ends. Gives its bytes' bits, merged. */
+static inline uint64_t copy_text(char *to, Value text)
 {
-    size_t size = value->size, i = 0;
-    if (unlikely(column->text_size + size >= column->text.capacity))
-        return false;
-    char *to = column->text.bytes + column->text_size;
     uint64_t word, seen = 0;
+    size_t i = 0;
     for (;; i += 8, seen |= word) {
-        memcpy(&word, value->text + i, 8);
+        memcpy(&word, text.text + i, 8);
         memcpy(to + i, &word, 8);
-        if (size - i < 8)
-            break;
+        if (text.size - i < 8)
+            return seen | (word & (((uint64_t)1 << (text.size - i) * 8) - 1));
     }
-    if ((seen | (word & (((uint64_t)1 << (size - i) * 8) - 1))) & HIGH_BITS)
-        return false;
-    self->volume += size;
-    end_row(column, column->text_size += size);
-    return true;
 }
 
 static bool put_value(Columns *self, Column *column, size_t row, const Field *field, const Value *value)
@@ -175,120 +156,144 @@ static bool put_value(Columns *self, Column *column, size_t row, const Field *fi
     }
 }
 
-static inline bool put_text(Columns *self, Column *column, size_t row, const Field *field, const Value *value)
-{
-    return likely(column->length == row && put_ascii(self, column, value)) || put_value(self, column, row, field, value);
-}
-
 static inline bool put_field(Columns *self, Column *column, size_t row, const Field *field, const Value *value)
 {
-    if (column->is_dense)
-        column->length = row;
-    if (field->kind == STRING || field->kind == TEXT)
-        return put_text(self, column, row, field, value);
-    if (column->length != row || column->kind != INTEGER || field->kind != INTEGER || value->u == UINT64_MAX)
+    if (unlikely(column->length != row))
         return put_value(self, column, row, field, value);
-    put_word(column, value->u);
-    return true;
+    if (column->kind == INTEGER && field->kind == INTEGER && value->u != UINT64_MAX) {
+        put_word(column, value->u);
+        return true;
+    }
+    if ((field->kind == STRING || field->kind == TEXT) && column->text_size + value->size < column->text.capacity &&
+        !(copy_text(column->text.bytes + column->text_size, *value) & HIGH_BITS)) {
+        self->volume += value->size;
+        end_row(column, column->text_size += value->size);
+        return true;
+    }
+    return put_value(self, column, row, field, value);
 }
 
-/* Decide, once for each batch, whether a class's numbers can be copied. */
-static bool prepare(Columns *self, Plan *plan, const EventClass *class)
+static inline bool put_event(Columns *self, const Plan *plan, const Merger *merger, size_t row)
 {
-    if (plan->count != class->field_count || !plan->columns)
+    Column *columns = self->root.children;
+    if (unlikely(plan->count != merger->class->field_count || !plan->columns))
         return PyErr_SetString(PyExc_ValueError, "the cursor gives a class that has no plan"), false;
-    const Flat *flat = class->flat;
-    free(plan->copies);
-    plan->batch = self->batch;
-    plan->copies = flat ? malloc((flat->number_count + 1) * sizeof(Copy)) : NULL;
-    for (uint32_t i = 0; plan->copies && i < flat->number_count; i++) {
-        const Place *place = &flat->places[i];
-        const Field *field = class->fields[place->slot];
-        Column *column = plan->columns[place->slot];
-        plan->copies[i] = (Copy){column->rows.bytes, place->stretch, place->offset, place->size, field->is_counter, column};
-        if (!column->is_dense || column->kind != field->kind || column->width != place->size) {
-            free(plan->copies);
-            plan->copies = NULL;
-        }
-    }
-    return true;
-}
-
-static bool put_null(Column *column, size_t row)
-{
-    column->length = row;
-    return pad(column, row + 1);
-}
-
-static inline bool copy_fields(Columns *self, const Plan *plan, const Merger *merger, size_t row)
-{
-    const EventClass *class = merger->class;
-    const Flat *flat = class->flat;
-    for (const Copy *copy = plan->copies, *end = copy + flat->number_count; copy < end; copy++) {
-        uint64_t word = load_le64((uintptr_t)merger->starts[copy->stretch] + copy->offset);
-        memcpy(copy->rows + row * copy->width, &word, sizeof word);
-        if (unlikely(word == UINT64_MAX) && copy->is_counter && !put_null(copy->column, row))
-            return false;
-    }
-    for (uint32_t i = flat->number_count; i < flat->place_count; i++) {
-        const Place *place = &flat->places[i];
-        Value text = flat_text(place, merger->starts);
-        if (!put_text(self, plan->columns[place->slot], row, class->fields[place->slot], &text))
-            return false;
-    }
-    for (uint32_t slot = 0; slot < class->packet_end; slot++)
-        if (!put_field(self, plan->columns[slot], row, class->fields[slot], &merger->stream->shown[slot]))
-            return false;
-    return true;
-}
-
-static __attribute__((noinline)) bool put_fields(Columns *self, const Plan *plan, Merger *merger, size_t row)
-{
-    merger_finish_event(merger);
+    if (likely(merger->stream->class->has_clock))
+        put_word(&columns[TIME_COLUMN], merger->event.timestamp);
+    else if (!pad(&columns[TIME_COLUMN], row + 1))
+        return false;
+    if (columns[NAME_COLUMN].width)
+        put_word(&columns[NAME_COLUMN], plan->name);
     for (uint32_t slot = 0; slot < plan->count; slot++)
         if (!put_field(self, plan->columns[slot], row, merger->class->fields[slot], &merger->values[slot]))
             return false;
     return true;
 }
 
-static inline bool put_event(Columns *self, Merger *merger, size_t row)
+/* A run goes in a column at a time. The quick ways give false, and add nothing, if a value needs more care. */
+
+static bool gather_numbers(Column *column, const Run *run, const Place *place, const Field *field)
 {
-    Plan *plan = &self->plans[merger->event.class_index];
-    Column *columns = self->root.children;
-    if (unlikely(plan->batch != self->batch) && !prepare(self, plan, merger->class))
+    if (column->kind != field->kind || column->width != place->size)
         return false;
-    ((int64_t *)columns[TIME_COLUMN].rows.bytes)[row] = merger->stream->time;
-    if (unlikely(!merger->stream->class->has_clock) && !put_null(&columns[TIME_COLUMN], row))
+    const size_t width = column->width, stride = run->stride, offset = place->offset, count = run->count;
+    const char *const *start = run->starts + place->stretch;
+    char *to = column->rows.bytes + column->length * width;
+    bool has_largest = false;
+    for (size_t i = 0; i < count; i++, start += stride, to += width) {
+        uint64_t word = load_le64((uintptr_t)*start + offset);
+        memcpy(to, &word, sizeof word);
+        has_largest |= word == UINT64_MAX;
+    }
+    if (has_largest && field->is_counter)
         return false;
-    if (columns[NAME_COLUMN].width)
-        ((int32_t *)columns[NAME_COLUMN].rows.bytes)[row] = plan->name;
-    if (likely(plan->copies && merger->is_located))
-        return copy_fields(self, plan, merger, row);
-    return put_fields(self, plan, merger, row);
+    column->length += count;
+    return true;
 }
 
-/* Fault in the memory of the rows up to `end`, supposing that their text is like that of those so far. */
-static void prefault(Columns *self, size_t row, size_t end)
+static bool gather_texts(Columns *self, Column *column, const Run *run, const Place *shared_place)
 {
-    for (Column *column = self->root.children; column < self->root.children + self->root.child_count; column++) {
-        block_prefault(&column->rows, end * column->width);
-        block_prefault(&column->text, column->text_size * end / (row + 1));
+    const Place place = *shared_place;
+    const size_t stride = run->stride, count = run->count;
+    size_t most = place.is_string ? (size_t)(run->starts[count * stride - 1] - run->starts[0]) : place.size * count;
+    if (!block_reserve(&column->text, column->text_size, most))
+        return false;
+    int32_t *offsets = (int32_t *)column->rows.bytes + column->length + 1;
+    char *bytes = column->text.bytes;
+    size_t size = column->text_size;
+    uint64_t seen = 0;
+    for (size_t i = 0; i < count; i++) {
+        Value text = flat_text(&place, run->starts + i * stride);
+        seen |= copy_text(bytes + size, text);
+        offsets[i] = size += text.size;
+    }
+    if (seen & HIGH_BITS)
+        return false;
+    self->volume += size - column->text_size;
+    column->text_size = size;
+    column->length += count;
+    return true;
+}
+
+static bool put_run(Columns *self, const Plan *plan, const Merger *merger, size_t row)
+{
+    const Run *run = &self->run;
+    const EventClass *class = merger->class;
+    Column *times = &self->root.children[TIME_COLUMN], *names = &self->root.children[NAME_COLUMN];
+    memcpy(times->rows.bytes + row * sizeof *run->times, run->times, run->count * sizeof *run->times);
+    times->length += run->count;
+    for (size_t i = 0; names->width && i < run->count; i++)
+        put_word(names, plan->name);
+    for (uint32_t slot = 0; slot < class->packet_end; slot++)
+        for (size_t i = 0; i < run->count; i++)
+            if (!put_field(self, plan->columns[slot], row + i, class->fields[slot], &merger->values[slot]))
+                return false;
+    for (const Place *place = class->flat->places, *end = place + class->flat->place_count; place < end; place++) {
+        Column *column = plan->columns[place->slot];
+        const Field *field = class->fields[place->slot];
+        if (place->mask ? gather_numbers(column, run, place, field) : gather_texts(self, column, run, place))
+            continue;
+        for (size_t i = 0; i < run->count; i++) {
+            const char *const *starts = run->starts + i * run->stride;
+            Value value = place->mask ? (Value){.u = flat_number(place, starts)} : flat_text(place, starts);
+            if (!put_field(self, column, row + i, field, &value))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Text moves when it grows, so it is no work for another thread. The next rows' is taken to be like the last. */
+static void prefault_text(const Column *root, size_t rows)
+{
+    for (const Column *column = root->children; rows && column < root->children + root->child_count; column++) {
+        size_t used = column->text_size;
+        if (used)
+            prefault_range(column->text.bytes + used, Py_MIN(column->text.capacity - used, used * PREFAULT_ROWS / rows));
     }
 }
 
 /* The number of rows, or -1. */
-static ssize_t put_events(Columns *self, Merger *merger, size_t most)
+static ssize_t put_events(Columns *self, Merger *merger, size_t most, Prefault *prefault)
 {
-    size_t row = 0;
-    while (row < most) {
-        size_t end = Py_MIN(most, row + PREFAULT_ROWS);
-        prefault(self, row, end);
-        for (; row < end; row++) {
-            if (self->volume >= MOST_VOLUME || !merger_step(merger))
-                return row;
-            if (!put_event(self, merger, row))
-                return -1;
+    size_t row = 0, faulted = 0;
+    const Plan *last = NULL;
+    while (row < most && self->volume < MOST_VOLUME && merger_next(&merger->base)) {
+        if (row >= faulted) {
+            prefault_reach(prefault, faulted);
+            faulted += PREFAULT_ROWS;
+            prefault_text(&self->root, row);
         }
+        const Plan *plan = &self->plans[merger->event.class_index];
+        if (!put_event(self, plan, merger, row++))
+            return -1;
+        if (plan == last && merger->class->flat) {
+            merger_run(merger, &self->run, most - row);
+            if (self->run.count && !put_run(self, plan, merger, row))
+                return -1;
+            row += self->run.count;
+        }
+        last = plan;
     }
     return row;
 }
@@ -317,7 +322,8 @@ static PyObject *export_column(Column *column, size_t length)
     PyObject *children = export_children(column, length);
     if (!children)
         return NULL;
-    size_t text_size = column->last_text_size = column->text_size;
+    size_t text_size = column->text_size;
+    column->text_per_row = text_size / (length + 1) + 1;
     column->length = column->capacity = column->text_size = 0;
     return Py_BuildValue("nNNNN", (Py_ssize_t)length, block_export(&column->validity, (length + 7) / 8),
                          block_export(&column->rows, (length + has_offsets(column)) * column->width),
@@ -333,17 +339,21 @@ static PyObject *columns_fill(Columns *self, PyObject *args)
     Column *columns = self->root.children;
     if (merger->class_count != self->plan_count || self->root.child_count <= NAME_COLUMN || columns->length)
         return PyErr_Format(PyExc_ValueError, "the columns do not fit the cursor");
-    for (Column *column = columns; column < columns + self->root.child_count; column++)
-        if (!grow(column, most) || (column->kind == STRING && !block_grow(&column->text, 0, column->last_text_size * 9 / 8)))
+    for (size_t i = 0; i < self->root.child_count; i++) {
+        Column *column = &columns[i];
+        if (!grow(column, most) || (column->kind == STRING && !block_grow(&column->text, 0, Py_MIN(column->text_per_row * most, MOST_VOLUME))))
             return PyErr_NoMemory();
+        self->stripes[i] = (Stripe){column->rows.bytes, column->width};
+    }
     self->volume = 0;
-    self->batch++;
-    ssize_t rows = put_events(self, merger, most);
+    Prefault prefault;
+    prefault_start(&prefault, self->stripes, self->root.child_count, most);
+    ssize_t rows = put_events(self, merger, most, &prefault);
+    prefault_stop(&prefault);
     if (rows < 0 || PyErr_Occurred())
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
-    for (Column *column = columns; column < columns + self->root.child_count; column++)
-        if (column->is_dense)
-            column->length = rows;
+    if (!columns[NAME_COLUMN].width)
+        columns[NAME_COLUMN].length = rows;
     return export_children(&self->root, rows);
 }
 
@@ -377,7 +387,6 @@ static int read_plans(Columns *self, PyObject *plans)
         PyObject *numbers = PyTuple_GET_ITEM(plans, i);
         Py_ssize_t size = PyTuple_Size(numbers);
         if (size > 0) {
-            self->planned_count++;
             plan->name = PyLong_AsSize_t(PyTuple_GET_ITEM(numbers, 0));
             if (!(plan->columns = calloc(size, sizeof(Column *))))
                 return PyErr_NoMemory(), -1;
@@ -387,13 +396,7 @@ static int read_plans(Columns *self, PyObject *plans)
             if (column >= self->root.child_count)
                 return PyErr_SetString(PyExc_ValueError, "a plan names no column"), -1;
             plan->columns[plan->count] = &self->root.children[column];
-            plan->columns[plan->count]->user_count++;
         }
-    }
-    for (size_t i = 0; i < self->root.child_count; i++) {
-        Column *column = &self->root.children[i];
-        bool is_of_numbers = column->kind == INTEGER || column->kind == FLOAT;
-        column->is_dense = i <= NAME_COLUMN || (is_of_numbers && column->user_count == self->planned_count);
     }
     return PyErr_Occurred() ? -1 : 0;
 }
@@ -406,6 +409,10 @@ static PyObject *columns_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
     Columns *self = (Columns *)type->tp_alloc(type, 0);
     if (self && (shape_children(&self->root, shapes) < 0 || read_plans(self, plans) < 0))
         Py_CLEAR(self);
+    if (self && !(self->stripes = calloc(self->root.child_count + 1, sizeof(Stripe)))) {
+        Py_DECREF(self);
+        return PyErr_NoMemory();
+    }
     return (PyObject *)self;
 }
 
@@ -421,8 +428,8 @@ static void columns_dealloc(Columns *self)
 {
     free_column(&self->root);
     for (size_t i = 0; i < self->plan_count; i++)
-        free(self->plans[i].columns), free(self->plans[i].copies);
-    free(self->plans), free(self->scratch.bytes);
+        free(self->plans[i].columns);
+    free(self->plans), free(self->stripes), free(self->scratch.bytes);
     Py_TYPE(self)->tp_free(self);
 }
 

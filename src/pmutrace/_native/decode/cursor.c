@@ -5,7 +5,23 @@
 #define MOST_WINDOW ((size_t)128 << 10)
 #define WINDOW_BUDGET ((size_t)32 << 20)
 
-void merger_start(Merger *self)
+static inline bool precedes(Head a, Head b)
+{
+    return a.time < b.time || (a.time == b.time && a.stream < b.stream);
+}
+
+static inline void sift_down(Head *heap, size_t size, size_t at, Head head)
+{
+    for (size_t child; (child = 2 * at + 1) < size; at = child) {
+        child += child + 1 < size && precedes(heap[child + 1], heap[child]);
+        if (!precedes(heap[child], head))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = head;
+}
+
+static void start(Merger *self)
 {
     self->is_started = true;
     for (Stream *stream = self->streams; stream < self->streams + self->stream_count; stream++)
@@ -18,10 +34,37 @@ void merger_start(Merger *self)
 const Event *merger_next(Cursor *cursor)
 {
     Merger *self = (Merger *)cursor;
-    if (!merger_step(self))
-        return NULL;
-    merger_finish_event(self);
-    return &self->event;
+    if (unlikely(!self->is_started))
+        start(self);
+    /* A stream moves on only now, because the last event's text lies in its window. */
+    for (Stream *stream = self->stream;;) {
+        if (likely(stream)) {
+            Head head = stream_advance(stream) ? (Head){stream->time, stream} : self->heap[--self->heap_size];
+            sift_down(self->heap, self->heap_size, 0, head);
+        }
+        if (unlikely(self->heap_size == 0 || self->heap->time > self->end)) {
+            self->stream = NULL;
+            return NULL;
+        }
+        stream = self->heap->stream;
+        const EventClass *class = stream->event;
+        const char *starts[MAX_STRETCHES];
+        bool is_located = class->flat && flat_locate(class->flat, &stream->in, starts);
+        if (unlikely(!is_located) && !stream_decode(stream, self->values))
+            continue;
+        stream->gaps += stream->is_lossy;
+        uint32_t class_index = stream->first_class + class->index;
+        if (!self->wanted[class_index] || stream->time < self->begin)
+            continue;
+        self->stream = stream;
+        self->class = class;
+        self->event = (Event){stream->time, class_index, stream->index, stream->gaps, self->values};
+        if (likely(is_located))
+            flat_values(class->flat, starts, self->values);
+        for (uint32_t i = 0, count = class->packet_end; i < count; i++)
+            self->values[i] = stream->shown[i];
+        return &self->event;
+    }
 }
 
 static bool wants_any(const Merger *self, const Stream *stream)

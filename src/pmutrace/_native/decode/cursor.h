@@ -13,8 +13,6 @@ typedef struct {
     /* What the last event was decoded with. */
     const EventClass *class;
     Stream *stream;
-    bool is_located; /* Its fields are at `starts`, and not yet in `values`. */
-    const char *starts[MAX_STRETCHES];
 
     Head *heap;
     size_t heap_size;
@@ -30,10 +28,22 @@ typedef struct {
     PyObject *sources, *wanted_object;
 } Merger;
 
+#define MAX_RUN 256
+
+/* Events of one flat class, each with its stretches' starts. */
+typedef struct {
+    size_t count, stride;
+    int64_t times[MAX_RUN];
+    const char *starts[MAX_RUN * MAX_STRETCHES];
+} Run;
+
 extern PyTypeObject CursorType, EventType, ColumnsType, BufferType;
 
-void merger_start(Merger *);
 const Event *merger_next(Cursor *);
+
+/* After an event of a flat class, pass the wanted events that follow it in its packet, while they are of that
+ * class. There may be none. */
+void merger_run(Merger *, Run *, size_t most);
 
 /* Refuse a cursor that another thread is reading with the GIL released. */
 int merger_check_idle(const Merger *);
@@ -43,60 +53,3 @@ PyObject *event_from(const Merger *);
 
 PyObject *print_text(Merger *, PyObject *args);
 PyObject *print_json(Merger *, PyObject *);
-
-static inline bool precedes(Head a, Head b)
-{
-    return a.time < b.time || (a.time == b.time && a.stream < b.stream);
-}
-
-static inline void sift_down(Head *heap, size_t size, size_t at, Head head)
-{
-    for (size_t child; (child = 2 * at + 1) < size; at = child) {
-        child += child + 1 < size && precedes(heap[child + 1], heap[child]);
-        if (!precedes(heap[child], head))
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = head;
-}
-
-/* Move to the next wanted event, and set `stream`, `class` and `event.class_index`. False at the end. */
-static inline __attribute__((always_inline)) bool merger_step(Merger *self)
-{
-    if (unlikely(!self->is_started))
-        merger_start(self);
-    /* A stream moves on only now, because the last event's text lies in its window. */
-    for (Stream *stream = self->stream;;) {
-        if (likely(stream)) {
-            Head head = stream_advance(stream) ? (Head){stream->time, stream} : self->heap[--self->heap_size];
-            sift_down(self->heap, self->heap_size, 0, head);
-        }
-        if (unlikely(self->heap_size == 0 || self->heap->time > self->end)) {
-            self->stream = NULL;
-            return false;
-        }
-        stream = self->heap->stream;
-        const EventClass *class = stream->event;
-        uint32_t class_index = stream->first_class + class->index;
-        if (!(self->is_located = stream_locate(stream, self->starts)) && !stream_decode(stream, self->values))
-            continue;
-        stream->gaps += stream->is_lossy;
-        if (likely(self->wanted[class_index] && stream->time >= self->begin)) {
-            self->stream = stream;
-            self->class = class;
-            self->event.class_index = class_index;
-            return true;
-        }
-    }
-}
-
-/* Fill in the rest of `event`, and `values`. */
-static inline void merger_finish_event(Merger *self)
-{
-    const Stream *stream = self->stream;
-    for (uint32_t i = 0, count = self->class->packet_end; i < count; i++)
-        self->values[i] = stream->shown[i];
-    if (likely(self->is_located))
-        flat_values(self->class->flat, self->starts, self->values);
-    self->event = (Event){stream->time, self->event.class_index, stream->index, stream->gaps, self->values};
-}

@@ -20,9 +20,8 @@ bool flat_plan(Flat *flat, const StreamClass *stream, const EventClass *class)
         const Field *field = class->fields[slot];
         Place place = {.stretch = flat->string_count, .offset = flat->sizes[flat->string_count], .slot = slot};
         if (is_flat_number(field)) {
-            uint64_t top = (uint64_t)1 << (field->bits - 1);
-            place.mask = top | (top - 1);
-            place.sign = field->is_signed ? top : 0;
+            place.mask = low_bits(field->bits);
+            place.sign = field->is_signed ? place.mask / 2 + 1 : 0;
             place.size = field->bits / 8;
         } else if (field->kind == TEXT && field->source == NO_REGISTER && field->length <= MAX_FLAT_TEXT) {
             place.size = field->length;
@@ -35,6 +34,35 @@ bool flat_plan(Flat *flat, const StreamClass *stream, const EventClass *class)
         flat->sizes[place.stretch] += place.size;
         flat->places[place.mask ? flat->number_count++ : flat->place_count - ++texts] = place;
     }
-    /* An event must take some space, which only its header could then give it. */
-    return flat->string_count || flat->sizes[0] || stream->has_simple_header;
+    /* An event that takes no space is damage. */
+    return flat->string_count || flat->sizes[0] || (stream->event_header && stream->event_header->least_bits);
+}
+
+static bool is_plain(const Field *field)
+{
+    return field->kind == INTEGER && !field->big_endian && !field->is_signed;
+}
+
+SimpleHeader flat_header(const StreamClass *stream)
+{
+    const Field *header = stream->event_header;
+    if (!header || header->member_count != 2 || header->align != 8 || stream->frequency != NS_PER_S)
+        return (SimpleHeader){0};
+    const Field *id = &header->members[0], *time = &header->members[1];
+    uint64_t last_id = UINT64_MAX, start = aligned(id->bits, time->align);
+    if (time->kind == VARIANT && time->source == EVENT_ID && time->range_count && time->ranges->low == 0) {
+        const Field *option = &time->members[time->ranges->option];
+        if (option->kind != STRUCT || option->member_count != 1 || option->align > 8)
+            return (SimpleHeader){0};
+        last_id = time->ranges->high;
+        start = aligned(id->bits, option->align);
+        time = option->members;
+    }
+    if (!is_plain(id) || id->store != EVENT_ID || id->is_clock || !is_plain(time) || !time->is_clock ||
+        time->store != NO_REGISTER || start % 8 + time->bits > 64)
+        return (SimpleHeader){0};
+    uint64_t count = 0;
+    while (count < stream->event_count && count <= last_id && stream->events[count].id == count)
+        count++;
+    return (SimpleHeader){low_bits(id->bits), count, low_bits(time->bits), start / 8, start % 8, start + time->bits};
 }

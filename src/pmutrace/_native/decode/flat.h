@@ -24,13 +24,33 @@ typedef struct Flat {
 /* Fill in a class's places. False if it is not flat. */
 bool flat_plan(Flat *, const StreamClass *, const EventClass *);
 
+/* A stream's simple header. It serves no id if the header has another form. */
+SimpleHeader flat_header(const StreamClass *);
+
+/* Pass an event's header and give its class, or NULL if it is not simple or not all in memory. */
+static inline const EventClass *read_simple_header(const StreamClass *class, Input *in, int64_t *time)
+{
+    const SimpleHeader *header = &class->simple;
+    uint64_t position = aligned(in->position, 8);
+    if (unlikely(!header->bits || position + header->bits > in->limit))
+        return NULL;
+    uintptr_t start = in->origin + position / 8;
+    uint64_t id = load_le64(start) & header->id_mask;
+    uint64_t clock = moved_clock(in->clock, header->time_mask, load_le64(start + header->time_byte) >> header->time_shift);
+    if (unlikely(id >= header->id_count || __builtin_add_overflow(clock, class->offset, time)))
+        return NULL;
+    in->clock = clock;
+    in->position = position + header->bits;
+    return &class->events[id];
+}
+
 /* The offset of the first NUL, or `most` or more if there is none before that. It reads into SLACK. */
 static inline size_t text_size(const char *text, size_t most)
 {
     for (size_t i = 0; i < most; i += 8) {
         uint64_t word = load_le64((uintptr_t)text + i), nuls = (word - 0x0101010101010101) & ~word & HIGH_BITS;
         if (nuls)
-            return i + __builtin_ctzll(nuls) / 8;
+            return i + (unsigned)__builtin_ctzll(nuls) / 8;
     }
     return most;
 }
@@ -54,6 +74,11 @@ static inline bool flat_locate(const Flat *flat, Input *in, const char **starts)
     return true;
 }
 
+static inline uint64_t flat_number(const Place *place, const char *const *starts)
+{
+    return ((load_le64((uintptr_t)starts[place->stretch] + place->offset) & place->mask) ^ place->sign) - place->sign;
+}
+
 static inline Value flat_text(const Place *place, const char *const *starts)
 {
     const char *text = starts[place->stretch] + place->offset;
@@ -66,10 +91,8 @@ static inline Value flat_text(const Place *place, const char *const *starts)
 static inline void flat_values(const Flat *flat, const char *const *starts, Value *restrict values)
 {
     const Place *place = flat->places;
-    for (const Place *end = place + flat->number_count; place < end; place++) {
-        uint64_t word = load_le64((uintptr_t)starts[place->stretch] + place->offset);
-        values[place->slot].u = ((word & place->mask) ^ place->sign) - place->sign;
-    }
+    for (const Place *end = place + flat->number_count; place < end; place++)
+        values[place->slot].u = flat_number(place, starts);
     for (const Place *end = flat->places + flat->place_count; place < end; place++)
         values[place->slot] = flat_text(place, starts);
 }

@@ -183,15 +183,6 @@ static int compile_event(Decoder *self, const StreamClass *stream, EventClass *c
     return 0;
 }
 
-static bool is_simple_header(const Field *header)
-{
-    if (member_count(header) != 2 || header->align != 8)
-        return false;
-    const Field *id = &header->members[0], *time = &header->members[1];
-    return id->store == EVENT_ID && id->bits == 16 && !id->big_endian && !id->is_signed && !id->is_clock &&
-           time->is_clock && time->bits == 64 && !time->big_endian && time->store == NO_REGISTER;
-}
-
 static int compile_stream(Decoder *self, StreamClass *stream, PyObject *source)
 {
     stream->id = number(source, "id");
@@ -207,11 +198,11 @@ static int compile_stream(Decoder *self, StreamClass *stream, PyObject *source)
     if (!events || !(stream->events = allocate(self, PyTuple_GET_SIZE(events), sizeof(EventClass))))
         return -1;
     note_roles(stream->role_bits, stream->packet_context);
-    stream->has_simple_header = is_simple_header(stream->event_header);
     stream->event_count = PyTuple_GET_SIZE(events);
     for (uint32_t i = 0; i < stream->event_count; i++)
         if (compile_event(self, stream, &stream->events[i], PyTuple_GET_ITEM(events, i)) < 0)
             return -1;
+    stream->simple = flat_header(stream);
     return 0;
 }
 

@@ -60,12 +60,19 @@ typedef struct {
     Name name;
 } EventClass;
 
+/* An event header of an id and a timestamp in ns, as ours is, and as LTTng's are for the lower ids. */
+typedef struct {
+    uint64_t id_mask, id_count; /* The ids below `id_count` have this form, and are their classes' indexes. */
+    uint64_t time_mask;
+    uint32_t time_byte, time_shift, bits;
+} SimpleHeader;
+
 typedef struct {
     uint64_t id;
     Field *packet_context, *event_header, *event_context;
     uint8_t role_bits[ROLES]; /* 0 for a field that is not there */
     bool has_clock;
-    bool has_simple_header; /* a 16-bit id and a 64-bit timestamp, as we write */
+    SimpleHeader simple;
     uint64_t frequency;
     int64_t offset;
     uint32_t event_count;

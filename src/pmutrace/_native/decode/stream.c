@@ -10,7 +10,6 @@
 
 #define MAX_DAMAGE_PER_STREAM 100
 #define MAX_PACKET_HEAD ((size_t)1 << 20)
-#define NS_PER_S 1000000000
 /* Old versions of LTTng and barectf write events a little outside their packet's times. */
 #define TIME_MARGIN NS_PER_S
 
@@ -324,7 +323,7 @@ static uint64_t find_magic(Stream *self, uint64_t offset)
 /* How far a counter of some width has moved. A step back is no loss: the stream began again. */
 static uint64_t increase(uint64_t before, uint64_t now, unsigned bits)
 {
-    uint64_t mask = UINT64_MAX >> (64 - bits), step = (now - before) & mask;
+    uint64_t mask = low_bits(bits), step = (now - before) & mask;
     return now < before && step > mask / 2 ? 0 : step;
 }
 
@@ -458,6 +457,7 @@ bool stream_decode(Stream *self, Value *values)
     const EventClass *event = self->event;
     const Field *common = self->class->event_context;
     uint64_t start = in->position;
+    self->registers[EVENT_ID] = event->id;
     Outcome outcome;
     do {
         in->used = in->empty_items = 0;

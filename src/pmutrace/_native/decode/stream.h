@@ -81,30 +81,14 @@ bool stream_decode(Stream *, Value *values);
 
 static inline bool stream_advance(Stream *self)
 {
-    Input *in = &self->in;
-    const StreamClass *class = self->class;
-    uint64_t position = aligned(in->position, 8);
-    if (likely(position + 80 <= in->limit && class->has_simple_header && class->frequency == 1000000000)) {
-        uint16_t id = load_le64(in->origin + position / 8);
-        uint64_t clock = load_le64(in->origin + position / 8 + 2);
-        int64_t time;
-        if (likely(id < class->event_count && class->events[id].id == id &&
-                   !__builtin_add_overflow(clock, class->offset, &time) && time >= self->time &&
-                   time <= self->plausible_end)) {
-            self->event = &class->events[id];
-            self->time = time;
-            self->event_start = position;
-            in->registers[EVENT_ID] = id;
-            in->clock = clock;
-            in->position = position + 80;
-            return true;
-        }
-    }
-    return stream_advance_slowly(self);
-}
-
-/* The quick way to pass the rest of that event. If it fails, `stream_decode` is still to be tried. */
-static inline bool stream_locate(Stream *self, const char **starts)
-{
-    return likely(self->event->flat && flat_locate(self->event->flat, &self->in, starts));
+    Input in = self->in;
+    int64_t time;
+    const EventClass *event = read_simple_header(self->class, &in, &time);
+    if (unlikely(!event || time < self->time || time > self->plausible_end))
+        return stream_advance_slowly(self);
+    self->event = event;
+    self->time = time;
+    self->event_start = self->in.position;
+    self->in.position = in.position, self->in.clock = in.clock;
+    return true;
 }

@@ -4,8 +4,6 @@
 #include "cursor.h"
 #include "output.h"
 
-#define NS_PER_S 1000000000
-
 typedef enum { PLAIN, TIME, EVENT_NAME, FIELD_NAME, VALUE } Style;
 
 static const char *const ESCAPE_CODES[] = {
@@ -62,7 +60,7 @@ static void put_string(Output *out, const char *text, size_t size)
 static uint64_t in_whole_digits(uint64_t value, unsigned bits, unsigned digit_bits)
 {
     bits = (bits + digit_bits - 1) / digit_bits * digit_bits;
-    return bits < 64 ? value & (((uint64_t)1 << bits) - 1) : value;
+    return value & low_bits(Py_MIN(bits, 64));
 }
 
 static void put_integer(Output *out, const Field *field, uint64_t value)

@@ -14,14 +14,6 @@ static inline uint64_t read_bits(const Input *in, const Field *field, uint64_t p
     return field->is_signed ? (uint64_t)((int64_t)word >> spare) : word >> spare;
 }
 
-/* A narrow timestamp gives the clock's low bits, which have wrapped if they went down. */
-static inline void move_clock(Input *in, unsigned bits, uint64_t value)
-{
-    uint64_t mask = UINT64_MAX >> (64 - bits);
-    value &= mask;
-    in->clock = (in->clock & ~mask) + value + (value < (in->clock & mask) ? mask + 1 : 0);
-}
-
 static inline Outcome needs_bytes(Input *in, uint64_t position)
 {
     in->needed = position;
@@ -130,7 +122,7 @@ Outcome decode_field(Input *in, const Field *field, Value *value)
         if (field->store != NO_REGISTER)
             in->registers[field->store] = value->u;
         if (field->is_clock)
-            move_clock(in, field->bits, value->u);
+            in->clock = moved_clock(in->clock, low_bits(field->bits), value->u);
         return DECODED;
     case FLOAT:
         value->f = to_double(read_bits(in, field, position), field->bits);

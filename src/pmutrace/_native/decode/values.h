@@ -6,6 +6,7 @@
 #define MAX_VALUES (1u << 24)   /* array items and nested fields in one event */
 #define MAX_EMPTY_ITEMS 4096u   /* array items that take no bits, in one event */
 
+#define NS_PER_S 1000000000
 #define HIGH_BITS 0x8080808080808080u
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
@@ -50,4 +51,15 @@ static inline uint64_t load_le64(uintptr_t address)
 static inline uint64_t aligned(uint64_t position, uint32_t align)
 {
     return (position + align - 1) & -(uint64_t)align;
+}
+
+static inline uint64_t low_bits(unsigned count)
+{
+    return UINT64_MAX >> (64 - count);
+}
+
+/* A narrow timestamp gives the clock's low bits, which have wrapped if they went down. */
+static inline uint64_t moved_clock(uint64_t clock, uint64_t mask, uint64_t timestamp)
+{
+    return clock + ((timestamp - clock) & mask);
 }
