@@ -94,6 +94,8 @@ def exercise(folder):
     table = trace.to_arrow()
     table.validate(full=True)
     lines = [json.loads(line) for line in b"".join(iter(trace.cursor().json, b"")).splitlines()]
+    for name in trace.names[1:2]:
+        trace.to_arrow(f"{name}*").validate(full=True)
     cursor, origins = trace.cursor(), (b"",) * len(trace.streams)
     text = b"".join(iter(lambda: cursor.text(origins, True), b""))
     assert len(events) == table.num_rows == len(lines) == text.count(b"\n")

@@ -47,7 +47,8 @@ class Generator:
     def __init__(self, seed, tame):
         self.tame = tame
         self.random = random.Random(seed)
-        self.big_endian = self.random.random() < 0.5
+        self.packed = seed % 3 == 0  # as LTTng's and ours are, for which the decoder has quicker ways
+        self.big_endian = self.random.random() < 0.5 and not self.packed
         self.names = (f"f{number}" for number in itertools.count())
         self.definitions = []
 
@@ -60,6 +61,8 @@ class Generator:
         align = pick([1, 8, 8, 8, 16, 64])
         swapped = size % 8 == 0 and align >= 8 and self.random.random() < 0.2
         order = "native" if not swapped else "le" if self.big_endian else "network"
+        if self.packed:
+            size, align, swapped, order = (size + 7) // 8 * 8, 8, False, "le"
         low, high = (-(2 ** (size - 1)), 2 ** (size - 1) - 1) if signed else (0, 2**size - 1)
 
         def write(bits, scope):
@@ -80,7 +83,7 @@ class Generator:
 
     def float(self):
         code, size, digits = self.random.choice([("f", 32, (8, 24)), ("d", 64, (11, 53))])
-        align = self.random.choice([1, 8, 32])
+        align = 8 if self.packed else self.random.choice([1, 8, 32])
 
         def write(bits, scope):
             packed = struct.pack(f">{code}", self.random.uniform(-1, 1) * 10 ** self.random.randint(-9, 9))
@@ -134,7 +137,10 @@ class Generator:
     def struct(self, depth=0):
         members = {next(self.names): self.integer()}
         for _ in range(self.random.randrange(6 - depth)):
-            name, kind = next(self.names), self.random.randrange(8 if depth < (1 if self.tame else 3) else 4)
+            name, kind = (
+                next(self.names),
+                self.random.randrange(8 if depth < (1 if self.tame else 3) and not self.packed else 4),
+            )
             if kind in (4, 5):
                 members[f"{name}_length"] = self.integer(
                     [1, 2, 5] if self.tame and kind == 4 else [0, 1, 2, 5]
@@ -157,14 +163,14 @@ class Generator:
             return values
 
         body = "\n".join(f"{m.specifier} _{name}{m.suffix}; // a field" for name, m in members.items())
-        least = self.random.choice([1, 1, 8, 32])
+        least = self.random.choice([1, 1, 8, 8 if self.packed else 32])
         return Type(
             f"struct {{ {body}\n}} align({least})", max(least, *(m.align for m in members.values())), write
         )
 
     def any(self, depth):
         makers = [self.integer, self.integer, self.enum, self.float, self.string, lambda: self.text(6)]
-        if depth < 3:
+        if depth < 3 and not self.packed:
             makers += [lambda: self.struct(depth), lambda: self.array(self.random.randrange(4), depth)]
         type_ = self.random.choice(makers)()
         if self.random.random() < 0.8:
@@ -206,8 +212,8 @@ _PACKET_CONTEXT = """struct {
 def _write_packet(generator, cpu, time, common, classes, expected):
     pick, bits, begin = generator.random.choice, Bits(generator.big_endian), time
     bits.put(0, 52 * 8)
-    for _ in range(generator.random.randrange(12)):
-        id_, step = pick(list(classes)), pick([0, 1, 1000, 2**26, 2**26, 2**30])
+    for _ in range(generator.random.randrange(60 if generator.packed else 12)):
+        id_, step = pick([*classes, *[1] * 8 * generator.packed]), pick([0, 1, 1000, 2**26, 2**26, 2**30])
         time += step
         bits.align(8)
         if id_ < 31 and step < 2**27:
@@ -231,7 +237,7 @@ def write(folder, seed, tame=False):
     generator = Generator(seed, tame)
     common = generator.struct(2)
     classes = {id_: (generator.struct(2) if id_ % 2 else None, generator.struct()) for id_ in (0, 1, 30, 77)}
-    frequency = generator.random.choice([10**9, 10**9, 1_000_000, 2_400_000_007])
+    frequency = generator.random.choice([10**9, 10**9, 10**9, 1_000_000, 2_400_000_007])
     blocks = [
         _PREAMBLE.format(order="be" if generator.big_endian else "le", frequency=frequency),
         *generator.definitions,

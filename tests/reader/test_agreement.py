@@ -27,6 +27,9 @@ def test_random_layouts_give_the_values_that_were_written(tmp_path, seed):
     for row, event in zip(table.to_pylist(), expected, strict=True):
         for key, value in (event["context"] | event["fields"]).items():
             assert holds(row[key], value), key
+    chosen = [event for event in events if event["name"] == "e1"]
+    rows = [{"timestamp": event["timestamp"], **event["context"], **event["fields"]} for event in chosen]
+    assert holds(open_trace(tmp_path).to_arrow("e1").to_pylist(), rows)
 
 
 def holds(cell, value):

@@ -10,8 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from reader.handmade import EPOCH, bare, packet, tick, tock, write
+from reader.oracle import assert_same
 
 from pmutrace import open_trace
+from pmutrace.ctf.model import UNREAD
 
 from support import run
 
@@ -46,6 +48,29 @@ def test_several_names_share_columns_with_nulls_across_batches(tmp_path):
     assert table["n"].to_pylist() == [n if n % 3 else -n for n in range(count)]
     assert table["note"].to_pylist() == [None, "x", "x"] * (count // 3)
     assert table["event"][-3:].to_pylist() == ["tock", "tick", "tick"]
+
+
+def test_long_runs_keep_their_order_their_nulls_and_their_text(tmp_path):
+    def made(n):
+        return tick(n // 2, "é".encode() * (n % 9973 == 0) + b"x" * (n % 19), UNREAD if n % 7919 == 0 else n)
+
+    turns = [[n for n in range(200_000) if n // 1001 % 2 == cpu] for cpu in range(2)]
+    streams = [
+        [packet([made(n) if n % 50 else tock(n // 2) for n in turns[cpu]], cpu=cpu)] for cpu in range(2)
+    ]
+    trace = open_trace(write(tmp_path, *streams))
+    limits = {"begin": EPOCH + 10, "end": EPOCH + 99_000}
+    rows = [{"timestamp": e.timestamp, **e.context, **e.fields} for e in trace.events("tick", **limits)]
+    assert_same(trace.to_arrow("tick", **limits).to_pylist(), rows)
+    assert len(rows) > 190_000
+
+
+def test_a_table_is_not_changed_by_later_ones(tmp_path):
+    trace = open_trace(write(tmp_path, [packet([tick(n, faults=n) for n in range(300_000)])]))
+    kept = trace.to_arrow("tick")["perf_cpu_faults"]
+    for _ in range(2):
+        trace.to_arrow("tick", begin=EPOCH + 1)
+    assert kept.to_pylist() == list(range(300_000))
 
 
 def test_no_python_object_is_made_for_a_row(tmp_path):

@@ -16,5 +16,6 @@ PyObject *block_export(Block *, size_t used);
 
 static inline bool block_reserve(Block *block, size_t used, size_t more)
 {
-    return likely(block->bytes && used + more <= block->capacity) || block_grow(block, used, (used + more) * 2);
+    return likely(block->bytes && used + more <= block->capacity) ||
+           block_grow(block, used, (used + more) * 2);
 }

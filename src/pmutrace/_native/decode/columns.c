@@ -9,8 +9,8 @@
 enum { TIME_COLUMN, NAME_COLUMN };
 
 typedef struct Column {
-    Kind kind;     /* INTEGER, FLOAT, STRING, ARRAY or STRUCT */
-    size_t width;  /* of a row in `rows`: a number, or an offset */
+    Kind kind;    /* INTEGER, FLOAT, STRING, ARRAY or STRUCT */
+    size_t width; /* of a row in `rows`: a number, or an offset */
     size_t length, capacity;
     Block rows;
     Block validity; /* absent until the first null; bits past `length` are set */
@@ -156,7 +156,8 @@ static bool put_value(Columns *self, Column *column, size_t row, const Field *fi
     }
 }
 
-static inline bool put_field(Columns *self, Column *column, size_t row, const Field *field, const Value *value)
+static inline bool put_field(Columns *self, Column *column, size_t row, const Field *field,
+                             const Value *value)
 {
     if (unlikely(column->length != row))
         return put_value(self, column, row, field, value);
@@ -164,7 +165,8 @@ static inline bool put_field(Columns *self, Column *column, size_t row, const Fi
         put_word(column, value->u);
         return true;
     }
-    if ((field->kind == STRING || field->kind == TEXT) && column->text_size + value->size < column->text.capacity &&
+    if ((field->kind == STRING || field->kind == TEXT) &&
+        column->text_size + value->size < column->text.capacity &&
         !(copy_text(column->text.bytes + column->text_size, *value) & HIGH_BITS)) {
         self->volume += value->size;
         end_row(column, column->text_size += value->size);
@@ -190,7 +192,8 @@ static inline bool put_event(Columns *self, const Plan *plan, const Merger *merg
     return true;
 }
 
-/* A run goes in a column at a time. The quick ways give false, and add nothing, if a value needs more care. */
+/* A run goes in a column at a time. The quick ways give false, and add nothing, if a value needs more care.
+ */
 
 static bool gather_numbers(Column *column, const Run *run, const Place *place, const Field *field)
 {
@@ -215,7 +218,8 @@ static bool gather_texts(Columns *self, Column *column, const Run *run, const Pl
 {
     const Place place = *shared_place;
     const size_t stride = run->stride, count = run->count;
-    size_t most = place.is_string ? (size_t)(run->starts[count * stride - 1] - run->starts[0]) : place.size * count;
+    size_t most =
+        place.is_string ? (size_t)(run->starts[count * stride - 1] - run->starts[0]) : place.size * count;
     if (!block_reserve(&column->text, column->text_size, most))
         return false;
     int32_t *offsets = (int32_t *)column->rows.bytes + column->length + 1;
@@ -248,7 +252,8 @@ static bool put_run(Columns *self, const Plan *plan, const Merger *merger, size_
         for (size_t i = 0; i < run->count; i++)
             if (!put_field(self, plan->columns[slot], row + i, class->fields[slot], &merger->values[slot]))
                 return false;
-    for (const Place *place = class->flat->places, *end = place + class->flat->place_count; place < end; place++) {
+    for (const Place *place = class->flat->places, *end = place + class->flat->place_count; place < end;
+         place++) {
         Column *column = plan->columns[place->slot];
         const Field *field = class->fields[place->slot];
         if (place->mask ? gather_numbers(column, run, place, field) : gather_texts(self, column, run, place))
@@ -263,13 +268,16 @@ static bool put_run(Columns *self, const Plan *plan, const Merger *merger, size_
     return true;
 }
 
-/* Text moves when it grows, so it is no work for another thread. The next rows' is taken to be like the last. */
+/* Text moves when it grows, so it is no work for another thread. The next rows' is taken to be like the last.
+ */
 static void prefault_text(const Column *root, size_t rows)
 {
-    for (const Column *column = root->children; rows && column < root->children + root->child_count; column++) {
+    for (const Column *column = root->children; rows && column < root->children + root->child_count;
+         column++) {
         size_t used = column->text_size;
         if (used)
-            prefault_range(column->text.bytes + used, Py_MIN(column->text.capacity - used, used * PREFAULT_ROWS / rows));
+            prefault_range(column->text.bytes + used,
+                           Py_MIN(column->text.capacity - used, used * PREFAULT_ROWS / rows));
     }
 }
 
@@ -317,7 +325,8 @@ static PyObject *export_children(Column *column, size_t length)
 /* Hand a column's buffers over, and leave it empty. */
 static PyObject *export_column(Column *column, size_t length)
 {
-    if (!pad(column, length) || (column->kind == STRING && !block_reserve(&column->text, column->text_size, 0)))
+    if (!pad(column, length) ||
+        (column->kind == STRING && !block_reserve(&column->text, column->text_size, 0)))
         return PyErr_NoMemory();
     PyObject *children = export_children(column, length);
     if (!children)
@@ -341,7 +350,9 @@ static PyObject *columns_fill(Columns *self, PyObject *args)
         return PyErr_Format(PyExc_ValueError, "the columns do not fit the cursor");
     for (size_t i = 0; i < self->root.child_count; i++) {
         Column *column = &columns[i];
-        if (!grow(column, most) || (column->kind == STRING && !block_grow(&column->text, 0, Py_MIN(column->text_per_row * most, MOST_VOLUME))))
+        if (!grow(column, most) ||
+            (column->kind == STRING &&
+             !block_grow(&column->text, 0, Py_MIN(column->text_per_row * most, MOST_VOLUME))))
             return PyErr_NoMemory();
         self->stripes[i] = (Stripe){column->rows.bytes, column->width};
     }

@@ -193,8 +193,9 @@ static PyObject *cursor_damage(Merger *self, PyObject *Py_UNUSED(none))
     PyObject *list = merger_check_idle(self) < 0 ? NULL : PyList_New(0);
     for (size_t i = 0; list && i < self->journal.damage_count; i++) {
         Damage damage = self->journal.damage[i];
-        list = appended(list, Py_BuildValue("IIKN", damage.stream, damage.file, (unsigned long long)damage.offset,
-                                            PyUnicode_DecodeUTF8(damage.cause, strlen(damage.cause), "replace")));
+        list = appended(list,
+                        Py_BuildValue("IIKN", damage.stream, damage.file, (unsigned long long)damage.offset,
+                                      PyUnicode_DecodeUTF8(damage.cause, strlen(damage.cause), "replace")));
     }
     return list;
 }

@@ -140,10 +140,10 @@ static PyObject *slots_as_dict(const EventObject *self, uint32_t start, uint32_t
     return dict;
 }
 
-#define PROPERTY(name, expression)                                                                           \
-    static PyObject *get_##name(EventObject *self, void *Py_UNUSED(closure))                                 \
-    {                                                                                                        \
-        return expression;                                                                                   \
+#define PROPERTY(name, expression)                                           \
+    static PyObject *get_##name(EventObject *self, void *Py_UNUSED(closure)) \
+    {                                                                        \
+        return expression;                                                   \
     }
 
 PROPERTY(name, Py_NewRef(self->class->key))
@@ -159,8 +159,8 @@ static PyObject *event_repr(EventObject *self)
     PyObject *time = get_timestamp(self, NULL), *context = time ? get_context(self, NULL) : NULL;
     PyObject *fields = context ? get_fields(self, NULL) : NULL, *text = NULL;
     if (fields)
-        text = PyUnicode_FromFormat("Event(name=%R, timestamp=%R, context=%R, fields=%R)", self->class->key, time,
-                                    context, fields);
+        text = PyUnicode_FromFormat("Event(name=%R, timestamp=%R, context=%R, fields=%R)", self->class->key,
+                                    time, context, fields);
     Py_XDECREF(time);
     Py_XDECREF(context);
     Py_XDECREF(fields);
@@ -169,7 +169,8 @@ static PyObject *event_repr(EventObject *self)
 
 static PyGetSetDef properties[] = {
     {"name", (getter)get_name, NULL, "The event's name.", NULL},
-    {"timestamp", (getter)get_timestamp, NULL, "In ns since the epoch, or None in a stream with no clock.", NULL},
+    {"timestamp", (getter)get_timestamp, NULL, "In ns since the epoch, or None in a stream with no clock.",
+     NULL},
     {"context", (getter)get_context, NULL, "The contexts, as a new dict.", NULL},
     {"fields", (getter)get_fields, NULL, "The payload, as a new dict.", NULL},
     {"_class_index", (getter)get_class_index, NULL, NULL, NULL},

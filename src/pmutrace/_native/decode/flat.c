@@ -18,7 +18,8 @@ bool flat_plan(Flat *flat, const StreamClass *stream, const EventClass *class)
     flat->place_count = class->field_count - class->packet_end;
     for (uint32_t slot = class->packet_end, texts = 0; slot < class->field_count; slot++) {
         const Field *field = class->fields[slot];
-        Place place = {.stretch = flat->string_count, .offset = flat->sizes[flat->string_count], .slot = slot};
+        Place place = {
+            .stretch = flat->string_count, .offset = flat->sizes[flat->string_count], .slot = slot};
         if (is_flat_number(field)) {
             place.mask = low_bits(field->bits);
             place.sign = field->is_signed ? place.mask / 2 + 1 : 0;
@@ -64,5 +65,6 @@ SimpleHeader flat_header(const StreamClass *stream)
     uint64_t count = 0;
     while (count < stream->event_count && count <= last_id && stream->events[count].id == count)
         count++;
-    return (SimpleHeader){low_bits(id->bits), count, low_bits(time->bits), start / 8, start % 8, start + time->bits};
+    return (SimpleHeader){low_bits(id->bits), count,     low_bits(time->bits),
+                          start / 8,          start % 8, start + time->bits};
 }

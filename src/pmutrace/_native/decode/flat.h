@@ -36,7 +36,8 @@ static inline const EventClass *read_simple_header(const StreamClass *class, Inp
         return NULL;
     uintptr_t start = in->origin + position / 8;
     uint64_t id = load_le64(start) & header->id_mask;
-    uint64_t clock = moved_clock(in->clock, header->time_mask, load_le64(start + header->time_byte) >> header->time_shift);
+    uint64_t clock =
+        moved_clock(in->clock, header->time_mask, load_le64(start + header->time_byte) >> header->time_shift);
     if (unlikely(id >= header->id_count || __builtin_add_overflow(clock, class->offset, time)))
         return NULL;
     in->clock = clock;
@@ -48,7 +49,8 @@ static inline const EventClass *read_simple_header(const StreamClass *class, Inp
 static inline size_t text_size(const char *text, size_t most)
 {
     for (size_t i = 0; i < most; i += 8) {
-        uint64_t word = load_le64((uintptr_t)text + i), nuls = (word - 0x0101010101010101) & ~word & HIGH_BITS;
+        uint64_t word = load_le64((uintptr_t)text + i),
+                 nuls = (word - 0x0101010101010101) & ~word & HIGH_BITS;
         if (nuls)
             return i + (unsigned)__builtin_ctzll(nuls) / 8;
     }
@@ -76,7 +78,8 @@ static inline bool flat_locate(const Flat *flat, Input *in, const char **starts)
 
 static inline uint64_t flat_number(const Place *place, const char *const *starts)
 {
-    return ((load_le64((uintptr_t)starts[place->stretch] + place->offset) & place->mask) ^ place->sign) - place->sign;
+    return ((load_le64((uintptr_t)starts[place->stretch] + place->offset) & place->mask) ^ place->sign) -
+           place->sign;
 }
 
 static inline Value flat_text(const Place *place, const char *const *starts)

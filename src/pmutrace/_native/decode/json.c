@@ -7,7 +7,9 @@ static unsigned line_break_at(const uint8_t *text, size_t size)
 {
     if (size >= 2 && text[0] == 0xC2 && text[1] == 0x85)
         return 0x85;
-    return size >= 3 && text[0] == 0xE2 && text[1] == 0x80 && (text[2] | 1) == 0xA9 ? 0x2000 + (text[2] & 0x3F) : 0;
+    return size >= 3 && text[0] == 0xE2 && text[1] == 0x80 && (text[2] | 1) == 0xA9
+               ? 0x2000 + (text[2] & 0x3F)
+               : 0;
 }
 
 void put_json_string(Output *out, const char *text, size_t size)
@@ -100,7 +102,8 @@ PyObject *print_json(Merger *self, PyObject *Py_UNUSED(none))
         return NULL;
     Output text = {0}, *out = &text;
     output_reserve(out, TEXT_CHUNK / 2 + 1024);
-    for (const Event *event; out->size < TEXT_CHUNK && !out->has_failed && (event = merger_next(&self->base));) {
+    for (const Event *event;
+         out->size < TEXT_CHUNK && !out->has_failed && (event = merger_next(&self->base));) {
         const EventClass *class = self->class;
         PUT(out, "{\"timestamp\": ");
         if (self->stream->class->has_clock)

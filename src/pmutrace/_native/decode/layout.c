@@ -248,7 +248,8 @@ static PyObject *decoder_peek(Decoder *self, PyObject *path)
     if (stream_init(&stream, self, &file, 1, LEAST_WINDOW, &journal) < 0)
         return PyErr_NoMemory();
     PyObject *result;
-    if (stream_peek(&stream) && self->role_bits[STREAM_INSTANCE_ID] && stream.class->role_bits[TIMESTAMP_BEGIN])
+    if (stream_peek(&stream) && self->role_bits[STREAM_INSTANCE_ID] &&
+        stream.class->role_bits[TIMESTAMP_BEGIN])
         result = Py_BuildValue("KKK", (unsigned long long)stream.class->id,
                                (unsigned long long)stream.registers[STREAM_INSTANCE_ID],
                                (unsigned long long)stream.registers[TIMESTAMP_BEGIN]);

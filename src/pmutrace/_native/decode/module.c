@@ -1,7 +1,8 @@
 /* The module pmutrace._native.decode. */
 #include "cursor.h"
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.decode", .m_size = -1};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.decode",
+                                        .m_size = -1};
 
 PyMODINIT_FUNC PyInit_decode(void)
 {

@@ -41,7 +41,8 @@ void prefault_start(Prefault *self, const Stripe *stripes, size_t count, size_t 
 {
     *self = (Prefault){.stripes = stripes, .stripe_count = count, .rows = rows};
     cpu_set_t cpus;
-    if (rows < LEAST_ROWS_FOR_HELP || (sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1))
+    if (rows < LEAST_ROWS_FOR_HELP ||
+        (sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1))
         return;
     /* Signals are for the program's own threads. */
     sigset_t all, before;

@@ -3,10 +3,10 @@
  * The kernel's work for fresh pages can take longer than decoding does.
  */
 #pragma once
+#include "buffer.h" /* first, as Python.h must be */
+
 #include <pthread.h>
 #include <stdatomic.h>
-
-#include "buffer.h"
 
 #define PREFAULT_ROWS 16384
 

@@ -66,12 +66,44 @@ typedef struct {
     Journal *journal;
 } Stream;
 
-int stream_init(Stream *, const Decoder *, const char *const *files, uint32_t count, size_t step, Journal *);
-void stream_free(Stream *);
+/* journal.c */
+
+void note_loss(Stream *, uint64_t events, uint64_t packets, int64_t begin, int64_t end);
+__attribute__((format(printf, 3, 4))) void note_damage(Stream *, uint64_t offset, const char *format, ...);
 void journal_free(Journal *);
+
+/* window.c */
+
+/* Move the window to an offset. It gets `least` bytes or more, if the file has them. */
+bool move_window(Stream *, uint64_t offset, size_t least);
+
+/* Point the input at the window, as the packet sees it. */
+void aim_input(Stream *);
+
+void count_progress(Stream *, uint64_t offset);
+
+/* Get what a decoding lacked, so that it can start again at `restart`. NULL, or why it cannot. */
+const char *provide(Stream *, Outcome, uint64_t restart, size_t most);
+
+static inline uint64_t window_end(const Stream *self)
+{
+    return self->window_offset + self->window_size;
+}
+
+/* packets.c */
+
+int64_t to_time(const StreamClass *, uint64_t cycles);
 
 /* Decode the first packet's header and context into the registers. */
 bool stream_peek(Stream *);
+
+/* Enter the next packet whose events are wanted. False at the end. */
+bool next_packet(Stream *);
+
+/* stream.c */
+
+int stream_init(Stream *, const Decoder *, const char *const *files, uint32_t count, size_t step, Journal *);
+void stream_free(Stream *);
 
 /* Read the next event's header, and set `event` and `time`. False at the end. */
 bool stream_advance_slowly(Stream *);

@@ -206,7 +206,8 @@ static void print_event(Printer *self, const Merger *merger, PyObject *origin)
     set_style(self, PLAIN);
     PUT(out, ": ");
     const uint32_t ends[] = {class->packet_end, class->common_end, class->payload_start, class->field_count};
-    const bool is_there[] = {class->packet_end, merger->stream->class->event_context, class->context, class->payload};
+    const bool is_there[] = {class->packet_end, merger->stream->class->event_context, class->context,
+                             class->payload};
     for (uint32_t scope = 0, slot = 0, printed = 0; scope < 4; scope++) {
         if (!is_there[scope])
             continue;

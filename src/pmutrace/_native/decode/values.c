@@ -105,8 +105,16 @@ static Outcome decode_variant(Input *in, const Field *field, Value *value)
 static inline double to_double(uint64_t word, unsigned bits)
 {
     if (bits == 32)
-        return (union { uint32_t word; float number; }){word}.number;
-    return (union { uint64_t word; double number; }){word}.number;
+        return (union {
+                   uint32_t word;
+                   float number;
+               }){word}
+            .number;
+    return (union {
+               uint64_t word;
+               double number;
+           }){word}
+        .number;
 }
 
 Outcome decode_field(Input *in, const Field *field, Value *value)

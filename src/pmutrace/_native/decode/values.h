@@ -2,9 +2,9 @@
 #pragma once
 #include "layout.h"
 
-#define SLACK 16                /* readable bytes that must follow the data, for wide loads */
-#define MAX_VALUES (1u << 24)   /* array items and nested fields in one event */
-#define MAX_EMPTY_ITEMS 4096u   /* array items that take no bits, in one event */
+#define SLACK 16              /* readable bytes that must follow the data, for wide loads */
+#define MAX_VALUES (1u << 24) /* array items and nested fields in one event */
+#define MAX_EMPTY_ITEMS 4096u /* array items that take no bits, in one event */
 
 #define NS_PER_S 1000000000
 #define HIGH_BITS 0x8080808080808080u
@@ -28,7 +28,7 @@ typedef struct {
 
 /* Positions are in bits from the start of the packet, as alignment is. */
 typedef struct {
-    uintptr_t origin; /* where the packet's first byte would be */
+    uintptr_t origin;                      /* where the packet's first byte would be */
     uint64_t position, limit, end, needed; /* `limit` ends what is in memory, and `end` the content */
     uint64_t clock;
     uint64_t *registers;

@@ -1,0 +1,242 @@
+/* Go from one packet of a stream to the next. */
+#include "stream.h"
+
+#include "packet.h"
+
+#define MAX_PACKET_HEAD ((size_t)1 << 20)
+/* Old versions of LTTng and barectf write events a little outside their packet's times. */
+#define TIME_MARGIN NS_PER_S
+
+int64_t to_time(const StreamClass *class, uint64_t cycles)
+{
+    int64_t time;
+    if (class->frequency != NS_PER_S) {
+        /* In floating point, to round as babeltrace2 does. */
+        double ns = 1e9 * (double)cycles / (double)class->frequency;
+        cycles = ns < 0x1p64 ? (uint64_t)ns : UINT64_MAX;
+    }
+    return __builtin_add_overflow(cycles, class->offset, &time) ? INT64_MAX : time;
+}
+
+static const StreamClass *find_stream_class(const Decoder *decoder, uint64_t id)
+{
+    if (!decoder->role_bits[STREAM_ID])
+        return decoder->stream_count == 1 ? decoder->streams : NULL;
+    for (uint32_t i = 0; i < decoder->stream_count; i++)
+        if (decoder->streams[i].id == id)
+            return &decoder->streams[i];
+    return NULL;
+}
+
+static bool has_magic(const Stream *self)
+{
+    return self->decoder->role_bits[MAGIC] == 32;
+}
+
+/* Decode the packet's header and context. `cause` is set if they decode and are wrong. */
+static Outcome decode_head(Stream *self, Value *context, const char **cause)
+{
+    Input *in = &self->in;
+    Value header;
+    in->position = in->used = in->empty_items = 0;
+    Outcome outcome = DECODED;
+    if (self->decoder->packet_header)
+        outcome = decode_field(in, self->decoder->packet_header, &header);
+    if (outcome != DECODED)
+        return outcome;
+    const StreamClass *class = find_stream_class(self->decoder, self->registers[STREAM_ID]);
+    if (has_magic(self) && (uint32_t)self->registers[MAGIC] != CTF_MAGIC)
+        *cause = "does not start with CTF's magic number";
+    else if (!class)
+        *cause = "names a stream that the metadata does not declare";
+    else if ((self->class = class)->packet_context)
+        return decode_field(in, class->packet_context, context);
+    return DECODED;
+}
+
+/* Text in the context must outlive the window, so it is decoded again from a copy. */
+static const char *keep_context(Stream *self, uint64_t clock)
+{
+    const Field *scope = self->class->packet_context;
+    size_t size = (self->in.position + 7) / 8;
+    free(self->packet_head), free(self->shown);
+    self->packet_head = calloc(1, size + SLACK);
+    self->shown = malloc((scope->member_count + 1) * sizeof(Value));
+    if (!self->packet_head || !self->shown)
+        return "does not fit in memory";
+    self->in.origin = (uintptr_t)memcpy(self->packet_head, (const void *)self->in.origin, size);
+    self->in.limit = self->in.position;
+    self->in.clock = clock;
+    Value context;
+    const char *cause = NULL;
+    if (decode_head(self, &context, &cause) != DECODED || cause)
+        return "refers to a field that it does not have";
+    for (uint32_t i = 0, count = 0; i < scope->member_count; i++)
+        if (!has_role(&scope->members[i]))
+            self->shown[count++] = context.items[i];
+    return NULL;
+}
+
+static const char *read_head(Stream *self)
+{
+    Input *in = &self->in;
+    if (self->packet_offset < self->window_offset || self->packet_offset >= window_end(self))
+        if (!move_window(self, self->packet_offset, 0))
+            return "cannot be read";
+    in->arena = &self->packet_arena;
+    in->end = (uint64_t)1 << 62;
+    aim_input(self);
+    const char *cause = NULL;
+    uint64_t clock = in->clock;
+    Value context;
+    for (Outcome outcome; !cause && (outcome = decode_head(self, &context, &cause)) != DECODED;
+         in->clock = clock)
+        cause = provide(self, outcome, 0, MAX_PACKET_HEAD);
+    return cause || !self->class->packet_context ? cause : keep_context(self, clock);
+}
+
+/* Read the header of the packet at `packet_offset`. NULL, or what is wrong with it. */
+static const char *open_packet(Stream *self)
+{
+    const char *cause = read_head(self);
+    if (cause)
+        return cause;
+    const uint8_t *has = self->class->role_bits;
+    uint64_t content = self->registers[CONTENT_SIZE], total = self->registers[PACKET_SIZE];
+    if (!has[PACKET_SIZE])
+        total = has[CONTENT_SIZE] ? aligned(content, 8) : (self->file_size - self->packet_offset) * 8;
+    if (!has[CONTENT_SIZE])
+        content = total;
+    if (total == 0 || total % 8 || total >> 62 || content > total || content < self->in.position)
+        return "has impossible sizes";
+    self->packet_size = total / 8;
+    self->in.end = content;
+    self->in.arena = &self->arena;
+    aim_input(self);
+    return NULL;
+}
+
+bool stream_peek(Stream *self)
+{
+    return !read_head(self);
+}
+
+/* The offset of the next magic number from some offset on, or the file's size. */
+static uint64_t find_magic(Stream *self, uint64_t offset)
+{
+    const Field *first = has_magic(self) ? self->decoder->packet_header->members : NULL;
+    if (!first || first->store != MAGIC)
+        return self->file_size;
+    uint32_t magic = first->big_endian ? htobe32(CTF_MAGIC) : htole32(CTF_MAGIC);
+    while (offset + sizeof magic <= self->file_size) {
+        if (offset < self->window_offset || offset + sizeof magic > window_end(self))
+            if (!move_window(self, offset, 0) || self->window_size < sizeof magic)
+                break;
+        const char *start = self->window + (offset - self->window_offset);
+        const char *found = memmem(start, window_end(self) - offset, &magic, sizeof magic);
+        if (found)
+            return offset + (found - start);
+        offset = window_end(self) - (sizeof magic - 1);
+    }
+    return self->file_size;
+}
+
+/* How far a counter of some width has moved. A step back is no loss: the stream began again. */
+static uint64_t increase(uint64_t before, uint64_t now, unsigned bits)
+{
+    uint64_t mask = low_bits(bits), step = (now - before) & mask;
+    return now < before && step > mask / 2 ? 0 : step;
+}
+
+/* Take in the times and counts of a packet that was just opened. False if its events are not wanted. */
+static bool enter_packet(Stream *self)
+{
+    const StreamClass *class = self->class;
+    const uint8_t *has = class->role_bits;
+    const uint64_t *registers = self->registers;
+    int64_t begin = has[TIMESTAMP_BEGIN] ? to_time(class, self->in.clock) : NO_TIME, end = NO_TIME;
+    /* After a crash, LTTng leaves the end at 0. */
+    if (has[TIMESTAMP_BEGIN] == 64 && has[TIMESTAMP_END] == 64 && registers[TIMESTAMP_END] &&
+        registers[TIMESTAMP_END] >= self->in.clock)
+        end = to_time(class, registers[TIMESTAMP_END]);
+
+    uint64_t events = 0, packets = 0;
+    if (has[PACKET_SEQ_NUM] && self->has_previous) {
+        /* Snapshots of one session repeat each other's packets. */
+        if (self->file != self->previous_file && registers[PACKET_SEQ_NUM] <= self->sequence &&
+            end != NO_TIME && begin < self->previous_end && end <= self->previous_end)
+            return false;
+        packets = increase(self->sequence, registers[PACKET_SEQ_NUM], has[PACKET_SEQ_NUM]);
+        packets -= packets > 0;
+    }
+    if (has[EVENTS_DISCARDED])
+        events = increase(self->discarded, registers[EVENTS_DISCARDED], has[EVENTS_DISCARDED]);
+    note_loss(self, events, 0, self->has_previous ? self->previous_end : begin, end);
+    note_loss(self, 0, packets, self->previous_end, begin);
+    /* CTF says only that events were lost between the ends of two packets, so every step there is suspect. */
+    self->gaps += self->is_lossy || events || packets;
+    self->is_lossy = events > 0;
+
+    self->has_previous = true;
+    self->previous_file = self->file;
+    self->previous_end = end;
+    self->sequence = registers[PACKET_SEQ_NUM];
+    self->discarded = registers[EVENTS_DISCARDED];
+    self->stepped_back = false;
+    self->plausible_begin = begin < NO_TIME + TIME_MARGIN ? NO_TIME : begin - TIME_MARGIN;
+    self->plausible_end =
+        end == NO_TIME || end >= INT64_MAX - TIME_MARGIN ? INT64_MAX - 1 : end + TIME_MARGIN;
+    return !self->skips_events && self->plausible_end >= self->skip_before;
+}
+
+static void leave_packet(Stream *self)
+{
+    uint64_t end = self->packet_offset + self->packet_size;
+    if (self->is_cut) {
+        /* The size may be what is damaged, and then more packets follow the content. */
+        uint64_t content_end = self->packet_offset + (self->in.position + 7) / 8;
+        end = find_magic(self, content_end > self->packet_offset ? content_end : content_end + 1);
+    }
+    self->packet_offset = end;
+    self->in_packet = false;
+    self->in.position = self->in.limit = self->in.end = 0;
+    count_progress(self, end < self->file_size ? end : self->file_size);
+}
+
+bool next_packet(Stream *self)
+{
+    for (bool is_lost = false; self->file < self->file_count;) {
+        if (self->in_packet)
+            leave_packet(self);
+        if (!self->is_file_known)
+            move_window(self, 0, 0);
+        if (self->packet_offset >= self->file_size) {
+            count_progress(self, self->file_size);
+            self->file++;
+            self->packet_offset = self->counted = 0;
+            self->is_file_known = is_lost = false;
+            continue;
+        }
+        uint64_t clock = self->in.clock;
+        const char *cause = open_packet(self);
+        if (cause) {
+            if (!is_lost)
+                note_damage(self, self->packet_offset, "a packet's header %s", cause);
+            is_lost = true;
+            self->in.clock = clock;
+            self->packet_offset = find_magic(self, self->packet_offset + 1);
+            continue;
+        }
+        is_lost = false;
+        self->in_packet = true;
+        /* A file that is still being written may have grown. */
+        if (self->packet_offset + self->packet_size > self->file_size)
+            move_window(self, self->packet_offset, 0), aim_input(self);
+        if ((self->is_cut = self->packet_offset + self->packet_size > self->file_size))
+            note_damage(self, self->file_size, "the file ends inside the packet of %llu bytes at offset %llu",
+                        (unsigned long long)self->packet_size, (unsigned long long)self->packet_offset);
+        if (enter_packet(self))
+            return true;
+    }
+    return false;
+}
