@@ -6,10 +6,21 @@ import argparse
 import os
 import sys
 
-from pmutrace.cli import summary, values, warn
+from pmutrace.cli import event_tables, summary, values, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.control import contexts
-from pmutrace.control.settings import DEFAULT_CHANNEL, KERNEL, USER, Calls, Channel, Context, Rule, Scope
+from pmutrace.control.settings import (
+    DEFAULT_CHANNEL,
+    KERNEL,
+    USER,
+    Calls,
+    Channel,
+    Context,
+    Rule,
+    Scope,
+    Tally,
+)
+from pmutrace.counting import contexts as counters
 from pmutrace.errors import Error
 from pmutrace.session import oneshot, output, supervise
 from pmutrace.system.launch import find_program
@@ -18,16 +29,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pwd import struct_passwd
 
-# With no -t: these task contexts, and those of these counters that open here.
-_DEFAULT_TASK_CONTEXTS = {KERNEL: ("pid", "tid", "procname"), USER: ("vpid", "vtid")}
-_DEFAULT_COUNTERS = {
-    KERNEL: ("perf:cpu:page-faults", "perf:cpu:cycles", "perf:cpu:instructions"),
+# With no -t: those of these that open here.
+_DEFAULT_CONTEXTS = {
+    KERNEL: ("pid", "tid", "procname", "perf:cpu:page-faults", "perf:cpu:cycles", "perf:cpu:instructions"),
     USER: (
-        "perf:thread:task-clock",
-        "perf:thread:page-faults",
-        "perf:thread:context-switches",
-        "perf:thread:cycles",
-        "perf:thread:instructions",
+        *(
+            "vpid",
+            "vtid",
+            "perf:thread:task-clock",
+            "perf:thread:page-faults",
+            "perf:thread:context-switches",
+        ),
+        *("perf:thread:cycles", "perf:thread:instructions"),
     ),
 }
 
@@ -57,6 +70,7 @@ def parser() -> Parser:
     add("-G", "--cgroup", metavar="NAME", default="", help="the processes of a cgroup")
     add("-F", "--freq", metavar="HZ", type=values.positive, default=0, help="samples a second")
     add("-c", "--count", metavar="N", type=values.positive, default=0, help="one sample in N events")
+    add("-g", "--call-graph", action="store_true", help="call stacks, by frame pointers")
     add = parser.add_argument_group("Python events").add_argument
     add("--calls", action="store_true", help="every function call")
     add("--include", metavar="GLOB", action="append", default=[], help="only these functions or files")
@@ -65,6 +79,7 @@ def parser() -> Parser:
     add("--c-calls", action="store_true", help="calls of C functions too")
     add("--logging", action="store_true", help="the logging module's records")
     add("--gc", action="store_true", help="garbage collections")
+    event_tables.add_option(parser)
     parser.add_command()
     return parser
 
@@ -76,11 +91,17 @@ def run(args: argparse.Namespace) -> int:
     elif scope is None:
         raise Error("nothing to record: give a command after '--', or -a or -p PID")
     kernel_rules, user_filter = _rules(args.selection)
-    if not kernel_rules and (args.all_cpus or args.cpu or args.cgroup or args.freq or args.count):
-        raise Error("-a, -C, --cgroup, -F and -c apply to kernel events: name some with -e")
+    if not kernel_rules and (
+        args.all_cpus or args.cpu or args.cgroup or args.freq or args.count or args.call_graph
+    ):
+        raise Error("-a, -C, --cgroup, -F, -c and -g apply to kernel events: name some with -e")
     if args.freq and args.count:
         raise Error("-F and -c both say how often to sample: give one of them")
-    chosen = _contexts(args.type, (KERNEL, USER) if kernel_rules else (USER,))
+    domains = (KERNEL, USER) if kernel_rules else (USER,)
+    chosen = _contexts(args.type, domains) if args.type else _default_contexts(domains, kernel_rules)
+    if args.call_graph:
+        stacks = [contexts.parse(f"callstack-{side}", KERNEL) for side in ("kernel", "user")]
+        chosen[KERNEL] = tuple(dict.fromkeys((*chosen[KERNEL], *stacks)))
     kinds = ["tracepoint", *["logging"] * args.logging, *["gc"] * args.gc]
     user_rules = tuple(Rule("*", kind, filter=user_filter) for kind in kinds)
     common = Channel(DEFAULT_CHANNEL, USER, max_size=args.max_size)
@@ -96,7 +117,7 @@ def run(args: argparse.Namespace) -> int:
     shown = args.output or output.dated(output.DEFAULT_PARENT, _title(args.command))
     outcome = oneshot.record(os.path.abspath(shown), user, kernel, scope, args.command, _account(args), warn)
     tallies = outcome.tallies
-    if kernel and not (tallies[USER].written or tallies[USER].lost or user.calls):
+    if kernel and tallies[USER] == Tally():
         del tallies[USER]  # Most commands are not Python programs.
     summary.show(tallies, args.quiet)
     if not args.quiet:
@@ -144,8 +165,6 @@ def _rules(selection: list[Rule | str]) -> tuple[tuple[Rule, ...], str]:
 
 
 def _contexts(texts: list[str], domains: tuple[str, ...]) -> dict[str, tuple[Context, ...]]:
-    if not texts:
-        return {domain: _default_contexts(domain) for domain in domains}
     chosen: dict[str, dict[str, Context]] = {domain: {} for domain in domains}
     for text in texts:
         context, homes = contexts.read(text)
@@ -156,21 +175,27 @@ def _contexts(texts: list[str], domains: tuple[str, ...]) -> dict[str, tuple[Con
             if earlier := chosen[domain].get(context.field):
                 raise Error(f"duplicate context: {earlier.text!r} and {text!r} are both {context.field!r}")
             chosen[domain][context.field] = context
+        for warning in counters.warnings([context] * (context.kind == "counter")):
+            warn(warning)
     return {domain: tuple(by_field.values()) for domain, by_field in chosen.items()}
 
 
-def _default_contexts(domain: str) -> tuple[Context, ...]:
-    from pmutrace.counting.contexts import check
+def _default_contexts(domains: tuple[str, ...], rules: tuple[Rule, ...]) -> dict[str, tuple[Context, ...]]:
+    wanted = {domain: _DEFAULT_CONTEXTS[domain] for domain in domains}
+    if rules:
+        from pmutrace.kernel.sampling.partition import partition
 
-    found = [contexts.parse(text, domain) for text in _DEFAULT_TASK_CONTEXTS[domain]]
-    for text in _DEFAULT_COUNTERS[domain]:
-        counter = contexts.parse(text, domain)
-        try:
-            check(counter, domain)
-        except Error:
-            continue
-        found.append(counter)
-    return tuple(found)
+        if partition(Channel(DEFAULT_CHANNEL, KERNEL, rules)).sampled.rules:
+            wanted[KERNEL] = ("procname",)  # A sample has its ids, and is itself a count.
+    parsed = {domain: [contexts.parse(text, domain) for text in texts] for domain, texts in wanted.items()}
+    return {domain: tuple(c for c in found if _opens(c, domain)) for domain, found in parsed.items()}
+
+
+def _opens(context: Context, domain: str) -> bool:
+    try:
+        return context.kind != "counter" or bool(counters.check(context, domain))
+    except Error:
+        return False
 
 
 def _calls(args: argparse.Namespace) -> Calls | None:

@@ -10,6 +10,7 @@ from pmutrace.control.settings import Channel, Run, Tally
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace.kernel.recorder import Recorder
+    from pmutrace.kernel.sampling.sampler import Sampler
 
 
 def check(channel: Channel) -> None:
@@ -18,10 +19,24 @@ def check(channel: Channel) -> None:
     recorder.check(channel)
 
 
-def _recorders(run: Run) -> list[Recorder]:
-    from pmutrace.kernel.recorder import Recorder
+def _recorders(run: Run) -> list[Recorder | Sampler]:
+    traced, sampled = run.channels, []
+    if any(rule.kind == "spec" for channel in run.channels for rule in channel.rules):
+        from pmutrace.kernel.sampling.partition import partition
 
-    return [Recorder(run)]
+        parts = list(map(partition, run.channels))
+        traced = tuple(part.traced for part in parts if part.traced.rules)
+        sampled = [part.sampled for part in parts if part.sampled.rules]
+    found: list[Recorder | Sampler] = []
+    for channel in sampled:
+        from pmutrace.kernel.sampling.sampler import Sampler
+
+        found.append(Sampler(run._replace(channels=(channel,))))
+    if traced or not sampled:
+        from pmutrace.kernel.recorder import Recorder
+
+        found.append(Recorder(run._replace(channels=traced)))
+    return found
 
 
 class KernelRun:
@@ -42,7 +57,7 @@ class KernelRun:
         self._pause()
         try:
             for recorder in self._recorders:
-                recorder.snapshot(output)
+                recorder.snapshot(output)  # type: ignore[union-attr]  # Only `record` has samplers.
         finally:
             self._resume()
 
@@ -81,7 +96,7 @@ class KernelRun:
             self._draining.append(done)
             _thread.start_new_thread(self._drain, (recorder, done))
 
-    def _drain(self, recorder: Recorder, done: _thread.LockType) -> None:
+    def _drain(self, recorder: Recorder | Sampler, done: _thread.LockType) -> None:
         try:
             recorder.drain(self._paused)
         except Exception as error:

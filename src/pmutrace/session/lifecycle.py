@@ -120,7 +120,8 @@ def _take_snapshot(session: Session, folder: str) -> tuple[str, ...]:
 
 def stop(session: Session, keep_buffers: bool = True) -> tuple[dict[str, Tally], list[str]]:
     """Stop an active session. Returns each domain's tally, and what kept the trace from being complete."""
-    tallies, troubles = {}, []
+    tallies: dict[str, Tally] = {}
+    troubles: list[str] = []
     boards = programs.standing_boards()
     if session.is_snapshot and keep_buffers:
         spool.remove_tree(_kept(session))

@@ -22,7 +22,7 @@ def find_program(name: str) -> str:
     places = [name] if "/" in name else [os.path.join(folder, name) for folder in os.get_exec_path()]
     found = [place for place in places if os.path.isfile(place)]
     for place in found:
-        if os.access(place, os.X_OK):
+        if os.access(place, os.X_OK, effective_ids=True):
             return place
     cause = f"{found[0]} is not executable" if found else "command not found"
     raise Error(f"cannot run {name!r}: {cause}")

@@ -1,0 +1,24 @@
+"""Turn the samples in a perf ring into trace events."""
+
+from collections.abc import Mapping
+from mmap import mmap
+from typing import Any
+
+def take(ring: mmap, /) -> bytes:
+    """Move all the records out of a mapped perf ring."""
+
+def convert(
+    records: bytes,
+    lost: int,
+    plans: dict[int, Any],
+    names: Mapping[int, list[tuple[int, bytes]]],
+    readings: dict[tuple[int, int], bytes],
+    hits: dict[tuple[int, int], Any],
+    fresh: list[tuple[int, int, int]],
+    /,
+) -> tuple[bytes, int, int]:
+    """Events for `drain.Stream.feed`, the ring's loss so far, and how often sampling was throttled.
+
+    `plans` is keyed by the kernel's event ids. `readings` keeps each (tid, id)'s last counter values. An address
+    that is not yet in `hits`, as (pid, address), is added there, and to `fresh` with its time.
+    """

@@ -1,0 +1,82 @@
+"""Divide what ``record -e`` names between the BPF recorder and the sampler."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pmutrace.control import contexts
+from pmutrace.control.settings import KERNEL, Channel, Context, Rule
+from pmutrace.errors import Error
+from pmutrace.events.resolver import resolve
+from pmutrace.kernel import spelling
+from pmutrace.syntax import specs
+
+
+class Parts(NamedTuple):
+    traced: Channel
+    sampled: Channel
+
+
+def partition(channel: Channel) -> Parts:
+    """Each rule comes out as one selector. The members of a ``:S`` group become its leader's contexts."""
+    traced: list[Rule] = []
+    sampled: list[Rule] = []
+    for rule in channel.rules:
+        for part, is_sampled in _split(rule) if rule.kind == "spec" else [(rule, False)]:
+            (sampled if is_sampled else traced).append(part)
+    return Parts(_with_rules(channel, traced), _with_rules(channel, sampled))
+
+
+def _with_rules(channel: Channel, rules: list[Rule]) -> Channel:
+    known = {context.field for context in channel.contexts}
+    rules = [
+        rule._replace(contexts=tuple(c for c in rule.contexts if c.field not in known)) for rule in rules
+    ]
+    if len(rules) == 1 and rules[0].kind == "spec":
+        # Trace Compass looks for counters in the stream's context alone.
+        channel = channel._replace(contexts=channel.contexts + rules[0].contexts)
+        rules = [rules[0]._replace(contexts=())]
+    return channel._replace(rules=tuple(rules))
+
+
+def _split(rule: Rule) -> list[tuple[Rule, bool]]:
+    pieces = [rule._replace(name=text) for text in spelling.split(rule.name)]
+    return [part for piece in pieces for part in _split_group(piece)]
+
+
+def _split_group(rule: Rule) -> list[tuple[Rule, bool]]:
+    if spelling.is_probe(rule.name):
+        return [(rule, False)]
+    parts = []
+    for group in specs.parse(rule.name):
+        shared = group.modifiers.text if group.modifiers else ""
+        texts = [_modified(member, shared) for member in group.members]
+        if "S" in shared + group.members[0].modifiers.text:
+            readers = tuple(map(_as_context, texts[1:]))
+            parts.append(rule._replace(name=texts[0], contexts=rule.contexts + readers))
+        else:
+            parts += [rule._replace(name=text) for text in texts]
+    return [(part, _is_sampled(part.name)) for part in parts]
+
+
+def _modified(member: specs.Selector, shared: str) -> str:
+    own = member.modifiers.text
+    letters = (own + "".join(c for c in shared if c == "p" or c not in own)).replace("S", "")
+    return member.unmodified() + ":" * bool(letters and member.terms is None) + letters
+
+
+def _as_context(spec: str) -> Context:
+    return contexts.parse(f"perf:cpu:{spec}", KERNEL)
+
+
+def _is_sampled(spec: str) -> bool:
+    [group] = specs.parse(spec)
+    if group.members[0].kind == specs.TRACEPOINT:
+        return False
+    try:
+        return not resolve(spec)[0].tracepoint
+    except Error:
+        # The recorder knows names that the resolver does not, such as syscall_entry_openat.
+        if group.members[0].terms is None and ("_" in spec or "*" in spec) and "." not in spec:
+            return False
+        raise
