@@ -138,6 +138,18 @@ def test_per_cpu_counters_give_each_thread_its_faults_and_its_sleep(record, tmp_
     assert process["total"][CPU_FAULTS] == sum(row["total"][CPU_FAULTS] for row in threads.values())
 
 
+@pytest.mark.needs("bpf")
+def test_a_system_call_has_the_faults_that_the_kernel_took_in_it(record):
+    source = """
+        memory = mmap.mmap(-1, 700 * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        os.readv(os.open("/dev/zero", os.O_RDONLY), [memory])
+    """
+    events = ["sched:sched_switch", "syscalls:sys_enter_readv", "syscalls:sys_exit_readv"]
+    row = rows(record(source, *(f"-e{event}" for event in events), "-t", "perf:cpu:page-faults"))["readv"]
+    assert (row["kind"], row["calls"], row["total"][CPU_FAULTS]) == ("syscall", 1, near(700, 5))
+
+
 def test_the_example_service_reports_by_span_and_by_route(tmp_path):
     service = Path(__file__).parents[2] / "examples" / "service.py"
     contexts = ["-t", "perf:thread:page-faults", "-t", "$app.web:route"]

@@ -92,6 +92,19 @@ def test_a_command_is_counted_from_its_first_event_on(kernel, fold):
     assert totals(fold("cpu")) == {"0": 420}
 
 
+def test_system_calls_after_a_missing_switch_are_still_the_commands(kernel, fold):
+    kernel.env["scope"] = "tasks"
+    kernel.describe(10, 10)
+    kernel.switch(0, 10, 77)
+    kernel.work(0, 900)
+    kernel.emit(0, "syscall_entry_read")
+    kernel.work(0, 5)
+    kernel.emit(0, "syscall_exit_read")
+    kernel.switch(0, 10, 77)
+    assert totals(fold("thread")) == {"t10 (10)": 5}
+    assert by_name(fold("thread"))["t10 (10)"]["inexact"][CPU_FAULTS] == ["unseen-switch"]
+
+
 def test_a_system_call_is_charged_only_while_its_thread_is_on_a_cpu(kernel, fold):
     kernel.emit(0, "syscall_entry_read", fd=3)
     kernel.work(0, 4)

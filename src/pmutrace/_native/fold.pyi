@@ -48,3 +48,6 @@ def fold(
 
     The steps' slots are trusted to hold values of the right kinds.
     """
+
+def percentiles(pairs: bytes, low: int, high: int, /) -> tuple[int, int]:
+    """For two percents, the least values that so many of a cell's calls stay within."""

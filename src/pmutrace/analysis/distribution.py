@@ -1,4 +1,4 @@
-"""Percentiles of per-call values, kept as pairs of a value and how often it occurred."""
+"""Add up per-call values, which are kept as pairs of a value and how often it occurred."""
 
 from __future__ import annotations
 
@@ -30,16 +30,3 @@ def merge(first: bytes, second: bytes) -> bytes:
         key = _rounded(value) if is_varied else value
         counts[key] = counts.get(key, 0) + count
     return array("Q", [number for pair in counts.items() for number in pair]).tobytes()
-
-
-def percentiles(packed: bytes, *percents: int) -> list[int | None]:
-    """For each percent, the least value that so many of the calls stay within."""
-    pairs = sorted(_pairs(packed))
-    calls = sum(count for _, count in pairs)
-    found: list[int | None] = []
-    seen = 0
-    for value, count in pairs:
-        seen += count
-        while len(found) < len(percents) and seen * 100 >= percents[len(found)] * calls:
-            found.append(value)
-    return found or [None] * len(percents)

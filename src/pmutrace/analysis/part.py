@@ -73,11 +73,7 @@ class PartSums:
         self.threads = [self._thread(raw) for raw in reversed(folded.threads)]
         # Parts of one origin that ran at the same time are channels, which saw the same work.
         pids = frozenset(thread.pid for thread in self.threads)
-        self.origin = (
-            self.host,
-            "kernel" if plan.is_per_cpu else pids - {None} or part.folder,
-            *plan.sampled,
-        )
+        self.origin = (self.host, "kernel" if plan.is_per_cpu else pids - {None} or part.folder)
 
         rows = [self._row(raw) for raw in folded.rows]
         self.tree = self._tree(folded.nodes, rows)
@@ -128,7 +124,12 @@ class PartSums:
         return Folded(*result)
 
     def _symbols(self) -> Callable[[int, int], bytes]:
-        return lambda pid, address: b"%#x" % address
+        if not self._plan.sampled:
+            return lambda pid, address: b""
+        from pmutrace.ctf import symbols
+
+        known = symbols.load(self._part.folder)
+        return lambda pid, address: known.name(pid, address).encode(errors="backslashreplace")
 
     def _cell(
         self, index: int, counted: int, doubts: Sequence[int], total: int, own: int, bins: bytes
@@ -145,7 +146,7 @@ class PartSums:
         else:
             cells[ELAPSED] = cells[ELAPSED]._replace(own=None)
         if _KINDS[kind] == "sample":
-            cells = {name: cells[name] for name in self.sampled if cells[name].total is not None}
+            cells = {name: cell for name, cell in cells.items() if name != TIME and not cell.is_blank}
         return Row(_KINDS[kind], self._name(format_, key), calls, cells)
 
     def _name(self, format_: int, key: bytes) -> str:

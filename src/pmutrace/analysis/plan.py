@@ -99,8 +99,8 @@ class Plan:
         self.is_foreign = "pmutrace_format" not in part.env
         self.is_per_cpu = part.env.get("domain") == "kernel" or any(c.scope == "cpu" for c in part.counters)
         self.sampled = list(dict.fromkeys(class_.name for class_ in classes if self._is_sample(class_)))
-        self.counters = () if self.sampled else part.counters
-        self.measures = [TIME, ELAPSED, *(counter.field for counter in self.counters), *self.sampled]
+        self.counters = part.counters
+        self.measures = [ELAPSED, TIME, *(counter.field for counter in self.counters), *self.sampled]
         if len(self.measures) - 2 > MAX_COUNTERS:
             raise Error(f"{part.folder} has over {MAX_COUNTERS} counters, the most that a report can sum")
         self.has_switches = self.is_per_cpu and any(self._meaning(c)[0] == SWITCH for c in classes)

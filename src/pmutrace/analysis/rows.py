@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from pmutrace._native.fold import percentiles
 from pmutrace.analysis import distribution
 
 # The measures that are no counters. No field or event spec can have such a name.
@@ -41,8 +42,12 @@ class Cell(NamedTuple):
         return Cell(self.total + other.total, (self.own or 0) + (other.own or 0), doubts, per_call)
 
     def statistics(self) -> dict[str, int | None]:
-        per_call = distribution.percentiles(self.per_call, 50, 99) if self.per_call else [None, None]
+        per_call = percentiles(self.per_call, 50, 99) if self.per_call else (None, None)
         return dict(zip(STATISTICS, [self.total, self.own, *per_call], strict=True))
+
+    @property
+    def is_blank(self) -> bool:
+        return self.total is None and not self.doubts
 
     @property
     def reasons(self) -> list[str]:

@@ -119,12 +119,17 @@ class Summary:
                 rows[key] = rows[key].overlaid(row) if key in rows else row
             tree.absorb(part.tree, is_same_work=True)
         pids = {row.tid: row.pid for part in channels for row in part.threads if row.pid is not None}
+        traced = [part for part in channels if not part.sampled]
+        # Samples only estimate which thread a count belongs to.
+        exact = {counter.field for part in traced for counter in part.counters}
         for part in channels:
             for row in threads.join(part.threads):
+                if part.sampled:
+                    row = row._replace(cells={m: cell for m, cell in row.cells.items() if m not in exact})
                 row = row._replace(pid=pids.get(row.tid)) if row.pid is None else row
                 known = thread_rows.get((row.pid, row.tid))
                 thread_rows[row.pid, row.tid] = known.overlaid(row) if known else row
-        if len(channels) > 1:
+        if len(traced) > 1:
             self.remarks[
                 "where channels recorded the same work, each count is from the one that saw most"
             ] = None

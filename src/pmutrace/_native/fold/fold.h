@@ -9,7 +9,9 @@
 #include <setjmp.h>
 #include <stddef.h>
 
-enum { TIME, ELAPSED, FIRST_COUNTER, MAX_MEASURES = 64 };
+/* ELAPSED belongs to whole calls, so deltas begin at TIME. */
+enum { ELAPSED, TIME, FIRST_COUNTER, MAX_MEASURES = 64 };
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define BIT(measure) (UINT64_C(1) << (measure))
 
 typedef enum {
@@ -38,7 +40,7 @@ enum {
 
 /* For each reason, the measures that it makes inexact. */
 typedef struct {
-    uint64_t of[REASONS];
+    uint64_t any, of[REASONS];
 } Doubts;
 
 typedef struct {
@@ -56,7 +58,9 @@ typedef struct {
 } Bin;
 
 typedef struct {
-    Bin *bins;
+    uint64_t *counts; /* of the buckets from `lowest` on */
+    uint32_t lowest, length;
+    Bin *bins; /* the values that a bucket would round, while they are few */
     uint32_t size, used;
     bool is_rounded;
 } Distribution;
@@ -74,6 +78,7 @@ typedef struct Row {
     size_t key_size, index;
     uint64_t calls, counted, open, last_sample;
     Doubts doubts;
+    Distribution unbroken; /* the calls whose TIME is their ELAPSED, which are in neither cell */
     Cell cells[];
 } Row;
 
@@ -91,7 +96,7 @@ typedef struct Frame {
     Row *row; /* NULL if neither it nor a frame beneath has the field that rows are grouped by */
     Node *node;
     RowKind kind;
-    bool is_call, is_outermost, began_outermost;
+    bool has_sums, is_call, is_outermost, began_outermost;
     uint64_t identity;                       /* a span's id, or the hash of a name */
     uint64_t serial, first_held, last_held;  /* its own, and those of the spans that it yielded inside */
     int64_t began, left;
@@ -124,7 +129,7 @@ typedef struct {
 
 typedef struct {
     int64_t begin, end;
-    uint64_t counted, inexact; /* `inexact` is the union of `doubts` */
+    uint64_t counted;
     Doubts doubts;
     uint64_t of[MAX_MEASURES];
 } Delta;
@@ -171,6 +176,7 @@ typedef struct {
     uint64_t label_hash;
     Row *row;            /* the row of `label` */
     int *counters;       /* a slot for each measure */
+    bool has_all_counters;
 } Step;
 
 typedef struct Block {
@@ -181,6 +187,7 @@ typedef struct Block {
 typedef struct {
     /* What was asked for. */
     int measures, buckets;
+    uint64_t counters; /* a mask of measures */
     Grouping grouping;
     int is_per_cpu, has_switches, follows_tasks, is_foreign, wants_tree;
     Step *steps;
@@ -195,12 +202,14 @@ typedef struct {
     Block blocks;
     size_t bytes;
 
-    Map rows_by_key, nodes_by_row, threads_by_id, cpus_by_stream, tasks_by_id, spans_by_id, rows_by_address;
+    Map rows_by_key, nodes_by_row, threads_by_id, cpus_by_stream, tasks_by_id, spans_by_id;
+    Map rows_by_address, sources_by_stream; /* for samples */
     Row *rows, **rows_end, *other_rows[ROW_KINDS];
     Node *root, **nodes_end;
     Thread *threads, *last_thread;
     Cpu *cpus;
     Frame *free_frames;
+    Frames unfiled; /* the newest open spans, which are not yet in `spans_by_id` */
     size_t row_count, rows_of_kind[ROW_KINDS], node_count, next_window;
     uint64_t serial, events, unmatched, threadless;
     bool is_tree_cut;
@@ -217,13 +226,13 @@ void release(Fold *, void *);
 void release_all(Fold *);
 
 /* map.c */
-uint64_t hash_text(const char *, size_t);
-void *map_get(const Map *, uint64_t a, uint64_t b);
 void map_put(Fold *, Map *, uint64_t a, uint64_t b, void *value);
 void map_remove(Map *, uint64_t a, uint64_t b);
 
 /* distribution.c */
-void distribution_add(Fold *, Distribution *, uint64_t value);
+void distribution_add_slowly(Fold *, Distribution *, uint64_t value);
+PyObject *distribution_pairs(Fold *, Distribution *, const Distribution *more);
+PyObject *percentiles(PyObject *module, PyObject *args);
 
 /* rows.c */
 Row *row_of(Fold *, RowKind, int format, const void *key, size_t size);
@@ -233,9 +242,9 @@ Node *node_of(Fold *, Node *parent, Row *);
 void count_event(Fold *, Step *, const Event *, const Delta *);
 
 /* strand.c */
-void strand_charge(Fold *, Thread *, const Delta *);
 void strand_doubt(Strand *, int reason);
 Frame *strand_open(Fold *, Strand *, RowKind, Row *, uint64_t identity, bool is_call);
+Frame *span_of(Fold *, uint64_t process, uint64_t id);
 void strand_close(Fold *, Frame *, bool is_finished);
 void strand_park(Fold *, Frame *);
 bool strand_resume(Fold *, Strand *, uint64_t identity);
@@ -245,9 +254,8 @@ void strand_finish(Fold *, Strand *);
 /* thread.c */
 Thread *thread_new(Fold *, int64_t tid);
 Thread *thread_of(Fold *, uint64_t space, int64_t tid);
-void thread_name(Thread *, const Event *, int slot);
-void thread_charge(Fold *, Thread *, Delta *);
-void source_read(Fold *, Source *, const Step *, const Event *, Delta *);
+void thread_rename(Thread *, const Value *);
+void source_read_slowly(const Fold *, Source *, const Step *, const Event *, Delta *);
 
 /* timeline.c */
 void timeline_reach(Fold *);
@@ -255,6 +263,7 @@ size_t timeline_length(const Fold *);
 Lane *lane_new(Fold *);
 Lane *lane_of(Fold *, Thread *);
 void lane_add(const Fold *, Lane *, int series, int64_t begin, int64_t end, double amount);
+void lane_charge_thread(Fold *, Thread *, const Delta *);
 void lane_charge(const Fold *, Lane *, const Delta *);
 
 /* user.c, kernel.c, sample.c */
@@ -269,14 +278,17 @@ PyObject *result_of(Fold *);
 
 static inline void doubts_add(Doubts *to, const Doubts *from)
 {
-    for (int reason = 0; reason < REASONS; reason++)
-        to->of[reason] |= from->of[reason];
+    if (unlikely(from->any)) {
+        to->any |= from->any;
+        for (int reason = 0; reason < REASONS; reason++)
+            to->of[reason] |= from->of[reason];
+    }
 }
 
-static inline void delta_doubt(Delta *delta, int reason, uint64_t measures)
+static inline void doubt(Doubts *doubts, int reason, uint64_t measures)
 {
-    delta->doubts.of[reason] |= measures;
-    delta->inexact |= measures;
+    doubts->of[reason] |= measures;
+    doubts->any |= measures;
 }
 
 /* Time steps back only in a damaged trace. */

@@ -1,5 +1,6 @@
 /* Fold events whose counters are per CPU, giving each delta to the thread that had the CPU. */
-#include "fold.h"
+#include "charge.h"
+#include "map.h"
 
 /* sched_switch's prev_state. Preemption sets a bit above all of these, which one depending on the kernel. */
 enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_GONE = 0x70, TASK_NOT_RUNNABLE = 0xff, TASK_NOLOAD = 0x400 };
@@ -65,6 +66,11 @@ static void identify(Fold *fold, Cpu *cpu, int64_t tid)
     map_put(fold, &fold->threads_by_id, space_of(cpu, tid), tid, thread);
 }
 
+static inline bool is_syscall(const Step *step)
+{
+    return step->action >= SYSCALL_ENTRY && step->action <= SYSCALL_ALONE;
+}
+
 static void forget_counts(const Fold *fold, Delta *delta)
 {
     delta->counted = 0;
@@ -80,6 +86,12 @@ static Thread *attribute(Fold *fold, Cpu *cpu, const Step *step, const Event *ev
             return NULL;
         if (!cpu->current)
             cpu->current = thread_new(fold, -1);
+        if (!cpu->current->is_in_scope && is_syscall(step)) { /* A switch to one of ours is missing. */
+            cpu->current = thread_new(fold, -1);
+            cpu->current->is_in_scope = true;
+            forget_counts(fold, delta);
+            doubt(&delta->doubts, delta->doubts.of[LOST] ? LOST : UNSEEN, UINT64_MAX);
+        }
         return cpu->current;
     }
     int64_t tid = event->values[step->tid].i;
@@ -88,13 +100,13 @@ static Thread *attribute(Fold *fold, Cpu *cpu, const Step *step, const Event *ev
     Thread *before = cpu->current;
     Thread *thread = cpu->current = before && before->tid == tid ? before : thread_on(fold, cpu, tid);
     if (!fold->has_switches)
-        delta_doubt(delta, SHARED, ~(BIT(TIME) | BIT(ELAPSED)));
+        doubt(&delta->doubts, SHARED, ~(BIT(TIME) | BIT(ELAPSED)));
     if (before && before != thread) {
         forget_counts(fold, delta);
         if (fold->has_switches) {
             int reason = delta->doubts.of[LOST] ? LOST : UNSEEN;
-            delta_doubt(delta, reason, UINT64_MAX);
-            before->doubts.of[reason] = UINT64_MAX;
+            doubt(&delta->doubts, reason, UINT64_MAX);
+            doubt(&before->doubts, reason, UINT64_MAX);
             strand_doubt(&before->strand, reason);
             thread->state = UNKNOWN;
         }
@@ -181,7 +193,7 @@ static void act(Fold *fold, Cpu *cpu, Thread *thread, Step *step, const Event *e
             change_state(fold, woken, WAITING);
     } else if (step->action == DESCRIBE || step->action == FORK) {
         describe(fold, cpu, step, event);
-    } else if (step->action >= SYSCALL_ENTRY && step->action <= SYSCALL_ALONE) {
+    } else if (is_syscall(step)) {
         fold_syscall(fold, thread, step, event);
     }
 }
@@ -218,7 +230,7 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
             lane_charge(fold, cpu->lane, &delta);
     } else {
         fold->threadless++;
-        delta_doubt(&delta, SHARED, ~BIT(TIME));
+        doubt(&delta.doubts, SHARED, ~BIT(TIME));
     }
     if (!wants_all)
         count_event(fold, step, event, !thread || thread->is_in_scope ? &delta : NULL);

@@ -1,5 +1,5 @@
 /* Run a fold over a cursor, by the plan that Python made. */
-#include "fold.h"
+#include "map.h"
 
 enum { EVENTS_PER_TURN = 1 << 18, MAX_BUCKETS = 1 << 16 };
 
@@ -27,14 +27,18 @@ static void take_step(Fold *fold, Step *step, PyObject *tuple)
     step->label_size = size;
     step->label_hash = hash_text(step->label, size);
     step->counters = allocate(fold, fold->measures * sizeof(int));
-    for (int m = FIRST_COUNTER; m < fold->measures; m++)
+    step->has_all_counters = true;
+    for (int m = FIRST_COUNTER; m < fold->measures; m++) {
         require(fold, PyArg_Parse(PyTuple_GET_ITEM(counters, m - FIRST_COUNTER), "i", &step->counters[m]));
+        step->has_all_counters &= step->counters[m] != NO_SLOT;
+    }
 }
 
 static void set_up(Fold *fold, PyObject *steps, PyObject *windows)
 {
     require(fold, fold->measures >= FIRST_COUNTER && fold->measures <= MAX_MEASURES);
     require(fold, fold->buckets == 0 || (fold->buckets >= 4 && fold->buckets <= MAX_BUCKETS));
+    fold->counters = (UINT64_MAX >> (MAX_MEASURES - fold->measures)) & ~(BIT(FIRST_COUNTER) - 1);
     fold->step_count = PyTuple_GET_SIZE(steps);
     fold->steps = allocate(fold, fold->step_count * sizeof(Step));
     for (size_t i = 0; i < fold->step_count; i++)
@@ -139,6 +143,7 @@ static PyObject *fold_cursor(PyObject *Py_UNUSED(module), PyObject *args, PyObje
 
 static PyMethodDef methods[] = {
     {"fold", (PyCFunction)(void (*)(void))fold_cursor, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"percentiles", percentiles, METH_VARARGS, NULL},
     {0},
 };
 

@@ -22,18 +22,11 @@ static void append(PyObject **list, PyObject *item)
     Py_XDECREF(item);
 }
 
-/* The bins are spent afterwards, so that they are not held twice. */
-static PyObject *cell_of(Fold *fold, Cell *cell)
+static PyObject *cell_of(Fold *fold, Row *row, int measure)
 {
-    Distribution *from = &cell->per_call;
-    size_t used = 0;
-    for (uint32_t at = 0; at < from->size; at++)
-        if (from->bins[at].count)
-            from->bins[used++] = from->bins[at];
-    PyObject *result = Py_BuildValue("KKy#", (unsigned long long)cell->total, (unsigned long long)cell->own,
-                                     used ? (char *)from->bins : "", (Py_ssize_t)(used * sizeof(Bin)));
-    release(fold, from->bins);
-    return result;
+    Cell *cell = &row->cells[measure];
+    return Py_BuildValue("KKN", (unsigned long long)cell->total, (unsigned long long)cell->own,
+                         distribution_pairs(fold, &cell->per_call, measure < FIRST_COUNTER ? &row->unbroken : NULL));
 }
 
 static PyObject *rows_of(Fold *fold)
@@ -42,7 +35,7 @@ static PyObject *rows_of(Fold *fold)
     for (Row *row = fold->rows; rows && row; row = row->next) {
         PyObject *cells = PyList_New(0);
         for (int m = 0; cells && m < fold->measures; m++)
-            append(&cells, cell_of(fold, &row->cells[m]));
+            append(&cells, cell_of(fold, row, m));
         append(&rows, Py_BuildValue("iiy#KKNN", row->kind, row->format, row->key, (Py_ssize_t)row->key_size,
                                     (unsigned long long)row->calls, (unsigned long long)row->counted,
                                     numbers(row->doubts.of, REASONS), cells));

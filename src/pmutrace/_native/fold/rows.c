@@ -1,5 +1,5 @@
 /* Find the row, or the node of the call tree, that something is summed in. */
-#include "fold.h"
+#include "map.h"
 
 static Row *row_new(Fold *fold, RowKind kind, int format, const void *key, size_t size)
 {
@@ -86,8 +86,7 @@ void count_event(Fold *fold, Step *step, const Event *event, const Delta *delta)
     if (!delta)
         return;
     row->counted |= delta->counted;
-    if (delta->inexact)
-        doubts_add(&row->doubts, &delta->doubts);
-    for (int m = 0; m < fold->measures; m++)
+    doubts_add(&row->doubts, &delta->doubts);
+    for (int m = TIME; m < fold->measures; m++)
         row->cells[m].own = row->cells[m].total += delta->of[m];
 }

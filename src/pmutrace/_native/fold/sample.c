@@ -1,5 +1,6 @@
 /* Fold samples: each stands for its period, at the symbols of its stack. */
-#include "fold.h"
+#include "charge.h"
+#include "map.h"
 
 /* perf marks where a call chain passes from one mode to another with the highest addresses. */
 #define PERF_CONTEXT_MAX ((uint64_t)-4095)
@@ -30,8 +31,7 @@ static Node *descend(Fold *fold, Node *node, Row *row, const Delta *weights)
     if (row->last_sample != fold->events) {
         row->last_sample = fold->events;
         row->counted |= weights->counted;
-        if (weights->inexact)
-            doubts_add(&row->doubts, &weights->doubts);
+        doubts_add(&row->doubts, &weights->doubts);
         for (int m = FIRST_COUNTER; m < fold->measures; m++)
             row->cells[m].total += weights->of[m];
     }
@@ -54,12 +54,28 @@ static Node *descend_callers(Fold *fold, const Step *step, const Event *event, i
     return node;
 }
 
+/* A sample also stands for what its group has counted since the last one of its kind on its CPU. */
+static void weigh(Fold *fold, const Step *step, const Event *event, Delta *weights)
+{
+    Source *source = map_get(&fold->sources_by_stream, event->stream_index, event->class_index);
+    if (!source) {
+        source = allocate(fold, sizeof(Source) + fold->measures * sizeof(uint64_t));
+        *source = (Source){.last = (uint64_t *)(source + 1), .known = fold->counters};
+        map_put(fold, &fold->sources_by_stream, event->stream_index, event->class_index, source);
+    }
+    source_read(fold, source, step, event, weights);
+    weights->begin = fold->now;
+    weights->of[TIME] = 0;
+    weights->of[step->measure] = event->values[step->period].u;
+    weights->counted = (weights->counted & fold->counters) | BIT(step->measure);
+}
+
 void fold_sample(Fold *fold, Step *step, const Event *event)
 {
     const Value *values = event->values;
     int64_t pid = step->pid == NO_SLOT ? -1 : values[step->pid].i;
-    Delta weights = {.begin = fold->now, .end = fold->now, .counted = BIT(step->measure)};
-    weights.of[step->measure] = values[step->period].u;
+    Delta weights;
+    weigh(fold, step, event, &weights);
 
     Thread *thread = thread_of(fold, pid, step->tid == NO_SLOT ? -1 : values[step->tid].i);
     thread->pid = pid;
@@ -78,7 +94,8 @@ void fold_sample(Fold *fold, Step *step, const Event *event)
     }
     node = descend(fold, node, row, &weights);
     row->calls++;
-    row->cells[step->measure].own += weights.of[step->measure];
-    node->own[step->measure] += weights.of[step->measure];
-    node->inexact |= weights.inexact;
+    for (int m = FIRST_COUNTER; m < fold->measures; m++)
+        row->cells[m].own += weights.of[m];
+    add_delta(node->own, &weights, fold->measures);
+    node->inexact |= weights.doubts.any;
 }

@@ -4,24 +4,25 @@
  * open, and only the outermost frame of a row adds that to the row, so recursion counts once.
  * Frames need not close in order: a span may outlive the function that began it.
  */
-#include "fold.h"
+#include "charge.h"
+#include "distribution.h"
+#include "map.h"
 
-static inline Frame *top_of(const Strand *strand)
+static void frames_grow(Fold *fold, Frames *frames)
 {
-    return strand && strand->stack.used ? strand->stack.at[strand->stack.used - 1] : NULL;
+    size_t size = frames->size ? 2 * frames->size : 4;
+    Frame **larger = allocate(fold, size * sizeof(Frame *));
+    for (size_t at = 0; at < frames->used; at++)
+        larger[at] = frames->at[at];
+    release(fold, frames->at);
+    frames->at = larger;
+    frames->size = size;
 }
 
 static inline void frames_insert(Fold *fold, Frames *frames, size_t at, Frame *frame)
 {
-    if (frames->used == frames->size) {
-        size_t size = frames->size ? 2 * frames->size : 4;
-        Frame **larger = allocate(fold, size * sizeof(Frame *));
-        for (size_t i = 0; i < frames->used; i++)
-            larger[i] = frames->at[i];
-        release(fold, frames->at);
-        frames->at = larger;
-        frames->size = size;
-    }
+    if (unlikely(frames->used == frames->size))
+        frames_grow(fold, frames);
     if (at < frames->used)
         memmove(frames->at + at + 1, frames->at + at, (frames->used - at) * sizeof(Frame *));
     frames->at[at] = frame;
@@ -34,52 +35,25 @@ static inline void frames_remove(Frames *frames, size_t at)
         memmove(frames->at + at, frames->at + at + 1, (frames->used - at) * sizeof(Frame *));
 }
 
-/* A task runs on top of its thread's frames, so those go on counting. */
-void strand_charge(Fold *fold, Thread *thread, const Delta *delta)
-{
-    int measures = fold->measures;
-    Frame *top = NULL;
-    Strand *strands[] = {&thread->strand, thread->task};
-    for (int i = 0; i < 2 && strands[i]; i++) {
-        for (int m = 0; m < measures; m++)
-            strands[i]->spent[m] += delta->of[m];
-        if (strands[i]->stack.used) {
-            top = top_of(strands[i]);
-            if (delta->inexact)
-                doubts_add(&top->doubts, &delta->doubts);
-        }
-    }
-    if (!top || !top->row)
-        return;
-    top->row->counted |= delta->counted;
-    for (int m = 0; m < measures; m++)
-        top->row->cells[m].own += delta->of[m];
-    if (delta->inexact)
-        doubts_add(&top->row->doubts, &delta->doubts);
-    if (fold->wants_tree) {
-        top->node->inexact |= delta->inexact;
-        for (int m = 0; m < measures; m++)
-            top->node->own[m] += delta->of[m];
-    }
-}
-
 void strand_doubt(Strand *strand, int reason)
 {
     if (strand->stack.used)
-        top_of(strand)->doubts.of[reason] = UINT64_MAX;
+        doubt(&top_of(strand)->doubts, reason, UINT64_MAX);
 }
 
 static inline void settle(const Fold *fold, Frame *frame)
 {
-    int measures = fold->measures;
     const uint64_t *spent = frame->strand->spent;
-    for (int m = 0; m < measures; m++) {
-        uint64_t more = spent[m] - frame->sums[measures + m];
-        frame->sums[measures + m] = spent[m];
-        frame->sums[m] += more;
-        if (frame->is_outermost)
-            frame->row->cells[m].total += more;
+    uint64_t *sums = frame->sums, *settled = sums + fold->measures;
+    Cell *cells = frame->is_outermost ? frame->row->cells : NULL;
+    for (int m = TIME, measures = fold->measures; m < measures; m++) {
+        uint64_t now = spent[m], more = now - settled[m];
+        settled[m] = now;
+        sums[m] = (frame->has_sums ? sums[m] : 0) + more;
+        if (cells)
+            cells[m].total += more;
     }
+    frame->has_sums = true;
 }
 
 static bool has_row(const Strand *strand, size_t below, const Row *row)
@@ -117,16 +91,18 @@ void strand_rebase(Fold *fold, Strand *task, Strand *thread)
     review(fold, task, 0);
 }
 
-static inline void enter(Fold *fold, Strand *strand, size_t at, Frame *frame)
+static inline Py_ALWAYS_INLINE void enter(Fold *fold, Strand *strand, size_t at, Frame *frame)
 {
     Frame *parent = at ? strand->stack.at[at - 1] : top_of(strand->beneath);
     Node *above = parent ? parent->node : fold->root;
     bool is_merged = fold->grouping != BY_NAME && parent && parent->row == frame->row;
-    frame->node = is_merged ? above : node_of(fold, above, frame->row);
+    frame->node = is_merged || !fold->wants_tree ? above : node_of(fold, above, frame->row);
     frame->strand = strand;
-    frame->doubts = (Doubts){0};
-    for (int m = 0; m < fold->measures; m++)
-        frame->sums[fold->measures + m] = strand->spent[m];
+    if (unlikely(frame->doubts.any))
+        frame->doubts = (Doubts){0};
+    const uint64_t *spent = strand->spent;
+    for (int m = TIME, measures = fold->measures; m < measures; m++)
+        frame->sums[measures + m] = spent[m];
     frames_insert(fold, &strand->stack, at, frame);
     if (frame->row)
         frame->row->open++;
@@ -136,7 +112,7 @@ static inline void enter(Fold *fold, Strand *strand, size_t at, Frame *frame)
 }
 
 /* Returns where the frame was. */
-static inline size_t leave(Fold *fold, Frame *frame)
+static inline Py_ALWAYS_INLINE size_t leave(Fold *fold, Frame *frame)
 {
     Strand *strand = frame->strand;
     size_t at = strand->stack.used - 1;
@@ -157,7 +133,7 @@ static inline size_t leave(Fold *fold, Frame *frame)
     return at;
 }
 
-static inline void retire(Fold *fold, Frame *frame)
+static inline Py_ALWAYS_INLINE void retire(Fold *fold, Frame *frame)
 {
     if (frame->is_call) {
         Cell *cells = frame->row->cells;
@@ -165,7 +141,10 @@ static inline void retire(Fold *fold, Frame *frame)
         frame->row->counted |= BIT(ELAPSED);
         if (frame->began_outermost)
             cells[ELAPSED].total += frame->sums[ELAPSED];
-        for (int m = 0; m < fold->measures; m++)
+        bool is_unbroken = !frame->unfit && frame->sums[ELAPSED] == frame->sums[TIME];
+        if (is_unbroken)
+            distribution_add(fold, &frame->row->unbroken, frame->sums[TIME]);
+        for (int m = is_unbroken ? FIRST_COUNTER : 0, measures = fold->measures; m < measures; m++)
             if (!(frame->unfit & BIT(m)))
                 distribution_add(fold, &cells[m].per_call, frame->sums[m]);
     }
@@ -190,8 +169,7 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
     frame->serial = ++fold->serial;
     frame->began = fold->now;
     frame->unfit = 0;
-    for (int m = 0; m < fold->measures; m++)
-        frame->sums[m] = 0;
+    frame->has_sums = false;
     enter(fold, strand, strand->stack.used, frame);
     frame->began_outermost = frame->is_outermost;
     /* The spans of one request all carry its route, and make one call. */
@@ -199,17 +177,31 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
     if (frame->is_call)
         row->calls++;
     if (kind == SPAN_ROW)
-        map_put(fold, &fold->spans_by_id, strand->process, identity, frame);
+        frames_insert(fold, &fold->unfiled, fold->unfiled.used, frame);
     return frame;
+}
+
+/* Most spans end before the next one begins or ends, so they are filed by id only when one does not. */
+Frame *span_of(Fold *fold, uint64_t process, uint64_t id)
+{
+    for (size_t at = 0; at < fold->unfiled.used; at++) {
+        Frame *span = fold->unfiled.at[at];
+        map_put(fold, &fold->spans_by_id, span->strand->process, span->identity, span);
+    }
+    fold->unfiled.used = 0;
+    return map_get(&fold->spans_by_id, process, id);
 }
 
 void strand_close(Fold *fold, Frame *frame, bool is_finished)
 {
     leave(fold, frame);
-    if (frame->kind == SPAN_ROW)
+    if (frame == newest_span(fold))
+        fold->unfiled.used--;
+    else if (frame->kind == SPAN_ROW && span_of(fold, frame->strand->process, frame->identity) == frame)
         map_remove(&fold->spans_by_id, frame->strand->process, frame->identity);
     if (!is_finished && frame->row) {
-        frame->unfit = frame->row->doubts.of[UNFINISHED] = UINT64_MAX;
+        frame->unfit = UINT64_MAX;
+        doubt(&frame->row->doubts, UNFINISHED, UINT64_MAX);
         frame->node->inexact = UINT64_MAX;
     }
     retire(fold, frame);

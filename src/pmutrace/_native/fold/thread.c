@@ -1,5 +1,5 @@
-/* Turn successive readings into deltas, for the thread that ran between them. */
-#include "fold.h"
+/* The threads of a trace, and the readings that are out of the ordinary. */
+#include "map.h"
 
 Thread *thread_new(Fold *fold, int64_t tid)
 {
@@ -27,23 +27,19 @@ Thread *thread_of(Fold *fold, uint64_t space, int64_t tid)
     return thread;
 }
 
-void thread_name(Thread *thread, const Event *event, int slot)
+void thread_rename(Thread *thread, const Value *name)
 {
-    if (slot == NO_SLOT || !event->values[slot].size)
-        return;
-    thread->name_size = Py_MIN(event->values[slot].size, (uint64_t)NAME_SIZE);
-    memcpy(thread->name, event->values[slot].text, thread->name_size);
+    thread->name_size = Py_MIN(name->size, (uint64_t)NAME_SIZE);
+    memcpy(thread->name, name->text, thread->name_size);
 }
 
-void source_read(Fold *fold, Source *source, const Step *step, const Event *event, Delta *delta)
+void source_read_slowly(const Fold *fold, Source *source, const Step *step, const Event *event, Delta *delta)
 {
     bool has_begun = source->has_begun;
     delta->begin = has_begun ? source->timestamp : fold->now;
     delta->end = fold->now;
     delta->of[TIME] = time_between(delta->begin, delta->end);
-    delta->of[ELAPSED] = 0;
     delta->counted = has_begun ? BIT(TIME) : 0;
-    delta->inexact = 0;
     delta->doubts = (Doubts){0};
     uint64_t unread = 0;
     for (int m = FIRST_COUNTER; m < fold->measures; m++) {
@@ -71,31 +67,11 @@ void source_read(Fold *fold, Source *source, const Step *step, const Event *even
         source->read |= BIT(m);
     }
     source->read |= unread;
-    delta_doubt(delta, UNREAD, unread);
+    doubt(&delta->doubts, UNREAD, unread);
     if (has_begun && source->stream == event->stream_index && source->gaps != event->gaps)
-        delta_doubt(delta, LOST, UINT64_MAX);
+        doubt(&delta->doubts, LOST, UINT64_MAX);
     source->has_begun = true;
     source->timestamp = fold->now;
     source->stream = event->stream_index;
     source->gaps = event->gaps;
-}
-
-void thread_charge(Fold *fold, Thread *thread, Delta *delta)
-{
-    /* What another stream lost may have been this thread's. */
-    if (thread->last_seen < fold->lost_until && thread->last_seen < fold->now)
-        delta_doubt(delta, LOST, UINT64_MAX);
-    thread->last_seen = fold->now;
-    thread->counted |= delta->counted;
-    if (delta->inexact) {
-        doubts_add(&thread->doubts, &delta->doubts);
-        thread->losses += delta->doubts.of[LOST] != 0;
-    }
-    if (fold->buckets && thread->is_in_scope && thread->tid != 0) {
-        Lane *lane = lane_of(fold, thread);
-        lane_charge(fold, lane, delta);
-        if (thread->strand.stack.used || (thread->task && thread->task->stack.used))
-            lane_add(fold, lane, TIME, fold->now - (int64_t)delta->of[TIME], fold->now, delta->of[TIME]);
-    }
-    strand_charge(fold, thread, delta);
 }

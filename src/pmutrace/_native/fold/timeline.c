@@ -2,7 +2,7 @@
  *
  * Widths are powers of two and edges are their multiples, so the timelines of two folds can be joined.
  */
-#include "fold.h"
+#include "charge.h"
 
 static inline size_t series_count(const Fold *fold)
 {
@@ -74,11 +74,21 @@ void lane_add(const Fold *fold, Lane *lane, int series, int64_t begin, int64_t e
     amounts[last * count] += rate * (end & (width - 1));
 }
 
+void lane_charge_thread(Fold *fold, Thread *thread, const Delta *delta)
+{
+    if (!thread->is_in_scope || thread->tid == 0)
+        return;
+    Lane *lane = lane_of(fold, thread);
+    lane_charge(fold, lane, delta);
+    if (top_of(&thread->strand) || top_of(thread->task))
+        lane_add(fold, lane, TIME, fold->now - delta->of[TIME], fold->now, delta->of[TIME]);
+}
+
 void lane_charge(const Fold *fold, Lane *lane, const Delta *delta)
 {
     for (int m = FIRST_COUNTER; m < fold->measures; m++)
         lane_add(fold, lane, m, delta->begin, delta->end, delta->of[m]);
-    if (delta->inexact)
+    if (delta->doubts.any)
         lane_add(fold, lane, fold->measures + INEXACT_SERIES, delta->begin, delta->end, 1);
     lane_add(fold, lane, fold->measures + EVENTS_SERIES, delta->end, delta->end, 1);
 }

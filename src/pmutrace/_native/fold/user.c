@@ -1,5 +1,6 @@
 /* Fold events whose counters are per thread: spans, calls and tracepoints. */
-#include "fold.h"
+#include "charge.h"
+#include "map.h"
 
 static inline Thread *owner_of(Strand *strand)
 {
@@ -62,11 +63,11 @@ static inline Frame *innermost_function(const Strand *strand)
 }
 
 /* A span may be ended from anywhere. Another thread has no reading of the owner's counters to end it with. */
-static inline void end_span(Fold *fold, const Thread *thread, Frame *span, bool has_end)
+static inline void end_span(Fold *fold, const Thread *thread, Frame *span)
 {
     Thread *owner = owner_of(span->strand);
     bool is_beneath_task = owner->task && span->strand == &owner->strand;
-    strand_close(fold, span, has_end && (owner == thread || (span->strand->beneath && !span->strand->is_running)));
+    strand_close(fold, span, owner == thread || (span->strand->beneath && !span->strand->is_running));
     if (is_beneath_task)
         strand_rebase(fold, owner->task, &owner->strand);
 }
@@ -78,13 +79,14 @@ static inline void act(Fold *fold, Thread *thread, const Step *step, const Event
     Frame *frame;
     switch (step->action) {
     case SPAN_BEGIN:
-        if ((frame = map_get(&fold->spans_by_id, strand->process, values[step->id].u)))
-            end_span(fold, thread, frame, false);
         strand_open(fold, strand, SPAN_ROW, frame_row(fold, step, event, SPAN_ROW), values[step->id].u, true);
         break;
     case SPAN_END:
-        if ((frame = map_get(&fold->spans_by_id, strand->process, values[step->id].u)))
-            end_span(fold, thread, frame, true);
+        frame = newest_span(fold);
+        if (!frame || frame->identity != values[step->id].u || frame->strand != strand)
+            frame = span_of(fold, strand->process, values[step->id].u);
+        if (frame)
+            end_span(fold, thread, frame);
         else
             fold->unmatched++;
         break;
@@ -137,10 +139,11 @@ void fold_user(Fold *fold, Step *step, const Event *event)
     thread_charge(fold, thread, &delta);
     if (fold->grouping == BY_CPU && step->key != NO_SLOT) {
         if (thread->last_cpu >= 0 && thread->last_cpu != values[step->key].i)
-            delta_doubt(&delta, UNSEEN, UINT64_MAX);
+            doubt(&delta.doubts, UNSEEN, UINT64_MAX);
         thread->last_cpu = values[step->key].i;
     }
-    count_event(fold, step, event, &delta);
+    if (step->action == PLAIN || step->key != NO_SLOT)
+        count_event(fold, step, event, &delta);
     act(fold, thread, step, event);
 }
 
