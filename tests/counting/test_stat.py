@@ -124,7 +124,8 @@ def test_no_inherit_leaves_out_threads_and_children():
 @pytest.mark.needs("root", "perf")
 @pytest.mark.parametrize("flags", [[], ["-r", "2"], ["-I", "5000"], ["-a", "-A"], ["-a", "-A", "-I", "5000"]])
 def test_columns_and_keys_are_those_of_perf(flags):
-    arguments = [*flags, "-e", "cpu-clock,page-faults", "--", "true"]
+    # With -I, perf prints nothing for a command that ends before it begins to wait.
+    arguments = [*flags, "-e", "cpu-clock,page-faults", "--", "sleep", "0.3" if "-I" in flags else "0"]
     ours, theirs = (tool("stat", "-x,", *arguments).stderr for tool in (pmutrace, perf))
 
     def shape(text):
