@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find src -name '*.[ch]')
 
-.PHONY: demo test test-hardware lint bench
+.PHONY: demo test test-hardware lint bench stress
 
 demo: $(VENV)/.installed
 	rm -rf build/demo-trace
@@ -26,6 +26,9 @@ lint: $(VENV)/.installed $(VENV)/.extra-test $(VENV)/.extra-lint
 bench: $(VENV)/.installed $(VENV)/.extra-test
 	@$(BIN)/python -m compileall -q src
 	@$(BIN)/python benchmarks/run.py $(ONLY)
+
+stress: $(VENV)/.installed
+	$(BIN)/python benchmarks/stress.py $(SECONDS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
