@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from analysis.synthetic import CPU_FAULTS, FAULTS, report
 
-from support import pmutrace
+from support import pmutrace, python
 
 TOUCH = """
 import asyncio, mmap, os, threading, time
@@ -148,6 +148,15 @@ def test_a_system_call_has_the_faults_that_the_kernel_took_in_it(record):
     events = ["sched:sched_switch", "syscalls:sys_enter_readv", "syscalls:sys_exit_readv"]
     row = rows(record(source, *(f"-e{event}" for event in events), "-t", "perf:cpu:page-faults"))["readv"]
     assert (row["kind"], row["calls"], row["total"][CPU_FAULTS]) == ("syscall", 1, near(700, 5))
+
+
+def test_samples_are_summed_per_symbol(tmp_path):
+    pmutrace(
+        "record", "-o", tmp_path / "t", "-e", "page-faults/period=10/u", "--", *python(TOUCH + "touch(20000)")
+    )
+    first = report(tmp_path / "t")["rows"][0]
+    assert (first["kind"], first["calls"]) == ("sample", near(2000, 50))
+    assert list(first["self"].values()) == [10 * first["calls"]]
 
 
 def test_the_example_service_reports_by_span_and_by_route(tmp_path):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -80,6 +79,8 @@ def run(args: Namespace) -> int:
     if args.html is not None:
         page.write(summary, args.html, rows=rows[: args.top or None], title=", ".join(traces))
     elif args.json:
+        import json
+
         print(json.dumps(summary.as_json(shown)))
     else:
         print("\n".join(table.lines(summary, shown, len(rows) - len(shown))))

@@ -33,17 +33,25 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def _duration(value: float) -> str:
+    size = abs(value)
+    for scale, unit in _DURATIONS:
+        if size >= scale:
+            digits = 0 if size >= 100 * scale else 1 if size >= 10 * scale else 2
+            return f"{value / scale:,.{digits}f} {unit}"
+    return f"{value:.0f} ns"
+
+
 def amount(value: float | None, *, is_time: bool = False, is_inexact: bool = False) -> str:
     if value is None:
         return "-"
-    text = (
-        f"{value:,}" if isinstance(value, int) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
-    )
     if is_time:
-        scale, unit = next((pair for pair in _DURATIONS if abs(value) >= pair[0]), (1, "ns"))
-        digits = 0 if scale == 1 or abs(value) >= 100 * scale else 1 if abs(value) >= 10 * scale else 2
-        text = f"{value / scale:,.{digits}f} {unit}"
-    return "~" * is_inexact + text
+        text = _duration(value)
+    elif isinstance(value, int):
+        text = f"{value:,}"
+    else:
+        text = f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
+    return "~" + text if is_inexact else text
 
 
 def styled(text: str, style: str) -> str:
@@ -63,9 +71,11 @@ def _block(group: Group) -> list[str]:
     """A group's lines: its title, its headings, then its rows."""
     padded = []
     for heading, cells, is_text in group.columns:
-        width = min(max(map(_width, [heading, *cells])), _MAX_PADDING)
-        gaps = [(cell, " " * (width - _width(cell))) for cell in [heading, *cells]]
-        padded.append([cell + gap if is_text else gap + cell for cell, gap in gaps])
+        texts = [heading, *cells]
+        widths = list(map(_width if is_text else len, texts))
+        width = min(max(widths), _MAX_PADDING)
+        pad = str.ljust if is_text else str.rjust
+        padded.append([pad(text, width + len(text) - used) for text, used in zip(texts, widths, strict=True)])
     lines = [_GAP.join(cells) for cells in zip(*padded, strict=True)]
     width = max(_width(lines[0]), _width(group.title))
     title = f" {group.title} ".center(width, "-") if width > _width(group.title) + 3 else group.title

@@ -204,7 +204,7 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
     Cpu *cpu = cpu_of(fold, step, event);
     Thread *current = cpu->current;
     if (current && current->tid == -1 && !current->is_in_scope && step->tid == NO_SLOT) {
-        /* Until a switch says whose the CPU is, the delta waits. Only the scheduler's events fire out of scope. */
+        /* The delta waits until the CPU's thread is known. Only the scheduler's events fire out of scope. */
         current->is_in_scope = step->action < SWITCH && strncmp(step->label, "sched_", 6) != 0;
         if (!current->is_in_scope) {
             count_event(fold, step, event, NULL);

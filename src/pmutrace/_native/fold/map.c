@@ -14,7 +14,8 @@ static void grow(Fold *fold, Map *map)
 
 void map_put(Fold *fold, Map *map, uint64_t a, uint64_t b, void *value)
 {
-    if (2 * map->used >= map->size)
+    /* A collision costs a mispredicted branch, so a small table is kept sparse. */
+    if ((map->size < 4096 ? 16 : 2) * map->used >= map->size)
         grow(fold, map);
     Entry *entry = map_find(map, a, b);
     map->used += !entry->value;

@@ -147,7 +147,11 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.fold", .m_methods = methods};
+static struct PyModuleDef module = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "pmutrace._native.fold",
+    .m_methods = methods,
+};
 
 PyMODINIT_FUNC PyInit_fold(void)
 {

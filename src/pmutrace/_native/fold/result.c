@@ -25,8 +25,8 @@ static void append(PyObject **list, PyObject *item)
 static PyObject *cell_of(Fold *fold, Row *row, int measure)
 {
     Cell *cell = &row->cells[measure];
-    return Py_BuildValue("KKN", (unsigned long long)cell->total, (unsigned long long)cell->own,
-                         distribution_pairs(fold, &cell->per_call, measure < FIRST_COUNTER ? &row->unbroken : NULL));
+    PyObject *pairs = distribution_pairs(fold, &cell->per_call, measure < FIRST_COUNTER ? &row->unbroken : NULL);
+    return Py_BuildValue("KKN", (unsigned long long)cell->total, (unsigned long long)cell->own, pairs);
 }
 
 static PyObject *rows_of(Fold *fold)
@@ -68,7 +68,8 @@ static PyObject *threads_of(const Fold *fold)
                                  (Py_ssize_t)thread->name_size, (unsigned long long)thread->events,
                                  (unsigned long long)thread->switches, (unsigned long long)thread->counted,
                                  numbers(thread->doubts.of, REASONS),
-                                 numbers(thread->strand.spent, fold->measures), numbers(thread->in_state, STATES),
+                                 numbers(thread->strand.spent, fold->measures),
+                                 numbers(thread->in_state, STATES),
                                  amounts_of(fold, thread->lane == fold->shared_lane ? NULL : thread->lane)));
     return threads;
 }

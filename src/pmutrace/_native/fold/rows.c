@@ -12,6 +12,16 @@ static Row *row_new(Fold *fold, RowKind kind, int format, const void *key, size_
     return row;
 }
 
+/* Names are short, and a call of memcmp would cost more than the look-up. */
+static inline bool is_same(const char *a, const char *b, size_t size)
+{
+    if (size >= 8 && size <= 16)
+        return !memcmp(a, b, 8) && !memcmp(a + size - 8, b + size - 8, 8);
+    if (size >= 4 && size < 8)
+        return !memcmp(a, b, 4) && !memcmp(a + size - 4, b + size - 4, 4);
+    return !memcmp(a, b, size);
+}
+
 Row *row_of(Fold *fold, RowKind kind, int format, const void *key, size_t size)
 {
     if (!size)
@@ -19,7 +29,7 @@ Row *row_of(Fold *fold, RowKind kind, int format, const void *key, size_t size)
     uint64_t hash = hash_text(key, size), sort = (uint64_t)format << 8 | kind;
     Row *first = map_get(&fold->rows_by_key, hash, sort);
     for (Row *row = first; row; row = row->twin)
-        if (row->key_size == size && memcmp(row->key, key, size) == 0)
+        if (row->key_size == size && is_same(row->key, key, size))
             return row;
     if (fold->rows_of_kind[kind] >= MAX_ROWS) {
         if (!fold->other_rows[kind])

@@ -13,7 +13,8 @@ static Row *row_of_address(Fold *fold, int64_t pid, uint64_t address)
         return row;
     PyEval_RestoreThread(fold->released);
     fold->released = NULL;
-    Py_XSETREF(fold->last_symbol, PyObject_CallFunction(fold->symbol, "LK", (long long)pid, (unsigned long long)address));
+    Py_XSETREF(fold->last_symbol,
+               PyObject_CallFunction(fold->symbol, "LK", (long long)pid, (unsigned long long)address));
     char *name;
     Py_ssize_t size;
     if (!fold->last_symbol || PyBytes_AsStringAndSize(fold->last_symbol, &name, &size) < 0)
@@ -38,7 +39,8 @@ static Node *descend(Fold *fold, Node *node, Row *row, const Delta *weights)
     return node_of(fold, node, row);
 }
 
-static Node *descend_callers(Fold *fold, const Step *step, const Event *event, int64_t pid, const Delta *weights)
+static Node *descend_callers(Fold *fold, const Step *step, const Event *event, int64_t pid,
+                             const Delta *weights)
 {
     Node *node = fold->root;
     if (step->stack == NO_SLOT)
