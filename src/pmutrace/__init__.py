@@ -1,4 +1,7 @@
-"""Count any performance counter, or get its value on every trace event."""
+"""Count any performance counter, or get its value on every trace event.
+
+PYTEST_DONT_REWRITE: pytest would warn when a recording has imported this package before it.
+"""
 
 __version__ = "0.1.0"
 __all__ = ["Error", "count", "open_trace", "provide_context", "recording", "resolve", "span", "tracepoint"]

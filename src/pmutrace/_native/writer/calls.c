@@ -1,5 +1,5 @@
 /* Record function calls, from sys.monitoring or, on Python 3.11, from the profile hook. */
-#include "writer.h"
+#include "append.h"
 
 #include <fnmatch.h>
 #include <opcode.h>
@@ -139,22 +139,43 @@ static PyObject *label_c_function(PyObject *function, Thread *thread)
     return label ? label : Py_None;
 }
 
-static inline void frame_opens(Source *source, Thread *thread, PyObject *label)
+/* `label` is NULL for the events that have none. */
+static __attribute__((noinline)) void emit_slowly(Source *source, Thread *thread, PyObject *label)
 {
-    if (label == Py_None || !is_recording() || ++thread->depth > calls.max_depth || !source_is_enabled(source, thread))
+    struct value fields[] = {{}, value_number(CODE_S32, thread->tid)};
+
+    if (label)
+        fields[0] = value_text(PyBytes_AS_STRING(label), PyBytes_GET_SIZE(label));
+    if (is_recording() && source_is_enabled(source, thread))
+        source_emit(source, thread, fields + !label, ALL_STREAMS);
+}
+
+static always_inline void emit(Source *source, Thread *thread, PyObject *label)
+{
+    size_t label_size = label ? PyBytes_GET_SIZE(label) + 1 : 0;
+    uint64_t now;
+    char *cursor = quick_begin(source, thread, label_size + 4, &now);
+
+    if (unlikely(!cursor)) {
+        emit_slowly(source, thread, label);
         return;
-    struct value fields[] = {value_text(PyBytes_AS_STRING(label), PyBytes_GET_SIZE(label)), value_number(CODE_S32, thread->tid)};
-    source_emit(source, thread, fields, ALL_STREAMS);
+    }
+    if (label)
+        cursor = put(cursor, PyBytes_AS_STRING(label), label_size);
+    append_commit(source->quick->stream, put(cursor, &thread->tid, 4), now);
+}
+
+static void frame_opens(Source *source, Thread *thread, PyObject *label)
+{
+    if (label != Py_None && ++thread->depth <= calls.max_depth)
+        emit(source, thread, label);
 }
 
 /* At depth 0, the frame was there before the hook or the fork. */
-static inline void frame_closes(Source *source, Thread *thread, PyObject *label)
+static void frame_closes(Source *source, Thread *thread, PyObject *label)
 {
-    if (label == Py_None || !thread->depth || thread->depth-- > calls.max_depth || !is_recording()
-        || !source_is_enabled(source, thread))
-        return;
-    struct value tid = value_number(CODE_S32, thread->tid);
-    source_emit(source, thread, &tid, ALL_STREAMS);
+    if (label != Py_None && thread->depth && thread->depth-- <= calls.max_depth)
+        emit(source, thread, NULL);
 }
 
 /* A generator can be thrown into before it has ever run. */

@@ -2,12 +2,9 @@
 #include "writer.h"
 
 #include <sched.h>
-#include <sys/prctl.h>
 
 enum {
-    CONTEXT_VPID = CONTEXT_VTID + 1,
-    CONTEXT_PTHREAD_ID,
-    CONTEXT_PROCNAME,
+    CONTEXT_PTHREAD_ID = QUICK_CONTEXTS,
     CONTEXT_CPU_ID,
     CONTEXT_IP,
     CONTEXT_THREAD_NAME,
@@ -20,7 +17,7 @@ enum {
 };
 
 static const char *const kind_names[CONTEXT_KINDS] = {
-    "counter", "vtid", "vpid", "pthread_id", "procname", "cpu_id", "ip",
+    "counter", "vtid", "vpid", "procname", "pthread_id", "cpu_id", "ip",
     "thread_name", "task_name", "uid", "gid", "namespace", "app",
 };
 
@@ -126,11 +123,9 @@ void context_get(const struct context *context, Thread *thread, struct value *va
         *value = value_number(CODE_U64, (uintptr_t)pthread_self());
         break;
     case CONTEXT_PROCNAME:
-        if (thread->procname_tick != board.ticks) {
-            prctl(PR_GET_NAME, thread->procname);
-            thread->procname_tick = board.ticks;
-        }
-        *value = (struct value){.text = thread->procname, .length = strlen(thread->procname), .code = CODE_PROCNAME};
+        *value = value_text(thread_procname(thread), 0);
+        value->length = strlen(value->text);
+        value->code = CODE_PROCNAME;
         break;
     case CONTEXT_CPU_ID:
         *value = value_number(CODE_S32, sched_getcpu());

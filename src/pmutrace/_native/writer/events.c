@@ -1,5 +1,5 @@
 /* Append an event to each stream that takes it. */
-#include "writer.h"
+#include "append.h"
 
 static inline size_t values_size(const struct value *values, Py_ssize_t count)
 {
@@ -18,11 +18,6 @@ static inline size_t values_size(const struct value *values, Py_ssize_t count)
             size += code == CODE_BOOL ? 1 : code == CODE_BYTES ? 4 + value->length : PROCNAME_SIZE;
     }
     return size;
-}
-
-static inline char *put(char *cursor, const void *bytes, size_t size)
-{
-    return (char *)memcpy(cursor, bytes, size) + size;
 }
 
 static inline char *values_put(char *cursor, const struct value *values, Py_ssize_t count, const uint64_t *counts)
@@ -58,39 +53,28 @@ static __attribute__((noinline)) bool make_room(Stream *stream, Thread *thread, 
     return made;
 }
 
-/* The store to content_size is what makes an event part of the trace. */
-static inline __attribute__((always_inline)) void append(
+static inline void append(
     const Binding *binding, Thread *thread, const struct value *contexts, const struct value *fields, Py_ssize_t count)
 {
     Stream *stream = binding->stream;
-    volatile struct state *state = stream->state;
-    uint64_t counts[MAX_CONTEXTS], progress = state->progress;
+    uint64_t counts[MAX_CONTEXTS];
     size_t size = sizeof(struct event_header) + values_size(contexts, binding->context_count) + values_size(fields, count);
 
-    state->pending = 0;
-    state->progress = progress + 1;
-    if (unlikely(state->sealed)
-        || (unlikely(size > (size_t)(stream->limit - stream->cursor)) && !make_room(stream, thread, size))) {
-        publish(state->progress, progress);
+    if (!append_begin(stream))
+        return;
+    if (size > (size_t)(stream->limit - stream->cursor) && !make_room(stream, thread, size)) {
+        append_cancel(stream);
         return;
     }
     struct event_header header = {binding->id, counters_now()};
     if (binding->has_counters)
         lane_read(thread->lanes[stream->slot], stream->counter_count, header.timestamp, counts);
-    char *cursor = put(stream->cursor, &header, sizeof header);
-    cursor = values_put(cursor, contexts, binding->context_count, counts);
-    stream->cursor = cursor = values_put(cursor, fields, count, counts);
-
-    struct packet *packet = stream->packet;
-    uint64_t content_size = 8 * (cursor - (char *)packet);
-    state->pending = content_size;
-    packet->timestamp_end = header.timestamp;
-    publish(packet->content_size, content_size);
-    publish(state->progress, progress + 2);
+    char *cursor = values_put(put(stream->cursor, &header, sizeof header), contexts, binding->context_count, counts);
+    append_commit(stream, values_put(cursor, fields, count, counts), header.timestamp);
 }
 
 /* The thread has a lane, unless the stream is closed. A provider's code may close it even now. */
-static inline __attribute__((always_inline)) void write_event(
+static inline void write_event(
     const Binding *binding, Thread *thread, const struct value *fields, Py_ssize_t count)
 {
     struct value contexts[MAX_CONTEXTS];
@@ -200,6 +184,8 @@ bool source_bind(Source *source, Thread *thread)
             ? Py_NewRef(source->bindings)
             : runtime_checked(thread, PyObject_CallMethod(runtime, "bind", "O", source));
         if (bindings) {
+            const Binding *only = PyTuple_GET_SIZE(bindings) == 1 ? (Binding *)PyTuple_GET_ITEM(bindings, 0) : NULL;
+            source->quick = only && only->head_size && !only->filter && only->id >= 0 ? only : NULL;
             Py_SETREF(source->bindings, bindings);
             source->epoch = epoch;
         }
@@ -210,6 +196,20 @@ bool source_bind(Source *source, Thread *thread)
         }
     }
     return board.recording;
+}
+
+static size_t head_size(const Binding *binding)
+{
+    static const size_t sizes[QUICK_CONTEXTS] = {
+        [CONTEXT_COUNTER] = 8, [CONTEXT_VTID] = 4, [CONTEXT_VPID] = 4, [CONTEXT_PROCNAME] = PROCNAME_SIZE};
+    size_t size = sizeof(struct event_header);
+
+    for (int i = 0; i < binding->context_count; i++) {
+        if (binding->contexts[i].kind >= QUICK_CONTEXTS)
+            return 0;
+        size += sizes[binding->contexts[i].kind];
+    }
+    return size;
 }
 
 static void binding_dealloc(Binding *binding)
@@ -244,6 +244,7 @@ static PyObject *binding_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
             goto fail;
         binding->has_counters |= binding->contexts[i].kind == CONTEXT_COUNTER;
     }
+    binding->head_size = head_size(binding);
     if (filter == Py_None || (binding->filter = filter_compile(filter)))
         return (PyObject *)binding;
 fail:

@@ -1,5 +1,5 @@
 /* A declared kind of event, which the program calls with the values of its fields. */
-#include "writer.h"
+#include "append.h"
 
 static Py_ssize_t field_index(const Source *source, PyObject *name)
 {
@@ -101,10 +101,69 @@ static __attribute__((noinline)) void hit(Source *source, PyObject *const *args,
     values_release(values, done);
 }
 
-static PyObject *source_call(PyObject *source, PyObject *const *args, size_t count, PyObject *names)
+/* Store a value of its field's exact type as it is. Returns NULL for any other, or if it does not fit. */
+static always_inline char *put_plain(char *cursor, const char *limit, char code, PyObject *object)
 {
-    if (is_recording())
-        hit((Source *)source, args, PyVectorcall_NARGS(count), names);
+    int64_t integer;
+
+    if (unlikely(limit - cursor < 8))
+        return NULL;
+    if (code == CODE_S64) {
+        int overflow = 0;
+
+        if (unlikely(!is_small_int(object, &integer))) {
+            if (!PyLong_CheckExact(object))
+                return NULL;
+            integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+        }
+        return overflow ? NULL : put(cursor, &integer, 8);
+    }
+    if (code == CODE_DOUBLE)
+        return PyFloat_CheckExact(object) ? put(cursor, &((PyFloatObject *)object)->ob_fval, 8) : NULL;
+    if (code == CODE_BOOL)
+        return PyBool_Check(object) ? put(cursor, &(bool){object == Py_True}, 1) : NULL;
+    if (code != CODE_STRING || !PyUnicode_CheckExact(object) || !PyUnicode_IS_COMPACT_ASCII(object))
+        return NULL;
+    Py_ssize_t size = PyUnicode_GET_LENGTH(object) + 1;
+    if (size > limit - cursor || size > MAX_LENGTH)
+        return NULL;
+    return stpcpy(cursor, PyUnicode_DATA(object)) + 1 == cursor + size ? cursor + size : NULL;
+}
+
+static always_inline bool hit_quickly(Source *source, PyObject *const *args)
+{
+    Thread *thread = thread_current();
+    uint64_t now;
+    char *cursor = likely(thread) ? quick_begin(source, thread, 0, &now) : NULL;
+
+    if (!cursor)
+        return false;
+    Stream *stream = source->quick->stream;
+    for (Py_ssize_t i = 0; i < source->field_count; i++) {
+        if (unlikely(!(cursor = put_plain(cursor, stream->limit, source->codes[i], args[i])))) {
+            append_cancel(stream);
+            return false;
+        }
+    }
+    append_commit(stream, cursor, now);
+    return true;
+}
+
+static __attribute__((noinline)) PyObject *call_enabled(Source *source, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    if (!(likely(!names && count == source->field_count) && hit_quickly(source, args)) && is_recording())
+        hit(source, args, count, names);
+    Py_RETURN_NONE;
+}
+
+static PyObject *source_call(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
+{
+    Source *source = (Source *)self;
+
+    if (source->quick && source->epoch == board.epoch)
+        return call_enabled(source, args, PyVectorcall_NARGS(count), names);
+    if (is_recording() && (source->epoch != board.epoch || board.stale || PyTuple_GET_SIZE(source->bindings)))
+        hit(source, args, PyVectorcall_NARGS(count), names);
     Py_RETURN_NONE;
 }
 

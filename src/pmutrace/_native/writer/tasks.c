@@ -9,6 +9,8 @@
 #define HAS_DICT (PY_VERSION_HEX < 0x030E0000)
 
 static PyObject *current_tasks; /* The dict, or from 3.14 on the function that replaced it. */
+static PyObject *modules;
+static uint64_t modules_seen;
 static PyObject *get_running_loop, *task_type, *get_name;
 
 #if WATCHES_DICT
@@ -30,17 +32,16 @@ static int tasks_changed(PyDict_WatchEvent event, PyObject *Py_UNUSED(dict), PyO
 }
 #endif
 
-static bool find_asyncio(void)
+/* This looks again only once something has been imported, or at the next tick. */
+static __attribute__((noinline)) bool find_asyncio(void)
 {
-    static PyObject *name;
-
-    if (!Py_IsInitialized() || (!name && !(name = PyUnicode_InternFromString("_asyncio")))) {
-        PyErr_Clear();
+    if (!modules && Py_IsInitialized())
+        modules = Py_NewRef(PyImport_GetModuleDict());
+    PyObject *module = modules ? PyDict_GetItemString(modules, "_asyncio") : NULL;
+    if (!module) {
+        modules_seen = modules ? PyDict_GET_SIZE(modules) + board.ticks : 0;
         return false;
     }
-    PyObject *module = PyDict_GetItem(PyImport_GetModuleDict(), name);
-    if (!module)
-        return false;
     if ((get_running_loop = PyObject_GetAttrString(module, "_get_running_loop"))
         && (task_type = PyObject_GetAttrString(module, "Task")) && (get_name = PyObject_GetAttrString(task_type, "get_name")))
         current_tasks = PyObject_GetAttrString(module, HAS_DICT ? "_current_tasks" : "current_task");
@@ -67,7 +68,7 @@ static uint64_t tasks_version(void)
 /* Borrowed, or NULL outside any task. */
 PyObject *task_current(Thread *thread)
 {
-    if (!current_tasks && !find_asyncio())
+    if (!current_tasks && ((modules && modules_seen == PyDict_GET_SIZE(modules) + board.ticks) || !find_asyncio()))
         return NULL;
     uint64_t version = tasks_version();
     if (likely(version && thread->task_version == version))

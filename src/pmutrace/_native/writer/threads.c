@@ -4,13 +4,13 @@
 #include <sys/syscall.h>
 
 Thread *last_thread;
-pthread_t last_thread_id;
+void *last_thread_id;
 uint32_t process_id;
 
 static Thread *threads;
 static pthread_key_t key;
 
-/* This runs without the GIL, so the thread is freed later. Its pthread_t may be given out again at once. */
+/* This runs without the GIL, so the thread is freed later. Its pointer may be given out again at once. */
 static void thread_exits(void *pointer)
 {
     Thread *thread = pointer, *expected = thread;
@@ -39,7 +39,7 @@ Thread *thread_find(void)
         thread->next = threads;
         threads = thread;
     }
-    last_thread_id = pthread_self();
+    last_thread_id = thread_pointer();
     publish(last_thread, thread);
     return thread;
 }
@@ -115,21 +115,6 @@ struct lane *lane_open(Thread *thread, Stream *stream)
     if (entered)
         runtime_leave(thread, &excursion);
     return stream->closed ? NULL : thread->lanes[stream->slot];
-}
-
-void lane_read(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values)
-{
-    if (unlikely(!lane->reader)) {
-        memset(values, 0xff, count * sizeof *values);
-        return;
-    }
-    if (unlikely(lane->hushed))
-        memcpy(values, lane->before, count * sizeof *values);
-    else
-        reader_read(lane->reader, now, values);
-    for (uint32_t i = 0; i < count; i++)
-        if (likely(values[i] != COUNTER_UNREAD))
-            values[i] -= lane->bias[i];
 }
 
 /* Until hush_end, the thread's counters stand still as far as the trace can tell. */

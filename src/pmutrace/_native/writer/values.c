@@ -1,7 +1,6 @@
 /* Turn Python objects into the values of fields. */
 #include "writer.h"
 
-#define MAX_LENGTH 65536
 #define CUT_MARK "...[truncated]"
 #define CUT_LENGTH (MAX_LENGTH - (sizeof CUT_MARK - 1))
 

@@ -10,10 +10,13 @@
 #include <Python.h>
 #include <stdbool.h>
 #include <structmember.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "counters.h"
 #include "packet.h"
+
+#pragma GCC visibility push(hidden)
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
@@ -43,6 +46,7 @@ enum code {
 };
 
 #define PROCNAME_SIZE 17
+#define MAX_LENGTH 65536 /* of a string or bytes */
 
 struct value {
     union {
@@ -58,25 +62,27 @@ struct value {
 bool value_adopt(struct value *value, char code, PyObject *object);
 bool value_convert_slowly(struct value *value, PyObject *object);
 
+/* Whether this is a plain int of one digit, whose value can be had without a call. */
+static inline bool is_small_int(PyObject *object, int64_t *value)
+{
+#if PY_VERSION_HEX >= 0x030C0000
+    if (!PyLong_CheckExact(object) || !PyUnstable_Long_IsCompact((PyLongObject *)object))
+        return false;
+    *value = PyUnstable_Long_CompactValue((PyLongObject *)object);
+#else
+    if (!PyLong_CheckExact(object) || (size_t)(Py_SIZE(object) + 1) > 2)
+        return false;
+    *value = Py_SIZE(object) * (int64_t)((PyLongObject *)object)->ob_digit[0];
+#endif
+    return true;
+}
+
 /* On failure an exception is set. `object` must outlive the value. */
 static inline bool value_convert(struct value *value, char code, PyObject *object)
 {
     value->code = code;
     value->owner = NULL;
-    if (code == CODE_S64 && PyLong_CheckExact(object)) {
-#if PY_VERSION_HEX >= 0x030C0000
-        if (PyUnstable_Long_IsCompact((PyLongObject *)object)) {
-            value->integer = PyUnstable_Long_CompactValue((PyLongObject *)object);
-            return true;
-        }
-#else
-        if (Py_SIZE(object) == 1) {
-            value->integer = ((PyLongObject *)object)->ob_digit[0];
-            return true;
-        }
-#endif
-    }
-    return value_convert_slowly(value, object);
+    return (code == CODE_S64 && is_small_int(object, &value->integer)) || value_convert_slowly(value, object);
 }
 
 static inline struct value value_number(char code, uint64_t number)
@@ -118,7 +124,7 @@ typedef struct {
     volatile struct state *state;
     int slot; /* in `streams` and in each thread's `lanes` */
     bool closed, follows_tasks;
-    uint64_t serial;
+    uint64_t serial, written;
     uint32_t counter_count;
     PyObject *open_reader;
     Binding *task_switch;
@@ -171,12 +177,11 @@ typedef struct Thread {
 } Thread;
 
 extern Thread *last_thread;
-extern pthread_t last_thread_id;
+extern void *last_thread_id;
 extern uint32_t process_id;
 
 Thread *thread_find(void);
 struct lane *lane_open(Thread *thread, Stream *stream);
-void lane_read(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values);
 void lanes_close(int slot);
 void hush_begin(Thread *thread);
 void hush_end(Thread *thread);
@@ -184,12 +189,39 @@ void threads_reap(void);
 void threads_after_fork(void);
 int threads_init(void);
 
+static inline void lane_read(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values)
+{
+    if (unlikely(!lane->reader)) {
+        memset(values, 0xff, count * sizeof *values);
+        return;
+    }
+    if (unlikely(lane->hushed))
+        memcpy(values, lane->before, count * sizeof *values);
+    else
+        reader_read(lane->reader, now, values);
+    for (uint32_t i = 0; i < count; i++)
+        if (likely(values[i] != COUNTER_UNREAD))
+            values[i] -= lane->bias[i];
+}
+
+static inline void *thread_pointer(void)
+{
+#if defined(__x86_64__) /* GCC has the builtin there only from version 11. */
+    void *pointer;
+
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+    return pointer;
+#else
+    return __builtin_thread_pointer();
+#endif
+}
+
 /* NULL if there is no memory. */
 static inline Thread *thread_current(void)
 {
     Thread *thread = __atomic_load_n(&last_thread, __ATOMIC_RELAXED);
 
-    return likely(thread && last_thread_id == pthread_self()) ? thread : thread_find();
+    return likely(thread && last_thread_id == thread_pointer()) ? thread : thread_find();
 }
 
 /* board.c */
@@ -210,6 +242,7 @@ extern struct board {
 } board;
 
 #define TICK_NS 40000000
+#define COARSE_LAG_NS 10000000 /* The most by which the coarse clock is behind. */
 
 bool board_catch_up(void);
 PyObject *board_watch(PyObject *module, PyObject *paths);
@@ -269,7 +302,16 @@ bool context_parse(struct context *context, PyObject *description);
 void context_get(const struct context *context, Thread *thread, struct value *value, bool typed);
 int contexts_init(PyObject *module);
 
-enum { CONTEXT_COUNTER, CONTEXT_VTID };
+enum { CONTEXT_COUNTER, CONTEXT_VTID, CONTEXT_VPID, CONTEXT_PROCNAME, QUICK_CONTEXTS };
+
+static inline const char *thread_procname(Thread *thread)
+{
+    if (unlikely(thread->procname_tick != board.ticks)) {
+        prctl(PR_GET_NAME, thread->procname);
+        thread->procname_tick = board.ticks;
+    }
+    return thread->procname;
+}
 
 /* filter.c */
 
@@ -288,6 +330,7 @@ struct Binding {
     int id; /* Negative if the event could not be declared, so that each one is lost. */
     int context_count;
     bool has_counters;
+    size_t head_size; /* Of the header and the contexts, or 0 if some context is not a quick one. */
     struct context *contexts;
     struct node *filter;
     PyObject *description; /* Keeps the stream, and the strings of the contexts and the filter, alive. */
@@ -298,6 +341,7 @@ typedef struct {
     vectorcallfunc vectorcall;
     uint64_t epoch;
     PyObject *bindings;
+    const Binding *quick; /* The only one, if quick_begin can serve it. */
     Py_ssize_t field_count;
     const char *codes;
     bool in_task; /* Analysis charges it to an asyncio task. */
@@ -339,3 +383,5 @@ void tasks_follow(void);
 /* calls.c */
 
 extern PyMethodDef call_methods[];
+
+#pragma GCC visibility pop

@@ -1,0 +1,132 @@
+"""Ways to record a small program, by `record` or by a run that a test posts and withdraws itself."""
+
+import itertools
+import json
+import os
+import re
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from pmutrace import open_trace
+from pmutrace.control import board, home
+from pmutrace.control.settings import USER, Channel, Rule, Run
+from pmutrace.ctf import clock
+from pmutrace.user import runs
+
+import support
+
+PRELUDE = """\
+import mmap, os, sys
+import pmutrace
+tick = pmutrace.tracepoint("test:tick", n=int)
+def touch(pages):
+    with mmap.mmap(-1, pages * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        for offset in range(0, len(memory), mmap.PAGESIZE):
+            memory[offset] = 1
+"""
+
+
+class Recorded:
+    """A finished `record`."""
+
+    def __init__(self, path, done):
+        self.path, self.stdout, self.stderr = path, done.stdout, done.stderr
+        self.written, self.lost = (
+            int(number.replace(",", ""))
+            for number in re.search(r"([\d,]+) events? written, ([\d,]+) lost", done.stderr).groups()
+        )
+
+    def events(self, *names):
+        return list(open_trace(self.path).events(*names))
+
+    def values(self, field, *names):
+        return [event[field] for event in self.events(*names)]
+
+    def report(self):
+        rows = json.loads(support.pmutrace("report", self.path, "--json").stdout)["rows"]
+        return {row["name"]: row for row in rows}
+
+
+@pytest.fixture
+def script(user_path):
+    def write(source, name="app.py", prelude=PRELUDE):
+        (user_path / name).write_text(prelude + textwrap.dedent(source))
+        return user_path / name
+
+    return write
+
+
+@pytest.fixture
+def record(user_path, script):
+    """Record some source, or with None a `command`. Each word of `contexts` is given to -t."""
+    numbers = itertools.count()
+
+    def run(source, *options, contexts="vtid", prefix=(), command=None, prelude=PRELUDE, **keywords):
+        path = user_path / f"trace{next(numbers)}"
+        command = command or [sys.executable, script(source, prelude=prelude)]
+        types = [word for context in contexts.split() for word in ("-t", context)]
+        line = [*prefix, *support.PMUTRACE, "record", "-o", path, *types, *options, "--", *command]
+        return Recorded(path, support.run(*line, cwd=user_path, **keywords))
+
+    return run
+
+
+class Posted:
+    """A run on this user's own board."""
+
+    def __init__(self, path, channels):
+        path.mkdir()
+        self.path = path
+        self.run = Run(os.urandom(8).hex(), "test", 1, str(path), clock.measure(), ())
+        self.change(*channels)
+
+    def change(self, *channels):
+        self.run = self.run._replace(channels=channels)
+        for channel in channels:
+            runs.check(channel)
+        board.post(home.private(), self.run)
+        board.wait_until_seen(home.private())
+
+    def stop(self):
+        board.withdraw(home.private(), self.run.token)
+        return runs.finish(self.run)
+
+    def values(self, field="n", *names):
+        return [event[field] for event in open_trace(self.path).events(*names)]
+
+
+@pytest.fixture
+def post(user_path):
+    """Start a run of these channels, or else of one channel with these settings."""
+    numbers = itertools.count()
+
+    def start(*channels, rules=(Rule("*"),), **settings):  # noqa: B008
+        channels = channels or [Channel("channel0", USER, tuple(rules), **settings)]
+        return Posted(user_path / f"run{next(numbers)}", channels)
+
+    return start
+
+
+@pytest.fixture
+def program(script):
+    """A running program. Calling this has it run one line, and waits for that."""
+    source = """
+        for line in sys.stdin:
+            exec(line)
+            print(flush=True)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, script(source, "obedient.py")], **pipes) as process:
+
+        def tell(line, wait=True):
+            print(line, file=process.stdin, flush=True)
+            assert not wait or process.stdout.readline() == "\n"
+
+        tell.process = process
+        tell("pass")
+        yield tell
+        process.kill()
