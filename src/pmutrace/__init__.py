@@ -28,18 +28,31 @@ else:
         "span": "user.spans",
         "tracepoint": "user.tracepoints",
     }
+    _TRACING = ("span", "tracepoint")
 
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'pmutrace' has no attribute {name!r}")
-        value = globals()[name] = getattr(__import__(f"pmutrace.{_HOMES[name]}", fromlist=[name]), name)
-        return value
+        import _signal
+
+        # A signal handler that traces must not find these modules half imported. Nor can a finalizer import
+        # at shutdown, so a program that has one way to trace gets the other with it.
+        blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+        try:
+            _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() if name in _TRACING else ())
+            for each in _TRACING if name in _TRACING else [name]:
+                globals()[each] = getattr(__import__(f"pmutrace.{_HOMES[each]}", fromlist=[each]), each)
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
+        return globals()[name]
 
     def __dir__():
         return sorted({*globals(), *__all__})
 
-    # As with LTTng's agent, the import alone lets a session record the program's log.
-    __import__("pmutrace.user.logs", fromlist=["watch"]).watch()
+    # As with LTTng's agent, the import alone lets a session record the program's log. pytest imports the
+    # package for its plugin, which is not the program's doing.
+    if "_pytest.config" not in __import__("sys").modules:
+        __import__("pmutrace.user.logs", fromlist=["watch"]).watch()
 
 
 del TYPE_CHECKING

@@ -20,7 +20,8 @@ def test_task_contexts_are_what_each_thread_knows_of_itself(record):
                 "vpid": os.getpid(), "vtid": threading.get_native_id(), "pthread_id": threading.get_ident(),
                 "procname": open("/proc/thread-self/comm").read().strip(), "cpu_id": cpu,
                 "thread_name": threading.current_thread().name, "task_name": "",
-                **dict(zip(["vuid", "veuid", "vsuid", "vgid", "vegid", "vsgid"], os.getresuid() + os.getresgid())),
+                **dict(zip(["vuid", "veuid", "vsuid"], os.getresuid())),
+                **dict(zip(["vgid", "vegid", "vsgid"], os.getresgid())),
                 **{kind + "_ns": os.stat("/proc/self/ns/" + kind).st_ino for kind in %r},
             }))
         def renamed(cpu):
@@ -31,9 +32,8 @@ def test_task_contexts_are_what_each_thread_knows_of_itself(record):
         describe(cpus[0])
         threading.Thread(target=renamed, args=[cpus[-1]], name="w\\xf6rker").start()
     """
-    names = (
-        ["vpid", "vtid", "pthread_id", "procname", "cpu_id", "thread_name", "task_name", "vuid", "veuid", "vsuid", "vgid", "vegid", "vsgid"]
-    )
+    names = ["vpid", "vtid", "pthread_id", "procname", "cpu_id", "thread_name", "task_name"]
+    names += ["vuid", "veuid", "vsuid", "vgid", "vegid", "vsgid"]
     names += [f"{kind}_ns" for kind in NAMESPACES]
     trace = record(source % (NAMESPACES,), contexts=" ".join(names))
     contexts = [event["context"] for event in support.view(trace.path)]

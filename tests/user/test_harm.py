@@ -95,7 +95,7 @@ def test_a_full_disk_drops_and_counts(record, user_path, room):
     if room == "200k":
         assert_flood_is_accounted_for(trace)
     assert (trace.stdout, trace.written + trace.lost) == ("healthy\n", 100_001)
-    assert "No space left" in trace.stderr
+    assert "is full" in trace.stderr
 
 
 def test_signal_handlers_and_finalizers_can_trace(record):

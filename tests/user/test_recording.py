@@ -83,10 +83,11 @@ def test_losses_are_warned_of(tmp_path):
     assert warned[0].filename == __file__
 
 
+@pytest.mark.needs("babeltrace2")
 def test_a_recording_with_no_event_is_an_empty_trace(tmp_path):
     with pmutrace.recording(tmp_path):
         pass
-    assert list(pmutrace.open_trace(tmp_path)) == []
+    assert list(pmutrace.open_trace(tmp_path)) == support.babeltrace(tmp_path) == []
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import enum
+import itertools
 import pickle
 import re
 import sys
@@ -25,7 +26,7 @@ def test_an_ordinary_user_sees_the_pages_touched_between_two_events(record, monk
     trace = record(source, contexts=f"vtid {FAULTS} perf:thread:task-clock", prefix=support.unprivileged())
     lines = "\n".join(support.babeltrace(trace.path))
     faults = [int(count) for count in re.findall(r"perf_thread_page_faults = (\d+)", lines)]
-    assert [b - a for a, b in zip(faults, faults[1:], strict=False)] == pytest.approx([1, 100, 5000], abs=5)
+    assert [b - a for a, b in itertools.pairwise(faults)] == pytest.approx([1, 100, 5000], abs=5)
     assert trace.values("perf_thread_page_faults") == faults
     clocks = trace.values("perf_thread_task_clock")
     assert clocks == sorted(set(clocks))
@@ -158,7 +159,8 @@ def test_a_program_that_nobody_records_imports_little_and_writes_nothing(script,
     source = """
         tick(1)
         with pmutrace.span("idle"):
-            print(*{"typing", "json", "logging", "re", "threading", "pmutrace.session"} & {*sys.modules} - before)
+            imported = {*sys.modules} - before
+        print(*imported & {"typing", "json", "logging", "re", "threading", "pmutrace.session"})
     """
     path = script(source)
     path.write_text("import sys; before = {*sys.modules}\n" + path.read_text())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import io
 import itertools
 import os
 from _thread import get_native_id
@@ -10,7 +11,7 @@ from _thread import get_native_id
 from pmutrace._native import writer
 from pmutrace.control.settings import Channel, Context, Run
 from pmutrace.ctf import metadata, model, vocabulary
-from pmutrace.user import files, hooks, layout, rules
+from pmutrace.user import files, filters, hooks, layout, rules
 
 DEFAULT_RING_SIZE = 4 << 20
 
@@ -61,9 +62,9 @@ class OpenChannel:
         self._stream = writer.Stream(len(self._counters), self._open_reader, ring_size, *limits)
         # Importing is safest now: a later event could come from inside an import, or from shutdown.
         if self._counters:
-            import pmutrace.counting.contexts
-        if any(rule.filter for rule in settings.rules):
-            import pmutrace.user.filters  # noqa: F401
+            from pmutrace.counting.contexts import open_thread
+
+            self._open_thread = open_thread
         atexit.register(self._report_losses)
 
     def can_become(self, settings: Channel) -> bool:
@@ -116,8 +117,6 @@ class OpenChannel:
         # A span's end goes wherever its beginning went.
         if source._name == vocabulary.SPAN_END or not all(rule.filter for rule in selecting):
             return tuple(own.values()), None
-        from pmutrace.user import filters
-
         trees = [filters.resolve(rule.filter, source._fields, self._counters) for rule in selecting]
         usable = [tree for tree in trees if tree]
         return (tuple(own.values()), filters.either(usable)) if usable else None
@@ -173,7 +172,7 @@ class OpenChannel:
     def _render_header(self) -> str:
         if self._counters:
             self._spare = (get_native_id(), self._open_reader())
-        with open("/proc/self/comm", "rb") as file:
+        with io.FileIO("/proc/self/comm") as file:
             procname = file.read().rstrip(b"\n").decode(errors="backslashreplace")
         env = (("trace_name", self.run.session), ("procname", procname), ("vpid", self._pid))
         context = layout.context_fields(self.settings.contexts, self._counters)
@@ -182,12 +181,10 @@ class OpenChannel:
 
     def _open_reader(self) -> object:
         """Open the calling thread's counters, unless it has just done so to describe them."""
-        from pmutrace.counting import contexts
-
         if (spare := self._spare) and spare[0] == get_native_id():
             self._spare = None
             return spare[1]
-        reader, self._described = contexts.open_thread(self._counters)
+        reader, self._described = self._open_thread(self._counters)
         for counter, value in zip(self._described, reader.read(), strict=True):
             if value is None:
                 self.note(f"{counter.field} is missing from some events ({counter.source})")

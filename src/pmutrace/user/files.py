@@ -1,6 +1,7 @@
 """The names of the files that traced programs and their session share, under ``OUTPUT/ust/UID``.
 
-Readers of CTF skip hidden files, and folders with no file called ``metadata``.
+Readers of CTF skip hidden files, and folders with no file called ``metadata``. The writing here does
+without `open`, which an interpreter drops as it shuts down.
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ def leave_lost_count(output: str, token: str, count: int) -> None:
 
 
 def replace(path: str, text: str) -> None:
-    """Replace a file in one step. This does without `open`, which an interpreter drops as it shuts down."""
+    """Replace a file in one step."""
     draft = f"{path.rpartition('/')[0]}/.draft"
     with io.FileIO(draft, "w") as file:
         data = text.encode()
@@ -62,7 +63,7 @@ def digest(data: bytes, prime: int) -> int:
 
 def _leave(output: str, name: str, content: bytes) -> None:
     try:
-        with open(f"{own_folder(output)}/{name}", "xb") as file:
+        with io.FileIO(f"{own_folder(output)}/{name}", "x") as file:
             file.write(content)
     except OSError:
         pass

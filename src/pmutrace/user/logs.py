@@ -21,7 +21,14 @@ _FIELDS = ("asctime", "msg", "logger_name", "funcName", "lineno", "int_loglevel"
 _CODES = "ssssqqQs"
 
 
+_watching = False
+
+
 def watch() -> None:
+    global _watching
+    if _watching:
+        return
+    _watching = True
     if hasattr(sys.modules.get("logging"), "Logger"):
         _wrap(sys.modules["logging"])
     else:

@@ -93,5 +93,7 @@ def _end(run: settings.Run, place: str) -> None:
     shutil.rmtree(place, ignore_errors=True)
     _set_boards([other for other in _boards() if other != place])
     tally = runs.collect(run)
+    if not tally.written:
+        runs.leave_empty_trace(run)
     for text in [f"{tally.lost} events were lost"] * (tally.lost > 0) + list(tally.notes):
         warnings.warn(f"pmutrace: {text}", RuntimeWarning, stacklevel=4)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pmutrace.control.settings import Channel, Run, Tally
 from pmutrace.errors import Error
 from pmutrace.user import compaction, files, layout
-from pmutrace.user.remains import File, Folder
+from pmutrace.user.remains import HEADER_SIZE, File, Folder, Packet
 
 MAX_CONTEXTS = 64
 
@@ -57,6 +57,7 @@ def finish(run: Run) -> Tally:
     tally = collect(run)
     if tally.written or tally.lost or tally.notes or any(channel.overwrite for channel in run.channels):
         return tally
+    leave_empty_trace(run)
     if _is_full(run.output):
         cause = f"the disk of {run.output} is full"
     elif _needs_boot(run):
@@ -95,6 +96,25 @@ def collect(run: Run) -> Tally:
     if lost and _is_full(run.output):
         notes.append(f"events were dropped, as the disk of {run.output} is full")
     return Tally(written, lost, tuple(dict.fromkeys(notes))[:_MAX_NOTES])
+
+
+def leave_empty_trace(run: Run) -> None:
+    """Where there is no trace at all, leave one with no events, so that readers do not take it for a mistake."""
+    from pmutrace.ctf import metadata, model
+
+    if not run.channels or any(files.METADATA in names for _, _, names in os.walk(run.output)):
+        return
+    channel, now = run.channels[0], time.monotonic_ns()
+    try:
+        folder = f"{files.own_folder(run.output)}/{run.trace_name(channel)}-empty"
+        os.mkdir(folder)
+        with open(f"{folder}/{channel.name}_0", "xb") as stream:
+            stream.write(Packet(model.MAGIC, 0, 0, now, now, 8 * HEADER_SIZE, 8 * HEADER_SIZE, 0).pack())
+        metadata.publish(
+            folder, metadata.render(model.Layout("user", model.PACKET_CONTEXT, (), ()), run.clock)
+        )
+    except OSError:
+        pass
 
 
 def snapshot(run: Run, output: str) -> None:

@@ -11,6 +11,7 @@ import sys
 
 from pmutrace._native import writer
 from pmutrace.control import board
+from pmutrace.user import logs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,5 +77,6 @@ def _describe(error: BaseException) -> str:
         return type(error).__name__
 
 
+logs.watch()
 writer.attach(sys.modules[__name__])
 writer.refresh()

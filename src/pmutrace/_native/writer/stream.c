@@ -99,6 +99,16 @@ static void remove_oldest_file(Stream *stream)
         stream->state->removed_files++;
 }
 
+/* Where a stream has several files, babeltrace 2.0 sorts its packets by their beginnings alone: none may tie. */
+static uint64_t now_after(const struct packet *packet)
+{
+    uint64_t now;
+
+    while ((now = counters_now()) == packet->timestamp_begin)
+        continue;
+    return now;
+}
+
 static void put_empty_packet(char *place, size_t size, uint64_t now, uint64_t lost)
 {
     *(struct packet *)place = (struct packet){
@@ -118,7 +128,7 @@ static size_t write_empty_packets(const Stream *stream, off_t offset, size_t siz
     uint64_t now = counters_now();
     size_t done = 0;
 
-    put_empty_packet(blank, lead, now, 0);
+    put_empty_packet(blank, lead, now - 1, 0);
     put_empty_packet(blank + lead, page_size - lead, now, stream->state->lost);
     put_empty_packet(blank + page_size, page_size, now, stream->state->lost);
     while (done < size) {
@@ -270,10 +280,11 @@ void stream_lose(Stream *stream)
         return;
     if (!is_after_gap(stream) && (stream->packet || grow(stream, GAP_SIZE))
         && (size_t)(stream->window_end - stream->cursor) >= GAP_SIZE)
-        open_gap(stream, counters_now());
-    uint64_t lost = ++state->lost, now = counters_now();
+        open_gap(stream, now_after(stream->packet));
+    uint64_t lost = ++state->lost;
     if (!stream->packet)
         return;
+    uint64_t now = now_after(stream->packet);
     publish(stream->packet->timestamp_end, now);
     publish(stream->packet->events_discarded, lost);
     if (is_after_gap(stream)) {
