@@ -88,7 +88,9 @@ def test_selection_by_name_and_time(tmp_path):
 def test_losses_have_their_counts_and_times(tmp_path):
     packets = [packet([tick(1), tick(2)], 0, 3), packet([tick(10)], 1, 3), packet([tick(20), tick(21)], 4, 8)]
     trace = open_trace(write(tmp_path, packets))
+    assert len(list(trace.events(end=EPOCH + 1))) == 1
     assert (trace.lost_events, trace.lost_packets) == (8, 2)
+    assert len(list(trace)) == 5
     found = [(loss.events, loss.packets, loss.begin - EPOCH, loss.end - EPOCH) for loss in trace.losses]
     assert found == [(3, 0, 1, 2), (5, 0, 10, 21), (0, 2, 10, 20)]
 
@@ -137,6 +139,7 @@ TSDL = {
     "a pointer alias": ("typealias u8 := void *; void *p;", b"\1", {"p": 1}),
     "a named variant": ("enum tag t; variant choice <t> v;", b"\1hi\0", {"t": 1, "v": "hi"}),
     "underscores": ("u8 _a; u8 a; u8 __b; u8 _struct;", b"\1\2\3\4", {"_a": 1, "a": 2, "_b": 3, "struct": 4}),
+    "names an underscore apart": ("u8 _a; u8 __a;", b"\1\2", {"a": 1, "_a": 2}),
     "a signed tag": ("enum : integer { size = 8; signed = 1; } { a = -2 ... 1 } t; variant <t> { u8 a; } v;",
                      b"\xff\5", {"t": -1, "v": 5}),
 }  # fmt: skip

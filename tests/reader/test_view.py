@@ -10,6 +10,8 @@ import subprocess
 import pytest
 from reader.handmade import bare, packet, tick, write
 
+from pmutrace import open_trace
+
 from support import PMUTRACE, pmutrace, view
 
 
@@ -28,6 +30,20 @@ def test_losses_go_to_standard_error_and_are_no_failure(tmp_path):
     assert "lost 7 events between [22:13:20.000000001] and [22:13:20.000000002]" in done.stderr
     assert "lost 7 events and 2 packets in all" in done.stderr
     assert len(done.stdout.splitlines()) == 2
+
+
+@pytest.mark.parametrize(("value", "said"), [("3", "up to 3"), ('"unknown"', "an unknown number of")])
+def test_hits_that_the_kernel_skipped_are_reported(tmp_path, value, said):
+    bare(tmp_path, "u8 n;", before=f"env {{ skipped_hits = {value}; }};")
+    assert f"skipped {said} tracepoint hits" in pmutrace("view", tmp_path).stderr
+
+
+def test_a_recording_with_no_events_is_an_empty_trace(tmp_path):
+    pmutrace("record", "-o", tmp_path / "trace", "--", "true")
+    done = pmutrace("view", tmp_path / "trace")
+    assert done.stdout == ""
+    assert "nothing was recorded" in done.stderr
+    assert open_trace(tmp_path / "trace").to_arrow().num_rows == 0
 
 
 def test_json_has_strings_for_the_numbers_that_it_lacks(tmp_path):

@@ -57,6 +57,8 @@ class Cursor:
         """How far it has come, of `Trace.size`."""
     def losses(self) -> list[tuple[int, int, int, int, int | None, int | None]]:
         """Those met so far: stream, file, events, packets, begin, end."""
+    def finished(self) -> list[int]:
+        """The streams that it has read to their ends."""
     def damage(self) -> list[tuple[int, int, int, str]]:
         """That met so far: stream, file, offset, cause."""
     def text(self, origins: tuple[bytes, ...], colour: bool, /) -> bytes:

@@ -37,7 +37,12 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.buffer.write(lines)
     sys.stdout.flush()
     trace.finish(cursor)
+    if not trace.parts:
+        warn(f"nothing was recorded in {trace.path}")
     _report_losses(trace.losses)
+    if skipped := next((part.env["skipped_hits"] for part in trace.parts if "skipped_hits" in part.env), 0):
+        number = f"up to {skipped}" if isinstance(skipped, int) else "an unknown number of"
+        warn(f"the kernel skipped {number} tracepoint hits that came while it handled another")
     return traces.report_damage(trace.damage)
 
 

@@ -114,9 +114,17 @@ class Catalog:
             except tsdl.MetadataError as error:
                 refusals.append(f"cannot read {metadata} at offset {error.offset}: {error}")
                 self.damage.append(Damage(metadata, error.offset, str(error)))
-        if not loaded:
-            absent = f"no trace in {path}: no file there or below is called 'metadata'; give a trace's folder"
-            raise Error(refusals[0] if refusals else absent)
+        if loaded:
+            return loaded
+        if refusals:
+            raise Error(refusals[0])
+        if self.damage:
+            raise Error(f"cannot read {self.damage[0].path}: {self.damage[0].cause}")
+        # A recording in which no event was hit leaves only its domains' folders.
+        if not any(os.path.isdir(os.path.join(path, domain)) for domain in ("ust", "kernel")):
+            raise Error(
+                f"no trace in {path}: no file there or below is called 'metadata'; give a trace's folder"
+            )
         return loaded
 
     def _load(self, path: str) -> tuple[dict[str, str | int], layout.Layout, Decoder]:

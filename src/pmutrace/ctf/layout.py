@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 from pmutrace.ctf import tsdl
@@ -110,6 +112,13 @@ def _is_character(type_: tsdl.Type, field: Field) -> bool:
 def _bare(name: str) -> str:
     """Producers put an underscore before a name so that it cannot be a keyword."""
     return name.removeprefix("_")
+
+
+def _shown(declared: Collection[str]) -> list[str]:
+    """Names without that underscore, unless it tells two of them apart."""
+    uses = Counter(map(_bare, declared))
+    names = [name if uses[_bare(name)] > 1 else _bare(name) for name in declared]
+    return names if len(set(names)) == len(names) else list(declared)
 
 
 class _Builder:
@@ -300,14 +309,13 @@ class _Builder:
                 f"{name}.", field
             )  # A path may lead into a structure that is still open.
         self._open.append(members)
-        fields = []
-        for declared, member in type_.members.items():
-            shown = declared if _bare(declared) in type_.members else _bare(declared)
+        for shown, (declared, member) in zip(_shown(type_.members), type_.members.items(), strict=True):
             members[declared] = self._field(shown, member, depth + 1)
-            fields.append(members[declared])
         self._open.pop()
-        field.members = tuple(fields)
-        field.align = max([_alignment({"align": type_.align}, 1), *(member.align for member in fields)])
+        field.members = tuple(member for declared, member in members.items() if declared in type_.members)
+        field.align = max(
+            [_alignment({"align": type_.align}, 1), *(member.align for member in field.members)]
+        )
         return field
 
     def _variant(self, name: str, type_: tsdl.Variant, depth: int) -> Field:
@@ -317,10 +325,7 @@ class _Builder:
         field = Field(name, VARIANT)
         field.source, field.signed = tag.store, tag.signed
         options = type_.options
-        field.members = tuple(
-            self._field(key if _bare(key) in options else _bare(key), option, depth + 1)
-            for key, option in options.items()
-        )
+        field.members = tuple(self._field(_bare(key), option, depth + 1) for key, option in options.items())
         self._spend(len(tag.labels))
         indexes = {_bare(key): i for i, key in enumerate(options)} | {key: i for i, key in enumerate(options)}
         chosen = (

@@ -34,7 +34,7 @@ class Trace:
         self.path = os.fspath(path)
         self._catalog = catalog = Catalog(self.path)
         self._damage = dict.fromkeys(catalog.damage)
-        self._losses: list[Loss] | None = None
+        self._losses: dict[int, list[Loss]] = {}  # of the streams that a pass has finished
         self.parts, self.classes, self.streams = catalog.parts, catalog.classes, catalog.streams
         self.size = catalog.size  # of all the streams, in bytes
 
@@ -52,12 +52,11 @@ class Trace:
     @property
     def losses(self) -> list[Loss]:
         """What the tracer says that it dropped, in the whole trace."""
-        if self._losses is None:
-            cursor = self.cursor(())
+        if unread := [index for index in range(len(self.streams)) if index not in self._losses]:
+            cursor = self.cursor((), streams=unread)
             next(cursor, None)  # With no event wanted, it reads only the packets' headers.
             self.finish(cursor)
-            self._losses = [Loss(self._file(stream, file), *rest) for stream, file, *rest in cursor.losses()]  # type: ignore[arg-type]
-        return self._losses
+        return [loss for index in sorted(self._losses) for loss in self._losses[index]]
 
     @property
     def lost_events(self) -> int:
@@ -115,7 +114,12 @@ class Trace:
         )
 
     def finish(self, cursor: Cursor) -> None:
-        """Add what a pass could not read to `damage`."""
+        """Take in the losses and the damage that a pass met."""
+        losses: dict[int, list[Loss]] = {stream: [] for stream in cursor.finished()}
+        for stream, file, events, packets, begin, end in cursor.losses():
+            if stream in losses:
+                losses[stream].append(Loss(self._file(stream, file), events, packets, begin, end))
+        self._losses |= losses
         for stream, file, offset, cause in cursor.damage():
             self._damage[Damage(self._file(stream, file), offset, cause)] = None
 

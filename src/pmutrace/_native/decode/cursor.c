@@ -200,6 +200,15 @@ static PyObject *cursor_damage(Merger *self, PyObject *Py_UNUSED(none))
     return list;
 }
 
+static PyObject *cursor_finished(Merger *self, PyObject *Py_UNUSED(none))
+{
+    PyObject *list = merger_check_idle(self) < 0 ? NULL : PyList_New(0);
+    for (size_t i = 0; list && i < self->stream_count; i++)
+        if (self->streams[i].file == self->streams[i].file_count)
+            list = appended(list, PyLong_FromUnsignedLong(self->streams[i].index));
+    return list;
+}
+
 static PyObject *cursor_bytes_read(Merger *self, void *Py_UNUSED(closure))
 {
     return PyLong_FromUnsignedLongLong(self->journal.bytes_read);
@@ -207,6 +216,7 @@ static PyObject *cursor_bytes_read(Merger *self, void *Py_UNUSED(closure))
 
 static PyMethodDef methods[] = {
     {"losses", (PyCFunction)cursor_losses, METH_NOARGS, NULL},
+    {"finished", (PyCFunction)cursor_finished, METH_NOARGS, NULL},
     {"damage", (PyCFunction)cursor_damage, METH_NOARGS, NULL},
     {"text", (PyCFunction)print_text, METH_VARARGS, NULL},
     {"json", (PyCFunction)print_json, METH_NOARGS, NULL},

@@ -2,6 +2,7 @@
 #include "flat.h"
 
 #define MAX_FLAT_TEXT 4096
+#define MAX_SIMPLE_ID UINT16_MAX
 
 static bool is_flat_number(const Field *field)
 {
@@ -63,8 +64,15 @@ SimpleHeader flat_header(const StreamClass *stream)
         time->store != NO_REGISTER || start % 8 + time->bits > 64)
         return (SimpleHeader){0};
     uint64_t count = 0;
-    while (count < stream->event_count && count <= last_id && stream->events[count].id == count)
-        count++;
-    return (SimpleHeader){low_bits(id->bits), count,     low_bits(time->bits),
-                          start / 8,          start % 8, start + time->bits};
+    for (uint32_t i = 0; i < stream->event_count && stream->events[i].id <= Py_MIN(last_id, MAX_SIMPLE_ID);
+         i++)
+        count = stream->events[i].id + 1;
+    return (SimpleHeader){
+        .id_mask = low_bits(id->bits),
+        .id_count = count,
+        .time_mask = low_bits(time->bits),
+        .time_byte = start / 8,
+        .time_shift = start % 8,
+        .bits = start + time->bits,
+    };
 }

@@ -24,7 +24,7 @@ typedef struct Flat {
 /* Fill in a class's places. False if it is not flat. */
 bool flat_plan(Flat *, const StreamClass *, const EventClass *);
 
-/* A stream's simple header. It serves no id if the header has another form. */
+/* A stream's simple header, without its `classes`. It serves no id if the header has another form. */
 SimpleHeader flat_header(const StreamClass *);
 
 /* Pass an event's header and give its class, or NULL if it is not simple or not all in memory. */
@@ -38,11 +38,12 @@ static inline const EventClass *read_simple_header(const StreamClass *class, Inp
     uint64_t id = load_le64(start) & header->id_mask;
     uint64_t clock =
         moved_clock(in->clock, header->time_mask, load_le64(start + header->time_byte) >> header->time_shift);
-    if (unlikely(id >= header->id_count || __builtin_add_overflow(clock, class->offset, time)))
+    if (unlikely(id >= header->id_count || !header->classes[id] ||
+                 __builtin_add_overflow(clock, class->offset, time)))
         return NULL;
     in->clock = clock;
     in->position = position + header->bits;
-    return &class->events[id];
+    return header->classes[id];
 }
 
 /* The offset of the first NUL, or `most` or more if there is none before that. It reads into SLACK. */

@@ -2,6 +2,7 @@
 #include "stream.h"
 
 #define LEAST_BITS_CAP ((uint64_t)1 << 40)
+#define MAX_SIMPLE_STREAMS 64 /* Each has a table of its ids. */
 
 /* These helpers leave an exception set and give a harmless value, so callers check once per object. */
 
@@ -183,6 +184,17 @@ static int compile_event(Decoder *self, const StreamClass *stream, EventClass *c
     return 0;
 }
 
+static int index_classes(Decoder *self, StreamClass *stream)
+{
+    SimpleHeader *header = &stream->simple;
+    *header = flat_header(stream);
+    if (!(header->classes = allocate(self, header->id_count, sizeof(EventClass *))))
+        return -1;
+    for (uint32_t i = 0; i < stream->event_count && stream->events[i].id < header->id_count; i++)
+        header->classes[stream->events[i].id] = &stream->events[i];
+    return 0;
+}
+
 static int compile_stream(Decoder *self, StreamClass *stream, PyObject *source)
 {
     stream->id = number(source, "id");
@@ -202,8 +214,7 @@ static int compile_stream(Decoder *self, StreamClass *stream, PyObject *source)
     for (uint32_t i = 0; i < stream->event_count; i++)
         if (compile_event(self, stream, &stream->events[i], PyTuple_GET_ITEM(events, i)) < 0)
             return -1;
-    stream->simple = flat_header(stream);
-    return 0;
+    return stream < self->streams + MAX_SIMPLE_STREAMS ? index_classes(self, stream) : 0;
 }
 
 static int compile(Decoder *self, PyObject *layout)

@@ -62,7 +62,8 @@ typedef struct {
 
 /* An event header of an id and a timestamp in ns, as ours is, and as LTTng's are for the lower ids. */
 typedef struct {
-    uint64_t id_mask, id_count; /* The ids below `id_count` have this form, and are their classes' indexes. */
+    const EventClass **classes; /* by id; NULL for one that is not declared */
+    uint64_t id_mask, id_count; /* The ids below `id_count` have this form. */
     uint64_t time_mask;
     uint32_t time_byte, time_shift, bits;
 } SimpleHeader;

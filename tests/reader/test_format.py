@@ -1,0 +1,67 @@
+"""Traces of every format version that was ever written stay readable.
+
+samples/format-N is a recording of both domains, and samples/format-N.jsonl is what bt2_dump.py made of it.
+"""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from reader.oracle import as_dicts, assert_same
+
+from pmutrace import open_trace
+from pmutrace.ctf import model
+
+from support import pmutrace, python
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+@pytest.mark.parametrize("version", range(1, model.FORMAT_VERSION + 1))
+def test_the_stored_sample_gives_its_events(version):
+    trace = open_trace(SAMPLES / f"format-{version}")
+    expected = [json.loads(line) for line in (SAMPLES / f"format-{version}.jsonl").read_text().splitlines()]
+    assert_same(as_dicts(trace), expected)
+    assert trace.to_arrow("app:every")["text"].to_pylist() == ['é "0"', 'é "1"', 'é "2"']
+    assert (trace.losses, trace.damage) == ([], [])
+    assert {part.env["pmutrace_format"] for part in trace.parts} == {version}
+    assert {(counter.spec, counter.scope) for part in trace.parts for counter in part.counters} == {
+        ("page-faults", "cpu"),
+        ("page-faults", "thread"),
+        ("task-clock", "thread"),
+    }
+
+
+def test_the_stored_sample_gives_its_report():
+    report = json.loads(pmutrace("report", SAMPLES / "format-1", "--json").stdout)
+    calls = {row["name"]: row["calls"] for row in report["rows"]}
+    assert (calls["outer"], calls["inner"]) == (3, 3)
+
+
+def declarations(trace):
+    """The blocks of a user trace's metadata that do not depend on the machine or the order of events."""
+    (path,) = trace.glob("ust/*/*/metadata")
+    blocks = re.findall(r"^(?:trace|stream|event) \{.*?^\};", path.read_text(), re.DOTALL | re.MULTILINE)
+    return {re.sub(r"\tid = \d+;", "", block) for block in blocks}
+
+
+def test_what_is_written_today_has_the_layout_of_the_newest_sample(tmp_path):
+    program = """
+        import pmutrace
+        every = pmutrace.tracepoint("app:every", number=int, share=float, flag=bool, text=str, data=bytes)
+        with pmutrace.span("outer"):
+            every(1, 0.5, True, "", b"")
+    """
+    contexts = [
+        "-t",
+        "vtid",
+        "-t",
+        "procname",
+        "-t",
+        "perf:thread:page-faults",
+        "-t",
+        "perf:thread:task-clock",
+    ]
+    pmutrace("record", "-o", tmp_path / "trace", *contexts, "--", *python(program))
+    assert declarations(tmp_path / "trace") >= declarations(SAMPLES / f"format-{model.FORMAT_VERSION}")
