@@ -76,7 +76,8 @@ def test_selection_by_name_and_time(tmp_path):
     assert trace.names == ["tick", "tock"]
     assert {event.name for event in trace.events("tock")} == {"tock"}
     assert len(list(trace.events("t*ck"))) == len(list(trace.events("tick", "tock"))) == 40
-    assert list(trace.events("x*")) == []
+    assert len(list(trace.events("*i*k"))) == 20
+    assert list(trace.events("x*", "tic*ck", "t?ck*", "*k*c*")) == []
     begin, end = EPOCH + 7 * second + 1, EPOCH + 9 * second
     times = [begin, begin + second - 1, begin + second, end]
     assert [event.timestamp for event in trace.events(begin=begin, end=end)] == times

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,6 +24,19 @@ class Loss(NamedTuple):
     packets: int
     begin: int | None
     end: int | None
+
+
+def _matches(pattern: str, name: str) -> bool:
+    """Only `*` is special: sampled events have brackets and the like in their names."""
+    first, *others = pattern.split("*")
+    if not others:
+        return name == pattern
+    at = len(first)
+    for piece in others[:-1]:
+        if (at := name.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return name.startswith(first) and name[at:].endswith(others[-1])
 
 
 class Trace:
@@ -87,8 +99,8 @@ class Trace:
         """The indexes of the classes that match any name; with no names, of all."""
         chosen: set[int] = set()
         for name in names or ["*"]:
-            pattern = re.compile(".*".join(map(re.escape, re.split(r"\*+", name))), re.DOTALL)
-            found = [class_.index_ for class_ in self.classes if pattern.fullmatch(class_.name)]
+            matching = {known for known in self.names if _matches(name, known)}
+            found = [class_.index_ for class_ in self.classes if class_.name in matching]
             if not found and "*" not in name:
                 hint = did_you_mean(name, self.names) or "the trace's `names` lists those that it has"
                 raise Error(f"no event is called {name!r} in {self.path}: {hint}")

@@ -17,7 +17,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _NUMBER = re.compile(r"(0[xX][0-9a-fA-F]{1,32}|0[0-7]{0,32}|[1-9][0-9]{0,31})[uUlL]*")
-_ESCAPE = re.compile(rb"\\([0-7]{1,3}|[xX][0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)", re.DOTALL)
+_ESCAPE = rb"(?s)\\([0-7]{1,3}|[xX][0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)"
 _CONTROLS = dict(zip(b"abefnrtv", b"\a\b\x1b\f\n\r\t\v", strict=True))
 _BLOCKS = frozenset({"trace", "env", "clock", "stream", "event", "callsite"})
 _END = ""
@@ -84,7 +84,9 @@ def _unescape(match: re.Match[bytes]) -> bytes:
 
 def _unquote(token: str) -> str:
     raw = token.removeprefix("L")[1:-1].encode(errors="surrogateescape")
-    return _ESCAPE.sub(_unescape, raw).partition(b"\0")[0].decode(errors="replace")
+    if b"\\" in raw:
+        raw = re.sub(_ESCAPE, _unescape, raw)
+    return raw.partition(b"\0")[0].decode(errors="replace")
 
 
 class Source:
