@@ -1,0 +1,27 @@
+"""A call tree as folded stacks, the input of flamegraph.pl, inferno and speedscope."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from pmutrace.analysis.tree import Node
+
+
+def lines(tree: Node, measure: str) -> Iterator[str]:
+    """One for each stack that has a self count."""
+    frames: list[str] = []
+    for path, node in tree.walk():
+        if path:
+            frames[len(path) - 1 :] = [_frame(node.name)]
+            if count := node.own.get(measure):
+                yield f"{';'.join(frames)} {count}\n"
+
+
+def _frame(name: str) -> str:
+    """The format has no quoting, so what would end a frame or a line is spelt as an escape."""
+    if not name.isprintable():
+        name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+    return name.replace(";", r"\x3b") or '""'

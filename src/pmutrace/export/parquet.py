@@ -1,0 +1,151 @@
+"""A trace's events as a Parquet file, with a row for each event."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pmutrace.analysis import destination
+from pmutrace.ctf.arrow import batches
+from pmutrace.ctf.reader import open_trace
+from pmutrace.errors import Error
+
+try:
+    import pyarrow
+    import pyarrow.parquet
+except ImportError:
+    raise Error("Parquet needs pyarrow: pip install 'pmutrace[arrow]'") from None
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+
+    from pmutrace.ctf.reader import Trace
+
+FORMAT_VERSION = 1
+_ORIGIN_COLUMNS = ("trace", "host")
+_LABEL = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
+
+
+class Written(NamedTuple):
+    events: int
+    lost: int
+    lost_packets: int
+    damage: list[str]
+
+
+class Member(NamedTuple):
+    """One trace's file, in a folder whose files all have the same columns."""
+
+    path: str
+    trace: str  # as the user named it
+    columns: list[str]  # where each of the trace's own columns goes
+
+
+def write(trace: Trace, path: str, progress: Callable[[int], object] | None = None) -> Written:
+    """`progress` is told how many of the trace's bytes are done."""
+    reader = batches(trace, "*", progress=progress)
+    return _store(trace, reader.schema, reader, path)
+
+
+def convert(path: str, folder: str) -> Written:
+    return write(open_trace(folder), path)
+
+
+def schema_of(folder: str) -> Any:
+    return batches(open_trace(folder), "*").schema
+
+
+def unite(schemas: Iterable[Any]) -> tuple[Any, list[list[str]]]:
+    """A schema that holds all of them exactly, and for each the names that its columns have there.
+
+    Readers take a folder's columns from its first file, and would silently drop those that it lacks.
+    """
+    types = dict.fromkeys(_ORIGIN_COLUMNS, _LABEL)
+    placed = []
+    for schema in schemas:
+        names: list[str] = []
+        for field in schema:
+            name = field.name
+            while name in _ORIGIN_COLUMNS or name in names:
+                name = f"fields.{name}"
+            while (wider := _widest(types.get(name, field.type), field.type)) is None:
+                name = f"{name}.{field.type}"
+            types[name] = wider
+            names.append(name)
+        placed.append(names)
+    return pyarrow.schema(types), placed
+
+
+def write_member(schema: Any, members: Mapping[str, Member], folder: str) -> Written:
+    member = members[folder]
+    if not os.path.isdir(output := os.path.dirname(member.path)):
+        raise Error(f"the worker cannot see {output}: write to a file system that the cluster shares")
+    trace = open_trace(folder)
+    reader = batches(trace, "*")
+    if len(reader.schema) != len(member.columns):
+        raise Error("it changed while it was read: stop its session first")
+    hosts = {part.env.get("hostname") for part in trace.parts}
+    host = hosts.pop() if len(hosts) == 1 else None
+    origin = {"trace": member.trace, "host": None if host is None else str(host)}
+
+    def widened(batch: Any) -> Any:
+        columns = {name: _repeated(text, len(batch)) for name, text in origin.items() if text is not None}
+        columns |= zip(member.columns, batch.columns, strict=True)
+        arrays = [
+            columns[field.name].cast(field.type)
+            if field.name in columns
+            else pyarrow.nulls(len(batch), field.type)
+            for field in schema
+        ]
+        return pyarrow.RecordBatch.from_arrays(arrays, schema=schema)
+
+    return _store(trace, schema, map(widened, reader), member.path)
+
+
+def _widest(a: Any, b: Any) -> Any:
+    """The type that holds the values of both exactly, or None."""
+    if a == b:
+        return a
+    if not (pyarrow.types.is_integer(a) and pyarrow.types.is_integer(b)):
+        return None
+    is_signed = [pyarrow.types.is_signed_integer(kind) for kind in (a, b)]
+    bits = max(
+        kind.bit_width * (1 if signed == any(is_signed) else 2)
+        for kind, signed in zip((a, b), is_signed, strict=True)
+    )
+    return pyarrow.type_for_alias(f"{'int' if any(is_signed) else 'uint'}{bits}") if bits <= 64 else None
+
+
+def _repeated(text: str, rows: int) -> Any:
+    zeros = pyarrow.repeat(pyarrow.scalar(0, pyarrow.int32()), rows)
+    return pyarrow.DictionaryArray.from_arrays(zeros, [text.encode(errors="backslashreplace").decode()])
+
+
+def _store(trace: Trace, schema: Any, rows: Iterable[Any], path: str) -> Written:
+    counters = {counter.field: counter._asdict() for part in trace.parts for counter in part.counters}
+    facts = {
+        "format": FORMAT_VERSION,
+        "lost": trace.lost_events,
+        "lost_packets": trace.lost_packets,
+        "counters": list(counters.values()),
+    }
+    # Times and counts only rise, by little at a time: their differences pack well, and a dictionary cannot.
+    rising = [
+        f.name for f in schema if f.name in ("timestamp", *counters) and pyarrow.types.is_integer(f.type)
+    ]
+    events = 0
+    with (
+        destination.create(path) as file,
+        pyarrow.parquet.ParquetWriter(
+            file,
+            schema.with_metadata({"pmutrace": json.dumps(facts)}),
+            compression="zstd",
+            use_dictionary=[name for name in schema.names if name not in rising],
+            column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+        ) as writer,
+    ):
+        for batch in rows:
+            writer.write_batch(batch)
+            events += len(batch)
+    return Written(events, trace.lost_events, trace.lost_packets, list(map(str, trace.damage)))

@@ -1,0 +1,1 @@
+"""Traces in Perfetto's own format."""

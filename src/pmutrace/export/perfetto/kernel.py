@@ -1,0 +1,193 @@
+"""Draw events whose counters are per CPU: scheduling, system calls, samples and other tracepoints."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pmutrace.analysis import plan as actions
+from pmutrace.export.perfetto.part import Drawing
+from pmutrace.export.perfetto.slices import Lane, Meter
+from pmutrace.export.perfetto.tracks import Graphs, is_id
+
+if TYPE_CHECKING:
+    from pmutrace._native.decode import Event
+    from pmutrace.analysis.plan import Plan
+    from pmutrace.ctf.catalog import Part
+    from pmutrace.export.perfetto.part import Fields
+    from pmutrace.export.perfetto.slices import Counts
+    from pmutrace.export.perfetto.tracks import Host
+
+_IDLE, _IDLE_NAME = 0, "swapper"
+_MAX_CPUS = 4096  # Perfetto refuses more.
+# LTTng's priorities are the kernel's less 100.
+_PRIORITY_OFFSET, _USUAL_PRIORITY = 100, 20
+_SCHEDULING = "scheduling"
+_UNKNOWN_STATE = 0x4000  # Perfetto shows no state after a switch whose prev_state it cannot decode.
+
+
+class _Cpu:
+    def __init__(self, number: int, track: int, graphs: Graphs) -> None:
+        self.number, self.track, self.graphs = number, track, graphs
+        self.tid: int | None = None  # of the thread that has it
+        self.drawn = (_IDLE, _IDLE_NAME)  # the thread that Perfetto was last told of
+
+
+class _Thread:
+    def __init__(self, lane: Lane, meter: Meter) -> None:
+        self.lane, self.meter = lane, meter
+        self.cpu: _Cpu | None = None  # where its meter runs
+        self.last_seen = 0
+
+
+def _priority(event: Event, field: str) -> int:
+    priority = event.get(field)
+    is_usable = isinstance(priority, int) and abs(priority) < 2**15
+    return _PRIORITY_OFFSET + (priority if is_usable else _USUAL_PRIORITY)
+
+
+class KernelDrawing(Drawing):
+    def __init__(self, host: Host, part: Part, plan: Plan) -> None:
+        super().__init__(host, part, plan)
+        self._cpus: dict[int | None, _Cpu] = {}
+        self._threads: dict[int, _Thread] = {}  # those that made system calls
+        self._followed: set[int] = set()
+        self._first: int | None = None
+        self._syscall_doubts = () if plan.has_switches or not self.counters else ("shared-cpu",)
+        if plan.sampled:
+            from pmutrace.ctf import symbols
+
+            self._symbols = symbols.load(part.folder)
+
+    def add(self, event: Event, time: int, fields: Fields) -> None:
+        action, tid = fields.action, fields.tid(event)
+        if action == actions.DESCRIBE:  # A recorder may write these itself, with no reading behind them.
+            return self._followed.add(event["tid"])
+        if self._first is None:
+            self._first = time
+        cpu = self._cpus.get(number := fields.cpu(event)) or self._new_cpu(number)
+        if action == actions.SAMPLE:
+            if is_id(tid) and is_id(pid := event["pid"]):
+                track = self.host.group(f"{event.name} samples", self.host.thread(pid, tid) if tid else None)
+                return self.mark(track, event, time, fields, self._symbols.name(pid, event["ip"]))
+            return self.mark(cpu.track, event, time, fields)
+        is_after_gap = self.follows_gap(event)
+        if is_after_gap or (tid is not None and tid != cpu.tid):
+            self._lose_sight(cpu, is_after_gap)
+        if is_id(tid):
+            cpu.tid = tid
+        now = fields.readings(event)
+        cpu.graphs.add(time, now)
+        has_number = cpu.number >= 0
+        if action == actions.SWITCH and has_number and is_id(tid) and is_id(event["next_tid"]):
+            self._switch(cpu, event, time)
+        elif action == actions.WAKE and has_number and self.plan.has_switches and is_id(event["tid"]):
+            self._wake(cpu, event, time)
+        elif actions.SYSCALL_ENTRY <= action <= actions.SYSCALL_ALONE and cpu.tid:
+            self._syscall(cpu, cpu.tid, event, time, fields, now)
+        else:
+            self.mark(cpu.track, event, time, fields)
+        return None
+
+    def finish(self) -> None:
+        for thread in self._threads.values():
+            if thread.lane.stack:
+                self.close(thread.lane.stack[-1], thread.last_seen, None)
+        last = max((cpu.graphs.time for cpu in self._cpus.values()), default=0)
+        for cpu in self._cpus.values():
+            cpu.graphs.finish()
+            # Perfetto would have the last thread run on for as long as any other trace does.
+            self._draw_idle(cpu, last)
+        if self.plan.has_switches and self._first is not None:
+            self.host.claim(_SCHEDULING, self._first, last)
+
+    def _new_cpu(self, number: int | None) -> _Cpu:
+        name = "kernel" if number is None else f"CPU {number}"
+        track = self.host.group(name)
+        graphs = Graphs(self.packets, track, [f"{name} {counter}" for counter in self.counters])
+        usable = number if number is not None and 0 <= number < _MAX_CPUS else -1
+        return self._cpus.setdefault(number, _Cpu(usable, track, graphs))
+
+    def _lose_sight(self, cpu: _Cpu, is_after_gap: bool) -> None:
+        """The thread that had a CPU left it, or may have, at some time after that CPU's last event."""
+        if (thread := self._threads.get(cpu.tid or _IDLE)) and thread.cpu is cpu:
+            self._pause(thread)
+            thread.meter.doubt("lost" if is_after_gap else "unseen-switch")
+        self._draw_idle(cpu, cpu.graphs.time)
+        cpu.tid = None
+
+    def _pause(self, thread: _Thread) -> None:
+        if thread.cpu:
+            thread.meter.pause(thread.cpu.graphs.readings)
+        thread.cpu = None
+
+    def _resume(self, thread: _Thread, cpu: _Cpu) -> None:
+        if thread.cpu is not cpu:
+            if thread.cpu:
+                self._pause(thread)
+                thread.meter.doubt("unseen-switch")
+            thread.meter.resume(cpu.graphs.readings)
+            thread.cpu = cpu
+
+    def _is_drawn(self, tid: int | None) -> bool:
+        """Where only some tasks were followed, the trace does not say how long the others ran."""
+        return bool(tid) and (not self.plan.follows_tasks or tid in self._followed)
+
+    def _switch(self, cpu: _Cpu, event: Event, time: int) -> None:
+        before, after = event["prev_tid"], event["next_tid"]
+        if thread := self._threads.get(before):
+            self._resume(thread, cpu)
+            self._pause(thread)
+            thread.last_seen = time
+        if thread := self._threads.get(after):
+            self._resume(thread, cpu)
+        cpu.tid = after
+        if self.host.is_claimed(_SCHEDULING, time):
+            return self._draw_idle(cpu, time)
+        state = event["prev_state"] % 2**63 if cpu.drawn[0] else 0
+        if cpu.drawn[0]:
+            cpu.drawn = (before, event["prev_comm"])
+        following = (after, event["next_comm"]) if self._is_drawn(after) else (_IDLE, _IDLE_NAME)
+        priorities = _priority(event, "prev_prio"), _priority(event, "next_prio")
+        return self._draw_switch(cpu, time, following, state, *priorities)
+
+    def _draw_idle(self, cpu: _Cpu, time: int) -> None:
+        if cpu.drawn[0]:
+            usual = _PRIORITY_OFFSET + _USUAL_PRIORITY
+            self._draw_switch(cpu, time, (_IDLE, _IDLE_NAME), _UNKNOWN_STATE, usual, usual)
+
+    def _draw_switch(
+        self, cpu: _Cpu, time: int, following: tuple[int, str], state: int, prev_prio: int, next_prio: int
+    ) -> None:
+        switch = self.packets.kernel_event(cpu.number, time, cpu.drawn[0]).sched_switch
+        switch.prev_pid, switch.prev_comm = cpu.drawn
+        switch.prev_state, switch.prev_prio, switch.next_prio = state, prev_prio, next_prio
+        switch.next_pid, switch.next_comm = cpu.drawn = following
+
+    def _wake(self, cpu: _Cpu, event: Event, time: int) -> None:
+        if self._is_drawn(event["tid"]) and not self.host.is_claimed(_SCHEDULING, time):
+            # Perfetto takes threads' states from sched_waking alone.
+            waking = self.packets.kernel_event(cpu.number, time, cpu.drawn[0]).sched_waking
+            waking.pid, waking.comm = event["tid"], str(event.get("comm", ""))
+            waking.prio = _priority(event, "prio")
+            if is_id(target := event.get("target_cpu")):
+                waking.target_cpu = target
+
+    def _syscall(self, cpu: _Cpu, tid: int, event: Event, time: int, fields: Fields, now: Counts) -> None:
+        if (thread := self._threads.get(tid)) is None:
+            pid = fields.pid(event)
+            parent = self.host.thread(pid if is_id(pid) else None, tid, fields.comm(event) or "")
+            lane = Lane(self.packets, self.packets.track(parent_uuid=parent, name="syscalls"), "syscalls")
+            thread = self._threads[tid] = _Thread(lane, Meter(len(self.counters)))
+        self._resume(thread, cpu)
+        call = thread.lane.stack[-1] if thread.lane.stack else None
+        if call and fields.action == actions.SYSCALL_EXIT and call.name == fields.label:
+            call.arguments += [pair for pair in fields.arguments(event) if pair not in call.arguments]
+            self.close(call, time, now, *self._syscall_doubts)
+        else:
+            if call:
+                self.close(call, thread.last_seen, None)
+            if fields.action == actions.SYSCALL_ENTRY:
+                self.open(thread.lane, fields.label, time, fields.arguments(event), thread.meter, now)
+            else:
+                self.mark(thread.lane.track, event, time, fields)
+        thread.last_seen = time

@@ -1,0 +1,96 @@
+"""The tracks of one host: its processes, threads and counters."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pmutrace.export.perfetto.packets import encodable
+
+if TYPE_CHECKING:
+    from collections.abc import Hashable, Sequence
+
+    from pmutrace.export.perfetto.packets import Packets
+    from pmutrace.export.perfetto.slices import Counts
+
+_COUNTER_STEP_NS = 20_000
+_MAX_ID = 2**31 - 1
+
+
+def is_id(number: object) -> bool:
+    return isinstance(number, int) and 0 <= number <= _MAX_ID
+
+
+class Host:
+    """What all the traces of one host share, so that a thread is the same thread in each."""
+
+    def __init__(self, packets: Packets) -> None:
+        self.packets = packets
+        self.pids: dict[int, int] = {}  # by tid
+        self.outer_ids: dict[int, int] = {}  # the host's id for one of a pid namespace
+        self._described: dict[tuple[int, int], str] = {}
+        self._tracks: dict[Hashable, int] = {}
+        self._claims: dict[Hashable, list[tuple[int, int]]] = {}
+
+    def describe(self, pid: int, tid: int, name: str) -> None:
+        """The name stands only until a better one comes, since a new process has its parent's."""
+        self.pids[tid], self._described[pid, tid] = pid, name
+
+    def finish(self) -> None:
+        for pid, tid in self._described:
+            self.thread(pid, tid)
+        self.packets.flush()
+
+    def process(self, pid: int, name: str = "") -> int:
+        if (key := ("process", pid)) not in self._tracks:
+            name = name or self._described.get((pid, pid), "")
+            self._tracks[key] = self.packets.track(
+                process={"pid": pid, "process_name": encodable(name) or None}
+            )
+        return self._tracks[key]
+
+    def thread(self, pid: int | None, tid: int, name: str = "") -> int:
+        pid = self.pids[tid] = self.pids.get(tid, tid) if pid is None else pid
+        if (key := ("thread", pid, tid)) not in self._tracks:
+            self.process(pid, name if tid == pid else "")
+            name = name or self._described.get((pid, tid), "")
+            thread = {"pid": pid, "tid": tid, "thread_name": encodable(name) or None}
+            self._tracks[key] = self.packets.track(thread=thread)
+        return self._tracks[key]
+
+    def group(self, name: str, parent: int | None = None) -> int:
+        """A track that all may put instants on, and other tracks under."""
+        if (key := ("group", name, parent)) not in self._tracks:
+            self._tracks[key] = self.packets.track(name=encodable(name), parent_uuid=parent)
+        return self._tracks[key]
+
+    def claim(self, what: Hashable, begin: int, end: int) -> None:
+        """Channels that ran at the same time saw the same work, which must not be drawn twice in one place."""
+        self._claims.setdefault(what, []).append((begin, end))
+
+    def is_claimed(self, what: Hashable, time: int) -> bool:
+        return any(first <= time <= last for first, last in self._claims.get(what, ()))
+
+
+class Graphs:
+    """The counter tracks of one thread or CPU. Of readings in quick succession, only some are drawn."""
+
+    __slots__ = ("_due", "_packets", "_tracks", "readings", "time")
+
+    def __init__(self, packets: Packets, parent: int, names: Sequence[str]) -> None:
+        self._packets = packets
+        self._tracks = [packets.track(parent_uuid=parent, name=encodable(name), counter={}) for name in names]
+        self._due = self.time = 0
+        self.readings: Counts = ()
+
+    def add(self, time: int, readings: Counts) -> None:
+        # A reading waits for the next, so that those on both sides of a pause are always drawn.
+        if time >= self._due:
+            self.finish()
+        self.time, self.readings = time, readings
+
+    def finish(self) -> None:
+        if self.readings:
+            self._due = self.time + _COUNTER_STEP_NS
+            for track, reading in zip(self._tracks, self.readings, strict=True):
+                if reading is not None:
+                    self._packets.count(track, self.time, reading)
