@@ -51,6 +51,7 @@ class Workload(NamedTuple):
     command: list[str]
     operations: int
     events_per_operation: int
+    perf_scope: tuple[str, ...] = ()
 
 
 def size_of(path: Path) -> int:
@@ -67,10 +68,10 @@ def ours(output: Path, tracepoint: str) -> list[str]:
     return [PMUTRACE, "record", "-o", str(output), "-e", tracepoint, *contexts, "--"]
 
 
-def perfs(output: Path, tracepoint: str) -> list[str]:
+def perfs(output: Path, workload: Workload) -> list[str]:
     # The same 8 MiB for each CPU as ours: with its default, perf drops events and so seems cheaper.
-    group = f"{{{tracepoint},{','.join(COUNTERS)}}}:S"
-    return [*PERF_RECORD, "-m8M", "-o", str(output), "-e", group, "--"]
+    group = f"{{{workload.tracepoint},{','.join(COUNTERS)}}}:S"
+    return [*PERF_RECORD, "-m8M", "-o", str(output), "-e", group, *workload.perf_scope, "--"]
 
 
 def per_event(workload: Workload, output: Path) -> Iterator[Row]:
@@ -89,7 +90,7 @@ def per_event(workload: Workload, output: Path) -> Iterator[Row]:
     bare, with_ours, with_perf = medians(
         lambda: after_detaching("bare", []),
         lambda: nanoseconds("ours", ours(output, workload.tracepoint)),
-        lambda: after_detaching("perf", perfs(output, workload.tracepoint)),
+        lambda: after_detaching("perf", perfs(output, workload)),
         rounds=ROUNDS,
     )
     added = with_ours - bare, with_perf - bare
@@ -114,7 +115,7 @@ def start_to_exit(output: Path, *prefixes: list[str]) -> list[float]:
         time.sleep(DETACHING_SECONDS)
         return wall_time([*prefix, "--", "true"]) * 1e3
 
-    times = [[milliseconds(prefix) for prefix in prefixes] for _ in range(9)]
+    times = [[milliseconds(prefix) for prefix in prefixes] for _ in range(7)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
@@ -123,11 +124,14 @@ def rows(scratch: Path) -> Iterator[Row]:
         raise Unavailable("it needs root, perf and a C compiler")
     output, program = scratch / "output", scratch / "loop"
     subprocess.run(["cc", "-O2", "-x", "c", "-o", program, "-"], input=LOOP, text=True, check=True)
-    pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+    cpu = str(max(os.sched_getaffinity(0)))
+    pinned = ["taskset", "-c", cpu]
     loop = [*pinned, str(program)]
     pipe = [*pinned, "perf", "bench", "sched", "pipe", "-l", str(ROUND_TRIPS)]
     yield from per_event(Workload("system call loop", SYSCALL, [*loop, str(CALLS), "0"], CALLS, 1), output)
-    yield from per_event(Workload("`perf bench sched pipe`", SWITCH, pipe, ROUND_TRIPS, 2), output)
+    # perf follows no child with a :S group, so it would see only half of the switches but for -C.
+    switches = Workload("`perf bench sched pipe`", SWITCH, pipe, ROUND_TRIPS, 2, ("-C", cpu))
+    yield from per_event(switches, output)
 
     record = [PMUTRACE, "record", "-o", str(output), "-e"]
     one, peer = start_to_exit(output, [*record, SWITCH], [*PERF_RECORD, "-o", str(output), "-e", SWITCH])

@@ -1,6 +1,7 @@
 """Whose events are recorded."""
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -154,7 +155,7 @@ def test_beside_a_busy_neighbour_the_command_is_charged_its_own_faults(tmp_path)
     first, last = (at for at, event in enumerate(recorded) if event.name == MARK)
     counts = [(event["tid"], event["perf_cpu_page_faults"]) for event in recorded[first : last + 1]]
     charged = sum(
-        after - before for (_, before), (tid, after) in zip(counts, counts[1:]) if tid == counts[0][0]
+        after - before for (_, before), (tid, after) in itertools.pairwise(counts) if tid == counts[0][0]
     )
     assert 2000 <= charged <= 2030
     assert counts[-1][1] - counts[0][1] > 2200

@@ -127,8 +127,14 @@ BUSY = """
 # For each tracepoint: a pattern for what perf prints, and the fields that its groups hold.
 PRINTED = {
     "sched:sched_process_exec": (r"filename=(\S+) pid=(\d+) old_pid=(\d+)", "filename tid old_tid"),
-    "task:task_rename": (r"pid=(\d+) oldcomm=(\S+) newcomm=(\S+) oom_score_adj=(\d+)", "pid oldcomm newcomm oom_score_adj"),
-    "signal:signal_generate": (r"sig=(10) errno=(\d+) code=(\d+) comm=(\S+) pid=(\d+)", "sig errno code comm pid"),
+    "task:task_rename": (
+        r"pid=(\d+) oldcomm=(\S+) newcomm=(\S+) oom_score_adj=(\d+)",
+        "pid oldcomm newcomm oom_score_adj",
+    ),
+    "signal:signal_generate": (
+        r"sig=(10) errno=(\d+) code=(\d+) comm=(\S+) pid=(\d+)",
+        "sig errno code comm pid",
+    ),
     "timer:hrtimer_start": (r"hrtimer=(\S+) function=hrtimer_wakeup expires=(\d+)", "hrtimer expires"),
     "oom:oom_score_adj_update": (r"pid=(\d+) comm=(\S+) oom_score_adj=(\d+)", "pid comm oom_score_adj"),
     "filelock:posix_lock_inode": (r"fl=(\S+) .*ino=(\S+) .*fl_end=(\d+)", "fl i_ino fl_end"),
@@ -137,8 +143,8 @@ PRINTED = {
     "net:net_dev_queue": (r"dev=(\S+) skbaddr=(\S+) len=(\d+)", "name skbaddr len"),
     "kmem:mm_page_alloc": (r"pfn=(\S+) order=(\d+) migratetype=(\d+)", "pfn order migratetype"),
     "raw_syscalls:sys_exit": (r"NR (\d+) = (\S+)", "id ret"),
-    "syscalls:sys_enter_write": (r"fd: (\w+), buf: (\w+).*, count: (\w+)", "fd buf count"),
-}  # fmt: skip
+    "syscalls:sys_enter_read": (r"fd: (\w+), buf: (\w+), count: (\w+)", "fd buf count"),
+}
 
 
 def _plain(text):
