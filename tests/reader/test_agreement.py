@@ -70,6 +70,12 @@ def test_stored_lttng_trace_with_counters():
 
 
 @pytest.mark.needs(*NEEDS)
+def test_a_trace_that_babeltrace_wrote(tmp_path):
+    babeltrace(HERE / "samples/format-1", "--output-format=ctf", "--output", tmp_path)
+    assert assert_agrees(tmp_path) == as_dicts(open_trace(HERE / "samples/format-1"))
+
+
+@pytest.mark.needs(*NEEDS)
 @pytest.mark.parametrize("folder", sorted(Path(MORE).iterdir()) if MORE else [], ids=lambda path: path.name)
 def test_more_traces(folder):
     if run("babeltrace2", folder, check=False).returncode == 0:

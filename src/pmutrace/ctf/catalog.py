@@ -101,7 +101,7 @@ class Catalog:
                 continue
             if any(file.name == "metadata" for file in files):
                 traces.append((folder, [file for file in files if file.name != "metadata"]))
-            elif orphan := next((file for file in files if _is_stream(file.path)), None):
+            elif orphan := next((file for file in files if _is_stream(file)), None):
                 self.damage.append(Damage(orphan.path, 0, "its folder has no metadata file"))
         return traces
 
@@ -177,9 +177,11 @@ class Catalog:
             self.streams.append(Stream(part, paths))
 
 
-def _is_stream(path: str) -> bool:
+def _is_stream(entry: os.DirEntry[str]) -> bool:
     try:
-        with open(path, "rb", buffering=0) as file:
+        if entry.stat().st_size == 0:  # as in /proc, where a read may never return
+            return False
+        with open(entry, "rb", buffering=0) as file:
             start = file.read(4)
     except OSError:
         return False

@@ -43,7 +43,7 @@ class Trace:
     """The traces under one folder. Each iteration is a new pass over the files."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = os.fspath(path)
+        self.path = os.fsdecode(path)
         self._catalog = catalog = Catalog(self.path)
         self._damage = dict.fromkeys(catalog.damage)
         self._losses: dict[int, list[Loss]] = {}  # of the streams that a pass has finished
