@@ -98,11 +98,11 @@ class Catalog:
             )
         numbers = syscall_numbers.numbers(registers.native().name)
         aliases = {name: alias for alias, name in syscall_numbers.ALIASES.items() if alias not in numbers}
+        present = set(os.listdir(folder) if many else ())
         found = []
         for side in _SYSCALL_EVENTS:
             calls = [c for c in numbers if wanted(side, c) or (c in aliases and wanted(side, aliases[c]))]
             if many:
-                present = set(os.listdir(folder))
                 calls = [call for call in calls if f"{side}_{call}" in present]
             else:
                 calls = [call for call in calls if _exists(_SYSCALLS, f"{side}_{call}")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 from typing import NamedTuple
 
 from pmutrace.system import tracefs
@@ -23,6 +24,7 @@ class Format(NamedTuple):
     fields: tuple[Field, ...]
 
 
+@cache  # System calls share most of their lines.
 def _field(line: str) -> Field:
     declaration, *facts = line.split(";")[:4]
     offset, size, signed = (int(fact.partition(":")[2]) for fact in facts)
@@ -39,8 +41,13 @@ def parse(text: str) -> Format:
     return Format(int(common.partition("ID:")[2].split()[0]), tuple(map(_field, own.split("\tfield:")[1:])))
 
 
+@cache
+def _events() -> str:
+    return f"{tracefs.root()}/events"
+
+
 def read(subsystem: str, name: str) -> Format:
-    fd = os.open(f"{tracefs.root()}/events/{subsystem}/{name}/format", os.O_RDONLY)
+    fd = os.open(f"{_events()}/{subsystem}/{name}/format", os.O_RDONLY)
     try:
         data = b""
         while b"\nprint fmt:" not in data and (more := os.read(fd, 4096)):

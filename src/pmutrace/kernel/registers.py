@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cache
 from typing import NamedTuple
 
 from pmutrace.errors import Error
@@ -52,6 +53,7 @@ AARCH64 = Architecture(
 )
 
 
+@cache
 def native() -> Architecture:
     machine = os.uname().machine
     for architecture in (X86_64, AARCH64):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from pmutrace.ctf import model
 from pmutrace.kernel import formats, registers
 from pmutrace.kernel.bpf.assembler import R0, R3, Program, Register
@@ -50,6 +52,7 @@ LOAD_NUMBER = {ENTER: _second_argument, EXIT: _number_at_exit}
 _RESULT = Scalar("ret", model.S64, _second_argument)
 
 
+@cache
 def _argument(field: formats.Field, register: str) -> Value:
     words = [word for word in field.type.split() if not word.startswith(("__user", "__attribute__"))]
     if (words == ["const", "char", "*"] and field.name not in _BUFFERS) or (
