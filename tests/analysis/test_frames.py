@@ -44,6 +44,25 @@ def test_recursion_counts_once_in_the_total(app, fold):
     assert sums(fold()) == {"f": (3, 30, 30)}
 
 
+def test_a_collection_is_not_part_of_the_self_count_that_it_interrupts(app, fold):
+    span = app.begin("work")
+    app.python("gc_end")
+    app.python("gc_begin")
+    app.work(40)
+    app.python("gc_end")
+    app.work(2)
+    app.end(span)
+    assert sums(fold()) == {"work": (1, 42, 2), "python:gc": (1, 40, 40)}
+
+
+def test_names_past_the_limit_are_summed_together(app, fold):
+    for number in range(50_003):
+        app.span(str(number), 1)
+    found = sums(summary := fold())
+    assert (len(found), found["(other)"]) == (50_001, (3, 3, 3))
+    assert "50,000" in summary.notes[0]
+
+
 def test_threads_keep_their_own_stacks_and_counters(app, fold):
     first = app.begin("first")
     app.tid = 101

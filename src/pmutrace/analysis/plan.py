@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # _native/fold/fold.h has the same numbers.
 PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH = range(8)
 SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE = range(8, 16)
+GC_BEGIN, GC_END = range(16, 18)
 BY_NAME, BY_FIELD, BY_CPU = range(3)
 NO_SLOT = TEXT_FORMAT = -1
 OTHER_FORMAT = -2
@@ -39,6 +40,8 @@ _USER_EVENTS: _Meanings = {
     vocabulary.RETURN: (RETURN, {"tid": "tid"}),
     vocabulary.YIELD: (YIELD, {"tid": "tid"}),
     vocabulary.TASK_SWITCH: (TASK_SWITCH, {"tid": "tid", "id": "task_id"}),
+    vocabulary.GC_BEGIN: (GC_BEGIN, {"tid": "tid"}),
+    vocabulary.GC_END: (GC_END, {"tid": "tid"}),
 }
 _SWITCH_FIELDS = {"tid": "prev_tid", "comm": "prev_comm", "other_tid": "next_tid", "other_comm": "next_comm"}
 _KERNEL_EVENTS: _Meanings = {
@@ -56,7 +59,7 @@ _KERNEL_EVENTS: _Meanings = {
     ),
 }
 _SAMPLE_FIELDS = {"address": "ip", "pid": "pid", "tid": "tid", "period": "period"}
-_STACK_FIELDS = ("callchain",)
+_COLLECTION = "python:gc"
 
 
 class Step(NamedTuple):
@@ -127,6 +130,8 @@ class Plan:
         label = class_.name
         if action in (SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE):
             label = _SYSCALL.sub(r"\1\3", label)
+        elif action in (GC_BEGIN, GC_END):
+            label = _COLLECTION
         elif action == SAMPLE:
             slots |= {"measure": self.measures.index(label), "stack": _stack(class_)}
         # sched_switch has the host's ids, which a container's vtid cannot be matched with.
@@ -178,8 +183,5 @@ def _payload(class_: EventClass, fields: dict[str, str]) -> dict[str, int] | Non
 
 
 def _stack(class_: EventClass) -> int:
-    for name in _STACK_FIELDS:
-        slot = _find(class_, range(len(class_.fields)), (ARRAY,), name)
-        if slot != NO_SLOT and class_.fields[slot].members[0].kind == INTEGER:
-            return slot
-    return NO_SLOT
+    slot = _find(class_, range(len(class_.fields)), (ARRAY,), "callchain")
+    return slot if slot != NO_SLOT and class_.fields[slot].members[0].kind == INTEGER else NO_SLOT

@@ -111,7 +111,7 @@ class Summary:
         for part in channels:
             self.events += part.events
             self.remarks |= dict.fromkeys(part.notes)
-            for counter in (*part.counters, *(Counter(s, s, "sample", "perf_event") for s in part.sampled)):
+            for counter in (*(Counter(s, s, "sample", "perf_event") for s in part.sampled), *part.counters):
                 self._add_source(counter.field, counter)
             alone = Summary()
             alone._add_sums(part.rows, (), Node())

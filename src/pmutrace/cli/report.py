@@ -74,16 +74,16 @@ def run(args: Namespace) -> int:
     summary.remarks |= dict.fromkeys(skipped)
     summary.extra_ratios = tuple(selection.ratio(summary, text) for text in args.ratio)
     rows = selection.ordered(summary, args.sort)
-    top = _TERMINAL_ROWS if args.top is None and sys.stdout.isatty() and not args.json else args.top
-    shown = rows[: top or None]
+    shown = rows[: args.top or None]
     if args.html is not None:
-        page.write(summary, args.html, rows=rows[: args.top or None], title=", ".join(traces))
+        page.write(summary, args.html, rows=shown, title=", ".join(traces))
     elif args.json:
         import json
 
         print(json.dumps(summary.as_json(shown)))
     else:
-        print("\n".join(table.lines(summary, shown, len(rows) - len(shown))))
+        most = _TERMINAL_ROWS if args.top is None and sys.stdout.isatty() else None
+        print("\n".join(table.lines(summary, shown, len(rows) - len(shown), most)))
     return report_damage(summary.damage) or EXIT_PARTIAL * bool(skipped)
 
 

@@ -30,13 +30,15 @@ def legend(reasons: Iterable[str]) -> list[str]:
     return [f"~ inexact ({reason}): {meaning}" for reason, meaning in REASONS.items() if reason in found]
 
 
-def lines(summary: Summary, rows: list[Row], hidden: int = 0) -> Iterator[str]:
-    """A table for each kind of row, then what the reader must know. `hidden` more rows are not shown."""
+def lines(summary: Summary, rows: list[Row], hidden: int = 0, most: int | None = None) -> Iterator[str]:
+    """A table of at `most` so many rows for each kind, then the notes. `hidden` rows are left out already."""
     tables: dict[str, list[Row]] = {}
     for row in rows:
         section = "span" if row.kind == "function" else summary.by if summary.by in ROLL_UPS else row.kind
         tables.setdefault(section, []).append(row)
     for members in tables.values():
+        hidden += len(members) - len(members[:most])
+        members = members[:most]
         yield from lay_out(_names(summary, members), list(_groups(summary, members)))
         yield ""
     more = f"; {hidden:,} more rows (see --top)" * bool(hidden)

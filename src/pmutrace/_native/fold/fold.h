@@ -16,7 +16,7 @@ enum { ELAPSED, TIME, FIRST_COUNTER, MAX_MEASURES = 64 };
 
 typedef enum {
     PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH,
-    SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE,
+    SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE, GC_BEGIN, GC_END,
 } Action;
 typedef enum { SPAN_ROW, FUNCTION_ROW, SYSCALL_ROW, SAMPLE_ROW, EVENT_ROW, ROW_KINDS } RowKind;
 typedef enum { BY_NAME, BY_FIELD, BY_CPU } Grouping;
@@ -289,6 +289,12 @@ static inline void doubt(Doubts *doubts, int reason, uint64_t measures)
 {
     doubts->of[reason] |= measures;
     doubts->any |= measures;
+}
+
+/* It neither opens nor closes a frame. */
+static inline bool is_mere_event(const Step *step)
+{
+    return step->action == PLAIN || (step->action >= SWITCH && step->action <= DESCRIBE);
 }
 
 /* Time steps back only in a damaged trace. */

@@ -88,7 +88,7 @@ void count_event(Fold *fold, Step *step, const Event *event, const Delta *delta)
     Row *row = NULL;
     if (fold->grouping != BY_NAME)
         row = row_of_field(fold, step, event, EVENT_ROW);
-    else if (step->action == PLAIN || step->action >= SWITCH)
+    else if (is_mere_event(step))
         row = row_of_label(fold, step, EVENT_ROW);
     if (!row)
         return;

@@ -46,7 +46,7 @@ void source_read_slowly(const Fold *fold, Source *source, const Step *step, cons
         int slot = step->counters[m];
         delta->of[m] = 0;
         /* An event that moves nothing on the stack can leave its share to the next one. */
-        if (slot == NO_SLOT && (step->action == PLAIN || step->action > SWITCH))
+        if (slot == NO_SLOT && (step->action == SAMPLE || (is_mere_event(step) && step->action != SWITCH)))
             continue;
         uint64_t value = slot == NO_SLOT ? UINT64_MAX : event->values[slot].u;
         bool was_known = source->known & BIT(m);

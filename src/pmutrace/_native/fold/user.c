@@ -46,12 +46,13 @@ static void switch_task(Fold *fold, Thread *thread, uint64_t id)
     thread->task = task;
 }
 
-static inline Row *frame_row(Fold *fold, const Step *step, const Event *event, RowKind kind)
+static inline Row *frame_row(Fold *fold, Step *step, const Event *event, RowKind kind)
 {
-    const Value *name = &event->values[step->name];
-    if (fold->grouping == BY_NAME)
-        return row_of(fold, kind, TEXT_FORMAT, name->text, name->size);
-    return fold->grouping == BY_FIELD ? row_of_field(fold, step, event, SPAN_ROW) : NULL;
+    if (fold->grouping != BY_NAME)
+        return fold->grouping == BY_FIELD ? row_of_field(fold, step, event, SPAN_ROW) : NULL;
+    if (step->name == NO_SLOT)
+        return row_of_label(fold, step, kind);
+    return row_of(fold, kind, TEXT_FORMAT, event->values[step->name].text, event->values[step->name].size);
 }
 
 static inline Frame *innermost_function(const Strand *strand)
@@ -72,7 +73,7 @@ static inline void end_span(Fold *fold, const Thread *thread, Frame *span)
         strand_rebase(fold, owner->task, &owner->strand);
 }
 
-static inline void act(Fold *fold, Thread *thread, const Step *step, const Event *event)
+static inline void act(Fold *fold, Thread *thread, Step *step, const Event *event)
 {
     Strand *strand = thread->task ? thread->task : &thread->strand;
     const Value *values = event->values;
@@ -107,6 +108,14 @@ static inline void act(Fold *fold, Thread *thread, const Step *step, const Event
             strand_close(fold, frame, true);
         else
             strand_park(fold, frame);
+        break;
+    case GC_BEGIN:
+        strand_open(fold, strand, FUNCTION_ROW, frame_row(fold, step, event, FUNCTION_ROW), step->label_hash,
+                    true);
+        break;
+    case GC_END:
+        if ((frame = innermost_function(strand)) && frame->identity == step->label_hash)
+            strand_close(fold, frame, true);
         break;
     case TASK_SWITCH:
         switch_task(fold, thread, values[step->id].u);
