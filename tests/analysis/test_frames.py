@@ -56,11 +56,11 @@ def test_a_collection_is_not_part_of_the_self_count_that_it_interrupts(app, fold
 
 
 def test_names_past_the_limit_are_summed_together(app, fold):
-    for number in range(50_003):
+    for number in range(20_003):
         app.span(str(number), 1)
     found = sums(summary := fold())
-    assert (len(found), found["(other)"]) == (50_001, (3, 3, 3))
-    assert "50,000" in summary.notes[0]
+    assert (len(found), found["(other)"]) == (20_001, (3, 3, 3))
+    assert "20,000" in summary.notes[0]
 
 
 def test_threads_keep_their_own_stacks_and_counters(app, fold):

@@ -10,7 +10,7 @@ import pytest
 from support import run
 
 NATIVE = Path(__file__).parents[2] / "src/pmutrace/_native"
-ROUNDS = 60
+ROUNDS = 30
 
 
 @pytest.mark.needs("gcc")

@@ -223,7 +223,7 @@ class PartSums:
         if skipped := self._part.env.get("skipped_hits"):
             notes.append(f"the kernel skipped up to {skipped} nested tracepoint hits, at unknown times")
         if any(raw[1] == OTHER_FORMAT for raw in folded.rows):
-            notes.append(f"names after the first 50,000 are summed in {_OTHER}")
+            notes.append(f"names after the first 20,000 are summed in {_OTHER}")
         if folded.is_tree_cut:
             notes.append(
                 "the call tree ends at 256 levels and 100,000 nodes; the rest is summed in the callers"

@@ -29,7 +29,7 @@ enum {
     NO_SLOT = -1,
     TEXT_FORMAT = -1,  /* A row's key is text. From 0 on it is a number, which Python formats. */
     OTHER_FORMAT = -2, /* The row of all that came after the limit. */
-    MAX_ROWS = 50000,  /* of each kind */
+    MAX_ROWS = 20000,  /* of each kind */
     MAX_NODES = 100000,
     MAX_TREE_DEPTH = 256,
     MAX_STACK = 65536,

@@ -25,7 +25,8 @@ static void append(PyObject **list, PyObject *item)
 static PyObject *cell_of(Fold *fold, Row *row, int measure)
 {
     Cell *cell = &row->cells[measure];
-    PyObject *pairs = distribution_pairs(fold, &cell->per_call, measure < FIRST_COUNTER ? &row->unbroken : NULL);
+    const Distribution *more = measure < FIRST_COUNTER ? &row->unbroken : NULL;
+    PyObject *pairs = distribution_pairs(fold, &cell->per_call, more);
     return Py_BuildValue("KKN", (unsigned long long)cell->total, (unsigned long long)cell->own, pairs);
 }
 
