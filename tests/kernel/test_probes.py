@@ -10,6 +10,8 @@ from pmutrace.control.settings import Rule
 from pmutrace.kernel import functions, recorder, registers
 from pmutrace.kernel.source import Probe
 
+from support import pmutrace
+
 pytestmark = pytest.mark.needs("bpf", "cc", "/usr/include/" + os.uname().machine + "-linux-gnu/sys/sdt.h")
 
 SOURCE = """
@@ -60,6 +62,13 @@ def test_a_rule_names_and_filters_its_probe(tmp_path, program):
     rule = Rule("mine", "userspace-probe", f"elf:{program}:scale", filter="arg1 == 2")
     record(tmp_path / "t", [program], channel(rule, contexts=["callstack-user", "perf:cpu:page-faults"]))
     assert [(e.name, e["arg1"]) for e in events(tmp_path / "t") if e.name != DUMP] == [("mine", 2)]
+
+
+def test_a_program_on_the_path_needs_no_folder(tmp_path, monkeypatch):
+    compiled(tmp_path, SOURCE)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    pmutrace("record", "-o", tmp_path / "t", "-e", "program:scale", "--", "program")
+    assert len(events(tmp_path / "t", "scale")) == 4
 
 
 def test_a_probe_that_cannot_be_placed_gets_its_cause(tmp_path):

@@ -1,5 +1,6 @@
 """A command's kernel events, with counters, as babeltrace2 reads them."""
 
+import itertools
 import os
 import re
 
@@ -67,6 +68,18 @@ def test_the_whole_machine_takes_in_tasks_that_the_command_did_not_start(tmp_pat
     record(tmp_path, ["sleep", "0.1"], channel("sched:sched_switch"), pids=None, from_exec=False)
     own = {event["tid"] for event in events(tmp_path, DUMP) if event["vpid"] == os.getpid()}
     assert own & {event["prev_tid"] for event in events(tmp_path, "sched_switch")}
+
+
+@pytest.mark.skipif(not os.path.exists("/sys/bus/event_source/devices/msr"), reason="the msr PMU is x86's")
+def test_the_time_stamp_counter_keeps_pace_with_the_clock(tmp_path):
+    source = "import os, time\nfor _ in range(3): os.getpgid(0); time.sleep(0.2)"
+    pinned = ["taskset", "-c", max(os.sched_getaffinity(0)), *python(source)]
+    record(tmp_path, pinned, channel("syscall_entry_getpgid", contexts=["perf:cpu:msr/tsc/"]))
+    steps = itertools.pairwise(events(tmp_path, "syscall_entry_getpgid"))
+    first, second = (
+        (b["perf_cpu_msr_tsc"] - a["perf_cpu_msr_tsc"]) / (b.timestamp - a.timestamp) for a, b in steps
+    )
+    assert 0.5 < first == pytest.approx(second, rel=0.1)
 
 
 def test_a_counter_that_will_not_open_leaves_nothing(tmp_path):

@@ -4,7 +4,7 @@ import errno
 import os
 
 import pytest
-from kernel.driving import channel, record
+from kernel.driving import channel, events, record
 
 from pmutrace import Error
 from pmutrace.kernel import requirements
@@ -20,6 +20,15 @@ def test_without_the_privilege(user_path):
     done = run(*unprivileged(), *PMUTRACE, *arguments, check=1)
     assert "root" in done.stderr
     assert (done.stdout, os.listdir(user_path)) == ("", [])
+
+
+@pytest.mark.needs("bpf")
+def test_two_capabilities_are_enough(user_path):
+    mounted = ["unshare", "-m", "sh", "-c", 'mount -t tracefs nodev /sys/kernel/tracing; exec "$@"', "sh"]
+    capable = [word.replace("+dac", "+bpf,+perfmon,+dac") for word in unprivileged()]
+    arguments = ["-e", "sched_switch,syscall_entry_openat", "-t", "perf:cpu:cs", "--", "sleep", "0.01"]
+    run(*mounted, *capable, *PMUTRACE, "record", "-o", user_path, *arguments)
+    assert {"sched_switch", "syscall_entry_openat"} < {event.name for event in events(user_path)}
 
 
 @pytest.mark.needs("bpf")

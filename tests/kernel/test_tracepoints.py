@@ -65,6 +65,8 @@ def test_a_wrong_name_gets_its_cause(rule, message):
 def test_a_term_that_is_not_honoured_warns():
     selection.select(channel("sched:sched_switch/max-stack=2/"), warnings := [])
     assert "every hit is recorded" in warnings[0]
+    selection.select(channel("sched:sched_switch", sample_period=100), warnings := [])
+    assert "-c and -F" in warnings[0]
 
 
 def test_commas_split_only_between_events():
@@ -103,6 +105,25 @@ def test_formats_that_this_kernel_may_lack():
         ("address", "", 16),
         ("argv", "", 8),
     ]
+
+
+@pytest.mark.needs("babeltrace2")
+@pytest.mark.parametrize(("element", "size"), [("u8", 1), ("u32", 4)])
+@pytest.mark.parametrize("slashes", [1, 600])
+def test_a_dynamic_array_has_all_its_elements(tmp_path, monkeypatch, element, size, slashes):
+    # No tracepoint with a dynamic array fires at will, so exec's file name is declared to be one.
+    real = formats.read("sched", "sched_process_exec")
+    fields = (real.fields[0]._replace(type=element), *real.fields[1:])
+    monkeypatch.setattr(formats, "read", lambda *_: real._replace(fields=fields))
+    path = "/" * slashes + "bin/true"
+    data = path.encode() + b"\0"
+    expected = [int.from_bytes(data[at : at + size], "little") for at in range(0, len(data) - size + 1, size)]
+    passes = Rule("sched_process_exec", filter=f"filename[1] == {expected[1]}")
+    past_the_end = Rule("sched_process_exec", filter=f"filename[{len(expected)}] >= 0")
+    pid = record(tmp_path, [path], channel(passes), channel(past_the_end, name="other")).pid
+    (event,) = events(tmp_path, "sched_process_exec")
+    assert (event["filename"], event["tid"]) == (expected, pid)
+    assert len(babeltrace(tmp_path)) == 3
 
 
 BUSY = """

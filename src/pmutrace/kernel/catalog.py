@@ -111,6 +111,9 @@ class Catalog:
                 found += syscalls.unknown(side)
         return found
 
+    def has_subsystem(self, name: str) -> bool:
+        return any(subsystem == name for subsystem, _ in self._all())
+
     def missing(self, pattern: str) -> Error:
         known = [":".join(pair) if ":" in pattern else tracepoints.event_name(*pair) for pair in self._all()]
         hint = "" if is_glob(pattern) else did_you_mean(pattern, known)

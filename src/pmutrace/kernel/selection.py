@@ -57,6 +57,8 @@ def select(channel: Channel, warnings: list[str]) -> list[Choice]:
         if names := [name for name in errors if name not in recorded]:
             listed = ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
             warnings.append(f"not recorded, for want of the fields in the filter {text!r}: {listed}")
+    if chosen and (channel.sample_period or channel.sample_freq):
+        warnings.append("-c and -F apply to sampled events: every hit of a tracepoint or probe is recorded")
     for own in {(), *(choice.contexts for choice in chosen.values())}:
         _check_contexts(channel.contexts + own)
     return list(chosen.values())
@@ -100,12 +102,14 @@ def _sources(rule: Rule, known: catalog.Catalog, warnings: list[str]) -> list[So
 
 
 def _spec(text: str, known: catalog.Catalog, warnings: list[str]) -> list[Source]:
-    if spelling.is_probe(text):
+    is_probe = spelling.is_probe(text)
+    found = [] if is_probe else known.tracepoints(text) or known.tracepoints(text.lower())
+    if found:
+        return found
+    if is_probe or (spelling.names_a_program(text) and not known.has_subsystem(text.partition(":")[0])):
         from pmutrace.kernel import functions
 
         return functions.from_spec(text, warnings)
-    if found := known.tracepoints(text) or known.tracepoints(text.lower()):
-        return found
     # Braces, modifiers and terms need the whole grammar, which also says best what is wrong with a name.
     from pmutrace.events.resolver import resolve
 

@@ -16,6 +16,12 @@ def is_probe(text: str) -> bool:
     return bool(colon) and ("/" in path or "." in path) and os.path.isfile(path)
 
 
+def names_a_program(text: str) -> bool:
+    """Whether `text` could be PROGRAM:SYMBOL, for a program in this folder or on PATH."""
+    program, colon, _ = text.partition(":")
+    return bool(colon) and any(os.path.isfile(f"{folder}/{program}") for folder in (".", *os.get_exec_path()))
+
+
 def split(text: str) -> list[str]:
     """Cut at the commas that are outside braces and a PMU's slashes."""
     pieces: list[str] = []
