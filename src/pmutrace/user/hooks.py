@@ -72,7 +72,7 @@ def _hook_calls(calls: Calls) -> None:
             tuple(pattern.encode(errors="backslashreplace") for pattern in calls.exclude),
             calls.max_depth,
             calls.c_functions,
-            sys.monitoring.DISABLE if sys.version_info >= (3, 12) else None,
+            _DISABLE,
         )
         _chosen = calls
     if calls != _chosen:
@@ -81,6 +81,7 @@ def _hook_calls(calls: Calls) -> None:
 
 
 if sys.version_info >= (3, 12):
+    _DISABLE = sys.monitoring.DISABLE
 
     def _hook(calls: Calls) -> Callable[[], None]:
         monitoring = sys.monitoring
@@ -101,6 +102,7 @@ if sys.version_info >= (3, 12):
         return unhook
 
 else:
+    _DISABLE = None
 
     def _hook(calls: Calls) -> Callable[[], None]:
         import atexit

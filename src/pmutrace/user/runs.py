@@ -99,7 +99,7 @@ def collect(run: Run) -> Tally:
 
 
 def leave_empty_trace(run: Run) -> None:
-    """Where there is no trace at all, leave one with no events, so that readers do not take it for a mistake."""
+    """Where there is no trace at all, leave one with no events: readers refuse an empty folder."""
     from pmutrace.ctf import metadata, model
 
     if not run.channels or any(files.METADATA in names for _, _, names in os.walk(run.output)):
