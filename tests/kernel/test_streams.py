@@ -118,6 +118,22 @@ def test_a_snapshot_holds_the_newest_events(tmp_path):
         assert max(path.stat().st_size for path in snapshot.glob("kernel/*/channel0_*")) <= 65536
 
 
+def test_one_recorder_takes_over_from_another_with_no_event_lost_or_doubled(tmp_path):
+    command = Command(flood(100_000))
+    scope = Scope((command.pid,))
+    first, second = (Recorder(run_of(tmp_path / name, scope, channel(EVENT))) for name in ("first", "second"))
+    with contextlib.closing(first), contextlib.closing(second):
+        first.start()
+        command.release()
+        while sum(path.stat().st_size for path in tmp_path.glob("first/kernel/*/channel0_*")) < 1000:
+            first.drain(-1)
+        second.start(after=first)
+        first.stop()
+        command.wait()
+        second.stop()
+    assert numbers(tmp_path / "first") + numbers(tmp_path / "second") == list(range(100_000))
+
+
 def test_a_full_disk_leaves_a_whole_trace_and_an_exact_count(tmp_path):
     command = Command(flood(100_000))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import mmap
+import os
 import struct
+from collections.abc import Sequence
 
 from pmutrace.control.settings import Channel
 from pmutrace.errors import Error
@@ -39,18 +41,36 @@ class Buffers:
         online = sysfs.online_cpus()
         self.slots = max(_possible_cpus(), online[-1] + 1)
         # A CPU that comes online later has no ring, so its events are counted as lost.
-        self._enabled = range(self.slots) if cpus is None else cpus
+        self.cpus = range(self.slots) if cpus is None else cpus
         self.asked_size = ring_size(channel.buffer_size, len(cpus or online))
         # What an overwriting channel keeps is outside the ring, which only has to keep up.
         self.size = ring_size(0, len(cpus or online)) if channel.overwrite else self.asked_size
-        self.sizes = {cpu: self.size if cpu in self._enabled else _IDLE_SIZE for cpu in online}
+        self.sizes = {cpu: self.size if cpu in self.cpus else _IDLE_SIZE for cpu in online}
         self.rings = {cpu: owner.ring(size) for cpu, size in self.sizes.items()}
         self.ring_array = owner.by_cpu(objects.ARRAY_OF_MAPS, self.rings)
         self.state = owner.shared(self.slots * SLOT_SIZE)
 
     def enable(self, enabled: bool) -> None:
-        for cpu in self._enabled:
+        for cpu in self.cpus:
             self.state.memory[cpu * SLOT_SIZE + ENABLED] = enabled
 
     def lost(self, cpu: int) -> int:
         return int(struct.unpack_from("Q", self.state.memory, cpu * SLOT_SIZE + LOST)[0])
+
+
+def hand_over(old: Sequence[Buffers], new: Sequence[Buffers]) -> None:
+    """Enable `new` in place of `old`, one CPU at a time, from that CPU, where nothing else then runs."""
+    allowed = os.sched_getaffinity(0)
+    changes = [(buffers, True) for buffers in new] + [(buffers, False) for buffers in old]
+    try:
+        for cpu in sorted({cpu for buffers, _ in changes for cpu in buffers.cpus}):
+            stores = [(buffers.state.memory, enabled) for buffers, enabled in changes if cpu in buffers.cpus]
+            at = cpu * SLOT_SIZE + ENABLED
+            try:
+                os.sched_setaffinity(0, {cpu})
+            except OSError:  # It is offline, or outside our cpuset.
+                pass
+            for memory, enabled in stores:
+                memory[at] = enabled
+    finally:
+        os.sched_setaffinity(0, allowed)

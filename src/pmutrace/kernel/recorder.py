@@ -14,7 +14,7 @@ from pmutrace.errors import Error
 from pmutrace.kernel import requirements, selection
 from pmutrace.kernel.bpf import objects
 from pmutrace.kernel.bpf.assembler import Program, TooLong
-from pmutrace.kernel.buffers import Buffers, ring_size
+from pmutrace.kernel.buffers import Buffers, hand_over, ring_size
 from pmutrace.kernel.channel import CompiledChannel, Shared
 from pmutrace.kernel.counters import Counters
 from pmutrace.kernel.loader import Loader, too_complex
@@ -127,7 +127,8 @@ class Recorder:
         except OSError as error:
             raise Error(f"cannot write a trace to {folder}: {error.strerror}") from None
 
-    def start(self) -> None:
+    def start(self, after: Recorder | None = None) -> None:
+        """Begin the trace. With `after`, each CPU's events pass from that recorder to this without a gap."""
         for channel in self._channels:
             if not channel.settings.overwrite:
                 self._write_trace(self._run.output, channel)
@@ -135,8 +136,11 @@ class Recorder:
         for iterator in self._iterators.values():
             objects.iterate(iterator)
         self._scope.set_seeding(False)
-        for channel in self._channels:
-            channel.buffers.enable(True)
+        if after:
+            hand_over([old.buffers for old in after._channels], [new.buffers for new in self._channels])
+        else:
+            for channel in self._channels:
+                channel.buffers.enable(True)
         self._running = True
 
     def snapshot(self, output: str) -> None:
