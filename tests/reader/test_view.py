@@ -46,6 +46,13 @@ def test_a_recording_with_no_events_is_an_empty_trace(tmp_path):
     assert open_trace(tmp_path / "trace").to_arrow().num_rows == 0
 
 
+def test_lttng_s_options(tmp_path):
+    bare(tmp_path, "u8 n;", b"\7")
+    assert pmutrace("view", "--trace-path", tmp_path).stdout == "e: { n = 7 }\n"
+    assert "not both" in pmutrace("view", tmp_path, "-t", tmp_path, check=1).stderr
+    assert "--viewer is not supported" in pmutrace("view", "-e", "less", check=1).stderr
+
+
 def test_json_has_strings_for_the_numbers_that_it_lacks(tmp_path):
     numbers = struct.pack("<5d", math.nan, math.inf, -math.inf, 0.1, 3)
     bare(tmp_path, "floating_point { exp_dig = 11; mant_dig = 53; } x[5];", numbers)

@@ -10,6 +10,7 @@ import time
 from pmutrace.cli import traces, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.ctf.reader import Loss, open_trace
+from pmutrace.errors import Error
 
 _LOSSES_SHOWN = 10
 
@@ -23,12 +24,18 @@ def parser() -> Parser:
     parser.add_argument(
         "trace", nargs="?", metavar="TRACE", help="a folder or a session (default: the latest)"
     )
+    parser.add_argument("-t", "--trace-path", metavar="DIR", help="LTTng's way to give TRACE")
+    parser.add_argument("-e", "--viewer", help=argparse.SUPPRESS)
     parser.add_argument("--json", action="store_true", help="print one JSON object per event")
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
-    trace = open_trace(traces.locate(args.trace))
+    if args.viewer is not None:
+        raise Error("--viewer is not supported: run the viewer on the folder that 'pmutrace status' shows")
+    if args.trace is not None and args.trace_path is not None:
+        raise Error("give either TRACE or --trace-path, not both")
+    trace = open_trace(traces.locate(args.trace) if args.trace_path is None else args.trace_path)
     cursor = trace.cursor()
     by_part = [_origin(part.env) for part in trace.parts]
     origins = tuple(by_part[stream.part] for stream in trace.streams)
