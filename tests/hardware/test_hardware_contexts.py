@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import statistics
 
 import pytest
 
@@ -131,3 +132,30 @@ def test_raw_and_generic_counters_on_sched_switch_carry_the_loops_counts(pmu, lo
         instructions = charged(length, "perf_cpu_instructions")
         assert length <= instructions <= length * 1.05 + 2_000_000
         assert pmu.fits(charged(length, f"perf_cpu_raw_{raw}_cyc"), instructions)
+
+
+def test_with_no_contexts_given_the_hardware_counters_are_picked(pmu, loop, trace):
+    pmutrace("record", "-o", trace, "--", *marked_loops(loop))
+    marks = numbers(trace, "test:mark")
+    assert deltas(marks, "perf_thread_instructions") == pmu.about(LENGTHS)
+    assert all(map(pmu.fits, deltas(marks, "perf_thread_cycles"), LENGTHS))
+
+
+def test_samples_of_cycles_fall_in_the_loop(pmu, loop, trace):
+    length, period = 200_000_000 if pmu.emulated else 4_000_000_000, 4_000_000
+    sampling = ["-e", "cycles:u", "-c", period]
+    pmutrace("record", "-o", trace, *sampling, "--", loop.program, length)
+
+    addresses = sorted(sample["fields"]["ip"] for sample in view(trace, "cycles:u"))
+    assert len(addresses) == len(numbers(trace, "cycles:u"))
+    assert pmu.fits(len(addresses) * period, length)
+    margin = len(addresses) // 20 + 1
+    assert addresses[-margin] - addresses[margin] < 16
+
+    if pmu.emulated:
+        # Before Linux 6.12, counters on samples need a whole CPU, and only the guest's is ours to sample.
+        whole = trace.with_name("whole")
+        sampling += ["-C", pmu.cpu, *options("perf:cpu:instructions:u")]
+        pmutrace("record", "-o", whole, *sampling, "--", loop.program, length)
+        steps = deltas(numbers(whole, "cycles:u"), "perf_cpu_instructions_u")
+        assert statistics.median(steps) == pmu.about(period / 2)
