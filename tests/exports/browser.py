@@ -10,9 +10,11 @@ import subprocess
 import time
 from pathlib import Path
 
-_FLAGS = """--headless --no-sandbox --disable-gpu --disable-dev-shm-usage --remote-debugging-pipe --no-first-run
---disable-background-networking --disable-component-update --disable-default-apps --disable-extensions
---disable-sync --disable-domain-reliability --disable-breakpad --no-pings --no-proxy-server --hide-scrollbars"""
+_FLAGS = """
+    --headless --no-sandbox --disable-gpu --disable-dev-shm-usage --remote-debugging-pipe --hide-scrollbars
+    --disable-background-networking --disable-component-update --disable-default-apps --disable-extensions
+    --disable-sync --disable-domain-reliability --disable-breakpad --no-pings --no-proxy-server --no-first-run
+"""
 _PATIENCE_SECONDS = 120
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pmutrace.analysis import plan as actions
+from pmutrace.ctf import symbols
 from pmutrace.export.perfetto.part import Drawing
 from pmutrace.export.perfetto.slices import Lane, Meter
+from pmutrace.export.perfetto.states import RUNNABLE, SLEEPING, States
 from pmutrace.export.perfetto.tracks import Graphs, is_id
 
 if TYPE_CHECKING:
@@ -22,7 +24,6 @@ _MAX_CPUS = 4096  # Perfetto refuses more.
 # LTTng's priorities are the kernel's less 100.
 _PRIORITY_OFFSET, _USUAL_PRIORITY = 100, 20
 _SCHEDULING = "scheduling"
-_UNKNOWN_STATE = 0x4000  # Perfetto shows no state after a switch whose prev_state it cannot decode.
 
 
 class _Cpu:
@@ -51,12 +52,10 @@ class KernelDrawing(Drawing):
         self._cpus: dict[int | None, _Cpu] = {}
         self._threads: dict[int, _Thread] = {}  # those that made system calls
         self._followed: set[int] = set()
+        self._states = States(part.env)
         self._first: int | None = None
         self._syscall_doubts = () if plan.has_switches or not self.counters else ("shared-cpu",)
-        if plan.sampled:
-            from pmutrace.ctf import symbols
-
-            self._symbols = symbols.load(part.folder)
+        self._symbols = symbols.load(part.folder)
 
     def add(self, event: Event, time: int, fields: Fields) -> None:
         action, tid = fields.action, fields.tid(event)
@@ -143,7 +142,7 @@ class KernelDrawing(Drawing):
         cpu.tid = after
         if self.host.is_claimed(_SCHEDULING, time):
             return self._draw_idle(cpu, time)
-        state = event["prev_state"] % 2**63 if cpu.drawn[0] else 0
+        state = self._states.of(event["prev_state"]) if cpu.drawn[0] else RUNNABLE
         if cpu.drawn[0]:
             cpu.drawn = (before, event["prev_comm"])
         following = (after, event["next_comm"]) if self._is_drawn(after) else (_IDLE, _IDLE_NAME)
@@ -151,9 +150,11 @@ class KernelDrawing(Drawing):
         return self._draw_switch(cpu, time, following, state, *priorities)
 
     def _draw_idle(self, cpu: _Cpu, time: int) -> None:
+        """Perfetto has no state for a thread that is no longer seen, so an instant says that this is one."""
         if cpu.drawn[0]:
+            self.packets.instant(cpu.track, time, "state unknown from here", [("tid", cpu.drawn[0])])
             usual = _PRIORITY_OFFSET + _USUAL_PRIORITY
-            self._draw_switch(cpu, time, (_IDLE, _IDLE_NAME), _UNKNOWN_STATE, usual, usual)
+            self._draw_switch(cpu, time, (_IDLE, _IDLE_NAME), SLEEPING, usual, usual)
 
     def _draw_switch(
         self, cpu: _Cpu, time: int, following: tuple[int, str], state: int, prev_prio: int, next_prio: int

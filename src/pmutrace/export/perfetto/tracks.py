@@ -64,7 +64,7 @@ class Host:
         return self._tracks[key]
 
     def claim(self, what: Hashable, begin: int, end: int) -> None:
-        """Channels that ran at the same time saw the same work, which must not be drawn twice in one place."""
+        """Channels that ran at the same time saw the same work, which one track must not show twice."""
         self._claims.setdefault(what, []).append((begin, end))
 
     def is_claimed(self, what: Hashable, time: int) -> bool:

@@ -47,7 +47,7 @@ class Timeline {
   }
 
   rateText(value) {
-    return `${approximate(this.rate(value))}${this.measure.isTime ? "%" : " per second"}`;
+    return `${rounded.format(this.rate(value))}${this.measure.isTime ? "%" : " per second"}`;
   }
 
   // Plotly reads tags and entities in its labels.
