@@ -41,8 +41,7 @@ def test_hits_that_the_kernel_skipped_are_reported(tmp_path, value, said):
 def test_a_recording_with_no_events_is_an_empty_trace(tmp_path):
     pmutrace("record", "-o", tmp_path / "trace", "--", "true")
     done = pmutrace("view", tmp_path / "trace")
-    assert done.stdout == ""
-    assert "nothing was recorded" in done.stderr
+    assert (done.stdout, done.stderr) == ("", "")
     assert open_trace(tmp_path / "trace").to_arrow().num_rows == 0
 
 

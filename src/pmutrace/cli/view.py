@@ -44,8 +44,6 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.buffer.write(lines)
     sys.stdout.flush()
     trace.finish(cursor)
-    if not trace.parts:
-        warn(f"nothing was recorded in {trace.path}")
     _report_losses(trace.losses)
     if skipped := next((part.env["skipped_hits"] for part in trace.parts if "skipped_hits" in part.env), 0):
         number = f"up to {skipped}" if isinstance(skipped, int) else "an unknown number of"

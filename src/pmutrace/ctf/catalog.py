@@ -120,12 +120,7 @@ class Catalog:
             raise Error(refusals[0])
         if self.damage:
             raise Error(f"cannot read {self.damage[0].path}: {self.damage[0].cause}")
-        # A recording in which no event was hit leaves only its domains' folders.
-        if not any(os.path.isdir(os.path.join(path, domain)) for domain in ("ust", "kernel")):
-            raise Error(
-                f"no trace in {path}: no file there or below is called 'metadata'; give a trace's folder"
-            )
-        return loaded
+        raise Error(f"no trace in {path}: no file there or below is called 'metadata'; give a trace's folder")
 
     def _load(self, path: str) -> tuple[dict[str, str | int], layout.Layout, Decoder]:
         text, cut = metadata_file.read(path)
