@@ -1,5 +1,6 @@
 """Spans and calls get the counts of their own thread and task."""
 
+import os
 import pickle
 import random
 
@@ -61,6 +62,26 @@ def test_names_past_the_limit_are_summed_together(app, fold):
     found = sums(summary := fold())
     assert (len(found), found["(other)"]) == (20_001, (3, 3, 3))
     assert "20,000" in summary.notes[0]
+
+
+def test_a_long_trace_gives_the_same_sums_on_one_cpu_and_on_two(app, tmp_path):
+    for number in range(8000):
+        app.context = {"thread_name": f"worker{number % 3}"}
+        app.span("x" * 300_000 if number % 2500 == 0 else f"span{number % 7}", number, n=number % 5)
+    trace, cpus = str(app.save(tmp_path / "trace")), os.sched_getaffinity(0)
+    ahead = [by_name(summarize(trace, by)) for by in ("name", "n", "thread")]
+    os.sched_setaffinity(0, [min(cpus)])
+    try:
+        assert [by_name(summarize(trace, by)) for by in ("name", "n", "thread")] == ahead
+    finally:
+        os.sched_setaffinity(0, cpus)
+    assert ahead[0]["x" * 300_000]["total"] == {FAULTS: 15000}
+
+    def interrupt(events):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        summarize(trace, progress=interrupt)
 
 
 def test_threads_keep_their_own_stacks_and_counters(app, fold):

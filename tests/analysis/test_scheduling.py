@@ -1,7 +1,7 @@
 """Per-CPU counters go to the thread that had the CPU."""
 
 import pytest
-from analysis.synthetic import CPU_FAULTS, Machine, by_name, sums
+from analysis.synthetic import CPU_FAULTS, Machine, Process, by_name, sums
 
 from pmutrace.analysis.summary import summarize
 
@@ -154,6 +154,17 @@ def test_a_slice_with_a_missing_switch_goes_to_no_thread(kernel, fold, reason):
     assert totals(fold("thread")) == {"idle (0)": None, "t10 (10)": 1, "t20 (20)": None, "t30 (30)": 6}
     assert rows["t10 (10)"]["inexact"][CPU_FAULTS] == rows["t20 (20)"]["inexact"][CPU_FAULTS] == [reason]
     assert rows["t30 (30)"]["inexact"] == {}
+
+
+def test_a_tree_of_spans_and_system_calls_warns_of_their_overlap(kernel, fold, tmp_path):
+    kernel.switch(0, 0, 10)
+    kernel.emit(0, "syscall_entry_read")
+    kernel.emit(0, "syscall_exit_read")
+    assert fold(tree=True).notes == []
+    app = Process()
+    app.span("load", 1)
+    app.save(tmp_path / "trace" / "ust")
+    assert "spans and syscalls each have time" in fold(tree=True).notes[0]
 
 
 def test_an_id_that_is_used_again_is_another_thread(kernel, fold):

@@ -220,7 +220,9 @@ class PartSums:
             notes.append(
                 "sleeping and blocked include the wait for a CPU: record sched:sched_waking to part them"
             )
-        if skipped := self._part.env.get("skipped_hits"):
+        if (skipped := self._part.env.get("skipped_hits")) == "unknown":
+            notes.append("this kernel does not say whether it skipped nested tracepoint hits")
+        elif skipped:
             notes.append(f"the kernel skipped up to {skipped} nested tracepoint hits, at unknown times")
         if any(raw[1] == OTHER_FORMAT for raw in folded.rows):
             notes.append(f"names after the first 20,000 are summed in {_OTHER}")

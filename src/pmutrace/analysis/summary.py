@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pmutrace.analysis import ratios, threads, timeline
 from pmutrace.analysis.part import PartSums, Request
 from pmutrace.analysis.plan import ROLL_UPS, field_name
+from pmutrace.analysis.rows import label
 from pmutrace.analysis.tree import Node
 from pmutrace.ctf.fields import FLOAT, INTEGER, STRING, TEXT
 from pmutrace.ctf.model import Counter
@@ -157,6 +158,8 @@ def summarize(
     summary.timelines = list(
         _timelines(summary, [part for parts in origins.values() for part in parts], buckets)
     )
+    if tree:
+        summary.remarks |= dict.fromkeys(_overlaps(summary))
     summary.lost, summary.lost_packets = trace.lost_events, trace.lost_packets
     summary.damage = [str(place) for place in trace.damage]
     return summary
@@ -218,6 +221,19 @@ def _concurrent(parts: list[PartSums]) -> list[list[PartSums]]:
         else:
             groups.append([part])
     return groups
+
+
+def _overlaps(summary: Summary) -> Iterator[str]:
+    """Spans, system calls and samples stand side by side in the tree, though one may lie within another."""
+    sorts: dict[str, set[str]] = {}
+    for row in summary._rows.values():
+        for measure, cell in row.cells.items():
+            if cell.own and row.kind != "event":
+                sorts.setdefault(measure, set()).add("span" if row.kind == "function" else row.kind)
+    for measure, kinds in sorts.items():
+        if len(kinds) > 1:
+            both = " and ".join(f"{kind}s" for kind in sorted(kinds))
+            yield f"{both} each have {label(measure)}, so the call tree counts the work that they share twice"
 
 
 def _timelines(summary: Summary, parts: list[PartSums], buckets: int) -> Iterator[timeline.Timeline]:

@@ -7,7 +7,6 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from pmutrace.analysis import fanout
 from pmutrace.analysis.summary import Summary, combine, summarize
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.progress import Bar
@@ -67,7 +66,7 @@ def run(args: Namespace) -> int:
     if args.html is not None:
         from pmutrace.report import page
 
-        page.check()
+        page.check(args.html)
     skipped: list[str] = []
     traces = folders(args.traces, args.scheduler)
     summary = combine(_summaries(args, traces, skipped))
@@ -104,16 +103,18 @@ def folders(names: list[str], scheduler: str | None) -> list[str]:
 def _summaries(args: Namespace, traces: list[str], skipped: list[str]) -> Iterator[Summary]:
     is_page = args.html is not None
     work = functools.partial(summarize, by=args.by, tree=is_page, buckets=_PAGE_BUCKETS * is_page)
-    is_alone = len(traces) == 1
-    with Bar("Reading", total=None if is_alone else len(traces)) as bar:
-        if is_alone and args.scheduler is None:
-            work = functools.partial(work, progress=bar)
+    if len(traces) == 1 and args.scheduler is None:
+        with Bar("Reading") as bar:
+            yield work(os.path.abspath(traces[0]), progress=bar)
+        return
+    from pmutrace.analysis import fanout
+
+    with Bar("Reading", total=len(traces)) as bar:
         for done, (trace, summary, error) in enumerate(fanout.each(work, traces, args.scheduler), 1):
-            if not is_alone:
-                bar(done)
+            bar(done)
             if summary is not None:
                 yield summary
-            elif is_alone:
+            elif len(traces) == 1:
                 raise Error(error)
             else:
                 skipped.append(f"left out {trace}: {error}")

@@ -199,6 +199,7 @@ typedef struct {
     /* Failure unwinds to `escape`, and all memory is freed through `blocks`. */
     jmp_buf escape;
     PyThreadState *released;
+    struct Ahead *ahead;
     Block blocks;
     size_t bytes;
 

@@ -1,7 +1,9 @@
 /* Run a fold over a cursor, by the plan that Python made. */
+#include "ahead.h"
 #include "map.h"
 
-enum { EVENTS_PER_TURN = 1 << 18, MAX_BUCKETS = 1 << 16 };
+/* Signals and progress are seen to between turns. A trace that outlasts the first is worth a second thread. */
+enum { FIRST_TURN = 1 << 13, EVENTS_PER_TURN = 1 << 18, MAX_BUCKETS = 1 << 16 };
 
 static void require(Fold *fold, bool holds)
 {
@@ -79,16 +81,35 @@ static inline void fold_event(Fold *fold, const Event *event)
         fold_user(fold, step, event);
 }
 
+/* Fold about so many events. False at the end. */
+static bool take_turn(Fold *fold, Cursor *cursor, uint64_t events)
+{
+    for (uint64_t until = fold->events + events; fold->events < until;) {
+        const char *at, *end;
+        const Event *event;
+        if (fold->ahead && ahead_take(fold, &at, &end)) {
+            for (; at < end; at += ((const Copy *)at)->size) {
+                __builtin_prefetch(at + 1024);
+                __builtin_prefetch(at + 1088);
+                __builtin_prefetch(at + 1152);
+                fold_event(fold, &((const Copy *)at)->event);
+            }
+        } else if (!fold->ahead && (event = cursor->next(cursor))) {
+            fold_event(fold, event);
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
 static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
 {
-    for (bool is_done = false; !is_done;) {
+    for (bool has_more = true, is_first = true; has_more; is_first = false) {
         fold->released = PyEval_SaveThread();
-        for (int turn = 0; turn < EVENTS_PER_TURN && !is_done; turn++) {
-            const Event *event = cursor->next(cursor);
-            if (event)
-                fold_event(fold, event);
-            is_done = !event;
-        }
+        has_more = take_turn(fold, cursor, is_first ? FIRST_TURN : EVENTS_PER_TURN);
+        if (has_more && is_first)
+            ahead_start(fold, cursor);
         PyEval_RestoreThread(fold->released);
         fold->released = NULL;
         require(fold, PyErr_CheckSignals() == 0);
@@ -136,6 +157,7 @@ static PyObject *fold_cursor(PyObject *Py_UNUSED(module), PyObject *args, PyObje
     fold.first_class = first_class;
     fold.grouping = grouping;
     PyObject *result = attempt(&fold, cursor, steps, windows, progress);
+    ahead_stop(&fold);
     Py_XDECREF(fold.last_symbol);
     release_all(&fold);
     return result;

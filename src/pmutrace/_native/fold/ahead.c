@@ -1,0 +1,159 @@
+/* A thread that copies a cursor's events into a ring of batches. It touches neither Python nor the sums. */
+#include "ahead.h"
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+
+enum { BATCHES = 4, BATCH_SIZE = 256 << 10, TEXT_SLOTS = 4 };
+
+/* Which of a class's values to copy. */
+typedef struct {
+    int value_count, text_count, texts[TEXT_SLOTS];
+} Shape;
+
+typedef struct Ahead {
+    Cursor *cursor;
+    Shape *shapes;
+    size_t first_class, shape_count;
+    pthread_t thread;
+    pthread_mutex_t lock; /* for all below */
+    pthread_cond_t changed;
+    uint64_t filled, taken, returned; /* numbers of batches */
+    bool is_done, is_stopped;
+    size_t sizes[BATCHES];
+    _Alignas(Copy) char batches[BATCHES][BATCH_SIZE];
+} Ahead;
+
+static Shape shape_of(const Fold *fold, const Step *step)
+{
+    Shape shape = {0};
+#define REACH(slot) shape.value_count = Py_MAX(shape.value_count, step->slot + 1);
+    SLOTS(REACH)
+    for (int m = FIRST_COUNTER; m < fold->measures; m++)
+        REACH(counters[m])
+    int texts[] = {step->name, step->comm, step->other_comm, step->format == TEXT_FORMAT ? step->key : NO_SLOT};
+    for (int i = 0; i < TEXT_SLOTS; i++)
+        if (texts[i] != NO_SLOT)
+            shape.texts[shape.text_count++] = texts[i];
+    return shape;
+}
+
+/* Pass a batch on, and wait until at most `pending` are with the fold. False if it wants no more. */
+static bool publish(Ahead *self, size_t size, uint64_t pending, bool is_last)
+{
+    pthread_mutex_lock(&self->lock);
+    self->sizes[self->filled++ % BATCHES] = size;
+    self->is_done = is_last;
+    pthread_cond_signal(&self->changed);
+    while (!is_last && !self->is_stopped && self->filled - self->returned > pending)
+        pthread_cond_wait(&self->changed, &self->lock);
+    bool is_wanted = !self->is_stopped;
+    pthread_mutex_unlock(&self->lock);
+    return is_wanted;
+}
+
+static inline void copy_event(Copy *copy, size_t size, const Event *event, const Shape *shape)
+{
+    Value *values = (Value *)(copy + 1);
+    char *text = (char *)(values + shape->value_count);
+    *copy = (Copy){{event->timestamp, event->class_index, event->stream_index, event->gaps, values}, size};
+    /* Word by word, as the decoder has just stored them: a wider load would wait for those stores. */
+    for (int slot = 0; slot < shape->value_count; slot++)
+        values[slot].u = event->values[slot].u;
+    for (int i = 0; i < shape->text_count; i++) {
+        const Value *from = &event->values[shape->texts[i]];
+        values[shape->texts[i]] = (Value){.text = text, .size = from->size};
+        if (from->size)
+            memcpy(text, from->text, from->size);
+        text += from->size;
+    }
+}
+
+static void *read_ahead(void *argument)
+{
+    Ahead *self = argument;
+    char *batch = self->batches[0];
+    size_t used = 0;
+    for (const Event *event; (event = self->cursor->next(self->cursor));) {
+        size_t index = event->class_index - self->first_class;
+        if (index >= self->shape_count)
+            continue;
+        const Shape *shape = &self->shapes[index];
+        size_t size = sizeof(Copy) + shape->value_count * sizeof(Value);
+        for (int i = 0; i < shape->text_count; i++)
+            size += (event->values[shape->texts[i]].size + 7) & ~(size_t)7;
+        if (unlikely(used + size > BATCH_SIZE)) {
+            if (!publish(self, used, BATCHES - 1, false))
+                return NULL;
+            batch = self->batches[self->filled % BATCHES];
+            used = 0;
+            if (size > BATCH_SIZE) { /* Too large to copy: lend it, and wait until it has been folded. */
+                *(Copy *)batch = (Copy){*event, sizeof(Copy)};
+                if (!publish(self, sizeof(Copy), 0, false))
+                    return NULL;
+                batch = self->batches[self->filled % BATCHES];
+                continue;
+            }
+        }
+        copy_event((Copy *)(batch + used), size, event, shape);
+        used += size;
+    }
+    publish(self, used, 0, true);
+    return NULL;
+}
+
+void ahead_start(Fold *fold, Cursor *cursor)
+{
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) < 2)
+        return;
+    for (size_t i = 0; i < fold->step_count; i++)
+        if (fold->steps[i].stack != NO_SLOT)
+            return;
+    Ahead *self = allocate(fold, sizeof(Ahead));
+    self->cursor = cursor;
+    self->first_class = fold->first_class;
+    self->shape_count = fold->step_count;
+    self->shapes = allocate(fold, fold->step_count * sizeof(Shape));
+    for (size_t i = 0; i < fold->step_count; i++)
+        self->shapes[i] = shape_of(fold, &fold->steps[i]);
+    self->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    self->changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    /* Signals are for Python's threads. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (pthread_create(&self->thread, NULL, read_ahead, self) == 0)
+        fold->ahead = self;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+bool ahead_take(Fold *fold, const char **begin, const char **end)
+{
+    Ahead *self = fold->ahead;
+    pthread_mutex_lock(&self->lock);
+    self->returned = self->taken;
+    pthread_cond_signal(&self->changed);
+    while (self->taken == self->filled && !self->is_done)
+        pthread_cond_wait(&self->changed, &self->lock);
+    bool has_more = self->taken < self->filled;
+    if (has_more) {
+        *begin = self->batches[self->taken % BATCHES];
+        *end = *begin + self->sizes[self->taken++ % BATCHES];
+    }
+    pthread_mutex_unlock(&self->lock);
+    return has_more;
+}
+
+void ahead_stop(Fold *fold)
+{
+    Ahead *self = fold->ahead;
+    if (!self)
+        return;
+    pthread_mutex_lock(&self->lock);
+    self->is_stopped = true;
+    pthread_cond_signal(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    pthread_join(self->thread, NULL);
+    fold->ahead = NULL;
+}
