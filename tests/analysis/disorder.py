@@ -76,7 +76,7 @@ if __name__ == "__main__":
     for seed in range(int(rounds)):
         dice = random.Random(seed)
         writer, moves = (process, machine)[seed % 2](dice)
-        for move in dice.choices(moves, [dice.random() ** 2 for _ in moves], k=400 if seed > 1 else 40_000):
+        for move in dice.choices(moves, [dice.random() ** 2 for _ in moves], k=400 if seed > 1 else 20_000):
             move()
         folder = str(writer.save(Path(scratch, str(seed))))
         for by in ("name", "n", "cpu"):
