@@ -84,6 +84,13 @@ def test_a_long_trace_gives_the_same_sums_on_one_cpu_and_on_two(app, tmp_path):
         summarize(trace, progress=interrupt)
 
 
+def test_a_task_is_not_charged_for_what_came_before_its_switch(app, fold):
+    app.emit("app:start")
+    app.work(900)
+    app.task(1)
+    assert fold("task_id").rows == []
+
+
 def test_threads_keep_their_own_stacks_and_counters(app, fold):
     first = app.begin("first")
     app.tid = 101

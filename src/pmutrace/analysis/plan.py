@@ -148,7 +148,9 @@ class Plan:
         return Step(action, encoded, tuple(counters), **contexts | slots | self._key(class_))
 
     def _key(self, class_: EventClass) -> dict[str, int]:
-        if self.grouping == BY_NAME:
+        # A task switch names the task that comes, and the counts before it are of the one that goes.
+        is_coming_task = class_.name == vocabulary.TASK_SWITCH and self._by in ("task_id", "task_name")
+        if self.grouping == BY_NAME or is_coming_task:
             return {}
         slot = class_.slot(self._by)
         if slot is None or (field := class_.fields[slot]).kind not in (*_WORDS, INTEGER, FLOAT):

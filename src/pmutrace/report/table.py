@@ -49,7 +49,8 @@ def lines(summary: Summary, rows: list[Row], hidden: int = 0, most: int | None =
         yield "note: with no spans, calls or samples, an event has the counts since the one before it"
         yield "note: --by thread sums them per thread"
     elif summary.events and not rows and not hidden:
-        yield f"note: no event says its {printable(summary.by)}"
+        field = "cpu_id" if summary.by == "cpu" else printable(summary.by)
+        yield f"note: nothing that was counted has {field}; if it is a context, record with -t {field}"
 
 
 def _names(summary: Summary, rows: list[Row]) -> Group:
