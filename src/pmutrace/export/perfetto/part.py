@@ -33,6 +33,13 @@ def _getter(class_: EventClass, slot: int) -> Getter:
     return itemgetter(name) if class_.slot(name) == slot else lambda event: event.context[name]
 
 
+def _tuple_getter(class_: EventClass, slots: Sequence[int]) -> Callable[[Event], Counts]:
+    getters = [_getter(class_, slot) for slot in slots]
+    if len(slots) > 1 and all(isinstance(get, itemgetter) for get in getters):
+        return itemgetter(*(class_.fields[slot].name for slot in slots))
+    return lambda event: [get(event) for get in getters]
+
+
 class Fields:
     """Takes the values that a plan's step names from the events of its class."""
 
@@ -41,16 +48,13 @@ class Fields:
         self.tid, self.pid = _getter(class_, step.tid), _getter(class_, step.pid)
         self.comm, self.cpu = _getter(class_, step.comm), _getter(class_, step.cpu)
         self.name, self.id = _getter(class_, step.name), _getter(class_, step.id)
-        self._counters = [_getter(class_, slot) for slot in step.counters[: len(counters)]]
+        self.readings = _tuple_getter(class_, step.counters[: len(counters)])
         self._arguments = [
             (field.name, _getter(class_, slot))
             for slot, field in enumerate(class_.fields)
             if slot not in (step.tid, step.name, step.id, *step.counters)
             and (slot >= class_.payload_start or field.name not in _PLACE_CONTEXTS)
         ]
-
-    def readings(self, event: Event) -> Counts:
-        return [get(event) for get in self._counters]
 
     def arguments(self, event: Event) -> list[tuple[str, object]]:
         return [(name, get(event)) for name, get in self._arguments] if self._arguments else []

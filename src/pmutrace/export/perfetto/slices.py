@@ -48,6 +48,15 @@ class Meter:
         self.doubts = self.doubts | {reason: self.doubts.get(reason, 0) + 1}
 
 
+class OwnMeter(Meter):
+    """A thread's, of counters that are its own."""
+
+    __slots__ = ()
+
+    def read(self, readings: Counts) -> Counts:
+        return readings
+
+
 class Slice:
     __slots__ = ("arguments", "begin", "counts", "doubts", "lane", "losses", "meter", "name")
 

@@ -9,7 +9,7 @@ from pmutrace.analysis import plan as actions
 from pmutrace.ctf import vocabulary
 from pmutrace.export.perfetto.packets import encodable
 from pmutrace.export.perfetto.part import Drawing
-from pmutrace.export.perfetto.slices import Lane, Meter
+from pmutrace.export.perfetto.slices import Lane, Meter, OwnMeter
 from pmutrace.export.perfetto.tracks import Graphs, is_id
 
 if TYPE_CHECKING:
@@ -26,9 +26,9 @@ _CALLS, _SPANS, _STEPS, _COLLECTIONS = "calls", "spans", "asyncio", "garbage col
 class _Strand:
     """A thread or an asyncio task."""
 
-    def __init__(self, name: str, parent: int, counters: int, track: int | None = None) -> None:
+    def __init__(self, name: str, parent: int, meter: Meter, track: int | None = None) -> None:
         self.name, self.parent, self.track = name, parent, track
-        self.meter = Meter(counters)
+        self.meter = meter
         self.lanes: dict[str, Lane] = {}
         self.open_spans = 0
 
@@ -113,8 +113,7 @@ class UserDrawing(Drawing):
         track = host.thread(inner and host.outer_ids.get(inner, inner), host.outer_ids.get(tid, tid), name)
         if host.is_claimed(track, time):
             track = self.packets.track(parent_uuid=track, name=encodable(os.path.basename(self.part.folder)))
-        own = _Strand(name, track, len(self.counters), track)
-        own.meter.resume([0] * len(self.counters))
+        own = _Strand(name, track, OwnMeter(len(self.counters)), track)
         graphs = Graphs(self.packets, track, self.counters)
         return self._threads.setdefault((pid, tid), _Thread(own, process or track, graphs, time))
 
@@ -150,7 +149,8 @@ class UserDrawing(Drawing):
         if task is None or (task.name != name and not task.open_spans):
             if task:
                 self._abandon(task, time)
-            task = self._tasks[thread.process, task_id] = _Strand(name, thread.process, len(self.counters))
+            task = _Strand(name, thread.process, Meter(len(self.counters)))
+            self._tasks[thread.process, task_id] = task
         task.meter.resume(now)
         thread.current = task
         thread.step = self.open(self._lane(thread.own, _STEPS), name, time, [], thread.own.meter, now)

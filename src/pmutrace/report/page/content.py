@@ -148,7 +148,11 @@ def _table(summary: Summary, rows: list[Row]) -> dict[str, Any]:
             shown = [s for s in statistics if (measure, s) != (ELAPSED, "self")]
             columns += [_column(group, s, unit, [v.get(s) for v in values], doubts) for s in shown]
     ratios = [r for r in summary.ratios if r.numerator in present and r.denominator in present]
-    return {"columns": columns + [_ratio_column(ratio, rows) for ratio in ratios]}
+    columns += [_ratio_column(ratio, rows) for ratio in ratios]
+    return {
+        "columns": columns,
+        "caption": "An event has the counts since the one before it." * (kind == "event"),
+    }
 
 
 def _waits(row: Row) -> bool:

@@ -15,6 +15,7 @@ class Table {
     byId("table-more").onclick = () => this.draw(this.limit + 5 * Table.PAGE);
     choice(byId("table-tabs"), tables.map((table) => table.title), 0, (chosen) => {
       this.columns = tables[chosen].columns;
+      this.caption = tables[chosen].caption;
       this.order = this.columns[0].values.map((_, row) => row);
       this.sorted = null;
       this.draw(Table.PAGE);
@@ -83,7 +84,7 @@ class Table {
     for (const row of rows.slice(0, limit)) {
       body.appendChild(element("tr")).append(...this.columns.map((column, at) => this.cell(column, at, row)));
     }
-    this.view.replaceChildren(this.head(), body);
+    this.view.replaceChildren(element("caption", this.caption), this.head(), body);
     byId("table-more").hidden = rows.length <= limit;
     byId("table-more").textContent = `Show more of the ${whole.format(rows.length)} rows`;
   }

@@ -68,8 +68,9 @@ class Timeline {
     const y = Array.from(sums, (value) => this.rate(value));
     const doubted = this.x.filter((_, at) => doubts[at]);
     const marker = { color: colour("alarm"), symbol: "line-ns-open", size: 6 };
+    const what = this.measure.key === "(time)" ? "time in spans and calls" : this.measure.label;
     return {
-      title: `${this.measure.label}${this.measure.isTime ? ", as a share of elapsed time" : " per second"}, ${who}`
+      title: `${what}${this.measure.isTime ? ", as a share of elapsed time" : " per second"}, ${who}`
         + (doubted.length ? " (inexact where marked red)" : ""),
       height: Timeline.RATE,
       axis: { rangemode: "tozero", nticks: 4, ...(this.measure.isTime ? { ticksuffix: "%" } : { tickformat: "~s" }) },
