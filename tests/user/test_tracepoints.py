@@ -166,3 +166,18 @@ def test_a_program_that_nobody_records_imports_little_and_writes_nothing(script,
     path.write_text("import sys; before = {*sys.modules}\n" + path.read_text())
     assert support.run(sys.executable, path).stdout == "\n"
     assert not list(home.iterdir())
+
+
+def test_timestamps_are_the_monotonic_clock_in_a_burst_too(post, script):
+    source = """
+        from time import monotonic_ns
+        for _ in range(200_000):
+            tick(monotonic_ns())
+    """
+    run = post()
+    support.run(sys.executable, script(source))
+    run.stop()
+    events = [(event["n"], event.timestamp - run.run.clock.offset) for event in pmutrace.open_trace(run.path)]
+    assert len(events) == 200_000
+    errors = [max(before - at, at - after) for (before, at), (after, _) in itertools.pairwise(events)]
+    assert max(errors) < 200

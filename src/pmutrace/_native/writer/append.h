@@ -58,7 +58,7 @@ static always_inline char *quick_begin(const Source *source, Thread *thread, siz
     if (unlikely(!lane || thread->busy || binding->head_size + size > (size_t)(stream->limit - stream->cursor))
         || (source->in_task && unlikely(lane->task != task_current(thread))))
         return NULL;
-    *now = counters_now();
+    *now = clock_now();
     if (unlikely(*now >= board.next_tick + COARSE_LAG_NS || board_moved() || !append_begin(stream)))
         return NULL;
     if (binding->has_counters)

@@ -150,7 +150,7 @@ static __attribute__((noinline)) void emit_slowly(Source *source, Thread *thread
         source_emit(source, thread, fields + !label, ALL_STREAMS);
 }
 
-static always_inline void emit(Source *source, Thread *thread, PyObject *label)
+static void emit(Source *source, Thread *thread, PyObject *label)
 {
     size_t label_size = label ? PyBytes_GET_SIZE(label) + 1 : 0;
     uint64_t now;
@@ -165,14 +165,14 @@ static always_inline void emit(Source *source, Thread *thread, PyObject *label)
     append_commit(source->quick->stream, put(cursor, &thread->tid, 4), now);
 }
 
-static void frame_opens(Source *source, Thread *thread, PyObject *label)
+static always_inline void frame_opens(Source *source, Thread *thread, PyObject *label)
 {
     if (label != Py_None && ++thread->depth <= calls.max_depth)
         emit(source, thread, label);
 }
 
 /* At depth 0, the frame was there before the hook or the fork. */
-static void frame_closes(Source *source, Thread *thread, PyObject *label)
+static always_inline void frame_closes(Source *source, Thread *thread, PyObject *label)
 {
     if (label != Py_None && thread->depth && thread->depth-- <= calls.max_depth)
         emit(source, thread, NULL);

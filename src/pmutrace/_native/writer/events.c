@@ -66,7 +66,7 @@ static inline void append(
         append_cancel(stream);
         return;
     }
-    struct event_header header = {binding->id, counters_now()};
+    struct event_header header = {binding->id, clock_now()};
     if (binding->has_counters)
         lane_read(thread->lanes[stream->slot], stream->counter_count, header.timestamp, counts);
     char *cursor = values_put(put(stream->cursor, &header, sizeof header), contexts, binding->context_count, counts);

@@ -85,7 +85,7 @@ static struct operand from_context(const struct context *context, const struct e
     struct lane *lane = stream->closed ? NULL : event->thread->lanes[stream->slot];
     if (!lane)
         return (struct operand){FAILED};
-    lane_read(lane, stream->counter_count, counters_now(), counts);
+    lane_read(lane, stream->counter_count, clock_now(), counts);
     return counts[context->slot] == COUNTER_UNREAD ? (struct operand){FAILED} : integer(counts[context->slot]);
 }
 

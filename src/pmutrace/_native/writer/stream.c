@@ -99,16 +99,7 @@ static void remove_oldest_file(Stream *stream)
         stream->state->removed_files++;
 }
 
-/* Where a stream has several files, babeltrace 2.0 sorts its packets by their beginnings alone: none may tie. */
-static uint64_t now_after(const struct packet *packet)
-{
-    uint64_t now;
-
-    while ((now = counters_now()) == packet->timestamp_begin)
-        continue;
-    return now;
-}
-
+/* No two may begin together: where a stream has several files, babeltrace 2.0 sorts packets by that alone. */
 static void put_empty_packet(char *place, size_t size, uint64_t now, uint64_t lost)
 {
     *(struct packet *)place = (struct packet){
@@ -125,10 +116,10 @@ static void put_empty_packet(char *place, size_t size, uint64_t now, uint64_t lo
 static size_t write_empty_packets(const Stream *stream, off_t offset, size_t size, size_t lead)
 {
     static struct iovec pages[PAGES_PER_WRITE];
-    uint64_t now = counters_now();
+    uint64_t before = clock_now(), now = clock_now();
     size_t done = 0;
 
-    put_empty_packet(blank, lead, now - 1, 0);
+    put_empty_packet(blank, lead, before, 0);
     put_empty_packet(blank + lead, page_size - lead, now, stream->state->lost);
     put_empty_packet(blank + page_size, page_size, now, stream->state->lost);
     while (done < size) {
@@ -181,7 +172,9 @@ static bool extend_file(Stream *stream, size_t event_size)
 {
     /* Readers take losses from the difference between two packets, so a stream begins with an empty one. */
     size_t lead = stream->total_size ? 0 : sizeof(struct packet);
-    size_t least = whole_pages(lead + sizeof(struct packet) + event_size), size = stream->next_window;
+    size_t least = whole_pages(lead + sizeof(struct packet) + event_size);
+    /* An aligned window can be one folio of the page cache, which is quicker to write and to map. */
+    size_t size = stream->next_window - stream->file_size % stream->next_window;
 
     if (stream->max_size) {
         if (stream->total_size + least > stream->max_size)
@@ -280,11 +273,11 @@ void stream_lose(Stream *stream)
         return;
     if (!is_after_gap(stream) && (stream->packet || grow(stream, GAP_SIZE))
         && (size_t)(stream->window_end - stream->cursor) >= GAP_SIZE)
-        open_gap(stream, now_after(stream->packet));
+        open_gap(stream, clock_now());
     uint64_t lost = ++state->lost;
     if (!stream->packet)
         return;
-    uint64_t now = now_after(stream->packet);
+    uint64_t now = clock_now();
     publish(stream->packet->timestamp_end, now);
     publish(stream->packet->events_discarded, lost);
     if (is_after_gap(stream)) {

@@ -126,7 +126,7 @@ void hush_begin(Thread *thread)
         struct lane *lane = thread->lanes[slot];
 
         if (lane && lane->reader) {
-            reader_read(lane->reader, counters_now(), lane->before);
+            reader_read(lane->reader, clock_now(), lane->before);
             lane->hushed = true;
         }
     }
@@ -144,7 +144,7 @@ void hush_end(Thread *thread)
         if (!lane || !lane->hushed)
             continue;
         lane->hushed = false;
-        reader_read(lane->reader, counters_now(), after);
+        reader_read(lane->reader, clock_now(), after);
         for (uint32_t i = 0; i < lane->reader->slots; i++)
             if (after[i] != COUNTER_UNREAD && after[i] > lane->before[i])
                 lane->bias[i] += after[i] - lane->before[i];

@@ -28,6 +28,30 @@
 #define SPAN_FIELDS 3 /* name, id and tid, before a span's own */
 #define ALL_STREAMS UINT64_MAX
 
+/* clock.c */
+
+extern struct event_clock {
+    uint64_t cycles, ns; /* The last real read. */
+    uint64_t life;       /* For how many cycles after it time may be extrapolated. */
+    uint64_t scale;      /* Nanoseconds a cycle, times 2^32. */
+    uint64_t latest;
+} event_clock;
+
+uint64_t clock_read_exactly(void);
+
+/* Every time in a stream comes from here, and is later than the one before. */
+static inline uint64_t clock_now(void)
+{
+    uint64_t elapsed = UINT64_MAX, now;
+
+#ifdef __x86_64__
+    if (event_clock.life)
+        elapsed = __builtin_ia32_rdtsc() - event_clock.cycles;
+#endif
+    now = likely(elapsed < event_clock.life) ? event_clock.ns + (elapsed * event_clock.scale >> 32) : clock_read_exactly();
+    return event_clock.latest = Py_MAX(now, event_clock.latest + 1);
+}
+
 /* values.c */
 
 /* How a value is stored. user/layout.py has the CTF type of each. */
@@ -189,7 +213,7 @@ void threads_reap(void);
 void threads_after_fork(void);
 int threads_init(void);
 
-static inline void lane_read(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values)
+static inline __attribute__((always_inline)) void lane_read(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values)
 {
     if (unlikely(!lane->reader)) {
         memset(values, 0xff, count * sizeof *values);
