@@ -191,6 +191,21 @@ def test_a_first_event_at_interpreter_shutdown_is_kept(record):
     assert record(source, contexts=COUNTERS).values("n") == [1]
 
 
+def test_tracing_after_the_tracers_own_modules_are_cleared_raises_nothing(record):
+    source = """
+        class Last:
+            def __del__(self, tick=tick, span=pmutrace.span, write=os.write):
+                with span("late", size=1):
+                    tick(1)
+                write(1, b"healthy")
+        sys.last = Last()
+        tick(0)
+    """
+    trace = record(source)
+    assert (trace.stdout, trace.values("n", "test:tick")) == ("healthy", [0, 1])
+    assert "Exception" not in trace.stderr
+
+
 def test_2000_threads_leave_the_program_its_descriptors(record):
     source = """
         import threading

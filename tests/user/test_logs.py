@@ -53,6 +53,7 @@ def test_a_session_chooses_the_records_of_a_program_that_only_imports_pmutrace(
 def test_a_record_that_cannot_be_formatted_is_lost_and_raises_nothing(record):
     trace = record("import logging; logging.getLogger().error('%d', 'text'); tick(1)", "--logging")
     assert (trace.written, trace.lost) == (1, 1)
+    assert "Logging error" in trace.stderr and "logs.py" not in trace.stderr
 
 
 COLLECTING = """

@@ -1,13 +1,16 @@
 """A running program and the runs that come and go around it."""
 
 import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 import pmutrace
 from pmutrace.control import contexts
-from pmutrace.control.settings import USER, Channel, Rule
+from pmutrace.control.settings import USER, Channel, Rule, Run
+from pmutrace.ctf import clock
 from pmutrace.user import runs
 
 import support
@@ -148,8 +151,8 @@ def test_filters_keep_the_events_for_which_they_hold(post, script):
         for n, path in ((-1, ""), (1, "/ab"), (2, "/abab"), (3, "/*")):
             event(n, n / 2, n == 2, path, path[1:].encode())
     """
-    clock = parsed("perf:thread:task-clock")
-    started = {text: post(rules=[Rule("*", filter=text)], contexts=clock) for text in FILTERS}
+    counter = parsed("perf:thread:task-clock")
+    started = {text: post(rules=[Rule("*", filter=text)], contexts=counter) for text in FILTERS}
     either = post(
         rules=[Rule("*", filter=text) for text in ("path == 1", "n == 1", "missing", "n > 0 && n < 3")]
     )
@@ -211,6 +214,15 @@ def test_snapshots_of_a_ring_in_flood_have_no_torn_or_missing_event(post, progra
         numbers = [event["n"] for event in pmutrace.open_trace(user_path / str(attempt))]
         assert numbers == list(range(numbers[0], numbers[-1] + 1))
         assert len(support.babeltrace(user_path / str(attempt))) == len(numbers)
+
+
+def test_what_a_version_1_writer_left_is_still_finished(tmp_path):
+    shutil.copytree(Path(__file__).with_name("remains-v1"), tmp_path / "run")
+    run = Run("sample", "test", 1, str(tmp_path / "run"), clock.measure(), ())
+    assert runs.collect(run)[:2] == (3, 2)
+    runs.snapshot(run, str(tmp_path / "snapshot"))
+    for name in ("run", "snapshot"):
+        assert [event["n"] for event in pmutrace.open_trace(tmp_path / name)] == [1, 2, 3]
 
 
 def test_finishing_follows_no_link_and_survives_damage(post, program, user_path):

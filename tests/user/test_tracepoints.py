@@ -138,10 +138,10 @@ def test_a_mistaken_declaration_raises_where_it_is_made(name, fields, cause):
         pmutrace.tracepoint(name, **fields)
 
 
-def test_a_tracepoint_is_one_object_however_it_is_declared_again():
+def test_a_tracepoint_is_the_same_when_declared_again_or_unpickled():
     request = pmutrace.tracepoint("test:request", size=int)
-    assert pmutrace.tracepoint("test:request", size=int) is request
-    assert pickle.loads(pickle.dumps(request)) is request
+    assert pmutrace.tracepoint("test:request", size=int) == request
+    assert pickle.loads(pickle.dumps(request)) == request
     assert request("disabled, so not even looked at") is None
 
 

@@ -12,6 +12,10 @@ MAX_CONTEXTS: int
 providers: dict[str, object]  # By PROVIDER:NAME, a ContextVar or a callable.
 
 def attach(runtime: ModuleType, /) -> None: ...
+def attach_spans(spans: ModuleType, /) -> None: ...
+def collection_callback(begin: Source, end: Source, /) -> Callable[..., None]:
+    """One for gc.callbacks."""
+
 def watch(pages: list[bytes], /) -> None:
     """From now on, call the runtime's `refresh` when one of these pages changes, appears or is replaced."""
 
@@ -19,20 +23,22 @@ def refresh() -> None: ...
 def is_recording() -> bool: ...
 
 class Source:
-    """A kind of event. Calling it with the values of its fields never raises."""
+    """A kind of event."""
 
-    _kind: str  # "tracepoint", "span", "call", "logging" or "gc"
-    _selector: str  # What rules match.
-    _name: str
-    _fields: tuple[str, ...]
-    _codes: str  # One `enum code` for each field.
-    _level: int
+    kind: str  # "tracepoint", "span", "call", "logging" or "gc"
+    selector: str  # What rules match.
+    name: str
+    fields: tuple[str, ...]
+    codes: str  # One `enum code` for each field.
+    level: int
 
     def __init__(
         self, kind: str, selector: str, name: str, fields: tuple[str, ...], codes: str, level: int = 0, /
     ) -> None: ...
-    def __call__(self, /, *values: object, **named: object) -> None: ...
-    def _enabled(self) -> bool: ...
+    def emit(self, /, *values: object, **named: object) -> None:
+        """Never raises."""
+
+    def enabled(self) -> bool: ...
 
 class Stream:
     """One channel's events from this process. Until it is opened, they are lost."""

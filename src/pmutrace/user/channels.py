@@ -90,7 +90,7 @@ class OpenChannel:
             return None
         own_contexts, filter_ = selection
         id_ = self._declare(source, own_contexts)
-        if source._kind in ("span", "call"):
+        if source.kind in ("span", "call"):
             # Whichever counters a span has, a switch must have them too.
             counters = tuple(counter for counter in self._counters if counter not in self.settings.contexts)
             switch_id = self._declare(_TASK_SWITCH, counters)
@@ -101,13 +101,13 @@ class OpenChannel:
                     self._declare(other, selected[0])
             if not self._publish():
                 return self._binding(_LOST, (), filter_)
-        if source._kind in ("span", "call"):
+        if source.kind in ("span", "call"):
             self._stream.set_task_switch(self._binding(switch_id, counters, None))
         return self._binding(id_, own_contexts, filter_)
 
     def _select(self, source: writer.Source) -> tuple[tuple[Context, ...], object] | None:
         """The event's own contexts and its filter, or None if no rule takes it."""
-        if source._kind == "call":
+        if source.kind == "call":
             return ((), None) if hooks.records(self.settings.calls) else None
         selecting = rules.selecting(self.settings, source)
         if not selecting:
@@ -115,9 +115,9 @@ class OpenChannel:
         taken = {context.field for context in self.settings.contexts}
         own = {each.field: each for rule in selecting for each in rule.contexts if each.field not in taken}
         # A span's end goes wherever its beginning went.
-        if source._name == vocabulary.SPAN_END or not all(rule.filter for rule in selecting):
+        if source.name == vocabulary.SPAN_END or not all(rule.filter for rule in selecting):
             return tuple(own.values()), None
-        trees = [filters.resolve(rule.filter, source._fields, self._counters) for rule in selecting]
+        trees = [filters.resolve(rule.filter, source.fields, self._counters) for rule in selecting]
         usable = [tree for tree in trees if tree]
         return (tuple(own.values()), filters.either(usable)) if usable else None
 
@@ -127,8 +127,8 @@ class OpenChannel:
         return writer.Binding(self._stream, id_, recipes, filter_)
 
     def _declare(self, source: writer.Source, own_contexts: tuple[Context, ...]) -> int:
-        fields = layout.payload_fields(source._fields, source._codes)
-        event = model.EventClass(0, source._name, fields, layout.context_fields(own_contexts, self._counters))
+        fields = layout.payload_fields(source.fields, source.codes)
+        event = model.EventClass(0, source.name, fields, layout.context_fields(own_contexts, self._counters))
         key = metadata.render_event(event)
         if key not in self._ids:
             id_ = files.digest(key.encode(), _HASHED_IDS)

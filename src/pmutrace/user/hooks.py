@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import sys
-from _thread import get_native_id
 from collections.abc import Callable
 
 from pmutrace._native import writer
@@ -28,6 +27,7 @@ _CALLBACKS = {
 }
 _C_CALLBACKS = {"CALL": "on_c_call", "C_RETURN": "on_c_return", "C_RAISE": "on_c_return"}
 
+_on_collection = writer.collection_callback(_GC_BEGIN, _GC_END)
 _chosen: Calls | None = None
 _unhook: Callable[[], None] | None = None
 
@@ -51,13 +51,6 @@ def arrange(channels: list[tuple[Channel, Callable[[str], None]]]) -> None:
     if _unhook and not any(records(channel.calls) for channel, _ in channels):
         _unhook()
         _unhook = None
-
-
-def _on_collection(phase: str, counts: dict[str, int]) -> None:
-    if phase == "start":
-        _GC_BEGIN(counts["generation"], get_native_id())
-    else:
-        _GC_END(counts["generation"], counts["collected"], counts["uncollectable"], get_native_id())
 
 
 def _hook_calls(calls: Calls) -> None:

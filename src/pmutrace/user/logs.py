@@ -1,7 +1,8 @@
 """Turn the logging module's records into events, in any program that imports pmutrace.
 
 A handler would change what the program logs: with one on the root logger, `basicConfig` does nothing. So the
-method that calls the handlers is wrapped. Neither logging nor the writer is imported before it is needed.
+loggers' own filtering is wrapped, which has returned before any handler runs. Neither logging nor the writer
+is imported before it is needed.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from logging import Logger, LogRecord
     from types import ModuleType
@@ -57,15 +58,17 @@ class _LoggingFinder:
 
 
 def _wrap(logging: ModuleType) -> None:
-    call_handlers = logging.Logger.callHandlers
+    plain_filter = logging.Logger.filter
     recorder = _Recorder(logging)
 
-    def callHandlers(self: Logger, record: LogRecord) -> None:
-        recorder.record(record)
-        call_handlers(self, record)
+    def filter(self: Logger, record: LogRecord) -> object:
+        # From Python 3.12 on, a filter may pass another record in this one's place.
+        if passed := plain_filter(self, record):
+            recorder.record(record if passed is True else passed)
+        return passed
 
-    callHandlers.__doc__ = call_handlers.__doc__
-    logging.Logger.callHandlers = callHandlers
+    filter.__doc__ = plain_filter.__doc__
+    logging.Logger.filter = filter
 
 
 class _Recorder:
@@ -76,12 +79,12 @@ class _Recorder:
     def record(self, record: LogRecord) -> None:
         try:
             source = self._sources.get((record.name, record.levelno)) or self._declare(record)
+            if source.enabled():
+                asctime = _Text(lambda: self._logging.Formatter().formatTime(record))
+                origin = (record.name, record.funcName, record.lineno, record.levelno)
+                source.emit(asctime, _Text(record.getMessage), *origin, record.thread or 0, record.threadName)
         except (ImportError, AttributeError, TypeError, OverflowError):
-            return  # The interpreter is shutting down, or the record was made without a name or a level.
-        if source._enabled():
-            asctime = self._logging.Formatter().formatTime(record)
-            origin = (record.name, record.funcName, record.lineno, record.levelno)
-            source(asctime, _Message(record), *origin, record.thread or 0, record.threadName)
+            pass  # The interpreter is shutting down, or the record was made without a name or a level.
 
     def _declare(self, record: LogRecord) -> Any:
         from pmutrace._native.writer import Source
@@ -94,11 +97,11 @@ class _Recorder:
         return self._sources.setdefault((record.name, record.levelno), source)
 
 
-class _Message:
-    """Formatted inside the writer, which counts the event as lost if its arguments do not fit."""
+class _Text:
+    """Formatted inside the writer, which counts the event as lost if that fails."""
 
-    def __init__(self, record: LogRecord) -> None:
-        self._record = record
+    def __init__(self, format_: Callable[[], str]) -> None:
+        self._format = format_
 
     def __str__(self) -> str:
-        return self._record.getMessage()
+        return self._format()

@@ -19,11 +19,11 @@ def wants_gc(rule: Rule) -> bool:
 
 
 def _selects(rule: Rule, source: Source) -> bool:
-    if source._kind == "gc":
+    if source.kind == "gc":
         if rule.kind == "gc" or not wants_gc(rule):
             return rule.kind == "gc"
-    elif source._kind == "logging":
-        if rule.kind != "logging" or (rule.levels and not rule.levels[0] <= source._level <= rule.levels[1]):
+    elif source.kind == "logging":
+        if rule.kind != "logging" or (rule.levels and not rule.levels[0] <= source.level <= rule.levels[1]):
             return False
     elif rule.kind != "tracepoint":
         return False
@@ -32,11 +32,11 @@ def _selects(rule: Rule, source: Source) -> bool:
 
 def _names(pattern: str, source: Source) -> bool:
     # A span goes by its own name. Only a pattern that spells out `span:` means its events, and then both.
-    if source._kind == "span" and pattern.startswith("span:"):
+    if source.kind == "span" and pattern.startswith("span:"):
         return any(
-            matches(pattern, name) for name in (source._selector, vocabulary.SPAN_BEGIN, vocabulary.SPAN_END)
+            matches(pattern, name) for name in (source.selector, vocabulary.SPAN_BEGIN, vocabulary.SPAN_END)
         )
-    return matches(pattern, source._selector)
+    return matches(pattern, source.selector)
 
 
 def matches(pattern: str, name: str) -> bool:

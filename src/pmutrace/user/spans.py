@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from pmutrace._native import writer
 from pmutrace._native.writer import span as span
 from pmutrace.ctf import vocabulary
@@ -96,3 +98,6 @@ def _wrap_async_generator(function: Any, name: str, fields: dict[str, object]) -
                     step = generator.athrow(error)
 
     return in_span
+
+
+writer.attach_spans(sys.modules[__name__])

@@ -7,12 +7,16 @@ from pmutrace.ctf import vocabulary
 from pmutrace.errors import Error
 from pmutrace.user import runtime
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 MAX_NAME_LENGTH = 255
 
 _CODES = {int: "q", float: "d", bool: "?", str: "s", bytes: "y"}
 
 
-def tracepoint(name: str, /, **fields: type) -> writer.Source:
+def tracepoint(name: str, /, **fields: type) -> Callable[..., None]:
     """Declare an event whose fields are each an int, float, bool, str or bytes.
 
     Call the result with the fields' values, by position or by keyword. That call never raises.
@@ -31,7 +35,7 @@ def tracepoint(name: str, /, **fields: type) -> writer.Source:
             )
     codes = "".join(_CODES[kind] for kind in fields.values())
     check_fields(name, tuple(fields), codes)
-    return runtime.declare(str.__str__(name), tuple(fields), codes)
+    return runtime.declare(str.__str__(name), tuple(fields), codes).emit
 
 
 def check_fields(owner: str, fields: tuple[str, ...], codes: str, reserved: tuple[str, ...] = ()) -> None:

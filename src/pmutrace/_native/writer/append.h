@@ -2,8 +2,6 @@
 #pragma once
 #include "writer.h"
 
-#define always_inline inline __attribute__((always_inline))
-
 static always_inline char *put(char *cursor, const void *bytes, size_t size)
 {
     return (char *)memcpy(cursor, bytes, size) + size;
@@ -64,7 +62,8 @@ static always_inline char *quick_begin(const Source *source, Thread *thread, siz
     if (binding->has_counters)
         lane_read(lane, stream->counter_count, *now, counts);
     char *cursor = put(stream->cursor, &(struct event_header){binding->id, *now}, sizeof(struct event_header));
-    for (const struct context *context = binding->contexts, *end = context + binding->context_count; context < end; context++) {
+    const struct context *end = binding->contexts + binding->context_count;
+    for (const struct context *context = binding->contexts; context < end; context++) {
         if (context->kind == CONTEXT_COUNTER)
             cursor = put(cursor, &counts[context->slot], 8);
         else if (context->kind == CONTEXT_PROCNAME)

@@ -19,6 +19,12 @@ static struct {
     PyObject *arguments;
 } calls;
 
+/* A cache before each code object's own slot. Freeing any label empties it, as that code's address is free too. */
+static struct recent {
+    const PyCodeObject *code;
+    PyObject *label;
+} recent[128];
+
 static Py_ssize_t extra_index;
 static PyObject *c_labels; /* By the address of the PyMethodDef. */
 
@@ -34,7 +40,8 @@ static bool any_matches(PyObject *patterns, const char *const names[4])
 /* The tracer's own frames, and those with which `python -m` starts a program, are never part of it. */
 static bool is_scaffolding(const char *module)
 {
-    return !strcmp(module, "pmutrace") || !strncmp(module, "pmutrace.", strlen("pmutrace.")) || !strcmp(module, "runpy");
+    return !strcmp(module, "pmutrace") || !strncmp(module, "pmutrace.", strlen("pmutrace."))
+        || !strcmp(module, "runpy");
 }
 
 /* A function's label is its name as bytes, or None if it is left out. */
@@ -60,7 +67,8 @@ static __attribute__((noinline)) PyObject *label_new_code(PyCodeObject *code, Th
     hush_begin(thread);
     parts[0] = value_text("<unknown>", 0);
     if ((!module || !PyUnicode_Check(module) || value_convert(&parts[0], CODE_STRING, module))
-        && value_convert(&parts[1], CODE_STRING, code->co_qualname) && value_convert(&parts[2], CODE_STRING, code->co_filename))
+        && value_convert(&parts[1], CODE_STRING, code->co_qualname)
+        && value_convert(&parts[2], CODE_STRING, code->co_filename))
         label = make_label(parts[0].text, parts[1].text, parts[2].text);
     values_release(parts, 3);
     if (label && PyUnstable_Code_SetExtra((PyObject *)code, extra_index, label) < 0)
@@ -73,10 +81,16 @@ static __attribute__((noinline)) PyObject *label_new_code(PyCodeObject *code, Th
 /* Borrowed. The code must be that of the running frame. */
 static inline PyObject *label_code(PyCodeObject *code, Thread *thread)
 {
+    struct recent *entry = &recent[(uintptr_t)code / 64 % Py_ARRAY_LENGTH(recent)];
     void *label = NULL;
 
+    if (likely(entry->code == code))
+        return entry->label;
     PyUnstable_Code_GetExtra((PyObject *)code, extra_index, &label);
-    return likely(label) ? label : label_new_code(code, thread);
+    if (!label)
+        return label_new_code(code, thread);
+    *entry = (struct recent){code, label};
+    return label;
 }
 
 static PyTypeObject *defining_type(PyTypeObject *type, const PyMethodDef *wanted)
@@ -95,7 +109,7 @@ static PyObject *label_new_c_function(PyObject *function, const PyMethodDef *met
 {
     PyObject *self = PyCFunction_Check(function) ? ((PyCFunctionObject *)function)->m_self : NULL;
     PyTypeObject *type = PyCFunction_Check(function) ? NULL : PyDescr_TYPE(function);
-    char module[256], name[512];
+    char module[256] = "builtins", name[512];
 
     if (self && PyType_Check(self))
         type = defining_type((PyTypeObject *)self, method);
@@ -107,7 +121,8 @@ static PyObject *label_new_c_function(PyObject *function, const PyMethodDef *met
         return text ? make_label(text, method->ml_name, NULL) : NULL;
     }
     const char *dot = strrchr(type->tp_name, '.');
-    snprintf(module, sizeof module, "%.*s", dot ? (int)(dot - type->tp_name) : INT_MAX, dot ? type->tp_name : "builtins");
+    if (dot)
+        snprintf(module, sizeof module, "%.*s", (int)(dot - type->tp_name), type->tp_name);
     snprintf(name, sizeof name, "%s.%s", dot ? dot + 1 : type->tp_name, method->ml_name);
     return make_label(module, name, NULL);
 }
@@ -258,6 +273,7 @@ static PyObject *profile(PyObject *module, PyObject *args)
 
 static void release_label(void *label)
 {
+    memset(recent, 0, sizeof recent);
     Py_XDECREF(label);
 }
 

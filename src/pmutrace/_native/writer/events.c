@@ -58,7 +58,8 @@ static inline void append(
 {
     Stream *stream = binding->stream;
     uint64_t counts[MAX_CONTEXTS];
-    size_t size = sizeof(struct event_header) + values_size(contexts, binding->context_count) + values_size(fields, count);
+    size_t size = sizeof(struct event_header) + values_size(contexts, binding->context_count)
+        + values_size(fields, count);
 
     if (!append_begin(stream))
         return;
@@ -228,7 +229,8 @@ static PyObject *binding_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
     if (!binding)
         return NULL;
     binding->description = Py_NewRef(args);
-    if (!PyArg_ParseTuple(args, "O!iO!O", &Stream_Type, &binding->stream, &binding->id, &PyTuple_Type, &contexts, &filter))
+    if (!PyArg_ParseTuple(
+            args, "O!iO!O", &Stream_Type, &binding->stream, &binding->id, &PyTuple_Type, &contexts, &filter))
         goto fail;
     if (PyTuple_GET_SIZE(contexts) > MAX_CONTEXTS) {
         PyErr_Format(PyExc_OverflowError, "more than %d contexts", MAX_CONTEXTS);

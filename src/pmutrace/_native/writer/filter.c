@@ -222,8 +222,10 @@ struct node *filter_compile(PyObject *tree)
         node->operation++;
     if (node->operation == OPERATIONS)
         PyErr_Format(PyExc_ValueError, "unknown operation %s", name);
+    else if (node->operation == NUMBER && PyFloat_Check(first))
+        node->constant = real(PyFloat_AS_DOUBLE(first));
     else if (node->operation == NUMBER)
-        node->constant = PyFloat_Check(first) ? real(PyFloat_AS_DOUBLE(first)) : integer(PyLong_AsUnsignedLongLong(first));
+        node->constant = integer(PyLong_AsUnsignedLongLong(first));
     else if (node->operation == FIELD)
         node->index = PyLong_AsSsize_t(first);
     else if (node->operation == CONTEXT)

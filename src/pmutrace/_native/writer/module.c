@@ -24,13 +24,16 @@ static PyObject *recording(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unus
 
 static PyMethodDef methods[] = {
     {"attach", attach, METH_O, NULL},
+    {"attach_spans", spans_attach, METH_O, NULL},
+    {"collection_callback", collection_callback, METH_VARARGS, NULL},
     {"watch", board_watch, METH_O, NULL},
     {"refresh", board_refresh, METH_NOARGS, NULL},
     {"is_recording", recording, METH_NOARGS, NULL},
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.writer", .m_size = -1, .m_methods = methods};
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.writer", .m_size = -1, .m_methods = methods};
 
 PyMODINIT_FUNC PyInit_writer(void)
 {

@@ -66,8 +66,10 @@ static bool acquire(void)
         return false;
     if (PyThread_acquire_lock(lock, NOWAIT_LOCK))
         return true;
-    /* At shutdown the holder may be a daemon thread, which will never run again. */
-    if (lock_is_stuck || !Py_IsInitialized())
+    /* At shutdown the holder is a daemon thread, which will never run again. The lock passes to this one. */
+    if (!Py_IsInitialized())
+        return true;
+    if (lock_is_stuck)
         return false;
     Py_BEGIN_ALLOW_THREADS
     status = PyThread_acquire_lock_timed(lock, PATIENCE_US, false);

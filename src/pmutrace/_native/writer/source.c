@@ -53,22 +53,7 @@ static void defer(Source *source, Thread *thread, PyObject *const *args, Py_ssiz
     Py_XDECREF(call);
 }
 
-void emit_deferred(Thread *thread)
-{
-    PyObject *calls = thread->deferred;
-
-    thread->deferred = NULL;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(calls); i++) {
-        PyObject *call = PyList_GET_ITEM(calls, i), **items = &PyTuple_GET_ITEM(call, 0);
-        PyObject *names = items[1] == Py_None ? NULL : items[1];
-        Py_ssize_t count = PyTuple_GET_SIZE(call) - 2 - (names ? PyTuple_GET_SIZE(names) : 0);
-
-        Py_DECREF(((Source *)items[0])->vectorcall(items[0], items + 2, count, names));
-    }
-    Py_DECREF(calls);
-}
-
-static __attribute__((noinline)) void hit(Source *source, PyObject *const *args, Py_ssize_t count, PyObject *names)
+__attribute__((noinline)) void source_hit(Source *source, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
     PyObject *ordered[SPAN_FIELDS + MAX_FIELDS];
     struct value values[SPAN_FIELDS + MAX_FIELDS];
@@ -99,6 +84,22 @@ static __attribute__((noinline)) void hit(Source *source, PyObject *const *args,
     else
         source_refuse(source, thread);
     values_release(values, done);
+}
+
+void emit_deferred(Thread *thread)
+{
+    PyObject *calls = thread->deferred;
+
+    thread->deferred = NULL;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(calls); i++) {
+        PyObject *call = PyList_GET_ITEM(calls, i), **items = &PyTuple_GET_ITEM(call, 0);
+        PyObject *names = items[1] == Py_None ? NULL : items[1];
+        Py_ssize_t count = PyTuple_GET_SIZE(call) - 2 - (names ? PyTuple_GET_SIZE(names) : 0);
+
+        if (is_recording())
+            source_hit((Source *)items[0], items + 2, count, names);
+    }
+    Py_DECREF(calls);
 }
 
 /* Store a value of its field's exact type as it is. Returns NULL for any other, or if it does not fit. */
@@ -149,21 +150,21 @@ static always_inline bool hit_quickly(Source *source, PyObject *const *args)
     return true;
 }
 
-static __attribute__((noinline)) PyObject *call_enabled(Source *source, PyObject *const *args, Py_ssize_t count, PyObject *names)
+static __attribute__((noinline)) PyObject *call_enabled(
+    Source *source, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
     if (!(likely(!names && count == source->field_count) && hit_quickly(source, args)) && is_recording())
-        hit(source, args, count, names);
+        source_hit(source, args, count, names);
     Py_RETURN_NONE;
 }
 
-static PyObject *source_call(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
+/* A method, since the interpreter has a shorter way to call those than to call an object. */
+static PyObject *source_call(Source *source, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
-    Source *source = (Source *)self;
-
     if (source->quick && source->epoch == board.epoch)
-        return call_enabled(source, args, PyVectorcall_NARGS(count), names);
+        return call_enabled(source, args, count, names);
     if (is_recording() && (source->epoch != board.epoch || board.stale || PyTuple_GET_SIZE(source->bindings)))
-        hit(source, args, PyVectorcall_NARGS(count), names);
+        source_hit(source, args, count, names);
     Py_RETURN_NONE;
 }
 
@@ -187,7 +188,6 @@ static PyObject *source_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     Source *source = (Source *)type->tp_alloc(type, 0);
     if (!source)
         return NULL;
-    source->vectorcall = source_call;
     source->bindings = PyTuple_New(0);
     source->kind = Py_NewRef(kind);
     source->selector = Py_NewRef(selector);
@@ -197,7 +197,8 @@ static PyObject *source_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     source->codes = PyUnicode_DATA(codes);
     source->field_count = PyTuple_GET_SIZE(fields);
     source->level = level;
-    source->in_task = !PyUnicode_CompareWithASCIIString(kind, "span") || !PyUnicode_CompareWithASCIIString(kind, "call");
+    source->in_task = !PyUnicode_CompareWithASCIIString(kind, "span")
+        || !PyUnicode_CompareWithASCIIString(kind, "call");
     return (PyObject *)source;
 }
 
@@ -212,11 +213,6 @@ static void source_dealloc(Source *source)
     Py_TYPE(source)->tp_free(source);
 }
 
-static PyObject *source_repr(Source *source)
-{
-    return PyUnicode_FromFormat("<pmutrace %U %R with fields %R>", source->kind, source->name, source->fields);
-}
-
 /* A function that is sent to another process takes the tracepoints that it uses along. */
 static PyObject *source_reduce(Source *source, PyObject *Py_UNUSED(unused))
 {
@@ -227,24 +223,21 @@ static PyObject *source_reduce(Source *source, PyObject *Py_UNUSED(unused))
 PyTypeObject Source_Type = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pmutrace._native.writer.Source",
     .tp_basicsize = sizeof(Source),
-    .tp_flags = Py_TPFLAGS_HAVE_VECTORCALL,
-    .tp_vectorcall_offset = offsetof(Source, vectorcall),
-    .tp_call = PyVectorcall_Call,
     .tp_new = source_new,
     .tp_dealloc = (destructor)source_dealloc,
-    .tp_repr = (reprfunc)source_repr,
     .tp_methods = (PyMethodDef[]){
-        {"_enabled", (PyCFunction)source_enabled, METH_NOARGS, NULL},
+        {"emit", _PyCFunction_CAST(source_call), METH_FASTCALL | METH_KEYWORDS, "Record an event with these values."},
+        {"enabled", (PyCFunction)source_enabled, METH_NOARGS, NULL},
         {"__reduce__", (PyCFunction)source_reduce, METH_NOARGS, NULL},
         {0},
     },
     .tp_members = (PyMemberDef[]){
-        {"_kind", T_OBJECT, offsetof(Source, kind), READONLY, NULL},
-        {"_selector", T_OBJECT, offsetof(Source, selector), READONLY, NULL},
-        {"_name", T_OBJECT, offsetof(Source, name), READONLY, NULL},
-        {"_fields", T_OBJECT, offsetof(Source, fields), READONLY, NULL},
-        {"_codes", T_OBJECT, offsetof(Source, code_text), READONLY, NULL},
-        {"_level", T_INT, offsetof(Source, level), READONLY, NULL},
+        {"kind", T_OBJECT, offsetof(Source, kind), READONLY, NULL},
+        {"selector", T_OBJECT, offsetof(Source, selector), READONLY, NULL},
+        {"name", T_OBJECT, offsetof(Source, name), READONLY, NULL},
+        {"fields", T_OBJECT, offsetof(Source, fields), READONLY, NULL},
+        {"codes", T_OBJECT, offsetof(Source, code_text), READONLY, NULL},
+        {"level", T_INT, offsetof(Source, level), READONLY, NULL},
         {0},
     },
 };

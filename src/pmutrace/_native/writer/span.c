@@ -17,6 +17,7 @@ typedef struct {
     PyObject *values[];
 } Span;
 
+static PyObject *spans;    /* pmutrace.user.spans */
 static PyObject *declared; /* From a name to a list of (begin, end), one for each set of fields. */
 static PyObject *finished; /* An awaitable that has nothing to wait for. */
 static uint64_t span_count;
@@ -51,13 +52,19 @@ static bool has_fields(const Source *begin, PyObject *names, const char *codes, 
 
 static PyObject *call_spans(const char *function, PyObject *args)
 {
-    static PyObject *spans;
+    PyObject *result = args ? PyObject_CallMethod(spans, function, "O", args) : NULL;
 
-    if (args && !spans)
-        spans = PyImport_ImportModule("pmutrace.user.spans");
-    PyObject *result = args && spans ? PyObject_CallMethod(spans, function, "O", args) : NULL;
     Py_XDECREF(args);
     return result;
+}
+
+/* Late in shutdown, the Python that declares spans has been cleared. Binding fails then too, and counts a loss. */
+static PyObject *declare_too_late(PyObject *name)
+{
+    PyErr_Clear();
+    PyObject *type = (PyObject *)&Source_Type;
+    PyObject *source = PyObject_CallFunction(type, "sOs(sss)s", "span", name, "", "", "", "", "sQi");
+    return source ? Py_BuildValue("ON", source, source) : NULL;
 }
 
 static PyObject *declare(PyObject *name, PyObject *names, const char *codes, Py_ssize_t count)
@@ -69,13 +76,18 @@ static PyObject *declare(PyObject *name, PyObject *names, const char *codes, Py_
         return PyErr_NoMemory();
     hush_begin(thread);
     PyThreadState_EnterTracing(state);
-    PyObject *pair = call_spans("declare", Py_BuildValue("ONs#", name, names ? Py_NewRef(names) : PyTuple_New(0), codes, count));
+    PyObject *fields = names ? Py_NewRef(names) : PyTuple_New(0);
+    PyObject *pair = call_spans("declare", Py_BuildValue("ONs#", name, fields, codes, count));
     PyThreadState_LeaveTracing(state);
+    if (!pair && !Py_IsInitialized()) {
+        hush_end(thread);
+        return declare_too_late(name);
+    }
     if (PyDict_GET_SIZE(declared) >= MAX_NAMES)
         PyDict_Clear(declared);
     if (pair) {
-        PyObject *empty = PyList_New(0);
-        PyObject *pairs = empty ? PyDict_SetDefault(declared, ((Source *)PyTuple_GET_ITEM(pair, 0))->selector, empty) : NULL;
+        PyObject *empty = PyList_New(0), *key = ((Source *)PyTuple_GET_ITEM(pair, 0))->selector;
+        PyObject *pairs = empty ? PyDict_SetDefault(declared, key, empty) : NULL;
         if (!pairs || PyList_Append(pairs, pair) < 0)
             Py_CLEAR(pair);
         Py_XDECREF(empty);
@@ -216,7 +228,8 @@ static PyObject *span_enter(Span *span, PyObject *Py_UNUSED(unused))
     if (!thread)
         Py_RETURN_NONE;
     /* A pid has 22 bits. With it, ids stay unique where several processes' streams are merged. */
-    struct visit visit = {.id = (uint64_t)process_id << 40 | ++span_count, .thread = thread, .task = task_current(thread)};
+    uint64_t id = (uint64_t)process_id << 40 | ++span_count;
+    struct visit visit = {.id = id, .thread = thread, .task = task_current(thread)};
     if (recording && thread->busy)
         streams_lose();
     else if (recording)
@@ -263,7 +276,7 @@ static PyObject *span_fields(const Span *span)
 {
     PyObject *fields = PyDict_New();
 
-    for (Py_ssize_t i = 0; fields && i < Py_SIZE(span); i++)
+    for (Py_ssize_t i = 0; fields && i < span->begin->field_count - SPAN_FIELDS; i++)
         if (PyDict_SetItem(fields, PyTuple_GET_ITEM(span->begin->fields, SPAN_FIELDS + i), span->values[i]) < 0)
             Py_CLEAR(fields);
     return fields;
@@ -318,4 +331,10 @@ int spans_init(void)
     if (PyType_Ready(&Finished_Type) < 0 || !(finished = PyObject_New(PyObject, &Finished_Type)))
         return -1;
     return (declared = PyDict_New()) ? 0 : -1;
+}
+
+PyObject *spans_attach(PyObject *Py_UNUSED(module), PyObject *object)
+{
+    Py_XSETREF(spans, Py_NewRef(object));
+    Py_RETURN_NONE;
 }

@@ -43,7 +43,8 @@ static __attribute__((noinline)) bool find_asyncio(void)
         return false;
     }
     if ((get_running_loop = PyObject_GetAttrString(module, "_get_running_loop"))
-        && (task_type = PyObject_GetAttrString(module, "Task")) && (get_name = PyObject_GetAttrString(task_type, "get_name")))
+        && (task_type = PyObject_GetAttrString(module, "Task"))
+        && (get_name = PyObject_GetAttrString(task_type, "get_name")))
         current_tasks = PyObject_GetAttrString(module, HAS_DICT ? "_current_tasks" : "current_task");
 #if WATCHES_DICT
     if (current_tasks && ((watcher = PyDict_AddWatcher(tasks_changed)) < 0 || PyDict_Watch(watcher, current_tasks) < 0))

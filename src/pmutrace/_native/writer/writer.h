@@ -18,6 +18,7 @@
 
 #pragma GCC visibility push(hidden)
 
+#define always_inline inline __attribute__((__always_inline__))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define publish(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
@@ -48,7 +49,10 @@ static inline uint64_t clock_now(void)
     if (event_clock.life)
         elapsed = __builtin_ia32_rdtsc() - event_clock.cycles;
 #endif
-    now = likely(elapsed < event_clock.life) ? event_clock.ns + (elapsed * event_clock.scale >> 32) : clock_read_exactly();
+    if (likely(elapsed < event_clock.life))
+        now = event_clock.ns + (elapsed * event_clock.scale >> 32);
+    else
+        now = clock_read_exactly();
     return event_clock.latest = Py_MAX(now, event_clock.latest + 1);
 }
 
@@ -213,7 +217,7 @@ void threads_reap(void);
 void threads_after_fork(void);
 int threads_init(void);
 
-static inline __attribute__((always_inline)) void lane_read(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values)
+static always_inline void lane_read(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values)
 {
     if (unlikely(!lane->reader)) {
         memset(values, 0xff, count * sizeof *values);
@@ -362,7 +366,6 @@ struct Binding {
 
 typedef struct {
     PyObject_HEAD
-    vectorcallfunc vectorcall;
     uint64_t epoch;
     PyObject *bindings;
     const Binding *quick; /* The only one, if quick_begin can serve it. */
@@ -390,13 +393,19 @@ static inline bool source_is_enabled(Source *source, Thread *thread)
 
 /* source.c */
 
+void source_hit(Source *source, PyObject *const *args, Py_ssize_t count, PyObject *names);
 void emit_deferred(Thread *thread);
+
+/* collections.c */
+
+PyObject *collection_callback(PyObject *module, PyObject *sources);
 
 /* span.c */
 
 extern PyTypeObject Span_Type;
 
 int spans_init(void);
+PyObject *spans_attach(PyObject *module, PyObject *spans);
 
 /* tasks.c */
 
