@@ -24,6 +24,7 @@ def shape(node):
         ("a || b && !c", ("field.a", "||", ("field.b", "&&", ("!", "field.c")))),
         ("$ctx.prio < -0x14\r\n", ("ctx.prio", "<", ("-", 20))),
         (r'"x*\*" == $app.web:route', ("app.web:route", "==", ("x", "*"))),
+        ("$ctx.perf:cpu:page-faults>1", ("ctx.perf_cpu_page_faults", ">", 1)),
         ("(a[2] >> 010) > 1.5", (("field.a[2]", ">>", 8), ">", 1.5)),
     ],
 )

@@ -78,7 +78,9 @@ def test_both_domains_share_one_folder_and_one_clock(tmp_path):
         (["--include", "x"], "add --calls"),
         (["--user", "no-such-user"], "no user"),
         (["-p", "4194303"], "no process"),
-        (["-a"], "name some with -e"),
+        (["-C", "0"], "name some with -e"),
+        (["-e", "cpu-clock", "-m", "128"], "give bytes"),
+        (["-e", "cpu-clock", "--call-graph", "dwarf"], "give fp"),
     ],
 )
 def test_bad_input_stops_the_recording_before_the_command_starts(tmp_path, arguments, message):
@@ -191,3 +193,90 @@ def test_a_child_that_drops_root_is_still_recorded(tmp_path):
 def test_an_unknown_option_exits_2():
     assert "--bogus" in pmutrace("record", "--bogus", "--", "true", check=2).stderr
     assert "did you mean 'record'" in pmutrace("recrod", check=2).stderr
+
+
+@pytest.fixture
+def ticking():
+    """Starts programs that emit events until the test ends."""
+    started = []
+
+    def start():
+        started.append(subprocess.Popen(python(FOREVER), stdout=subprocess.PIPE))
+        started[-1].stdout.readline()
+        return started[-1].pid
+
+    yield start
+    for each in started:
+        each.kill()
+        each.communicate()
+
+
+def test_programs_that_already_run_are_recorded_while_a_command_does(tmp_path, ticking):
+    first, second, third = ticking(), ticking(), ticking()
+    pmutrace("record", "-o", tmp_path / "p", "-p", first, "-p", second, "--", "sleep", "1")
+    assert {event["context"]["vpid"] for event in view(tmp_path / "p")} == {first, second}
+    pmutrace("record", "-o", tmp_path / "a", "-a", "--", *python(TOUCH + "    import time; time.sleep(1)"))
+    assert {event["context"]["vpid"] for event in view(tmp_path / "a", "app:tick")} == {first, second, third}
+    assert len(view(tmp_path / "a", "app:mark")) == 3
+
+
+@pytest.mark.needs("babeltrace2")
+@pytest.mark.parametrize("owner", ["same", pytest.param("another", marks=pytest.mark.needs("root"))])
+def test_a_killed_recording_keeps_its_events_and_leaves_nothing_behind(tmp_path, home, owner):
+    program = [*unprivileged() * (owner == "another"), *python(FOREVER)]
+    record = [*PMUTRACE, "record", "-o", tmp_path, "-a", "--", *program]
+    with subprocess.Popen(record, stdout=subprocess.PIPE, start_new_session=True) as recording:
+        recording.stdout.readline()
+        [token] = {path.stem for path in home.rglob("*.run")}
+        os.killpg(recording.pid, signal.SIGKILL)
+    deadline = time.monotonic() + 30
+    while os.path.exists(f"/var/tmp/pmutrace-{token}") or any(
+        token in name for name in os.listdir(home / str(os.geteuid()))
+    ):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert not list(home.rglob("*.run"))
+    assert numbers(babeltrace(tmp_path), "app:tick", "n")[0] == 0
+
+
+def test_recordings_that_begin_together_get_folders_of_their_own(tmp_path):
+    started = [subprocess.Popen([*PMUTRACE, "record", "-q", "true"], cwd=tmp_path) for _ in range(4)]
+    assert [each.wait() for each in started] == [0] * 4
+    assert len(list((tmp_path / "pmutrace-traces").iterdir())) == 4
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(tmp_path):
+    pmutrace("record", "--output=~/t", "true", cwd="/", env={**os.environ, "HOME": str(tmp_path)})
+    assert (tmp_path / "t").is_dir()
+
+
+@pytest.mark.parametrize("locale", [{}, {"LC_CTYPE": "C"}, {"LC_CTYPE": "C.UTF-8"}])
+def test_the_command_keeps_its_locale(tmp_path, locale):
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("LC_", "LANG"))}
+    shown = pmutrace("record", "-o", tmp_path, "--", "sh", "-c", "echo $LC_CTYPE", env=env | locale).stdout
+    assert shown.strip() == locale.get("LC_CTYPE", "")
+
+
+def test_the_status_is_known_even_if_sigchld_is_ignored(tmp_path):
+    def ignore():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+    pmutrace("record", "-o", tmp_path, "--", "sh", "-c", "exit 7", check=7, preexec_fn=ignore)
+
+
+def test_a_script_with_windows_line_ends_is_explained(tmp_path):
+    (tmp_path / "script").write_bytes(b"#!/bin/sh\r\ntrue\r\n")
+    (tmp_path / "script").chmod(0o755)
+    assert "carriage return" in pmutrace("record", "-o", tmp_path / "t", tmp_path / "script", check=1).stderr
+
+
+@pytest.mark.needs("root", "unshare", "pgrep")
+def test_a_signal_from_outside_the_container_reaches_the_command(tmp_path):
+    record = ["unshare", "--pid", "--kill-child", *PMUTRACE, "record", "-o", tmp_path, *python(FOREVER)]
+    with subprocess.Popen(record, stdout=subprocess.PIPE) as container:
+        try:
+            container.stdout.readline()
+            os.kill(int(run("pgrep", "-P", container.pid).stdout), signal.SIGTERM)
+            assert container.wait(30) == 128 + signal.SIGTERM
+        finally:
+            container.kill()

@@ -11,6 +11,7 @@ import pmutrace as library
 from pmutrace.control.settings import Channel, Rule
 from pmutrace.ctf import symbols
 from pmutrace.events.event import Event
+from pmutrace.kernel import cgroups
 from pmutrace.kernel.sampling import plan
 
 from support import PMUTRACE, babeltrace, pmutrace, run, unprivileged, view
@@ -91,12 +92,26 @@ def test_a_tracepoint_group_and_samples_go_in_one_trace(workload, tmp_path):
     assert view(tmp_path, "cpu-clock")
 
 
-def test_call_stacks_name_the_caller(workload, tmp_path):
-    pmutrace("record", "-o", tmp_path, "-g", "-e", "page-faults:u", "-c", "1000", workload)
-    names = symbols.load(next(tmp_path.glob("kernel/*-samples")))
+@pytest.mark.parametrize(("prefix", "spec"), [([], "page-faults:u"), (unprivileged(), "page-faults")])
+def test_call_stacks_name_the_caller(workload, user_path, prefix, spec):
+    run(
+        *prefix,
+        *PMUTRACE,
+        "record",
+        "-o",
+        user_path,
+        "--call-graph",
+        "fp",
+        "-e",
+        spec,
+        "-c",
+        "1000",
+        workload,
+    )
+    names = symbols.load(next(user_path.glob("kernel/*-samples")))
     stacks = [
         [names.name(e["fields"]["pid"], frame) for frame in e["context"]["callstack_user"][:2]]
-        for e in view(tmp_path)
+        for e in view(user_path)
     ]
     assert stacks.count(["toucher", "main"]) >= 18
 
@@ -118,6 +133,7 @@ def test_a_running_process_is_sampled_by_pid(tmp_path):
         (["-e", "cpu-clock", "-t", "nice"], "cannot carry the context 'nice'"),
         (["-e", "cpu-clock", "--filter", "ip > 0"], "filter cannot apply"),
         (["-e", "cpu-clokc"], "cpu-clock"),
+        (["-e", "cpu-clock/name=x/,faults/name=x/"], "two sampled events are called 'x'"),
         (["-e", "999999:1"], "cannot sample"),
     ],
 )
@@ -143,3 +159,41 @@ def test_stored_symbols_of_version_1_still_open(tmp_path):
     (tmp_path / ".symbols.json").write_bytes(Path(__file__).with_name("symbols-version-1.json").read_bytes())
     names = symbols.load(tmp_path)
     assert (names.name(7, 4198400), names.name(7, 2**64 - 4096)) == ("hot", "schedule")
+
+
+def test_an_event_that_is_named_twice_is_sampled_once(workload, tmp_path):
+    address = re.search(r"(\w+) B watched", run("nm", workload).stdout)[1]
+    spec = f"mem:0x{address}/8:w:u"
+    pmutrace("record", "-o", tmp_path, "-e", spec, "-e", f"{{{spec},faults:u,faults:u}}:S", workload)
+    assert by_symbol(tmp_path) == {"writer": 1000}
+    assert next(tmp_path.rglob("metadata")).read_text().count(" _perf_cpu_faults_u;") == 1
+
+
+def test_a_clocks_period_is_no_shorter_than_the_kernel_makes_it():
+    planned = plan.Plan(0, Rule("cpu-clock", "spec"), Channel("c", "kernel", sample_period=1))
+    assert planned.fixed_period == 10_000
+    assert "every 10000 ns" in planned.warnings[0]
+
+
+@pytest.mark.needs("bpf")
+def test_a_context_that_samples_lack_stays_on_the_tracepoints(workload, tmp_path):
+    done = pmutrace("record", "-o", tmp_path, "-e", "cpu-clock,sched:sched_switch", "-t", "prio", workload)
+    assert "samples cannot carry the context 'prio'" in done.stderr
+    assert "prio" in view(tmp_path, "sched_switch")[0]["context"]
+    assert view(tmp_path, "cpu-clock")
+
+
+@pytest.mark.needs("root")
+def test_a_cgroup_is_sampled_and_its_neighbour_is_not(workload, tmp_path):
+    group = Path(cgroups.folder("/"), f"pmutrace-samples-{os.getpid()}")
+    group.mkdir()
+    try:
+        both = f"{workload} & sh -c 'echo $$ | tee {group}/cgroup.procs; exec {workload}'; wait"
+        arguments = ["-G", group.name, "-e", "{page-faults,cpu-clock}:Su", "-c", "100", "sh", "-c", both]
+        inside = int(pmutrace("record", "-o", tmp_path, *arguments).stdout)
+    finally:
+        group.rmdir()
+    assert by_symbol(tmp_path)["toucher"] == pytest.approx(200, abs=2 * os.cpu_count())
+    names = symbols.load(next(tmp_path.glob("kernel/*-samples")))
+    fields = [event["fields"] for event in view(tmp_path)]
+    assert inside in {each["pid"] for each in fields if names.name(each["pid"], each["ip"]) == "toucher"}

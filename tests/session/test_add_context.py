@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+from support import view
 
 
 @pytest.fixture
@@ -61,3 +65,28 @@ def test_help_lists_the_types_in_80_columns(script):
     assert max(map(len, text.splitlines())) <= 80
     assert all(word in text for word in ("pthread_id", "branch-misses", "example:", "raw:rNNN:NAME"))
     assert {"--type", "-t", "--event"} <= set(script("add-context --list-options").stdout.split())
+
+
+@pytest.mark.needs("bpf")
+def test_a_kernel_counter_is_tried_when_it_is_added(script):
+    done = script("create demo -o t; add-context -k -t prio -t perf:cpu:999999:1 -t perf:faults", check=4)
+    assert done.stderr.startswith("perf:cpu:999999:1: cannot open the counter")
+    assert "Contexts: prio, perf:faults\n" in script("status").stdout
+
+
+@pytest.mark.needs("bpf")
+def test_one_kernel_event_is_found_under_any_rule_that_records_it(script, tmp_path):
+    script(f"create demo -o t; track -k --pid {os.getpid()}; enable-event -k 'sched:sched_sw*'")
+    script("enable-event -k --syscall 'clos*'; add-context -k -e sched_switch -t nice")
+    script("add-context -k -e syscall_exit_close -t prio")
+    assert "unknown event" in script("add-context -k -e sched_waking -t nice", check=4).stderr
+    script("start; stop")
+    fields = {event["name"]: set(event["context"]) & {"nice", "prio"} for event in view(tmp_path / "t")}
+    assert fields["sched_switch"] == {"nice"}
+    assert (fields["syscall_entry_close"], fields["syscall_exit_close"]) == (set(), {"prio"})
+
+
+@pytest.mark.needs("bpf")
+def test_a_filter_can_read_a_counter_that_was_added_before(script):
+    script("create demo -o t; add-context -k -t perf:cpu:faults")
+    assert "created" in script("enable-event -k sched_switch -f '$ctx.perf:cpu:faults > 3'").stdout

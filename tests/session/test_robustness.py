@@ -164,3 +164,23 @@ def test_a_users_session_does_not_see_roots_programs(script, program, user_path)
     program(unprivileged()).emit("b")
     as_user("destroy")
     assert [event["name"] for event in view(user_path / "t")] == ["app:b"]
+
+
+@pytest.mark.parametrize(
+    "rules", ["-u a:a a:b", pytest.param("-k sched_switch sched_waking", marks=pytest.mark.needs("bpf"))]
+)
+def test_a_change_that_was_stored_but_never_took_effect_is_reported(script, rules):
+    domain, first, second = rules.split()
+    script(f"create demo -o t; enable-event {domain} {first}; start")
+    assert "cut short" not in script("status").stdout
+    dies_once_stored = """
+        import os, sys
+        from pmutrace import cli
+        from pmutrace.session import state
+        save = state.save
+        state.save = lambda session: (save(session), os.kill(os.getpid(), 9))
+        cli.main(sys.argv[1:])
+    """
+    run(*python(dies_once_stored), "enable-event", domain, second, check=-signal.SIGKILL)
+    assert "cut short" in script("status").stdout
+    assert "cut short" not in script("stop; start; status").stdout

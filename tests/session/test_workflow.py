@@ -1,9 +1,10 @@
 import os
+import re
 import subprocess
 
 import pytest
 
-from support import babeltrace, view
+from support import PMUTRACE, babeltrace, pmutrace, python, run, view
 
 
 def seen(trace):
@@ -170,3 +171,68 @@ def test_an_lttng_flag_that_we_lack_is_refused_by_name(script, command):
     refusal = script(f"create demo -o t; {command}", check=1).stderr
     assert name in refusal
     assert "not supported" in refusal
+
+
+@pytest.mark.needs("bpf", "babeltrace2")
+def test_no_kernel_event_is_lost_or_doubled_when_rules_change(script, tmp_path):
+    seeker = """
+        import os, select, sys
+        fd, n = os.open(os.devnull, os.O_RDONLY), 0
+        sys.stdin.readline()
+        while not select.select([0], [], [], 0.00002)[0]:
+            os.lseek(fd, n := n + 1, os.SEEK_SET)
+        print(n)
+    """
+    with subprocess.Popen(python(seeker), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as app:
+        script(f"create demo -o t; track -k --pid {app.pid}")
+        script("enable-event -k --syscall lseek -f 'fd > 2 && whence == 0 && offset > 0'; start")
+        app.stdin.write(b"\n")
+        script("enable-event -k --syscall mkdir; disable-event -k mkdir; enable-event -k --syscall rmdir")
+        emitted = int(app.communicate()[0])
+    assert "0 lost" in script("stop").stderr
+    offsets = [event["fields"]["offset"] for event in view(tmp_path / "t", "syscall_entry_lseek")]
+    assert offsets == list(range(1, emitted + 1))
+    assert len(list((tmp_path / "t/kernel").iterdir())) == 4
+    babeltrace(tmp_path / "t")
+
+
+@pytest.mark.needs("bpf", "cc")
+def test_a_probes_file_is_the_one_that_was_meant_wherever_start_runs(script, tmp_path):
+    run("cc", "-xc", "-o", tmp_path / "program", "-", input="int main(void) { return 0; }")
+    script("create demo -o t; enable-event -k entered --userspace-probe ./program:main")
+    pmutrace("start", cwd="/")
+    run(tmp_path / "program")
+    script("stop")
+    assert len(view(tmp_path / "t", "entered")) == 1
+
+
+def test_repeated_lists_add_up(script):
+    script("create demo -o t; track -u --vpid=3 --vpid=4,5; enable-event -u 'a:*' -x a:b -x 'a:c\\,d'")
+    assert "was not tracked" in script("untrack -u --pid 5,6").stderr
+    status = script("status").stdout
+    assert "tracked pids: 3, 4\n" in status
+    assert "excluding a:b, a:c,d\n" in status
+
+
+def test_lttngs_flags_that_ask_for_what_we_do_are_taken(script):
+    script("create demo -o t; enable-channel -u c --output mmap --blocking-timeout 0 --subbuf-size 0x2000")
+    assert "buffer bytes 32768" in script("status").stdout
+
+
+def test_sessions_without_a_name_each_get_their_own(script):
+    assert (
+        len(set(re.findall(r"Session auto\S+", script("create; create; create; status --all").stdout))) == 3
+    )
+
+
+def test_lttngs_general_options_are_taken_or_refused_by_name(script):
+    assert script("--no-sessiond -q create demo -o t").stdout == ""
+    assert "Session demo" in script("-n status").stdout
+    for command in ("rotate", "--mi=xml status"):
+        assert "is not supported" in script(command, check=2).stderr
+
+
+def test_a_session_works_with_its_standard_streams_closed(script, tmp_path):
+    script("create demo -o t; enable-event -u -a")
+    run("sh", "-c", '"$@" <&- >&- 2>&-', "sh", *PMUTRACE, "start")
+    assert "[active]" in script("status").stdout

@@ -19,6 +19,6 @@ def convert(
 ) -> tuple[bytes, int, int]:
     """Events for `drain.Stream.feed`, the ring's loss so far, and how often sampling was throttled.
 
-    `plans` is keyed by the kernel's event ids. `readings` keeps each (tid, id)'s last counter values. An address
-    that is not yet in `hits`, as (pid, address), is added there, and to `fresh` with its time.
+    `plans` is keyed by the kernel's event ids. `readings` keeps each (tid, id)'s last counter values. An
+    address that is not yet in `hits`, as (pid, address), is added there, and to `fresh` with its time.
     """

@@ -40,6 +40,11 @@ COMMANDS = {
     "destroy": "forget a session and keep its trace",
     "completion": "print the completion script for bash or zsh",
 }
+_LTTNG_ONLY = (
+    *("add-trigger", "list-triggers", "remove-trigger", "rotate", "enable-rotation", "disable-rotation"),
+    *("clear", "load", "metadata", "regenerate", "save", "--list-commands", "--list-options"),
+    *("-g", "--group", "-m", "--mi", "-v", "--verbose", "--relayd-path", "--sessiond-path"),
+)
 _EXAMPLE = "pmutrace record -t perf:thread:page-faults -- python app.py && pmutrace report"
 
 
@@ -55,10 +60,16 @@ def warn(message: str) -> None:
 
 def _help() -> str:
     rows = "".join(f"  {name:<17}{summary}\n" for name, summary in COMMANDS.items())
-    return f"usage: pmutrace [--version] COMMAND [--help] ...\n\ncommands:\n{rows}\nexample:\n  {_EXAMPLE}"
+    usage = "pmutrace [--version] [--quiet] COMMAND [--help] ..."
+    return f"usage: {usage}\n\ncommands:\n{rows}\nexample:\n  {_EXAMPLE}"
 
 
 def _dispatch(argv: list[str]) -> int:
+    # Two of LTTng's general options, which its scripts are full of. There is never a daemon to spawn.
+    while argv and argv[0] in ("-n", "--no-sessiond", "-q", "--quiet"):
+        if argv[0] in ("-q", "--quiet"):
+            sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+        argv = argv[1:]
     if not argv:
         print(_help(), file=sys.stderr)
         return EXIT_ERROR
@@ -71,6 +82,8 @@ def _dispatch(argv: list[str]) -> int:
     if command in ("-V", "--version", "version"):
         print(f"pmutrace {__version__}")
         return 0
+    if (name := command.partition("=")[0]) in _LTTNG_ONLY:
+        raise UsageError(f"LTTng's {name!r} is not supported: see 'pmutrace --help'")
     if command not in COMMANDS:
         what = "option" if command.startswith("-") else "command"
         hint = did_you_mean(command, COMMANDS) or "see 'pmutrace --help'"
@@ -92,6 +105,10 @@ def program() -> int:
 
 
 def main(argv: list[str]) -> int:
+    # A stream that the shell closed (>&-) is None. Its number stays taken, or a trace file could get it.
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     try:
         status = _dispatch(argv)
         sys.stdout.flush()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from pmutrace.cli import event_tables, lttng, warn
+from pmutrace.cli import event_tables, lttng, values, warn
 from pmutrace.control import contexts
 from pmutrace.errors import EXIT_PARTIAL, Error
 from pmutrace.session import edits, state
@@ -39,8 +39,8 @@ def parser() -> lttng.SessionParser:
     )
     add = parser.add_argument
     parser.add_session_option()
-    add("-c", "--channel", metavar="NAME", help="only this channel (default: all)")
-    add("-e", "--event", metavar="NAME", help="only this event (default: all)")
+    add("-c", "--channel", metavar="NAME", type=values.name, help="only this channel (default: all)")
+    add("-e", "--event", metavar="NAME", type=values.name, help="only this event (default: all)")
     parser.add_domains()
     add("-t", "--type", action="append", default=[], help="a context; fields keep this order")
     add("--list", action="store_true", help="list the types")

@@ -30,9 +30,15 @@ def run(args: argparse.Namespace) -> int:
         if folder is not None or not args.set_url.startswith(("file://", "/")):
             raise Error("--set-url takes only file://DIR, in place of --output: traces are local")
         folder = args.set_url.removeprefix("file://")
-    name = time.strftime("auto-%Y%m%d-%H%M%S") if args.name is None else args.name.strip()
     with state.Lock():
+        name = _free_name() if args.name is None else args.name.strip()
         session = lifecycle.create(name, folder, args.snapshot)
     print(f"Session {name} created.")
     print(f"{'Snapshots' if args.snapshot else 'Traces'} will be written to {session.output}")
     return 0
+
+
+def _free_name() -> str:
+    taken, now = state.names(), time.strftime("%Y%m%d-%H%M%S")
+    names = (f"auto{number or ''}-{now}" for number in range(len(taken) + 1))
+    return next(name for name in names if name not in taken)

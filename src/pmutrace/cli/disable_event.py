@@ -16,7 +16,7 @@ def parser() -> lttng.SessionParser:
     add = parser.add_argument
     add("names", metavar="NAME[,NAME]...", nargs="?", type=values.names, help="as they were enabled")
     parser.add_session_option()
-    add("-c", "--channel", metavar="NAME", help="the channel (default: channel0)")
+    add("-c", "--channel", metavar="NAME", type=values.name, help="the channel (default: channel0)")
     parser.add_domains(python=True)
     add("-a", "--all-events", "--all", action="store_true", help="all the channel's events")
     for kind in _KINDS:
@@ -36,6 +36,7 @@ def run(args: argparse.Namespace) -> int:
         for event in args.names or [None]:
             channel = edits.disable_rules(channel, event, kinds)
         lttng.store(old, old.with_channel(channel))
+    title = "Python" if args.python else lttng.TITLES[domain]
     for event in args.names or ["*"]:
-        print(f"{lttng.TITLES[domain]} event {event} disabled in channel {channel.name}")
+        print(f"{title} event {event} disabled in channel {channel.name}")
     return 0

@@ -33,14 +33,18 @@ def parser() -> lttng.SessionParser:
     add("--buffers-pid", action="store_true", help="buffers per process: always so in the user domain")
     add("--buffers-global", action="store_true", help="buffers per CPU: always so in the kernel domain")
     parser.refuse("each Python process has its own buffer", "--buffers-uid")
-    parser.refuse("tracing never blocks a program", "--blocking-timeout")
+    add("--blocking-timeout", metavar="0", default="0", help="tracing never blocks a program")
+    add("--output", metavar="mmap", default="mmap", help="buffers are always mapped")
     parser.refuse("there are no timers to tune", "--switch-timer", "--read-timer", "--monitor-timer")
-    parser.refuse("buffers are always mapped", "--output")
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
     domain = lttng.domain_of(args)
+    if args.blocking_timeout.strip() != "0":
+        raise Error("LTTng's --blocking-timeout is not supported, but for 0: tracing never blocks a program")
+    if args.output.strip().lower() != "mmap":
+        raise Error(f"LTTng's --output={args.output} is not supported: buffers are always mapped")
     if args.discard and args.overwrite:
         raise Error("choose one of --discard and --overwrite")
     if args.buffers_pid if domain == KERNEL else args.buffers_global:
@@ -67,7 +71,10 @@ def _configured(channel: Channel, args: argparse.Namespace, is_snapshot: bool) -
             "--discard and --tracefile-size are not supported in a snapshot session, which overwrites"
         )
     if args.overwrite and not is_snapshot and channel.domain == KERNEL:
-        warn("outside a snapshot session, a full buffer drops and counts the newest events, not the oldest")
+        warn(
+            "outside a snapshot session, a full buffer drops and counts the newest events, not the oldest; "
+            "to keep only the newest, use 'create --snapshot' or --tracefile-count"
+        )
     size = 0
     if args.subbuf_size is not None or args.num_subbuf:
         one = _SUBBUF_SIZE[channel.domain] if args.subbuf_size is None else max(args.subbuf_size, _PAGE)
@@ -76,7 +83,6 @@ def _configured(channel: Channel, args: argparse.Namespace, is_snapshot: bool) -
             raise Error("a buffer (--subbuf-size times --num-subbuf) can hold up to 1G")
     return channel._replace(
         buffer_size=size,
-        overwrite=args.overwrite or is_snapshot,
         tracefile_size=args.tracefile_size or 0,
         tracefile_count=args.tracefile_count or 0,
     )

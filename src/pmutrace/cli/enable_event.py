@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 
 from pmutrace.cli import lttng, values, warn
@@ -24,17 +25,17 @@ def parser() -> lttng.SessionParser:
     add = parser.add_argument
     add("names", metavar="NAME[,NAME]...", nargs="?", type=values.names, help="names or globs")
     parser.add_session_option()
-    add("-c", "--channel", metavar="NAME", help="the channel, made if need be (default: channel0)")
+    add("-c", "--channel", metavar="NAME", type=values.name, help="made if need be (default: channel0)")
     parser.add_domains(python=True)
     add("-a", "--all", action="store_true", help="all events")
     add("--tracepoint", action="store_true", help="tracepoints, and in the user domain spans (the default)")
     add("--syscall", action="store_true", help="entries and exits of system calls")
     add("--probe", metavar="SYMBOL", help="a kprobe")
     add("--function", metavar="SYMBOL", help="a kprobe on a kernel function's entry and return")
-    add("--userspace-probe", metavar="PLACE", help="[elf:]PATH:SYMBOL or sdt:PATH:PROVIDER:NAME")
+    add("--userspace-probe", metavar="PLACE", type=_place, help="[elf:]PATH:SYMBOL or sdt:PATH:PROVIDER:NAME")
     add("--gc", action="store_true", help="with -u, garbage collections")
     add("-f", "--filter", metavar="EXPR", default="", help="only events for which this holds")
-    add("-x", "--exclude", metavar="NAME[,NAME]...", type=values.names, default=(), help="not these")
+    add("-x", "--exclude", metavar="NAME[,NAME]...", type=values.names, action="extend", help="not these")
     add("--loglevel", metavar="LEVEL", type=_level, help="with -p, this level and those more severe")
     add("--loglevel-only", metavar="LEVEL", type=_level, help="with -p, this level alone")
     return parser
@@ -69,6 +70,15 @@ def run(args: argparse.Namespace) -> int:
     return 0 if not refused else EXIT_PARTIAL if refused < len(rules) else EXIT_ERROR
 
 
+def _place(text: str) -> str:
+    """With its file's whole path, since `start` may run in another folder."""
+    text = text.strip()
+    prefix = text[:4] if text.startswith(("elf:", "sdt:")) else ""
+    path, *names = text.removeprefix(prefix).rsplit(":", 2 if prefix == "sdt:" else 1)
+    path = os.path.expanduser(path)
+    return prefix + ":".join([os.path.abspath(path) if os.path.isfile(path) else path, *names])
+
+
 def _level(text: str) -> int:
     name = text.strip().upper().removeprefix("PYTHON_")
     if name not in _LEVELS and not name.isdecimal():
@@ -100,7 +110,9 @@ def _rules(args: argparse.Namespace, domain: str) -> list[Rule]:
 
         filter.parse(args.filter)
     rule = Rule("", "logging" if args.python else kind, given[kind] if kind in _PROBES else "", args.filter)
-    rules = [rule._replace(name=name, exclude=args.exclude, levels=_levels(args)) for name in names]
+    rules = [
+        rule._replace(name=name, exclude=tuple(args.exclude or ()), levels=_levels(args)) for name in names
+    ]
     if domain == KERNEL and args.all and not kinds:
         rules.append(rules[0]._replace(kind="syscall"))
     return rules

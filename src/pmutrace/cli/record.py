@@ -29,18 +29,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pwd import struct_passwd
 
+_PAGE = 4096
 # With no -t: those of these that open here.
 _DEFAULT_CONTEXTS = {
     KERNEL: ("pid", "tid", "procname", "perf:cpu:page-faults", "perf:cpu:cycles", "perf:cpu:instructions"),
     USER: (
-        *(
-            "vpid",
-            "vtid",
-            "perf:thread:task-clock",
-            "perf:thread:page-faults",
-            "perf:thread:context-switches",
-        ),
-        *("perf:thread:cycles", "perf:thread:instructions"),
+        *("vpid", "vtid", "perf:thread:task-clock", "perf:thread:page-faults"),
+        *("perf:thread:context-switches", "perf:thread:cycles", "perf:thread:instructions"),
     ),
 }
 
@@ -57,20 +52,28 @@ def parser() -> Parser:
     add("-o", "--output", metavar="DIR", help="the trace's folder (default: a new one in pmutrace-traces)")
     add("-t", "--type", metavar="CONTEXT", action="append", default=[], help="a field for every event")
     add("--user", metavar="NAME", help="run the command as this user")
-    add("-m", "--buffer-size", metavar="SIZE", type=values.size, default=0, help="kernel buffer per CPU")
+    add("-m", "--buffer-size", metavar="SIZE", type=_buffer_size, default=0, help="kernel buffer per CPU")
     add("--max-size", metavar="SIZE", type=values.size, default=0, help="drop events past this, per stream")
     add("-q", "--quiet", action="store_true", help="print the summary only if events were lost")
     add = parser.add_argument_group("kernel events").add_argument
     tagged = {"dest": "selection", "action": "append", "default": []}
     add("-e", "--event", metavar="SPEC", type=Rule, help="tracepoints, probes or samples", **tagged)  # type: ignore[arg-type]
     add("--filter", metavar="EXPR", help="filter the events before it; with no -e, Python's", **tagged)  # type: ignore[arg-type]
-    add("-a", "--all-cpus", action="store_true", help="the whole machine")
-    add("-p", "--pid", metavar="PIDS", type=values.pids, help="processes that already run")
-    add("-C", "--cpu", metavar="CPUS", type=values.cpus, help="all that runs on these CPUs, as in 0,2-3")
+    add("-a", "--all-cpus", action="store_true", help="the whole machine, with its Python programs")
+    add("-p", "--pid", metavar="PIDS", type=values.pids, action="extend", help="processes that already run")
+    add(
+        "-C",
+        "--cpu",
+        metavar="CPUS",
+        type=values.cpus,
+        action="extend",
+        help="all that runs on CPUs, as in 0,2-3",
+    )
     add("-G", "--cgroup", metavar="NAME", default="", help="the processes of a cgroup")
-    add("-F", "--freq", metavar="HZ", type=values.positive, default=0, help="samples a second")
+    add("-F", "--freq", metavar="HZ", type=_frequency, default=0, help="samples a second, or max")
     add("-c", "--count", metavar="N", type=values.positive, default=0, help="one sample in N events")
-    add("-g", "--call-graph", action="store_true", help="call stacks, by frame pointers")
+    add("-g", dest="call_graph", action="store_true", help="call stacks, by frame pointers")
+    add("--call-graph", metavar="fp", type=_unwinding, help="the same as -g")
     add = parser.add_argument_group("Python events").add_argument
     add("--calls", action="store_true", help="every function call")
     add("--include", metavar="GLOB", action="append", default=[], help="only these functions or files")
@@ -91,10 +94,9 @@ def run(args: argparse.Namespace) -> int:
     elif scope is None:
         raise Error("nothing to record: give a command after '--', or -a or -p PID")
     kernel_rules, user_filter = _rules(args.selection)
-    if not kernel_rules and (
-        args.all_cpus or args.cpu or args.cgroup or args.freq or args.count or args.call_graph
-    ):
-        raise Error("-a, -C, --cgroup, -F, -c and -g apply to kernel events: name some with -e")
+    for_kernel = (args.cpu, args.cgroup, args.freq, args.count, args.call_graph, args.buffer_size)
+    if not kernel_rules and any(for_kernel):
+        raise Error("-C, --cgroup, -F, -c, -g and -m apply to kernel events: name some with -e")
     if args.freq and args.count:
         raise Error("-F and -c both say how often to sample: give one of them")
     domains = (KERNEL, USER) if kernel_rules else (USER,)
@@ -114,8 +116,9 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.output == "":
         raise Error("-o needs a folder's name")
-    shown = args.output or output.dated(output.DEFAULT_PARENT, _title(args.command))
-    outcome = oneshot.record(os.path.abspath(shown), user, kernel, scope, args.command, _account(args), warn)
+    # The pid keeps apart the recordings that begin in the same second.
+    shown = args.output or output.dated(output.DEFAULT_PARENT, _title(args.command), f"-{os.getpid()}")
+    outcome = oneshot.record(output.absolute(shown), user, kernel, scope, args.command, _account(args), warn)
     tallies = outcome.tallies
     if kernel and tallies[USER] == Tally():
         del tallies[USER]  # Most commands are not Python programs.
@@ -123,6 +126,28 @@ def run(args: argparse.Namespace) -> int:
     if not args.quiet:
         print(f"pmutrace: the trace is in {shown}", file=sys.stderr)
     return outcome.status
+
+
+def _buffer_size(text: str) -> int:
+    if (size := values.size(text)) < _PAGE:
+        raise argparse.ArgumentTypeError(f"{text!r} is less than a page: give bytes, such as 512k or 8M")
+    return size
+
+
+def _frequency(text: str) -> int:
+    if text.strip().lower() != "max":
+        return values.positive(text)
+    from pmutrace.kernel.sampling.plan import highest_frequency
+
+    return highest_frequency()
+
+
+def _unwinding(text: str) -> bool:
+    if text.strip().lower() != "fp":
+        raise argparse.ArgumentTypeError(
+            f"stacks are followed by frame pointers alone: give fp, not {text!r}"
+        )
+    return True
 
 
 def _title(command: list[str]) -> str:
@@ -139,7 +164,8 @@ def _scope(args: argparse.Namespace) -> Scope | None:
             raise Error(f"no process has pid {pid}")
     if not (args.all_cpus or args.pid or args.cpu or args.cgroup):
         return None
-    return Scope(args.pid, descendants=bool(args.pid), cpus=args.cpu, cgroup=args.cgroup)
+    pids, cpus = (tuple(sorted(set(given))) if given else None for given in (args.pid, args.cpu))
+    return Scope(pids, descendants=bool(pids), cpus=cpus, cgroup=args.cgroup)
 
 
 def _rules(selection: list[Rule | str]) -> tuple[tuple[Rule, ...], str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from pmutrace.cli import lttng, values
+from pmutrace.cli import lttng, values, warn
 from pmutrace.control.settings import KERNEL, Scope
 from pmutrace.errors import Error
 from pmutrace.session import state
@@ -25,6 +25,7 @@ def parser(command: str = "track") -> lttng.SessionParser:
         metavar="PIDS",
         nargs="?",
         const=(),
+        action="extend",
         type=values.pids,
         help="as ps shows them",
     )
@@ -39,11 +40,15 @@ def run(args: argparse.Namespace, tracking: bool = True) -> int:
         raise Error("give either --pid PID[,PID]... or --pid --all")
     with state.Lock():
         old = state.load(args.session)
-        scope = Scope(_edited(old.scope(domain).pids, args.pid, tracking))
+        scope = Scope(_edited(tracked := old.scope(domain).pids, tuple(args.pid), tracking))
         new = old._replace(kernel_scope=scope) if domain == KERNEL else old._replace(user_scope=scope)
         lttng.store(old, new)
-    for what in [f"PID {pid}" for pid in args.pid] or ["All PIDs"]:
-        print(f"{what} {'tracked' if tracking else 'untracked'} in session {old.name}")
+    for pid in args.pid or [None]:
+        if pid and not tracking and pid not in (tracked or ()):
+            warn(f"pid {pid} was not tracked")
+        else:
+            what = f"PID {pid}" if pid else "All PIDs"
+            print(f"{what} {'tracked' if tracking else 'untracked'} in session {old.name}")
     return 0
 
 
@@ -54,6 +59,4 @@ def _edited(tracked: tuple[int, ...] | None, pids: tuple[int, ...], tracking: bo
         return tuple(sorted({*(tracked or ()), *pids}))
     if tracked is None:
         raise Error("every process is tracked: run 'untrack --pid --all', then track those that you want")
-    if strangers := set(pids) - set(tracked):
-        raise Error(f"pid {min(strangers)} is not tracked")
     return tuple(pid for pid in tracked if pid not in pids)

@@ -28,14 +28,25 @@ def size(text: str) -> int:
     """Bytes, or with k, M or G so many KiB, MiB or GiB."""
     number = text.strip().lower().removesuffix("b").removesuffix("i")
     unit = number[-1:] if number[-1:] in _UNITS else ""
+    digits = number.removesuffix(unit)
     try:
-        return _whole(number.removesuffix(unit), 0, 2**50 // _UNITS[unit], "") * _UNITS[unit]
-    except ArgumentTypeError:
+        if text.strip().lower().startswith("0x"):
+            digits = str(int(text.strip().rstrip("kKmMgG"), 16))
+        return _whole(digits, 0, 2**50 // _UNITS[unit], "") * _UNITS[unit]
+    except (ArgumentTypeError, ValueError):
         raise ArgumentTypeError(f"{text!r} is not a size, such as 4096, 512k or 8M") from None
 
 
+def name(text: str) -> str:
+    if not text.strip():
+        raise ArgumentTypeError(f"{text!r} is no name")
+    return text.strip()
+
+
 def names(text: str) -> tuple[str, ...]:
-    found = tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+    """A list with commas between, where a backslash makes a comma part of a name."""
+    words = (word.strip().replace("\0", ",") for word in text.replace("\\,", "\0").split(","))
+    found = tuple(dict.fromkeys(filter(None, words)))
     if not found:
         raise ArgumentTypeError(f"{text!r} names nothing")
     return found

@@ -112,5 +112,11 @@ def _announce(place: str) -> None:
         os.pwrite(page.fileno(), time.monotonic_ns().to_bytes(8, "little"), 8)
 
 
-def has(place: str, token: str) -> bool:
-    return os.path.exists(f"{place}/{token}{_SUFFIX}")
+def has(place: str, run: Run) -> bool:
+    """Whether the run is posted, with just these settings."""
+    from pmutrace.control import stored
+
+    try:
+        return bool(stored.load(f"{place}/{run.token}{_SUFFIX}", type(run)) == run)
+    except (FileNotFoundError, Error):
+        return False

@@ -14,6 +14,8 @@ def new_channel(session: Session, domain: str, name: str) -> Channel:
     state.check_name(name, "channel")
     if name.endswith("-samples") or ("." in name and name.rpartition(".")[2].isdigit()):
         raise Error(f"{name!r} cannot name a channel: '.N' and '-samples' end the names of its traces")
+    if name == "metadata" and domain == KERNEL:
+        raise Error("'metadata' cannot name a kernel channel: readers would take its folder for that file")
     return Channel(name, domain, overwrite=session.is_snapshot)
 
 
@@ -39,7 +41,8 @@ def enable_rule(channel: Channel, rule: Rule) -> Channel | None:
     if same and same[0].enabled:
         return None
     if not same:
-        _try(channel._replace(rules=(rule,), contexts=()))
+        # Only a filter needs the contexts, whose counters take time to try.
+        _try(channel._replace(rules=(rule,), contexts=channel.contexts if rule.filter else ()))
         return channel._replace(rules=(*channel.rules, rule))
     return _switch(channel, [old for old in channel.rules if old in same or _split_from(old, rule)], True)
 
@@ -71,10 +74,21 @@ def add_context(
     changed = [found for c in channels if (found := _with_context(c, context, event))]
     if not changed:
         raise Error(f"duplicate field {context.field}")
-    _try(Channel(DEFAULT_CHANNEL, domain, contexts=(context,)))
+    for together in dict.fromkeys(_companions(each, context) for each in changed):
+        _try(Channel(changed[0].name, domain, contexts=together))
+        if domain == KERNEL and context.kind == "counter":
+            from pmutrace.session.kernel_run import try_counters
+
+            try_counters(together)
     for each in changed:
         session = session.with_channel(each)
     return session
+
+
+def _companions(channel: Channel, context: Context) -> tuple[Context, ...]:
+    """The contexts of a channel that compete with this one for room, and then itself."""
+    held = dict.fromkeys([*channel.contexts, *(each for rule in channel.rules for each in rule.contexts)])
+    return (*(each for each in held if each.kind == context.kind and each != context), context)
 
 
 def _try(channel: Channel) -> None:
@@ -107,21 +121,25 @@ def _with_context(channel: Channel, context: Context, event: str | None) -> Chan
 
 def _with_rule_for(channel: Channel, event: str) -> Channel | None:
     """The channel with a rule for this event alone, split from a glob if need be; None if none matches."""
-    from fnmatch import fnmatchcase
-
-    bare = _bare(channel, event)
-    if any(_bare(channel, rule.name) == bare for rule in channel.rules):
+    if any(_bare(channel, rule.name) == _bare(channel, event) for rule in channel.rules):
         return channel
     split = tuple(
         rule._replace(name=event, within=rule.name, contexts=())
         for rule in channel.rules
-        if fnmatchcase(bare, _bare(channel, rule.name))
-        and not any(fnmatchcase(bare, x) for x in rule.exclude)
+        if not rule.within and not rule.target and _covers(channel, rule, event)
     )
-    if not split:
-        return None
-    _try(channel._replace(rules=split, contexts=()))
-    return channel._replace(rules=channel.rules + split)
+    return channel._replace(rules=channel.rules + split) if split else None
+
+
+def _covers(channel: Channel, rule: Rule, event: str) -> bool:
+    if channel.domain == KERNEL:
+        from pmutrace.session.kernel_run import selected
+
+        wanted = selected(channel, rule._replace(name=event))
+        return bool(wanted) and wanted <= selected(channel, rule)
+    from pmutrace.user.rules import matches
+
+    return matches(rule.name, event) and not any(matches(glob, event) for glob in rule.exclude)
 
 
 def _bare(channel: Channel, name: str) -> str:

@@ -5,59 +5,102 @@ from __future__ import annotations
 import _thread
 import os
 
-from pmutrace.control.settings import Channel, Run, Tally
+from pmutrace.control.settings import Channel, Context, Rule, Run, Tally
+from pmutrace.errors import Error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace.kernel.recorder import Recorder
     from pmutrace.kernel.sampling.sampler import Sampler
 
+_SIDES = ("syscall_entry_", "syscall_exit_", "syscalls:")
+
 
 def check(channel: Channel) -> None:
     from pmutrace.kernel import recorder
 
-    recorder.check(channel)
+    recorder.check(_spelled(channel))
 
 
-def _recorders(run: Run) -> list[Recorder | Sampler]:
-    traced, sampled = run.channels, []
+def try_counters(contexts: tuple[Context, ...]) -> None:
+    """Open the counters all at once, since each may fit the PMU alone but not together."""
+    from pmutrace.counting.contexts import open_cpu
+    from pmutrace.system import sysfs
+
+    fds: list[int] = []
+    try:
+        for context in {each.source: each for each in contexts if each.kind == "counter"}.values():
+            fds += open_cpu(context, sysfs.online_cpus())[0].values()
+    finally:
+        for fd in fds:
+            os.close(fd)
+
+
+def selected(channel: Channel, rule: Rule) -> set[str]:
+    """The names of the events that a rule would record in a channel."""
+    from pmutrace.kernel import selection
+
+    try:
+        alone = _spelled(channel._replace(rules=(rule._replace(enabled=True),)))
+        return {choice.source.name for choice in selection.select(alone, [])}
+    except Error:
+        return set()
+
+
+def _spelled(channel: Channel) -> Channel:
+    """The recorder knows one side of a system call, such as syscall_entry_openat, as a tracepoint."""
+    rules = (
+        rule._replace(kind="tracepoint") if rule.kind == "syscall" and rule.name.startswith(_SIDES) else rule
+        for rule in channel.rules
+    )
+    return channel._replace(rules=tuple(rules))
+
+
+def _recorders(run: Run, warnings: list[str]) -> tuple[list[Sampler], Recorder | None]:
+    traced, sampled = tuple(map(_spelled, run.channels)), []
     if any(rule.kind == "spec" for channel in run.channels for rule in channel.rules):
         from pmutrace.kernel.sampling.partition import partition
 
         parts = list(map(partition, run.channels))
         traced = tuple(part.traced for part in parts if part.traced.rules)
         sampled = [part.sampled for part in parts if part.sampled.rules]
-    found: list[Recorder | Sampler] = []
+        warnings += [warning for part in parts for warning in part.warnings]
+    samplers = []
     for channel in sampled:
         from pmutrace.kernel.sampling.sampler import Sampler
 
-        found.append(Sampler(run._replace(channels=(channel,))))
-    if traced or not sampled:
-        from pmutrace.kernel.recorder import Recorder
+        samplers.append(Sampler(run._replace(channels=(channel,))))
+    if sampled and not traced:
+        return samplers, None
+    from pmutrace.kernel.recorder import Recorder
 
-        found.append(Recorder(run._replace(channels=traced)))
-    return found
+    return samplers, Recorder(run._replace(channels=traced))
 
 
 class KernelRun:
     """Making one opens and loads everything, and writes nothing."""
 
     def __init__(self, run: Run) -> None:
-        self._recorders = _recorders(run)
-        self.warnings = [warning for recorder in self._recorders for warning in recorder.warnings]
+        self.warnings: list[str] = []
+        self._samplers, self._tracer = _recorders(run, self.warnings)
+        self._recorders: list[Recorder | Sampler] = [*self._samplers, *filter(None, [self._tracer])]
+        self.warnings += [warning for recorder in self._recorders for warning in recorder.warnings]
         self._failures: list[str] = []
         self._draining: list[_thread.LockType] = []
 
-    def start(self) -> None:
-        for recorder in self._recorders:
-            recorder.start()
+    def start(self, after: KernelRun | None = None) -> None:
+        """With `after`, each event goes to either that run or this one."""
+        for sampler in self._samplers:
+            sampler.start()
+        if self._tracer:
+            self._tracer.start(after._tracer if after else None)
         self._resume()
 
     def snapshot(self, output: str) -> None:
         self._pause()
         try:
-            for recorder in self._recorders:
-                recorder.snapshot(output)  # type: ignore[union-attr]  # Only `record` has samplers.
+            if self._tracer:
+                self._tracer.snapshot(output)
         finally:
             self._resume()
 

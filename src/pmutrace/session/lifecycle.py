@@ -21,7 +21,7 @@ def create(name: str, folder: str | None, is_snapshot: bool) -> Session:
     if name in state.names():
         raise Error(f"session {name} already exists: destroy it, or choose another name")
     parent = os.path.join(home.chosen() or os.path.expanduser("~"), output.DEFAULT_PARENT)
-    folder = os.path.abspath(folder or output.dated(parent, name))
+    folder = output.absolute(folder or output.dated(parent, name))
     output.check(folder)
     for other in _readable_sessions():
         if os.path.commonpath([other.output, folder]) == folder:
@@ -56,14 +56,17 @@ def change(old: Session, new: Session) -> list[str]:
     try:
         if kernel_run and kernel_run != old.kernel_run:
             warnings = (recorder_process.replace if old.kernel_run else recorder_process.spawn)(kernel_run)
-    except Error:
+    except (Error, OSError):
         state.save(old)
         raise
+    if new.is_snapshot and old.kernel_run and kernel_run != old.kernel_run:
+        warnings.append(
+            "the kernel's buffers begin anew: later snapshots hold nothing from before this change"
+        )
     if user_run:
         boards = programs.standing_boards()
         programs.invite(user_run, boards)
-        for place in filter(None, boards):
-            board.wait_until_seen(place)
+        programs.wait_until_seen(boards)
     return warnings
 
 
@@ -178,8 +181,10 @@ def troubles(session: Session) -> list[str]:
     found = []
     if session.kernel_run and recorder_process.pid_of(session.kernel_run.token) is None:
         found.append("the kernel recorder is dead, so kernel events are not being recorded")
-    if session.user_run and not board.has(home.private_path(), session.user_run.token):
-        found.append("a command was cut short, so Python events are not being recorded")
+    elif session.kernel_run and not recorder_process.records(session.kernel_run):
+        found.append("a command was cut short, so the kernel does not record by these settings")
+    if session.user_run and not board.has(home.private_path(), session.user_run):
+        found.append("a command was cut short, so Python programs do not record by these settings")
     return found
 
 

@@ -10,8 +10,8 @@ from pmutrace.control import board
 from pmutrace.control.settings import KERNEL, USER, Channel, Run, Scope, Tally
 from pmutrace.ctf import clock
 from pmutrace.errors import Error
-from pmutrace.session import output, programs, spool, supervise
-from pmutrace.system.launch import Command
+from pmutrace.session import background, output, programs, spool, supervise
+from pmutrace.system.launch import Command, given_environment
 from pmutrace.user import runs
 
 TYPE_CHECKING = False
@@ -37,10 +37,26 @@ def record(
     output.check(folder)
     runs.check(user_channel)
     run = Run(os.urandom(8).hex(), "record", 1, folder, clock.measure(), (user_channel,))
-    boards = programs.command_boards(run.token)
-    command = Command(argv, _environment(run, boards, account), account) if argv else None
-    if scope and scope.pids and not command:
-        run, boards = run._replace(scope=Scope(scope.pids)), programs.standing_boards()
+    invitations = []
+    command = None
+    if argv:
+        invitations.append((run, programs.command_boards(run.token)))
+        command = Command(argv, _environment(*invitations[0], account), account)
+    if scope and (scope.pids or scope == Scope()):
+        invitations.append((run._replace(scope=Scope(scope.pids)), programs.standing_boards()))
+
+    def dismiss() -> None:
+        for _, boards in invitations:
+            programs.dismiss(run.token, boards)
+
+    def finish_alone() -> None:
+        dismiss()
+        programs.collect(run, expected=False)
+        programs.clear(run.token)
+        output.hand_over(folder)
+
+    # Without it, programs would write for ever to the trace of a recording that was killed.
+    executor = background.Executor(finish_alone)
     kernel, status, tallies, unused = None, 0, {}, False
     try:
         if kernel_channel:
@@ -55,7 +71,10 @@ def record(
         output.claim(folder)
         unused = True
         programs.hold(run.token)
-        programs.invite(run, boards)
+        for posted, boards in invitations:
+            programs.invite(posted, boards)
+        if invitations[bool(command) :]:
+            programs.wait_until_seen(programs.standing_boards())
         if kernel:
             kernel.start()
         if command:
@@ -65,13 +84,13 @@ def record(
             supervise.until_exit(command.pid)
             status = command.wait()
         else:
-            supervise.until_signal(run.scope.pids)
-        programs.dismiss(run.token, boards)
+            supervise.until_signal(scope.pids if scope else None)
+        dismiss()
         if kernel:
             tallies[KERNEL] = kernel.stop()
         tallies[USER] = programs.collect(run, expected=not kernel or bool(user_channel.calls))
         output.hand_over(folder)
-    except Error:
+    except (Error, OSError):
         if unused:
             for name in output.DOMAIN_FOLDERS:  # Nothing ran, so free the folder for the next try.
                 spool.remove_tree(f"{folder}/{name}")
@@ -79,8 +98,9 @@ def record(
     finally:
         if command:
             command.abandon()
-        programs.dismiss(run.token, boards)
+        dismiss()
         programs.clear(run.token)
+        executor.discharge()
         if kernel:
             kernel.close_in_background()
     return Outcome(status, tallies)
@@ -88,7 +108,7 @@ def record(
 
 def _environment(run: Run, boards: programs.Boards, account: struct_passwd | None) -> dict[str, str]:
     places = filter(None, [os.environ.get(board.VARIABLE), *boards])
-    environment = {**os.environ, **runs.environment(run), board.VARIABLE: "\n".join(places)}
+    environment = {**given_environment(), **runs.environment(run), board.VARIABLE: "\n".join(places)}
     if account:
         environment |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
     return environment

@@ -12,9 +12,14 @@ DOMAIN_FOLDERS = ("kernel", "ust")
 _SEARCH_LIMIT = 2000
 
 
-def dated(parent: str, name: str) -> str:
+def absolute(folder: str) -> str:
+    """A shell leaves the tilde of ``--output=~/trace`` as it is."""
+    return os.path.abspath(os.path.expanduser(folder))
+
+
+def dated(parent: str, name: str, suffix: str = "") -> str:
     """A path under `parent` that does not exist yet."""
-    stem = path = os.path.join(parent, f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+    stem = path = os.path.join(parent, f"{name}-{time.strftime('%Y%m%d-%H%M%S')}{suffix}")
     number = 1
     while os.path.lexists(path):
         number += 1

@@ -29,11 +29,16 @@ def command_boards(token: str) -> Boards:
 def invite(run: Run, boards: Boards) -> None:
     """Post a run, or its new settings."""
     os.makedirs(f"{run.output}/ust", exist_ok=True)
-    board.post(boards.own, run)
     if boards.others:
         folder = spool.make(run.token)
         home.make_folder(boards.others, 0o755)
         board.post(boards.others, run._replace(output=folder))
+    board.post(boards.own, run)  # Last, since `status` takes this one as the sign that all is posted.
+
+
+def wait_until_seen(boards: Boards) -> None:
+    for place in filter(None, boards):
+        board.wait_until_seen(place)
 
 
 def dismiss(token: str, boards: Boards) -> None:

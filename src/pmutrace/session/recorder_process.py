@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _ORPHAN_CHECK_SECONDS = 2
 _ANSWER_SECONDS = 120
-_GAP = "settings changed while recording: events in the moment between the two traces were not counted"
 
 
 class Dead(Error):
@@ -38,12 +37,23 @@ def _lock_path(token: str) -> str:
 
 def pid_of(token: str) -> str | None:
     """The recorder's pid, to show to the user, or None if it is dead."""
+    words = _lock_words(token)
+    return None if words is None else words[0] if words else "unknown"
+
+
+def records(run: Run) -> bool:
+    """Whether the recorder has taken up this very run."""
+    return (_lock_words(run.token) or [])[1:] == [str(run.number)]
+
+
+def _lock_words(token: str) -> list[str] | None:
+    """A live recorder keeps its pid and the number of its run in its lock."""
     try:
         with open(_lock_path(token)) as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                return lock.read() or "unknown"
+                return lock.read().split()
     except FileNotFoundError:
         pass
     return None
@@ -53,6 +63,7 @@ def spawn(run: Run) -> list[str]:
     """Start recording in the background. Returns the warnings, once events flow."""
     import socket
 
+    from pmutrace.session import background
     from pmutrace.session.kernel_run import KernelRun
 
     with socket.socket(socket.AF_UNIX) as listener, open(_lock_path(run.token), "w") as lock:
@@ -63,9 +74,9 @@ def spawn(run: Run) -> list[str]:
             try:
                 os.setsid()
                 if os.fork() == 0:
-                    _detach(listener.fileno(), lock.fileno())
+                    background.detach(listener.fileno(), lock.fileno())
                     os.write(lock.fileno(), b"%d" % os.getpid())
-                    _Server(run.token, listener, KernelRun).serve()
+                    _Server(run.token, listener, lock.fileno(), KernelRun).serve()
             finally:
                 os._exit(0)
         os.waitpid(child, 0)
@@ -135,23 +146,13 @@ def _ask(token: str, request: dict[str, Any]) -> Any:
     return answer["result"]
 
 
-def _detach(*kept: int) -> None:
-    """Let go of all that the caller's shell or test might wait on."""
-    null = os.open(os.devnull, os.O_RDWR)
-    for fd in range(3):
-        os.dup2(null, fd)
-    low = 3
-    for fd in (*sorted(kept), 2**31 - 1):
-        os.closerange(low, fd)
-        low = fd + 1
-
-
 class _Server:
-    def __init__(self, token: str, listener: socket, make: Callable[[Run], Any]) -> None:
-        self._token, self._listener, self._make = token, listener, make
+    def __init__(self, token: str, listener: socket, lock: int, make: Callable[[Run], Any]) -> None:
+        self._token, self._listener, self._lock, self._make = token, listener, lock, make
         self._kernel: Any = None
         self._total = Tally()
         self._folder = os.open(home.private_path(), os.O_PATH)
+        os.chdir("/")  # Or the folder that `start` ran in could not be unmounted.
 
     def serve(self) -> None:
         import signal
@@ -186,12 +187,15 @@ class _Server:
 
     def _record(self, run: dict[str, Any]) -> list[str]:
         new, old = self._make(stored.rebuilt(Run, run)), self._kernel
-        if old:
-            self._stop()
-            self._total = self._total.plus(Tally(notes=(_GAP,)))
-        new.start()
+        try:
+            new.start(after=old)
+        except BaseException:
+            new.close()
+            raise
         self._kernel = new
+        os.pwrite(self._lock, b"%d %d" % (os.getpid(), run["number"]), 0)
         if old:
+            self._total = self._total.plus(old.stop())
             old.close()
         warnings: list[str] = new.warnings
         return warnings

@@ -5,8 +5,11 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 
-_ENDING = {_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP, _signal.SIGQUIT}
+_ENDING = {_signal.SIGINT, _signal.SIGTERM, _signal.SIGQUIT}
+if _signal.getsignal(_signal.SIGHUP) != _signal.SIG_IGN:  # as it is under nohup
+    _ENDING.add(_signal.SIGHUP)
 _AWAITED = _ENDING | {_signal.SIGCHLD}
+_SI_KERNEL = 0x80
 _GRACE_SECONDS = 0.5
 _POLL_SECONDS = 0.1
 
@@ -24,8 +27,8 @@ def until_exit(pid: int) -> None:
         if caught is None and owed:
             os.kill(pid, owed)
             owed = 0
-        elif caught and caught.si_signo in _ENDING and caught.si_pid:
-            # The terminal (pid 0) signals the command too. A process may have, through the process group:
+        elif caught and caught.si_signo in _ENDING and caught.si_code != _SI_KERNEL:
+            # The terminal signals the command too. A process may have, through the process group:
             # a second Ctrl-C would cut the command's own clean-up short, so it gets time to end first.
             owed = caught.si_signo
 

@@ -59,7 +59,7 @@ _TOKEN = r"""(?xs)\s*(?:
     (?P<float>(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)
   | (?P<integer>\d\w*)
   | (?P<string>"(?:[^"\\]|\\.)*")
-  | (?P<name>\$app\.[\w.]+:\w+|\$ctx\.\w+|[A-Za-z_]\w*)
+  | (?P<name>\$app\.[\w.]+:\w+|\$ctx\.perf:[-\w:]+|\$ctx\.\w+|[A-Za-z_]\w*)
   | (?P<other>[<>=!]=|<<|>>|&&|\|\||.|$))"""
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 _HINTS = {
@@ -142,6 +142,8 @@ class _Parser:
             return Pattern(_split_at_stars(token[1:-1]), start, end)
         if kind == "name":
             scope, name = token[1:].split(".", 1) if token[0] == "$" else ("field", token)
+            if scope == "ctx":  # LTTng also names a counter as `add-context` does.
+                name = re.sub("[-:]", "_", name)
             if self.token != "[":
                 return Name(scope, name, None, start, end)
             self.advance()

@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from pwd import struct_passwd
 
 _NOT_RUN = 127
+_COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
+# The file itself was found, so these are about what it holds.
+_HINTS = {
+    errno.ENOENT: "; its interpreter is missing, or its '#!' line ends in a carriage return",
+    errno.ENOEXEC: "; a script needs a '#!' line",
+}
 
 
 def find_program(name: str) -> str:
@@ -28,6 +34,20 @@ def find_program(name: str) -> str:
     raise Error(f"cannot run {name!r}: {cause}")
 
 
+def given_environment() -> dict[str, str]:
+    """Our environment, without the LC_CTYPE that Python gives itself in the C locale."""
+    environment = dict(os.environ)
+    if environment.get("LC_CTYPE") in _COERCED_LOCALES:
+        try:
+            with open("/proc/self/environ", "rb") as file:
+                given = dict(os.fsdecode(entry).partition("=")[::2] for entry in file.read().split(b"\0"))
+        except OSError:  # An interpreter with capabilities of its own may not read it.
+            return environment
+        del environment["LC_CTYPE"]
+        environment |= {name: value for name, value in given.items() if name == "LC_CTYPE"}
+    return environment
+
+
 class Command:
     """A child that waits just before its exec. If this process dies first, it exits without running."""
 
@@ -38,9 +58,15 @@ class Command:
         program = find_program(argv[0])
         gate, self._gate = os.pipe()
         self._failure, failure = os.pipe()
+        env = given_environment() if env is None else env
+        # While SIGCHLD is ignored, the kernel throws a child's status away.
+        if ignored := _signal.getsignal(_signal.SIGCHLD) == _signal.SIG_IGN:
+            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
         self.pid = os.fork()
         if self.pid == 0:
             try:
+                if ignored:
+                    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
                 os.close(self._gate)
                 _become(program, argv, env, user, gate)
             except OSError as error:
@@ -52,12 +78,15 @@ class Command:
 
     def release(self) -> None:
         """Let the command run. Returns once its exec has succeeded."""
-        os.write(self._gate, b"!")
+        try:
+            os.write(self._gate, b"!")
+        except BrokenPipeError:
+            pass  # It has ended already: its failure or its status says why.
         failure = os.read(self._failure, 1)
         self._close()
         if failure:
             self.wait()
-            raise Error(f"cannot run {self._name!r}: {os.strerror(failure[0])}")
+            raise Error(f"cannot run {self._name!r}: {os.strerror(failure[0])}{_HINTS.get(failure[0], '')}")
 
     def abandon(self) -> None:
         """End a command that was never released. After `release`, this does nothing."""
@@ -79,7 +108,7 @@ class Command:
 
 
 def _become(
-    program: str, argv: Sequence[str], env: Mapping[str, str] | None, user: struct_passwd | None, gate: int
+    program: str, argv: Sequence[str], env: Mapping[str, str], user: struct_passwd | None, gate: int
 ) -> None:
     # Python ignores these two, and an ignored signal stays ignored across exec.
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
@@ -89,4 +118,4 @@ def _become(
         os.setgid(user.pw_gid)
         os.setuid(user.pw_uid)
     if os.read(gate, 1):
-        os.execve(program, list(argv), os.environ if env is None else env)
+        os.execve(program, list(argv), env)

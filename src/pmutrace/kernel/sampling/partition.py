@@ -9,12 +9,14 @@ from pmutrace.control.settings import KERNEL, Channel, Context, Rule
 from pmutrace.errors import Error
 from pmutrace.events.resolver import resolve
 from pmutrace.kernel import spelling
+from pmutrace.kernel.sampling import plan
 from pmutrace.syntax import specs
 
 
 class Parts(NamedTuple):
     traced: Channel
     sampled: Channel
+    warnings: list[str]
 
 
 def partition(channel: Channel) -> Parts:
@@ -24,14 +26,25 @@ def partition(channel: Channel) -> Parts:
     for rule in channel.rules:
         for part, is_sampled in _split(rule) if rule.kind == "spec" else [(rule, False)]:
             (sampled if is_sampled else traced).append(part)
-    return Parts(_with_rules(channel, traced), _with_rules(channel, sampled))
+    warnings = []
+    if not sampled and (channel.sample_freq or channel.sample_period):
+        warnings.append("-F and -c have no effect on tracepoints and probes: every hit is recorded")
+    left_off = [c for c in channel.contexts if not plan.can_carry(c)] if traced and sampled else []
+    warnings += [
+        f"samples cannot carry the context {c.text!r}: only the other events have it" for c in left_off
+    ]
+    for_samples = channel._replace(contexts=tuple(c for c in channel.contexts if c not in left_off))
+    return Parts(_with_rules(channel, traced), _with_rules(for_samples, sampled), warnings)
 
 
 def _with_rules(channel: Channel, rules: list[Rule]) -> Channel:
+    """What was named twice comes out once: its samples would be summed twice."""
     known = {context.field for context in channel.contexts}
-    rules = [
-        rule._replace(contexts=tuple(c for c in rule.contexts if c.field not in known)) for rule in rules
-    ]
+    merged: dict[Rule, dict[str, Context]] = {}
+    for rule in rules:
+        own = {context.field: context for context in rule.contexts if context.field not in known}
+        merged.setdefault(rule._replace(contexts=()), {}).update(own)
+    rules = [rule._replace(contexts=tuple(own.values())) for rule, own in merged.items()]
     if len(rules) == 1 and rules[0].kind == "spec":
         # Trace Compass looks for counters in the stream's context alone.
         channel = channel._replace(contexts=channel.contexts + rules[0].contexts)

@@ -10,7 +10,7 @@ from pmutrace.control.settings import Channel, Context, Rule
 from pmutrace.ctf import model
 from pmutrace.ctf.model import Field
 from pmutrace.errors import Error
-from pmutrace.events.event import BREAKPOINT, Event
+from pmutrace.events.event import BREAKPOINT, SOFTWARE, Event
 from pmutrace.events.resolver import resolve
 from pmutrace.system import sysfs
 
@@ -21,6 +21,10 @@ CLOCK = {"use_clockid": 1, "clockid": time.CLOCK_MONOTONIC}
 # PERF_SAMPLE_*
 IP, TID, TIME, READ, CALLCHAIN, PERIOD, IDENTIFIER = 1, 2, 4, 16, 32, 256, 65536
 _AUX_PMUS = r"intel_pt|intel_bts|cs_etm|arm_spe|hisi_ptt"
+_CLOCKS = (0, 1)  # PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK
+_SHORTEST_TIMER = (
+    10_000  # The kernel lengthens a clock's period to this, and still reports the one asked for.
+)
 _MAX_RATE = "/proc/sys/kernel/perf_event_max_sample_rate"
 
 
@@ -48,6 +52,14 @@ _PAYLOAD = (
     _TASK_CONTEXTS["tid"],
     Piece("w", (Field("period", model.U64),)),
 )
+
+
+def can_carry(context: Context) -> bool:
+    return context.kind == "counter" or context.source in _TASK_CONTEXTS
+
+
+def highest_frequency() -> int:
+    return int(sysfs.read(_MAX_RATE) or DEFAULT_FREQUENCY)
 
 
 def piece_of(context: Context) -> Piece:
@@ -94,9 +106,12 @@ class Plan:
         frequency = event.sample_freq or channel.sample_freq
         if not (period or frequency):
             period = 1 if event.type == BREAKPOINT else event.default_period
+        if 0 < period < _SHORTEST_TIMER and event.type == SOFTWARE and event.config in _CLOCKS:
+            period = _SHORTEST_TIMER
+            self.warnings.append(f"sampling {event.label} every {period} ns, as the kernel does no less")
         if period:
             return {"sample_period": period}
-        most = int(sysfs.read(_MAX_RATE) or DEFAULT_FREQUENCY)
+        most = highest_frequency()
         if frequency > most:
             self.warnings.append(f"sampling {event.label} at {most} Hz, the most that {_MAX_RATE} allows")
         return {"sample_freq": min(frequency or DEFAULT_FREQUENCY, most)}

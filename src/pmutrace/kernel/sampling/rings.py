@@ -6,18 +6,22 @@ import errno
 import mmap
 import os
 import struct
+from itertools import chain
 
 from pmutrace.control.settings import Context, Scope
 from pmutrace.counting import opening
 from pmutrace.counting.diagnosis import diagnose_mmap
 from pmutrace.errors import Error
+from pmutrace.events.attr import pack
 from pmutrace.events.event import Event
 from pmutrace.events.resolver import resolve
+from pmutrace.kernel import cgroups
 from pmutrace.kernel.sampling import plan
 from pmutrace.system import syscalls
 
 _SET_OUTPUT, _GET_ID = 0x2405, 0x80082407  # PERF_EVENT_IOC_*
 _FORMAT_LOST = 16
+_PID_CGROUP = 4  # PERF_FLAG_*
 _HIGHEST_PRECISION = 3
 _SIDE_BAND = {"mmap": 1, "mmap2": 1, "comm": 1, "task": 1, "sample_id_all": 1, "sample_type": plan.TIME}
 
@@ -51,10 +55,14 @@ class Rings:
         self.knows_loss = _has_lost_format()
         self._fds: list[int] = []
         self._scope = scope
-        self._tids = [-1] if scope.pids is None else [tid for pid in scope.pids for tid in _threads(pid)]
+        self._tids = [-1] if scope.pids is None else sorted({*chain(*map(_threads, scope.pids))})
+        self._cgroup = -1
         self._common = {"disabled": 1, "enable_on_exec": scope.from_exec, "inherit": scope.pids is not None}
 
     def open(self, plans: list[plan.Plan]) -> None:
+        if self._scope.cgroup:
+            self._cgroup = os.open(cgroups.folder(self._scope.cgroup), os.O_RDONLY)
+            self._fds.append(self._cgroup)
         for cpu, ring in self.samples.items():
             for each in plans:
                 totals = bytearray(8 * len(each.counters))
@@ -123,11 +131,36 @@ class Rings:
     def _open(
         self, event: Event, name: str, tid: int, cpu: int, leader: int, settings: dict[str, int]
     ) -> int:
-        fd, narrowed = opening.open_counter(event, tid, cpu, leader, **settings)
+        if self._cgroup >= 0:
+            return self._open_in_cgroup(event, cpu, leader, settings)
+        try:
+            fd, narrowed = opening.open_counter(event, tid, cpu, leader, **settings)
+        except opening.Refusal as refusal:
+            if (
+                refusal.code not in (errno.EACCES, errno.EPERM)
+                or not settings.get("sample_type", 0) & plan.CALLCHAIN
+            ):
+                raise
+            # Asking for the kernel's frames takes the privilege, even on samples of user space alone.
+            settings = settings | {"exclude_callchain_kernel": 1}
+            fd, narrowed = opening.open_counter(event, tid, cpu, leader, **settings)
         self._fds.append(fd)
         if narrowed:
             self.user_only.add(name)
         return fd
+
+    def _open_in_cgroup(self, event: Event, cpu: int, leader: int, settings: dict[str, int]) -> int:
+        # Tried alone first, so that what is wrong with the event is not laid on the cgroup.
+        os.close(opening.open_counter(event, -1, cpu, **settings | {"disabled": 1})[0])
+        attr = pack(event, **{"sample_period": 0, "precise_ip": 0} | settings)
+        try:
+            self._fds.append(syscalls.perf_event_open(attr, self._cgroup, cpu, leader, _PID_CGROUP))
+        except OSError as error:
+            raise Error(
+                f"cannot open {event.label!r} in the cgroup {self._scope.cgroup!r}: {error.strerror}\n"
+                "  the perf_event controller must be in the version 2 hierarchy, and a group must fit the PMU"
+            ) from None
+        return self._fds[-1]
 
     def _open_side_band(self, tid: int, cpu: int) -> None:
         ring = self.side_band[cpu]

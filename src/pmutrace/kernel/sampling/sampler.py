@@ -32,8 +32,6 @@ class Sampler:
         [self._channel] = run.channels
         self._run = run
         self._folder = f"{run.output}/kernel/{run.trace_name(self._channel)}-samples"
-        if run.scope.cgroup:
-            raise Error("samples cannot be limited to a cgroup: use -p, -C, or a command")
         online = list(sysfs.online_cpus())
         if offline := set(run.scope.cpus or ()) - set(online):
             raise Error(f"CPU {min(offline)} is not online")
@@ -44,6 +42,9 @@ class Sampler:
         self._plans = [
             plan.Plan(index, rule, self._channel) for index, rule in enumerate(self._channel.rules)
         ]
+        names = [each.event_class.name for each in self._plans]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise Error(f"two sampled events are called {twice[0]!r}: give one another with a name= term")
         size = max(mmap.PAGESIZE, 1 << (wanted - 1).bit_length())
         self._rings = Rings(run.scope, list(run.scope.cpus or online), size)
         self._files: dict[int, StreamFiles] = {}
@@ -98,7 +99,7 @@ class Sampler:
         streams = [files.stream for files in self._files.values()]
         overrun, dropped = sum(self._lost.values()), sum(stream.dropped for stream in streams)
         conditions = {
-            f"{overrun:,} samples found a buffer full; give it a larger size": overrun,
+            f"{overrun:,} samples were dropped by the kernel; sample less often, or raise -m": overrun,
             f"{dropped:,} samples were past the size limit, or could not be written": dropped,
             "samples that were lost at the very end are unknown before Linux 6.0": not self._rings.knows_loss,
             f"the kernel paused sampling {self._throttles:,} times, as it was too frequent": self._throttles,
@@ -136,7 +137,7 @@ class Sampler:
             for field, context in contexts.items()
         )
         shared = plan.fields_of([plan.piece_of(context) for context in self._channel.contexts])
-        scope = "machine" if self._run.scope.pids is None else "tasks"
+        scope = "machine" if self._run.scope.pids is None and not self._run.scope.cgroup else "tasks"
         env = (("scope", scope), ("trace_name", self._run.session))
         events = tuple(each.event_class for each in self._plans)
         return model.Layout(KERNEL, model.CPU_PACKET_CONTEXT, shared, events, counters, env)

@@ -1,0 +1,46 @@
+"""Processes that outlive the command that forked them."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+def detach(*kept: int) -> None:
+    """Let go of all that the caller's shell or test might wait on."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in {0, 1, 2} - set(kept):
+        os.dup2(null, fd)
+    low = 3
+    for fd in (*sorted(fd for fd in kept if fd >= low), 2**31 - 1):
+        os.closerange(low, fd)
+        low = fd + 1
+
+
+class Executor:
+    """A child that carries out `will` if this process dies before it calls `discharge`."""
+
+    def __init__(self, will: Callable[[], object]) -> None:
+        death, self._life = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                os.setsid()
+                detach(death)
+                os.read(death, 1)
+                will()
+            finally:
+                os._exit(0)
+        os.close(death)
+
+    def discharge(self) -> None:
+        try:
+            os.kill(self._pid, _signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+        except (ProcessLookupError, ChildProcessError):
+            pass  # SIGCHLD is ignored, so the kernel reaps it.
+        os.close(self._life)
