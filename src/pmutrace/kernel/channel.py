@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from pmutrace.control.settings import KERNEL, Channel, Context
 from pmutrace.ctf import model
-from pmutrace.kernel import contexts, emit, statedump
+from pmutrace.kernel import contexts, emit, frame, statedump
 from pmutrace.kernel.bpf.assembler import Label, Program
 from pmutrace.kernel.bpf.objects import Objects
 from pmutrace.kernel.buffers import Buffers
@@ -15,7 +16,7 @@ from pmutrace.kernel.counters import Counters
 from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.source import BtfTracepoint, Hook, Syscall
-from pmutrace.kernel.values import Callstack, Emit, Value, Writable, fields_of
+from pmutrace.kernel.values import Callstack, Emit, Scalar, Value, Writable, fields_of
 
 
 class Compiled(NamedTuple):
@@ -86,7 +87,7 @@ class CompiledChannel:
             p, done = emit.begin(), Label()
             self._scope.guard(p, source, done)
             self._emitter.enter(p, done)
-            self._record(p, choice, id_, source.values, done)
+            self._record(p, choice, id_, source.values, done, {})
             p.place(done)
             # Any other result would hide the event from everyone else's perf.
             yield Compiled(source.name, source.hook, p.finish(1), choice.by_glob)
@@ -103,16 +104,30 @@ class CompiledChannel:
         self._scope.guard(p, next(iter(choices.values())).source, done)
         table.look_up(p, done)
         self._emitter.enter(p, done)
-        table.dispatch(p, self._record, done)
+        table.dispatch(p, partial(self._record, ready=self._work_out_once(p)), done)
         p.place(done)
         return p.finish(0)
 
+    def _work_out_once(self, p: Program) -> dict[str, Value]:
+        ready: dict[str, Value] = {}
+        for value in self._contexts(())[0]:
+            if value.name in contexts.LONG_CODE and isinstance(value, Scalar):
+                ready[value.name] = emit.set_aside(p, value, frame.READY + 4 * len(ready))
+        return ready
+
     def _record(
-        self, p: Program, choice: Choice, id_: int | Emit, fields: tuple[Writable, ...], skip: Label
+        self,
+        p: Program,
+        choice: Choice,
+        id_: int | Emit,
+        fields: tuple[Writable, ...],
+        skip: Label,
+        ready: dict[str, Value],
     ) -> None:
         if choice.filters:
             self._filter(p, choice, skip)
         values, arrays = self._contexts(choice.contexts)
+        values = tuple(ready.get(value.name, value) for value in values)
         self._emitter.record(p, emit.Event(id_, values + fields, arrays))
 
     def _filter(self, p: Program, choice: Choice, skip: Label) -> None:

@@ -78,6 +78,7 @@ _MAKERS: dict[str, Maker] = {
     **{name: _unsigned(f"cred.{name}") for name in _IDS},
     **{f"v{name}": _virtual(name) for name in _IDS},
 }
+LONG_CODE = tuple(f"v{name}" for name in _IDS)  # too long to repeat for each variant of a program
 NAMES = (*_MAKERS, *_REFUSED)
 
 

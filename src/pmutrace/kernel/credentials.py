@@ -1,4 +1,7 @@
-"""Generate the code that gives a user or group id as the task's own user namespace sees it."""
+"""Generate the code that gives a user or group id as the task's own user namespace sees it.
+
+The searches choose by arithmetic. With branches, older verifiers give up on the number of paths.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,9 @@ _FIRST_STEP = 256
 # struct uid_gid_extent, once it is on the stack
 _EXTENT_SIZE = 12
 _FIRST, _HOST_FIRST, _COUNT = frame.SCRATCH, frame.SCRATCH + 4, frame.SCRATCH + 8
-_ID, _EXTENTS, _LEFT, _STEP = range(frame.SAVED, frame.SAVED + 32, 8)
+_EXTENTS, _LEFT, _STEP, _ID, _RESULT = (
+    frame.SAVED + at for at in (0, 8, 16, 24, 28)
+)  # The ids take 4 bytes.
 
 
 def virtual_id(name: str) -> Emit:
@@ -26,11 +31,11 @@ def virtual_id(name: str) -> Emit:
     def load(p: Program) -> None:
         nested, sorted_, search, unmapped, done = (Label() for _ in range(5))
         tasks.member(tasks.current, f"cred.{name}")(p)
-        p.store(FRAME, _ID, R0)
+        p.store(FRAME, _ID, R0, 4)
         tasks.follow(p, tasks.current, "cred.user_ns", unmapped)
         p.load(R1, R0, tasks.offset("level", "user_namespace"), 4)
         p.jump_if(R1, "!=", 0, nested)
-        p.load(R0, FRAME, _ID)
+        p.load(R0, FRAME, _ID, 4)
         p.jump(done)
 
         p.place(nested)
@@ -46,9 +51,8 @@ def virtual_id(name: str) -> Emit:
         p.store(FRAME, _EXTENTS, R0)
         _bisect(p)
         p.place(search)
-        _try_extents(p, unmapped, done)
-        p.place(unmapped)
-        p.move(R0, overflow)
+        _try_extents(p, overflow)
+        tasks.otherwise(p, unmapped, overflow, done)
         p.place(done)
 
     return load
@@ -66,7 +70,7 @@ def _fetch_extent(p: Program) -> None:
 
 
 def _bisect(p: Program) -> None:
-    """Advance to the last extent that begins at or below the id. Branches would swamp the verifier."""
+    """Advance to the last extent that begins at or below the id."""
     p.move(R0, _FIRST_STEP)
     p.store(FRAME, _STEP, R0)
     again = p.place(Label())
@@ -75,7 +79,7 @@ def _bisect(p: Program) -> None:
     p.load(R0, FRAME, _STEP)
     p.load(R3, FRAME, _LEFT)
     p.load(R1, FRAME, _HOST_FIRST, 4)
-    p.load(R2, FRAME, _ID)
+    p.load(R2, FRAME, _ID, 4)
     p.apply(R1, "-", R2)
     p.apply(R1, "-", 1)
     p.move(R2, R0)
@@ -95,23 +99,35 @@ def _bisect(p: Program) -> None:
     p.jump_if(R0, "!=", 0, again)
 
 
-def _try_extents(p: Program, unmapped: Label, done: Label) -> None:
-    other = Label()
+def _try_extents(p: Program, overflow: int) -> None:
+    """Leave in R0 what the first few extents map the id to."""
+    p.store(FRAME, _RESULT, overflow, 4)
     p.move(R0, 0)
     again = p.place(Label())
     p.store(FRAME, _STEP, R0)
-    p.load(R1, FRAME, _LEFT)
-    p.jump_if(R0, ">=", R1, unmapped)
     _fetch_extent(p)
-    p.load(R0, FRAME, _ID)
+    p.load(R0, FRAME, _ID, 4)
     p.load(R1, FRAME, _HOST_FIRST, 4)
     p.apply(R0, "-", R1)
-    p.load(R1, FRAME, _COUNT, 4)
-    p.jump_if(R0, ">=", R1, other)
-    p.load(R1, FRAME, _FIRST, 4)
-    p.apply(R0, "+", R1)
-    p.jump(done)
-    p.place(other)
+    p.extend(R0, 4, signed=False)
+    # R1 becomes all ones if id - host_first < count and step < left, and otherwise 0.
+    p.move(R1, R0)
+    p.load(R2, FRAME, _COUNT, 4)
+    p.apply(R1, "-", R2)
+    p.load(R2, FRAME, _STEP)
+    p.load(R3, FRAME, _LEFT)
+    p.apply(R2, "-", R3)
+    p.apply(R1, "&", R2)
+    p.apply(R1, "s>>", 63)
+
+    p.load(R2, FRAME, _FIRST, 4)
+    p.apply(R0, "+", R2)
+    p.load(R2, FRAME, _RESULT, 4)
+    p.apply(R0, "^", R2)
+    p.apply(R0, "&", R1)
+    p.apply(R0, "^", R2)
+    p.store(FRAME, _RESULT, R0, 4)
     p.load(R0, FRAME, _STEP)
     p.apply(R0, "+", 1)
     p.jump_if(R0, "<", _INLINE_EXTENTS, again)
+    p.load(R0, FRAME, _RESULT, 4)

@@ -33,6 +33,13 @@ def live_counter(field: str, array: int) -> Scalar:
     return Scalar(field, model.U64, lambda p: _read_counter(p, array))
 
 
+def set_aside(p: Program, value: Scalar, slot: int) -> Scalar:
+    """Work a value out now, and keep it on the stack."""
+    value.load(p)
+    p.store(FRAME, slot, R0, value.type.size)
+    return value._replace(load=lambda p: p.load(R0, FRAME, slot, value.type.size))
+
+
 def begin() -> Program:
     p = Program()
     p.move(ARGUMENTS, R1)

@@ -21,3 +21,4 @@ MAX_OPERANDS = 16
 OPERANDS = COUNTERS - 8 * MAX_OPERANDS  # a filter's partial results
 TEXT_SIZE = 136
 TEXT = OPERANDS - TEXT_SIZE  # a piece of a string that a filter looks at
+READY = TEXT - 24  # six 4-byte contexts, worked out once for all the variants of a program
