@@ -280,3 +280,9 @@ def test_a_signal_from_outside_the_container_reaches_the_command(tmp_path):
             assert container.wait(30) == 128 + signal.SIGTERM
         finally:
             container.kill()
+
+
+def test_a_command_that_removes_the_trace_is_reported(tmp_path):
+    said = pmutrace("record", "-o", tmp_path / "t", "--", "rm", "-r", tmp_path / "t").stderr
+    assert "was removed" in said
+    assert "no Python program" not in said

@@ -184,3 +184,10 @@ def test_a_change_that_was_stored_but_never_took_effect_is_reported(script, rule
     run(*python(dies_once_stored), "enable-event", domain, second, check=-signal.SIGKILL)
     assert "cut short" in script("status").stdout
     assert "cut short" not in script("stop; start; status").stdout
+
+
+def test_a_folder_that_is_removed_while_recording_is_reported(script, tmp_path):
+    script("create demo -o t; enable-event -u -a; start")
+    shutil.rmtree(tmp_path / "t")
+    assert "was removed" in script("status").stdout
+    assert "was removed" in script("stop", check=4).stderr

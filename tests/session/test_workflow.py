@@ -236,3 +236,9 @@ def test_a_session_works_with_its_standard_streams_closed(script, tmp_path):
     script("create demo -o t; enable-event -u -a")
     run("sh", "-c", '"$@" <&- >&- 2>&-', "sh", *PMUTRACE, "start")
     assert "[active]" in script("status").stdout
+
+
+def test_an_empty_snapshot_says_so(script):
+    assert (
+        "is empty" in script("create demo --snapshot -o t; enable-event -u -a; start; snapshot record").stderr
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from pmutrace.cli import lttng, warn
 from pmutrace.errors import EXIT_PARTIAL, Error, UsageError
@@ -31,5 +32,7 @@ def run(args: argparse.Namespace) -> int:
         folder, warnings = lifecycle.snapshot(session, args.name)
     for warning in warnings:
         warn(warning)
+    if not any("metadata" in files for _, _, files in os.walk(folder)):
+        warn("the snapshot is empty: no enabled event was hit since the last 'start'")
     print(f"Snapshot of session {session.name} written to {folder}")
     return EXIT_PARTIAL if warnings else 0

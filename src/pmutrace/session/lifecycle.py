@@ -124,7 +124,8 @@ def _take_snapshot(session: Session, folder: str) -> tuple[str, ...]:
 def stop(session: Session, keep_buffers: bool = True) -> tuple[dict[str, Tally], list[str]]:
     """Stop an active session. Returns each domain's tally, and what kept the trace from being complete."""
     tallies: dict[str, Tally] = {}
-    troubles: list[str] = []
+    troubles = [] if session.is_snapshot else output.removal(session.output)
+    is_intact = not troubles
     boards = programs.standing_boards()
     if session.is_snapshot and keep_buffers:
         spool.remove_tree(_kept(session))
@@ -139,7 +140,7 @@ def stop(session: Session, keep_buffers: bool = True) -> tuple[dict[str, Tally],
             troubles.append(str(dead))
     if session.user_run:
         if not session.is_snapshot:
-            tallies[USER] = programs.collect(session.user_run)
+            tallies[USER] = programs.collect(session.user_run, expected=is_intact)
         programs.clear(session.user_run.token)
     if session.is_snapshot:
         spool.remove_tree(_buffers(session))
@@ -178,7 +179,7 @@ def _readable_sessions() -> list[Session]:
 
 def troubles(session: Session) -> list[str]:
     """Why an active session does not record all that it should."""
-    found = []
+    found = output.removal(session.output) if session.active and not session.is_snapshot else []
     if session.kernel_run and recorder_process.pid_of(session.kernel_run.token) is None:
         found.append("the kernel recorder is dead, so kernel events are not being recorded")
     elif session.kernel_run and not recorder_process.records(session.kernel_run):

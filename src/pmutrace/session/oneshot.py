@@ -88,7 +88,9 @@ def record(
         dismiss()
         if kernel:
             tallies[KERNEL] = kernel.stop()
-        tallies[USER] = programs.collect(run, expected=not kernel or bool(user_channel.calls))
+        for trouble in (troubles := output.removal(folder)):
+            warn(trouble)
+        tallies[USER] = programs.collect(run, not troubles and (not kernel or bool(user_channel.calls)))
         output.hand_over(folder)
     except (Error, OSError):
         if unused:

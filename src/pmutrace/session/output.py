@@ -66,6 +66,12 @@ def claim(folder: str) -> None:
         raise _taken(folder) from None
 
 
+def removal(folder: str) -> list[str]:
+    """What to say if a folder that is being recorded to is gone."""
+    gone = f"{folder} was removed or moved while recording, so events are missing from it and from the counts"
+    return [] if os.path.isdir(folder) else [gone]
+
+
 def _taken(folder: str) -> Error:
     return Error(f"{folder} already holds a trace; choose another folder, or remove that one")
 
