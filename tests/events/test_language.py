@@ -1,9 +1,12 @@
+import fnmatch
 import os
+import random
 
 import pytest
 
 import pmutrace
 from pmutrace.events import canonical
+from pmutrace.events.globs import Index
 from pmutrace.events.machine import Machine
 
 
@@ -150,10 +153,22 @@ def test_an_error_has_the_cause_a_caret_the_nearest_name_and_the_valid_terms(sky
         ("tx-start:z", "valid modifiers"),
         ("0x1a8", "r1a8"),
         ("cpu", "is a PMU"),
+        ("perf:thread:faults", "is a context"),
     ],
 )
 def test_errors_give_a_remedy(spec, advice, skylake):
     assert advice in refusal(spec, skylake, "GenuineIntel-6-5E-3")
+
+
+def test_the_index_of_tracepoints_matches_as_fnmatch_does():
+    generator = random.Random(1)
+
+    def words(alphabet, count):
+        return ["".join(generator.choices(alphabet, k=generator.randint(1, 6))) for _ in range(count)]
+
+    names = Index([("a", name) for name in words("ab_", 300)]).names
+    for pattern in words([*"ab_*?[]!", "[ab]", "[!a]"], 3000):
+        assert names.matching(pattern) == set(fnmatch.filter(names, pattern)), pattern
 
 
 def test_limits(skylake):
@@ -194,6 +209,10 @@ def test_a_pipe_in_place_of_a_file_does_not_hang(altered):
     root = altered("intel-skylake", {})
     os.mkfifo(root / "bus/event_source/devices/cpu/events/stuck")
     assert "events/stuck" in refusal("stuck", root)
+
+
+def test_arguments_of_the_wrong_type_are_refused(skylake):
+    assert "folder's path" in refusal("cycles", 3) and "cpuid a string" in refusal("nosuch", skylake, 3)
 
 
 def test_a_missing_sysfs_is_refused(tmp_path):

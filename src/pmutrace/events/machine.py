@@ -11,6 +11,7 @@ from pmutrace.system.sysfs import Alias, Damaged, Pmu
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pmutrace.events.globs import Index
     from pmutrace.events.vendor import Table
 
 # They have a cpumask, and yet follow a task.
@@ -21,6 +22,8 @@ class Machine:
     """It remembers what it has read, so make a new one to see changes."""
 
     def __init__(self, root: str | os.PathLike[str] | None = None, cpuid: str | None = None) -> None:
+        if not isinstance(root, str | os.PathLike | None) or not isinstance(cpuid, str | None):
+            raise Error("sysfs is a folder's path, and cpuid a string such as 'GenuineIntel-6-8F-8'")
         self.is_local = root is None
         self.root = "/sys" if root is None else os.fspath(root)
         self.cpuid = cpuid
@@ -30,7 +33,7 @@ class Machine:
         self._cores: list[Pmu] | None = None
         self._cpuids: dict[int, str | None] = {}
         self._tables: dict[str | None, Table] = {}
-        self._bare: dict[str, list[tuple[str, str]]] = {}
+        self._index: Index | None = None
         self._tracepoints: list[tuple[str, str]] | None = None
 
     @property
@@ -122,17 +125,12 @@ class Machine:
             self._tracepoints = tracefs.tracepoints(self.tracefs())
         return self._tracepoints
 
-    def bare_tracepoints(self) -> dict[str, list[tuple[str, str]]]:
-        """The tracepoints by their names without a subsystem.
+    def tracepoint_index(self) -> Index:
+        if self._index is None:
+            from pmutrace.events.globs import Index
 
-        LTTng writes `sched_switch`, and puts the subsystem before a name that lacks it: `irq_softirq_entry`.
-        """
-        if not self._bare:
-            for subsystem, name in self.tracepoints():
-                self._bare.setdefault(name, []).append((subsystem, name))
-                if not name.startswith(subsystem):
-                    self._bare.setdefault(f"{subsystem}_{name}", []).append((subsystem, name))
-        return self._bare
+            self._index = Index(self.tracepoints())
+        return self._index
 
 
 def event_on(pmu: Pmu, **attributes: object) -> Event:

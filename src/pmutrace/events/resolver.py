@@ -113,6 +113,8 @@ def _tracepoints(selector: Selector, machine: Machine) -> list[Event]:
     from pmutrace.events import tracepoints
 
     subsystem, name = selector.parts
+    if subsystem.text == "perf":
+        raise subsystem.error("this is a context, not an event", "name the counter alone, as in page-faults")
     unreadable = None
     try:
         machine.tracefs()

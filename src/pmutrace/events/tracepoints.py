@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.events import terms
 from pmutrace.events.event import TRACEPOINT, Event
@@ -17,18 +15,20 @@ def qualified(selector: Selector, machine: Machine, subsystem: str, name: str) -
     if not is_glob(subsystem + name):
         is_path = subsystem.startswith(".") or name.startswith(".")
         return [] if is_path else _events(selector, machine, [(subsystem, name)])
-    known = machine.tracepoints()
-    subsystems = _matching(subsystem, {pair[0] for pair in known})
-    names = _matching(name, {pair[1] for pair in known if pair[0] in subsystems})
-    return _events(selector, machine, [pair for pair in known if pair[0] in subsystems and pair[1] in names])
+    index = machine.tracepoint_index()
+    subsystems = index.subsystems.matching(subsystem)
+    found = {
+        pair for word in index.names.matching(name) for pair in index.names[word] if pair[0] in subsystems
+    }
+    return _events(selector, machine, sorted(found))
 
 
 def bare(selector: Selector, machine: Machine) -> list[Event]:
     """The events for a name without a subsystem, or none."""
-    word, known = selector.subject.text, machine.bare_tracepoints()
+    word, known = selector.subject.text, machine.tracepoint_index().bare
     if is_glob(word):
         return _events(
-            selector, machine, sorted({pair for name in _matching(word, known) for pair in known[name]})
+            selector, machine, sorted({pair for name in known.matching(word) for pair in known[name]})
         )
     found = known.get(word, [])
     found = [pair for pair in found if pair[1] == word] or found
@@ -57,12 +57,6 @@ def unknown(selector: Selector, machine: Machine) -> Error:
 
 def _unknown_word(word: Span, what: str, known: set[str], otherwise: str) -> Error:
     return word.error(f"unknown {what} {word.text!r}", did_you_mean(word.text, sorted(known)) or otherwise)
-
-
-def _matching(pattern: str, names: Collection[str]) -> set[str]:
-    import fnmatch
-
-    return set(fnmatch.filter(names, pattern)) if is_glob(pattern) else {pattern}
 
 
 def _events(selector: Selector, machine: Machine, pairs: list[tuple[str, str]]) -> list[Event]:
