@@ -4,6 +4,8 @@ import asyncio
 import json
 import mmap
 import os
+import pickle
+import re
 import resource
 import threading
 import time
@@ -226,6 +228,35 @@ def test_an_ordinary_user_gets_the_switches_of_the_threads_that_a_block_starts()
     assert ours >= 380 and ours == pytest.approx(kernels, abs=22)  # getrusage may count each exit
 
 
+@pytest.mark.needs("root")
+def test_switches_are_estimated_only_in_a_block_that_outruns_the_records_of_exits():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    counts = pmutrace.count("cs:u,cs", inherit=True)
+    try:
+        for threads, status in ((400, "counted"), (mmap.PAGESIZE // 4, "estimated"), (10, "counted")):
+            with counts:
+                for _ in range(threads):
+                    in_thread(int)
+            records, counter = counts.values()
+            doubt = re.search(r"within (\d+)", records.note)
+            assert records.status == status and bool(doubt) == (status == "estimated")
+            assert records.value == pytest.approx(counter.value, abs=10 + (int(doubt[1]) if doubt else 0))
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def test_closing_unmaps_the_rings_of_switch_records():
+    def rings():
+        return host.text_of("/proc/self/maps").count("[perf_event]")
+
+    before = rings()
+    with pmutrace.count("cs:u", inherit=True) as counts:
+        assert rings() > before
+    counts.close()
+    assert rings() <= before and counts["cs:u"].value is not None
+
+
 def test_one_event_that_is_missing_leaves_the_others_counting():
     with pmutrace.count("{99:1,page-faults},task-clock") as counts:
         touch(100)
@@ -268,6 +299,12 @@ def test_closing_keeps_the_readings_and_entering_reopens():
     with counts:
         touch(200)
     assert faults(counts) == near(200)
+
+
+def test_readings_can_be_sent_back_from_a_worker():
+    with pmutrace.count("page-faults") as counts:
+        touch(100)
+    assert faults(pickle.loads(pickle.dumps(dict(counts)))) == faults(counts)
 
 
 def test_mistakes_raise_errors_that_name_them():

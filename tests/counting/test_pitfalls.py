@@ -15,10 +15,10 @@ import pmutrace
 from pmutrace.cli import main
 from pmutrace.cli import stat as stat_command
 from pmutrace.control.settings import Context
-from pmutrace.counting import block, contexts, host, readings
+from pmutrace.counting import block, contexts, host, kinds, readings
 from pmutrace.events.attr import pack
-from pmutrace.events.event import Event
-from pmutrace.system import syscalls
+from pmutrace.events.event import TRACEPOINT, Event
+from pmutrace.system import syscalls, tracefs
 
 CORE = {"format/event": "config:0-7", "format/umask": "config:8-15", "format/frontend": "config1:0-23"}
 UNCORE = {"format/event": "config:0-7", "events/clockticks": "event=0xff", "cpumask": "0,2"}
@@ -270,3 +270,10 @@ def test_a_reading_has_a_value_exactly_when_its_status_says_so(shares):
         assert reading.value == sum(raw for raw, _, _ in shares)
     elif reading.status == "estimated":
         assert reading.value >= reading.raw and reading.note
+
+
+def test_a_uprobe_event_is_known_to_fire_in_user_mode_wherever_tracefs_is(monkeypatch, tmp_path):
+    (tmp_path / "uprobe_events").write_text("p:probe_libc/malloc /lib/libc.so.6:0x1000\n")
+    monkeypatch.setattr(tracefs, "root", lambda: str(tmp_path))
+    assert not kinds.is_kernel_only(Event(type=TRACEPOINT, tracepoint=("probe_libc", "malloc")))
+    assert kinds.is_kernel_only(Event(type=TRACEPOINT, tracepoint=("sched", "sched_switch")))

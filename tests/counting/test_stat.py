@@ -7,6 +7,8 @@ import re
 import resource
 import shutil
 import signal
+import statistics
+import struct
 import subprocess
 import time
 from contextlib import contextmanager
@@ -165,7 +167,7 @@ def test_intervals_add_up_to_the_whole():
     rows = stat("-I", "50", "-e", "faults", *script)
     stamps = [row["interval"] for row in rows]
     assert len(rows) >= 2 and stamps == sorted(stamps)
-    assert [sum(row["value"] for row in rows)] == pytest.approx(values("-e", "faults", *script), abs=40)
+    assert [sum(row["value"] or 0 for row in rows)] == pytest.approx(values("-e", "faults", *script), abs=40)
     assert len(stat("-I", "10", "--interval-count", "3", "-e", "faults", "sleep", "60")) == 3
 
 
@@ -218,14 +220,100 @@ def test_switch_records_equal_the_counter(script):
 
 
 @pytest.mark.needs("root")
-def test_a_setuid_command_is_not_reported_as_nearly_free(user_path):
+def test_switch_records_stay_exact_over_thousands_of_threads():
+    script = """
+        import threading, time
+        for _ in range(2500): threading.Thread(target=time.sleep, args=[0.2]).start(); time.sleep(0.0002)
+    """
+    records, counter = stat("-e", "cs:u,cs", *python(script))
+    doubt = re.search(r"within (\d+)", records["note"])
+    assert records["status"] == ("estimated" if doubt else "counted")
+    assert records["value"] == pytest.approx(counter["value"], abs=int(doubt[1]) + 1 if doubt else 1)
+
+
+@pytest.mark.needs("root", "perf")
+def test_a_task_that_never_ran_is_not_counted_as_in_perf():
+    with started("sleep", "60") as target:
+        while "sleep" not in host.text_of(f"/proc/{target.pid}/wchan"):
+            time.sleep(0.01)
+        arguments = ["-e", "faults,task-clock", "-p", target.pid, "sleep", "0.05"]
+        assert pmutrace("stat", "-x,", *arguments).stderr == perf("stat", "-x,", *arguments).stderr
+        row = stat(*arguments)[0]
+    assert (row["value"], row["status"], row["note"]) == (None, "not-counted", "the task did not run")
+
+
+def test_a_run_in_which_the_task_slept_adds_nothing_to_the_mean(tmp_path):
+    script = (
+        TOUCH + "    print(flush=True); open('go').read(); touch(4000); open('done', 'w').close(); input()"
+    )
+    for name in ("go", "done"):
+        os.mkfifo(tmp_path / name)
+    with started(*python(script), cwd=tmp_path) as target:
+        target.stdout.readline()
+        second_time = "if test -e ran; then : >go; cat done; fi; touch ran"
+        time.sleep(0.2)
+        (row,) = stat("-r", "2", "-e", "faults", "-p", target.pid, "sh", "-c", second_time, cwd=tmp_path)
+    assert row["status"] == "counted" and row["value"] == pytest.approx(2000, abs=100)
+
+
+@pytest.mark.needs("root")
+def test_the_command_is_not_charged_for_waking_us():
+    assert statistics.median(values("-e", "sched:sched_waking", "true")[0] for _ in range(9)) == 0
+
+
+@pytest.mark.needs("root")
+def test_every_row_has_a_cpu_column():
+    text = pmutrace("stat", "-x,", "-a", "-A", "-e", "duration_time,cs", "true").stderr
+    assert {(row[0][:3], len(row)) for row in csv.reader(text.splitlines())} == {("CPU", 8)}
+
+
+@at_level_2
+def test_a_narrowed_name_is_still_a_spec():
+    rows = stat("-e", "faults:D,faults:uk,software/config=2/I,{faults}:I", "true", prefix=unprivileged())
+    assert [row["event"] for row in rows] == ["faults:Du", "faults:u", "software/config=2/Iu", "faults:Iu"]
+
+
+def test_ctrl_z_does_not_end_the_run():
+    with started(*PMUTRACE, "stat", "-j", "-I", "200", "-e", "faults", "cat") as counter:
+        until_counting(counter)
+        counter.send_signal(signal.SIGSTOP)
+        time.sleep(0.4)
+        counter.send_signal(signal.SIGCONT)
+        for _ in range(4):
+            assert "interval" in json.loads(counter.stderr.readline())
+        assert counter.communicate("alive", timeout=60)[0] == "alive" and counter.returncode == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["-I", "1000"], ["-r", "2"]])
+def test_a_failed_exec_is_an_error_and_has_no_counts(flags, tmp_path):
+    script = tmp_path / "script"
+    script.write_text("#!/no/such/interpreter\n")
+    script.chmod(0o755)
+    (line,) = pmutrace("stat", "-x,", *flags, script, check=1).stderr.splitlines()
+    assert "interpreter is missing" in line
+
+
+def test_the_command_runs_with_standard_error_closed():
+    assert run("sh", "-c", '"$@" 2>&-', "sh", *PMUTRACE, "stat", "echo", "ran").stdout == "ran\n"
+
+
+@pytest.mark.needs("root")
+@pytest.mark.parametrize("kind", ["setuid", "file capabilities", "may not read"])
+def test_a_command_that_loses_its_counters_is_not_reported_as_nearly_free(kind, user_path):
+    user_path.chmod(0o755)
     program = shutil.copy("/bin/true", user_path)
     os.chown(program, 65431, -1)
-    os.chmod(program, 0o4755)
+    os.chmod(program, {"setuid": 0o4755, "may not read": 0o711}.get(kind, 0o755))
+    if kind == "file capabilities":
+        os.setxattr(program, "security.capability", struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0))
+    # Only a root with no capabilities both reaches the interpreter and is refused the file.
+    prefix = (
+        ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if kind == "may not read" else unprivileged()
+    )
     if os.statvfs(program).f_flag & os.ST_NOSUID or host.status("NoNewPrivs") == "1":
         pytest.skip("setuid has no effect here")
-    (row,) = stat("-e", "faults", program)
-    assert (row["value"], row["status"]) == (None, "denied") and "setuid" in row["note"]
+    (row,) = stat("-e", "faults", program, prefix=prefix)
+    assert (row["value"], row["status"]) == (None, "denied") and kind in row["note"]
 
 
 @pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -9 $$", 137), ("kill -SEGV $$", 139)])

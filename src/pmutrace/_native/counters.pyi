@@ -39,9 +39,9 @@ class Reader:
     def close(self) -> None: ...
 
 class Ring:
-    """One page of an event's records, which overwrites itself. The mapping keeps the event open."""
+    """An event's records, in pages that overwrite themselves. The mapping keeps the event open."""
 
-    def __init__(self, fd: int) -> None: ...
+    def __init__(self, fd: int, pages: int) -> None: ...
     def head(self) -> int:
         """How many bytes were ever written."""
 
@@ -52,8 +52,8 @@ class Meter:
 
     owner: Any
 
-    def __init__(self, reader: Reader, owner: object, extra: Callable[[], int] | None = None) -> None:
-        """`extra` is one more counter. Neither it nor `owner` may refer back to the meter."""
+    def __init__(self, reader: Reader, owner: object, extra: Callable[[], tuple[int, int]] | None = None) -> None:
+        """`extra` gives two more counts. Neither it nor `owner` may refer back to the meter."""
 
     def is_here(self) -> bool:
         """Whether this is still its thread and its process, and its reader is open."""
@@ -61,7 +61,7 @@ class Meter:
     def gain(self) -> list[int] | None:
         """The last block's, or so far the open block's.
 
-        That is the time and `extra`, then for each group a READ_ outcome, the times enabled and running, and
+        That is the time and `extra`'s two, then for each group a READ_ outcome, the times enabled and running, and
         its values.
         """
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import os
 import resource
-import stat
 import sys
 import time
 
 from pmutrace.cli import event_tables, warn
 from pmutrace.cli.arguments import Parser
-from pmutrace.counting import host, kinds, layouts, rows, targets
+from pmutrace.counting import kinds, layouts, rows, targets
 from pmutrace.counting.counterset import CounterSet
+from pmutrace.counting.detaching import why_detached
 from pmutrace.counting.watch import Watch
 from pmutrace.errors import Error
 from pmutrace.events.resolver import resolve
@@ -33,7 +33,6 @@ _DETAILED = (
     "L1-dcache-prefetches,L1-dcache-prefetch-misses",
 )
 _LARGEST = 2**31 - 1
-_SETUID = (kinds.DENIED, "the kernel stops counting when a setuid or setgid program starts; run with sudo")
 
 
 def parser() -> Parser:
@@ -127,16 +126,6 @@ def _layout(args: Namespace) -> layouts.Layout:
     return layouts.Table(str(conventions["thousands_sep"]).replace(".", " ") if args.big_num else "")
 
 
-def _changes_identity(program: str) -> bool:
-    """Whether running it gains privileges, upon which the kernel detaches the process's counters."""
-    file = os.stat(program)
-    other_user = file.st_mode & stat.S_ISUID and file.st_uid != os.geteuid()
-    other_group = file.st_mode & stat.S_ISGID and file.st_gid != os.getegid()
-    if not (other_user or other_group) or os.statvfs(program).f_flag & os.ST_NOSUID:
-        return False
-    return host.status("NoNewPrivs") != "1" and host.text_of(f"{host.PROC}/sys/fs/suid_dumpable") != "1"
-
-
 class _Stat:
     def __init__(self, args: Namespace) -> None:
         self._args = args
@@ -146,15 +135,15 @@ class _Stat:
         self._follows_command = not (self._cpus or self._pids or self._tids)
         self._events = _events(args, bool(self._cpus))
         self._layout = _layout(args)
+        if sys.stderr is None and args.output in (None, "-"):
+            args.output = os.devnull  # Standard error is closed.
         self._output: IO[str] | None = None if args.output not in (None, "-") else sys.stderr
         program = launch.find_program(args.command[0]) if args.command else ""
-        self._is_detached = self._follows_command and _changes_identity(program)
+        self._detached = why_detached(program) if self._follows_command else ""
         self._runs: list[list[rows.Row]] = []
         self._times: list[rows.Times] = []
 
     def run(self) -> int:
-        if self._args.command and _signal.getsignal(_signal.SIGCHLD) == _signal.SIG_IGN:
-            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)  # Or the kernel would reap the command.
         status = 0
         try:
             for _ in range(self._args.repeat or 1):
@@ -185,7 +174,7 @@ class _Stat:
                 counters.start()
                 started = time.monotonic_ns()
                 if command:
-                    command.release()
+                    command.open_gate()
                 try:
                     self._count(counters, watch, command, started)
                 finally:
@@ -235,9 +224,11 @@ class _Stat:
         while not over:
             # Ticks keep to their grid, and one that was missed is not made up for.
             tick = last + period - (last - started) % period if period else None
-            over = watch.wait(min(filter(None, (tick, end)), default=None))
+            over = watch.wait(min(filter(None, (tick, end)), default=None), counters.drains())
             now = time.monotonic_ns()
             samples = counters.read()
+            if command and watch.status is not None:
+                command.check_exec()
             times = rows.Times(now - last)
             last, intervals = now, intervals + 1
             over = over or intervals == args.interval_count or (end is not None and now >= end)
@@ -253,9 +244,10 @@ class _Stat:
                 self._times.append(times)
 
     def _rows(self, samples: Samples, times: rows.Times) -> list[rows.Row]:
-        if self._is_detached:
+        if self._detached:
             for (_, target), sample in samples.items():
-                sample.problem = sample.problem or (_SETUID if target.tid >= 0 else None)
+                if target.tid >= 0 and not sample.problem:
+                    sample.problem = kinds.DENIED, self._detached
         scope = "cpus" if self._cpus else "threads"
         per_target = self._args.no_aggr or self._args.per_thread
         return rows.build(

@@ -30,7 +30,7 @@ _PROBLEMS = {native.READ_DONE: None, native.READ_LOST_PMU: (kinds.NOT_COUNTED, o
 _UNREAD = (kinds.NOT_COUNTED, "it could not be read; the program may have closed its descriptor")
 _NO_BLOCK = (kinds.NOT_COUNTED, "no block has begun and ended on this thread, in this process")
 _NO_TOOL = (kinds.UNSUPPORTED, "only 'pmutrace stat' has it; use task-clock")
-_GROUP_HEAD = 3
+_SNAPSHOT_HEAD = _GROUP_HEAD = 3
 
 
 class NotCounted(Error, KeyError):
@@ -101,7 +101,10 @@ class count(native.Block):
     def close(self) -> None:
         """Close this thread's counters now, and not with the object. The readings stay; entering reopens."""
         if meter := getattr(self._local, "meter", None):
-            meter.owner[0].reader.close()
+            counters, _, switches = meter.owner
+            counters.reader.close()
+            if switches:
+                switches.close()
 
     def get(self, name: str, default: Reading | None = None) -> Reading | None:
         return default if self._key(name) is None else self[name]
@@ -157,14 +160,14 @@ class count(native.Block):
         try:
             for indices in _groups(self._events):
                 counters.add([parts[index] for index in indices])
-            extra = _inherited_switches(parts.values()) if self._inherit else None
+            switches = _inherited_switches(parts.values()) if self._inherit else None
             for part in parts.values():
                 if part.refusal and part.refusal.is_fatal:
                     raise Error(str(part.refusal))
         except BaseException:
             counters.reader.close()
             raise
-        return native.Meter(counters.reader, (counters, parts), extra)
+        return native.Meter(counters.reader, (counters, parts, switches), switches.read if switches else None)
 
     def _readings(self, keys: list[str]) -> list[Reading]:
         # A thread that has never been in a block gets the readings of the last thread that has.
@@ -173,7 +176,7 @@ class count(native.Block):
         if meter is None or gain is None:
             samples = [Sample(event, problem=_NO_BLOCK) for event in self._events]
         else:
-            counters, parts = meter.owner
+            counters, parts, _ = meter.owner
             found = _samples(counters.groups, gain)
             samples = [found.get(parts[i]) or _outside_groups(parts[i], gain) for i in range(len(parts))]
         return [
@@ -195,7 +198,7 @@ def _groups(events: list[Event]) -> list[list[int]]:
     return list(groups.values())
 
 
-def _inherited_switches(parts: Iterable[Part]) -> Callable[[], int] | None:
+def _inherited_switches(parts: Iterable[Part]) -> SwitchCounter | None:
     wanting = [part for part in parts if part.refusal and part.refusal.has_other_source]
     if not wanting:
         return None
@@ -208,12 +211,12 @@ def _inherited_switches(parts: Iterable[Part]) -> Callable[[], int] | None:
     for part in wanting:
         part.refusal, part.source = None, kinds.SWITCH_RECORDS
     counter.read()  # Its first run takes page faults, which belong in no block.
-    return counter.read
+    return counter
 
 
 def _samples(groups: list[list[Part]], gain: list[int]) -> dict[Part, Sample]:
     samples = {}
-    word = 2
+    word = _SNAPSHOT_HEAD
     for group in groups:
         outcome, enabled, running = gain[word : word + _GROUP_HEAD]
         word += _GROUP_HEAD
@@ -236,10 +239,10 @@ def _samples(groups: list[list[Part]], gain: list[int]) -> dict[Part, Sample]:
 
 
 def _outside_groups(part: Part, gain: list[int]) -> Sample:
-    elapsed, switches = gain[:2]
+    elapsed, switches, missed = gain[:_SNAPSHOT_HEAD]
     if part.refusal:
         return Sample(part.event, problem=(part.refusal.status, part.refusal.cause))
     if part.event.tool:
         problem = None if part.event.tool == "duration_time" else _NO_TOOL
         return Sample(part.event, elapsed, elapsed, elapsed, problem=problem)
-    return Sample(part.event, max(switches, 0), elapsed, elapsed, source=part.source)
+    return Sample(part.event, max(switches, 0), elapsed, elapsed, source=part.source, missed=missed)

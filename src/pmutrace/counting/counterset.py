@@ -17,6 +17,8 @@ from pmutrace.system import syscalls
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from pmutrace.events.event import Event
 
     Samples = dict[tuple[int, Target], Sample]  # By the event's index and where it counts.
@@ -53,7 +55,7 @@ class CounterSet:
         self._problems: Samples = {}
         self._wanting_switches: dict[int, list[Target]] = {}
         self._switches: list[tuple[int, Target, SwitchCounter]] = []
-        self._last_switches: list[int] = []
+        self._last_switches: list[tuple[int, int]] = []
         self._last_ns = 0
         self._gone: dict[Target, Refusal] = {}
         groups: dict[int, list[int]] = {}
@@ -78,7 +80,7 @@ class CounterSet:
         return denials[0] if denials else None
 
     def start(self) -> None:
-        self._last_switches = [0 if self._from_exec else counter.read() for _, _, counter in self._switches]
+        self._last_switches = [(0, 0) if self._from_exec else c.read() for _, _, c in self._switches]
         self._last_ns = time.monotonic_ns()
         for group in self._groups:
             if not self._from_exec or group.target.tid < 0:
@@ -92,11 +94,21 @@ class CounterSet:
         now = time.monotonic_ns()
         elapsed, self._last_ns = now - self._last_ns, now
         for position, (index, target, counter) in enumerate(self._switches):
-            gain = max(0, counter.read() - self._last_switches[position])
-            self._last_switches[position] += gain
-            event = self._events[index]
-            samples[index, target] = Sample(event, gain, elapsed, elapsed, source=kinds.SWITCH_RECORDS)
+            (total, missed), (before, missed_before) = counter.read(), self._last_switches[position]
+            self._last_switches[position] = max(total, before), missed
+            samples[index, target] = Sample(
+                self._events[index],
+                max(total - before, 0),
+                elapsed,
+                elapsed,
+                source=kinds.SWITCH_RECORDS,
+                missed=missed - missed_before,
+            )
         return samples
+
+    def drains(self) -> list[Callable[[], None]]:
+        """What to call often between two reads, to keep them exact."""
+        return [counter.drain for _, _, counter in self._switches if self._inherit]
 
     def close(self) -> None:
         for group in self._groups:
@@ -173,7 +185,9 @@ class CounterSet:
             for together in [[target] for target in targets] if per_thread else [targets]:
                 tids = [target.tid for target in together]
                 try:
-                    counter = SwitchCounter(event, tids, inherit=self._inherit, from_exec=self._from_exec)
+                    counter = SwitchCounter(
+                        event, tids, inherit=self._inherit, from_exec=self._from_exec, small=per_thread
+                    )
                 except Refusal as refusal:
                     self._problems[index, together[0]] = Sample(
                         event, problem=(refusal.status, refusal.cause)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pmutrace.counting import host
+from pmutrace.errors import Error
 from pmutrace.events.event import BREAKPOINT, HARDWARE, HW_CACHE, RAW, SOFTWARE, TRACEPOINT, Event
 
 COUNTED, ESTIMATED, NOT_COUNTED = "counted", "estimated", "not-counted"
@@ -29,9 +30,17 @@ def is_kernel_only(event: Event) -> bool:
     if event.type == TRACEPOINT:
         # These two kinds fire with the registers of user mode.
         subsystem, name = event.tracepoint or ("", "")
-        probes = host.text_of(f"{host.SYS}/kernel/tracing/uprobe_events")
-        return subsystem != "syscalls" and f":{subsystem}/{name} " not in probes
+        return subsystem != "syscalls" and f":{subsystem}/{name} " not in _uprobe_events()
     return is_software(event, CONTEXT_SWITCHES, MIGRATIONS, CGROUP_SWITCHES)
+
+
+def _uprobe_events() -> str:
+    from pmutrace.system import tracefs
+
+    try:
+        return host.text_of(f"{tracefs.root()}/uprobe_events")
+    except Error:
+        return ""
 
 
 def is_core(event: Event) -> bool:

@@ -53,7 +53,8 @@ class Separated(Layout):
         # There is no column for a status or a source, and one more would break scripts.
         unit = kinds.DENIED if reading.status == kinds.DENIED else row.ratio_unit
         if reading.source != kinds.PERF_EVENT:
-            unit = f"{unit} (from {reading.source})".lstrip()
+            estimated = f"{kinds.ESTIMATED} " * (reading.status == kinds.ESTIMATED)
+            unit = f"{unit} ({estimated}from {reading.source})".lstrip()
         ratio = "" if row.ratio is None else f"{row.ratio:.3f}"
         fields += [str(reading.running), f"{reading.percent_running:.2f}", ratio, unit]
         return self._separator.join(map(self._quoted, fields))
@@ -158,6 +159,8 @@ class Table(Layout):
             note = reading.note
             if reading.status == kinds.ESTIMATED and note.startswith("multiplexed"):
                 note = "estimated: multiplexed, and scaled up from the share of the time in brackets"
+            elif reading.status == kinds.ESTIMATED:
+                note = f"estimated: {note}"
             if note and (note, row.name) not in self._noted:
                 self._noted.add((note, row.name))
                 names.setdefault(note, []).append(row.name)

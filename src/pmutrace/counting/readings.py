@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from pmutrace.events.event import Event
 
+IDLE = "the task did not run"
 _NEVER_RAN = "it never got a counter on the PMU"
 _SPLIT = "; split the group, or count fewer hardware events"
 # The PMUs of a hybrid CPU are read one after the other, so their times do not add up exactly.
@@ -20,7 +21,7 @@ _HYBRID_SLACK_NS, _HYBRID_SLACK = 20_000, 0.001
 class Sample:
     """One descriptor's count over some stretch of time, or the reason that there is none."""
 
-    __slots__ = ("enabled", "event", "problem", "raw", "running", "source", "task", "user_only")
+    __slots__ = ("enabled", "event", "missed", "problem", "raw", "running", "source", "task", "user_only")
 
     def __init__(
         self,
@@ -33,11 +34,13 @@ class Sample:
         task: int | None = None,
         source: str = PERF_EVENT,
         user_only: bool = False,
+        missed: int = 0,
     ) -> None:
         self.event, self.raw, self.enabled, self.running = event, raw, enabled, running
         self.problem = problem  # A status and its cause.
         self.task = task  # The thread that it follows, or None on a CPU.
         self.source, self.user_only = source, user_only
+        self.missed = missed  # Records of forks and exits that a count of switches had to do without.
 
 
 class Reading:
@@ -47,7 +50,6 @@ class Reading:
         *("name", "value", "status", "note", "scope", "source", "user_only"),
         *("raw", "enabled", "running", "scale", "unit", "parts"),
     )
-    __module__ = "pmutrace"
 
     def __init__(self, name: str, event: Event, scope: str) -> None:
         self.name, self.scope = name, scope
@@ -95,6 +97,9 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
         elsewhere = "the task never ran on its kind of core, or " * some_cores
         reading.note = elsewhere + _NEVER_RAN + _SPLIT
         return reading
+    if not (reading.enabled or reading.raw or event.tool):
+        reading.note = IDLE
+        return reading
     notes = []
     reading.value, reading.status = reading.raw, COUNTED
     if any(running < enabled for _, enabled, running in shares):
@@ -108,8 +113,12 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
             notes.append(f"multiplexed: counted for {share}, and scaled")
     if reading.source != PERF_EVENT:
         notes.append(f"from {reading.source}, as the counter itself needs kernel mode")
-    elif not reading.enabled and not event.tool:
-        notes.append("the task did not run")
+    if missed := sum(sample.missed for sample in samples):
+        # Each is wrong by half an exit, and an exit is half a switch.
+        reading.status = ESTIMATED
+        notes.append(
+            f"within {missed // 4 + 1}, as tasks began and ended faster than their records were read"
+        )
     if reading.user_only and kinds.is_clock(event):
         notes.append("kernel mode is denied, but a clock runs on in it")
     elif reading.user_only:

@@ -47,7 +47,13 @@ class Row:
 
     @property
     def name(self) -> str:
-        return appended(self.reading.name, "u") if self.reading.user_only else self.reading.name
+        """With the modifiers that it was counted with."""
+        name, letters = self.reading.name, self.event.modifiers
+        if not self.reading.user_only:
+            return name
+        if self.event.named or not (letters and name.endswith((f":{letters}", f"/{letters}"))):
+            return appended(name, "u")
+        return name.removesuffix(letters) + "".join(c for c in letters if c not in "ukh") + "u"
 
 
 def build(
@@ -57,6 +63,8 @@ def build(
     for (index, target), sample in samples.items():
         by_event.setdefault(index, []).append((target, sample))
     counters = kinds.by_counter(events)
+    # A row that has no place of its own takes the first, as in perf, so that the columns stay in line.
+    first = next((target for _, target in samples), None) if per_target else None
     rows = []
     for indices in [[index] for counter in counters for index in counter] if per_pmu else counters:
         event = events[indices[0]]
@@ -66,7 +74,7 @@ def build(
             key, shown = ((target.cpu, target.tid), target) if per_target else ((0, 0), None)
             places.setdefault(key, (shown, []))[1].append(sample)
         if not places:
-            places[0, 0] = None, [_tool(event, times) if event.tool else counterset.nowhere(event)]
+            places[0, 0] = first, [_tool(event, times) if event.tool else counterset.nowhere(event)]
         for key in sorted(places):
             shown, found = places[key]
             rows.append(Row(event, readings.combine(name, found, scope), shown))
@@ -93,6 +101,8 @@ def average(runs: list[list[Row]]) -> list[Row]:
 
 def _average(rows: list[Row], runs: int) -> Row:
     counted = [row for row in rows if row.reading.value is not None]
+    if counted:
+        counted += [row for row in rows if row.reading.note == readings.IDLE]  # Each adds a true 0.
     result = next((row for row in counted if row.reading.status == kinds.ESTIMATED), (counted or rows)[0])
     result.spread = 0.0
     if counted:
@@ -100,7 +110,7 @@ def _average(rows: list[Row], runs: int) -> Row:
         mean, error = mean_and_spread([row.reading.value or 0 for row in counted])
         result.spread = 100 * error / mean if mean else 0.0
         for name in ("value", "raw", "enabled", "running"):
-            total = sum(getattr(row.reading, name) for row in counted)
+            total = sum(getattr(row.reading, name) or 0 for row in counted)
             setattr(reading, name, (total + len(counted) // 2) // len(counted))
         if len(counted) < runs:
             reading.status = kinds.ESTIMATED

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _SET_OUTPUT = 0x2405
 _SWITCH_SIZE, _TASK_SIZE = 8, 32
+_TASK_PAGES = 8
 _RECORD_EXIT = 4
 _TYPE_BYTE = 0 if sys.byteorder == "little" else 3
 
@@ -26,11 +27,20 @@ _TYPE_BYTE = 0 if sys.byteorder == "little" else 3
 class SwitchCounter:
     """A task leaves one record as it takes a CPU and one as it leaves, unless it exits there.
 
-    So the switches are half of those records less the exits. Only the rings' heads matter, so nothing is
-    drained and nothing can be lost.
+    So the switches are half of those records less the exits. The switch rings' heads alone matter, so
+    nothing is lost there. Exits share a ring with forks, and must be read before it wraps.
     """
 
-    def __init__(self, event: Event, tids: Sequence[int], *, inherit: bool, from_exec: bool = False) -> None:
+    def __init__(
+        self,
+        event: Event,
+        tids: Sequence[int],
+        *,
+        inherit: bool,
+        from_exec: bool = False,
+        small: bool = False,
+    ) -> None:
+        """`small` is for one counter of many, which share the locked-memory limit."""
         self._fds: list[int] = []
         self._switches: list[Ring] = []
         self._tasks: list[Ring] = []
@@ -39,15 +49,15 @@ class SwitchCounter:
         try:
             # An inherited event can be mapped only if it is bound to a CPU.
             for cpu in host.online_cpus() if inherit or len(tids) > 1 else (-1,):
-                self._switches += self._ring(event, tids, cpu, context_switch=1, **settings)
-                self._tasks += self._ring(event, tids, cpu, task=1, **settings)
+                self._switches += self._ring(event, tids, cpu, 1, context_switch=1, **settings)
+                self._tasks += self._ring(event, tids, cpu, 1 if small else _TASK_PAGES, task=1, **settings)
         except BaseException:
             self.close()
             raise
         self._seen = [0] * len(self._tasks)
-        self._exits = 0.0
+        self._exits = self._missed = 0
 
-    def _ring(self, event: Event, tids: Sequence[int], cpu: int, **settings: int) -> list[Ring]:
+    def _ring(self, event: Event, tids: Sequence[int], cpu: int, pages: int, **settings: int) -> list[Ring]:
         rings, first = [], -1
         try:
             for tid in tids:
@@ -62,7 +72,7 @@ class SwitchCounter:
                     syscalls.ioctl(fd, _SET_OUTPUT, first)
                 else:
                     first = fd
-                    rings.append(Ring(fd))
+                    rings.append(Ring(fd, pages))
         except OSError as error:
             raise Refusal(event.name, kinds.DENIED, diagnose_mmap(error), 0) from None
         finally:
@@ -70,18 +80,23 @@ class SwitchCounter:
                 os.close(first)
         return rings
 
-    def read(self) -> int:
+    def drain(self) -> None:
+        """Tell the new exits from the new forks."""
         for index, ring in enumerate(self._tasks):
-            written = ring.head() // _TASK_SIZE
-            if written > self._seen[index]:
+            seen, written = self._seen[index], ring.head() // _TASK_SIZE
+            if written > seen:
                 types = ring.data()[_TYPE_BYTE::_TASK_SIZE]
-                kept = range(max(self._seen[index], written - len(types)), written)
-                self._exits += sum(types[n % len(types)] == _RECORD_EXIT for n in kept)
-                # Of the forks and exits that were overwritten, half are taken to be exits.
-                self._exits += (kept.start - self._seen[index]) / 2
+                # The kernel writes on while the ring is copied.
+                first = min(max(seen, ring.head() // _TASK_SIZE - len(types)), written)
+                self._exits += sum(types[n % len(types)] == _RECORD_EXIT for n in range(first, written))
+                self._missed += first - seen
                 self._seen[index] = written
+
+    def read(self) -> tuple[int, int]:
+        """The switches so far, and the forks and exits that were overwritten. Half pass for exits."""
+        self.drain()
         records = sum(ring.head() for ring in self._switches) // _SWITCH_SIZE
-        return max(0, int(records - self._exits + self._halves) // 2)
+        return max(0, records - self._exits - self._missed // 2 + self._halves) // 2, self._missed
 
     def close(self) -> None:
         while self._fds:

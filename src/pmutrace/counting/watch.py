@@ -10,6 +10,8 @@ from pmutrace.counting import targets
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
     from pmutrace.system.launch import Command
 
 _STOPS = {_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP}
@@ -39,13 +41,15 @@ class Watch:
         self._take_signal(0)  # A Ctrl-C that the command was quicker to act on.
         _signal.pthread_sigmask(_signal.SIG_SETMASK, self._mask)
 
-    def wait(self, deadline: int | None) -> bool:
+    def wait(self, deadline: int | None, chores: Sequence[Callable[[], None]]) -> bool:
         """Whether the run is over. False means that the deadline, in monotonic ns, came first."""
         while not self._has_ended():
             left = None if deadline is None else deadline - time.monotonic_ns()
             if left is not None and left <= 0:
                 return False
-            if not self._command and (self._pids or self._tids):
+            for chore in chores:
+                chore()
+            if chores or (not self._command and (self._pids or self._tids)):
                 left = min(left or _POLL_NS, _POLL_NS)
             if self._take_signal(left):
                 self._pass_on()
@@ -73,7 +77,8 @@ class Watch:
     def _take_signal(self, timeout: int | None) -> bool:
         wanted = self._stops | {_signal.SIGCHLD}
         info = _signal.sigwaitinfo(wanted) if timeout is None else _signal.sigtimedwait(wanted, timeout / 1e9)
-        if info is None or info.si_signo == _signal.SIGCHLD:
+        # If Ctrl-Z outlasts the timeout, CPython returns an info that it never filled in.
+        if info is None or info.si_signo not in self._stops:
             return False
         self.signal, self._from_terminal = info.si_signo, info.si_code > 0
         return True

@@ -55,6 +55,7 @@ class Command:
         self, argv: Sequence[str], env: Mapping[str, str] | None = None, user: struct_passwd | None = None
     ) -> None:
         self._name = argv[0]
+        self._status: int | None = None
         program = find_program(argv[0])
         gate, self._gate = os.pipe()
         self._failure, failure = os.pipe()
@@ -78,10 +79,20 @@ class Command:
 
     def release(self) -> None:
         """Let the command run. Returns once its exec has succeeded."""
+        self.open_gate()
+        self.check_exec()
+
+    def open_gate(self) -> None:
+        """Let the command run, and do not wait: waking us would cost it a context switch."""
         try:
             os.write(self._gate, b"!")
         except BrokenPipeError:
             pass  # It has ended already: its failure or its status says why.
+        os.close(self._gate)
+        self._gate = -1
+
+    def check_exec(self) -> None:
+        """Wait for the exec, and raise Error if it failed."""
         failure = os.read(self._failure, 1)
         self._close()
         if failure:
@@ -89,22 +100,27 @@ class Command:
             raise Error(f"cannot run {self._name!r}: {os.strerror(failure[0])}{_HINTS.get(failure[0], '')}")
 
     def abandon(self) -> None:
-        """End a command that was never released. After `release`, this does nothing."""
-        if self._gate >= 0:
+        """End a command that was never let run. One that was runs on."""
+        held = self._gate >= 0
+        if held:
             os.kill(self.pid, _signal.SIGKILL)
-            self._close()
+        self._close()
+        if held:
             self.wait()
 
     def wait(self) -> int:
         """Reap the command. Its status is as a shell gives it: 128 + N for signal N."""
-        _, status, self.usage = os.wait4(self.pid, 0)
-        code = os.waitstatus_to_exitcode(status)
-        return code if code >= 0 else 128 - code
+        if self._status is None:
+            _, status, self.usage = os.wait4(self.pid, 0)
+            code = os.waitstatus_to_exitcode(status)
+            self._status = code if code >= 0 else 128 - code
+        return self._status
 
     def _close(self) -> None:
-        os.close(self._gate)
-        os.close(self._failure)
-        self._gate = -1
+        for fd in (self._gate, self._failure):
+            if fd >= 0:
+                os.close(fd)
+        self._gate = self._failure = -1
 
 
 def _become(

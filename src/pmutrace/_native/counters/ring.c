@@ -1,37 +1,41 @@
-/* The Ring type: an event's records in one page that overwrites itself. Unlike mmap.mmap, it knows about fork. */
+/* The Ring type: an event's records in pages that overwrite themselves. Unlike mmap.mmap, it knows about fork. */
 #include "module.h"
 
 typedef struct {
     PyObject_HEAD
     perf_page *page;
+    unsigned int pages;
     const volatile uint64_t *process;
     uint64_t born;
 } Ring;
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"fd", NULL};
+    static char *names[] = {"fd", "pages", NULL};
+    unsigned int pages;
     int fd;
 
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "i", names, &fd))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "iI", names, &fd, &pages))
         return NULL;
     Ring *self = (Ring *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->process = process_word(&self->born);
-    if (!(self->page = page_map(fd, 1))) {
+    self->pages = pages;
+    if (!(self->page = page_map(fd, pages))) {
         PyErr_SetFromErrno(PyExc_OSError);
         Py_DECREF(self);
         return NULL;
     }
-    (void)((const volatile char *)self->page)[getpagesize()];
+    for (size_t i = 1; i <= pages; i++)
+        (void)((const volatile char *)self->page)[i * getpagesize()];
     return (PyObject *)self;
 }
 
 static void ring_dealloc(Ring *self)
 {
     if (*self->process == self->born)
-        page_unmap(self->page, 1);
+        page_unmap(self->page, self->pages);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -48,7 +52,9 @@ static PyObject *ring_head(Ring *self, PyObject *Py_UNUSED(none))
 
 static PyObject *ring_data(Ring *self, PyObject *Py_UNUSED(none))
 {
-    return is_mapped(self) ? PyBytes_FromStringAndSize((const char *)self->page + getpagesize(), getpagesize()) : NULL;
+    size_t size = getpagesize();
+
+    return is_mapped(self) ? PyBytes_FromStringAndSize((const char *)self->page + size, self->pages * size) : NULL;
 }
 
 static PyMethodDef methods[] = {

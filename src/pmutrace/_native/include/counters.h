@@ -129,7 +129,7 @@ static inline enum outcome group_call_read(Reader *reader, struct group *group)
     return got == expected && group->anchor->size == group->size ? READ_DONE : READ_FAILED;
 }
 
-static __attribute__((noinline, unused)) enum outcome group_read_slowly(
+static inline enum outcome group_read_by_call(
     Reader *reader, struct group *group, uint64_t now_ns, bool own_thread)
 {
     struct member *members = group->members;
@@ -173,6 +173,13 @@ static __attribute__((noinline, unused)) enum outcome group_read_slowly(
             members[i].value = value;
     }
     return READ_DONE;
+}
+
+/* Out of line, to keep the mapped path short. */
+static __attribute__((noinline, unused)) enum outcome group_read_slowly(
+    Reader *reader, struct group *group, uint64_t now_ns, bool own_thread)
+{
+    return group_read_by_call(reader, group, now_ns, own_thread);
 }
 
 static inline bool group_read_mapped(const Reader *reader, struct group *group, uint64_t now_ns)
