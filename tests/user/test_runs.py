@@ -200,8 +200,14 @@ def test_a_snapshot_holds_the_newest_events_even_of_a_program_that_was_killed(po
     assert early == list(range(10))
     assert late == list(range(late[0], 100_000)) and len(late) > 6000
     assert len(support.babeltrace(user_path / "late")) == len(late)
-    runs.discard(run.run)
-    assert not [*run.path.rglob(".*")]
+
+
+def test_only_the_newest_rings_of_ended_programs_are_kept(post, program, user_path):
+    run = post(overwrite=True, buffer_size=8 << 10)
+    program("tick(-1)")
+    program("for n in range(40): os.wait() if os.fork() else os._exit(tick(n) or 0)")
+    runs.snapshot(run.run, str(user_path / "snapshot"))
+    assert [event["n"] for event in pmutrace.open_trace(user_path / "snapshot")] == [-1, *range(7, 40)]
 
 
 @pytest.mark.needs("babeltrace2")

@@ -181,3 +181,30 @@ def test_timestamps_are_the_monotonic_clock_in_a_burst_too(post, script):
     assert len(events) == 200_000
     errors = [max(before - at, at - after) for (before, at), (after, _) in itertools.pairwise(events)]
     assert max(errors) < 200
+
+
+@pytest.mark.parametrize("prefix", [[], support.unprivileged()], ids=["as started", "ordinary user"])
+def test_counters_in_a_burst_see_each_fault_and_sleep(record, prefix):
+    source = """
+        import resource, time
+        mark = pmutrace.tracepoint("test:mark", switches=int)
+        def take():
+            usage = resource.getrusage(resource.RUSAGE_THREAD)
+            mark(usage.ru_nvcsw + usage.ru_nivcsw)
+        touch(1); tick(0); take()
+        for turn in range(300):
+            tick(1); tick(2); touch(1); tick(3); time.sleep(0.0001); tick(4); tick(5)
+        take()
+    """
+    names = ("page-faults", "context-switches", "task-clock")
+    trace = record(source, contexts=" ".join(f"perf:thread:{name}" for name in names), prefix=prefix)
+    faults, switches, clock = (
+        trace.values(f"perf_thread_{name.replace('-', '_')}", "test:tick")[1:] for name in names
+    )
+    assert all(faults[n + 2] > faults[n + 1] for n in range(0, 1500, 5))
+    assert faults[-1] - faults[0] == pytest.approx(300, abs=5)
+    assert clock == sorted(clock)
+    # The kernel's totals include the tracer's own work.
+    first, last = trace.events("test:mark")
+    assert 150 <= switches[-1] - switches[0] <= last["switches"] - first["switches"]
+    assert 0 < clock[-1] - clock[0] < last.timestamp - first.timestamp

@@ -65,6 +65,10 @@ class OpenChannel:
             from pmutrace.counting.contexts import open_thread
 
             self._open_thread = open_thread
+        if settings.overwrite:
+            from pmutrace.user.rings import evict
+
+            self._evict = evict
         atexit.register(self._report_losses)
 
     def can_become(self, settings: Channel) -> bool:
@@ -159,6 +163,8 @@ class OpenChannel:
 
     def _make_folder(self) -> str:
         parent = files.own_folder(self.run.output)
+        if self.settings.overwrite:
+            self._evict(parent, self.run.trace_name(self.settings), self.run.token)
         name = f"{'.' * self.settings.overwrite}{self.run.trace_name(self.settings)}-{self._pid}"
         # A pid comes again after exec, or in another namespace.
         for number in itertools.count():

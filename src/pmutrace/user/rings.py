@@ -1,4 +1,4 @@
-"""Copy the newest packets out of a ring that its program may still be writing."""
+"""Look after the rings of overwrite channels, which their programs may still be writing."""
 
 from __future__ import annotations
 
@@ -8,9 +8,38 @@ import os
 from pmutrace.user import files
 from pmutrace.user.remains import HEADER_SIZE, MAX_METADATA, File, Folder
 
+MAX_ABANDONED = 32  # For each user and channel.
+
 _MAX_SLOTS = 64
 _MAX_RING_SIZE = 1 << 32
 _ATTEMPTS = 5
+
+
+def evict(parent: str, channel: str, token: str) -> None:
+    """Remove the oldest rings of programs that have ended, so that short programs cannot fill the memory."""
+    abandoned = []
+    with Folder(parent) as user:
+        for folder in user.folders():
+            try:
+                if folder.name.rsplit("-", 2)[0] == f".{channel}":
+                    with folder.open(files.state_name(token)) as state:
+                        if state.size() and not state.has_writer():
+                            abandoned.append((_last_event_time(folder), folder.name))
+            except OSError:
+                continue  # It is another run's, or another program is making or removing it.
+        for _, name in sorted(abandoned)[:-MAX_ABANDONED]:
+            try:
+                with Folder(name, user) as folder:
+                    user.remove(folder)
+            except OSError:
+                continue
+
+
+def _last_event_time(folder: Folder) -> int:
+    if f"{files.RING_STEM}0" not in folder.names():
+        return 0
+    with folder.open(f"{files.RING_STEM}0") as ring:
+        return max((packet.end for _, packet in ring.packets()), default=0)
 
 
 def copy(folder: Folder, state: File, target: str) -> None:

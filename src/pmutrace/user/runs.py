@@ -129,17 +129,11 @@ def snapshot(run: Run, output: str) -> None:
                 try:
                     rings.copy(folder, state, f"{output}/ust/{user.name}/{folder.name[1:]}")
                 except OSError as error:
+                    if folder.name not in user.names():
+                        continue  # A new program has just evicted it.
                     raise Error(
                         f"cannot write a snapshot of {folder.name[1:]} to {output}: {error.strerror}"
                     ) from None
-
-
-def discard(run: Run) -> None:
-    """Remove the rings of a run of which no snapshot will be asked any more."""
-    for user in _users(run.output):
-        for folder, _ in _streams(user, run, os.O_RDONLY):
-            if folder.name.startswith("."):
-                user.remove(folder)
 
 
 def _needs_boot(run: Run) -> bool:

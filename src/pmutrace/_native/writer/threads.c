@@ -1,4 +1,4 @@
-/* Each thread's counters, less what the tracer's own work adds to them. */
+/* Keep the writer's state for each thread, from its first event until it has exited. */
 #include "writer.h"
 
 #include <sys/syscall.h>
@@ -86,67 +86,5 @@ void threads_after_fork(void)
         survivor->tid = process_id;
         survivor->depth = 0;
         survivor->task_version = 0;
-    }
-}
-
-/* NULL if the stream was closed meanwhile, or there is no memory. Without a reader, every counter is unread. */
-struct lane *lane_open(Thread *thread, Stream *stream)
-{
-    struct excursion excursion;
-    uint32_t count = stream->counter_count;
-    PyObject *reader = NULL;
-    bool entered = count && runtime_enter(thread, &excursion, false);
-
-    if (entered && !stream->closed && !thread->lanes[stream->slot]) {
-        PyObject *open_reader = Py_NewRef(stream->open_reader);
-        reader = runtime_checked(thread, PyObject_CallNoArgs(open_reader));
-        Py_DECREF(open_reader);
-        if (reader && (reader == Py_None || ((Reader *)reader)->slots != count))
-            Py_CLEAR(reader);
-    }
-    if (!stream->closed && !thread->lanes[stream->slot]) {
-        struct lane *lane = thread->lanes[stream->slot] = calloc(1, sizeof *lane + 2 * count * sizeof(uint64_t));
-        if (lane) {
-            lane->reader = (Reader *)Py_XNewRef(reader);
-            lane->before = lane->bias + count;
-        }
-    }
-    Py_XDECREF(reader);
-    if (entered)
-        runtime_leave(thread, &excursion);
-    return stream->closed ? NULL : thread->lanes[stream->slot];
-}
-
-/* Until hush_end, the thread's counters stand still as far as the trace can tell. */
-void hush_begin(Thread *thread)
-{
-    if (thread->hushes++)
-        return;
-    for (int slot = 0; slot < stream_slots; slot++) {
-        struct lane *lane = thread->lanes[slot];
-
-        if (lane && lane->reader) {
-            reader_read(lane->reader, clock_now(), lane->before);
-            lane->hushed = true;
-        }
-    }
-}
-
-void hush_end(Thread *thread)
-{
-    uint64_t after[MAX_CONTEXTS];
-
-    if (--thread->hushes)
-        return;
-    for (int slot = 0; slot < stream_slots; slot++) {
-        struct lane *lane = thread->lanes[slot];
-
-        if (!lane || !lane->hushed)
-            continue;
-        lane->hushed = false;
-        reader_read(lane->reader, clock_now(), after);
-        for (uint32_t i = 0; i < lane->reader->slots; i++)
-            if (after[i] != COUNTER_UNREAD && after[i] > lane->before[i])
-                lane->bias[i] += after[i] - lane->before[i];
     }
 }

@@ -180,15 +180,6 @@ void streams_after_fork(void);
 
 /* threads.c */
 
-/* One thread's way into one stream. */
-struct lane {
-    Reader *reader;
-    const void *task; /* The task that the stream last said this thread runs. */
-    bool hushed;
-    uint64_t *before;
-    uint64_t bias[]; /* What the tracer's own work has added to each counter. */
-};
-
 typedef struct Thread {
     uint32_t tid, depth;
     bool busy;      /* In the runtime's Python code. */
@@ -209,28 +200,10 @@ extern void *last_thread_id;
 extern uint32_t process_id;
 
 Thread *thread_find(void);
-struct lane *lane_open(Thread *thread, Stream *stream);
 void lanes_close(int slot);
-void hush_begin(Thread *thread);
-void hush_end(Thread *thread);
 void threads_reap(void);
 void threads_after_fork(void);
 int threads_init(void);
-
-static always_inline void lane_read(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values)
-{
-    if (unlikely(!lane->reader)) {
-        memset(values, 0xff, count * sizeof *values);
-        return;
-    }
-    if (unlikely(lane->hushed))
-        memcpy(values, lane->before, count * sizeof *values);
-    else
-        reader_read(lane->reader, now, values);
-    for (uint32_t i = 0; i < count; i++)
-        if (likely(values[i] != COUNTER_UNREAD))
-            values[i] -= lane->bias[i];
-}
 
 static inline void *thread_pointer(void)
 {
@@ -250,6 +223,50 @@ static inline Thread *thread_current(void)
     Thread *thread = __atomic_load_n(&last_thread, __ATOMIC_RELAXED);
 
     return likely(thread && last_thread_id == thread_pointer()) ? thread : thread_find();
+}
+
+/* lanes.c */
+
+#define WATCHED_HEADS 3
+
+/* One thread's way into one stream. */
+struct lane {
+    Reader *reader;
+    const void *task; /* The task that the stream last said this thread runs. */
+    bool hushed;
+
+    /* Until then, and while these heads of the reader's rings stand still, only the clocks move. */
+    uint64_t steady_until, last_read;
+    struct {
+        const volatile __u64 *head;
+        uint64_t seen;
+    } watched[WATCHED_HEADS];
+
+    struct tally {
+        uint64_t base, clock_mask; /* While steady, the value is base + (now & clock_mask). */
+        uint64_t bias;             /* What the tracer's own work has added to the counter. */
+        uint64_t before;           /* The reader's value when the hush began. */
+    } counters[];
+};
+
+struct lane *lane_open(Thread *thread, Stream *stream);
+void lane_read_anew(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values);
+void hush_begin(Thread *thread);
+void hush_end(Thread *thread);
+
+static always_inline void lane_read(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values)
+{
+    uint64_t moved = now >= lane->steady_until;
+
+    for (int i = 0; !moved && i < WATCHED_HEADS; i++)
+        moved = *lane->watched[i].head ^ lane->watched[i].seen;
+    if (unlikely(moved)) {
+        lane_read_anew(lane, count, now, values);
+        return;
+    }
+    for (uint32_t i = 0; i < count; i++)
+        values[i] = lane->counters[i].base + (now & lane->counters[i].clock_mask);
+    lane->last_read = now;
 }
 
 /* board.c */
