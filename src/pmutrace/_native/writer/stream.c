@@ -15,7 +15,7 @@
 #endif
 
 #define STATE_VERSION 1
-#define MAX_WINDOW (512 * 1024)
+#define MAX_WINDOW (256 * 1024)
 #define RING_SLOTS 8
 #define GAP_SIZE (2 * sizeof(struct packet) + 8) /* A window keeps this much free, to report losses in. */
 #define PAGES_PER_WRITE 256
