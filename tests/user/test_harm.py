@@ -188,7 +188,7 @@ def test_a_first_event_at_interpreter_shutdown_is_kept(record):
                 tick(1)
         last = Last()
     """
-    assert record(source, contexts=COUNTERS).values("n") == [1]
+    assert record(source, contexts=COUNTERS, prefix=support.unprivileged()).values("n") == [1]
 
 
 def test_tracing_after_the_tracers_own_modules_are_cleared_raises_nothing(record):

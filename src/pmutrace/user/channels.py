@@ -190,7 +190,16 @@ class OpenChannel:
         if (spare := self._spare) and spare[0] == get_native_id():
             self._spare = None
             return spare[1]
-        reader, self._described = self._open_thread(self._counters)
+        try:
+            reader, self._described = self._open_thread(self._counters)
+        except (ImportError, NameError):
+            # Shutdown has taken imports and builtins away. The events are still worth having.
+            source = "not-counted: the interpreter was shutting down"
+            self._described = tuple(
+                model.Counter(each.field, each.source, "thread", source) for each in self._counters
+            )
+            self.note(f"counters are missing from some events ({source})")
+            return None
         for counter, value in zip(self._described, reader.read(), strict=True):
             if value is None:
                 self.note(f"{counter.field} is missing from some events ({counter.source})")
