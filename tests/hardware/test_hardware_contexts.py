@@ -108,6 +108,8 @@ def test_raw_and_generic_counters_on_sched_switch_carry_the_loops_counts(pmu, lo
     program = python(f"""
         {loop.source}
         import time
+        open("/proc/self/comm", "w").write("starting")
+        time.sleep(0.01)  # Or the first loop would be charged for the last slice of the start-up.
         for length in {LENGTHS}:
             open("/proc/self/comm", "w").write(f"loop{{length}}")
             time.sleep(0.01)

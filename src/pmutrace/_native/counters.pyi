@@ -52,7 +52,9 @@ class Meter:
 
     owner: Any
 
-    def __init__(self, reader: Reader, owner: object, extra: Callable[[], tuple[int, int]] | None = None) -> None:
+    def __init__(
+        self, reader: Reader, owner: object, extra: Callable[[], tuple[int, int]] | None = None
+    ) -> None:
         """`extra` gives two more counts. Neither it nor `owner` may refer back to the meter."""
 
     def is_here(self) -> bool:
@@ -61,8 +63,8 @@ class Meter:
     def gain(self) -> list[int] | None:
         """The last block's, or so far the open block's.
 
-        That is the time and `extra`'s two, then for each group a READ_ outcome, the times enabled and running, and
-        its values.
+        That is the time and `extra`'s two, then for each group a READ_ outcome, the times enabled and
+        running, and its values.
         """
 
     def set_gain(self, gain: list[int], /) -> None: ...
