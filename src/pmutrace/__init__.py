@@ -10,7 +10,7 @@ __all__ = ["Error", "count", "open_trace", "provide_context", "recording", "reso
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace.counting.block import count
-    from pmutrace.ctf.reader import open_trace
+    from pmutrace.ctf.trace import open_trace
     from pmutrace.errors import Error
     from pmutrace.events.resolver import resolve
     from pmutrace.user.providers import provide_context
@@ -21,7 +21,7 @@ else:
     _HOMES = {
         "Error": "errors",
         "count": "counting.block",
-        "open_trace": "ctf.reader",
+        "open_trace": "ctf.trace",
         "provide_context": "user.providers",
         "recording": "user.recording",
         "resolve": "events.resolver",

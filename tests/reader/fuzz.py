@@ -93,13 +93,13 @@ def exercise(folder):
     events = [(event.context, event.fields) for event in trace]
     table = trace.to_arrow()
     table.validate(full=True)
-    lines = [json.loads(line) for line in b"".join(iter(trace.cursor().json, b"")).splitlines()]
+    lines = [json.loads(line) for line in b"".join(iter(trace._reader.cursor().json, b"")).splitlines()]
     for name in trace.names[1:2]:
         trace.to_arrow(f"{name}*").validate(full=True)
-    cursor, origins = trace.cursor(), (b"",) * len(trace.streams)
+    cursor, origins = trace._reader.cursor(), (b"",) * len(trace._reader.streams)
     text = b"".join(iter(lambda: cursor.text(origins, True), b""))
     assert len(events) == table.num_rows == len(lines) == text.count(b"\n")
-    assert cursor.bytes_read == trace.size
+    assert cursor.bytes_read == trace._reader.size
     assert trace.lost_events >= 0
     if times := [line["timestamp"] for line in lines if line["timestamp"] is not None]:
         list(trace.events(begin=times[len(times) // 2]))

@@ -65,7 +65,7 @@ def test_our_layout_with_losses_and_ties(tmp_path):
 @pytest.mark.needs(*NEEDS)
 def test_stored_lttng_trace_with_counters():
     assert len(assert_agrees(HERE / "samples/lttng-ust-counters")) == 120
-    (part,) = open_trace(HERE / "samples/lttng-ust-counters").parts
+    (part,) = open_trace(HERE / "samples/lttng-ust-counters")._reader.parts
     assert [counter.spec for counter in part.counters] == ["page-fault", "task-clock", "context-switches"]
 
 

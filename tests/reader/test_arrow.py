@@ -128,7 +128,7 @@ def test_bytes_that_are_not_utf8_are_replaced_alike_everywhere(tmp_path_factory,
     expected = [text.decode(errors="replace")] * 2
     assert [event["s"] for event in trace] == table_of(folder)["s"].to_pylist() == expected
     assert [
-        json.loads(line)["fields"]["s"] for line in trace.cursor().json().decode().splitlines()
+        json.loads(line)["fields"]["s"] for line in trace._reader.cursor().json().decode().splitlines()
     ] == expected
 
 

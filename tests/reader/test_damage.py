@@ -58,7 +58,7 @@ def test_reading_goes_on_after_a_damaged_packet(tmp_path, cause):
     assert numbers == [*range(kept), *range(20, 30)]
     assert damage.offset == PACKET_SIZE + place
     assert cause in damage.cause
-    events = list(open_trace(tmp_path).cursor())
+    events = list(open_trace(tmp_path)._reader.cursor())
     assert events[kept - 1]._gaps != events[kept]._gaps
 
 

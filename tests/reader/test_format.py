@@ -25,8 +25,8 @@ def test_the_stored_sample_gives_its_events(version):
     assert_same(as_dicts(trace), expected)
     assert trace.to_arrow("app:every")["text"].to_pylist() == ['é "0"', 'é "1"', 'é "2"']
     assert (trace.losses, trace.damage) == ([], [])
-    assert {part.env["pmutrace_format"] for part in trace.parts} == {version}
-    assert {(counter.spec, counter.scope) for part in trace.parts for counter in part.counters} == {
+    assert {part.env["pmutrace_format"] for part in trace._reader.parts} == {version}
+    assert {(counter.spec, counter.scope) for part in trace._reader.parts for counter in part.counters} == {
         ("page-faults", "cpu"),
         ("page-faults", "thread"),
         ("task-clock", "thread"),

@@ -43,8 +43,8 @@ def test_a_counter_that_was_not_read_is_none(tmp_path):
     trace = open_trace(write(tmp_path, [packet([tick(1, faults=model.UNREAD), tick(2, faults=0)])]))
     assert [event["perf_cpu_faults"] for event in trace] == [None, 0]
     assert trace.to_arrow("tick")["perf_cpu_faults"].to_pylist() == [None, 0]
-    assert b'"perf_cpu_faults": null' in trace.cursor().json()
-    assert trace.parts[0].counters == (handmade.FAULTS,)
+    assert b'"perf_cpu_faults": null' in trace._reader.cursor().json()
+    assert trace._reader.parts[0].counters == (handmade.FAULTS,)
 
 
 def test_the_largest_integer_is_a_value_outside_counters(tmp_path):
@@ -66,7 +66,7 @@ def test_streams_and_folders_merge_in_time_order(tmp_path):
 def test_the_files_of_one_stream_are_ordered_by_time_not_by_name(tmp_path):
     trace = open_trace(write(tmp_path, *([one] for one in reversed(ticks(12)))))
     assert [event["n"] for event in trace] == list(range(120))
-    assert (len(trace.streams), trace.losses, trace.damage) == (1, [], [])
+    assert (len(trace._reader.streams), trace.losses, trace.damage) == (1, [], [])
 
 
 def test_selection_by_name_and_time(tmp_path):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pmutrace._native.fold import RawNode, RawRow, RawThread
     from pmutrace.ctf.catalog import EventClass
     from pmutrace.ctf.model import Counter
-    from pmutrace.ctf.reader import Loss, Trace
+    from pmutrace.ctf.reader import Loss, Reader
 
 _KINDS = ("span", "function", "syscall", "sample", "event")  # as in _native/fold/fold.h
 _OTHER = "(other)"
@@ -55,7 +55,7 @@ class PartSums:
 
     def __init__(
         self,
-        trace: Trace,
+        trace: Reader,
         classes: Sequence[EventClass],
         streams: Sequence[int],
         losses: Sequence[Loss],
@@ -85,7 +85,7 @@ class PartSums:
 
     def _fold(
         self,
-        trace: Trace,
+        trace: Reader,
         classes: Sequence[EventClass],
         streams: Sequence[int],
         losses: Sequence[Loss],

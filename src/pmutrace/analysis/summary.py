@@ -11,7 +11,7 @@ from pmutrace.analysis.rows import label
 from pmutrace.analysis.tree import Node
 from pmutrace.ctf.fields import FLOAT, INTEGER, STRING, TEXT
 from pmutrace.ctf.model import Counter
-from pmutrace.ctf.reader import open_trace
+from pmutrace.ctf.reader import Reader
 from pmutrace.errors import Error, did_you_mean
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from pmutrace.analysis.rows import Ratio, Row
     from pmutrace.ctf.catalog import EventClass
-    from pmutrace.ctf.reader import Loss, Trace
+    from pmutrace.ctf.reader import Loss, Reader
 
 _GROUPINGS = ("name", "cpu", *ROLL_UPS)
 
@@ -146,7 +146,7 @@ def summarize(
     progress: Callable[[int], object] | None = None,
 ) -> Summary:
     """Fold the traces under a folder. `progress` is told now and then how many events are done."""
-    trace = open_trace(folder)
+    trace = Reader(folder)
     summary = Summary(_grouping(trace, by))
     origins: dict[object, list[PartSums]] = {}
     for part in _fold_parts(trace, Request(summary.by, tree, buckets, progress or (lambda events: None))):
@@ -174,7 +174,7 @@ def combine(summaries: Iterable[Summary]) -> Summary:
     return whole or Summary()
 
 
-def _grouping(trace: Trace, by: str) -> str:
+def _grouping(trace: Reader, by: str) -> str:
     """What `by` names, as it was typed: one of _GROUPINGS, or else a field or a context."""
     by = by.strip()
     if by in _GROUPINGS:
@@ -193,7 +193,7 @@ def _grouping(trace: Trace, by: str) -> str:
     raise Error(f"no event in {trace.path} has a field or context {by!r}: {hint}")
 
 
-def _fold_parts(trace: Trace, request: Request) -> Iterator[PartSums]:
+def _fold_parts(trace: Reader, request: Request) -> Iterator[PartSums]:
     classes: dict[int, list[EventClass]] = {}
     streams: dict[int, list[int]] = {}
     losses: dict[int, list[Loss]] = {}

@@ -16,7 +16,7 @@ from pmutrace.cli.arguments import Parser
 from pmutrace.cli.progress import Bar
 from pmutrace.cli.report import folders
 from pmutrace.cli.traces import report_damage
-from pmutrace.ctf.reader import open_trace
+from pmutrace.ctf.reader import Reader
 from pmutrace.errors import EXIT_PARTIAL, Error
 from pmutrace.export import folded
 from pmutrace.report import selection
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from pmutrace.analysis.summary import Summary
-    from pmutrace.ctf.reader import Trace
+    from pmutrace.ctf.reader import Reader
     from pmutrace.export.parquet import Written
 
 _T = TypeVar("_T")
@@ -106,7 +106,7 @@ def _perfetto(job: _Job, args: Namespace) -> None:
     from pmutrace.export.perfetto.timeline import Timeline
 
     destination.check(args.output)
-    traces: list[Trace] = [trace for _, trace in job.each("Opening", open_trace)]
+    traces: list[Reader] = [trace for _, trace in job.each("Opening", Reader)]
     with destination.create(args.output) as file, Bar("Exporting", sum(t.size for t in traces)) as bar:
         timeline = Timeline(file, bar)
         for trace in traces:
@@ -130,7 +130,7 @@ def _parquet(job: _Job, args: Namespace) -> None:
         return _parquet_folder(job, args.output)
     destination.check(args.output)
     if job.is_one_here:
-        trace = open_trace(job.traces[0])
+        trace = Reader(job.traces[0])
         with Bar("Exporting", trace.size) as bar:
             return job.count(parquet.write(trace, args.output, bar))
     if args.output == destination.STANDARD_OUTPUT:

@@ -9,7 +9,7 @@ import time
 
 from pmutrace.cli import traces, warn
 from pmutrace.cli.arguments import Parser
-from pmutrace.ctf.reader import Loss, open_trace
+from pmutrace.ctf.reader import Loss, Reader
 from pmutrace.errors import Error
 
 _LOSSES_SHOWN = 10
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         raise Error("--viewer is not supported: run the viewer on the folder that 'pmutrace status' shows")
     if args.trace is not None and args.trace_path is not None:
         raise Error("give either TRACE or --trace-path, not both")
-    trace = open_trace(traces.locate(args.trace) if args.trace_path is None else args.trace_path)
+    trace = Reader(traces.locate(args.trace) if args.trace_path is None else args.trace_path)
     cursor = trace.cursor()
     by_part = [_origin(part.env) for part in trace.parts]
     origins = tuple(by_part[stream.part] for stream in trace.streams)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
     from pmutrace.ctf.catalog import EventClass
-    from pmutrace.ctf.reader import Trace
+    from pmutrace.ctf.reader import Reader
 
 # A column of 32-bit numbers then just fills a huge page.
 _BATCH_ROWS = 2**19 - 2048
@@ -111,7 +111,7 @@ def _column_names(class_: EventClass, taken: Iterable[str]) -> list[str]:
 
 
 def batches(
-    trace: Trace,
+    trace: Reader,
     name: str,
     begin: int | None = None,
     end: int | None = None,

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from pmutrace._native.decode import Cursor, Event
+from pmutrace._native.decode import Cursor
 from pmutrace.ctf.catalog import Catalog, Damage
 from pmutrace.errors import Error, did_you_mean
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable
 
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
@@ -39,8 +38,8 @@ def _matches(pattern: str, name: str) -> bool:
     return name.startswith(first) and name[at:].endswith(others[-1])
 
 
-class Trace:
-    """The traces under one folder. Each iteration is a new pass over the files."""
+class Reader:
+    """The traces under one folder, and what passes over them have found."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fsdecode(path)
@@ -49,12 +48,6 @@ class Trace:
         self._losses: dict[int, list[Loss]] = {}  # of the streams that a pass has finished
         self.parts, self.classes, self.streams = catalog.parts, catalog.classes, catalog.streams
         self.size = catalog.size  # of all the streams, in bytes
-
-    def __repr__(self) -> str:
-        return f"<Trace {self.path!r}>"
-
-    def __iter__(self) -> Iterator[Event]:
-        return self.events()
 
     @property
     def names(self) -> list[str]:
@@ -82,18 +75,6 @@ class Trace:
     def damage(self) -> list[Damage]:
         """What could not be read, in the passes made so far."""
         return list(self._damage)
-
-    def events(self, *names: str, begin: int | None = None, end: int | None = None) -> Iterator[Event]:
-        """The events with any of these names, from `begin` to `end` inclusive. `*` matches any text."""
-        return self._iterate(self.cursor(self.select(*names), begin, end))
-
-    def to_arrow(self, name: str = "*", *, begin: int | None = None, end: int | None = None) -> Any:
-        """A `pyarrow.Table` of the events with a name, with a column for each context and field."""
-        from pmutrace.ctf import arrow
-
-        table = arrow.batches(self, name, begin, end).read_all()
-        self._warn_of_damage()
-        return table
 
     def select(self, *names: str) -> list[int]:
         """The indexes of the classes that match any name; with no names, of all."""
@@ -137,20 +118,3 @@ class Trace:
 
     def _file(self, stream: int, file: int) -> str:
         return self.streams[stream].files[file]
-
-    def _iterate(self, cursor: Cursor) -> Iterator[Event]:
-        try:
-            yield from cursor
-        finally:
-            self.finish(cursor)
-        self._warn_of_damage()
-
-    def _warn_of_damage(self) -> None:
-        if damage := self.damage:
-            more = f" (and {len(damage) - 1} more: see the trace's `damage`)" * (len(damage) > 1)
-            warnings.warn(f"{damage[0]}{more}", RuntimeWarning, stacklevel=3)
-
-
-def open_trace(path: str | os.PathLike[str]) -> Trace:
-    """Open the CTF 1.8 traces in a folder and below it, whoever wrote them."""
-    return Trace(path)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pmutrace.analysis import destination
 from pmutrace.ctf.arrow import batches
-from pmutrace.ctf.reader import open_trace
+from pmutrace.ctf.reader import Reader
 from pmutrace.errors import Error
 
 try:
@@ -20,7 +20,7 @@ except ImportError:
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
 
-    from pmutrace.ctf.reader import Trace
+    from pmutrace.ctf.reader import Reader
 
 FORMAT_VERSION = 1
 _ORIGIN_COLUMNS = ("trace", "host")
@@ -42,18 +42,18 @@ class Member(NamedTuple):
     columns: list[str]  # where each of the trace's own columns goes
 
 
-def write(trace: Trace, path: str, progress: Callable[[int], object] | None = None) -> Written:
+def write(trace: Reader, path: str, progress: Callable[[int], object] | None = None) -> Written:
     """`progress` is told how many of the trace's bytes are done."""
     reader = batches(trace, "*", progress=progress)
     return _store(trace, reader.schema, reader, path)
 
 
 def convert(path: str, folder: str) -> Written:
-    return write(open_trace(folder), path)
+    return write(Reader(folder), path)
 
 
 def schema_of(folder: str) -> Any:
-    return batches(open_trace(folder), "*").schema
+    return batches(Reader(folder), "*").schema
 
 
 def unite(schemas: Iterable[Any]) -> tuple[Any, list[list[str]]]:
@@ -81,7 +81,7 @@ def write_member(schema: Any, members: Mapping[str, Member], folder: str) -> Wri
     member = members[folder]
     if not os.path.isdir(output := os.path.dirname(member.path)):
         raise Error(f"the worker cannot see {output}: write to a file system that the cluster shares")
-    trace = open_trace(folder)
+    trace = Reader(folder)
     reader = batches(trace, "*")
     if len(reader.schema) != len(member.columns):
         raise Error("it changed while it was read: stop its session first")
@@ -122,7 +122,7 @@ def _repeated(text: str, rows: int) -> Any:
     return pyarrow.DictionaryArray.from_arrays(zeros, [text.encode(errors="backslashreplace").decode()])
 
 
-def _store(trace: Trace, schema: Any, rows: Iterable[Any], path: str) -> Written:
+def _store(trace: Reader, schema: Any, rows: Iterable[Any], path: str) -> Written:
     counters = {counter.field: counter._asdict() for part in trace.parts for counter in part.counters}
     facts = {
         "format": FORMAT_VERSION,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from pmutrace.ctf.catalog import EventClass
-    from pmutrace.ctf.reader import Trace
+    from pmutrace.ctf.reader import Reader
 
 _BATCH_EVENTS = 4096
 
@@ -24,7 +24,7 @@ _BATCH_EVENTS = 4096
 class _Source:
     """One CTF trace among those of a folder."""
 
-    def __init__(self, trace: Trace, classes: list[EventClass], streams: list[int]) -> None:
+    def __init__(self, trace: Reader, classes: list[EventClass], streams: list[int]) -> None:
         self.trace, self.classes, self.streams = trace, classes, streams
         self.part = trace.parts[classes[0].part]
         self.plan = Plan(self.part, classes, "name")
@@ -41,7 +41,7 @@ class Timeline:
         self._bytes_done = 0
         self.events = self.timeless = 0
 
-    def add(self, trace: Trace) -> None:
+    def add(self, trace: Reader) -> None:
         classes: dict[int, list[EventClass]] = {}
         streams: dict[int, list[int]] = {}
         for class_ in trace.classes:
