@@ -9,6 +9,7 @@ import pytest
 
 import pmutrace
 from pmutrace import cli
+
 from support import python, run
 
 PINNED = Path(__file__).with_name("surface.txt")

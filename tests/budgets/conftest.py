@@ -46,7 +46,7 @@ class Project:
         result.counts = {
             (test.partition("::")[2], event): int(value.replace(",", ""))
             for test, event, value in re.findall(
-                r"^(\S+::\S+(?: #\d+)?) +(\S+) +([\d,]+) ", result.text, re.M
+                r"^(\S+::\S+(?: #\d+)?) +(\S+)(?: \(user mode\))? +([\d,]+) ", result.text, re.M
             )
         }
         return result

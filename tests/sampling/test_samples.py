@@ -58,7 +58,7 @@ def test_a_watchpoint_sees_every_write(workload, tmp_path):
     assert by_symbol(tmp_path) == {"writer": 1000}
 
 
-@pytest.mark.needs("babeltrace2")
+@pytest.mark.needs("root", "babeltrace2")  # An ordinary user may not lock the larger ring.
 def test_with_a_tiny_ring_written_plus_lost_is_every_fault(workload, tmp_path):
     record = ["record", "-e", "page-faults:u", "-c", "1"]
     totals = []
