@@ -21,14 +21,14 @@ PRELOAD = """
 import os, pathlib, time
 from pmutrace.analysis import summary
 
-def held(folder, open_trace=summary.open_trace):
+def held(folder, reader=summary.Reader):
     here = pathlib.Path(__file__).parent
     (here / f"busy-{os.getpid()}").touch()
     while not (here / "go").exists():
         time.sleep(0.02)
-    return open_trace(folder)
+    return reader(folder)
 
-summary.open_trace = held
+summary.Reader = held
 """
 
 
