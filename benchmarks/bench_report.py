@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness import PMUTRACE, Row, Unavailable, medians, wall_time
 
-SIZES = {1_000_000: 5, 10_000_000: 3}  # events, and rounds
+SIZES = {1_000_000: 11, 10_000_000: 3}  # events, and rounds
 CONTEXTS = ["vtid", "perf:thread:page-faults", "perf:thread:task-clock", "perf:thread:context-switches"]
 MEMORY_LIMIT = 200  # MiB
 

@@ -11,6 +11,7 @@ import importlib.util
 import os
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -195,11 +196,11 @@ def call_rows(scratch: Path) -> Iterator[Row]:
         lambda: whole("bare", sys.executable, script),
         lambda: whole("ours", "--calls", *WITH_COUNTERS, "--", sys.executable, script),
         lambda: whole("peer", *viztracer),
-        rounds=3,
+        rounds=7,
     )
     work, peer_name = "`--calls` with three counters: added per call", "viztracer, no counters"
     yield Row(f"{work}, saving included", peer_name, ours - bare, peer - bare, "ns", 0.1)
-    bare, ours, peer = (sorted(times)[1] for times in running.values())
+    bare, ours, peer = map(statistics.median, running.values())
     yield Row(f"{work}, while running", peer_name, ours - bare, peer - bare, "ns", 1.0)
 
 
