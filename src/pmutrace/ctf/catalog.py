@@ -1,7 +1,5 @@
 """Find what a folder holds: its traces, their event classes and their streams."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The fields of a trace that is being read, in the form that the C decoder takes."""
 
-from __future__ import annotations
-
 # _native/decode/layout.h has the same kinds. An enumeration is an INTEGER with labels.
 INTEGER, FLOAT, STRING, TEXT, ARRAY, STRUCT, VARIANT = range(7)
 NO_REGISTER = -1

@@ -1,7 +1,5 @@
 """Work out from a trace's declarations where each field lies and what it refers to."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple

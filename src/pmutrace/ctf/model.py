@@ -3,8 +3,6 @@
 Every field is little-endian and packed, with no padding anywhere.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 FORMAT_VERSION = 1
