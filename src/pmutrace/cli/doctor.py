@@ -10,6 +10,7 @@ from argparse import Namespace
 
 from pmutrace.cli.arguments import Parser
 from pmutrace.counting import findings
+from pmutrace.report import colour
 
 _COLOURS = {findings.OK: 32, "denied": 31, "unsupported": 33}
 _NAME_WIDTH, _STATUS_WIDTH, _WIDTH = 20, 13, 110
@@ -32,7 +33,7 @@ def run(args: Namespace) -> int:
         f"uid {machine['uid']}, perf_event_paranoid {machine['perf_event_paranoid']}\n"
     )
     on_terminal = sys.stdout.isatty()
-    coloured = on_terminal and not os.environ.get("NO_COLOR")
+    coloured = colour.is_wanted()
     indent = _NAME_WIDTH + _STATUS_WIDTH
     width = max(40, min(_WIDTH, os.get_terminal_size().columns or _WIDTH) - indent) if on_terminal else 10_000
     for finding in found:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 import time
 
@@ -11,6 +10,7 @@ from pmutrace.cli import traces, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.ctf.reader import Loss, Reader
 from pmutrace.errors import Error
+from pmutrace.report import colour
 
 _LOSSES_SHOWN = 10
 
@@ -39,8 +39,8 @@ def run(args: argparse.Namespace) -> int:
     cursor = trace.cursor()
     by_part = [_origin(part.env) for part in trace.parts]
     origins = tuple(by_part[stream.part] for stream in trace.streams)
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    while lines := cursor.json() if args.json else cursor.text(origins, colour):
+    coloured = colour.is_wanted()
+    while lines := cursor.json() if args.json else cursor.text(origins, coloured):
         sys.stdout.buffer.write(lines)
     sys.stdout.flush()
     trace.finish(cursor)

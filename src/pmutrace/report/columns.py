@@ -6,6 +6,8 @@ import os
 import sys
 from typing import TYPE_CHECKING, NamedTuple
 
+from pmutrace.report import colour
+
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
@@ -55,8 +57,7 @@ def amount(value: float | None, *, is_time: bool = False, is_inexact: bool = Fal
 
 
 def styled(text: str, style: str) -> str:
-    has_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return f"\x1b[{style}m{text}\x1b[0m" if has_colour and style else text
+    return f"\x1b[{style}m{text}\x1b[0m" if style and colour.is_wanted() else text
 
 
 def _width(text: str) -> int:
