@@ -10,20 +10,20 @@ demo: $(VENV)/.installed
 	$(BIN)/pmutrace record -o build/demo-trace -- $(BIN)/python examples/service.py
 	$(BIN)/pmutrace report build/demo-trace
 
-test: $(VENV)/.installed $(VENV)/.extra-test
+test: $(VENV)/.tools
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
-test-hardware: $(VENV)/.installed $(VENV)/.extra-test
+test-hardware: $(VENV)/.tools
 	@$(BIN)/python tests/hardware/run
 
-lint: $(VENV)/.installed $(VENV)/.extra-test $(VENV)/.extra-lint
+lint: $(VENV)/.tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed $(VENV)/.extra-test
+bench: $(VENV)/.tools
 	@$(BIN)/python -m compileall -q src
 	@$(BIN)/python benchmarks/run.py $(ONLY)
 
@@ -37,6 +37,6 @@ $(VENV)/.installed: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.extra-%: pyproject.toml | $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
-	touch $@
+$(VENV)/.tools: pyproject.toml setup.py $(NATIVE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	touch $@ $(VENV)/.installed

@@ -1,5 +1,6 @@
 """Build one extension module from each folder of C files under ``_native``."""
 
+import os
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -7,6 +8,7 @@ from setuptools import Extension, setup
 NATIVE = Path("src/pmutrace/_native")
 
 setup(
+    options={"build_ext": {"parallel": os.cpu_count()}},
     ext_modules=[
         Extension(
             f"pmutrace._native.{folder.name}",
@@ -17,5 +19,5 @@ setup(
             extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden"],
         )
         for folder in sorted({source.parent for source in NATIVE.glob("*/*.c")})
-    ]
+    ],
 )
