@@ -125,7 +125,9 @@ def test_the_exit_status_is_the_commands(tmp_path, script, status):
 
 def test_the_command_keeps_its_signals_and_descriptors(tmp_path):
     probe = ["sh", "-c", "grep -E 'SigBlk|SigIgn' /proc/self/status; ls /proc/self/fd"]
-    assert pmutrace("record", "-o", tmp_path, "--", *probe).stdout == run(*probe).stdout
+    # With a `cwd`, subprocess never uses posix_spawn, which leaves glibc's own two signals ignored.
+    recorded = pmutrace("record", "-o", tmp_path, "--", *probe, cwd=tmp_path)
+    assert recorded.stdout == run(*probe, cwd=tmp_path).stdout
 
 
 @pytest.mark.needs("babeltrace2")
