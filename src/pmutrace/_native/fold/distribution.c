@@ -1,7 +1,7 @@
 /* Grow a distribution, and give its percentiles. */
 #include "distribution.h"
 
-enum { MAX_EXACT = 256, OFTEN = 64, SPARSEST = 16 };
+enum { MAX_EXACT = 256 };
 
 /* The middle of a bucket. */
 static uint64_t value_of_bucket(uint32_t bucket)
@@ -32,15 +32,14 @@ static void add_to_bucket(Fold *fold, Distribution *to, uint64_t value, uint64_t
     to->counts[bucket - to->lowest] += count;
 }
 
-/* True if a value that comes often was not in the first bin tried. */
-static bool add_to_bin(Distribution *to, uint64_t value, uint64_t count)
+static void add_to_bin(Distribution *to, uint64_t value, uint64_t count)
 {
-    for (size_t first = value * 0x9e3779b97f4a7c15 >> (64 - __builtin_ctz(to->size)), at = first;; at++) {
+    for (size_t at = value * 0x9e3779b97f4a7c15 >> (64 - __builtin_ctz(to->size));; at++) {
         Bin *bin = &to->bins[at & (to->size - 1)];
         if (!bin->count || bin->value == value) {
             to->used += !bin->count;
             *bin = (Bin){value, bin->count + count};
-            return at != first && bin->count > OFTEN;
+            return;
         }
     }
 }
@@ -70,9 +69,8 @@ void distribution_add_slowly(Fold *fold, Distribution *to, uint64_t value)
     }
     if (4 * to->used >= 3 * to->size)
         make_room(fold, to);
-    /* Each further probe is a mispredicted branch, so the few busy rows get sparse tables. */
-    bool is_crowded = add_to_bin(to, value, 1) && to->size < SPARSEST * to->used;
-    if (is_crowded || to->used > MAX_EXACT)
+    add_to_bin(to, value, 1);
+    if (to->used > MAX_EXACT)
         make_room(fold, to);
 }
 
