@@ -84,6 +84,12 @@ void runtime_after_fork(void)
     lock_is_stuck = false;
 }
 
+static void run_handlers(Thread *thread)
+{
+    if (PyErr_CheckSignals() < 0)
+        Py_XSETREF(thread->interruption, take_exception());
+}
+
 /* Signals wait meanwhile, so that no handler's exception is mistaken for the tracer's own. */
 bool runtime_enter(Thread *thread, struct excursion *excursion, bool with_lock)
 {
@@ -92,9 +98,9 @@ bool runtime_enter(Thread *thread, struct excursion *excursion, bool with_lock)
     if (thread->busy)
         return false;
     sigfillset(&all);
-    if (PyErr_CheckSignals() < 0)
-        Py_XSETREF(thread->interruption, take_exception());
+    run_handlers(thread);
     pthread_sigmask(SIG_BLOCK, &all, &excursion->signals);
+    run_handlers(thread); /* For a signal that came just before the mask. The others ran with the program's own. */
     thread->busy = true;
     hush_begin(thread);
     PyThreadState_EnterTracing(PyThreadState_Get());
