@@ -105,6 +105,7 @@ def test_calls_name_the_function_behind_the_faults(record):
         main()
     """
     found = rows(record(source, "-t", "perf:thread:page-faults", "--calls", "--include", "__main__.*"))
+    del found["__main__.<module>"]  # Its imports fault as often as the allocator makes them.
     assert max(found, key=lambda name: found[name]["self"][FAULTS]) == "__main__.touch"
     assert (found["__main__.touch"]["calls"], found["__main__.touch"]["self"][FAULTS]) == (8, near(2040))
     assert (found["__main__.pages"]["calls"], found["__main__.pages"]["total"][FAULTS]) == (1, near(2000))

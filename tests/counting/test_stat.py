@@ -7,7 +7,6 @@ import re
 import resource
 import shutil
 import signal
-import statistics
 import struct
 import subprocess
 import time
@@ -258,7 +257,8 @@ def test_a_run_in_which_the_task_slept_adds_nothing_to_the_mean(tmp_path):
 
 @pytest.mark.needs("root")
 def test_the_command_is_not_charged_for_waking_us():
-    assert statistics.median(values("-e", "sched:sched_waking", "true")[0] for _ in range(9)) == 0
+    # An interrupt may wake another task while the command runs. Waking us would show in every run.
+    assert min(values("-e", "sched:sched_waking", "true")[0] for _ in range(9)) == 0
 
 
 @pytest.mark.needs("root")

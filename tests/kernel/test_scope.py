@@ -148,11 +148,18 @@ def test_beside_a_busy_neighbour_the_command_is_charged_its_own_faults(tmp_path)
     ) as busy:
         try:
             busy.stdout.readline()
-            record(tmp_path, [*pinned, own], wanted)
+            # Some kernels fire no tracepoint while pid 1 runs. A run where that hid a switch is no proof.
+            for attempt in range(5):
+                record(folder := tmp_path / str(attempt), [*pinned, own], wanted)
+                recorded = events(folder, "sched_switch", MARK)
+                tid = next(event["tid"] for event in recorded if event.name == MARK)
+                marks = [at for at, event in enumerate(recorded) if event.name == MARK]
+                going_out = [event["tid"] == tid for event in recorded[marks[0] + 1 : marks[-1]]]
+                if all(one != other for one, other in itertools.pairwise([False, *going_out, True])):
+                    break
         finally:
             busy.kill()
-    recorded = events(tmp_path, "sched_switch", MARK)
-    first, last = (at for at, event in enumerate(recorded) if event.name == MARK)
+    first, last = marks
     counts = [(event["tid"], event["perf_cpu_page_faults"]) for event in recorded[first : last + 1]]
     charged = sum(
         after - before for (_, before), (tid, after) in itertools.pairwise(counts) if tid == counts[0][0]
