@@ -97,6 +97,11 @@ if child:
 """
 
 
+def on_one_cpu():
+    """There no two events share a timestamp. CTF gives such events no order, and readers differ on it."""
+    return ["taskset", "-c", min(os.sched_getaffinity(0)), *python(PROGRAM)]
+
+
 @pytest.mark.needs(*NEEDS)
 def test_a_recording_of_python(tmp_path):
     contexts = [
@@ -109,7 +114,7 @@ def test_a_recording_of_python(tmp_path):
         "-t",
         "perf:thread:task-clock",
     ]
-    pmutrace("record", "-o", tmp_path / "trace", *contexts, "--", *python(PROGRAM))
+    pmutrace("record", "-o", tmp_path / "trace", *contexts, "--", *on_one_cpu())
     events = assert_agrees(tmp_path / "trace")
     assert sum(event["name"] == "web:request" for event in events) == 600
 
@@ -118,7 +123,7 @@ def test_a_recording_of_python(tmp_path):
 def test_a_recording_of_both_domains(tmp_path):
     events = ["-e", "sched:sched_switch", "-e", "sched:sched_process_exec", "-e", "sched:sched_process_fork"]
     contexts = ["-t", "prio", "-t", "procname", "-t", "perf:page-faults"]
-    pmutrace("record", "-o", tmp_path / "trace", *events, *contexts, "--", *python(PROGRAM))
+    pmutrace("record", "-o", tmp_path / "trace", *events, *contexts, "--", *on_one_cpu())
     names = {event["name"] for event in assert_agrees(tmp_path / "trace")}
     assert names >= {"sched_switch", "sched_process_exec", "web:request"}
 
