@@ -39,6 +39,11 @@ def python(source):
     return [sys.executable, "-c", textwrap.dedent(source)]
 
 
+def one_cpu():
+    """A prefix that keeps a command and its children on one CPU."""
+    return ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+
+
 def unprivileged():
     """A prefix that runs a command as an ordinary user.
 

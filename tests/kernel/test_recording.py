@@ -9,7 +9,7 @@ from kernel.driving import DUMP, channel, events, record
 
 from pmutrace import Error
 
-from support import babeltrace, python
+from support import babeltrace, one_cpu, python
 
 pytestmark = pytest.mark.needs("bpf", "babeltrace2")
 
@@ -73,7 +73,7 @@ def test_the_whole_machine_takes_in_tasks_that_the_command_did_not_start(tmp_pat
 @pytest.mark.skipif(not os.path.exists("/sys/bus/event_source/devices/msr"), reason="the msr PMU is x86's")
 def test_the_time_stamp_counter_keeps_pace_with_the_clock(tmp_path):
     source = "import os, time\nfor _ in range(3): os.getpgid(0); time.sleep(0.2)"
-    pinned = ["taskset", "-c", max(os.sched_getaffinity(0)), *python(source)]
+    pinned = [*one_cpu(), *python(source)]
     record(tmp_path, pinned, channel("syscall_entry_getpgid", contexts=["perf:cpu:msr/tsc/"]))
     steps = itertools.pairwise(events(tmp_path, "syscall_entry_getpgid"))
     first, second = (

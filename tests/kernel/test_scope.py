@@ -15,7 +15,7 @@ from pmutrace.control.settings import Scope
 from pmutrace.kernel import cgroups
 from pmutrace.kernel.recorder import Recorder
 
-from support import PMUTRACE, python, run
+from support import PMUTRACE, one_cpu, python, run
 
 pytestmark = pytest.mark.needs("bpf")
 
@@ -137,7 +137,7 @@ def test_a_recorder_inside_pid_and_time_namespaces(tmp_path):
 
 
 def test_beside_a_busy_neighbour_the_command_is_charged_its_own_faults(tmp_path):
-    pinned = ["taskset", "-c", str(max(os.sched_getaffinity(0))), sys.executable, "-c"]
+    pinned = [*one_cpu(), sys.executable, "-c"]
     touch = "m = mmap.mmap(-1, 100 * mmap.PAGESIZE); m[:: mmap.PAGESIZE] = bytes(100)"
     own = (
         f"import mmap, os, time\nos.getpgid(0)\nfor _ in range(20): {touch}; time.sleep(0.005)\nos.getpgid(0)"

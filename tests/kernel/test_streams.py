@@ -16,7 +16,7 @@ from pmutrace.kernel.recorder import Recorder
 from pmutrace.system import syscalls
 from pmutrace.system.launch import Command
 
-from support import PMUTRACE, babeltrace, pmutrace, python, run
+from support import PMUTRACE, babeltrace, one_cpu, pmutrace, python, run
 
 pytestmark = pytest.mark.needs("bpf", "babeltrace2")
 
@@ -66,7 +66,7 @@ def test_time_and_counters_never_go_back_under_interrupts(tmp_path):
         for _ in range(100_000): os.getpgid(0)
         os.wait()
     """
-    pinned = ["taskset", "-c", max(os.sched_getaffinity(0)), *python(source)]
+    pinned = [*one_cpu(), *python(source)]
     wanted = channel(
         EVENT, "timer:hrtimer_expire_entry", "sched:sched_waking", contexts=["perf:cpu:cpu-clock"]
     )

@@ -10,7 +10,7 @@ from reader.oracle import NEEDS, as_dicts, assert_agrees, assert_same
 
 from pmutrace import open_trace
 
-from support import babeltrace, pmutrace, python, run
+from support import babeltrace, one_cpu, pmutrace, python, run
 
 HERE = Path(__file__).parent
 # A folder of more traces to hold against babeltrace2, such as Babeltrace's own test data.
@@ -99,7 +99,7 @@ if child:
 
 def on_one_cpu():
     """There no two events share a timestamp. CTF gives such events no order, and readers differ on it."""
-    return ["taskset", "-c", min(os.sched_getaffinity(0)), *python(PROGRAM)]
+    return [*one_cpu(), *python(PROGRAM)]
 
 
 @pytest.mark.needs(*NEEDS)

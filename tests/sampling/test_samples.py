@@ -14,7 +14,7 @@ from pmutrace.events.event import Event
 from pmutrace.kernel import cgroups
 from pmutrace.kernel.sampling import plan
 
-from support import PMUTRACE, babeltrace, pmutrace, run, unprivileged, view
+from support import PMUTRACE, babeltrace, one_cpu, pmutrace, run, unprivileged, view
 
 pytestmark = pytest.mark.needs("cc", "nm")
 
@@ -76,13 +76,12 @@ def test_with_a_tiny_ring_written_plus_lost_is_every_fault(workload, tmp_path):
 
 
 def test_a_groups_members_become_contexts(workload, tmp_path):
-    pmutrace("record", "-o", tmp_path, "-e", "{cpu-clock,faults}:S", "-F", "999", workload)
-    last = {}
-    for event in view(tmp_path):
-        cpu, faults = event["context"]["cpu_id"], event["context"]["perf_cpu_faults"]
-        assert faults >= last.get(cpu, 0)
-        last[cpu] = faults
-    assert sum(last.values()) == pytest.approx(20000, abs=1000)
+    # On one CPU, as no sample has the faults between a thread's last one on a CPU and its move to another.
+    record = ["record", "-o", tmp_path, "-e", "{cpu-clock,faults}:S", "-F", "999", workload]
+    run(*one_cpu(), *PMUTRACE, *record)
+    faults = [event["context"]["perf_cpu_faults"] for event in view(tmp_path)]
+    assert faults == sorted(faults)
+    assert 20000 <= faults[-1] < 20500
 
 
 @pytest.mark.needs("bpf")
