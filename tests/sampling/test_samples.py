@@ -81,7 +81,7 @@ def test_a_groups_members_become_contexts(workload, tmp_path):
     run(*one_cpu(), *PMUTRACE, *record)
     faults = [event["context"]["perf_cpu_faults"] for event in view(tmp_path)]
     assert faults == sorted(faults)
-    assert 20000 <= faults[-1] < 20500
+    assert 20000 <= faults[-1] <= 21000  # The rest are its start-up.
 
 
 @pytest.mark.needs("bpf")
