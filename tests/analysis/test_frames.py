@@ -36,6 +36,20 @@ def test_self_is_total_less_the_children(app, fold):
     assert (summary.events, summary.lost, summary.notes) == (7, 0, [])
 
 
+@pytest.mark.parametrize("counters", [0, 1, 2, 3, 4, 7, 8, 62])
+def test_each_of_any_number_of_counters_has_its_own_sums(tmp_path, counters):
+    app = Process(counters=[f"r{n}" for n in range(counters)])
+    outer = app.begin("outer")
+    for count in (100, 30, 30):
+        app.work(5)
+        app.span("inner", count)
+    app.end(outer)
+    rows = by_name(summarize(str(app.save(tmp_path / "trace"))))
+    for name, statistic, count in ("outer", "total", 175), ("outer", "self", 15), ("inner", "median", 30):
+        assert rows[name][statistic] == {f"perf_thread_r{n}": count * (n + 1) for n in range(counters)}
+        assert rows[name]["time"][statistic] == 10 * count
+
+
 def test_recursion_counts_once_in_the_total(app, fold):
     for _ in range(3):
         app.python("call", "f")
@@ -62,6 +76,13 @@ def test_names_past_the_limit_are_summed_together(app, fold):
     found = sums(summary := fold())
     assert (len(found), found["(other)"]) == (20_001, (3, 3, 3))
     assert "20,000" in summary.notes[0]
+
+
+def test_a_long_trace_may_have_an_event_of_many_fields(app, fold):
+    for _ in range(5000):
+        app.span("narrow", 1)
+    app.span("wide", 7, **{f"field{n}": n for n in range(20_000)})
+    assert sums(fold()) == {"narrow": (5000, 5000, 5000), "wide": (1, 7, 7)}
 
 
 def test_a_long_trace_gives_the_same_sums_on_one_cpu_and_on_two(app, tmp_path):

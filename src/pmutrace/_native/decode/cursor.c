@@ -31,7 +31,7 @@ static void start(Merger *self)
         sift_down(self->heap, self->heap_size, i, self->heap[i]);
 }
 
-const Event *merger_next(Cursor *cursor)
+static bool merger_next_into(Cursor *cursor, Event *event, Value *values)
 {
     Merger *self = (Merger *)cursor;
     if (unlikely(!self->is_started))
@@ -44,13 +44,13 @@ const Event *merger_next(Cursor *cursor)
         }
         if (unlikely(self->heap_size == 0 || self->heap->time > self->end)) {
             self->stream = NULL;
-            return NULL;
+            return false;
         }
         stream = self->heap->stream;
         const EventClass *class = stream->event;
         const char *starts[MAX_STRETCHES];
         bool is_located = class->flat && flat_locate(class->flat, &stream->in, starts);
-        if (unlikely(!is_located) && !stream_decode(stream, self->values))
+        if (unlikely(!is_located) && !stream_decode(stream, values))
             continue;
         stream->gaps += stream->is_lossy;
         uint32_t class_index = stream->first_class + class->index;
@@ -58,13 +58,19 @@ const Event *merger_next(Cursor *cursor)
             continue;
         self->stream = stream;
         self->class = class;
-        self->event = (Event){stream->time, class_index, stream->index, stream->gaps, self->values};
+        *event = (Event){stream->time, class_index, stream->index, stream->gaps, values};
         if (likely(is_located))
-            flat_values(class->flat, starts, self->values);
+            flat_values(class->flat, starts, values);
         for (uint32_t i = 0, count = class->packet_end; i < count; i++)
-            self->values[i] = stream->shown[i];
-        return &self->event;
+            values[i] = stream->shown[i];
+        return true;
     }
+}
+
+const Event *merger_next(Cursor *cursor)
+{
+    Merger *self = (Merger *)cursor;
+    return merger_next_into(cursor, &self->event, self->values) ? &self->event : NULL;
 }
 
 static bool wants_any(const Merger *self, const Stream *stream)
@@ -74,7 +80,7 @@ static bool wants_any(const Merger *self, const Stream *stream)
 
 static int add_streams(Merger *self)
 {
-    size_t count = PyTuple_GET_SIZE(self->sources), file_count = 0, most_fields = 0;
+    size_t count = PyTuple_GET_SIZE(self->sources), file_count = 0;
     Decoder *decoder;
     unsigned index, first_class;
     PyObject *files;
@@ -85,12 +91,12 @@ static int add_streams(Merger *self)
         if ((size_t)first_class + decoder->class_count > self->class_count)
             return PyErr_SetString(PyExc_ValueError, "`wanted` must cover every class"), -1;
         file_count += PyTuple_GET_SIZE(files);
-        most_fields = Py_MAX(most_fields, decoder->most_fields);
+        self->base.most_values = Py_MAX(self->base.most_values, decoder->most_fields);
     }
     self->streams = calloc(count + 1, sizeof(Stream));
     self->heap = calloc(count + 1, sizeof(Head));
     self->files = calloc(file_count + 1, sizeof(char *));
-    self->values = calloc(most_fields + 1, sizeof(Value));
+    self->values = calloc(self->base.most_values + 1, sizeof(Value));
     if (!self->streams || !self->heap || !self->files || !self->values)
         return PyErr_NoMemory(), -1;
 
@@ -125,6 +131,7 @@ static PyObject *cursor_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     if (!self)
         return NULL;
     self->base.next = merger_next;
+    self->base.next_into = merger_next_into;
     self->begin = begin, self->end = end;
     self->printed_time = NO_TIME;
     self->wanted_object = Py_NewRef(wanted);

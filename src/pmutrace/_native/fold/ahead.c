@@ -1,12 +1,12 @@
-/* A thread that copies a cursor's events into a ring of batches. It touches neither Python nor the sums. */
+/* A thread that decodes a cursor's events into a ring of batches. It touches neither Python nor the sums. */
 #include "ahead.h"
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 
-enum { BATCHES = 4, BATCH_SIZE = 256 << 10, TEXT_SLOTS = 4 };
+enum { BATCHES = 4, BATCH_SIZE = 256 << 10, EVENT_ROOM = 8 << 10, TEXT_SLOTS = 4 };
 
-/* Which of a class's values to copy. */
+/* Which of a class's values to keep. */
 typedef struct {
     int value_count, text_count, texts[TEXT_SLOTS];
 } Shape;
@@ -26,7 +26,7 @@ typedef struct Ahead {
 
 static Shape shape_of(const Fold *fold, const Step *step)
 {
-    Shape shape = {0};
+    Shape shape = {.value_count = 1}; /* The places past the last measure read the first slot. */
 #define REACH(slot) shape.value_count = Py_MAX(shape.value_count, step->slot + 1);
     SLOTS(REACH)
     for (int m = FIRST_COUNTER; m < fold->measures; m++)
@@ -52,60 +52,57 @@ static bool publish(Ahead *self, size_t size, uint64_t pending, bool is_last)
     return is_wanted;
 }
 
-static inline void copy_event(Copy *copy, size_t size, const Event *event, const Shape *shape)
+/* Move an event's text from the decoder's window to after its values. False if it has no room there. */
+static inline bool keep_text(Copy *copy, const Shape *shape, const char *end)
 {
     Value *values = (Value *)(copy + 1);
-    char *text = (char *)(values + shape->value_count);
-    *copy = (Copy){{event->timestamp, event->class_index, event->stream_index, event->gaps, values}, size};
-    /* Word by word, as the decoder has just stored them: a wider load would wait for those stores. */
-    for (int slot = 0; slot < shape->value_count; slot++)
-        values[slot].u = event->values[slot].u;
+    copy->size = sizeof(Copy) + shape->value_count * sizeof(Value);
     for (int i = 0; i < shape->text_count; i++) {
-        const Value *from = &event->values[shape->texts[i]];
-        values[shape->texts[i]] = (Value){.text = text, .size = from->size};
-        if (from->size)
-            memcpy(text, from->text, from->size);
-        text += from->size;
+        Value *value = &values[shape->texts[i]];
+        char *text = (char *)copy + copy->size;
+        size_t size = (value->size + 7) & ~(size_t)7;
+        if (unlikely(size > (size_t)(end - text)))
+            return false;
+        for (size_t at = 0; at < size; at += 8)
+            memcpy(text + at, value->text + at, 8);
+        value->text = text;
+        copy->size += size;
     }
+    return true;
 }
 
 static void *read_ahead(void *argument)
 {
     Ahead *self = argument;
-    char *batch = self->batches[0];
-    size_t used = 0;
-    for (const Event *event; (event = self->cursor->next(self->cursor));) {
-        size_t index = event->class_index - self->first_class;
-        if (index >= self->shape_count)
-            continue;
-        const Shape *shape = &self->shapes[index];
-        size_t size = sizeof(Copy) + shape->value_count * sizeof(Value);
-        for (int i = 0; i < shape->text_count; i++)
-            size += (event->values[shape->texts[i]].size + 7) & ~(size_t)7;
-        if (unlikely(used + size > BATCH_SIZE)) {
-            if (!publish(self, used, BATCHES - 1, false))
+    Cursor *cursor = self->cursor;
+    for (;;) {
+        char *batch = self->batches[self->filled % BATCHES];
+        size_t used = 0;
+        bool is_kept = true;
+        while (is_kept && used <= BATCH_SIZE - EVENT_ROOM) {
+            Copy *copy = (Copy *)(batch + used);
+            if (!cursor->next_into(cursor, &copy->event, (Value *)(copy + 1))) {
+                publish(self, used, 0, true);
                 return NULL;
-            batch = self->batches[self->filled % BATCHES];
-            used = 0;
-            if (size > BATCH_SIZE) { /* Too large to copy: lend it, and wait until it has been folded. */
-                *(Copy *)batch = (Copy){*event, sizeof(Copy)};
-                if (!publish(self, sizeof(Copy), 0, false))
-                    return NULL;
-                batch = self->batches[self->filled % BATCHES];
-                continue;
+            }
+            size_t index = copy->event.class_index - self->first_class;
+            if (index < self->shape_count) {
+                is_kept = keep_text(copy, &self->shapes[index], batch + BATCH_SIZE);
+                used += copy->size;
             }
         }
-        copy_event((Copy *)(batch + used), size, event, shape);
-        used += size;
+        /* Text that was left in the window must be folded before the cursor moves on. */
+        if (!publish(self, used, is_kept ? BATCHES - 1 : 0, false))
+            return NULL;
     }
-    publish(self, used, 0, true);
-    return NULL;
 }
 
 void ahead_start(Fold *fold, Cursor *cursor)
 {
     cpu_set_t cpus;
     if (sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) < 2)
+        return;
+    if (sizeof(Copy) + (cursor->most_values + 1) * sizeof(Value) > EVENT_ROOM)
         return;
     for (size_t i = 0; i < fold->step_count; i++)
         if (fold->steps[i].stack != NO_SLOT)

@@ -2,7 +2,7 @@
 #pragma once
 #include "fold.h"
 
-/* A copy of an event, followed by the values and the text that its step reads. */
+/* An event, followed by the values and the text that its step reads. */
 typedef struct {
     Event event;
     size_t size;

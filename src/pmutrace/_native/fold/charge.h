@@ -1,6 +1,6 @@
 /* What happens at every event: two readings make a delta, for the thread that ran between them. */
 #pragma once
-#include "fold.h"
+#include "quad.h"
 
 static inline Frame *top_of(const Strand *strand)
 {
@@ -18,42 +18,46 @@ static inline void thread_name(Thread *thread, const Event *event, int slot)
         thread_rename(thread, &event->values[slot]);
 }
 
+static inline void add_delta(const Fold *fold, uint64_t *sums, const Delta *delta)
+{
+    for_each_quad (m, fold)
+        quad_add(sums, m, QUAD_AT(delta->of, m));
+}
+
 static inline Py_ALWAYS_INLINE void source_read(const Fold *fold, Source *source, const Step *step,
                                                 const Event *event, Delta *restrict delta)
 {
-    int measures = fold->measures;
     const int *slots = step->counters;
-    uint64_t *restrict last = source->last;
+    const Value *values = event->values;
+    uint64_t *last = source->last;
     bool is_usual = step->has_all_counters && source->has_begun && source->known == fold->counters &&
                     source->stream == event->stream_index && source->gaps == event->gaps;
     /* The top bit is set in a counter that was not read, and in a step back. */
-    uint64_t bits = 0;
-    for (int m = FIRST_COUNTER; is_usual && m < measures; m++) {
-        uint64_t value = event->values[slots[m]].u;
-        bits |= value | (delta->of[m] = value - last[m]);
+    Pair bits = {0};
+    if (likely(is_usual)) {
+        for_each_quad (m, fold) {
+            Quad kept = QUAD_AT(fold->kept, m);
+            Quad now = {
+                (Pair){m == TIME ? (uint64_t)fold->now : values[slots[m]].u, values[slots[m + 1]].u} & kept.low,
+                (Pair){values[slots[m + 2]].u, values[slots[m + 3]].u} & kept.high,
+            };
+            Quad more = QUAD_AT(delta->of, m) = quad_minus(now, QUAD_AT(last, m));
+            bits |= now.low | now.high | more.low | more.high;
+        }
     }
-    if (unlikely(!is_usual || bits >> 63)) {
+    if (unlikely(!is_usual || (bits[0] | bits[1]) >> 63)) {
         source_read_slowly(fold, source, step, event, delta);
         return;
     }
-    for (int m = FIRST_COUNTER; m < measures; m++)
-        last[m] += delta->of[m];
-    delta->begin = source->timestamp;
-    delta->end = source->timestamp = fold->now;
-    delta->of[TIME] = time_between(delta->begin, delta->end);
+    delta->begin = last[TIME];
+    delta->end = fold->now;
+    add_delta(fold, last, delta);
     delta->counted = fold->counters | BIT(TIME);
     delta->doubts = (Doubts){0};
 }
 
-static inline void add_delta(uint64_t *restrict sums, const Delta *delta, int measures)
-{
-    for (int m = TIME; m < measures; m++)
-        sums[m] += delta->of[m];
-}
-
 static inline Py_ALWAYS_INLINE void thread_charge(Fold *fold, Thread *thread, Delta *delta)
 {
-    int measures = fold->measures;
     /* What another stream lost may have been this thread's. */
     if (unlikely(thread->last_seen < fold->lost_until && thread->last_seen < fold->now))
         doubt(&delta->doubts, LOST, UINT64_MAX);
@@ -65,9 +69,9 @@ static inline Py_ALWAYS_INLINE void thread_charge(Fold *fold, Thread *thread, De
     /* A task runs on top of its thread's frames, so those go on counting. */
     Frame *of_thread = top_of(&thread->strand), *of_task = top_of(thread->task);
     Frame *top = of_task ? of_task : of_thread;
-    add_delta(thread->strand.spent, delta, measures);
+    add_delta(fold, thread->strand.spent, delta);
     if (thread->task)
-        add_delta(thread->task->spent, delta, measures);
+        add_delta(fold, thread->task->spent, delta);
     if (unlikely(delta->doubts.any)) {
         thread->losses += delta->doubts.of[LOST] != 0;
         doubts_add(&thread->doubts, &delta->doubts);
@@ -80,10 +84,8 @@ static inline Py_ALWAYS_INLINE void thread_charge(Fold *fold, Thread *thread, De
     }
     if (!top || !top->row)
         return;
-    Cell *restrict cells = top->row->cells;
     top->row->counted |= delta->counted;
-    for (int m = TIME; m < measures; m++)
-        cells[m].own += delta->of[m];
+    add_delta(fold, top->row->own, delta);
     if (fold->wants_tree)
-        add_delta(top->node->own, delta, measures);
+        add_delta(fold, top->node->own, delta);
 }

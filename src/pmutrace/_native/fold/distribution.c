@@ -34,7 +34,7 @@ static void add_to_bucket(Fold *fold, Distribution *to, uint64_t value, uint64_t
 
 static void add_to_bin(Distribution *to, uint64_t value, uint64_t count)
 {
-    for (size_t at = value * 0x9e3779b97f4a7c15 >> (64 - __builtin_ctz(to->size));; at++) {
+    for (size_t at = home_of_value(to, value);; at++) {
         Bin *bin = &to->bins[at & (to->size - 1)];
         if (!bin->count || bin->value == value) {
             to->used += !bin->count;

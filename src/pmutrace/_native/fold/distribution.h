@@ -11,11 +11,23 @@ static inline uint32_t bucket_of_value(uint64_t value)
     return (dropped << (KEPT_BITS - 1)) + (value >> dropped);
 }
 
+/* Where the search for a value's bin begins. There must be bins. */
+static inline size_t home_of_value(const Distribution *in, uint64_t value)
+{
+    return value * 0x9e3779b97f4a7c15 >> 32 & (in->size - 1);
+}
+
 static inline void distribution_add(Fold *fold, Distribution *to, uint64_t value)
 {
-    uint32_t at = bucket_of_value(value) - to->lowest;
-    if (unlikely(at >= to->length || (value >= ALWAYS_EXACT && !to->is_rounded)))
-        distribution_add_slowly(fold, to, value);
-    else
-        to->counts[at]++;
+    if (value < ALWAYS_EXACT || to->is_rounded) {
+        uint32_t at = (value < ALWAYS_EXACT ? value : bucket_of_value(value)) - to->lowest;
+        if (likely(at < to->length)) {
+            to->counts[at]++;
+            return;
+        }
+    } else if (likely(to->size) && to->bins[home_of_value(to, value)].value == value) {
+        to->bins[home_of_value(to, value)].count++;
+        return;
+    }
+    distribution_add_slowly(fold, to, value);
 }

@@ -10,7 +10,8 @@
 #include <stddef.h>
 
 /* ELAPSED belongs to whole calls, so deltas begin at TIME. */
-enum { ELAPSED, TIME, FIRST_COUNTER, MAX_MEASURES = 64 };
+enum { ELAPSED, TIME, FIRST_COUNTER, MAX_MEASURES = 64, QUAD = 4 };
+#define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define BIT(measure) (UINT64_C(1) << (measure))
 
@@ -65,11 +66,6 @@ typedef struct {
     bool is_rounded;
 } Distribution;
 
-typedef struct {
-    uint64_t total, own;
-    Distribution per_call;
-} Cell;
-
 typedef struct Row {
     struct Row *next, *twin; /* in order of creation; with the same hash */
     RowKind kind;
@@ -78,8 +74,10 @@ typedef struct Row {
     size_t key_size, index;
     uint64_t calls, counted, open, last_sample;
     Doubts doubts;
-    Distribution unbroken; /* the calls whose TIME is their ELAPSED, which are in neither cell */
-    Cell cells[];
+    uint64_t *total;
+    Distribution *per_call;
+    Distribution unbroken; /* the calls whose TIME is their ELAPSED, which `per_call` has for neither */
+    uint64_t own[];
 } Row;
 
 typedef struct Node {
@@ -96,7 +94,7 @@ typedef struct Frame {
     Row *row; /* NULL if neither it nor a frame beneath has the field that rows are grouped by */
     Node *node;
     RowKind kind;
-    bool has_sums, is_call, is_outermost, began_outermost;
+    bool is_call, is_outermost, began_outermost;
     uint64_t identity;                       /* a span's id, or the hash of a name */
     uint64_t serial, first_held, last_held;  /* its own, and those of the spans that it yielded inside */
     int64_t began, left;
@@ -121,9 +119,8 @@ typedef struct Strand {
 /* The last readings of a thread's or a CPU's counters. */
 typedef struct {
     bool has_begun;
-    int64_t timestamp;
     uint32_t stream;
-    uint64_t gaps, *last;
+    uint64_t gaps, *last; /* TIME's is the timestamp. */
     uint64_t read, known; /* the measures that it ever tried to read, and those that `last` holds */
 } Source;
 
@@ -131,7 +128,7 @@ typedef struct {
     int64_t begin, end;
     uint64_t counted;
     Doubts doubts;
-    uint64_t of[MAX_MEASURES];
+    uint64_t of[TIME + MAX_MEASURES];
 } Delta;
 
 typedef struct Lane {
@@ -186,8 +183,9 @@ typedef struct Block {
 
 typedef struct {
     /* What was asked for. */
-    int measures, buckets;
-    uint64_t counters; /* a mask of measures */
+    int measures, width, buckets; /* quad.h explains the second. */
+    uint64_t counters;            /* a mask of measures */
+    uint64_t *kept;               /* all ones for a measure, and 0 past the last */
     Grouping grouping;
     int is_per_cpu, has_switches, follows_tasks, is_foreign, wants_tree;
     Step *steps;

@@ -44,7 +44,7 @@ static Cpu *cpu_of(Fold *fold, const Step *step, const Event *event)
     Cpu *cpu = map_get(&fold->cpus_by_stream, event->stream_index, 0);
     if (cpu)
         return cpu;
-    cpu = allocate(fold, sizeof(Cpu) + fold->measures * sizeof(uint64_t));
+    cpu = allocate(fold, sizeof(Cpu) + fold->width * sizeof(uint64_t));
     cpu->id = step->cpu == NO_SLOT ? -1 : event->values[step->cpu].i;
     cpu->source.last = (uint64_t *)(cpu + 1);
     cpu->lane = fold->buckets ? lane_new(fold) : NULL;

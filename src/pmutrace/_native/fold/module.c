@@ -28,7 +28,7 @@ static void take_step(Fold *fold, Step *step, PyObject *tuple)
     step->action = action;
     step->label_size = size;
     step->label_hash = hash_text(step->label, size);
-    step->counters = allocate(fold, fold->measures * sizeof(int));
+    step->counters = allocate(fold, fold->width * sizeof(int));
     step->has_all_counters = true;
     for (int m = FIRST_COUNTER; m < fold->measures; m++) {
         require(fold, PyArg_Parse(PyTuple_GET_ITEM(counters, m - FIRST_COUNTER), "i", &step->counters[m]));
@@ -41,6 +41,8 @@ static void set_up(Fold *fold, PyObject *steps, PyObject *windows)
     require(fold, fold->measures >= FIRST_COUNTER && fold->measures <= MAX_MEASURES);
     require(fold, fold->buckets == 0 || (fold->buckets >= 4 && fold->buckets <= MAX_BUCKETS));
     fold->counters = (UINT64_MAX >> (MAX_MEASURES - fold->measures)) & ~(BIT(FIRST_COUNTER) - 1);
+    fold->width = TIME + (fold->measures - TIME + QUAD - 1) / QUAD * QUAD;
+    fold->kept = memset(allocate(fold, fold->width * sizeof(uint64_t)), 0xff, fold->measures * sizeof(uint64_t));
     fold->step_count = PyTuple_GET_SIZE(steps);
     fold->steps = allocate(fold, fold->step_count * sizeof(Step));
     for (size_t i = 0; i < fold->step_count; i++)
@@ -53,7 +55,7 @@ static void set_up(Fold *fold, PyObject *steps, PyObject *windows)
         fold->windows[i][0] = begin;
         fold->windows[i][1] = end;
     }
-    fold->root = allocate(fold, sizeof(Node) + fold->measures * sizeof(uint64_t));
+    fold->root = allocate(fold, sizeof(Node) + fold->width * sizeof(uint64_t));
     fold->nodes_end = &fold->root->next;
     fold->rows_end = &fold->rows;
     fold->lost_until = INT64_MIN;

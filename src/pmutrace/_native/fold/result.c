@@ -24,10 +24,9 @@ static void append(PyObject **list, PyObject *item)
 
 static PyObject *cell_of(Fold *fold, Row *row, int measure)
 {
-    Cell *cell = &row->cells[measure];
     const Distribution *more = measure < FIRST_COUNTER ? &row->unbroken : NULL;
-    PyObject *pairs = distribution_pairs(fold, &cell->per_call, more);
-    return Py_BuildValue("KKN", (unsigned long long)cell->total, (unsigned long long)cell->own, pairs);
+    PyObject *pairs = distribution_pairs(fold, &row->per_call[measure], more);
+    return Py_BuildValue("KKN", (unsigned long long)row->total[measure], (unsigned long long)row->own[measure], pairs);
 }
 
 static PyObject *rows_of(Fold *fold)

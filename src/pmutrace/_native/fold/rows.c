@@ -1,11 +1,15 @@
 /* Find the row, or the node of the call tree, that something is summed in. */
+#include "charge.h"
 #include "map.h"
 
 static Row *row_new(Fold *fold, RowKind kind, int format, const void *key, size_t size)
 {
-    Row *row = allocate(fold, sizeof(Row) + fold->measures * sizeof(Cell) + size);
+    size_t sums = 2 * fold->width * sizeof(uint64_t);
+    Row *row = allocate(fold, sizeof(Row) + sums + fold->measures * sizeof(Distribution) + size);
     *row = (Row){.kind = kind, .format = format, .key_size = size, .index = fold->row_count++};
-    row->key = memcpy(&row->cells[fold->measures], key, size);
+    row->total = row->own + fold->width;
+    row->per_call = (Distribution *)(row->total + fold->width);
+    row->key = memcpy(row->per_call + fold->measures, key, size);
     *fold->rows_end = row;
     fold->rows_end = &row->next;
     fold->rows_of_kind[kind]++;
@@ -73,7 +77,7 @@ Node *node_of(Fold *fold, Node *parent, Row *row)
             fold->is_tree_cut = true;
             return parent;
         }
-        node = allocate(fold, sizeof(Node) + fold->measures * sizeof(uint64_t));
+        node = allocate(fold, sizeof(Node) + fold->width * sizeof(uint64_t));
         *node = (Node){.parent = parent, .row = row, .index = ++fold->node_count, .depth = parent->depth + 1};
         *fold->nodes_end = node;
         fold->nodes_end = &node->next;
@@ -97,6 +101,6 @@ void count_event(Fold *fold, Step *step, const Event *event, const Delta *delta)
         return;
     row->counted |= delta->counted;
     doubts_add(&row->doubts, &delta->doubts);
-    for (int m = TIME; m < fold->measures; m++)
-        row->cells[m].own = row->cells[m].total += delta->of[m];
+    add_delta(fold, row->own, delta);
+    add_delta(fold, row->total, delta);
 }

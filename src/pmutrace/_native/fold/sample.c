@@ -33,8 +33,7 @@ static Node *descend(Fold *fold, Node *node, Row *row, const Delta *weights)
         row->last_sample = fold->events;
         row->counted |= weights->counted;
         doubts_add(&row->doubts, &weights->doubts);
-        for (int m = FIRST_COUNTER; m < fold->measures; m++)
-            row->cells[m].total += weights->of[m];
+        add_delta(fold, row->total, weights);
     }
     return node_of(fold, node, row);
 }
@@ -61,7 +60,7 @@ static void weigh(Fold *fold, const Step *step, const Event *event, Delta *weigh
 {
     Source *source = map_get(&fold->sources_by_stream, event->stream_index, event->class_index);
     if (!source) {
-        source = allocate(fold, sizeof(Source) + fold->measures * sizeof(uint64_t));
+        source = allocate(fold, sizeof(Source) + fold->width * sizeof(uint64_t));
         *source = (Source){.last = (uint64_t *)(source + 1), .known = fold->counters};
         map_put(fold, &fold->sources_by_stream, event->stream_index, event->class_index, source);
     }
@@ -96,8 +95,7 @@ void fold_sample(Fold *fold, Step *step, const Event *event)
     }
     node = descend(fold, node, row, &weights);
     row->calls++;
-    for (int m = FIRST_COUNTER; m < fold->measures; m++)
-        row->cells[m].own += weights.of[m];
-    add_delta(node->own, &weights, fold->measures);
+    add_delta(fold, row->own, &weights);
+    add_delta(fold, node->own, &weights);
     node->inexact |= weights.doubts.any;
 }

@@ -44,16 +44,14 @@ void strand_doubt(Strand *strand, int reason)
 static inline void settle(const Fold *fold, Frame *frame)
 {
     const uint64_t *spent = frame->strand->spent;
-    uint64_t *sums = frame->sums, *settled = sums + fold->measures;
-    Cell *cells = frame->is_outermost ? frame->row->cells : NULL;
-    for (int m = TIME, measures = fold->measures; m < measures; m++) {
-        uint64_t now = spent[m], more = now - settled[m];
-        settled[m] = now;
-        sums[m] = (frame->has_sums ? sums[m] : 0) + more;
-        if (cells)
-            cells[m].total += more;
+    uint64_t *settled = frame->sums + fold->width, *total = frame->is_outermost ? frame->row->total : NULL;
+    for_each_quad (m, fold) {
+        Quad now = QUAD_AT(spent, m), more = quad_minus(now, QUAD_AT(settled, m));
+        QUAD_AT(settled, m) = now;
+        quad_add(frame->sums, m, more);
+        if (total)
+            quad_add(total, m, more);
     }
-    frame->has_sums = true;
 }
 
 static bool has_row(const Strand *strand, size_t below, const Row *row)
@@ -100,9 +98,8 @@ static inline Py_ALWAYS_INLINE void enter(Fold *fold, Strand *strand, size_t at,
     frame->strand = strand;
     if (unlikely(frame->doubts.any))
         frame->doubts = (Doubts){0};
-    const uint64_t *spent = strand->spent;
-    for (int m = TIME, measures = fold->measures; m < measures; m++)
-        frame->sums[measures + m] = spent[m];
+    for_each_quad (m, fold)
+        QUAD_AT(frame->sums + fold->width, m) = QUAD_AT(strand->spent, m);
     frames_insert(fold, &strand->stack, at, frame);
     if (frame->row)
         frame->row->open++;
@@ -136,17 +133,16 @@ static inline Py_ALWAYS_INLINE size_t leave(Fold *fold, Frame *frame)
 static inline Py_ALWAYS_INLINE void retire(Fold *fold, Frame *frame)
 {
     if (frame->is_call) {
-        Cell *cells = frame->row->cells;
         frame->sums[ELAPSED] = time_between(frame->began, frame->left);
         frame->row->counted |= BIT(ELAPSED);
         if (frame->began_outermost)
-            cells[ELAPSED].total += frame->sums[ELAPSED];
+            frame->row->total[ELAPSED] += frame->sums[ELAPSED];
         bool is_unbroken = !frame->unfit && frame->sums[ELAPSED] == frame->sums[TIME];
         if (is_unbroken)
             distribution_add(fold, &frame->row->unbroken, frame->sums[TIME]);
         for (int m = is_unbroken ? FIRST_COUNTER : 0, measures = fold->measures; m < measures; m++)
             if (!(frame->unfit & BIT(m)))
-                distribution_add(fold, &cells[m].per_call, frame->sums[m]);
+                distribution_add(fold, &frame->row->per_call[m], frame->sums[m]);
     }
     frame->next_free = fold->free_frames;
     fold->free_frames = frame;
@@ -161,7 +157,7 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
     if (frame)
         fold->free_frames = frame->next_free;
     else
-        frame = allocate(fold, sizeof(Frame) + 2 * fold->measures * sizeof(uint64_t));
+        frame = allocate(fold, sizeof(Frame) + 2 * fold->width * sizeof(uint64_t));
     Frame *parent = strand->stack.used ? top_of(strand) : top_of(strand->beneath);
     frame->row = row || !parent ? row : parent->row;
     frame->kind = kind;
@@ -169,7 +165,8 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
     frame->serial = ++fold->serial;
     frame->began = fold->now;
     frame->unfit = 0;
-    frame->has_sums = false;
+    for_each_quad (m, fold)
+        QUAD_AT(frame->sums, m) = (Quad){0};
     enter(fold, strand, strand->stack.used, frame);
     frame->began_outermost = frame->is_outermost;
     /* The spans of one request all carry its route, and make one call. */

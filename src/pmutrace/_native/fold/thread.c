@@ -3,9 +3,9 @@
 
 Thread *thread_new(Fold *fold, int64_t tid)
 {
-    Thread *thread = allocate(fold, sizeof(Thread) + 2 * fold->measures * sizeof(uint64_t));
+    Thread *thread = allocate(fold, sizeof(Thread) + 2 * fold->width * sizeof(uint64_t));
     thread->strand.spent = (uint64_t *)(thread + 1);
-    thread->source.last = thread->strand.spent + fold->measures;
+    thread->source.last = thread->strand.spent + fold->width;
     thread->tid = tid;
     thread->pid = thread->last_cpu = -1;
     thread->is_in_scope = !fold->follows_tasks;
@@ -36,15 +36,15 @@ void thread_rename(Thread *thread, const Value *name)
 void source_read_slowly(const Fold *fold, Source *source, const Step *step, const Event *event, Delta *delta)
 {
     bool has_begun = source->has_begun;
-    delta->begin = has_begun ? source->timestamp : fold->now;
+    delta->begin = has_begun ? (int64_t)source->last[TIME] : fold->now;
     delta->end = fold->now;
     delta->of[TIME] = time_between(delta->begin, delta->end);
     delta->counted = has_begun ? BIT(TIME) : 0;
     delta->doubts = (Doubts){0};
     uint64_t unread = 0;
+    memset(delta->of + FIRST_COUNTER, 0, (fold->width - FIRST_COUNTER) * sizeof *delta->of);
     for (int m = FIRST_COUNTER; m < fold->measures; m++) {
         int slot = step->counters[m];
-        delta->of[m] = 0;
         /* An event that moves nothing on the stack can leave its share to the next one. */
         if (slot == NO_SLOT && (step->action == SAMPLE || (is_mere_event(step) && step->action != SWITCH)))
             continue;
@@ -71,7 +71,7 @@ void source_read_slowly(const Fold *fold, Source *source, const Step *step, cons
     if (has_begun && source->stream == event->stream_index && source->gaps != event->gaps)
         doubt(&delta->doubts, LOST, UINT64_MAX);
     source->has_begun = true;
-    source->timestamp = fold->now;
+    source->last[TIME] = fold->now;
     source->stream = event->stream_index;
     source->gaps = event->gaps;
 }

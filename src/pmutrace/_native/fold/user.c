@@ -33,7 +33,7 @@ static void switch_task(Fold *fold, Thread *thread, uint64_t id)
         return;
     task = map_get(&fold->tasks_by_id, thread->strand.process, id);
     if (!task) {
-        task = allocate(fold, sizeof(Strand) + fold->measures * sizeof(uint64_t));
+        task = allocate(fold, sizeof(Strand) + fold->width * sizeof(uint64_t));
         *task = (Strand){.process = thread->strand.process, .task_id = id, .spent = (uint64_t *)(task + 1)};
         map_put(fold, &fold->tasks_by_id, task->process, id, task);
     } else if (task->is_running) {

@@ -24,7 +24,7 @@ typedef struct Value {
     uint64_t size;
 } Value;
 
-/* All of it, text included, lasts until the next call of `next`. */
+/* All of it, text included, lasts until the next call of `next`. 8 bytes past a text can be read. */
 typedef struct {
     int64_t timestamp;     /* ns since the epoch; 0 in a stream with no clock */
     uint32_t class_index;  /* into Trace.classes */
@@ -38,6 +38,9 @@ typedef struct Cursor {
     /* The next event, or NULL at the end. It needs no GIL, and it never fails: trouble is noted as damage
      * and passed over. Time steps back only where damage is noted. */
     const Event *(*next)(struct Cursor *);
+    /* The same, into the caller's memory, which must have room for `most_values`. Text is not copied. */
+    bool (*next_into)(struct Cursor *, Event *, Value *values);
+    size_t most_values;
 } Cursor;
 
 /* The cursor that an object is, or NULL with an exception set. */
