@@ -7,6 +7,16 @@ static always_inline char *put(char *cursor, const void *bytes, size_t size)
     return (char *)memcpy(cursor, bytes, size) + size;
 }
 
+/* For a name, a call of memcpy would cost more than the copy. */
+static always_inline char *put_short(char *cursor, const char *bytes, size_t size)
+{
+    if (size < 8)
+        return put(cursor, bytes, size);
+    for (size_t at = 0; at + 8 < size; at += 8)
+        put(cursor + at, bytes + at, 8);
+    return put(cursor + size - 8, bytes + size - 8, 8);
+}
+
 /* The session seals a stream, then waits while `progress` is odd. Returns false if it is sealed. */
 static always_inline bool append_begin(Stream *stream)
 {
@@ -47,7 +57,6 @@ static always_inline void append_commit(Stream *stream, char *end, uint64_t now)
 static always_inline char *quick_begin(const Source *source, Thread *thread, size_t size, uint64_t *now)
 {
     const Binding *binding = source->quick;
-    uint64_t counts[MAX_CONTEXTS];
 
     if (!binding || unlikely(source->epoch != board.epoch))
         return NULL;
@@ -60,12 +69,12 @@ static always_inline char *quick_begin(const Source *source, Thread *thread, siz
     if (unlikely(*now >= board.next_tick + COARSE_LAG_NS || board_moved() || !append_begin(stream)))
         return NULL;
     if (binding->has_counters)
-        lane_read(lane, stream->counter_count, *now, counts);
+        lane_read(lane, stream->counter_count, *now);
     char *cursor = put(stream->cursor, &(struct event_header){binding->id, *now}, sizeof(struct event_header));
     const struct context *end = binding->contexts + binding->context_count;
     for (const struct context *context = binding->contexts; context < end; context++) {
         if (context->kind == CONTEXT_COUNTER)
-            cursor = put(cursor, &counts[context->slot], 8);
+            cursor = put(cursor, &(uint64_t){lane_count(lane, context->slot)}, 8);
         else if (context->kind == CONTEXT_PROCNAME)
             cursor = put(cursor, thread_procname(thread), PROCNAME_SIZE);
         else

@@ -165,7 +165,7 @@ static __attribute__((noinline)) void emit_slowly(Source *source, Thread *thread
         source_emit(source, thread, fields + !label, ALL_STREAMS);
 }
 
-static void emit(Source *source, Thread *thread, PyObject *label)
+static always_inline void emit(Source *source, Thread *thread, PyObject *label)
 {
     size_t label_size = label ? PyBytes_GET_SIZE(label) + 1 : 0;
     uint64_t now;
@@ -176,7 +176,7 @@ static void emit(Source *source, Thread *thread, PyObject *label)
         return;
     }
     if (label)
-        cursor = put(cursor, PyBytes_AS_STRING(label), label_size);
+        cursor = put_short(cursor, PyBytes_AS_STRING(label), label_size);
     append_commit(source->quick->stream, put(cursor, &thread->tid, 4), now);
 }
 

@@ -20,7 +20,7 @@ static inline size_t values_size(const struct value *values, Py_ssize_t count)
     return size;
 }
 
-static inline char *values_put(char *cursor, const struct value *values, Py_ssize_t count, const uint64_t *counts)
+static inline char *values_put(char *cursor, const struct value *values, Py_ssize_t count, const struct lane *lane)
 {
     for (const struct value *value = values; value < values + count; value++) {
         char code = value->code;
@@ -28,7 +28,7 @@ static inline char *values_put(char *cursor, const struct value *values, Py_ssiz
         if (code == CODE_S64 || code == CODE_U64 || code == CODE_DOUBLE)
             cursor = put(cursor, &value->integer, 8);
         else if (code == CODE_COUNTER)
-            cursor = put(cursor, &counts[value->integer], 8);
+            cursor = put(cursor, &(uint64_t){lane_count(lane, value->integer)}, 8);
         else if (code == CODE_S32 || code == CODE_U32)
             cursor = put(cursor, &value->integer, 4);
         else if (code == CODE_STRING)
@@ -57,7 +57,6 @@ static inline void append(
     const Binding *binding, Thread *thread, const struct value *contexts, const struct value *fields, Py_ssize_t count)
 {
     Stream *stream = binding->stream;
-    uint64_t counts[MAX_CONTEXTS];
     size_t size = sizeof(struct event_header) + values_size(contexts, binding->context_count)
         + values_size(fields, count);
 
@@ -68,10 +67,11 @@ static inline void append(
         return;
     }
     struct event_header header = {binding->id, clock_now()};
+    struct lane *lane = thread->lanes[stream->slot];
     if (binding->has_counters)
-        lane_read(thread->lanes[stream->slot], stream->counter_count, header.timestamp, counts);
-    char *cursor = values_put(put(stream->cursor, &header, sizeof header), contexts, binding->context_count, counts);
-    append_commit(stream, values_put(cursor, fields, count, counts), header.timestamp);
+        lane_read(lane, stream->counter_count, header.timestamp);
+    char *cursor = values_put(put(stream->cursor, &header, sizeof header), contexts, binding->context_count, lane);
+    append_commit(stream, values_put(cursor, fields, count, lane), header.timestamp);
 }
 
 /* The thread has a lane, unless the stream is closed. A provider's code may close it even now. */

@@ -75,7 +75,6 @@ static struct operand from_value(struct value value)
 static struct operand from_context(const struct context *context, const struct event *event)
 {
     struct value value;
-    uint64_t counts[MAX_CONTEXTS];
     Stream *stream = event->stream;
 
     if (context->kind != CONTEXT_COUNTER) {
@@ -85,8 +84,9 @@ static struct operand from_context(const struct context *context, const struct e
     struct lane *lane = stream->closed ? NULL : event->thread->lanes[stream->slot];
     if (!lane)
         return (struct operand){FAILED};
-    lane_read(lane, stream->counter_count, clock_now(), counts);
-    return counts[context->slot] == COUNTER_UNREAD ? (struct operand){FAILED} : integer(counts[context->slot]);
+    lane_read(lane, stream->counter_count, clock_now());
+    uint64_t count = lane_count(lane, context->slot);
+    return count == COUNTER_UNREAD ? (struct operand){FAILED} : integer(count);
 }
 
 static bool matches(PyObject *parts, const char *text, size_t length)

@@ -90,17 +90,19 @@ static uint64_t steady_until(struct lane *lane, uint64_t now)
     return until;
 }
 
-void lane_read_anew(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values)
+void lane_read_anew(struct lane *lane, uint32_t count, uint64_t now)
 {
+    uint64_t values[MAX_CONTEXTS];
+
     if (!lane->reader) {
-        memset(values, 0xff, count * sizeof *values);
+        while (count--)
+            lane->counters[count].base = COUNTER_UNREAD;
         return;
     }
     bool watched = !lane->hushed && watch_heads(lane);
     if (!lane->hushed)
         read_reader(lane, now, values);
     lane->steady_until = watched ? steady_until(lane, now) : 0;
-    lane->last_read = now;
     for (uint32_t i = 0; i < count; i++) {
         struct tally *tally = &lane->counters[i];
 

@@ -9,8 +9,7 @@
 #define HAS_DICT (PY_VERSION_HEX < 0x030E0000)
 
 static PyObject *current_tasks; /* The dict, or from 3.14 on the function that replaced it. */
-static PyObject *modules;
-static uint64_t modules_seen;
+struct task_search task_search;
 static PyObject *get_running_loop, *task_type, *get_name;
 
 #if WATCHES_DICT
@@ -32,14 +31,16 @@ static int tasks_changed(PyDict_WatchEvent event, PyObject *Py_UNUSED(dict), PyO
 }
 #endif
 
-/* This looks again only once something has been imported, or at the next tick. */
 static __attribute__((noinline)) bool find_asyncio(void)
 {
+    static PyObject *modules;
+
     if (!modules && Py_IsInitialized())
         modules = Py_NewRef(PyImport_GetModuleDict());
     PyObject *module = modules ? PyDict_GetItemString(modules, "_asyncio") : NULL;
+    task_search.modules = module ? NULL : modules;
     if (!module) {
-        modules_seen = modules ? PyDict_GET_SIZE(modules) + board.ticks : 0;
+        task_search.seen = modules ? PyDict_GET_SIZE(modules) + board.ticks : 0;
         return false;
     }
     if ((get_running_loop = PyObject_GetAttrString(module, "_get_running_loop"))
@@ -66,10 +67,9 @@ static uint64_t tasks_version(void)
 #endif
 }
 
-/* Borrowed, or NULL outside any task. */
-PyObject *task_current(Thread *thread)
+PyObject *task_find(Thread *thread)
 {
-    if (!current_tasks && ((modules && modules_seen == PyDict_GET_SIZE(modules) + board.ticks) || !find_asyncio()))
+    if (!current_tasks && !find_asyncio())
         return NULL;
     uint64_t version = tasks_version();
     if (likely(version && thread->task_version == version))

@@ -243,30 +243,32 @@ struct lane {
     } watched[WATCHED_HEADS];
 
     struct tally {
-        uint64_t base, clock_mask; /* While steady, the value is base + (now & clock_mask). */
+        uint64_t base, clock_mask; /* See lane_count. */
         uint64_t bias;             /* What the tracer's own work has added to the counter. */
         uint64_t before;           /* The reader's value when the hush began. */
     } counters[];
 };
 
 struct lane *lane_open(Thread *thread, Stream *stream);
-void lane_read_anew(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values);
+void lane_read_anew(struct lane *lane, uint32_t count, uint64_t now);
 void hush_begin(Thread *thread);
 void hush_end(Thread *thread);
 
-static always_inline void lane_read(struct lane *lane, uint32_t count, uint64_t now, uint64_t *values)
+static always_inline void lane_read(struct lane *lane, uint32_t count, uint64_t now)
 {
     uint64_t moved = now >= lane->steady_until;
 
     for (int i = 0; !moved && i < WATCHED_HEADS; i++)
         moved = *lane->watched[i].head ^ lane->watched[i].seen;
-    if (unlikely(moved)) {
-        lane_read_anew(lane, count, now, values);
-        return;
-    }
-    for (uint32_t i = 0; i < count; i++)
-        values[i] = lane->counters[i].base + (now & lane->counters[i].clock_mask);
+    if (unlikely(moved))
+        lane_read_anew(lane, count, now);
     lane->last_read = now;
+}
+
+/* A counter as of the lane's last read. */
+static always_inline uint64_t lane_count(const struct lane *lane, int slot)
+{
+    return lane->counters[slot].base + (lane->last_read & lane->counters[slot].clock_mask);
 }
 
 /* board.c */
@@ -426,9 +428,22 @@ PyObject *spans_attach(PyObject *module, PyObject *spans);
 
 /* tasks.c */
 
-PyObject *task_current(Thread *thread);
+extern struct task_search {
+    PyObject *modules; /* sys.modules, while asyncio has not been found there */
+    uint64_t seen;
+} task_search;
+
+PyObject *task_find(Thread *thread);
 void task_name(PyObject *task, struct value *value);
 void tasks_follow(void);
+
+/* Borrowed, or NULL outside any task. It looks for asyncio only once something is imported, or at the next tick. */
+static always_inline PyObject *task_current(Thread *thread)
+{
+    if (task_search.modules && task_search.seen == PyDict_GET_SIZE(task_search.modules) + board.ticks)
+        return NULL;
+    return task_find(thread);
+}
 
 /* calls.c */
 
