@@ -82,7 +82,7 @@ def rows_for(trace: Path, events: int, rounds: int) -> Iterator[Row]:
 def rows(scratch: Path) -> Iterator[Row]:
     if not shutil.which("babeltrace2") or not Path("/usr/lib/python3/dist-packages/bt2").exists():
         raise Unavailable("it needs Debian's babeltrace2 and python3-bt2")
-    for events, rounds in ((10**6, 3), (10**7, 1)):
+    for events, rounds in ((10**6, 5), (10**7, 3)):
         record(scratch / "trace", events)
         yield from rows_for(scratch / "trace", events, rounds)
         shutil.rmtree(scratch / "trace")

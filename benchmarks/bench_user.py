@@ -196,7 +196,7 @@ def call_rows(scratch: Path) -> Iterator[Row]:
         lambda: whole("bare", sys.executable, script),
         lambda: whole("ours", "--calls", *WITH_COUNTERS, "--", sys.executable, script),
         lambda: whole("peer", *viztracer),
-        rounds=7,
+        rounds=15,
     )
     work, peer_name = "`--calls` with three counters: added per call", "viztracer, no counters"
     yield Row(f"{work}, saving included", peer_name, ours - bare, peer - bare, "ns", 0.1)
