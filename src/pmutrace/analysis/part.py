@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from array import array
 from operator import add
-from typing import TYPE_CHECKING, NamedTuple
 
 from pmutrace._native.fold import fold
 from pmutrace.analysis import timeline
@@ -14,14 +13,16 @@ from pmutrace.analysis.rows import ELAPSED, STATES, SWITCHES, TIME, Cell, Row
 from pmutrace.analysis.tree import Node
 from pmutrace.ctf.fields import FLOAT
 from pmutrace.errors import Error
+from pmutrace.tuples import NamedTuple
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from pmutrace._native.fold import RawNode, RawRow, RawThread
     from pmutrace.ctf.catalog import EventClass
     from pmutrace.ctf.model import Counter
-    from pmutrace.ctf.reader import Loss, Reader
+    from pmutrace.ctf.reader import Reader
 
 _KINDS = ("span", "function", "syscall", "sample", "event")  # as in _native/fold/fold.h
 _OTHER = "(other)"
@@ -54,16 +55,11 @@ class PartSums:
     """What one part adds to a summary."""
 
     def __init__(
-        self,
-        trace: Reader,
-        classes: Sequence[EventClass],
-        streams: Sequence[int],
-        losses: Sequence[Loss],
-        request: Request,
+        self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int], request: Request
     ) -> None:
         self._part = part = trace.parts[classes[0].part]
         self._plan = plan = Plan(part, classes, request.by)
-        folded = self._fold(trace, classes, streams, losses, request)
+        folded = self._fold(trace, classes, streams, request)
         pid = part.env.get("vpid", part.env.get("pid"))
         self._pid = pid if isinstance(pid, int) and not plan.is_per_cpu else None
         self.host = str(part.env.get("hostname", ""))
@@ -84,18 +80,13 @@ class PartSums:
         self.notes = self._notes(folded, request)
 
     def _fold(
-        self,
-        trace: Reader,
-        classes: Sequence[EventClass],
-        streams: Sequence[int],
-        losses: Sequence[Loss],
-        request: Request,
+        self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int], request: Request
     ) -> Folded:
         plan = self._plan
         # Where a thread keeps to one stream, the stream itself says more exactly where it has gaps.
         windows = [
             (_EARLIEST if loss.begin is None else loss.begin, _LATEST if loss.end is None else loss.end)
-            for loss in (losses if plan.is_per_cpu or plan.is_foreign else ())
+            for loss in (trace.losses_in(streams) if plan.is_per_cpu or plan.is_foreign else ())
         ]
         cursor = trace.cursor(streams=streams)
         try:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
 
 from pmutrace.analysis.rows import ELAPSED, TIME
 from pmutrace.ctf import vocabulary
 from pmutrace.ctf.fields import ARRAY, FLOAT, INTEGER, STRING, TEXT, Field
 from pmutrace.errors import Error
+from pmutrace.tuples import NamedTuple
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 

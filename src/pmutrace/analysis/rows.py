@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 from pmutrace._native.fold import percentiles
 from pmutrace.analysis import distribution
+from pmutrace.tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 # The measures that are no counters. No field or event spec can have such a name.
 TIME = "(time)"  # ns for which a frame was open, and its task was the thread's current one

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
 from pmutrace.analysis import ratios, threads, timeline
 from pmutrace.analysis.part import PartSums, Request
 from pmutrace.analysis.plan import ROLL_UPS, field_name
@@ -14,12 +12,13 @@ from pmutrace.ctf.model import Counter
 from pmutrace.ctf.reader import Reader
 from pmutrace.errors import Error, did_you_mean
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
+    from typing import Any
 
     from pmutrace.analysis.rows import Ratio, Row
     from pmutrace.ctf.catalog import EventClass
-    from pmutrace.ctf.reader import Loss, Reader
 
 _GROUPINGS = ("name", "cpu", *ROLL_UPS)
 
@@ -196,18 +195,14 @@ def _grouping(trace: Reader, by: str) -> str:
 def _fold_parts(trace: Reader, request: Request) -> Iterator[PartSums]:
     classes: dict[int, list[EventClass]] = {}
     streams: dict[int, list[int]] = {}
-    losses: dict[int, list[Loss]] = {}
     for class_ in trace.classes:
         classes.setdefault(class_.part, []).append(class_)
     for index, stream in enumerate(trace.streams):
         streams.setdefault(stream.part, []).append(index)
-    part_of = {file: stream.part for stream in trace.streams for file in stream.files}
-    for loss in trace.losses:
-        losses.setdefault(part_of[loss.path], []).append(loss)
     done = 0
     counting = request._replace(progress=lambda events: request.progress(done + events))
     for index in sorted(classes.keys() & streams.keys()):
-        part = PartSums(trace, classes[index], streams[index], losses.get(index, []), counting)
+        part = PartSums(trace, classes[index], streams[index], counting)
         done += part.events
         if part.events:
             yield part

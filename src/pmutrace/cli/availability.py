@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
 
 from pmutrace.counting.block import count
 from pmutrace.counting.kinds import CONTEXT_SWITCHES, UNSUPPORTED, is_clock, is_software
@@ -14,6 +13,7 @@ from pmutrace.events.catalog import Entry
 from pmutrace.events.event import Event
 from pmutrace.events.machine import Machine
 from pmutrace.events.resolver import resolve_on
+from pmutrace.tuples import NamedTuple
 
 OPENS = "opens"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-from typing import TYPE_CHECKING
 
 from pmutrace.analysis.rows import STATISTICS
 from pmutrace.analysis.summary import summarize
@@ -13,6 +12,7 @@ from pmutrace.cli.traces import locate, report_damage
 from pmutrace.errors import Error
 from pmutrace.report.difference import Comparison
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
 

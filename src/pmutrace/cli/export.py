@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from pmutrace.analysis.summary import Summary
-    from pmutrace.ctf.reader import Reader
     from pmutrace.export.parquet import Written
 
 _T = TypeVar("_T")

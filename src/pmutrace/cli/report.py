@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from typing import TYPE_CHECKING
 
 from pmutrace.analysis.summary import Summary, combine, summarize
 from pmutrace.cli.arguments import Parser
@@ -14,6 +13,7 @@ from pmutrace.cli.traces import locate, report_damage
 from pmutrace.errors import EXIT_PARTIAL, Error
 from pmutrace.report import selection, table
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from argparse import Namespace
     from collections.abc import Iterator

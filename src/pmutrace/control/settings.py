@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from pmutrace.ctf.clock import Clock
+from pmutrace.tuples import NamedTuple
 
 KERNEL, USER = "kernel", "user"
 DEFAULT_CHANNEL = "channel0"

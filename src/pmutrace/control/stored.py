@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 from pmutrace.control.settings import Calls, Channel, Context, Rule, Run, Scope
 from pmutrace.ctf.clock import Clock
 from pmutrace.errors import Error
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 VERSION = 1
 

@@ -5,24 +5,22 @@ from __future__ import annotations
 import errno
 import os
 import resource
-from collections import namedtuple
 
 from pmutrace.counting import host, kinds
 from pmutrace.counting.kinds import DENIED, UNSUPPORTED
 from pmutrace.events.event import BREAKPOINT, TRACEPOINT, Event
 from pmutrace.system import syscalls
+from pmutrace.tuples import NamedTuple
 
-# Importing typing would slow every `stat` on a machine with no PMU.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import NamedTuple
 
-    class Diagnosis(NamedTuple):
-        status: str  # "denied" or "unsupported"
-        text: str  # The cause, then the remedy. It does not name the event.
-else:
-    Diagnosis = namedtuple("Diagnosis", "status text")
+
+class Diagnosis(NamedTuple):
+    status: str  # "denied" or "unsupported"
+    text: str  # The cause, then the remedy. It does not name the event.
+
 
 _FORBIDDEN = (errno.EACCES, errno.EPERM)
 _NO_SUCH_FLAG = _NO_SUCH_COMMAND = 1 << 30

@@ -9,7 +9,6 @@ import resource
 import struct
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
 
 from pmutrace.counting import diagnosis, host, kinds, opening
 from pmutrace.counting.kinds import DENIED, UNSUPPORTED
@@ -19,6 +18,7 @@ from pmutrace.errors import Error
 from pmutrace.events.event import SOFTWARE, Event
 from pmutrace.events.resolver import resolve
 from pmutrace.system import syscalls, sysfs, tracefs
+from pmutrace.tuples import NamedTuple
 
 OK = "ok"
 

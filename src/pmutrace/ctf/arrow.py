@@ -5,19 +5,21 @@ from __future__ import annotations
 import array
 import functools
 import itertools
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pmutrace._native.decode import Columns
 from pmutrace.ctf.fields import ARRAY, FLOAT, INTEGER, STRING, STRUCT, VARIANT, Field
 from pmutrace.errors import Error
+from pmutrace.tuples import NamedTuple
 
 try:
     import pyarrow
 except ImportError:
     raise Error("tables need pyarrow: pip install 'pmutrace[arrow]'") from None
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
+    from typing import Any
 
     from pmutrace.ctf.catalog import EventClass
     from pmutrace.ctf.reader import Reader

@@ -1,12 +1,14 @@
 """Find what a folder holds: its traces, their event classes and their streams."""
 
+from __future__ import annotations
+
 import os
-from typing import NamedTuple
 
 from pmutrace._native.decode import Decoder
 from pmutrace.ctf import layout, metadata_file, model, tsdl
 from pmutrace.ctf.fields import INTEGER, Field
 from pmutrace.errors import Error
+from pmutrace.tuples import NamedTuple
 
 _LTTNG_COUNTER_SCOPES = {"perf_cpu_": "cpu", "perf_thread_": "thread"}
 

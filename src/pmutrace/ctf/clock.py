@@ -1,7 +1,10 @@
 """The clock that all the traces of one session share."""
 
+from __future__ import annotations
+
 import time
-from typing import NamedTuple
+
+from pmutrace.tuples import NamedTuple
 
 
 class Clock(NamedTuple):

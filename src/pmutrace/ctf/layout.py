@@ -1,12 +1,14 @@
 """Work out from a trace's declarations where each field lies and what it refers to."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Collection
-from typing import NamedTuple
 
 from pmutrace.ctf import tsdl
 from pmutrace.ctf.fields import ARRAY, FLOAT, INTEGER, NO_REGISTER, STRING, STRUCT, TEXT, VARIANT, Field
 from pmutrace.ctf.tsdl import MAX_DEPTH, MetadataError
+from pmutrace.tuples import NamedTuple
 
 MAX_FIELDS = 500_000  # with every use of a type and every label counted
 MAX_REGISTERS = 16_384

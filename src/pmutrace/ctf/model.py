@@ -3,7 +3,9 @@
 Every field is little-endian and packed, with no padding anywhere.
 """
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from pmutrace.tuples import NamedTuple
 
 FORMAT_VERSION = 1
 MAGIC = 0xC1FC1FC1

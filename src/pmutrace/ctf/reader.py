@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, NamedTuple
 
 from pmutrace._native.decode import Cursor
 from pmutrace.ctf.catalog import Catalog, Damage
 from pmutrace.errors import Error, did_you_mean
+from pmutrace.tuples import NamedTuple
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
 
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
@@ -57,11 +58,14 @@ class Reader:
     @property
     def losses(self) -> list[Loss]:
         """What the tracer says that it dropped, in the whole trace."""
-        if unread := [index for index in range(len(self.streams)) if index not in self._losses]:
+        return self.losses_in(range(len(self.streams)))
+
+    def losses_in(self, streams: Sequence[int]) -> list[Loss]:
+        if unread := [index for index in streams if index not in self._losses]:
             cursor = self.cursor((), streams=unread)
             next(cursor, None)  # With no event wanted, it reads only the packets' headers.
             self.finish(cursor)
-        return [loss for index in sorted(self._losses) for loss in self._losses[index]]
+        return [loss for index in streams for loss in self._losses.get(index, ())]
 
     @property
     def lost_events(self) -> int:

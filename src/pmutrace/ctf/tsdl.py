@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 from pmutrace.errors import Error
+from pmutrace.tuples import NamedTuple
 
 MAX_DEPTH = 64
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pmutrace.analysis import destination
 from pmutrace.ctf.arrow import batches
 from pmutrace.ctf.reader import Reader
 from pmutrace.errors import Error
+from pmutrace.tuples import NamedTuple
 
 try:
     import pyarrow
@@ -17,10 +17,11 @@ try:
 except ImportError:
     raise Error("Parquet needs pyarrow: pip install 'pmutrace[arrow]'") from None
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
+    from typing import Any
 
-    from pmutrace.ctf.reader import Reader
 
 FORMAT_VERSION = 1
 _ORIGIN_COLUMNS = ("trace", "host")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 from pmutrace.control.settings import KERNEL, Channel, Context
 from pmutrace.ctf import model
@@ -17,6 +16,7 @@ from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.source import BtfTracepoint, Hook, Syscall
 from pmutrace.kernel.values import Callstack, Emit, Scalar, Value, Writable, fields_of
+from pmutrace.tuples import NamedTuple
 
 
 class Compiled(NamedTuple):

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from pmutrace.ctf import model
 from pmutrace.kernel import buffers, frame
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
 from pmutrace.kernel.frame import ARGUMENTS, CURRENT, CURSOR, RECORD
 from pmutrace.kernel.values import Emit, Pen, Scalar, Writable
+from pmutrace.tuples import NamedTuple
 
 # struct record, of _native/drain/drain.c
 _LOST, _SIZE, _ID, _TIMESTAMP, _BODY = 0, 4, 6, 8, 16

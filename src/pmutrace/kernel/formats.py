@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from typing import NamedTuple
 
 from pmutrace.system import tracefs
+from pmutrace.tuples import NamedTuple
 
 
 class Field(NamedTuple):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from typing import NamedTuple
 
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.system import elf
 from pmutrace.system.launch import find_program
+from pmutrace.tuples import NamedTuple
 
 _MOST_SUGGESTED = 20_000  # Looking among more names than this for a near one takes seconds.
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from functools import cache
-from typing import NamedTuple
 
 from pmutrace.errors import Error
+from pmutrace.tuples import NamedTuple
 
 
 class Architecture(NamedTuple):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
-
 from pmutrace.control.settings import Channel, Context, Rule
 from pmutrace.errors import Error
 from pmutrace.kernel import catalog, contexts, frame, spelling
 from pmutrace.kernel.source import Source
+from pmutrace.tuples import NamedTuple
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace.kernel.filters import Filter
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from pmutrace.kernel.values import Value
+from pmutrace.tuples import NamedTuple
 
 
 class Tracepoint(NamedTuple):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
 
 from pmutrace.ctf import model
 from pmutrace.kernel import frame, registers, syscall_numbers, syscalls, tasks
@@ -18,6 +17,7 @@ from pmutrace.kernel.frame import CURSOR
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.source import Syscall
 from pmutrace.kernel.values import Emit, Pen, String, Value, Writable
+from pmutrace.tuples import NamedTuple
 
 Record = Callable[[Program, Choice, Emit, tuple[Writable, ...], Label], None]
 

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
 
 from pmutrace.ctf import model
 from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, R4, Label, Program, Register
 from pmutrace.kernel.frame import ARGUMENTS, CURSOR
+from pmutrace.tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Protocol
+else:
+    Protocol = object
 
 Emit = Callable[[Program], None]
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
-
 from pmutrace.analysis.plan import ROLL_UPS
 from pmutrace.analysis.rows import ELAPSED, Cell, is_counter, label
 from pmutrace.report import table
 from pmutrace.report.columns import GREEN, RED, Column, Group, amount, lay_out, printable
 from pmutrace.report.selection import measures_of
+from pmutrace.tuples import NamedTuple
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import Any
 
     from pmutrace.analysis.rows import Row
     from pmutrace.analysis.summary import Summary

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pmutrace.analysis import rows as measures
 from pmutrace.analysis.plan import field_name
 from pmutrace.analysis.rows import STATISTICS, Ratio, is_counter, label
 from pmutrace.errors import Error
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pmutrace.analysis.plan import ROLL_UPS
 from pmutrace.analysis.ratios import event_of
 from pmutrace.analysis.rows import ELAPSED, REASONS, STATES, STATISTICS, SWITCHES, TIME, is_counter, label
 from pmutrace.report.columns import Column, Group, amount, lay_out, printable
 from pmutrace.report.selection import measures_of
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
 

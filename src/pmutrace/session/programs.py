@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import fcntl
 import os
-from typing import NamedTuple
 
 from pmutrace.control import board, home
 from pmutrace.control.settings import Run, Tally
 from pmutrace.session import spool
+from pmutrace.tuples import NamedTuple
 
 
 class Boards(NamedTuple):

@@ -9,11 +9,14 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-from typing import Any
 
 from pmutrace.control import home, stored
 from pmutrace.control.settings import Run, Tally
 from pmutrace.errors import Error
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import fcntl
 import os
-from typing import NamedTuple
 
 from pmutrace.control import home, stored
 from pmutrace.control.settings import KERNEL, Channel, Run, Scope
 from pmutrace.ctf.clock import Clock
 from pmutrace.errors import Error, did_you_mean
+from pmutrace.tuples import NamedTuple
 
 MAX_NAME_BYTES = 128
 _SUFFIX = ".session"

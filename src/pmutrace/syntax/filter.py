@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple, NoReturn
 
 from pmutrace.errors import Error, pointing_at
+from pmutrace.tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 MAX_LENGTH = 4096
 MAX_DEPTH = 64

@@ -5,10 +5,10 @@ from __future__ import annotations
 import mmap
 import struct
 from functools import cache
-from typing import NamedTuple
 
 from pmutrace._native import btf as _native
 from pmutrace.errors import Error
+from pmutrace.tuples import NamedTuple
 
 PATH = "/sys/kernel/btf/vmlinux"
 

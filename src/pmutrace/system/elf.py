@@ -6,9 +6,13 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
 
 from pmutrace.errors import Error
+from pmutrace.tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _SYMBOL = struct.Struct("<IBxHQ8x")  # name, info, section, value
 _FUNCTION, _INDIRECT_FUNCTION = 2, 10

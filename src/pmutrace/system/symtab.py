@@ -7,7 +7,10 @@ import itertools
 import os
 import struct
 from collections.abc import Iterator
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _SYMBOL = struct.Struct("<IBxHQQ")  # Elf64_Sym
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC

@@ -5,8 +5,8 @@ from __future__ import annotations
 import heapq
 import os
 import struct
-from typing import NamedTuple
 
+from pmutrace.tuples import NamedTuple
 from pmutrace.user import files
 from pmutrace.user.remains import HEADER_SIZE, MAX_METADATA, File, Folder, Packet
 

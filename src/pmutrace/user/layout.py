@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from pmutrace.control.settings import Channel, Context
 from pmutrace.ctf import model, vocabulary
 from pmutrace.ctf.model import Field
+from pmutrace.tuples import NamedTuple
 
 Recipe = tuple[str, int, str]  # How the writer gets a context: see context_parse.
 

@@ -11,9 +11,9 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from pmutrace.ctf import model
+from pmutrace.tuples import NamedTuple
 
 STATE_VERSION = 1
 MAX_METADATA = 64 << 20

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pmutrace.analysis import plan as actions
 from pmutrace.ctf import symbols
 from pmutrace.export.perfetto.part import Drawing
@@ -11,6 +9,7 @@ from pmutrace.export.perfetto.slices import Lane, Meter
 from pmutrace.export.perfetto.states import RUNNABLE, SLEEPING, States
 from pmutrace.export.perfetto.tracks import Graphs, is_id
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace._native.decode import Event
     from pmutrace.analysis.plan import Plan

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import json
-from typing import TYPE_CHECKING, Any, BinaryIO
 
 from pmutrace.errors import Error
 
@@ -13,8 +12,10 @@ try:
 except ImportError:
     raise Error("this format needs Perfetto's protos: pip install 'pmutrace[perfetto]'") from None
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
+    from typing import Any, BinaryIO
 
     Arguments = Iterable[tuple[str, object]]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, BinaryIO
 
 from pmutrace.analysis.plan import DESCRIBE, FORK, Plan
 from pmutrace.export.perfetto.kernel import KernelDrawing
@@ -12,8 +11,10 @@ from pmutrace.export.perfetto.part import Fields
 from pmutrace.export.perfetto.tracks import Host, is_id
 from pmutrace.export.perfetto.user import UserDrawing
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import BinaryIO
 
     from pmutrace.ctf.catalog import EventClass
     from pmutrace.ctf.reader import Reader

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 from pmutrace.analysis import plan as actions
 from pmutrace.ctf import vocabulary
@@ -12,6 +11,7 @@ from pmutrace.export.perfetto.part import Drawing
 from pmutrace.export.perfetto.slices import Lane, Meter, OwnMeter
 from pmutrace.export.perfetto.tracks import Graphs, is_id
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace._native.decode import Event
     from pmutrace.analysis.plan import Plan

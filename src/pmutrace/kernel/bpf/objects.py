@@ -5,9 +5,9 @@ from __future__ import annotations
 import mmap
 import os
 import struct
-from typing import NamedTuple
 
 from pmutrace.system import syscalls
+from pmutrace.tuples import NamedTuple
 
 ARRAY, PERF_EVENT_ARRAY, ARRAY_OF_MAPS, RINGBUF = 2, 4, 12, 27
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from pmutrace.control import contexts
 from pmutrace.control.settings import KERNEL, Channel, Context, Rule
 from pmutrace.errors import Error
@@ -11,6 +9,7 @@ from pmutrace.events.resolver import resolve
 from pmutrace.kernel import spelling
 from pmutrace.kernel.sampling import plan
 from pmutrace.syntax import specs
+from pmutrace.tuples import NamedTuple
 
 
 class Parts(NamedTuple):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import time
-from typing import NamedTuple
 
 from pmutrace.control.settings import Channel, Context, Rule
 from pmutrace.ctf import model
@@ -13,6 +12,7 @@ from pmutrace.errors import Error
 from pmutrace.events.event import BREAKPOINT, SOFTWARE, Event
 from pmutrace.events.resolver import resolve
 from pmutrace.system import sysfs
+from pmutrace.tuples import NamedTuple
 
 MAX_COUNTERS = 32
 DEFAULT_FREQUENCY = 4000

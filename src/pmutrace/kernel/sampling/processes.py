@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+
+from pmutrace.tuples import NamedTuple
 
 _LOST, _COMM, _EXIT, _FORK, _MMAP2 = 2, 3, 4, 7, 10  # PERF_RECORD_*
 _HEADER = struct.Struct("=IHH")

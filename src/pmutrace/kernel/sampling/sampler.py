@@ -7,7 +7,6 @@ import os
 import resource
 import select
 import time
-from typing import Any
 
 from pmutrace._native import drain, samples
 from pmutrace.control.settings import KERNEL, Run, Tally
@@ -19,6 +18,10 @@ from pmutrace.kernel.sampling.processes import Processes
 from pmutrace.kernel.sampling.rings import Rings
 from pmutrace.kernel.streams import StreamFiles
 from pmutrace.system import sysfs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _ROUND_SECONDS = 0.1
 # An ordinary user may lock 516 KiB for each CPU, which the side-band ring shares.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
-from typing import TYPE_CHECKING
 
 from pmutrace import __version__
 from pmutrace.analysis import destination
@@ -13,6 +12,7 @@ from pmutrace.errors import Error
 from pmutrace.report.page import content
 from pmutrace.report.selection import ordered
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace.analysis.rows import Row
     from pmutrace.analysis.summary import Summary

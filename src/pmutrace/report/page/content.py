@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 from array import array
 from operator import add
-from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis.plan import ROLL_UPS
 from pmutrace.analysis.rows import (
@@ -24,8 +23,10 @@ from pmutrace.report.columns import printable
 from pmutrace.report.selection import measures_of
 from pmutrace.report.table import is_time
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import Any
 
     from pmutrace.analysis.rows import Ratio, Row
     from pmutrace.analysis.summary import Summary
