@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import threading
+import time
 from typing import NamedTuple
 
 import pmutrace
@@ -47,6 +48,13 @@ def draining(recorder):
         os.close(stop_fd)
 
 
+def _until_loss(buffers):
+    deadline = time.monotonic() + 60
+    while not any(map(buffers.lost, buffers.cpus)):
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
 def compiled(folder, source, *flags):
     """The path of a program built from C."""
     program = folder / "program"
@@ -61,15 +69,23 @@ class Recorded(NamedTuple):
 
 
 def record(output, argv, *channels, drained=True, **scope):
-    """Record a command, which must succeed. `scope` replaces parts of the scope that follows it."""
+    """Record a command, which must succeed. `scope` replaces parts of the scope that follows it.
+
+    With `drained="once full"`, draining begins when the first channel has lost an event.
+    """
     command = Command([str(word) for word in argv])
     try:
         following = Scope((command.pid,), descendants=True, from_exec=True)
         recorder = Recorder(run_of(output, following._replace(**scope), *channels))
         with contextlib.closing(recorder):
             recorder.start()
-            with draining(recorder) if drained else contextlib.nullcontext():
+            with contextlib.ExitStack() as stack:
+                if drained is True:
+                    stack.enter_context(draining(recorder))
                 command.release()
+                if drained == "once full":
+                    _until_loss(recorder._channels[0].buffers)
+                    stack.enter_context(draining(recorder))
                 assert command.wait() == 0
             return Recorded(command.pid, recorder.stop(), recorder.warnings)
     finally:

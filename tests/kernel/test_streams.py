@@ -6,12 +6,14 @@ import re
 import resource
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
 from kernel.driving import channel, draining, events, record, run_of
 
 from pmutrace.control.settings import Scope
+from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.recorder import Recorder
 from pmutrace.system import syscalls
 from pmutrace.system.launch import Command
@@ -42,7 +44,7 @@ def as_babeltrace_counts(trace):
     return len(done.stdout.splitlines()), sum(map(int, re.findall(r"discarded (\d+) event", done.stderr)))
 
 
-@pytest.mark.parametrize("drained", [True, False])
+@pytest.mark.parametrize("drained", ["once full", False])
 def test_written_and_lost_add_up_with_a_tiny_ring(tmp_path, drained):
     tally = record(tmp_path, flood(100_000), channel(EVENT, buffer_size=4096), drained=drained).tally
     assert tally.lost > 0
@@ -118,16 +120,32 @@ def test_a_snapshot_holds_the_newest_events(tmp_path):
         assert max(path.stat().st_size for path in snapshot.glob("kernel/*/channel0_*")) <= 65536
 
 
+@contextlib.contextmanager
+def preempted_at_each_line(function):
+    def pause(frame, event, argument):
+        time.sleep(0.0002)
+        return pause
+
+    before = sys.gettrace()
+    sys.settrace(lambda frame, *_: pause if frame.f_code is function.__code__ else None)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
+
+
 def test_one_recorder_takes_over_from_another_with_no_event_lost_or_doubled(tmp_path):
     command = Command(flood(100_000))
     scope = Scope((command.pid,))
-    first, second = (Recorder(run_of(tmp_path / name, scope, channel(EVENT))) for name in ("first", "second"))
+    first = Recorder(run_of(tmp_path / "first", scope, channel(EVENT)))
+    second = Recorder(run_of(tmp_path / "second", scope, channel(EVENT)), after=first)
     with contextlib.closing(first), contextlib.closing(second):
         first.start()
         command.release()
         while sum(path.stat().st_size for path in tmp_path.glob("first/kernel/*/channel0_*")) < 1000:
             first.drain(-1)
-        second.start(after=first)
+        with preempted_at_each_line(Gate.open):
+            second.start()
         first.stop()
         command.wait()
         second.stop()

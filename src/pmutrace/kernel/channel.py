@@ -12,6 +12,7 @@ from pmutrace.kernel.bpf.assembler import Label, Program
 from pmutrace.kernel.bpf.objects import Objects
 from pmutrace.kernel.buffers import Buffers
 from pmutrace.kernel.counters import Counters
+from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.source import BtfTracepoint, Hook, Syscall
@@ -32,14 +33,15 @@ class Shared(NamedTuple):
     owner: Objects
     counters: Counters
     scope: Tracker
+    gate: Gate
 
 
 class CompiledChannel:
     def __init__(self, settings: Channel, choices: list[Choice], buffers: Buffers, shared: Shared) -> None:
         self.settings, self.buffers = settings, buffers
         self._choices = choices
-        self._owner, self._counters, self._scope = shared
-        self._emitter = emit.Emitter(buffers)
+        self._owner, self._counters, self._scope, gate = shared
+        self._emitter = emit.Emitter(buffers, gate)
         self._described: dict[str, model.Counter] = {}
 
     def _contexts(self, own: tuple[Context, ...]) -> tuple[tuple[Value, ...], tuple[int, ...]]:

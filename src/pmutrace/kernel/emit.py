@@ -6,6 +6,7 @@ from pmutrace.ctf import model
 from pmutrace.kernel import buffers, frame
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
 from pmutrace.kernel.frame import ARGUMENTS, CURRENT, CURSOR, RECORD
+from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.values import Emit, Pen, Scalar, Writable
 from pmutrace.tuples import NamedTuple
 
@@ -58,8 +59,8 @@ def _clock_shift() -> int:
 
 
 class Emitter:
-    def __init__(self, memory: buffers.Buffers) -> None:
-        self._buffers = memory
+    def __init__(self, memory: buffers.Buffers, gate: Gate) -> None:
+        self._buffers, self._gate = memory, gate
         self._clock_shift = _clock_shift()
 
     def enter(self, p: Program, skip: Label, even_disabled: bool = False) -> None:
@@ -72,8 +73,7 @@ class Emitter:
         p.apply(R1, "+", R0)
         p.store(FRAME, frame.SLOT, R1)
         if not even_disabled:
-            p.load(R0, R1, buffers.ENABLED, 4)
-            p.jump_if(R0, "==", 0, skip)
+            self._gate.guard(p, skip)
         p.map(R1, self._buffers.ring_array)
         p.address(R2, FRAME, frame.SCRATCH)
         p.call("map_lookup_elem")

@@ -14,9 +14,10 @@ from pmutrace.errors import Error
 from pmutrace.kernel import requirements, selection
 from pmutrace.kernel.bpf import objects
 from pmutrace.kernel.bpf.assembler import Program, TooLong
-from pmutrace.kernel.buffers import Buffers, hand_over, ring_size
+from pmutrace.kernel.buffers import Buffers, ring_size
 from pmutrace.kernel.channel import CompiledChannel, Shared
 from pmutrace.kernel.counters import Counters
+from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.loader import Loader, too_complex
 from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.source import BtfTracepoint
@@ -37,7 +38,8 @@ def check(channel: Channel) -> None:
 class Recorder:
     """Making one opens and loads everything, and writes no file."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, after: Recorder | None = None) -> None:
+        """With `after`, `start` passes each CPU's events from that recorder to this without a gap."""
         self.warnings: list[str] = []
         self._run = run
         self._objects = objects.Objects()
@@ -46,7 +48,7 @@ class Recorder:
         self._files: list[tuple[CompiledChannel, StreamFiles | StreamMemory]] = []
         self._running = False
         try:
-            self._prepare()
+            self._prepare(after._gate if after else None)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
@@ -55,7 +57,7 @@ class Recorder:
                 raise too_complex("these kernel events") from None
             raise
 
-    def _prepare(self) -> None:
+    def _prepare(self, after: Gate | None) -> None:
         requirements.check()
         scope, online, began = self._run.scope, sysfs.online_cpus(), time.monotonic_ns()
         if offline := set(scope.cpus or ()) - set(online):
@@ -65,7 +67,8 @@ class Recorder:
         enabled = [channel for channel in self._run.channels if channel.enabled]
         selected = [(channel, selection.select(channel, self.warnings)) for channel in enabled]
         self._scope = Tracker(self._objects, scope)
-        shared = Shared(self._objects, Counters(self._objects, scope.cpus or online), self._scope)
+        self._gate: Gate = Gate(self._objects, scope.cpus, after)
+        shared = Shared(self._objects, Counters(self._objects, scope.cpus or online), self._scope, self._gate)
         for settings, choices in selected:
             buffers = Buffers(self._objects, settings, scope.cpus)
             channel = CompiledChannel(settings, choices, buffers, shared)
@@ -127,8 +130,7 @@ class Recorder:
         except OSError as error:
             raise Error(f"cannot write a trace to {folder}: {error.strerror}") from None
 
-    def start(self, after: Recorder | None = None) -> None:
-        """Begin the trace. With `after`, each CPU's events pass from that recorder to this without a gap."""
+    def start(self) -> None:
         for channel in self._channels:
             if not channel.settings.overwrite:
                 self._write_trace(self._run.output, channel)
@@ -136,11 +138,7 @@ class Recorder:
         for iterator in self._iterators.values():
             objects.iterate(iterator)
         self._scope.set_seeding(False)
-        if after:
-            hand_over([old.buffers for old in after._channels], [new.buffers for new in self._channels])
-        else:
-            for channel in self._channels:
-                channel.buffers.enable(True)
+        self._gate.open()
         self._running = True
 
     def snapshot(self, output: str) -> None:
@@ -161,8 +159,7 @@ class Recorder:
 
     def stop(self) -> Tally:
         self._running = False
-        for channel in self._channels:
-            channel.buffers.enable(False)
+        self._gate.close()
         deadline = time.monotonic() + _IN_FLIGHT_SECONDS
         self.drain(-1)
         while not all(files.stream.is_empty() for _, files in self._files) and time.monotonic() < deadline:

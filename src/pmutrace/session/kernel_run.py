@@ -56,7 +56,9 @@ def _spelled(channel: Channel) -> Channel:
     return channel._replace(rules=tuple(rules))
 
 
-def _recorders(run: Run, warnings: list[str]) -> tuple[list[Sampler], Recorder | None]:
+def _recorders(
+    run: Run, after: Recorder | None, warnings: list[str]
+) -> tuple[list[Sampler], Recorder | None]:
     traced, sampled = tuple(map(_spelled, run.channels)), []
     if any(rule.kind == "spec" for channel in run.channels for rule in channel.rules):
         from pmutrace.kernel.sampling.partition import partition
@@ -74,26 +76,27 @@ def _recorders(run: Run, warnings: list[str]) -> tuple[list[Sampler], Recorder |
         return samplers, None
     from pmutrace.kernel.recorder import Recorder
 
-    return samplers, Recorder(run._replace(channels=traced))
+    return samplers, Recorder(run._replace(channels=traced), after)
 
 
 class KernelRun:
     """Making one opens and loads everything, and writes nothing."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, after: KernelRun | None = None) -> None:
+        """With `after`, each event goes to either that run or this one."""
         self.warnings: list[str] = []
-        self._samplers, self._tracer = _recorders(run, self.warnings)
+        self._tracer: Recorder | None
+        self._samplers, self._tracer = _recorders(run, after._tracer if after else None, self.warnings)
         self._recorders: list[Recorder | Sampler] = [*self._samplers, *filter(None, [self._tracer])]
         self.warnings += [warning for recorder in self._recorders for warning in recorder.warnings]
         self._failures: list[str] = []
         self._draining: list[_thread.LockType] = []
 
-    def start(self, after: KernelRun | None = None) -> None:
-        """With `after`, each event goes to either that run or this one."""
+    def start(self) -> None:
         for sampler in self._samplers:
             sampler.start()
         if self._tracer:
-            self._tracer.start(after._tracer if after else None)
+            self._tracer.start()
         self._resume()
 
     def snapshot(self, output: str) -> None:

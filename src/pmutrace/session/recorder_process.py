@@ -150,7 +150,7 @@ def _ask(token: str, request: dict[str, Any]) -> Any:
 
 
 class _Server:
-    def __init__(self, token: str, listener: socket, lock: int, make: Callable[[Run], Any]) -> None:
+    def __init__(self, token: str, listener: socket, lock: int, make: Callable[[Run, Any], Any]) -> None:
         self._token, self._listener, self._lock, self._make = token, listener, lock, make
         self._kernel: Any = None
         self._total = Tally()
@@ -189,9 +189,10 @@ class _Server:
                 pass  # The command that asked was killed.
 
     def _record(self, run: dict[str, Any]) -> list[str]:
-        new, old = self._make(stored.rebuilt(Run, run)), self._kernel
+        old = self._kernel
+        new = self._make(stored.rebuilt(Run, run), old)
         try:
-            new.start(after=old)
+            new.start()
         except BaseException:
             new.close()
             raise

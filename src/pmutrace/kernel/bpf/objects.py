@@ -67,7 +67,14 @@ class Objects:
     def shared(self, size: int, mapped: int = 0) -> Shared:
         """An array of one value, of which we address the first `mapped` bytes, or all."""
         fd = self._map(ARRAY, 4, size, 1, _MMAPABLE)
-        self._memories.append(mmap.mmap(fd, mapped or size))
+        return self._mapped(fd, mapped or size)
+
+    def share(self, other: Shared) -> Shared:
+        """Another owner's array, which then lasts as long as either does."""
+        return self._mapped(self.own(os.dup(other.fd)), len(other.memory))
+
+    def _mapped(self, fd: int, size: int) -> Shared:
+        self._memories.append(mmap.mmap(fd, size))
         return Shared(fd, self._memories[-1])
 
     def constant(self, data: bytes) -> int:
