@@ -61,9 +61,11 @@ def test_a_watchpoint_sees_every_write(workload, tmp_path):
 @pytest.mark.needs("root", "babeltrace2")  # An ordinary user may not lock the larger ring.
 def test_with_a_tiny_ring_written_plus_lost_is_every_fault(workload, tmp_path):
     record = ["record", "-e", "page-faults:u", "-c", "1"]
+    # A recorder that runs may keep up with even a tiny ring, so the command holds it still.
+    command = ["sh", "-c", f"kill -STOP $PPID; {workload}; kill -CONT $PPID"]
     totals = []
     for size in ("4k", "4M"):
-        summary = pmutrace(*record, "-o", tmp_path / size, "-m", size, workload).stderr
+        summary = pmutrace(*record, "-o", tmp_path / size, "-m", size, "--", *command).stderr
         written, lost = map(int, re.search(r"kernel: (\d+) events written, (\d+) lost", summary).groups())
         assert (len(view(tmp_path / size)), library.open_trace(tmp_path / size).lost_events) == (
             written,
