@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(shell find src -name '*.[ch]')
+NATIVE := $(shell find native -name '*.[ch]')
 
 .PHONY: demo test test-hardware lint bench stress
 

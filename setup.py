@@ -5,7 +5,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-NATIVE = Path("src/pmutrace/_native")
+NATIVE = Path("native")
 
 setup(
     options={"build_ext": {"parallel": os.cpu_count()}},

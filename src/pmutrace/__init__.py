@@ -9,24 +9,24 @@ __all__ = ["Error", "count", "open_trace", "provide_context", "recording", "reso
 # Importing typing would cost every traced program milliseconds.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pmutrace.agent.providers import provide_context
+    from pmutrace.agent.recording import recording
+    from pmutrace.agent.spans import span
+    from pmutrace.agent.tracepoints import tracepoint
     from pmutrace.counting.block import count
-    from pmutrace.ctf.trace import open_trace
     from pmutrace.errors import Error
     from pmutrace.events.resolver import resolve
-    from pmutrace.user.providers import provide_context
-    from pmutrace.user.recording import recording
-    from pmutrace.user.spans import span
-    from pmutrace.user.tracepoints import tracepoint
+    from pmutrace.trace.trace import open_trace
 else:
     _HOMES = {
         "Error": "errors",
         "count": "counting.block",
-        "open_trace": "ctf.trace",
-        "provide_context": "user.providers",
-        "recording": "user.recording",
+        "open_trace": "trace.trace",
+        "provide_context": "agent.providers",
+        "recording": "agent.recording",
         "resolve": "events.resolver",
-        "span": "user.spans",
-        "tracepoint": "user.tracepoints",
+        "span": "agent.spans",
+        "tracepoint": "agent.tracepoints",
     }
     _TRACING = ("span", "tracepoint")
 
@@ -52,7 +52,7 @@ else:
     # As with LTTng's agent, the import alone lets a session record the program's log. pytest imports the
     # package for its plugin, which is not the program's doing.
     if "_pytest.config" not in __import__("sys").modules:
-        __import__("pmutrace.user.logs", fromlist=["watch"]).watch()
+        __import__("pmutrace.agent.logs", fromlist=["watch"]).watch()
 
 
 del TYPE_CHECKING

@@ -3,9 +3,10 @@
 import json
 import struct
 
-from pmutrace.ctf import metadata, model
-from pmutrace.ctf.clock import Clock
-from pmutrace.ctf.model import S64, U64, Counter, EventClass, Field, Layout, String
+from pmutrace.trace import model
+from pmutrace.trace.clock import Clock
+from pmutrace.trace.ctf1 import metadata
+from pmutrace.trace.model import S64, U64, Counter, EventClass, Field, Layout, String
 
 from support import pmutrace
 

@@ -4,7 +4,7 @@ import pytest
 from analysis.synthetic import CPU_FAULTS, Machine, sums
 
 from pmutrace.analysis.summary import summarize
-from pmutrace.ctf import symbols
+from pmutrace.symbols import stored as symbols
 
 USER_MODE = 2**64 - 512
 NAMES = {(10, 0x10): "main", (10, 0x20): "walk", (10, 0x21): "walk", (10, 0x30): "leaf", (20, 0x30): "other"}

@@ -9,7 +9,7 @@ import pytest
 
 from support import run
 
-NATIVE = Path(__file__).parents[2] / "src/pmutrace/_native"
+NATIVE = Path(__file__).parents[2] / "native"
 ROUNDS = 30
 
 

@@ -6,8 +6,8 @@ from exports.browser import Browser
 
 from pmutrace.analysis.rows import Cell, Row
 from pmutrace.analysis.summary import Summary
-from pmutrace.ctf.model import Counter
-from pmutrace.report import page
+from pmutrace.reporting import page
+from pmutrace.trace.model import Counter
 
 from support import lacking, missing, pmutrace, python
 

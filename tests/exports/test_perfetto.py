@@ -9,7 +9,7 @@ from analysis import disorder, synthetic
 from analysis.synthetic import CPU_FAULTS, FAULTS, Machine, Process, report
 from exports.engine import ask
 
-from pmutrace.ctf import symbols
+from pmutrace.symbols import stored as symbols
 
 from support import pmutrace, view
 

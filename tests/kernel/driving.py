@@ -10,9 +10,9 @@ from typing import NamedTuple
 import pmutrace
 from pmutrace.control import contexts
 from pmutrace.control.settings import KERNEL, Channel, Rule, Run, Scope, Tally
-from pmutrace.ctf import clock
 from pmutrace.kernel.recorder import Recorder
 from pmutrace.system.launch import Command
+from pmutrace.trace import clock
 
 DUMP = "lttng_statedump_process_state"
 

@@ -12,8 +12,8 @@ from kernel.driving import DUMP, channel, draining, events, record, run_of
 
 from pmutrace import Error
 from pmutrace.control.settings import Scope
-from pmutrace.kernel import cgroups
 from pmutrace.kernel.recorder import Recorder
+from pmutrace.system import cgroups
 
 from support import PMUTRACE, one_cpu, python, run
 

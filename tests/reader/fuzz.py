@@ -20,7 +20,7 @@ import warnings
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-NATIVE = HERE.parent.parent / "src/pmutrace/_native"
+NATIVE = HERE.parent.parent / "native"
 MODULE = "pmutrace._native.decode"
 EDGES = [0, 1, 7, 8, 16, 63, 64, 65, 2**16, 2**31, 2**32 - 1, 2**61, 2**63, 2**64 - 8, 2**64 - 1]
 WORDS = [

@@ -2,9 +2,10 @@
 
 import struct
 
-from pmutrace.ctf import metadata, model
-from pmutrace.ctf.clock import Clock
-from pmutrace.ctf.model import Field
+from pmutrace.trace import model
+from pmutrace.trace.clock import Clock
+from pmutrace.trace.ctf1 import metadata
+from pmutrace.trace.model import Field
 
 EPOCH = 1_700_000_000 * 10**9
 HEAD_SIZE = 68

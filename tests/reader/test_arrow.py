@@ -13,7 +13,7 @@ from reader.handmade import EPOCH, bare, packet, tick, tock, write
 from reader.oracle import assert_same
 
 from pmutrace import open_trace
-from pmutrace.ctf.model import UNREAD
+from pmutrace.trace.model import UNREAD
 
 from support import run
 

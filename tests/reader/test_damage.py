@@ -7,7 +7,7 @@ import pytest
 from reader.handmade import HEAD_SIZE, bare, packet, tick, ticks, tock, write
 
 from pmutrace import Error, open_trace
-from pmutrace.ctf import metadata_file
+from pmutrace.trace.ctf1 import metadata_file
 
 from support import pmutrace
 

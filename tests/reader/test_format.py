@@ -11,7 +11,7 @@ import pytest
 from reader.oracle import as_dicts, assert_same
 
 from pmutrace import open_trace
-from pmutrace.ctf import model
+from pmutrace.trace import model
 
 from support import pmutrace, python
 

@@ -9,7 +9,7 @@ from reader import handmade
 from reader.handmade import EPOCH, bare, packet, tick, ticks, tock, write
 
 from pmutrace import Error, open_trace
-from pmutrace.ctf import model
+from pmutrace.trace import model
 
 from support import run
 

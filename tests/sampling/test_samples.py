@@ -9,10 +9,10 @@ import pytest
 
 import pmutrace as library
 from pmutrace.control.settings import Channel, Rule
-from pmutrace.ctf import symbols
 from pmutrace.events.event import Event
-from pmutrace.kernel import cgroups
-from pmutrace.kernel.sampling import plan
+from pmutrace.sampling import plan
+from pmutrace.symbols import stored as symbols
+from pmutrace.system import cgroups
 
 from support import PMUTRACE, babeltrace, one_cpu, pmutrace, run, unprivileged, view
 

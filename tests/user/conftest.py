@@ -11,10 +11,10 @@ import textwrap
 import pytest
 
 from pmutrace import open_trace
+from pmutrace.agent import runs
 from pmutrace.control import board, home
 from pmutrace.control.settings import USER, Channel, Rule, Run
-from pmutrace.ctf import clock
-from pmutrace.user import runs
+from pmutrace.trace import clock
 
 import support
 

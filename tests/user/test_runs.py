@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import pmutrace
+from pmutrace.agent import runs
 from pmutrace.control import contexts
 from pmutrace.control.settings import USER, Channel, Rule, Run
-from pmutrace.ctf import clock
-from pmutrace.user import runs
+from pmutrace.trace import clock
 
 import support
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, final
 
-from pmutrace.ctf.arrow import Shape
-from pmutrace.ctf.layout import Layout
+from pmutrace.trace.arrow import Shape
+from pmutrace.trace.ctf1.layout import Layout
 
 @final
 class Decoder:

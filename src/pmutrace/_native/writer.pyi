@@ -1,4 +1,4 @@
-"""The per-event path of the user domain. pmutrace.user.runtime holds its policy."""
+"""The per-event path of the user domain. pmutrace.agent.runtime holds its policy."""
 
 from collections.abc import Awaitable, Callable
 from types import ModuleType

@@ -6,7 +6,7 @@ from array import array
 
 _PAIR_SIZE = 16
 _MAX_PAIRS = 4096  # more than there are rounded values
-_KEPT_BITS = 7  # as in _native/fold/distribution.c
+_KEPT_BITS = 7  # as in native/fold/distribution.c
 
 
 def _pairs(packed: bytes) -> list[tuple[int, int]]:

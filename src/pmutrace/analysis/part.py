@@ -11,8 +11,8 @@ from pmutrace.analysis import timeline
 from pmutrace.analysis.plan import BY_FIELD, OTHER_FORMAT, ROLL_UPS, TEXT_FORMAT, WAKE, Plan
 from pmutrace.analysis.rows import ELAPSED, STATES, SWITCHES, TIME, Cell, Row
 from pmutrace.analysis.tree import Node
-from pmutrace.ctf.fields import FLOAT
 from pmutrace.errors import Error
+from pmutrace.trace.fields import FLOAT
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from pmutrace._native.fold import RawNode, RawRow, RawThread
-    from pmutrace.ctf.catalog import EventClass
-    from pmutrace.ctf.model import Counter
-    from pmutrace.ctf.reader import Reader
+    from pmutrace.trace.catalog import EventClass
+    from pmutrace.trace.model import Counter
+    from pmutrace.trace.reader import Reader
 
-_KINDS = ("span", "function", "syscall", "sample", "event")  # as in _native/fold/fold.h
+_KINDS = ("span", "function", "syscall", "sample", "event")  # as in native/fold/fold.h
 _OTHER = "(other)"
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
@@ -117,7 +117,7 @@ class PartSums:
     def _symbols(self) -> Callable[[int, int], bytes]:
         if not self._plan.sampled:
             return lambda pid, address: b""
-        from pmutrace.ctf import symbols
+        from pmutrace.symbols import stored as symbols
 
         known = symbols.load(self._part.folder)
         return lambda pid, address: known.name(pid, address).encode(errors="backslashreplace")

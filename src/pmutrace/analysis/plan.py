@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 
 from pmutrace.analysis.rows import ELAPSED, TIME
-from pmutrace.ctf import vocabulary
-from pmutrace.ctf.fields import ARRAY, FLOAT, INTEGER, STRING, TEXT, Field
 from pmutrace.errors import Error
+from pmutrace.trace import vocabulary
+from pmutrace.trace.fields import ARRAY, FLOAT, INTEGER, STRING, TEXT, Field
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from pmutrace.ctf.catalog import EventClass, Part
+    from pmutrace.trace.catalog import EventClass, Part
 
-# _native/fold/fold.h has the same numbers.
+# native/fold/fold.h has the same numbers.
 PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH = range(8)
 SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE = range(8, 16)
 GC_BEGIN, GC_END = range(16, 18)

@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from pmutrace.ctf.model import Counter
+    from pmutrace.trace.model import Counter
 
 _ALIASES = {
     "cpu-cycles": "cycles",

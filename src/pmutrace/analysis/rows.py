@@ -16,7 +16,7 @@ ELAPSED = "(elapsed)"  # ns from a call's beginning to its end
 SWITCHES = "(switches)"
 STATES = RUNNING, WAITING, SLEEPING, BLOCKED = "(running)", "(waiting)", "(sleeping)", "(blocked)"
 
-# Why a sum is inexact. The first five are in the order of _native/fold/fold.h.
+# Why a sum is inexact. The first five are in the order of native/fold/fold.h.
 REASONS = {
     "lost": "events were lost meanwhile",
     "unread": "the counter was not running, or could not be read, for part of the time",

@@ -7,10 +7,10 @@ from pmutrace.analysis.part import PartSums, Request
 from pmutrace.analysis.plan import ROLL_UPS, field_name
 from pmutrace.analysis.rows import label
 from pmutrace.analysis.tree import Node
-from pmutrace.ctf.fields import FLOAT, INTEGER, STRING, TEXT
-from pmutrace.ctf.model import Counter
-from pmutrace.ctf.reader import Reader
 from pmutrace.errors import Error, did_you_mean
+from pmutrace.trace.fields import FLOAT, INTEGER, STRING, TEXT
+from pmutrace.trace.model import Counter
+from pmutrace.trace.reader import Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pmutrace.analysis.rows import Ratio, Row
-    from pmutrace.ctf.catalog import EventClass
+    from pmutrace.trace.catalog import EventClass
 
 _GROUPINGS = ("name", "cpu", *ROLL_UPS)
 

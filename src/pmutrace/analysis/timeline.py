@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
 EVENTS, INEXACT = "(events)", "(inexact)"
-EXTRA_SERIES = (RUNNING, WAITING, EVENTS, INEXACT)  # as in _native/fold/fold.h
+EXTRA_SERIES = (RUNNING, WAITING, EVENTS, INEXACT)  # as in native/fold/fold.h
 OTHER_THREADS = ("thread", -1)
 _MAX_THREADS = 200
 

@@ -10,7 +10,7 @@ from pmutrace.analysis.summary import summarize
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.traces import locate, report_damage
 from pmutrace.errors import Error
-from pmutrace.report.difference import Comparison
+from pmutrace.reporting.difference import Comparison
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from argparse import Namespace
 
 from pmutrace.cli.arguments import Parser
 from pmutrace.counting import findings
-from pmutrace.report import colour
+from pmutrace.reporting import colour
 
 _COLOURS = {findings.OK: 32, "denied": 31, "unsupported": 33}
 _NAME_WIDTH, _STATUS_WIDTH, _WIDTH = 20, 13, 110

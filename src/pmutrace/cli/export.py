@@ -16,11 +16,11 @@ from pmutrace.cli.arguments import Parser
 from pmutrace.cli.progress import Bar
 from pmutrace.cli.report import folders
 from pmutrace.cli.traces import report_damage
-from pmutrace.ctf.reader import Reader
 from pmutrace.errors import EXIT_PARTIAL, Error
 from pmutrace.export import folded
-from pmutrace.report import selection
-from pmutrace.report.columns import printable
+from pmutrace.reporting import selection
+from pmutrace.reporting.columns import printable
+from pmutrace.trace.reader import Reader
 
 if TYPE_CHECKING:
     from argparse import Namespace

@@ -10,12 +10,12 @@ from collections import Counter
 from pmutrace.cli import event_tables, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.availability import OPENS, Prober, Verdict
-from pmutrace.ctf import vocabulary
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.events import catalog
 from pmutrace.events.catalog import Entry
 from pmutrace.events.machine import Machine
 from pmutrace.syntax.specs import MAX_WORD, is_glob
+from pmutrace.trace import vocabulary
 
 _USER = "user"
 _TITLES = {

@@ -137,7 +137,7 @@ def _buffer_size(text: str) -> int:
 def _frequency(text: str) -> int:
     if text.strip().lower() != "max":
         return values.positive(text)
-    from pmutrace.kernel.sampling.plan import highest_frequency
+    from pmutrace.sampling.plan import highest_frequency
 
     return highest_frequency()
 
@@ -209,7 +209,7 @@ def _contexts(texts: list[str], domains: tuple[str, ...]) -> dict[str, tuple[Con
 def _default_contexts(domains: tuple[str, ...], rules: tuple[Rule, ...]) -> dict[str, tuple[Context, ...]]:
     wanted = {domain: _DEFAULT_CONTEXTS[domain] for domain in domains}
     if rules:
-        from pmutrace.kernel.sampling.partition import partition
+        from pmutrace.session.partition import partition
 
         if partition(Channel(DEFAULT_CHANNEL, KERNEL, rules)).sampled.rules:
             wanted[KERNEL] = ("procname",)  # A sample has its ids, and is itself a count.

@@ -11,7 +11,7 @@ from pmutrace.cli.arguments import Parser
 from pmutrace.cli.progress import Bar
 from pmutrace.cli.traces import locate, report_damage
 from pmutrace.errors import EXIT_PARTIAL, Error
-from pmutrace.report import selection, table
+from pmutrace.reporting import selection, table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def run(args: Namespace) -> int:
     if args.top is not None and args.top < 0:
         raise Error(f"--top takes a number of rows, or 0 for all, not {args.top}")
     if args.html is not None:
-        from pmutrace.report import page
+        from pmutrace.reporting import page
 
         page.check(args.html)
     skipped: list[str] = []

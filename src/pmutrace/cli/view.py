@@ -8,9 +8,9 @@ import time
 
 from pmutrace.cli import traces, warn
 from pmutrace.cli.arguments import Parser
-from pmutrace.ctf.reader import Loss, Reader
 from pmutrace.errors import Error
-from pmutrace.report import colour
+from pmutrace.reporting import colour
+from pmutrace.trace.reader import Loss, Reader
 
 _LOSSES_SHOWN = 10
 

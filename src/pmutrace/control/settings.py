@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pmutrace.ctf.clock import Clock
+from pmutrace.trace.clock import Clock
 from pmutrace.tuples import NamedTuple
 
 KERNEL, USER = "kernel", "user"

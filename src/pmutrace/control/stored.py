@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from pmutrace.control.settings import Calls, Channel, Context, Rule, Run, Scope
-from pmutrace.ctf.clock import Clock
 from pmutrace.errors import Error
+from pmutrace.trace.clock import Clock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

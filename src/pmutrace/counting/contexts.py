@@ -8,10 +8,10 @@ from pmutrace._native import counters as native
 from pmutrace.counting import host, kinds, opening
 from pmutrace.counting.opening import Refusal
 from pmutrace.counting.thread import Part, ThreadCounters, software_way
-from pmutrace.ctf.model import Counter
 from pmutrace.errors import Error
 from pmutrace.events.resolver import resolve
 from pmutrace.system import syscalls
+from pmutrace.trace.model import Counter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

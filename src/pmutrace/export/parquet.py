@@ -6,9 +6,9 @@ import json
 import os
 
 from pmutrace.analysis import destination
-from pmutrace.ctf.arrow import batches
-from pmutrace.ctf.reader import Reader
 from pmutrace.errors import Error
+from pmutrace.trace.arrow import batches
+from pmutrace.trace.reader import Reader
 from pmutrace.tuples import NamedTuple
 
 try:

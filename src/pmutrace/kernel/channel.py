@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from pmutrace.control.settings import KERNEL, Channel, Context
-from pmutrace.ctf import model
 from pmutrace.kernel import contexts, emit, frame, statedump
 from pmutrace.kernel.bpf.assembler import Label, Program
 from pmutrace.kernel.bpf.objects import Objects
@@ -17,6 +16,7 @@ from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.source import BtfTracepoint, Hook, Syscall
 from pmutrace.kernel.values import Callstack, Emit, Scalar, Value, Writable, fields_of
+from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
 

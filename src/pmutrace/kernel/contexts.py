@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pmutrace.ctf import model
 from pmutrace.errors import Error
 from pmutrace.kernel import credentials, tasks
 from pmutrace.kernel.bpf.assembler import R0, R3, R4, Label, Program
 from pmutrace.kernel.tasks import current, member
 from pmutrace.kernel.values import Callstack, Scalar, String, Value
+from pmutrace.trace import model
 
 Maker = Callable[[str], Value]  # from the field's name
 

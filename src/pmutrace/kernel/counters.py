@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from pmutrace.control.settings import Context
 from pmutrace.counting.contexts import open_cpu
-from pmutrace.ctf.model import Counter
 from pmutrace.errors import Error
 from pmutrace.kernel.bpf import objects
+from pmutrace.trace.model import Counter
 
 
 class Counters:

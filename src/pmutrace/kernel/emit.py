@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from pmutrace.ctf import model
 from pmutrace.kernel import buffers, frame
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
 from pmutrace.kernel.frame import ARGUMENTS, CURRENT, CURSOR, RECORD
 from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.values import Emit, Pen, Scalar, Writable
+from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
-# struct record, of _native/drain/drain.c
+# struct record, of native/drain/drain.c
 _LOST, _SIZE, _ID, _TIMESTAMP, _BODY = 0, 4, 6, 8, 16
 _NO_WAKEUP, _FORCE_WAKEUP = 1, 2
 _CURRENT_CPU = 0xFFFFFFFF

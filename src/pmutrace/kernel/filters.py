@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from pmutrace.control.settings import Context
-from pmutrace.ctf import model
 from pmutrace.errors import Error, did_you_mean, pointing_at
 from pmutrace.kernel import contexts, frame, matching, tasks
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
@@ -14,6 +13,7 @@ from pmutrace.kernel.tracepoints import SCHED_FIELDS
 from pmutrace.kernel.values import Block, Items, Scalar, String, Value, Words
 from pmutrace.syntax import filter as syntax
 from pmutrace.syntax.filter import Binary, Name, Node, Number, Pattern, Unary
+from pmutrace.trace import model
 
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _LOGICAL = ("&&", "||")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 
-from pmutrace.ctf import model
 from pmutrace.errors import Error
 from pmutrace.kernel import probes, registers, tasks
 from pmutrace.kernel.bpf.assembler import R0, R3, Program
@@ -13,6 +12,7 @@ from pmutrace.kernel.frame import ARGUMENTS
 from pmutrace.kernel.source import Probe, Source
 from pmutrace.kernel.values import Emit, Scalar, Value
 from pmutrace.system import sysfs
+from pmutrace.trace import model
 
 _RETURN = "%return"
 _CONFIGS = {"kprobe": "CONFIG_KPROBE_EVENTS", "uprobe": "CONFIG_UPROBE_EVENTS"}

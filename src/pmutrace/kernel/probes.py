@@ -6,7 +6,7 @@ import os
 import re
 
 from pmutrace.errors import Error, did_you_mean
-from pmutrace.system import elf
+from pmutrace.symbols import elf
 from pmutrace.system.launch import find_program
 from pmutrace.tuples import NamedTuple
 

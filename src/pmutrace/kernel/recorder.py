@@ -8,8 +8,8 @@ import time
 
 from pmutrace._native import drain
 from pmutrace.control.settings import Channel, Run, Tally
+from pmutrace.control.streams import StreamFiles, StreamMemory
 from pmutrace.counting.diagnosis import diagnose_bpf
-from pmutrace.ctf import metadata
 from pmutrace.errors import Error
 from pmutrace.kernel import requirements, selection
 from pmutrace.kernel.bpf import objects
@@ -21,9 +21,9 @@ from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.loader import Loader, too_complex
 from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.source import BtfTracepoint
-from pmutrace.kernel.streams import StreamFiles, StreamMemory
 from pmutrace.kernel.values import Value
 from pmutrace.system import sysfs
+from pmutrace.trace.ctf1 import metadata
 
 _IN_FLIGHT_SECONDS = 1.0  # How long a stop waits for a program that was preempted in the middle of an event.
 

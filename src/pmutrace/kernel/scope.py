@@ -17,6 +17,7 @@ from pmutrace.kernel.frame import ARGUMENTS, CURRENT
 from pmutrace.kernel.source import Source
 from pmutrace.kernel.tasks import current, subject
 from pmutrace.kernel.values import Value
+from pmutrace.system.cgroups import identify
 
 Introduce = Callable[[Program, tuple[Value, ...]], None]  # Records a state dump event with these fields.
 
@@ -41,7 +42,7 @@ class Tracker:
         if len(scope.pids or ()) > _MAX_PIDS:
             raise Error(f"kernel events can follow up to {_MAX_PIDS} processes by pid; use a cgroup")
         self._scope = scope
-        self._cgroup = cgroups.identify(scope.cgroup) if scope.cgroup else 0
+        self._cgroup = identify(scope.cgroup) if scope.cgroup else 0
         self.is_machine = scope.pids is None and not scope.cgroup
         self._state = owner.shared(_MARKS + (0 if self.is_machine else _PID_MAX_LIMIT), _MARKS)
 

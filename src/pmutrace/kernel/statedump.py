@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pmutrace.ctf import model
 from pmutrace.errors import Error
 from pmutrace.kernel import tasks
 from pmutrace.kernel.bpf.assembler import R0, R3, Label, Program
 from pmutrace.kernel.tasks import subject
 from pmutrace.kernel.values import Emit, Scalar, String, Value
 from pmutrace.system import btf
+from pmutrace.trace import model
 
 NAME = "lttng_statedump_process_state"
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Hashable, Sequence
 
-from pmutrace.ctf import model
 from pmutrace.kernel import frame, registers, syscall_numbers, syscalls, tasks
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, Label, Program
 from pmutrace.kernel.bpf.objects import Objects
@@ -17,6 +16,7 @@ from pmutrace.kernel.frame import CURSOR
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.source import Syscall
 from pmutrace.kernel.values import Emit, Pen, String, Value, Writable
+from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
 Record = Callable[[Program, Choice, Emit, tuple[Writable, ...], Label], None]

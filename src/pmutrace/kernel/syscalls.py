@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import cache
 
-from pmutrace.ctf import model
 from pmutrace.kernel import formats, registers
 from pmutrace.kernel.bpf.assembler import R0, R3, Program, Register
 from pmutrace.kernel.frame import ARGUMENTS
 from pmutrace.kernel.source import BtfTracepoint, Source, Syscall
 from pmutrace.kernel.values import Emit, Scalar, String, Value, Words
+from pmutrace.trace import model
 
 ENTER, EXIT = "sys_enter", "sys_exit"
 # The rows of a table of calls: one for each number, then one for other numbers, and one for 32-bit calls.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pmutrace.ctf import model
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, R4, Label, Program, Register
 from pmutrace.kernel.frame import CURRENT, SCRATCH, SUBJECT
 from pmutrace.kernel.values import Block, Emit, Scalar
 from pmutrace.system import btf
+from pmutrace.trace import model
 
 Task = Callable[[Program], Register]  # Gives a register that points to the task. It may use R0.
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from pmutrace.ctf import model
 from pmutrace.kernel import formats, tasks
 from pmutrace.kernel.bpf.assembler import R0, R2, R3, Program, Register
 from pmutrace.kernel.frame import ARGUMENTS
 from pmutrace.kernel.source import BtfTracepoint, Source, Tracepoint
 from pmutrace.kernel.values import Block, Items, Scalar, String, Value
+from pmutrace.trace import model
 
 # LTTng begins a name with its subsystem. These are the exceptions.
 _PREFIXES = {"irq_vectors": "x86_irq_vectors", "exceptions": "x86_exceptions", "vmscan": "mm_vmscan"}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pmutrace.ctf import model
 from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, R4, Label, Program, Register
 from pmutrace.kernel.frame import ARGUMENTS, CURSOR
+from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False

@@ -96,7 +96,7 @@ def _try(channel: Channel) -> None:
     if channel.domain == KERNEL:
         from pmutrace.session.kernel_run import check
     else:
-        from pmutrace.user.runs import check
+        from pmutrace.agent.runs import check
     check(channel)
 
 
@@ -137,7 +137,7 @@ def _covers(channel: Channel, rule: Rule, event: str) -> bool:
 
         wanted = selected(channel, rule._replace(name=event))
         return bool(wanted) and wanted <= selected(channel, rule)
-    from pmutrace.user.rules import matches
+    from pmutrace.agent.rules import matches
 
     return matches(rule.name, event) and not any(matches(glob, event) for glob in rule.exclude)
 

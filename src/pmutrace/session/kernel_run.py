@@ -11,7 +11,7 @@ from pmutrace.errors import Error
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace.kernel.recorder import Recorder
-    from pmutrace.kernel.sampling.sampler import Sampler
+    from pmutrace.sampling.sampler import Sampler
 
 _SIDES = ("syscall_entry_", "syscall_exit_", "syscalls:")
 
@@ -61,7 +61,7 @@ def _recorders(
 ) -> tuple[list[Sampler], Recorder | None]:
     traced, sampled = tuple(map(_spelled, run.channels)), []
     if any(rule.kind == "spec" for channel in run.channels for rule in channel.rules):
-        from pmutrace.kernel.sampling.partition import partition
+        from pmutrace.session.partition import partition
 
         parts = list(map(partition, run.channels))
         traced = tuple(part.traced for part in parts if part.traced.rules)
@@ -69,7 +69,7 @@ def _recorders(
         warnings += [warning for part in parts for warning in part.warnings]
     samplers = []
     for channel in sampled:
-        from pmutrace.kernel.sampling.sampler import Sampler
+        from pmutrace.sampling.sampler import Sampler
 
         samplers.append(Sampler(run._replace(channels=(channel,))))
     if sampled and not traced:

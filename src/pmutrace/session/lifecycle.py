@@ -10,10 +10,10 @@ import os
 
 from pmutrace.control import board, home
 from pmutrace.control.settings import KERNEL, USER, Run, Tally
-from pmutrace.ctf import clock
 from pmutrace.errors import Error
 from pmutrace.session import output, programs, recorder_process, spool, state
 from pmutrace.session.state import Session
+from pmutrace.trace import clock
 
 
 def create(name: str, folder: str | None, is_snapshot: bool) -> Session:

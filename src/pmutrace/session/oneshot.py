@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 
+from pmutrace.agent import runs
 from pmutrace.control import board
 from pmutrace.control.settings import KERNEL, USER, Channel, Run, Scope, Tally
-from pmutrace.ctf import clock
 from pmutrace.errors import Error
 from pmutrace.session import background, output, programs, spool, supervise
 from pmutrace.system.launch import Command, given_environment
+from pmutrace.trace import clock
 from pmutrace.tuples import NamedTuple
-from pmutrace.user import runs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

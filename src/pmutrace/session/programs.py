@@ -72,7 +72,7 @@ def _own_board(token: str) -> str:
 
 def collect(run: Run, expected: bool = True) -> Tally:
     """Finish the traces of a dismissed run. If events were `expected`, say why there are none."""
-    from pmutrace.user import runs
+    from pmutrace.agent import runs
 
     others = Tally()
     if folder := spool.used_by(run.token):
@@ -83,7 +83,7 @@ def collect(run: Run, expected: bool = True) -> Tally:
 
 def snapshot(run: Run, output: str) -> tuple[str, ...]:
     """Write the newest events under `output`. Returns what the user must be told."""
-    from pmutrace.user import runs
+    from pmutrace.agent import runs
 
     runs.snapshot(run, output)
     if not (folder := spool.used_by(run.token)):

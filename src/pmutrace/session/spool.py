@@ -105,7 +105,7 @@ def _admit(staged: str, target: str, uid: str) -> list[str]:
     import warnings
     from collections import deque
 
-    from pmutrace.ctf.trace import open_trace
+    from pmutrace.trace.trace import open_trace
 
     notes = []
     for folder, inner, files in list(os.walk(staged)):

@@ -10,8 +10,8 @@ import os
 
 from pmutrace.control import home, stored
 from pmutrace.control.settings import KERNEL, Channel, Run, Scope
-from pmutrace.ctf.clock import Clock
 from pmutrace.errors import Error, did_you_mean
+from pmutrace.trace.clock import Clock
 from pmutrace.tuples import NamedTuple
 
 MAX_NAME_BYTES = 128

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from pmutrace.analysis import plan as actions
-from pmutrace.ctf import symbols
 from pmutrace.export.perfetto.part import Drawing
 from pmutrace.export.perfetto.slices import Lane, Meter
 from pmutrace.export.perfetto.states import RUNNABLE, SLEEPING, States
 from pmutrace.export.perfetto.tracks import Graphs, is_id
+from pmutrace.symbols import stored as symbols
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace._native.decode import Event
     from pmutrace.analysis.plan import Plan
-    from pmutrace.ctf.catalog import Part
     from pmutrace.export.perfetto.part import Fields
     from pmutrace.export.perfetto.slices import Counts
     from pmutrace.export.perfetto.tracks import Host
+    from pmutrace.trace.catalog import Part
 
 _IDLE, _IDLE_NAME = 0, "swapper"
 _MAX_CPUS = 4096  # Perfetto refuses more.

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
     from pmutrace._native.decode import Event
     from pmutrace.analysis.plan import Plan, Step
-    from pmutrace.ctf.catalog import EventClass, Part
     from pmutrace.export.perfetto.slices import Counts, Lane, Meter, Slice
     from pmutrace.export.perfetto.tracks import Host
+    from pmutrace.trace.catalog import EventClass, Part
 
     Getter = Callable[[Event], Any]
 

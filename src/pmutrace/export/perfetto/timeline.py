@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import BinaryIO
 
-    from pmutrace.ctf.catalog import EventClass
-    from pmutrace.ctf.reader import Reader
+    from pmutrace.trace.catalog import EventClass
+    from pmutrace.trace.reader import Reader
 
 _BATCH_EVENTS = 4096
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 
 from pmutrace.analysis import plan as actions
-from pmutrace.ctf import vocabulary
 from pmutrace.export.perfetto.packets import encodable
 from pmutrace.export.perfetto.part import Drawing
 from pmutrace.export.perfetto.slices import Lane, Meter, OwnMeter
 from pmutrace.export.perfetto.tracks import Graphs, is_id
+from pmutrace.trace import vocabulary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace._native.decode import Event
     from pmutrace.analysis.plan import Plan
-    from pmutrace.ctf.catalog import Part
     from pmutrace.export.perfetto.part import Fields
     from pmutrace.export.perfetto.slices import Counts, Slice
     from pmutrace.export.perfetto.tracks import Host
+    from pmutrace.trace.catalog import Part
 
 _CALLS, _SPANS, _STEPS, _COLLECTIONS = "calls", "spans", "asyncio", "garbage collection"
 

@@ -1,1 +1,0 @@
-"""The Common Trace Format, version 1.8."""

@@ -1,0 +1,164 @@
+"""What got better or worse between two summaries."""
+
+from __future__ import annotations
+
+from pmutrace.analysis.plan import ROLL_UPS
+from pmutrace.analysis.rows import ELAPSED, Cell, is_counter, label
+from pmutrace.reporting import table
+from pmutrace.reporting.columns import GREEN, RED, Column, Group, amount, lay_out, printable
+from pmutrace.reporting.selection import measures_of
+from pmutrace.tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from pmutrace.analysis.rows import Row
+    from pmutrace.analysis.summary import Summary
+
+_VERDICTS = ("worse", "better", "new", "gone", "unknown", "same")  # in the order shown
+_STYLES = {"worse": RED, "better": GREEN}
+_ABSENT = Cell(None, None)
+
+
+class Change(NamedTuple):
+    """One measure of one name. A side is None where it was not counted."""
+
+    kind: str
+    name: str
+    measure: str
+    old_calls: int
+    new_calls: int
+    old: float | None
+    new: float | None
+    reasons: list[str]  # why it is inexact
+    verdict: str
+
+    @property
+    def difference(self) -> float | None:
+        return None if self.old is None or self.new is None else self.new - self.old
+
+    @property
+    def percent(self) -> float | None:
+        return 100 * self.difference / self.old if self.old and self.difference is not None else None
+
+
+class Comparison:
+    """Two summaries side by side. A change of less than `threshold` percent is none."""
+
+    def __init__(self, old: Summary, new: Summary, statistic: str, threshold: float) -> None:
+        self._old, self._new, self._statistic, self._threshold = old, new, statistic, threshold
+        before, after = _by_name(old), _by_name(new)
+        self.notes = [f"{side}: {note}" for side, summary in self._sides() for note in summary.notes]
+        for (side, summary), other in zip(self._sides(), (new, old), strict=True):
+            alone = [counter for counter in summary.counters if counter not in other.counters]
+            self.notes += [f"{counter} is only in the {side} trace, and is not compared" for counter in alone]
+        self._measures = [
+            measure
+            for measure in measures_of(new, [*before.values(), *after.values()])
+            if measure in old.counters or not (is_counter(measure) or measure == ELAPSED)
+        ]
+        changes = [
+            change for key in before | after for change in self._compare(key, before.get(key), after.get(key))
+        ]
+        self.changes = sorted(changes, key=self._rank)
+
+    def _sides(self) -> list[tuple[str, Summary]]:
+        return [("old", self._old), ("new", self._new)]
+
+    def _rank(self, change: Change) -> tuple[object, ...]:
+        size = abs((change.new or 0) - (change.old or 0))
+        return _VERDICTS.index(change.verdict), self._measures.index(change.measure), -size, change.name
+
+    def _value(self, row: Row | None, cell: Cell) -> float | None:
+        if self._statistic != "mean":
+            return cell.statistics()[self._statistic]
+        return cell.total / row.calls if row and row.calls and cell.total is not None else None
+
+    def _compare(self, key: tuple[str, str], old: Row | None, new: Row | None) -> Iterator[Change]:
+        for measure in self._measures:
+            cells = [row.cells.get(measure, _ABSENT) if row else _ABSENT for row in (old, new)]
+            if cells[0] is _ABSENT and cells[1] is _ABSENT:
+                continue
+            before, after = self._value(old, cells[0]), self._value(new, cells[1])
+            if old is None or new is None:
+                verdict = "new" if old is None else "gone"
+            elif before is None or after is None or self._counts_differently(measure):
+                verdict = "unknown"
+            elif before == after or abs(after - before) * 100 < self._threshold * before:
+                verdict = "same"
+            else:
+                verdict = "worse" if after > before else "better"
+            reasons = Cell(0, 0, cells[0].doubts | cells[1].doubts).reasons
+            calls = (old.calls if old else 0, new.calls if new else 0)
+            yield Change(*key, measure, *calls, before, after, reasons, verdict)
+
+    def _counts_differently(self, measure: str) -> bool:
+        old, new = self._old.sources.get(measure), self._new.sources.get(measure)
+        return old is not None and new is not None and old.user_only != new.user_only
+
+    def as_json(self) -> dict[str, Any]:
+        rows = [
+            {
+                "name": change.name,
+                "kind": change.kind,
+                "counter": label(change.measure),
+                "calls": {"old": change.old_calls, "new": change.new_calls},
+                "old": change.old,
+                "new": change.new,
+                "change": change.difference,
+                "percent": change.percent,
+                "verdict": change.verdict,
+                "inexact": change.reasons,
+            }
+            for change in self.changes
+        ]
+        return {"rows": rows, "statistic": self._statistic, "notes": self.notes}
+
+    def lines(self) -> Iterator[str]:
+        shown = [change for change in self.changes if change.verdict != "same"]
+        if shown:
+            names = Column(
+                printable(self._new.by), [printable(change.name) for change in shown], is_text=True
+            )
+            styles = [_STYLES.get(change.verdict, "") for change in shown]
+            yield from lay_out(Group("", [names]), [Group("", self._columns(shown))], styles)
+            yield ""
+        verdicts = [change.verdict for change in self.changes]
+        counts = [f"{verdicts.count(verdict):,} {verdict}" for verdict in _VERDICTS if verdict in verdicts]
+        tally = ", ".join(counts) or "nothing to compare"
+        yield f"{tally} (by {self._statistic}; a change under {self._threshold:g}% is none)"
+        yield from table.legend(reason for change in self.changes for reason in change.reasons)
+        if self._statistic in ("total", "self") and any(0 < c.old_calls != c.new_calls > 0 for c in shown):
+            yield "note: the numbers of calls differ; '--compare mean' compares the cost of one"
+        yield from (f"note: {printable(note)}" for note in self.notes)
+
+    def _columns(self, changes: list[Change]) -> list[Column]:
+        headings = ("counter", "calls", "old", "new", "change", "%", "")
+        cells = zip(*map(self._cells, changes), strict=True)
+        return [
+            Column(h, list(column), h in ("counter", "")) for h, column in zip(headings, cells, strict=True)
+        ]
+
+    def _cells(self, change: Change) -> list[str]:
+        def number(value: float | None, sign: str = "") -> str:
+            text = amount(value, is_time=table.is_time(self._new, change.measure))
+            return text if value is None else "~" * bool(change.reasons) + sign + text
+
+        calls = " -> ".join(amount(calls) for calls in dict.fromkeys((change.old_calls, change.new_calls)))
+        difference = number(change.difference, "+" * ((change.difference or 0) > 0))
+        percent = "-" if change.percent is None else f"{change.percent:+,.1f}%"
+        verdict = change.verdict + "?" * bool(change.reasons and change.verdict in _STYLES)
+        counter = printable(label(change.measure))
+        return [counter, calls, number(change.old), number(change.new), difference, percent, verdict]
+
+
+def _by_name(summary: Summary) -> dict[tuple[str, str], Row]:
+    """Ids differ from run to run, so threads and processes of one name are taken together."""
+    rows: dict[tuple[str, str], Row] = {}
+    for row in summary.rows:
+        has_id = summary.by in ROLL_UPS and row.kind != "host"
+        key = (row.kind, row.name.rpartition(" (")[0] if has_id else row.name)
+        rows[key] = rows[key].plus(row) if key in rows else row
+    return rows

@@ -1,0 +1,96 @@
+"""A summary as text."""
+
+from __future__ import annotations
+
+from pmutrace.analysis.plan import ROLL_UPS
+from pmutrace.analysis.ratios import event_of
+from pmutrace.analysis.rows import ELAPSED, REASONS, STATES, STATISTICS, SWITCHES, TIME, is_counter, label
+from pmutrace.reporting.columns import Column, Group, amount, lay_out, printable
+from pmutrace.reporting.selection import measures_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from pmutrace.analysis.rows import Ratio, Row
+    from pmutrace.analysis.summary import Summary
+
+_CALLED = ("span", "function", "syscall")
+
+
+def is_time(summary: Summary, measure: str) -> bool:
+    if is_counter(measure):
+        return event_of(summary.sources[measure]) in ("task-clock", "cpu-clock")
+    return measure != SWITCHES
+
+
+def legend(reasons: Iterable[str]) -> list[str]:
+    found = set(reasons)
+    return [f"~ inexact ({reason}): {meaning}" for reason, meaning in REASONS.items() if reason in found]
+
+
+def lines(summary: Summary, rows: list[Row], hidden: int = 0, most: int | None = None) -> Iterator[str]:
+    """A table of at `most` so many rows for each kind, then the notes. `hidden` rows are left out already."""
+    tables: dict[str, list[Row]] = {}
+    for row in rows:
+        section = "span" if row.kind == "function" else summary.by if summary.by in ROLL_UPS else row.kind
+        tables.setdefault(section, []).append(row)
+    for members in tables.values():
+        hidden += len(members) - len(members[:most])
+        members = members[:most]
+        yield from lay_out(_names(summary, members), list(_groups(summary, members)))
+        yield ""
+    more = f"; {hidden:,} more rows (see --top)" * bool(hidden)
+    yield f"{summary.events:,} events, {summary.lost:,} lost{more}"
+    yield from legend(reason for row in rows for cell in row.cells.values() for reason in cell.reasons)
+    yield from (f"note: {printable(note)}" for note in summary.notes)
+    if summary.by == "name" and "event" in tables:
+        yield "note: with no spans, calls or samples, an event has the counts since the one before it"
+        yield "note: --by thread sums them per thread"
+    elif summary.events and not rows and not hidden:
+        field = "cpu_id" if summary.by == "cpu" else printable(summary.by)
+        yield f"note: nothing that was counted has {field}; if it is a context, record with -t {field}"
+
+
+def _names(summary: Summary, rows: list[Row]) -> Group:
+    kinds = sorted({"symbol" if row.kind == "sample" else row.kind for row in rows}, reverse=True)
+    heading = " or ".join(kinds) if summary.by == "name" else printable(summary.by)
+    columns = [Column(heading, [printable(row.name) or '""' for row in rows], is_text=True)]
+    if summary.by != "host" and len({row.host for row in rows}) > 1:
+        columns.append(Column("host", [printable(row.host or "") for row in rows], is_text=True))
+    counted = "calls" if rows[0].kind in _CALLED else "samples" if rows[0].kind == "sample" else "events"
+    return Group("", [*columns, Column(counted, [amount(row.calls) for row in rows])])
+
+
+def _groups(summary: Summary, rows: list[Row]) -> Iterator[Group]:
+    present = measures_of(summary, rows)
+    kind = rows[0].kind
+    statistics = STATISTICS if kind in _CALLED else STATISTICS[:2] if kind == "sample" else ("total",)
+    for measure in present:
+        if measure == ELAPSED and any(row.cells[ELAPSED].total != row.cells[TIME].total for row in rows):
+            yield Group(label(measure), _columns(summary, rows, measure, ("total", "median", "p99")))
+        elif measure == TIME or is_counter(measure):
+            yield Group(printable(label(measure)), _columns(summary, rows, measure, statistics))
+    if SWITCHES in present:
+        totals = {measure: _columns(summary, rows, measure, ("total",))[0] for measure in (*STATES, SWITCHES)}
+        yield Group("scheduling", [column._replace(heading=label(m)) for m, column in totals.items()])
+    for ratio in summary.ratios:
+        if ratio.numerator in present and ratio.denominator in present:
+            yield Group("", [Column(printable(ratio.name), [_ratio(row, ratio) for row in rows])])
+
+
+def _columns(summary: Summary, rows: list[Row], measure: str, statistics: Iterable[str]) -> list[Column]:
+    columns = [Column(statistic, []) for statistic in statistics]
+    in_ns = is_time(summary, measure)
+    for row in rows:
+        cell = row.cells.get(measure)
+        values = cell.statistics() if cell else {}
+        for column in columns:
+            value = values.get(column.heading)
+            column.cells.append(amount(value, is_time=in_ns, is_inexact=bool(cell and cell.doubts)))
+    return columns
+
+
+def _ratio(row: Row, ratio: Ratio) -> str:
+    value = row.ratio(ratio)
+    return amount(value, is_inexact=value is not None and bool(row.ratio_doubts(ratio)))

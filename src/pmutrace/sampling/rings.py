@@ -1,0 +1,194 @@
+"""The perf events behind a sampler, and the ring on each CPU that they share."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import os
+import struct
+from itertools import chain
+
+from pmutrace.control.settings import Context, Scope
+from pmutrace.counting import opening
+from pmutrace.counting.diagnosis import diagnose_mmap
+from pmutrace.errors import Error
+from pmutrace.events.attr import pack
+from pmutrace.events.event import Event
+from pmutrace.events.resolver import resolve
+from pmutrace.sampling import plan
+from pmutrace.system import cgroups, syscalls
+
+_SET_OUTPUT, _GET_ID = 0x2405, 0x80082407  # PERF_EVENT_IOC_*
+_FORMAT_LOST = 16
+_PID_CGROUP = 4  # PERF_FLAG_*
+_HIGHEST_PRECISION = 3
+_SIDE_BAND = {"mmap": 1, "mmap2": 1, "comm": 1, "task": 1, "sample_id_all": 1, "sample_type": plan.TIME}
+
+
+class Ring:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.leaders: list[int] = []
+        self.memory: mmap.mmap
+
+    def wakeup(self) -> dict[str, int]:
+        return {"watermark": 1, "wakeup_watermark": self.size // 4}
+
+    def add(self, fd: int) -> None:
+        if self.leaders:
+            syscalls.ioctl(fd, _SET_OUTPUT, self.leaders[0])
+        else:
+            try:
+                self.memory = mmap.mmap(fd, mmap.PAGESIZE + self.size)
+            except OSError as error:
+                raise Error(f"cannot map a buffer for samples: {diagnose_mmap(error)}") from None
+        self.leaders.append(fd)
+
+
+class Rings:
+    def __init__(self, scope: Scope, cpus: list[int], size: int) -> None:
+        self.samples = {cpu: Ring(size) for cpu in cpus}
+        self.side_band = {cpu: Ring(max(size // 4, 1 << 16)) for cpu in cpus}
+        self.plans: dict[int, tuple[object, ...]] = {}  # By the kernel's id, as native/samples takes them.
+        self.user_only: set[str] = set()
+        self.knows_loss = _has_lost_format()
+        self._fds: list[int] = []
+        self._scope = scope
+        self._tids = [-1] if scope.pids is None else sorted({*chain(*map(_threads, scope.pids))})
+        self._cgroup = -1
+        self._common = {"disabled": 1, "enable_on_exec": scope.from_exec, "inherit": scope.pids is not None}
+
+    def open(self, plans: list[plan.Plan]) -> None:
+        if self._scope.cgroup:
+            self._cgroup = os.open(cgroups.folder(self._scope.cgroup), os.O_RDONLY)
+            self._fds.append(self._cgroup)
+        for cpu, ring in self.samples.items():
+            for each in plans:
+                totals = bytearray(8 * len(each.counters))
+                for event in (e for e in each.events if e.cpus is None or cpu in e.cpus):
+                    for tid in self._tids:
+                        self._open_group(each, event, tid, cpu, ring, totals)
+            for tid in self._tids:
+                self._open_side_band(tid, cpu)
+
+    def switch(self, request: int) -> None:
+        for ring in (*self.side_band.values(), *self.samples.values()):
+            for fd in ring.leaders:
+                syscalls.ioctl(fd, request)
+
+    def lost(self, cpu: int) -> int | None:
+        """All the samples that found this CPU's ring full, or None if a pinned group lost the PMU."""
+        total = 0
+        for fd in self.samples[cpu].leaders if self.knows_loss else ():
+            if not (reading := syscalls.read(fd, 1024)):
+                return None
+            # Alone, an event reads as (value, lost). A group's reading has its size before that.
+            total += struct.unpack_from("Q", reading, 8 if len(reading) == 16 else 16)[0]
+        return total
+
+    def close(self) -> None:
+        for ring in (*self.samples.values(), *self.side_band.values()):
+            if ring.leaders:
+                ring.memory.close()
+        while self._fds:
+            os.close(self._fds.pop())
+
+    def _open_group(
+        self, each: plan.Plan, event: Event, tid: int, cpu: int, ring: Ring, totals: bytearray
+    ) -> None:
+        read_format = _FORMAT_LOST * self.knows_loss | opening.FORMAT_GROUP * bool(each.counters)
+        settings = each.settings() | self._common | ring.wakeup() | {"read_format": read_format}
+        settings |= {"pinned": event.pinned or bool(each.counters)}
+        try:
+            leader = self._open_leader(event, tid, cpu, settings)
+            for context in each.counters:
+                member = {**plan.CLOCK, "inherit": self._common["inherit"], "read_format": read_format}
+                self._open(_member(context, cpu), context.field, tid, cpu, leader, member)
+        except opening.Refusal as refusal:
+            if refusal.code == errno.ESRCH and len(self._tids) > 1:
+                return  # That thread has just ended.
+            cause = refusal.cause
+            if refusal.code == errno.EINVAL and each.counters and self._common["inherit"]:
+                cause += " (counters on the samples of a command need Linux 6.12, or -a)"
+            verb = "sample" if refusal.name == event.name else "count"
+            raise Error(f"cannot {verb} {refusal.name!r}: {cause}") from None
+        ring.add(leader)
+        identifier = bytearray(8)
+        syscalls.ioctl(leader, _GET_ID, identifier)
+        shape = (len(each.counters), 1 + self.knows_loss, each.has_stack, self._common["inherit"])
+        as_native = (each.event_class.id, each.fixed_period, *shape, each.steps, totals)
+        self.plans[int.from_bytes(identifier, "little")] = as_native
+
+    def _open_leader(self, event: Event, tid: int, cpu: int, settings: dict[str, int]) -> int:
+        for precision in range(_HIGHEST_PRECISION, event.precise_ip, -1) if "P" in event.modifiers else ():
+            try:
+                return self._open(event, event.label, tid, cpu, -1, settings | {"precise_ip": precision})
+            except opening.Refusal:
+                continue
+        return self._open(event, event.label, tid, cpu, -1, settings | {"precise_ip": event.precise_ip})
+
+    def _open(
+        self, event: Event, name: str, tid: int, cpu: int, leader: int, settings: dict[str, int]
+    ) -> int:
+        if self._cgroup >= 0:
+            return self._open_in_cgroup(event, cpu, leader, settings)
+        try:
+            fd, narrowed = opening.open_counter(event, tid, cpu, leader, **settings)
+        except opening.Refusal as refusal:
+            if (
+                refusal.code not in (errno.EACCES, errno.EPERM)
+                or not settings.get("sample_type", 0) & plan.CALLCHAIN
+            ):
+                raise
+            # Asking for the kernel's frames takes the privilege, even on samples of user space alone.
+            settings = settings | {"exclude_callchain_kernel": 1}
+            fd, narrowed = opening.open_counter(event, tid, cpu, leader, **settings)
+        self._fds.append(fd)
+        if narrowed:
+            self.user_only.add(name)
+        return fd
+
+    def _open_in_cgroup(self, event: Event, cpu: int, leader: int, settings: dict[str, int]) -> int:
+        # Tried alone first, so that what is wrong with the event is not laid on the cgroup.
+        os.close(opening.open_counter(event, -1, cpu, **settings | {"disabled": 1})[0])
+        attr = pack(event, **{"sample_period": 0, "precise_ip": 0} | settings)
+        try:
+            self._fds.append(syscalls.perf_event_open(attr, self._cgroup, cpu, leader, _PID_CGROUP))
+        except OSError as error:
+            raise Error(
+                f"cannot open {event.label!r} in the cgroup {self._scope.cgroup!r}: {error.strerror}\n"
+                "  the perf_event controller must be in the version 2 hierarchy, and a group must fit the PMU"
+            ) from None
+        return self._fds[-1]
+
+    def _open_side_band(self, tid: int, cpu: int) -> None:
+        ring = self.side_band[cpu]
+        try:
+            fd = opening.open_side_band(tid, cpu, **_SIDE_BAND | plan.CLOCK | self._common | ring.wakeup())
+        except ProcessLookupError:
+            return
+        self._fds.append(fd)
+        ring.add(fd)
+
+
+def _member(context: Context, cpu: int) -> Event:
+    here = [event for event in resolve(context.source) if event.cpus is None or cpu in event.cpus]
+    if len(here) != 1 or here[0].tool or here[0].uncore:
+        raise Error(f"a sample cannot carry {context.text!r}: it must be one counter that every CPU has")
+    return here[0].replace(pinned=0, exclusive=0)
+
+
+def _threads(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except FileNotFoundError:
+        raise Error(f"no process has pid {pid}") from None
+
+
+def _has_lost_format() -> bool:
+    """PERF_FORMAT_LOST came with Linux 6.0. An attr is checked before any permission is."""
+    try:
+        os.close(opening.open_side_band(0, -1, disabled=1, read_format=_FORMAT_LOST))
+    except OSError as error:
+        return error.errno != errno.EINVAL
+    return True

@@ -1,0 +1,147 @@
+"""Record one channel of sampled events."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import resource
+import select
+import time
+
+from pmutrace._native import drain, samples
+from pmutrace.control.settings import KERNEL, Run, Tally
+from pmutrace.control.streams import StreamFiles
+from pmutrace.counting import opening
+from pmutrace.errors import Error
+from pmutrace.sampling import plan, symbolize
+from pmutrace.sampling.processes import Processes
+from pmutrace.sampling.rings import Rings
+from pmutrace.system import sysfs
+from pmutrace.trace import model
+from pmutrace.trace.ctf1 import metadata
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_ROUND_SECONDS = 0.1
+# An ordinary user may lock 516 KiB for each CPU, which the side-band ring shares.
+_ROOTS_RING, _USERS_RING, _MAX_RING = 4 << 20, 256 << 10, 1 << 30
+
+
+class Sampler:
+    """Making one opens everything, and writes no file."""
+
+    def __init__(self, run: Run) -> None:
+        [self._channel] = run.channels
+        self._run = run
+        self._folder = f"{run.output}/kernel/{run.trace_name(self._channel)}-samples"
+        online = list(sysfs.online_cpus())
+        if offline := set(run.scope.cpus or ()) - set(online):
+            raise Error(f"CPU {min(offline)} is not online")
+        wanted = self._channel.buffer_size or (_ROOTS_RING if os.geteuid() == 0 else _USERS_RING)
+        if wanted > _MAX_RING:
+            raise Error("a buffer for samples can hold up to 1 GiB for each CPU")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        self._plans = [
+            plan.Plan(index, rule, self._channel) for index, rule in enumerate(self._channel.rules)
+        ]
+        names = [each.event_class.name for each in self._plans]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise Error(f"two sampled events are called {twice[0]!r}: give one another with a name= term")
+        size = max(mmap.PAGESIZE, 1 << (wanted - 1).bit_length())
+        self._rings = Rings(run.scope, list(run.scope.cpus or online), size)
+        self._files: dict[int, StreamFiles] = {}
+        try:
+            self._rings.open(self._plans)
+        except BaseException:
+            self.close()
+            raise
+        self.warnings = [warning for each in self._plans for warning in each.warnings]
+        self.warnings += [
+            f"{name} covers user space alone: the kernel is denied" for name in self._rings.user_only
+        ]
+        self._processes = Processes()
+        self._hits: dict[tuple[int, int], Any] = {}
+        self._readings: dict[tuple[int, int], bytes] = {}
+        self._lost = dict.fromkeys(self._rings.samples, 0)
+        self._throttles = 0
+
+    def start(self) -> None:
+        os.makedirs(self._folder)
+        metadata.publish(self._folder, metadata.render(self._layout(), self._run.clock))
+        for cpu in self._rings.samples:
+            self._files[cpu] = StreamFiles(self._channel, cpu, drain.Stream(-1, 0, cpu, time.monotonic_ns()))
+            self._files[cpu].begin(self._folder)
+        for pid in self._run.scope.pids or ():
+            self._processes.learn(pid)
+        if not self._run.scope.from_exec:
+            self._rings.switch(opening.ENABLE)
+
+    def drain(self, stop_fd: int) -> None:
+        with select.epoll() as waiting:
+            waiting.register(stop_fd, select.EPOLLIN)
+            for ring in (*self._rings.samples.values(), *self._rings.side_band.values()):
+                for fd in ring.leaders:
+                    waiting.register(fd, select.EPOLLIN | select.EPOLLET)
+            while stop_fd not in dict(waiting.poll(_ROUND_SECONDS)):
+                self._round()
+
+    def stop(self) -> Tally:
+        self._rings.switch(opening.DISABLE)
+        self._round()
+        notes = []
+        for cpu, files in self._files.items():
+            if (lost := self._rings.lost(cpu)) is None:
+                notes.append(f"sampling stopped early on CPU {cpu}: {opening.LOST_PMU}")
+            self._lost[cpu] = max(self._lost[cpu], lost or 0)
+            files.stream.finish(time.monotonic_ns(), self._lost[cpu])
+        try:
+            symbolize.store(self._folder, self._hits)
+        except OSError as error:
+            notes.append(f"the samples' symbols could not be stored: {error.strerror}")
+        streams = [files.stream for files in self._files.values()]
+        overrun, dropped = sum(self._lost.values()), sum(stream.dropped for stream in streams)
+        conditions = {
+            f"{overrun:,} samples were dropped by the kernel; sample less often, or raise -m": overrun,
+            f"{dropped:,} samples were past the size limit, or could not be written": dropped,
+            "samples that were lost at the very end are unknown before Linux 6.0": not self._rings.knows_loss,
+            f"the kernel paused sampling {self._throttles:,} times, as it was too frequent": self._throttles,
+            "some samples' symbols or names may be missing or out of date": self._processes.lost_records,
+        }
+        notes += [note for note, holds in conditions.items() if holds]
+        return Tally(sum(stream.written for stream in streams), overrun + dropped, tuple(notes))
+
+    def close(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
+        self._rings.close()
+
+    def _round(self) -> None:
+        # Samples first: whatever they rest on is then among the side-band records.
+        taken = {cpu: samples.take(ring.memory) for cpu, ring in self._rings.samples.items() if ring.leaders}
+        self._processes.update(samples.take(r.memory) for r in self._rings.side_band.values() if r.leaders)
+        fresh: list[tuple[int, int, int]] = []
+        shared = (self._rings.plans, self._processes.names, self._readings, self._hits, fresh)
+        for cpu, records in taken.items():
+            events, self._lost[cpu], throttles = samples.convert(records, self._lost[cpu], *shared)
+            self._throttles += throttles
+            done = 0
+            while (done := self._files[cpu].stream.feed(events, done)) < len(events):
+                self._files[cpu].renew()
+        for pid, address, when in fresh:
+            self._hits[pid, address] = self._processes.mapping_at(pid, address, when)
+        if gone := self._processes.forget_ended():
+            self._readings = {key: value for key, value in self._readings.items() if key[0] not in gone}
+
+    def _layout(self) -> model.Layout:
+        contexts = {context.field: context for each in self._plans for context in each.counters}
+        counters = tuple(
+            model.Counter(field, context.source, "cpu", "perf_event", field in self._rings.user_only)
+            for field, context in contexts.items()
+        )
+        shared = plan.fields_of([plan.piece_of(context) for context in self._channel.contexts])
+        scope = "machine" if self._run.scope.pids is None and not self._run.scope.cgroup else "tasks"
+        env = (("scope", scope), ("trace_name", self._run.session))
+        events = tuple(each.event_class for each in self._plans)
+        return model.Layout(KERNEL, model.CPU_PACKET_CONTEXT, shared, events, counters, env)

@@ -1,0 +1,94 @@
+"""Divide what ``record -e`` names between the BPF recorder and the sampler."""
+
+from __future__ import annotations
+
+from pmutrace.control import contexts
+from pmutrace.control.settings import KERNEL, Channel, Context, Rule
+from pmutrace.errors import Error
+from pmutrace.events.resolver import resolve
+from pmutrace.kernel import spelling
+from pmutrace.sampling import plan
+from pmutrace.syntax import specs
+from pmutrace.tuples import NamedTuple
+
+
+class Parts(NamedTuple):
+    traced: Channel
+    sampled: Channel
+    warnings: list[str]
+
+
+def partition(channel: Channel) -> Parts:
+    """Each rule comes out as one selector. The members of a ``:S`` group become its leader's contexts."""
+    traced: list[Rule] = []
+    sampled: list[Rule] = []
+    for rule in channel.rules:
+        for part, is_sampled in _split(rule) if rule.kind == "spec" else [(rule, False)]:
+            (sampled if is_sampled else traced).append(part)
+    warnings = []
+    if not sampled and (channel.sample_freq or channel.sample_period):
+        warnings.append("-F and -c have no effect on tracepoints and probes: every hit is recorded")
+    left_off = [c for c in channel.contexts if not plan.can_carry(c)] if traced and sampled else []
+    warnings += [
+        f"samples cannot carry the context {c.text!r}: only the other events have it" for c in left_off
+    ]
+    for_samples = channel._replace(contexts=tuple(c for c in channel.contexts if c not in left_off))
+    return Parts(_with_rules(channel, traced), _with_rules(for_samples, sampled), warnings)
+
+
+def _with_rules(channel: Channel, rules: list[Rule]) -> Channel:
+    """What was named twice comes out once: its samples would be summed twice."""
+    known = {context.field for context in channel.contexts}
+    merged: dict[Rule, dict[str, Context]] = {}
+    for rule in rules:
+        own = {context.field: context for context in rule.contexts if context.field not in known}
+        merged.setdefault(rule._replace(contexts=()), {}).update(own)
+    rules = [rule._replace(contexts=tuple(own.values())) for rule, own in merged.items()]
+    if len(rules) == 1 and rules[0].kind == "spec":
+        # Trace Compass looks for counters in the stream's context alone.
+        channel = channel._replace(contexts=channel.contexts + rules[0].contexts)
+        rules = [rules[0]._replace(contexts=())]
+    return channel._replace(rules=tuple(rules))
+
+
+def _split(rule: Rule) -> list[tuple[Rule, bool]]:
+    pieces = [rule._replace(name=text) for text in spelling.split(rule.name)]
+    return [part for piece in pieces for part in _split_group(piece)]
+
+
+def _split_group(rule: Rule) -> list[tuple[Rule, bool]]:
+    if spelling.is_probe(rule.name):
+        return [(rule, False)]
+    parts = []
+    for group in specs.parse(rule.name):
+        shared = group.modifiers.text if group.modifiers else ""
+        texts = [_modified(member, shared) for member in group.members]
+        if "S" in shared + group.members[0].modifiers.text:
+            readers = tuple(map(_as_context, texts[1:]))
+            parts.append(rule._replace(name=texts[0], contexts=rule.contexts + readers))
+        else:
+            parts += [rule._replace(name=text) for text in texts]
+    return [(part, _is_sampled(part.name)) for part in parts]
+
+
+def _modified(member: specs.Selector, shared: str) -> str:
+    own = member.modifiers.text
+    letters = (own + "".join(c for c in shared if c == "p" or c not in own)).replace("S", "")
+    return member.unmodified() + ":" * bool(letters and member.terms is None) + letters
+
+
+def _as_context(spec: str) -> Context:
+    return contexts.parse(f"perf:cpu:{spec}", KERNEL)
+
+
+def _is_sampled(spec: str) -> bool:
+    [group] = specs.parse(spec)
+    if group.members[0].kind == specs.TRACEPOINT:
+        return False
+    try:
+        return not resolve(spec)[0].tracepoint
+    except Error:
+        # The recorder knows names that the resolver does not, such as syscall_entry_openat.
+        if group.members[0].terms is None and ("_" in spec or "*" in spec) and "." not in spec:
+            return False
+        raise

@@ -1,0 +1,211 @@
+"""Find what a folder holds: its traces, their event classes and their streams."""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace._native.decode import Decoder
+from pmutrace.errors import Error
+from pmutrace.trace import model
+from pmutrace.trace.ctf1 import layout, metadata_file, tsdl
+from pmutrace.trace.fields import INTEGER, Field
+from pmutrace.tuples import NamedTuple
+
+_LTTNG_COUNTER_SCOPES = {"perf_cpu_": "cpu", "perf_thread_": "thread"}
+
+
+class Part(NamedTuple):
+    """One CTF trace: a folder with a metadata file."""
+
+    folder: str
+    env: dict[str, str | int]
+    counters: tuple[model.Counter, ...]  # In LTTng's traces they are known by their names.
+
+
+class EventClass(NamedTuple):
+    """One kind of event in one part. Several may have the same name."""
+
+    index_: int
+    name: str
+    part: int
+    fields: tuple[Field, ...]  # the packet's context (such as cpu_id), the other contexts, then the payload
+    payload_start: int
+
+    def slot(self, name: str) -> int | None:
+        """Where in `fields` a name is. The payload hides a context of the same name."""
+        return next((i for i in reversed(range(len(self.fields))) if self.fields[i].name == name), None)
+
+
+class Stream(NamedTuple):
+    """Events in time order, from one CPU or one process."""
+
+    part: int
+    files: tuple[str, ...]
+
+
+class Damage(NamedTuple):
+    """A place that could not be read."""
+
+    path: str
+    offset: int  # in bytes
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: damaged at offset {self.offset}: {self.cause}"
+
+
+class _Found(NamedTuple):
+    folder: str
+    files: list[os.DirEntry[str]]
+    env: dict[str, str | int]
+    layout: layout.Layout
+    decoder: Decoder
+
+
+class Catalog:
+    """All that is known of a folder's traces before their events are read."""
+
+    def __init__(self, path: str) -> None:
+        self.parts: list[Part] = []
+        self.classes: list[EventClass] = []
+        self.streams: list[Stream] = []
+        self.sources: list[tuple[int, Decoder, int, tuple[bytes, ...]]] = []  # `streams`, for a cursor
+        self.damage: list[Damage] = []
+        self.size = 0
+        self._compiled: dict[object, tuple[layout.Layout, Decoder]] = {}
+
+        # The chunks of a rotated LTTng session are folders with one UUID, whose streams run on.
+        traces: dict[tuple[bool, str], list[_Found]] = {}
+        for found in self._load_all(path):
+            uuid = found.layout.uuid
+            traces.setdefault((not uuid, uuid or found.folder), []).append(found)
+        for key in sorted(traces):
+            self._add(traces[key])
+
+    def _walk(self, top: str) -> list[tuple[str, list[os.DirEntry[str]]]]:
+        """Each folder that has metadata, with its stream files."""
+        traces, seen, pending = [], set(), [top]
+        while pending:
+            folder = pending.pop()
+            try:
+                status = os.stat(folder)
+                if (status.st_dev, status.st_ino) in seen:
+                    continue
+                seen.add((status.st_dev, status.st_ino))
+                entries = sorted((e for e in os.scandir(folder) if e.name[0] != "."), key=lambda e: e.name)
+                files = [entry for entry in entries if entry.is_file()]
+                pending += [entry.path for entry in reversed(entries) if entry.is_dir()]
+            except OSError as error:
+                if folder == top:
+                    raise Error(f"cannot read {top}: {error.strerror}; give a trace's folder") from None
+                self.damage.append(Damage(folder, 0, error.strerror or str(error)))
+                continue
+            if any(file.name == "metadata" for file in files):
+                traces.append((folder, [file for file in files if file.name != "metadata"]))
+            elif orphan := next((file for file in files if _is_stream(file)), None):
+                self.damage.append(Damage(orphan.path, 0, "its folder has no metadata file"))
+        return traces
+
+    def _load_all(self, path: str) -> list[_Found]:
+        loaded, refusals = [], []
+        for folder, files in self._walk(path):
+            metadata = os.path.join(folder, "metadata")
+            try:
+                loaded.append(_Found(folder, files, *self._load(metadata)))
+            except tsdl.MetadataError as error:
+                refusals.append(f"cannot read {metadata} at offset {error.offset}: {error}")
+                self.damage.append(Damage(metadata, error.offset, str(error)))
+        if loaded:
+            return loaded
+        if refusals:
+            raise Error(refusals[0])
+        if self.damage:
+            raise Error(f"cannot read {self.damage[0].path}: {self.damage[0].cause}")
+        raise Error(f"no trace in {path}: no file there or below is called 'metadata'; give a trace's folder")
+
+    def _load(self, path: str) -> tuple[dict[str, str | int], layout.Layout, Decoder]:
+        text, cut = metadata_file.read(path)
+        source = tsdl.Source(text)
+        env = source.take_env()
+        _check_format(env)
+        counters = frozenset(counter.field for counter in _declared_counters(env))
+        # Each process has a folder of its own, and they mostly differ in `env` alone.
+        key = (source.key(), counters)
+        if key not in self._compiled:
+            declarations = source.parse(env)
+            built = layout.build(declarations, counters)
+            self._compiled[key] = built, Decoder(built)
+        built, decoder = self._compiled[key]
+        if cut is not None or built.is_cut_short:
+            offset = len(text.encode(errors="surrogateescape")) if cut is None else cut
+            self.damage.append(Damage(path, offset, "the metadata is cut short"))
+        return env, built, decoder
+
+    def _add(self, chunks: list[_Found]) -> None:
+        # Metadata only grows, so the fullest describes every chunk.
+        fullest = max(chunks, key=lambda chunk: sum(len(stream.events) for stream in chunk.layout.streams))
+        part, first_class = len(self.parts), len(self.classes)
+        counters = (
+            _declared_counters(fullest.env) if "pmutrace_format" in fullest.env else _named(fullest.layout)
+        )
+        self.parts.append(Part(fullest.folder, fullest.env, counters))
+        for stream in fullest.layout.streams:
+            for event in stream.events:
+                self.classes.append(
+                    EventClass(len(self.classes), event.name, part, event.fields, event.payload_start)
+                )
+
+        # The files of one stream instance follow each other in time.
+        groups: dict[tuple[int, int, str], list[tuple[int, str]]] = {}
+        for file in (file for chunk in chunks for file in chunk.files):
+            try:
+                self.size += file.stat().st_size
+            except OSError:
+                pass  # The pass over it will say why.
+            first = fullest.decoder.peek(os.fsencode(file.path))
+            key = (first[0], first[1], "") if first else (0, 0, file.path)
+            groups.setdefault(key, []).append((first[2] if first else 0, file.path))
+        for key in sorted(groups):
+            paths = tuple(path for _, path in sorted(groups[key]))
+            self.sources.append(
+                (len(self.streams), fullest.decoder, first_class, tuple(map(os.fsencode, paths)))
+            )
+            self.streams.append(Stream(part, paths))
+
+
+def _is_stream(entry: os.DirEntry[str]) -> bool:
+    try:
+        if entry.stat().st_size == 0:  # as in /proc, where a read may never return
+            return False
+        with open(entry, "rb", buffering=0) as file:
+            start = file.read(4)
+    except OSError:
+        return False
+    return model.MAGIC in (int.from_bytes(start, "little"), int.from_bytes(start, "big"))
+
+
+def _check_format(env: dict[str, str | int]) -> None:
+    version = env.get("pmutrace_format", model.FORMAT_VERSION)
+    if not isinstance(version, int) or version > model.FORMAT_VERSION:
+        raise tsdl.MetadataError(
+            f"it has format {version!r}, and this pmutrace reads up to {model.FORMAT_VERSION}; upgrade it"
+        )
+
+
+def _declared_counters(env: dict[str, str | int]) -> tuple[model.Counter, ...]:
+    counters: list[model.Counter] = []
+    while f"{(prefix := f'counter_{len(counters)}_')}field" in env:
+        field, spec, scope, source = (str(env.get(prefix + key, "")) for key in model.Counter._fields[:4])
+        counters.append(model.Counter(field, spec, scope, source, bool(env.get(f"{prefix}user_only"))))
+    return tuple(counters)
+
+
+def _named(built: layout.Layout) -> tuple[model.Counter, ...]:
+    contexts = [stream.event_context.members for stream in built.streams if stream.event_context]
+    names = dict.fromkeys(field.name for fields in contexts for field in fields if field.kind == INTEGER)
+    return tuple(
+        model.Counter(name, name.removeprefix(prefix).replace("_", "-"), scope, "perf_event")
+        for name in names
+        for prefix, scope in _LTTNG_COUNTER_SCOPES.items()
+        if name.startswith(prefix)
+    )

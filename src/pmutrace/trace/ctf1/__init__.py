@@ -1,0 +1,1 @@
+"""CTF 1.8: its metadata language, read and written."""

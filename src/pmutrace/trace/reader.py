@@ -1,0 +1,124 @@
+"""Read the CTF 1.8 traces under a folder as one sequence of events."""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace._native.decode import Cursor
+from pmutrace.errors import Error, did_you_mean
+from pmutrace.trace.catalog import Catalog, Damage
+from pmutrace.tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+_EARLIEST, _LATEST = -(2**63), 2**63 - 1
+
+
+class Loss(NamedTuple):
+    """Events or whole packets that the tracer dropped between two times."""
+
+    path: str
+    events: int
+    packets: int
+    begin: int | None
+    end: int | None
+
+
+def _matches(pattern: str, name: str) -> bool:
+    """Only `*` is special: sampled events have brackets and the like in their names."""
+    first, *others = pattern.split("*")
+    if not others:
+        return name == pattern
+    at = len(first)
+    for piece in others[:-1]:
+        if (at := name.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return name.startswith(first) and name[at:].endswith(others[-1])
+
+
+class Reader:
+    """The traces under one folder, and what passes over them have found."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fsdecode(path)
+        self._catalog = catalog = Catalog(self.path)
+        self._damage = dict.fromkeys(catalog.damage)
+        self._losses: dict[int, list[Loss]] = {}  # of the streams that a pass has finished
+        self.parts, self.classes, self.streams = catalog.parts, catalog.classes, catalog.streams
+        self.size = catalog.size  # of all the streams, in bytes
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the events that the metadata declares."""
+        return sorted({class_.name for class_ in self.classes})
+
+    @property
+    def losses(self) -> list[Loss]:
+        """What the tracer says that it dropped, in the whole trace."""
+        return self.losses_in(range(len(self.streams)))
+
+    def losses_in(self, streams: Sequence[int]) -> list[Loss]:
+        if unread := [index for index in streams if index not in self._losses]:
+            cursor = self.cursor((), streams=unread)
+            next(cursor, None)  # With no event wanted, it reads only the packets' headers.
+            self.finish(cursor)
+        return [loss for index in streams for loss in self._losses.get(index, ())]
+
+    @property
+    def lost_events(self) -> int:
+        return sum(loss.events for loss in self.losses)
+
+    @property
+    def lost_packets(self) -> int:
+        return sum(loss.packets for loss in self.losses)
+
+    @property
+    def damage(self) -> list[Damage]:
+        """What could not be read, in the passes made so far."""
+        return list(self._damage)
+
+    def select(self, *names: str) -> list[int]:
+        """The indexes of the classes that match any name; with no names, of all."""
+        chosen: set[int] = set()
+        for name in names or ["*"]:
+            matching = {known for known in self.names if _matches(name, known)}
+            found = [class_.index_ for class_ in self.classes if class_.name in matching]
+            if not found and "*" not in name:
+                hint = did_you_mean(name, self.names) or "the trace's `names` lists those that it has"
+                raise Error(f"no event is called {name!r} in {self.path}: {hint}")
+            chosen.update(found)
+        return sorted(chosen)
+
+    def cursor(
+        self,
+        classes: Iterable[int] | None = None,
+        begin: int | None = None,
+        end: int | None = None,
+        streams: Iterable[int] | None = None,
+    ) -> Cursor:
+        """A pass over the events of some classes, in some streams. Give it to `finish` afterwards."""
+        wanted = bytearray([classes is None]) * len(self.classes)
+        for index in classes or ():
+            wanted[index] = True
+        first = _EARLIEST if begin is None else min(max(int(begin), _EARLIEST), _LATEST)
+        last = _LATEST if end is None else min(max(int(end), _EARLIEST), _LATEST)
+        sources = self._catalog.sources
+        return Cursor(
+            sources if streams is None else [sources[index] for index in streams], bytes(wanted), first, last
+        )
+
+    def finish(self, cursor: Cursor) -> None:
+        """Take in the losses and the damage that a pass met."""
+        losses: dict[int, list[Loss]] = {stream: [] for stream in cursor.finished()}
+        for stream, file, events, packets, begin, end in cursor.losses():
+            if stream in losses:
+                losses[stream].append(Loss(self._file(stream, file), events, packets, begin, end))
+        self._losses |= losses
+        for stream, file, offset, cause in cursor.damage():
+            self._damage[Damage(self._file(stream, file), offset, cause)] = None
+
+    def _file(self, stream: int, file: int) -> str:
+        return self.streams[stream].files[file]
