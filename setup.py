@@ -1,23 +1,46 @@
-"""Build one extension module from each folder of C files under ``_native``."""
+"""Build the tracer's core as a static library, and an extension module from each other folder of native/."""
 
 import os
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 NATIVE = Path("native")
+CORE = NATIVE / "core"
+FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-D_GNU_SOURCE="]
 
+
+def files(folder: Path, pattern: str) -> list[str]:
+    return sorted(map(str, folder.rglob(pattern)))
+
+
+class BuildWithCore(build_ext):
+    def run(self) -> None:
+        self.run_command("build_clib")
+        super().run()
+
+
+core = {
+    "sources": files(CORE, "*.c"),
+    "obj_deps": {"": files(CORE, "*.h")},
+    "include_dirs": [str(CORE)],
+    "cflags": FLAGS,
+}
+extensions = [
+    Extension(
+        f"pmutrace._native.{folder.name}",
+        sources=files(folder, "*.c"),
+        depends=[*files(folder, "*.h"), *files(NATIVE / "include", "*.h"), *files(CORE, "*.[ch]")],
+        include_dirs=[str(NATIVE / "include"), str(CORE), str(NATIVE / "python")],
+        define_macros=[("PY_SSIZE_T_CLEAN", None)],
+        extra_compile_args=[flag for flag in FLAGS if not flag.startswith("-D")],
+    )
+    for folder in sorted({source.parent for source in NATIVE.glob("*/*.c")} - {CORE})
+]
 setup(
     options={"build_ext": {"parallel": os.cpu_count()}},
-    ext_modules=[
-        Extension(
-            f"pmutrace._native.{folder.name}",
-            sources=sorted(map(str, folder.glob("*.c"))),
-            depends=sorted(map(str, [*folder.glob("*.h"), *NATIVE.glob("include/*.h")])),
-            include_dirs=[str(NATIVE / "include")],
-            define_macros=[("PY_SSIZE_T_CLEAN", None)],
-            extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden"],
-        )
-        for folder in sorted({source.parent for source in NATIVE.glob("*/*.c")})
-    ],
+    cmdclass={"build_ext": BuildWithCore},
+    libraries=[("pmutrace", core)],
+    ext_modules=extensions,
 )

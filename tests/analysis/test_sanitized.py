@@ -16,7 +16,8 @@ ROUNDS = 30
 @pytest.mark.needs("gcc")
 def test_events_in_any_order_upset_no_sanitizer_and_the_sums_agree(tmp_path):
     flags = ["-shared", "-fPIC", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    includes = [f"-I{NATIVE / 'include'}", f"-I{sysconfig.get_path('include')}", "-DPY_SSIZE_T_CLEAN"]
+    includes = [f"-I{NATIVE / name}" for name in ("include", "core", "python")]
+    includes += [f"-I{sysconfig.get_path('include')}", "-DPY_SSIZE_T_CLEAN"]
     run("gcc", *flags, *includes, *NATIVE.glob("fold/*.c"), "-o", tmp_path / "fold.so", timeout=600)
     runtime = run("gcc", "-print-file-name=libasan.so").stdout.strip()
     environment = os.environ | {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}

@@ -39,7 +39,8 @@ WORDS = [
 def start(scratch):
     """Build the decoder, and run this file again with the sanitizers' library loaded first."""
     sanitize = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-    includes = [f"-I{NATIVE / 'include'}", f"-I{sysconfig.get_path('include')}", "-DPY_SSIZE_T_CLEAN"]
+    includes = [f"-I{NATIVE / name}" for name in ("include", "core", "python")]
+    includes += [f"-I{sysconfig.get_path('include')}", "-DPY_SSIZE_T_CLEAN"]
     sources = sorted(NATIVE.glob("decode/*.c"))
     flags = ["-shared", "-fPIC", "-g", "-O1", "-std=gnu11", *sanitize, *includes]
     subprocess.run(["gcc", *flags, *sources, "-o", scratch / "decode.so"], check=True)

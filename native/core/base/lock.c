@@ -1,0 +1,15 @@
+/* Wait for a lock. */
+#include "base/lock.h"
+
+#include <time.h>
+
+#define SPINS 200
+#define SLEEP_NS 20000
+
+/* It sleeps and does not yield, since a real-time thread that yields would never let the holder run. */
+void lock_wait(struct lock *lock)
+{
+    for (unsigned turn = 0; load_relaxed(lock->is_held) || !lock_try(lock); turn++)
+        if (turn >= SPINS)
+            SYSCALL(nanosleep, &(struct timespec){.tv_nsec = SLEEP_NS}, NULL);
+}
