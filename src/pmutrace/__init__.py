@@ -10,12 +10,12 @@ __all__ = ["Error", "count", "open_trace", "provide_context", "recording", "reso
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace.agent.providers import provide_context
-    from pmutrace.agent.recording import recording
     from pmutrace.agent.spans import span
     from pmutrace.agent.tracepoints import tracepoint
     from pmutrace.counting.block import count
     from pmutrace.errors import Error
     from pmutrace.events.resolver import resolve
+    from pmutrace.session.block import recording
     from pmutrace.trace.trace import open_trace
 else:
     _HOMES = {
@@ -23,7 +23,7 @@ else:
         "count": "counting.block",
         "open_trace": "trace.trace",
         "provide_context": "agent.providers",
-        "recording": "agent.recording",
+        "recording": "session.block",
         "resolve": "events.resolver",
         "span": "agent.spans",
         "tracepoint": "agent.tracepoints",

@@ -106,3 +106,47 @@ def test_a_mistake_is_refused_before_the_block_runs(tmp_path, folder, contexts, 
     with pytest.raises(pmutrace.Error, match=cause), pmutrace.recording(tmp_path / folder, contexts):
         pytest.fail("the block ran")
     assert os.listdir(tmp_path) == ["file"]
+
+
+def test_destroying_another_session_leaves_a_recording_alone(tmp_path):
+    with pmutrace.recording(tmp_path / "trace"):
+        tick(1)
+        support.pmutrace("create", "other", "-o", tmp_path / "other")
+        support.pmutrace("destroy", "other")
+        tick(2)
+    assert numbers(tmp_path / "trace") == [1, 2]
+
+
+def test_a_fork_that_leaves_the_block_neither_ends_nor_unlocks_the_recording(script, user_path):
+    source = f"""
+        import os, subprocess
+        tick = pmutrace.tracepoint("test:tick", n=int)
+        with pmutrace.recording("trace"):
+            if child := os.fork():
+                os.waitpid(child, 0)
+                subprocess.run({[*map(str, support.PMUTRACE), "destroy", "--all"]}, check=True)
+            tick(2 if child else 1)
+    """
+    assert support.run(sys.executable, script(source), cwd=user_path).stderr == ""
+    assert numbers(user_path / "trace") == [1, 2]
+
+
+def test_a_file_that_took_the_number_of_the_lock_stays_open(script, user_path):
+    source = """
+        import os
+        with pmutrace.recording("trace"):
+            os.closerange(3, 100)
+            mine = [os.open(os.devnull, os.O_RDONLY) for _ in range(20)]
+        print(sum(os.read(fd, 1) == b"" for fd in mine))
+    """
+    assert support.run(sys.executable, script(source), cwd=user_path).stdout == "20\n"
+
+
+@pytest.mark.needs("root")
+def test_roots_recording_reaches_a_child_that_drops_privilege(tmp_path):
+    child = support.python("import pmutrace; pmutrace.tracepoint('test:tick', n=int)(2)")
+    with pmutrace.recording(tmp_path / "trace", "vuid"):
+        tick(1)
+        support.run(*support.unprivileged(), *child)
+    events = pmutrace.open_trace(tmp_path / "trace")
+    assert [(event["n"], event["vuid"]) for event in events] == [(1, 0), (2, support.NOBODY)]

@@ -141,7 +141,7 @@ class Recorder:
         self._gate.open()
         self._running = True
 
-    def snapshot(self, output: str) -> None:
+    def snapshot(self, output: str) -> tuple[str, ...]:
         """Write what the overwriting channels hold. `drain` must not be running."""
         overwriting = [channel for channel in self._channels if channel.settings.overwrite]
         if self._running:
@@ -151,6 +151,7 @@ class Recorder:
             self.drain(-1)
         for channel in overwriting:
             self._write_trace(output, channel)
+        return ()
 
     def drain(self, stop_fd: int) -> None:
         """Move events to the trace, without the GIL, until `stop_fd` is readable."""

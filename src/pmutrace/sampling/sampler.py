@@ -78,6 +78,9 @@ class Sampler:
         if not self._run.scope.from_exec:
             self._rings.switch(opening.ENABLE)
 
+    def snapshot(self, output: str) -> tuple[str, ...]:
+        return ()  # Samples go straight to their trace, so none is held in memory.
+
     def drain(self, stop_fd: int) -> None:
         with select.epoll() as waiting:
             waiting.register(stop_fd, select.EPOLLIN)

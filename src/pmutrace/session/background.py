@@ -21,10 +21,10 @@ def detach(*kept: int) -> None:
         low = fd + 1
 
 
-class Executor:
-    """A child that carries out `will` if this process dies before it calls `discharge`."""
+class Watchdog:
+    """A process that runs `cleanup` if its parent dies. `cancel()` stops it."""
 
-    def __init__(self, will: Callable[[], object]) -> None:
+    def __init__(self, cleanup: Callable[[], object]) -> None:
         death, self._life = os.pipe()
         self._pid = os.fork()
         if self._pid == 0:
@@ -32,12 +32,12 @@ class Executor:
                 os.setsid()
                 detach(death)
                 os.read(death, 1)
-                will()
+                cleanup()
             finally:
                 os._exit(0)
         os.close(death)
 
-    def discharge(self) -> None:
+    def cancel(self) -> None:
         try:
             os.kill(self._pid, _signal.SIGKILL)
             os.waitpid(self._pid, 0)

@@ -96,7 +96,7 @@ def _try(channel: Channel) -> None:
     if channel.domain == KERNEL:
         from pmutrace.session.kernel_run import check
     else:
-        from pmutrace.agent.runs import check
+        from pmutrace.session.programs import check
     check(channel)
 
 

@@ -10,8 +10,8 @@ from pmutrace.errors import Error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pmutrace.control.recorder import BufferedRecorder
     from pmutrace.kernel.recorder import Recorder
-    from pmutrace.sampling.sampler import Sampler
 
 _SIDES = ("syscall_entry_", "syscall_exit_", "syscalls:")
 
@@ -58,7 +58,7 @@ def _spelled(channel: Channel) -> Channel:
 
 def _recorders(
     run: Run, after: Recorder | None, warnings: list[str]
-) -> tuple[list[Sampler], Recorder | None]:
+) -> tuple[list[BufferedRecorder], Recorder | None]:
     traced, sampled = tuple(map(_spelled, run.channels)), []
     if any(rule.kind == "spec" for channel in run.channels for rule in channel.rules):
         from pmutrace.session.partition import partition
@@ -67,7 +67,7 @@ def _recorders(
         traced = tuple(part.traced for part in parts if part.traced.rules)
         sampled = [part.sampled for part in parts if part.sampled.rules]
         warnings += [warning for part in parts for warning in part.warnings]
-    samplers = []
+    samplers: list[BufferedRecorder] = []
     for channel in sampled:
         from pmutrace.sampling.sampler import Sampler
 
@@ -80,48 +80,40 @@ def _recorders(
 
 
 class KernelRun:
-    """Making one opens and loads everything, and writes nothing."""
+    """The kernel domain's recorder, in this process. Making one opens and loads everything."""
 
-    def __init__(self, run: Run, after: KernelRun | None = None) -> None:
-        """With `after`, each event goes to either that run or this one."""
-        self.warnings: list[str] = []
-        self._tracer: Recorder | None
-        self._samplers, self._tracer = _recorders(run, after._tracer if after else None, self.warnings)
-        self._recorders: list[Recorder | Sampler] = [*self._samplers, *filter(None, [self._tracer])]
-        self.warnings += [warning for recorder in self._recorders for warning in recorder.warnings]
-        self._failures: list[str] = []
-        self._draining: list[_thread.LockType] = []
+    def __init__(self, run: Run) -> None:
+        self._current = _Sources(run, None)
+        self._earlier = Tally()
+        self.warnings = self._current.warnings
 
     def start(self) -> None:
-        for sampler in self._samplers:
-            sampler.start()
-        if self._tracer:
-            self._tracer.start()
-        self._resume()
+        self._current.start()
 
-    def snapshot(self, output: str) -> None:
-        self._pause()
+    def change(self, run: Run) -> None:
+        """The programs are generated anew, for a new trace. Each event goes to exactly one of the two."""
+        old, new = self._current, _Sources(run, self._current)
         try:
-            if self._tracer:
-                self._tracer.snapshot(output)
-        finally:
-            self._resume()
+            new.start()
+        except BaseException:
+            new.close()
+            raise
+        self._current, self.warnings = new, new.warnings
+        self._earlier = self._earlier.plus(old.stop())
+        old.close()
+
+    def troubles(self) -> list[str]:
+        return list(self._current.failures)
+
+    def snapshot(self, output: str) -> tuple[str, ...]:
+        return self._current.snapshot(output)
 
     def stop(self) -> Tally:
-        self._pause()
-        total = Tally(notes=tuple(self._failures))
-        for recorder in self._recorders:
-            total = total.plus(recorder.stop())
-        return total
+        return self._earlier.plus(self._current.stop())
 
     def close(self) -> None:
-        self._pause()
-        for recorder in self._recorders:
-            recorder.close()
-
-    def close_in_background(self) -> None:
         """The last close of a tracepoint waits some 100 ms for the kernel, so a child makes that one."""
-        self._pause()
+        self._current.pause()
         released, release = os.pipe()
         if os.fork() == 0:
             try:
@@ -130,9 +122,47 @@ class KernelRun:
                 os.read(released, 1)
             finally:
                 os._exit(0)
-        self.close()
+        self._current.close()
         os.close(released)
         os.close(release)
+
+
+class _Sources:
+    """The samplers and the BPF recorder for one set of settings, each drained by a thread."""
+
+    def __init__(self, run: Run, after: _Sources | None) -> None:
+        self.warnings: list[str] = []
+        self.failures: list[str] = []
+        self._tracer: Recorder | None
+        self._recorders, self._tracer = _recorders(run, after._tracer if after else None, self.warnings)
+        if self._tracer:
+            self._recorders.append(self._tracer)
+        self.warnings += [warning for recorder in self._recorders for warning in recorder.warnings]
+        self._draining: list[_thread.LockType] = []
+
+    def start(self) -> None:
+        for recorder in self._recorders:
+            recorder.start()
+        self._resume()
+
+    def snapshot(self, output: str) -> tuple[str, ...]:
+        self.pause()
+        try:
+            return tuple(note for recorder in self._recorders for note in recorder.snapshot(output))
+        finally:
+            self._resume()
+
+    def stop(self) -> Tally:
+        self.pause()
+        total = Tally(notes=tuple(self.failures))
+        for recorder in self._recorders:
+            total = total.plus(recorder.stop())
+        return total
+
+    def close(self) -> None:
+        self.pause()
+        for recorder in self._recorders:
+            recorder.close()
 
     def _resume(self) -> None:
         self._paused, self._pause_end = os.pipe()
@@ -142,15 +172,15 @@ class KernelRun:
             self._draining.append(done)
             _thread.start_new_thread(self._drain, (recorder, done))
 
-    def _drain(self, recorder: Recorder | Sampler, done: _thread.LockType) -> None:
+    def _drain(self, recorder: BufferedRecorder, done: _thread.LockType) -> None:
         try:
             recorder.drain(self._paused)
         except Exception as error:
-            self._failures.append(f"kernel events stopped being written: {error}")
+            self.failures.append(f"kernel events stopped being written: {error}")
         finally:
             done.release()
 
-    def _pause(self) -> None:
+    def pause(self) -> None:
         if not self._draining:
             return
         os.write(self._pause_end, b"!")

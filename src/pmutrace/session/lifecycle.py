@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import os
 
-from pmutrace.control import board, home
+from pmutrace.control import home
 from pmutrace.control.settings import KERNEL, USER, Run, Tally
 from pmutrace.errors import Error
 from pmutrace.session import output, programs, recorder_process, spool, state
+from pmutrace.session.recording import Recording
 from pmutrace.session.state import Session
 from pmutrace.trace import clock
 
@@ -27,8 +28,7 @@ def create(name: str, folder: str | None, is_snapshot: bool) -> Session:
         if os.path.commonpath([other.output, folder]) == folder:
             raise Error(f"session {other.name} already writes to {other.output}: choose another folder")
     session = Session(name, os.urandom(8).hex(), folder, clock.measure(), is_snapshot)
-    for place in filter(None, programs.standing_boards()):
-        board.prepare(place)
+    programs.prepare()
     state.save(session)
     state.set_current(name)
     return session
@@ -52,10 +52,10 @@ def change(old: Session, new: Session) -> list[str]:
     kernel_run, user_run = _next_run(new, KERNEL, old.kernel_run), _next_run(new, USER, old.user_run)
     runs = max([old.runs, *(run.number for run in (kernel_run, user_run) if run)])
     state.save(new._replace(kernel_run=kernel_run, user_run=user_run, runs=runs))
-    warnings = []
+    recording, warnings = Recording.of_session(old), []
     try:
         if kernel_run and kernel_run != old.kernel_run:
-            warnings = (recorder_process.replace if old.kernel_run else recorder_process.spawn)(kernel_run)
+            warnings = recording.change(KERNEL, kernel_run)
     except (Error, OSError):
         state.save(old)
         raise
@@ -64,9 +64,7 @@ def change(old: Session, new: Session) -> list[str]:
             "the kernel's buffers begin anew: later snapshots hold nothing from before this change"
         )
     if user_run:
-        boards = programs.standing_boards()
-        programs.invite(user_run, boards)
-        programs.wait_until_seen(boards)
+        warnings += recording.change(USER, user_run)
     return warnings
 
 
@@ -100,7 +98,7 @@ def snapshot(session: Session, name: str) -> tuple[str, tuple[str, ...]]:
     output.make(folder)
     notes: tuple[str, ...] = ()
     if session.active:
-        notes = _take_snapshot(session, folder)
+        notes = Recording.of_session(session).snapshot(folder)
     elif os.path.isdir(_kept(session)):
         import shutil
 
@@ -111,45 +109,22 @@ def snapshot(session: Session, name: str) -> tuple[str, tuple[str, ...]]:
     return folder, notes
 
 
-def _take_snapshot(session: Session, folder: str) -> tuple[str, ...]:
-    notes = programs.snapshot(session.user_run, folder) if session.user_run else ()
-    if session.kernel_run:
-        try:
-            recorder_process.snapshot(session.kernel_run.token, folder)
-        except recorder_process.Dead as dead:
-            return (*notes, str(dead))
-    return notes
-
-
 def stop(session: Session, keep_buffers: bool = True) -> tuple[dict[str, Tally], list[str]]:
     """Stop an active session. Returns each domain's tally, and what kept the trace from being complete."""
-    tallies: dict[str, Tally] = {}
-    troubles = [] if session.is_snapshot else output.removal(session.output)
-    is_intact = not troubles
-    boards = programs.standing_boards()
+    recording = Recording.of_session(session)
+    unsaved: tuple[str, ...] = ()
     if session.is_snapshot and keep_buffers:
         spool.remove_tree(_kept(session))
         os.makedirs(_kept(session))
-        troubles += _take_snapshot(session, _kept(session))
-    if session.user_run:
-        programs.dismiss(session.user_run.token, boards)
-    if session.kernel_run:
-        try:
-            tallies[KERNEL] = recorder_process.stop(session.kernel_run.token)
-        except recorder_process.Dead as dead:
-            troubles.append(str(dead))
-    if session.user_run:
-        if not session.is_snapshot:
-            tallies[USER] = programs.collect(session.user_run, expected=is_intact)
-        programs.clear(session.user_run.token)
+        unsaved = recording.snapshot(_kept(session))
+    tallies, troubles = recording.stop()
+    recording.close()
     if session.is_snapshot:
         spool.remove_tree(_buffers(session))
-        tallies.clear()
     elif os.path.isdir(session.output):
-        output.hand_over(session.output)
         os.utime(session.output)
     state.save(session._replace(active=False, kernel_run=None, user_run=None))
-    return tallies, list(dict.fromkeys(troubles))
+    return tallies, list(dict.fromkeys([*unsaved, *troubles]))
 
 
 def destroy(session: Session) -> None:
@@ -179,14 +154,7 @@ def _readable_sessions() -> list[Session]:
 
 def troubles(session: Session) -> list[str]:
     """Why an active session does not record all that it should."""
-    found = output.removal(session.output) if session.active and not session.is_snapshot else []
-    if session.kernel_run and recorder_process.pid_of(session.kernel_run.token) is None:
-        found.append("the kernel recorder is dead, so kernel events are not being recorded")
-    elif session.kernel_run and not recorder_process.records(session.kernel_run):
-        found.append("a command was cut short, so the kernel does not record by these settings")
-    if session.user_run and not board.has(home.private_path(), session.user_run):
-        found.append("a command was cut short, so Python programs do not record by these settings")
-    return found
+    return Recording.of_session(session).troubles() if session.active else []
 
 
 def sweep() -> None:
@@ -194,9 +162,5 @@ def sweep() -> None:
     live = {run.token for each in _readable_sessions() for run in (each.kernel_run, each.user_run) if run}
     if len(_readable_sessions()) < len(state.names()):
         return
-    boards = programs.standing_boards()
-    for token, _, kind in (name.partition(".") for name in os.listdir(boards.own)):
-        if kind in ("run", "board", "recorder") and token not in live and not programs.is_held(token):
-            programs.dismiss(token, boards)
-            programs.clear(token)
-            recorder_process.clear(token)
+    programs.sweep(live)
+    recorder_process.sweep(live)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 
-from pmutrace.agent import runs
-from pmutrace.control import board
-from pmutrace.control.settings import KERNEL, USER, Channel, Run, Scope, Tally
+from pmutrace.control.settings import Channel, Run, Scope, Tally
 from pmutrace.errors import Error
 from pmutrace.session import background, output, programs, spool, supervise
+from pmutrace.session.recording import Recording
 from pmutrace.system.launch import Command, given_environment
 from pmutrace.trace import clock
 from pmutrace.tuples import NamedTuple
@@ -35,48 +34,38 @@ def record(
 ) -> Outcome:
     """Record until `argv` ends or, with none, until told to. With no `scope`, follow the command."""
     output.check(folder)
-    runs.check(user_channel)
+    programs.check(user_channel)
     run = Run(os.urandom(8).hex(), "record", 1, folder, clock.measure(), (user_channel,))
-    invitations = []
-    command = None
-    if argv:
-        invitations.append((run, programs.command_boards(run.token)))
-        command = Command(argv, _environment(*invitations[0], account), account)
-    if scope and (scope.pids or scope == Scope()):
-        invitations.append((run._replace(scope=Scope(scope.pids)), programs.standing_boards()))
+    user = programs.ProgramRecorder.for_command(
+        run,
+        has_command=bool(argv),
+        running=Scope(scope.pids) if scope and (scope.pids or scope == Scope()) else None,
+        expects_events=not kernel_channel or bool(user_channel.calls),
+    )
+    recording = Recording(folder, user)
+    command = Command(argv, _environment(user, account), account) if argv else None
 
-    def dismiss() -> None:
-        for _, boards in invitations:
-            programs.dismiss(run.token, boards)
-
-    def finish_alone() -> None:
-        dismiss()
-        programs.collect(run, expected=False)
-        programs.clear(run.token)
+    def clean_up() -> None:
+        user.stop_unattended()
+        user.close()
         output.hand_over(folder)
 
     # Without it, programs would write for ever to the trace of a recording that was killed.
-    executor = background.Executor(finish_alone)
-    kernel, status, tallies, unused = None, 0, {}, False
+    watchdog = background.Watchdog(clean_up)
+    status, unused = 0, False
     try:
         if kernel_channel:
             from pmutrace.session.kernel_run import KernelRun
 
             if command and scope is None:
                 scope = Scope((command.pid,), descendants=True, from_exec=True)
-            kernel = KernelRun(run._replace(channels=(kernel_channel,), scope=scope or Scope()))
-            for warning in kernel.warnings:
+            recording.kernel = KernelRun(run._replace(channels=(kernel_channel,), scope=scope or Scope()))
+            for warning in recording.kernel.warnings:
                 warn(warning)
         supervise.hold_signals()
         output.claim(folder)
         unused = True
-        programs.hold(run.token)
-        for posted, boards in invitations:
-            programs.invite(posted, boards)
-        if invitations[bool(command) :]:
-            programs.wait_until_seen(programs.standing_boards())
-        if kernel:
-            kernel.start()
+        recording.start()
         if command:
             command.release()
         unused = False
@@ -85,13 +74,9 @@ def record(
             status = command.wait()
         else:
             supervise.until_signal(scope.pids if scope else None)
-        dismiss()
-        if kernel:
-            tallies[KERNEL] = kernel.stop()
-        for trouble in (troubles := output.removal(folder)):
+        tallies, troubles = recording.stop()
+        for trouble in troubles:
             warn(trouble)
-        tallies[USER] = programs.collect(run, not troubles and (not kernel or bool(user_channel.calls)))
-        output.hand_over(folder)
     except (Error, OSError):
         if unused:
             for name in output.DOMAIN_FOLDERS:  # Nothing ran, so free the folder for the next try.
@@ -100,17 +85,13 @@ def record(
     finally:
         if command:
             command.abandon()
-        dismiss()
-        programs.clear(run.token)
-        executor.discharge()
-        if kernel:
-            kernel.close_in_background()
+        recording.close()
+        watchdog.cancel()
     return Outcome(status, tallies)
 
 
-def _environment(run: Run, boards: programs.Boards, account: struct_passwd | None) -> dict[str, str]:
-    places = filter(None, [os.environ.get(board.VARIABLE), *boards])
-    environment = {**given_environment(), **runs.environment(run), board.VARIABLE: "\n".join(places)}
+def _environment(user: programs.ProgramRecorder, account: struct_passwd | None) -> dict[str, str]:
+    environment = {**given_environment(), **user.environment()}
     if account:
         environment |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
     return environment

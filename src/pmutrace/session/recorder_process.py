@@ -16,12 +16,11 @@ from pmutrace.errors import Error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
     from collections.abc import Callable
     from socket import socket
+    from typing import Any
+
+    from pmutrace.control.recorder import DomainRecorder
 
 _ORPHAN_CHECK_SECONDS = 2
 _ANSWER_SECONDS = 120
@@ -44,11 +43,6 @@ def pid_of(token: str) -> str | None:
     return None if words is None else words[0] if words else "unknown"
 
 
-def records(run: Run) -> bool:
-    """Whether the recorder has taken up this very run."""
-    return (_lock_words(run.token) or [])[1:] == [str(run.number)]
-
-
 def _lock_words(token: str) -> list[str] | None:
     """A live recorder keeps its pid and the number of its run in its lock."""
     try:
@@ -62,16 +56,62 @@ def _lock_words(token: str) -> list[str] | None:
     return None
 
 
-def spawn(run: Run) -> list[str]:
-    """Start recording in the background. Returns the warnings, once events flow."""
+class RecorderProcess:
+    """The kernel domain's recorder, as a session's commands see it. It raises Dead if the process is gone."""
+
+    def __init__(self, run: Run) -> None:
+        self.warnings: list[str] = []
+        self._run = run
+
+    def start(self) -> None:
+        _spawn(self._run.token)
+        try:
+            self.change(self._run)
+        except BaseException:
+            self.close()
+            raise
+
+    def change(self, run: Run) -> None:
+        self.warnings = _ask(run.token, {"request": "record", "run": stored.plain(run)})
+        self._run = run
+
+    def troubles(self) -> list[str]:
+        words = _lock_words(self._run.token)
+        if words is None:
+            return ["the kernel recorder is dead, so kernel events are not being recorded"]
+        if words[1:] != [str(self._run.number)]:
+            return ["a command was cut short, so the kernel does not record by these settings"]
+        return []
+
+    def snapshot(self, output: str) -> tuple[str, ...]:
+        # A process that version 0.1 started answers with null.
+        return tuple(_ask(self._run.token, {"request": "snapshot", "output": output}) or ())
+
+    def stop(self) -> Tally:
+        tally: Tally = stored.rebuilt(Tally, _ask(self._run.token, {"request": "stop"}))
+        return tally
+
+    def close(self) -> None:
+        _clear(self._run.token)
+
+
+def sweep(stored_tokens: set[str]) -> None:
+    """End the recorders that no stored session owns."""
+    for name in os.listdir(home.private()):
+        token, _, kind = name.partition(".")
+        if kind == "recorder" and token not in stored_tokens:
+            _clear(token)
+
+
+def _spawn(token: str) -> None:
     import socket
 
     from pmutrace.session import background
     from pmutrace.session.kernel_run import KernelRun
 
-    with socket.socket(socket.AF_UNIX) as listener, open(_lock_path(run.token), "w") as lock:
+    with socket.socket(socket.AF_UNIX) as listener, open(_lock_path(token), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        _at_address(run.token, listener.bind)
+        _at_address(token, listener.bind)
         listener.listen()
         if (child := os.fork()) == 0:
             try:
@@ -79,38 +119,13 @@ def spawn(run: Run) -> list[str]:
                 if os.fork() == 0:
                     background.detach(listener.fileno(), lock.fileno())
                     os.write(lock.fileno(), b"%d" % os.getpid())
-                    _Server(run.token, listener, lock.fileno(), KernelRun).serve()
+                    _Server(token, listener, lock.fileno(), KernelRun).serve()
             finally:
                 os._exit(0)
         os.waitpid(child, 0)
-    try:
-        return replace(run)
-    except BaseException:
-        clear(run.token)
-        raise
 
 
-def replace(run: Run) -> list[str]:
-    """Go on with other settings, in a new trace. If they are refused, the old ones stay."""
-    warnings: list[str] = _ask(run.token, {"request": "record", "run": stored.plain(run)})
-    return warnings
-
-
-def snapshot(token: str, output: str) -> None:
-    _ask(token, {"request": "snapshot", "output": output})
-
-
-def stop(token: str) -> Tally:
-    try:
-        tally: Tally = stored.rebuilt(Tally, _ask(token, {"request": "stop"}))
-    except Dead:
-        clear(token)
-        raise
-    clear(token)
-    return tally
-
-
-def clear(token: str) -> None:
+def _clear(token: str) -> None:
     """Remove the recorder's files. One that still lives sees that, finishes its trace and ends."""
     for path in (_lock_path(token), f"{home.private_path()}/{token}.socket"):
         if os.path.lexists(path):
@@ -150,10 +165,11 @@ def _ask(token: str, request: dict[str, Any]) -> Any:
 
 
 class _Server:
-    def __init__(self, token: str, listener: socket, lock: int, make: Callable[[Run, Any], Any]) -> None:
+    def __init__(
+        self, token: str, listener: socket, lock: int, make: Callable[[Run], DomainRecorder]
+    ) -> None:
         self._token, self._listener, self._lock, self._make = token, listener, lock, make
-        self._kernel: Any = None
-        self._total = Tally()
+        self._kernel: DomainRecorder | None = None
         self._folder = os.open(home.private_path(), os.O_PATH)
         os.chdir("/")  # Or the folder that `start` ran in could not be unmounted.
 
@@ -189,26 +205,24 @@ class _Server:
                 pass  # The command that asked was killed.
 
     def _record(self, run: dict[str, Any]) -> list[str]:
-        old = self._kernel
-        new = self._make(stored.rebuilt(Run, run), old)
-        try:
-            new.start()
-        except BaseException:
-            new.close()
-            raise
-        self._kernel = new
-        os.pwrite(self._lock, b"%d %d" % (os.getpid(), run["number"]), 0)
-        if old:
-            self._total = self._total.plus(old.stop())
-            old.close()
-        warnings: list[str] = new.warnings
-        return warnings
+        settings = stored.rebuilt(Run, run)
+        if self._kernel:
+            self._kernel.change(settings)
+        else:
+            kernel = self._make(settings)
+            try:
+                kernel.start()
+            except BaseException:
+                kernel.close()
+                raise
+            self._kernel = kernel
+        os.pwrite(self._lock, b"%d %d" % (os.getpid(), settings.number), 0)
+        return self._kernel.warnings
 
-    def _snapshot(self, output: str) -> None:
-        self._kernel.snapshot(output)
+    def _snapshot(self, output: str) -> tuple[str, ...]:
+        assert self._kernel
+        return self._kernel.snapshot(output)
 
     def _stop(self) -> Any:
         kernel, self._kernel = self._kernel, None
-        if kernel:
-            self._total = self._total.plus(kernel.stop())
-        return stored.plain(self._total)
+        return stored.plain(kernel.stop() if kernel else Tally())

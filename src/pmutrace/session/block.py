@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import shutil
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from pmutrace._native import writer
-from pmutrace.agent import runs, runtime  # noqa: F401  The runtime joins the run.
-from pmutrace.control import board, home, settings
 from pmutrace.control import contexts as context_types
+from pmutrace.control import home, settings
 from pmutrace.errors import Error
+from pmutrace.session import programs
+from pmutrace.session.recording import Recording
 from pmutrace.trace import clock
 
 
@@ -23,25 +22,19 @@ def recording(output: str | os.PathLike[str], contexts: Iterable[str] = ()) -> I
     `output` must be a new or empty folder. What was lost or went wrong is given as a RuntimeWarning.
     """
     channel = _channel([contexts] if isinstance(contexts, str) else contexts)
-    runs.check(channel)
-    token = os.urandom(8).hex()
-    place = f"{home.private()}/{token}.board"
-    run = settings.Run(token, "recording", 1, _claim(output), clock.measure(), (channel,))
+    programs.check(channel)
+    home.private()  # If it is refused, no folder has been claimed.
+    folder = _claim(output)
+    run = settings.Run(os.urandom(8).hex(), "recording", 1, folder, clock.measure(), (channel,))
+    block = Recording(folder, programs.ProgramRecorder.for_block(run), hand_over=False)
     owner = os.getpid()
     try:
-        try:
-            home.make_folder(place, 0o700)
-            board.post(place, run)
-        except OSError as error:
-            raise Error(
-                f"cannot keep state in {place}: {error.strerror}; set PMUTRACE_HOME to a folder"
-            ) from None
-        _set_boards([*_boards(), place])
+        block.start()
         yield
     finally:
         # A forked child may leave the block too, but the recording is not its to end.
         if os.getpid() == owner:
-            _end(run, place)
+            _end(block)
 
 
 def _channel(texts: Iterable[str]) -> settings.Channel:
@@ -76,24 +69,12 @@ def _claim(output: str | os.PathLike[str]) -> str:
     return folder
 
 
-def _boards() -> list[str]:
-    return [place for place in os.environ.get(board.VARIABLE, "").split("\n") if place]
-
-
-def _set_boards(places: list[str]) -> None:
-    if places:
-        os.environ[board.VARIABLE] = "\n".join(places)
-    else:
-        os.environ.pop(board.VARIABLE, None)
-    writer.refresh()
-
-
-def _end(run: settings.Run, place: str) -> None:
-    board.withdraw(place, run.token)
-    shutil.rmtree(place, ignore_errors=True)
-    _set_boards([other for other in _boards() if other != place])
-    tally = runs.collect(run)
-    if not tally.written:
-        runs.leave_empty_trace(run)
-    for text in [f"{tally.lost} events were lost"] * (tally.lost > 0) + list(tally.notes):
+def _end(block: Recording) -> None:
+    try:
+        tallies, troubles = block.stop()
+    finally:
+        block.close()
+    tally = tallies[settings.USER]
+    losses = [f"{tally.lost} events were lost"] if tally.lost else []
+    for text in (*losses, *tally.notes, *troubles):
         warnings.warn(f"pmutrace: {text}", RuntimeWarning, stacklevel=4)
