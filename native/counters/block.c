@@ -1,8 +1,6 @@
 /* The Block type: the `with` statement of pmutrace.count, which runs no Python while it stays on one thread. */
 #include "module.h"
 
-#include <structmember.h>
-
 typedef struct {
     PyObject_HEAD
     Meter *meter; /* The one last used. */
@@ -11,18 +9,41 @@ typedef struct {
 static void block_dealloc(Block *self)
 {
     Py_XDECREF(self->meter);
-    Py_TYPE(self)->tp_free(self);
+    object_free(self);
+}
+
+static PyObject *block_last_meter(Block *self, void *Py_UNUSED(closure))
+{
+    PyObject *meter;
+
+    LOCK(self);
+    meter = Py_NewRef(self->meter ? (PyObject *)self->meter : Py_None);
+    UNLOCK();
+    return meter;
+}
+
+static void remember(Block *self, PyObject *meter)
+{
+    Meter *earlier;
+
+    LOCK(self);
+    earlier = self->meter;
+    self->meter = (Meter *)Py_NewRef(meter);
+    UNLOCK();
+    Py_XDECREF(earlier);
 }
 
 /* A new reference to the calling thread's meter, or to None if it has none and is not entering. */
 static PyObject *meter_for(Block *self, bool entering)
 {
-    if (self->meter && meter_is_here(self->meter))
-        return Py_NewRef(self->meter);
-    PyObject *meter = PyObject_CallMethod((PyObject *)self, "_meter_here", "O", entering ? Py_True : Py_False);
+    PyObject *meter = block_last_meter(self, NULL);
 
-    if (meter && Py_IS_TYPE(meter, &MeterType)) {
-        Py_XSETREF(self->meter, (Meter *)Py_NewRef(meter));
+    if (meter != Py_None && meter_is_here((Meter *)meter))
+        return meter;
+    Py_DECREF(meter);
+    meter = PyObject_CallMethod((PyObject *)self, "_meter_here", "O", entering ? Py_True : Py_False);
+    if (meter && Py_IS_TYPE(meter, state_of(Py_TYPE(self))->meter_type)) {
+        remember(self, meter);
     } else if (meter && (entering || meter != Py_None)) {
         Py_DECREF(meter);
         return PyErr_Format(PyExc_TypeError, "_meter_here must give a Meter");
@@ -42,36 +63,26 @@ static PyObject *block_enter(Block *self, PyObject *Py_UNUSED(none))
 static PyObject *block_exit(Block *self, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count))
 {
     PyObject *meter = meter_for(self, false);
-    bool good = meter != NULL;
+    bool good = meter && (meter == Py_None || meter_stop((Meter *)meter) == 0);
 
-    if (good && meter != Py_None) {
-        if (((Meter *)meter)->depth)
-            good = meter_stop((Meter *)meter) == 0;
-        else
-            ((Meter *)meter)->finished = false; /* The block began on another thread. */
-    }
     Py_XDECREF(meter);
     return good ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyMethodDef methods[] = {
     {"__enter__", (PyCFunction)block_enter, METH_NOARGS, NULL},
-    {"__exit__", _PyCFunction_CAST(block_exit), METH_FASTCALL, NULL},
+    {"__exit__", (PyCFunction)(void (*)(void))block_exit, METH_FASTCALL, NULL},
     {0},
 };
 
-static PyMemberDef attributes[] = {
-    {"_last_meter", T_OBJECT, offsetof(Block, meter), READONLY, NULL},
+static PyGetSetDef attributes[] = {{.name = "_last_meter", .get = (getter)block_last_meter}, {0}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, PyType_GenericNew},
+    {Py_tp_dealloc, block_dealloc},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, attributes},
     {0},
 };
 
-PyTypeObject BlockType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "pmutrace._native.counters.Block",
-    .tp_basicsize = sizeof(Block),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_new = PyType_GenericNew,
-    .tp_dealloc = (destructor)block_dealloc,
-    .tp_methods = methods,
-    .tp_members = attributes,
-};
+PyType_Spec block_spec = {MODULE_NAME ".Block", sizeof(Block), .flags = TYPE_FLAGS | Py_TPFLAGS_BASETYPE, .slots = slots};

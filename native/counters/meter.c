@@ -4,8 +4,6 @@
  */
 #include "module.h"
 
-#include <structmember.h>
-
 #define SNAPSHOT_HEAD 3
 #define GROUP_HEAD 3
 
@@ -18,9 +16,10 @@ static PyObject *meter_new(PyTypeObject *type, PyObject *args, PyObject *keyword
 {
     static char *names[] = {"reader", "owner", "extra", NULL};
     PyObject *owner, *extra = Py_None;
+    PyTypeObject *reader_type = state_of(type)->reader_type;
     Reader *reader;
 
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O|O", names, &ReaderType, &reader, &owner, &extra))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!O|O", names, reader_type, &reader, &owner, &extra))
         return NULL;
     Meter *self = (Meter *)type->tp_alloc(type, 0);
     if (!self)
@@ -29,10 +28,12 @@ static PyObject *meter_new(PyTypeObject *type, PyObject *args, PyObject *keyword
     self->owner = Py_NewRef(owner);
     self->extra = extra == Py_None ? NULL : Py_NewRef(extra);
     self->thread = PyThreadState_GetID(PyThreadState_Get());
-    self->group_count = reader->group_count;
     self->words = SNAPSHOT_HEAD;
-    for (uint32_t g = 0; g < reader->group_count; g++)
-        self->words += GROUP_HEAD + reader->groups[g].size;
+    LOCK(reader);
+    self->revision = reader->revision;
+    for_each_group (&reader->core, group)
+        self->words += GROUP_HEAD + group->size;
+    UNLOCK();
     if (!(self->gain = PyMem_Malloc(self->words * sizeof(uint64_t)))) {
         Py_DECREF(self);
         return PyErr_NoMemory();
@@ -48,7 +49,7 @@ static void meter_dealloc(Meter *self)
     Py_XDECREF(self->extra);
     PyMem_Free(self->gain);
     PyMem_Free(self->starts);
-    Py_TYPE(self)->tp_free(self);
+    object_free(self);
 }
 
 static bool call_extra(Meter *self, unsigned long long values[2])
@@ -62,36 +63,48 @@ static bool call_extra(Meter *self, unsigned long long values[2])
 
 static bool is_usable(const Meter *self)
 {
-    return (self->reader->group_count == self->group_count && !reader_is_forked(self->reader))
-        || PyErr_Format(PyExc_ValueError, "the meter's counters are closed");
+    return meter_is_open(self) || PyErr_Format(PyExc_ValueError, "the meter's counters are closed");
 }
 
-static void snapshot(Meter *self, uint64_t *words)
+/* Returns false if some group has a problem. */
+static always_inline bool snapshot(Meter *self, uint64_t *words)
 {
-    Reader *reader = self->reader;
-    uint64_t now = words[0] = counters_now();
+    struct reader *reader = &self->reader->core;
+    bool is_whole = true;
 
+    reader_read(reader, words[0] = clock_now(), true);
     words += SNAPSHOT_HEAD;
-    for (struct group *group = reader->groups, *end = group + reader->group_count; group < end; group++) {
-        uint64_t reads = reader->system_reads;
-
-        *words++ = group->mapped ? group_read(reader, group, now, true) : group_read_by_call(reader, group, now, true);
+    for_each_group (reader, group) {
+        is_whole &= !group->problem;
+        *words++ = group->problem;
         *words++ = group->enabled;
         *words++ = group->running;
-        for (uint32_t i = 0; i < group->size; i++)
-            *words++ = group->members[i].value;
-        if (reads != reader->system_reads && group + 1 < end && group[1].mapped)
-            now = counters_now();
+        for_each_member (group, member)
+            *words++ = member->value;
+    }
+    return is_whole;
+}
+
+/* What went wrong before a block does not spoil it. The first retry may yet find a problem that is over,
+ * such as counters that were disabled and have been enabled again. */
+static never_inline void snapshot_afresh(Meter *self, uint64_t *words)
+{
+    for (int attempt = 0; attempt < 2; attempt++) {
+        reader_retry(&self->reader->core);
+        if (snapshot(self, words))
+            return;
     }
 }
 
+/* Those of the software groups, whose mapping is in question. */
 static uint64_t ring_hits(const Reader *reader)
 {
     uint64_t hits = 0;
 
-    for (const struct group *group = reader->groups; group < reader->groups + reader->group_count; group++)
-        for (uint32_t i = 0; i < group->size; i++)
-            hits += group->members[i].way == WAY_RING ? group->members[i].value : 0;
+    for_each_group (&reader->core, group)
+        for_each_member (group, member)
+            if (member->way == WAY_RING && group_has_descriptor(group))
+                hits += member->value;
     return hits;
 }
 
@@ -110,8 +123,7 @@ static void review(Meter *self)
     self->hits_at_review = ring_hits(self->reader);
 }
 
-/* This and meter_stop are flattened: the frames around read() cost 3% of a block. */
-__attribute__((flatten)) int meter_start(Meter *self)
+static always_inline int start_block(Meter *self)
 {
     unsigned long long extra[2] = {0};
 
@@ -133,12 +145,23 @@ __attribute__((flatten)) int meter_start(Meter *self)
     self->finished = false;
     start[1] = extra[0];
     start[2] = extra[1];
-    snapshot(self, start);
+    if (unlikely(!snapshot(self, start)) && self->depth == 1)
+        snapshot_afresh(self, start);
     return 0;
 }
 
+int meter_start(Meter *self)
+{
+    int result;
+
+    LOCK(self->reader);
+    result = start_block(self);
+    UNLOCK();
+    return result;
+}
+
 /* Work out the gain since the start at one level of nesting. */
-static int measure(Meter *self, size_t level)
+static always_inline int measure(Meter *self, size_t level)
 {
     uint64_t *gain = self->gain;
     unsigned long long extra[2] = {0};
@@ -151,10 +174,10 @@ static int measure(Meter *self, size_t level)
     size_t word = SNAPSHOT_HEAD;
 
     gain[0] -= start[0];
-    for (uint32_t g = 0; g < self->group_count; g++) {
-        size_t end = word + GROUP_HEAD + self->reader->groups[g].size;
+    for_each_group (&self->reader->core, group) {
+        size_t end = word + GROUP_HEAD + group->size;
 
-        if (start[word] != READ_DONE)
+        if (start[word] != PROBLEM_NONE)
             gain[word] = start[word];
         while (++word < end)
             gain[word] -= start[word];
@@ -166,15 +189,18 @@ static int measure(Meter *self, size_t level)
     return 0;
 }
 
-__attribute__((flatten)) int meter_stop(Meter *self)
+int meter_stop(Meter *self)
 {
-    int result = measure(self, --self->depth);
+    int result = 0;
 
-    self->finished = result == 0;
+    LOCK(self->reader);
+    /* With no depth, the block began on another thread. */
+    self->finished = self->depth && (result = measure(self, --self->depth)) == 0;
+    UNLOCK();
     return result;
 }
 
-static PyObject *meter_gain(Meter *self, PyObject *Py_UNUSED(none))
+static PyObject *list_gain(Meter *self)
 {
     if (!self->finished) {
         if (!self->depth || !meter_is_here(self))
@@ -194,7 +220,17 @@ static PyObject *meter_gain(Meter *self, PyObject *Py_UNUSED(none))
     return list;
 }
 
-static PyObject *meter_set_gain(Meter *self, PyObject *list)
+static PyObject *meter_gain(Meter *self, PyObject *Py_UNUSED(none))
+{
+    PyObject *list;
+
+    LOCK(self->reader);
+    list = list_gain(self);
+    UNLOCK();
+    return list;
+}
+
+static PyObject *store_gain(Meter *self, PyObject *list)
 {
     if (!PyList_Check(list) || (size_t)PyList_GET_SIZE(list) != self->words)
         return PyErr_Format(PyExc_ValueError, "expected a list as gain() gives it");
@@ -203,6 +239,21 @@ static PyObject *meter_set_gain(Meter *self, PyObject *list)
             return NULL;
     self->finished = true;
     Py_RETURN_NONE;
+}
+
+static PyObject *meter_set_gain(Meter *self, PyObject *list)
+{
+    PyObject *result;
+
+    LOCK(self->reader);
+    result = store_gain(self, list);
+    UNLOCK();
+    return result;
+}
+
+static PyObject *meter_owner(Meter *self, void *Py_UNUSED(closure))
+{
+    return Py_NewRef(self->owner);
 }
 
 static PyObject *meter_here(Meter *self, PyObject *Py_UNUSED(none))
@@ -217,18 +268,14 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyMemberDef attributes[] = {
-    {"owner", T_OBJECT, offsetof(Meter, owner), READONLY, NULL},
+static PyGetSetDef attributes[] = {{.name = "owner", .get = (getter)meter_owner}, {0}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, meter_new},
+    {Py_tp_dealloc, meter_dealloc},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, attributes},
     {0},
 };
 
-PyTypeObject MeterType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "pmutrace._native.counters.Meter",
-    .tp_basicsize = sizeof(Meter),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = meter_new,
-    .tp_dealloc = (destructor)meter_dealloc,
-    .tp_methods = methods,
-    .tp_members = attributes,
-};
+PyType_Spec meter_spec = {MODULE_NAME ".Meter", sizeof(Meter), .flags = TYPE_FLAGS, .slots = slots};

@@ -1,93 +1,177 @@
-/* The extension's entry point, with what it keeps for the whole process. */
+/* The extension's entry point. */
 #include "module.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
+#include "base/memory.h"
+#include "counters/recipe.h"
+#include "packet.h"
 
-static volatile uint64_t *wiped;
+static PyModuleDef definition;
 
-const volatile uint64_t *process_word(uint64_t *born)
+struct module_state *state_of(PyTypeObject *type)
 {
-    static uint64_t generation;
-
-    if (!*wiped)
-        *wiped = ++generation;
-    *born = generation;
-    return wiped;
+    return PyModule_GetState(PyType_GetModuleByDef(type, &definition));
 }
 
-static void wipe(void)
+void object_free(void *object)
 {
-    *wiped = 0;
+    PyTypeObject *type = Py_TYPE((PyObject *)object);
+
+    type->tp_free(object);
+    Py_DECREF(type);
 }
 
-perf_page *page_map(int fd, size_t data_pages)
+PyObject *tuple_of_counts(const uint64_t *values, uint32_t count)
 {
-    perf_page *page = mmap(NULL, (1 + data_pages) * getpagesize(), PROT_READ, MAP_SHARED, fd, 0);
+    PyObject *tuple = PyTuple_New(count);
 
-    if (page == MAP_FAILED)
-        return NULL;
-    (void)page->lock; /* Take the fault now, and not between two readings. */
-    return page;
-}
+    for (uint32_t i = 0; tuple && i < count; i++) {
+        PyObject *value = values[i] == COUNTER_UNREAD ? Py_NewRef(Py_None) : PyLong_FromUnsignedLongLong(values[i]);
 
-void page_unmap(perf_page *page, size_t data_pages)
-{
-    if (page)
-        munmap((void *)page, (1 + data_pages) * getpagesize());
-}
-
-/* The limit is raised and put back under the GIL, so that no Python thread sees it or forks with it. */
-static PyObject *set_aside(PyObject *Py_UNUSED(module), PyObject *number)
-{
-    struct rlimit limit;
-    int fd = PyObject_AsFileDescriptor(number), moved = -1;
-
-    if (fd < 0)
-        return NULL;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || (rlim_t)fd < limit.rlim_cur / 4)
-        return PyLong_FromLong(fd);
-    if (limit.rlim_cur < limit.rlim_max
-        && setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0) {
-        moved = fcntl(fd, F_DUPFD_CLOEXEC, (int)limit.rlim_cur);
-        setrlimit(RLIMIT_NOFILE, &limit);
+        if (value)
+            PyTuple_SET_ITEM(tuple, i, value);
+        else
+            Py_CLEAR(tuple);
     }
-    if (moved < 0 && (rlim_t)fd < limit.rlim_cur - limit.rlim_cur / 4)
-        return PyLong_FromLong(fd);
-    close(fd);
-    errno = EMFILE;
-    return moved < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(moved);
+    return tuple;
+}
+
+/* In C, since a program may have replaced os.environ with a mock. */
+static PyObject *mapped_reads_allowed(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+    static const char *const refusals[] = {"0", "no", "off", "false"};
+    const char *setting = getenv("PMUTRACE_MAPPED_READS");
+    char word[8], more;
+
+    if (setting && sscanf(setting, " %7s %c", word, &more) == 1)
+        for (size_t i = 0; i < COUNT_OF(refusals); i++)
+            if (!strcasecmp(word, refusals[i]))
+                Py_RETURN_FALSE;
+    Py_RETURN_TRUE;
+}
+
+static PyObject *text_of_problem(PyObject *Py_UNUSED(module), PyObject *number)
+{
+    long problem = PyLong_AsLong(number);
+
+    if (problem == -1 && PyErr_Occurred())
+        return NULL;
+    return PyUnicode_FromString(problem_text(problem >= 0 && problem < PROBLEM_COUNT ? problem : PROBLEM_UNREADABLE));
+}
+
+/* This extension has its own copy of the core. Another thread may hold one of its locks as the program forks. */
+static void take_locks(void)
+{
+    lock_take(&descriptors_lock);
+    lock_take(&memory_lock);
+}
+
+static void release_locks(void)
+{
+    lock_release(&memory_lock);
+    lock_release(&descriptors_lock);
+}
+
+static void guard_forks(void)
+{
+    pthread_atfork(take_locks, release_locks, release_locks);
+}
+
+/* `kept` is NULL, or the place for a reference to the type. */
+static int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **kept)
+{
+    PyTypeObject *type = (PyTypeObject *)PyType_FromModuleAndSpec(module, spec, NULL);
+    int result = type ? PyModule_AddType(module, type) : -1;
+
+    if (kept)
+        *kept = type;
+    else
+        Py_XDECREF(type);
+    return result;
+}
+
+static int add_constants(PyObject *module)
+{
+#define NAMED(constant) {#constant, constant}
+    static const struct {
+        const char *name;
+        int value;
+    } numbers[] = {
+        {"READ_DONE", PROBLEM_NONE}, {"READ_LOST_PMU", PROBLEM_LOST_PMU}, {"READ_DISABLED", PROBLEM_DISABLED},
+        NAMED(WAY_READ), NAMED(WAY_RING), NAMED(WAY_CLOCK), NAMED(WAY_STILL), NAMED(WAY_DIRECT),
+        NAMED(RECIPE_MAY_NARROW), NAMED(RECIPE_MAY_LEAVE_GROUP), NAMED(RECIPE_ALWAYS_ZERO), NAMED(ARM_USER_ACCESS),
+    };
+
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (PyModule_AddIntConstant(module, numbers[i].name, numbers[i].value) < 0)
+            return -1;
+    return PyModule_AddStringMacro(module, RECIPE_HEADER_FORMAT) || PyModule_AddStringMacro(module, RECIPE_ENTRY_FORMAT);
+}
+
+static int module_exec(PyObject *module)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct module_state *state = PyModule_GetState(module);
+
+    pthread_once(&once, guard_forks);
+    if (add_type(module, &reader_spec, &state->reader_type) || add_type(module, &meter_spec, &state->meter_type)
+        || add_type(module, &ring_spec, NULL) || add_type(module, &block_spec, NULL)
+        || add_type(module, &trace_counters_spec, NULL) || add_constants(module))
+        return -1;
+    return 0;
+}
+
+static int module_traverse(PyObject *module, visitproc visit, void *arg)
+{
+    struct module_state *state = PyModule_GetState(module);
+
+    Py_VISIT(state->reader_type);
+    Py_VISIT(state->meter_type);
+    return 0;
+}
+
+static int module_clear(PyObject *module)
+{
+    struct module_state *state = PyModule_GetState(module);
+
+    Py_CLEAR(state->reader_type);
+    Py_CLEAR(state->meter_type);
+    return 0;
+}
+
+static void module_free(void *module)
+{
+    module_clear(module);
 }
 
 static PyMethodDef methods[] = {
-    {"set_aside", set_aside, METH_O, NULL},
+    {"mapped_reads_allowed", mapped_reads_allowed, METH_NOARGS, NULL},
+    {"problem_text", text_of_problem, METH_O, NULL},
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.counters", .m_methods = methods};
+static PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, module_exec},
+#ifdef Py_mod_multiple_interpreters
+    {Py_mod_multiple_interpreters, Py_MOD_PER_INTERPRETER_GIL_SUPPORTED},
+#endif
+#ifdef Py_mod_gil
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = MODULE_NAME,
+    .m_size = sizeof(struct module_state),
+    .m_methods = methods,
+    .m_slots = slots,
+    .m_traverse = module_traverse,
+    .m_clear = module_clear,
+    .m_free = module_free,
+};
 
 PyMODINIT_FUNC PyInit_counters(void)
 {
-    if (!wiped) {
-        void *page = mmap(NULL, getpagesize(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-        if (page == MAP_FAILED)
-            return PyErr_SetFromErrno(PyExc_OSError);
-        wiped = page;
-        /* The advice also covers a bare clone(), which runs no handler. */
-        if (madvise(page, getpagesize(), MADV_WIPEONFORK) < 0)
-            pthread_atfork(NULL, NULL, wipe);
-    }
-    PyObject *module = PyModule_Create(&definition);
-
-    if (module
-        && (PyModule_AddType(module, &ReaderType) || PyModule_AddType(module, &RingType)
-            || PyModule_AddType(module, &MeterType) || PyModule_AddType(module, &BlockType)
-            || PyModule_AddIntMacro(module, READ_DONE) || PyModule_AddIntMacro(module, READ_LOST_PMU)
-            || PyModule_AddIntMacro(module, WAY_READ)
-            || PyModule_AddIntMacro(module, WAY_RING) || PyModule_AddIntMacro(module, WAY_CLOCK)
-            || PyModule_AddIntMacro(module, WAY_STILL) || PyModule_AddIntMacro(module, WAY_DIRECT)
-            || PyModule_AddIntMacro(module, WAY_SWITCHES)))
-        Py_CLEAR(module);
-    return module;
+    return PyModuleDef_Init(&definition);
 }

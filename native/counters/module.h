@@ -1,25 +1,61 @@
 /* What the files of this extension share. */
 #pragma once
-#include "counters.h"
+#include <Python.h>
 
-extern PyTypeObject ReaderType, RingType, MeterType, BlockType;
+#include "counters/reader.h"
 
-/* A word that fork wipes. `*born` is what it holds in this process, and in no descendant. */
-const volatile uint64_t *process_word(uint64_t *born);
+#define MODULE_NAME "pmutrace._native.counters"
+#define TYPE_FLAGS (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
 
-/* Map an event's first page and `data_pages` more, read-only, so that its ring overwrites itself. */
-perf_page *page_map(int fd, size_t data_pages);
-void page_unmap(perf_page *page, size_t data_pages);
+/* These open and close a block of C, in which one thread at a time uses the object. */
+#ifdef Py_GIL_DISABLED
+#define LOCK(object) Py_BEGIN_CRITICAL_SECTION(object)
+#define UNLOCK() Py_END_CRITICAL_SECTION()
+#else
+#define LOCK(object) {
+#define UNLOCK() }
+#endif
 
-/* Map or unmap the software groups of a reader that is `for_blocks`. */
+extern PyType_Spec reader_spec, ring_spec, meter_spec, block_spec, trace_counters_spec;
+
+struct module_state {
+    PyTypeObject *reader_type, *meter_type;
+};
+
+/* `type` is one of this module's, or a subclass of one. */
+struct module_state *state_of(PyTypeObject *type);
+
+/* The last step of each type's dealloc. */
+void object_free(void *object);
+
+/* A tuple of `count` values, with None for each that is COUNTER_UNREAD. */
+PyObject *tuple_of_counts(const uint64_t *values, uint32_t count);
+
+static inline uint64_t clock_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+typedef struct {
+    PyObject_HEAD
+    struct reader core;
+    uint32_t slots;
+    uint32_t revision; /* It moves when a group is added, and when the reader is closed. */
+} Reader;
+
+/* Map or unmap the groups of software counters. */
 void reader_use_pages(Reader *reader, bool use);
 
+/* The reader's lock guards its meter too. */
 typedef struct {
     PyObject_HEAD
     Reader *reader;
     PyObject *owner, *extra;
     uint64_t thread; /* Python's id for it: unlike a pthread_t, that is never used again. */
-    uint32_t group_count;
+    uint32_t revision;
     size_t words, depth, capacity;
     uint64_t *starts, *gain;
     bool finished, uses_pages;
@@ -27,11 +63,15 @@ typedef struct {
     uint64_t hits_at_review;
 } Meter;
 
+static inline bool meter_is_open(const Meter *meter)
+{
+    return meter->revision == load_relaxed(meter->reader->revision) && !process_is_forked(&meter->reader->core.process);
+}
+
 static inline bool meter_is_here(const Meter *meter)
 {
-    return meter->thread == PyThreadState_Get()->id && !reader_is_forked(meter->reader)
-        && meter->group_count == meter->reader->group_count;
+    return meter->thread == PyThreadState_GetID(PyThreadState_Get()) && meter_is_open(meter);
 }
 
 int meter_start(Meter *meter);
-int meter_stop(Meter *meter); /* Its depth must not be 0. */
+int meter_stop(Meter *meter);

@@ -1,12 +1,13 @@
 /* The Ring type: an event's records in pages that overwrite themselves. Unlike mmap.mmap, it knows about fork. */
 #include "module.h"
 
+#include <sys/mman.h>
+
 typedef struct {
     PyObject_HEAD
     perf_page *page;
     unsigned int pages;
-    const volatile uint64_t *process;
-    uint64_t born;
+    struct process_mark process;
 } Ring;
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
@@ -20,28 +21,34 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     Ring *self = (Ring *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
-    self->process = process_word(&self->born);
+    if (!process_mark(&self->process)) {
+        Py_DECREF(self);
+        return PyErr_NoMemory();
+    }
     self->pages = pages;
-    if (!(self->page = page_map(fd, pages))) {
+    void *page = mmap(NULL, (1 + (size_t)pages) * page_size(), PROT_READ, MAP_SHARED, fd, 0);
+    if (page == MAP_FAILED) {
         PyErr_SetFromErrno(PyExc_OSError);
         Py_DECREF(self);
         return NULL;
     }
-    for (size_t i = 1; i <= pages; i++)
+    self->page = page;
+    /* Take the faults now, and not between two readings. */
+    for (size_t i = 0; i <= pages; i++)
         (void)((const volatile char *)self->page)[i * getpagesize()];
     return (PyObject *)self;
 }
 
 static void ring_dealloc(Ring *self)
 {
-    if (*self->process == self->born)
-        page_unmap(self->page, self->pages);
-    Py_TYPE(self)->tp_free(self);
+    if (self->page && !process_is_forked(&self->process))
+        event_unmap(self->page, self->pages);
+    object_free(self);
 }
 
 static bool is_mapped(const Ring *self)
 {
-    return *self->process == self->born || PyErr_Format(PyExc_ValueError, "the ring is the parent's");
+    return !process_is_forked(&self->process) || PyErr_Format(PyExc_ValueError, "the ring is the parent's");
 }
 
 static PyObject *ring_head(Ring *self, PyObject *Py_UNUSED(none))
@@ -63,12 +70,6 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-PyTypeObject RingType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "pmutrace._native.counters.Ring",
-    .tp_basicsize = sizeof(Ring),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = ring_new,
-    .tp_dealloc = (destructor)ring_dealloc,
-    .tp_methods = methods,
-};
+static PyType_Slot slots[] = {{Py_tp_new, ring_new}, {Py_tp_dealloc, ring_dealloc}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec ring_spec = {MODULE_NAME ".Ring", sizeof(Ring), .flags = TYPE_FLAGS, .slots = slots};

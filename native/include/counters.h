@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "packet.h"
-#include "pmc.h"
+#include "counters/pmc.h"
 
 #define FAULT_RECORD_SIZE 8   /* A sample with no fields is a bare header. */
 #define SWITCH_RECORDS_SIZE 16 /* One header going out, one coming back. */

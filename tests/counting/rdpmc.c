@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <ucontext.h>
 
-#include "pmc.h"
+#include "counters/pmc.h"
 
 static volatile struct perf_event_mmap_page page;
 static volatile uint64_t raw, changes, asked, traps;

@@ -21,7 +21,7 @@ PERIOD = 2**47 - 1
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     program = tmp_path_factory.mktemp("rdpmc") / "rdpmc"
-    run("cc", "-O2", "-I", HERE.parents[1] / "native/include", "-o", program, HERE / "rdpmc.c")
+    run("cc", "-O2", "-I", HERE.parents[1] / "native/core", "-o", program, HERE / "rdpmc.c")
 
     def read(*, allowed=1, index=1, width=48, offset=PERIOD, raw=2**48 - PERIOD + 5000, changes=0):
         count, register, traps = run(program, allowed, index, width, offset, raw, changes).stdout.split()

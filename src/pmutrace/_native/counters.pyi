@@ -1,10 +1,11 @@
-"""The read path of a thread's own counters. include/counters.h has it for other extensions."""
+"""A thread's own counters, on the reader of native/core/counters."""
 
 from collections.abc import Callable
 from typing import Any, Self
 
 READ_DONE: int
 READ_LOST_PMU: int
+READ_DISABLED: int  # By prctl(PR_TASK_PERF_EVENTS_DISABLE).
 
 # How a counter can be had without a system call: see `enum way`.
 WAY_READ: int
@@ -12,13 +13,39 @@ WAY_RING: int
 WAY_CLOCK: int
 WAY_STILL: int
 WAY_DIRECT: int
-WAY_SWITCHES: int
 
-def set_aside(fd: int, /) -> int:
-    """Keep a descriptor from using up the program's own: move it past the soft limit once that nears.
+ARM_USER_ACCESS: int
 
-    If it can neither move nor stay, it is closed and EMFILE is raised.
-    """
+# See recipe.h.
+RECIPE_HEADER_FORMAT: str
+RECIPE_ENTRY_FORMAT: str
+RECIPE_MAY_NARROW: int
+RECIPE_MAY_LEAVE_GROUP: int
+RECIPE_ALWAYS_ZERO: int
+
+def mapped_reads_allowed() -> bool:
+    """Whether PMUTRACE_MAPPED_READS leaves them on."""
+
+def problem_text(outcome: int, /) -> str:
+    """The status, the cause and the remedy for a READ_ outcome, as in "not-counted: cause; remedy"."""
+
+class TraceCounters:
+    """The counters that trace events carry, as the core opens them on this thread. They begin paused."""
+
+    system_reads: int  # How many times it has called read().
+
+    def __init__(self, recipe: bytes, may_map: bool, clock_offset: int = 0) -> None:
+        """The recording's clock is this process's plus `clock_offset`, in ns."""
+
+    def read(self) -> tuple[int | None, ...]: ...
+    def pause(self) -> None: ...
+    def resume(self) -> None: ...
+    def status(self, slot: int, /) -> tuple[str, bool, bool]:
+        """The source or the cause, whether the slot is read, and whether in user mode only."""
+
+    def take_news(self) -> bool: ...
+    def should_reopen(self) -> bool: ...
+    def close(self) -> None: ...
 
 class Reader:
     """Groups of counters on the thread that makes it, summed into `slots` values."""
@@ -26,14 +53,15 @@ class Reader:
     slots: int
     system_reads: int  # How many times it has called read().
 
-    def __init__(self, slots: int, for_blocks: bool = False) -> None:
-        """With `for_blocks`, it keeps times, and a Meter decides when to map software counters."""
+    def __init__(self, slots: int) -> None: ...
+    def add_group(self, members: list[tuple[int, int, int]], /) -> None:
+        """Start a disabled group of (descriptor, slot, way), leader first.
 
-    def watch_switches(self, fd: int, /) -> None:
-        """Map a ring of the thread's switches, ahead of the groups that need it. The caller closes `fd`."""
+        It takes over the descriptors, unless it raises. A Meter decides when to map software counters.
+        """
 
-    def add_group(self, members: list[tuple[int, int, int]], /) -> bool:
-        """Take over a disabled group's (descriptor, slot, way), leader first. Tells whether it got mapped."""
+    def add_switches(self, slot: int, may_map: bool, /) -> bool:
+        """Count context switches with no privilege. True means from records, and False from getrusage."""
 
     def read(self) -> tuple[int | None, ...]: ...
     def close(self) -> None: ...

@@ -1,14 +1,16 @@
-"""Open the counters that trace events carry as contexts."""
+"""Prepare the counters that trace events carry as contexts."""
 
 from __future__ import annotations
 
 import os
+import struct
 
 from pmutrace._native import counters as native
-from pmutrace.counting import host, kinds, opening
+from pmutrace.counting import host, kinds, old_thread, opening
 from pmutrace.counting.opening import Refusal
-from pmutrace.counting.thread import Part, ThreadCounters, software_way
+from pmutrace.counting.thread import Part, ThreadCounters, has_direct_reads, software_way
 from pmutrace.errors import Error
+from pmutrace.events.attr import pack
 from pmutrace.events.resolver import resolve
 from pmutrace.system import syscalls
 from pmutrace.trace.model import Counter
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from typing import Protocol
 
+    from pmutrace._native import oldcounters
     from pmutrace.events.event import Event
 
     class Context(Protocol):
@@ -46,8 +49,11 @@ def check(context: Context, domain: str) -> Counter:
 
 def check_thread(contexts: Sequence[Context]) -> tuple[Counter, ...]:
     """Like `check`, for a thread's counters all at once: each may fit the PMU alone, but not together."""
-    counters, slots = _open_thread(contexts, [_events(context) for context in contexts])
+    slots = _parts([_events(context) for context in contexts])
+    counters = ThreadCounters(len(contexts))
     try:
+        for group in _groups(slots):
+            counters.add(group)
         for context, parts, value in zip(contexts, slots, counters.reader.read(), strict=True):
             for part in parts:
                 if part.refusal:
@@ -59,13 +65,30 @@ def check_thread(contexts: Sequence[Context]) -> tuple[Counter, ...]:
     return tuple(map(_describe, contexts, slots))
 
 
+def compile_thread(contexts: Sequence[Context]) -> bytes:
+    """The recipe from which the core opens these counters on each traced thread, with one slot for each."""
+    return compile_events([_events(context) for context in contexts])
+
+
+def compile_events(slots: Sequence[Sequence[Event]]) -> bytes:
+    """A recipe in which each slot is the sum of its events."""
+    entries = []
+    for number, group in enumerate(_groups(_parts(slots))):
+        is_direct = all(kinds.is_core(part.event) for part in group) and has_direct_reads()
+        for part in group:
+            way = native.WAY_DIRECT if is_direct else software_way(part.event)
+            fields = part.slot, number, way, _fallbacks(part.event), pack(part.event)
+            entries.append(struct.pack(native.RECIPE_ENTRY_FORMAT, *fields))
+    return struct.pack(native.RECIPE_HEADER_FORMAT, len(slots), len(entries)) + b"".join(entries)
+
+
 def warnings(contexts: Iterable[Context]) -> list[str]:
     """What the user should hear about these counters' specs, such as a term that has no effect."""
     found = (text for context in contexts for event in _events(context) for text in event.warnings)
     return list(dict.fromkeys(found))
 
 
-def open_thread(contexts: Sequence[Context]) -> tuple[native.Reader, tuple[Counter, ...]]:
+def open_thread(contexts: Sequence[Context]) -> tuple[oldcounters.Reader, tuple[Counter, ...]]:
     """Start counting the calling thread, with one slot for each context.
 
     This runs in traced programs, so it refuses nothing. A counter that cannot be had is never read, and its
@@ -133,17 +156,35 @@ def _events(context: Context) -> list[Event]:
     return _resolved[context.source]
 
 
-def _open_thread(
-    contexts: Sequence[Context], events: list[list[Event]]
-) -> tuple[ThreadCounters, list[list[Part]]]:
-    slots = [[Part(event, slot) for event in of_slot] for slot, of_slot in enumerate(events)]
-    # A group counts only while all of it is on the PMU, so each hardware PMU has its own.
+def _parts(slots: Sequence[Sequence[Event]]) -> list[list[Part]]:
+    return [[Part(event, slot) for event in events] for slot, events in enumerate(slots)]
+
+
+def _groups(slots: list[list[Part]]) -> list[list[Part]]:
+    """A group counts only while all of it is on the PMU, so each hardware PMU has its own."""
     groups: dict[str, list[Part]] = {}
     for parts in slots:
         for part in parts:
             groups.setdefault(kinds.schedule_of(part.event), []).append(part)
-    counters = ThreadCounters(len(contexts))
-    for group in groups.values():
+    return list(groups.values())
+
+
+def _fallbacks(event: Event) -> int:
+    flags = 0 if kinds.must_stay_grouped(event) else native.RECIPE_MAY_LEAVE_GROUP
+    if kinds.is_kernel_only(event):
+        if event.exclude_kernel:
+            flags |= native.RECIPE_ALWAYS_ZERO
+    elif not (event.exclude_kernel or event.exclude_user):
+        flags |= native.RECIPE_MAY_NARROW
+    return flags
+
+
+def _open_thread(
+    contexts: Sequence[Context], events: list[list[Event]]
+) -> tuple[old_thread.ThreadCounters, list[list[Part]]]:
+    slots = _parts(events)
+    counters = old_thread.ThreadCounters(len(contexts))
+    for group in _groups(slots):
         # A mapped member needs no descriptor, but a leader does.
         counters.add(sorted(group, key=lambda part: software_way(part.event) == native.WAY_RING))
     for parts in slots:

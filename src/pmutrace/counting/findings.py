@@ -10,10 +10,12 @@ import struct
 import sys
 from collections.abc import Callable
 
+from pmutrace._native import counters as native
 from pmutrace.counting import diagnosis, host, kinds, opening
+from pmutrace.counting.contexts import compile_events
 from pmutrace.counting.kinds import DENIED, UNSUPPORTED
 from pmutrace.counting.opening import Refusal
-from pmutrace.counting.thread import Part, ThreadCounters, mapped_reads_allowed
+from pmutrace.counting.thread import mapped_reads_allowed
 from pmutrace.errors import Error
 from pmutrace.events.event import SOFTWARE, Event
 from pmutrace.events.resolver import resolve
@@ -50,35 +52,41 @@ def examine() -> list[Finding]:
     return findings
 
 
-def _read_on_thread(events: list[Event]) -> tuple[Part, int]:
-    """Count for a moment, as a context would. Gives the first part, and how many read() calls it took."""
-    counters, parts = ThreadCounters(1), [Part(event, 0) for event in events]
+def _read_on_thread(events: list[Event]) -> tuple[bool, int]:
+    """Count for a moment, as a context would. Tells if that was in user mode only, and its read() calls."""
+    for event in events:
+        os.close(opening.open_counter(event, 0, -1, disabled=1)[0])  # Its refusals say more than the core's.
+    counters = native.TraceCounters(compile_events([events]), mapped_reads_allowed())
     try:
-        for part in parts:
-            counters.add([part])
-            if part.refusal:
-                raise part.refusal
+        counters.resume()
         with mmap.mmap(-1, mmap.PAGESIZE) as page:
             page[0] = 1
-        (value,) = counters.reader.read()
+        (value,) = counters.read()
+        source, _, user_only = counters.status(0)
+        system_reads = counters.system_reads
     finally:
-        counters.reader.close()
+        counters.close()
     if value is None:
-        raise Refusal(events[0].name, UNSUPPORTED, opening.LOST_PMU)
+        status, _, cause = source.partition(": ")
+        raise Refusal(events[0].name, DENIED if status == DENIED else UNSUPPORTED, cause)
     if not value:
         cause = "the counter opens but stands still; turn the PMU on in the hypervisor or the firmware"
         raise Refusal(events[0].name, UNSUPPORTED, cause)
-    return parts[0], counters.reader.system_reads
+    return user_only, system_reads
 
 
 def _software() -> str:
-    part, _ = _read_on_thread(resolve("page-faults"))
-    return "page-faults counts" + ", in user mode only" * part.user_only
+    user_only, _ = _read_on_thread(resolve("page-faults"))
+    return "page-faults counts" + _modes(user_only)
 
 
 def _hardware() -> str:
-    part, _ = _read_on_thread(resolve("instructions"))
-    return f"instructions counts on {', '.join(host.core_pmus())}" + ", in user mode only" * part.user_only
+    user_only, _ = _read_on_thread(resolve("instructions"))
+    return f"instructions counts on {', '.join(host.core_pmus())}" + _modes(user_only)
+
+
+def _modes(user_only: bool) -> str:
+    return ", in user mode only" if user_only else ""
 
 
 def _kernel_mode() -> str:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import os
+from os import close, uname
 
 from pmutrace._native import counters as native
 from pmutrace.counting import host, kinds, opening
 from pmutrace.counting.kinds import GETRUSAGE, PERF_EVENT, SWITCH_RECORDS
 from pmutrace.counting.opening import Refusal
 from pmutrace.events.event import SOFTWARE, Event
-from pmutrace.system import syscalls
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_ARM_USER_ACCESS = 2  # The "rdpmc" bit of config1.
+_IS_ARM = uname().machine == "aarch64"
 _SOFTWARE_WAYS = {
     **dict.fromkeys((kinds.CPU_CLOCK, kinds.TASK_CLOCK), native.WAY_CLOCK),
     **dict.fromkeys((kinds.PAGE_FAULTS, kinds.MINOR_FAULTS, kinds.MAJOR_FAULTS), native.WAY_RING),
@@ -24,9 +23,7 @@ _SOFTWARE_WAYS = {
     kinds.DUMMY: native.WAY_STILL,
 }
 
-
-def mapped_reads_allowed() -> bool:
-    return os.environ.get("PMUTRACE_MAPPED_READS", "").strip().lower() not in ("0", "no", "off", "false")
+mapped_reads_allowed = native.mapped_reads_allowed
 
 
 def software_way(event: Event) -> int:
@@ -49,12 +46,11 @@ class ThreadCounters:
     """A native reader, and the parts of each of its groups in the order that it holds them."""
 
     def __init__(self, slots: int, *, for_blocks: bool = False, inherit: bool = False) -> None:
-        """Counters for trace events are pinned. Those `for_blocks` are timed, and may be multiplexed."""
-        self.reader = native.Reader(slots, for_blocks)
+        """Counters `for_blocks` may be multiplexed. Others are pinned, as those of trace events are."""
+        self.reader = native.Reader(slots)
         self.groups: list[list[Part]] = []
         self._pinned, self._inherit = not for_blocks, inherit
         self._may_map = not inherit and mapped_reads_allowed()
-        self._watching: bool | None = None
 
     def add(self, parts: Sequence[Part]) -> None:
         """Open and start one group. A part that cannot be counted gets its `refusal`, and the rest go on."""
@@ -74,12 +70,10 @@ class ThreadCounters:
                 self.reader.add_group(members)
         except BaseException:
             for fd, _, _ in members:
-                os.close(fd)
+                close(fd)
             raise
         if members:
             self.groups.append(opened)
-            # Last of all: a member from another PMU that joins a live group reads 0.
-            syscalls.ioctl(members[0][0], opening.ENABLE)
         for part in parts:
             if part.refusal and part.refusal.has_other_source and not self._inherit:
                 self._add_switches(part)
@@ -90,9 +84,8 @@ class ThreadCounters:
     def _ways(self, events: list[Event]) -> list[int]:
         ways = [software_way(event) for event in events]
         if self._may_map and native.WAY_READ not in ways:
-            if set(ways) == {native.WAY_RING} or self._watch_switches():
-                return ways
-        elif self._may_map and all(map(kinds.is_core, events)) and _has_direct_reads():
+            return ways
+        if self._may_map and all(map(kinds.is_core, events)) and has_direct_reads():
             return [native.WAY_DIRECT] * len(events)
         return [native.WAY_READ] * len(events)
 
@@ -107,41 +100,19 @@ class ThreadCounters:
         }
         if way == native.WAY_RING:
             settings |= opening.QUIET_RING | {"sample_period": 1}
-        elif way == native.WAY_DIRECT and os.uname().machine == "aarch64":
-            settings["config1"] = event.config1 | _ARM_USER_ACCESS
+        elif way == native.WAY_DIRECT and _IS_ARM:
+            settings["config1"] = event.config1 | native.ARM_USER_ACCESS
         fd, part.user_only = opening.open_counter(event, 0, -1, leader, **settings)
-        try:
-            return native.set_aside(fd) if self._pinned else fd
-        except OSError as error:
-            raise opening.refusal(error, event, 0, -1) from None
-
-    def _watch_switches(self) -> bool:
-        if self._watching is None:
-            self._watching = False
-            try:
-                fd = opening.open_side_band(0, -1, context_switch=1, disabled=1)
-            except OSError:
-                return False
-            try:
-                self.reader.watch_switches(fd)
-                syscalls.ioctl(fd, opening.ENABLE)
-                self._watching = True
-            except OSError:
-                pass  # No locked memory is left, so read() it is.
-            finally:
-                os.close(fd)
-        return self._watching
+        return fd
 
     def _add_switches(self, part: Part) -> None:
-        if self._may_map:
-            self._watch_switches()
-        mapped = self.reader.add_group([(-1, part.slot, native.WAY_SWITCHES)])
+        mapped = self.reader.add_switches(part.slot, self._may_map)
         part.refusal, part.source = None, SWITCH_RECORDS if mapped else GETRUSAGE
         self.groups.append([part])
 
 
-def _has_direct_reads() -> bool:
+def has_direct_reads() -> bool:
     # With two kinds of core, a thread that moves in mid-read could name a register that is not there.
     if len(host.core_pmus()) != 1:
         return False
-    return os.uname().machine != "aarch64" or host.sysctl("perf_user_access") == 1
+    return not _IS_ARM or host.sysctl("perf_user_access") == 1

@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define ARM_USER_ACCESS 2 /* The "rdpmc" bit of config1, which arm64 wants set. */
+
 #if defined(__x86_64__)
 
 #define PMC_TOPDOWN_METRICS (1u << 29) /* That register holds packed fractions, not a count. */

@@ -1,0 +1,44 @@
+/* Keep one word for the whole process, in a page that fork wipes. */
+#include "counters/process.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+static uint64_t *wiped;
+static uint64_t generation;
+
+static void wipe(void)
+{
+    if (wiped)
+        *wiped = 0;
+}
+
+static uint64_t *wiped_word(void)
+{
+    uint64_t *word = load_acquire(wiped);
+
+    if (word)
+        return word;
+    long page = SYSTEM(mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    if (is_error(page))
+        return NULL;
+    /* The advice is better than a handler, as it also covers a bare clone(). */
+    bool is_wiped = SYSTEM(madvise((void *)page, page_size(), MADV_WIPEONFORK)) == 0 || !pthread_atfork(NULL, NULL, wipe);
+    if (is_wiped && __atomic_compare_exchange_n(&wiped, &word, (uint64_t *)page, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+        return (uint64_t *)page;
+    SYSTEM(munmap((void *)page, page_size()));
+    return word;
+}
+
+bool process_mark(struct process_mark *mark)
+{
+    uint64_t *word = wiped_word(), born = 0;
+
+    if (!word)
+        return false;
+    uint64_t fresh = fetch_add(generation, 1) + 1;
+    if (__atomic_compare_exchange_n(word, &born, fresh, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        born = fresh;
+    *mark = (struct process_mark){word, born};
+    return true;
+}
