@@ -13,8 +13,9 @@ from pathlib import Path
 from unittest import mock
 
 import pmutrace
+from pmutrace._native.counters import TraceCounters
 from pmutrace.control.contexts import parse
-from pmutrace.counting.contexts import open_thread
+from pmutrace.counting.contexts import compile_thread
 
 from harness import Row, Unavailable, medians, start_up_row
 
@@ -40,8 +41,7 @@ def block_ns(mapped: bool) -> float:
 
 
 def fault_ns(mapped: bool) -> float:
-    with mapped_reads(mapped):
-        reader, _ = open_thread([parse("perf:thread:page-faults", "user")])
+    reader = TraceCounters(compile_thread([parse("perf:thread:page-faults", "user")]), mapped)
     with mmap.mmap(-1, PAGES * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_NOHUGEPAGE)
         start = time.thread_time_ns()

@@ -85,4 +85,6 @@ static PyType_Slot slots[] = {
     {0},
 };
 
-PyType_Spec block_spec = {MODULE_NAME ".Block", sizeof(Block), .flags = TYPE_FLAGS | Py_TPFLAGS_BASETYPE, .slots = slots};
+PyType_Spec block_spec = {
+    MODULE_NAME ".Block", sizeof(Block), .flags = TYPE_FLAGS | Py_TPFLAGS_BASETYPE, .slots = slots,
+};

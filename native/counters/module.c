@@ -104,7 +104,8 @@ static int add_constants(PyObject *module)
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         if (PyModule_AddIntConstant(module, numbers[i].name, numbers[i].value) < 0)
             return -1;
-    return PyModule_AddStringMacro(module, RECIPE_HEADER_FORMAT) || PyModule_AddStringMacro(module, RECIPE_ENTRY_FORMAT);
+    return PyModule_AddStringMacro(module, RECIPE_HEADER_FORMAT)
+        || PyModule_AddStringMacro(module, RECIPE_ENTRY_FORMAT);
 }
 
 static int module_exec(PyObject *module)

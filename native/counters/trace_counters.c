@@ -151,4 +151,6 @@ static PyType_Slot slots[] = {
     {0},
 };
 
-PyType_Spec trace_counters_spec = {MODULE_NAME ".TraceCounters", sizeof(TraceCounters), .flags = TYPE_FLAGS, .slots = slots};
+PyType_Spec trace_counters_spec = {
+    MODULE_NAME ".TraceCounters", sizeof(TraceCounters), .flags = TYPE_FLAGS, .slots = slots,
+};

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pmutrace
+from pmutrace._native import counters as native
 from pmutrace.cli import main
 from pmutrace.cli import stat as stat_command
 from pmutrace.control.settings import Context
@@ -188,12 +189,14 @@ def test_a_hybrid_context_has_a_counter_for_each_core_type(machine):
     contexts.check(context, "kernel")
     assert [(event.cpu, event.config >> 32) for event in kernel.opened] == [(0, 4), (1, 4), (2, 10), (3, 10)]
     kernel.opened.clear()
-    reader, _ = contexts.open_thread([context])
-    assert reader.slots == 1 and [(event.leader, event.pinned) for event in kernel.opened] == [(-1, True)] * 2
-    reader.close()
+    contexts.check(context, "user")
+    assert [(event.leader, event.pinned) for event in kernel.opened] == [(-1, True)] * 2
+    recipe = contexts.compile_thread([context])[struct.calcsize(native.RECIPE_HEADER_FORMAT) :]
+    entries = [entry[:3] for entry in struct.iter_unpack(native.RECIPE_ENTRY_FORMAT, recipe)]
+    assert entries == [(0, 0, native.WAY_READ), (0, 1, native.WAY_READ)]
     kernel.refuse = lambda event: errno.ENOENT * (event.config >> 32 == 10)
-    reader, (counter,) = contexts.open_thread([context])
-    assert reader.read() == (None,) and counter.source.startswith("unsupported")
+    with pytest.raises(pmutrace.Error, match="do not have this event"):
+        contexts.check(context, "user")
 
 
 @pytest.mark.parametrize("domain", ["kernel", "user"])

@@ -82,7 +82,8 @@ static bool ring_stands_still(perf_page *ring)
 void disabling_check_usage(struct reader *reader, uint64_t now_ns)
 {
     perf_page *ring = NULL;
-    bool kept_pace = true, can_compare_all = true;
+    /* If another group's time was checked until now, there is nothing to compare with. */
+    bool kept_pace = reader->has_usage || !reader->checked_ns, can_compare_all = true;
     struct rusage usage;
 
     reader->checked_ns = now_ns;
@@ -109,7 +110,8 @@ void disabling_check_usage(struct reader *reader, uint64_t now_ns)
             member->usage_lead = lead;
         }
     }
-    bool missed_switch = reader->has_usage && usage_switches(&usage) != reader->switches && ring->lock == reader->ring_lock;
+    bool has_switched = reader->has_usage && usage_switches(&usage) != reader->switches;
+    bool missed_switch = has_switched && ring->lock == reader->ring_lock;
     reader->has_usage = true;
     reader->switches = usage_switches(&usage);
     reader->ring_lock = lock;

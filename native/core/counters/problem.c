@@ -7,7 +7,8 @@ static const char *const texts[PROBLEM_COUNT] = {
     [PROBLEM_NONE] = "",
     [PROBLEM_LOST_PMU] = "not-counted: it lost the PMU to other pinned counters; "
                          "count fewer hardware events, or stop the other profiler",
-    [PROBLEM_CLOSED] = "not-counted: the program closed its descriptor; leave open the descriptors that it did not open",
+    [PROBLEM_CLOSED] = "not-counted: the program closed its descriptor; "
+                       "leave open the descriptors that it did not open",
     [PROBLEM_DISABLED] = "not-counted: the program disabled its counters with prctl(PR_TASK_PERF_EVENTS_DISABLE); "
                          "remove that call",
     [PROBLEM_NO_REGISTER] = "not-counted: it lost the PMU to other pinned counters, or the program disabled it with "
@@ -20,7 +21,8 @@ static const char *const texts[PROBLEM_COUNT] = {
     [PROBLEM_DENIED] = "denied: this process may not count it; give it CAP_PERFMON, lower "
                        "kernel.perf_event_paranoid, or allow perf_event_open in its seccomp filter",
     [PROBLEM_NO_PERF] = "unsupported: perf events are missing or filtered out here; run outside the sandbox",
-    [PROBLEM_NO_EVENT] = "unsupported: this machine's PMUs do not have this event; 'pmutrace list' shows what opens here",
+    [PROBLEM_NO_EVENT] = "unsupported: this machine's PMUs do not have this event; "
+                         "'pmutrace list' shows what opens here",
     [PROBLEM_REJECTED] = "unsupported: the kernel rejects the event's terms or modifiers; "
                          "check them with 'pmutrace explain'",
     [PROBLEM_BUSY] = "unsupported: the PMU or the breakpoint registers are in use; stop the other profiler or debugger",

@@ -23,8 +23,10 @@ static uint64_t *wiped_word(void)
     if (is_error(page))
         return NULL;
     /* The advice is better than a handler, as it also covers a bare clone(). */
-    bool is_wiped = SYSTEM(madvise((void *)page, page_size(), MADV_WIPEONFORK)) == 0 || !pthread_atfork(NULL, NULL, wipe);
-    if (is_wiped && __atomic_compare_exchange_n(&wiped, &word, (uint64_t *)page, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+    bool is_wiped = SYSTEM(madvise((void *)page, page_size(), MADV_WIPEONFORK)) == 0
+        || !pthread_atfork(NULL, NULL, wipe);
+    if (is_wiped
+        && __atomic_compare_exchange_n(&wiped, &word, (uint64_t *)page, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
         return (uint64_t *)page;
     SYSTEM(munmap((void *)page, page_size()));
     return word;

@@ -189,6 +189,10 @@ void counters_pause(struct thread_counters *counters, uint64_t now_ns)
 
 void counters_resume(struct thread_counters *counters, uint64_t now_ns)
 {
+    /* The first read may take page faults of its own, above all after fork. They belong to the pause. */
+    if (!counters->was_resumed)
+        read_slots(counters, now_ns, true);
+    counters->was_resumed = true;
     read_slots(counters, now_ns, counters->is_paused);
     counters->is_paused = false;
 }

@@ -29,7 +29,7 @@ struct thread_counters {
         watched_word *word;
         uint64_t seen;
     } watched[WATCHED_WORDS];
-    bool is_paused, has_news;
+    bool is_paused, was_resumed, has_news;
     uint32_t slot_count;
     struct reader reader;
     struct counter_slot slots[];

@@ -6,7 +6,7 @@ import os
 
 from pmutrace._native import oldcounters as native
 from pmutrace.counting import host, kinds, opening
-from pmutrace.counting.kinds import GETRUSAGE, PERF_EVENT, SWITCH_RECORDS
+from pmutrace.counting.kinds import GETRUSAGE, SWITCH_RECORDS
 from pmutrace.counting.opening import Refusal
 from pmutrace.counting.thread import Part, mapped_reads_allowed, software_way
 from pmutrace.events.event import Event
