@@ -81,7 +81,12 @@ class Machine:
         if cpuid not in self._tables:
             from pmutrace.events import vendor
 
-            self._tables[cpuid] = vendor.load(cpuid)
+            if folder := os.environ.get(vendor.TABLES_VARIABLE):
+                from pmutrace.events import perfjson
+
+                self._tables[cpuid] = vendor.load(cpuid, perfjson.rows_for(folder, cpuid))
+            else:
+                self._tables[cpuid] = vendor.load(cpuid)
         return self._tables[cpuid]
 
     def alias(self, pmu: Pmu, name: str) -> Alias | None:

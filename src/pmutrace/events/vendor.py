@@ -10,6 +10,10 @@ import os
 from pmutrace.system import sysfs
 from pmutrace.system.sysfs import Alias, Pmu
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 FORMAT = "# pmutrace event table 1"
 # Set by --event-tables, so that the processes that a command starts read the same tables.
 TABLES_VARIABLE = "PMUTRACE_EVENT_TABLES"
@@ -84,14 +88,10 @@ def serves(unit: str, pmu: Pmu) -> bool:
     return sysfs.is_instance(pmu.name, unit)
 
 
-def load(cpuid: str | None) -> Table:
+def load(cpuid: str | None, own_rows: Iterable[Row] = ()) -> Table:
     """The table for a CPU, which is empty for an unknown one. The user's own rows come first."""
-    text = _built_in(cpuid) if cpuid else ""
-    if folder := os.environ.get(TABLES_VARIABLE):
-        from pmutrace.events import perfjson
-
-        text = "".join(f"{row.line()}\n" for row in perfjson.rows_for(folder, cpuid)) + text
-    return Table(text)
+    built_in = _built_in(cpuid) if cpuid else ""
+    return Table("".join(f"{row.line()}\n" for row in own_rows) + built_in)
 
 
 def cpu_keys(cpuid: str) -> list[str]:
