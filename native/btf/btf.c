@@ -2,6 +2,8 @@
 #include <Python.h>
 #include <stdint.h>
 
+#include "module_slots.h"
+
 struct type {
     uint32_t name, info, size_or_type;
 };
@@ -70,9 +72,16 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.btf", .m_methods = methods};
+static PyModuleDef_Slot slots[] = {ISOLATED_MODULE_SLOTS};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "pmutrace._native.btf",
+    .m_methods = methods,
+    .m_slots = slots,
+};
 
 PyMODINIT_FUNC PyInit_btf(void)
 {
-    return PyModule_Create(&definition);
+    return PyModuleDef_Init(&definition);
 }

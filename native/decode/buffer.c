@@ -4,8 +4,6 @@
 #include <sys/mman.h>
 #include <time.h>
 
-#include "cursor.h"
-
 /* Getting fresh memory can cost more than decoding into it, so big blocks ask for huge pages. */
 #define HUGE_PAGE ((size_t)2 << 20)
 #define LEAST_MAPPED (HUGE_PAGE / 2)
@@ -25,9 +23,41 @@ typedef struct {
     size_t used;
 } Buffer;
 
-/* The GIL guards these, as it does all static variables here. */
+/* All threads and interpreters share the spares. One that finds them busy does without, so none ever waits,
+ * not even in a fork. */
+static atomic_flag are_spares_busy = ATOMIC_FLAG_INIT;
 static Block spares[MOST_SPARE / LEAST_MAPPED];
 static size_t spare_count, spare_size;
+
+/* An empty block if none fits. */
+static Block take_spare(size_t size)
+{
+    Block block = {0};
+    if (atomic_flag_test_and_set(&are_spares_busy))
+        return block;
+    for (Block *spare = spares; !block.bytes && spare < spares + spare_count; spare++) {
+        if (spare->capacity >= size && spare->capacity - size < HUGE_PAGE) {
+            block = *spare;
+            *spare = spares[--spare_count];
+            spare_size -= block.capacity;
+        }
+    }
+    atomic_flag_clear(&are_spares_busy);
+    return block;
+}
+
+static bool keep_spare(Block block)
+{
+    if (atomic_flag_test_and_set(&are_spares_busy))
+        return false;
+    bool has_room = spare_size + block.capacity <= MOST_SPARE;
+    if (has_room) {
+        spares[spare_count++] = block;
+        spare_size += block.capacity;
+    }
+    atomic_flag_clear(&are_spares_busy);
+    return has_room;
+}
 
 static size_t round_up(size_t size, size_t unit)
 {
@@ -43,7 +73,7 @@ static int64_t cpu_time(void)
 
 static void choose_pages(char *start, size_t size)
 {
-    static unsigned small_blocks_left;
+    static _Thread_local unsigned small_blocks_left;
     if (small_blocks_left) {
         small_blocks_left--;
     } else {
@@ -59,15 +89,10 @@ static void choose_pages(char *start, size_t size)
 
 static Block map_block(size_t size)
 {
-    for (Block *spare = spares; spare < spares + spare_count; spare++) {
-        if (spare->capacity >= size && spare->capacity - size < HUGE_PAGE) {
-            Block block = *spare;
-            *spare = spares[--spare_count];
-            spare_size -= block.capacity;
-            return block;
-        }
-    }
-    static size_t stagger;
+    Block spare = take_spare(size);
+    if (spare.bytes)
+        return spare;
+    static _Thread_local size_t stagger;
     stagger = (stagger + STAGGER) % STAGGER_RANGE;
     size = round_up(stagger + size + SLACK, HUGE_PAGE);
     char *mapped = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -96,25 +121,21 @@ bool block_grow(Block *block, size_t used, size_t size)
 void block_free(Block *block)
 {
     size_t stagger = (uintptr_t)block->bytes % STAGGER_RANGE;
-    if (block->capacity < LEAST_MAPPED) {
+    if (block->capacity < LEAST_MAPPED)
         free(block->bytes);
-    } else if (spare_size + block->capacity <= MOST_SPARE) {
-        spares[spare_count++] = *block;
-        spare_size += block->capacity;
-    } else {
+    else if (!keep_spare(*block))
         munmap(block->bytes - stagger, stagger + block->capacity + SLACK);
-    }
     *block = (Block){0};
 }
 
-PyObject *block_export(Block *block, size_t used)
+PyObject *block_export(Block *block, size_t used, PyTypeObject *buffer_type)
 {
     if (!block->bytes)
         Py_RETURN_NONE;
     /* A few rows must not hold on to a huge page. Failing to shrink does no harm. */
     if (used < LEAST_MAPPED / 4 && used < block->capacity / 4)
         block_grow(block, used, used);
-    Buffer *self = PyObject_New(Buffer, &BufferType);
+    Buffer *self = PyObject_New(Buffer, buffer_type);
     if (self) {
         self->block = *block;
         self->used = used;
@@ -131,13 +152,18 @@ static int buffer_get(Buffer *self, Py_buffer *view, int flags)
 static void buffer_dealloc(Buffer *self)
 {
     block_free(&self->block);
-    PyObject_Free(self);
+    free_object(self);
 }
 
-PyTypeObject BufferType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pmutrace._native.decode.Buffer",
-    .tp_basicsize = sizeof(Buffer),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_dealloc = (destructor)buffer_dealloc,
-    .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = (getbufferproc)buffer_get},
+static PyType_Slot slots[] = {
+    {Py_tp_dealloc, buffer_dealloc},
+    {Py_bf_getbuffer, buffer_get},
+    {0},
+};
+
+PyType_Spec buffer_spec = {
+    .name = "pmutrace._native.decode.Buffer",
+    .basicsize = sizeof(Buffer),
+    .flags = TYPE_FLAGS | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = slots,
 };

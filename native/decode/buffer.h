@@ -12,7 +12,7 @@ bool block_grow(Block *, size_t used, size_t size);
 void block_free(Block *);
 
 /* Turn a block's first bytes into a Buffer, or into None if it was never grown. The block is left empty. */
-PyObject *block_export(Block *, size_t used);
+PyObject *block_export(Block *, size_t used, PyTypeObject *buffer_type);
 
 static inline bool block_reserve(Block *block, size_t used, size_t more)
 {

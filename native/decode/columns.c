@@ -33,6 +33,7 @@ typedef struct {
     Stripe *stripes;
     Run run;
     Output scratch;
+    atomic_bool is_busy;
 } Columns;
 
 static bool has_offsets(const Column *column)
@@ -306,14 +307,14 @@ static ssize_t put_events(Columns *self, Merger *merger, size_t most, Prefault *
     return row;
 }
 
-static PyObject *export_column(Column *, size_t length);
+static PyObject *export_column(Column *, size_t length, PyTypeObject *buffer_type);
 
-static PyObject *export_children(Column *column, size_t length)
+static PyObject *export_children(Column *column, size_t length, PyTypeObject *buffer_type)
 {
     PyObject *children = PyList_New(column->child_count);
     for (size_t i = 0; children && i < column->child_count; i++) {
         Column *child = &column->children[i];
-        PyObject *item = export_column(child, column->kind == ARRAY ? child->length : length);
+        PyObject *item = export_column(child, column->kind == ARRAY ? child->length : length, buffer_type);
         if (item)
             PyList_SET_ITEM(children, i, item);
         else
@@ -323,28 +324,26 @@ static PyObject *export_children(Column *column, size_t length)
 }
 
 /* Hand a column's buffers over, and leave it empty. */
-static PyObject *export_column(Column *column, size_t length)
+static PyObject *export_column(Column *column, size_t length, PyTypeObject *buffer_type)
 {
     if (!pad(column, length) ||
         (column->kind == STRING && !block_reserve(&column->text, column->text_size, 0)))
         return PyErr_NoMemory();
-    PyObject *children = export_children(column, length);
+    PyObject *children = export_children(column, length, buffer_type);
     if (!children)
         return NULL;
     size_t text_size = column->text_size;
     column->text_per_row = text_size / (length + 1) + 1;
     column->length = column->capacity = column->text_size = 0;
-    return Py_BuildValue("nNNNN", (Py_ssize_t)length, block_export(&column->validity, (length + 7) / 8),
-                         block_export(&column->rows, (length + has_offsets(column)) * column->width),
-                         block_export(&column->text, text_size), children);
+    size_t rows_size = (length + has_offsets(column)) * column->width;
+    return Py_BuildValue("nNNNN", (Py_ssize_t)length,
+                         block_export(&column->validity, (length + 7) / 8, buffer_type),
+                         block_export(&column->rows, rows_size, buffer_type),
+                         block_export(&column->text, text_size, buffer_type), children);
 }
 
-static PyObject *columns_fill(Columns *self, PyObject *args)
+static PyObject *fill(Columns *self, Merger *merger, unsigned most)
 {
-    Merger *merger;
-    unsigned most;
-    if (!PyArg_ParseTuple(args, "O!I", &CursorType, &merger, &most) || merger_check_idle(merger) < 0)
-        return NULL;
     Column *columns = self->root.children;
     if (merger->class_count != self->plan_count || self->root.child_count <= NAME_COLUMN || columns->length)
         return PyErr_Format(PyExc_ValueError, "the columns do not fit the cursor");
@@ -365,7 +364,23 @@ static PyObject *columns_fill(Columns *self, PyObject *args)
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
     if (!columns[NAME_COLUMN].width)
         columns[NAME_COLUMN].length = rows;
-    return export_children(&self->root, rows);
+    return export_children(&self->root, rows, type_beside(self, BUFFER_TYPE));
+}
+
+static PyObject *columns_fill(Columns *self, PyObject *args)
+{
+    Merger *merger;
+    unsigned most;
+    if (!PyArg_ParseTuple(args, "O!I", type_beside(self, CURSOR_TYPE), &merger, &most) ||
+        !busy_begin(&self->is_busy, "the columns are being filled already"))
+        return NULL;
+    PyObject *filled = NULL;
+    if (cursor_claim(&merger->base)) {
+        filled = fill(self, merger, most);
+        cursor_release(&merger->base);
+    }
+    busy_end(&self->is_busy);
+    return filled;
 }
 
 static int shape_children(Column *column, PyObject *shapes)
@@ -441,16 +456,21 @@ static void columns_dealloc(Columns *self)
     for (size_t i = 0; i < self->plan_count; i++)
         free(self->plans[i].columns);
     free(self->plans), free(self->stripes), free(self->scratch.bytes);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static PyMethodDef methods[] = {{"fill", (PyCFunction)columns_fill, METH_VARARGS, NULL}, {0}};
 
-PyTypeObject ColumnsType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pmutrace._native.decode.Columns",
-    .tp_basicsize = sizeof(Columns),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = columns_new,
-    .tp_dealloc = (destructor)columns_dealloc,
-    .tp_methods = methods,
+static PyType_Slot slots[] = {
+    {Py_tp_new, columns_new},
+    {Py_tp_dealloc, columns_dealloc},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+PyType_Spec columns_spec = {
+    .name = "pmutrace._native.decode.Columns",
+    .basicsize = sizeof(Columns),
+    .flags = TYPE_FLAGS,
+    .slots = slots,
 };

@@ -85,8 +85,8 @@ static int add_streams(Merger *self)
     unsigned index, first_class;
     PyObject *files;
     for (size_t i = 0; i < count; i++) {
-        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(self->sources, i), "IO!IO!", &index, &DecoderType, &decoder,
-                              &first_class, &PyTuple_Type, &files))
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(self->sources, i), "IO!IO!", &index,
+                              type_beside(self, DECODER_TYPE), &decoder, &first_class, &PyTuple_Type, &files))
             return -1;
         if ((size_t)first_class + decoder->class_count > self->class_count)
             return PyErr_SetString(PyExc_ValueError, "`wanted` must cover every class"), -1;
@@ -132,6 +132,7 @@ static PyObject *cursor_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
         return NULL;
     self->base.next = merger_next;
     self->base.next_into = merger_next_into;
+    self->event_type = type_beside(self, EVENT_TYPE);
     self->begin = begin, self->end = end;
     self->printed_time = NO_TIME;
     self->wanted_object = Py_NewRef(wanted);
@@ -150,23 +151,15 @@ static void cursor_dealloc(Merger *self)
     free(self->streams), free(self->heap), free(self->files), free(self->values);
     Py_XDECREF(self->sources);
     Py_XDECREF(self->wanted_object);
-    Py_TYPE(self)->tp_free(self);
-}
-
-int merger_check_idle(const Merger *self)
-{
-    if (self->is_busy)
-        PyErr_SetString(PyExc_RuntimeError, "the cursor is being read already");
-    return self->is_busy ? -1 : 0;
+    free_object(self);
 }
 
 static PyObject *cursor_next(Merger *self)
 {
-    if (merger_check_idle(self) < 0 || !merger_next(&self->base))
+    if (!cursor_claim(&self->base))
         return NULL;
-    self->is_busy = true; /* Making objects can run the collector, and so any code. */
-    PyObject *event = event_from(self);
-    self->is_busy = false;
+    PyObject *event = merger_next(&self->base) ? event_from(self) : NULL;
+    cursor_release(&self->base);
     return event;
 }
 
@@ -185,40 +178,50 @@ static PyObject *appended(PyObject *list, PyObject *item)
 
 static PyObject *cursor_losses(Merger *self, PyObject *Py_UNUSED(none))
 {
-    PyObject *list = merger_check_idle(self) < 0 ? NULL : PyList_New(0);
+    if (!cursor_claim(&self->base))
+        return NULL;
+    PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < self->journal.loss_count; i++) {
         Loss loss = self->journal.losses[i];
         list = appended(list, Py_BuildValue("IIKKNN", loss.stream, loss.file, (unsigned long long)loss.events,
                                             (unsigned long long)loss.packets, time_or_none(loss.begin),
                                             time_or_none(loss.end)));
     }
+    cursor_release(&self->base);
     return list;
 }
 
 static PyObject *cursor_damage(Merger *self, PyObject *Py_UNUSED(none))
 {
-    PyObject *list = merger_check_idle(self) < 0 ? NULL : PyList_New(0);
+    if (!cursor_claim(&self->base))
+        return NULL;
+    PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < self->journal.damage_count; i++) {
         Damage damage = self->journal.damage[i];
         list = appended(list,
                         Py_BuildValue("IIKN", damage.stream, damage.file, (unsigned long long)damage.offset,
                                       PyUnicode_DecodeUTF8(damage.cause, strlen(damage.cause), "replace")));
     }
+    cursor_release(&self->base);
     return list;
 }
 
 static PyObject *cursor_finished(Merger *self, PyObject *Py_UNUSED(none))
 {
-    PyObject *list = merger_check_idle(self) < 0 ? NULL : PyList_New(0);
+    if (!cursor_claim(&self->base))
+        return NULL;
+    PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < self->stream_count; i++)
         if (self->streams[i].file == self->streams[i].file_count)
             list = appended(list, PyLong_FromUnsignedLong(self->streams[i].index));
+    cursor_release(&self->base);
     return list;
 }
 
 static PyObject *cursor_bytes_read(Merger *self, void *Py_UNUSED(closure))
 {
-    return PyLong_FromUnsignedLongLong(self->journal.bytes_read);
+    /* Not claimed: another thread may show the progress of the one that reads. */
+    return PyLong_FromUnsignedLongLong(__atomic_load_n(&self->journal.bytes_read, __ATOMIC_RELAXED));
 }
 
 static PyMethodDef methods[] = {
@@ -232,14 +235,19 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef properties[] = {{"bytes_read", (getter)cursor_bytes_read, NULL, NULL, NULL}, {0}};
 
-PyTypeObject CursorType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = CURSOR_TYPE_NAME,
-    .tp_basicsize = sizeof(Merger),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = cursor_new,
-    .tp_dealloc = (destructor)cursor_dealloc,
-    .tp_iter = PyObject_SelfIter,
-    .tp_iternext = (iternextfunc)cursor_next,
-    .tp_methods = methods,
-    .tp_getset = properties,
+static PyType_Slot slots[] = {
+    {Py_tp_new, cursor_new},
+    {Py_tp_dealloc, cursor_dealloc},
+    {Py_tp_iter, PyObject_SelfIter},
+    {Py_tp_iternext, cursor_next},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, properties},
+    {0},
+};
+
+PyType_Spec cursor_spec = {
+    .name = CURSOR_TYPE_NAME,
+    .basicsize = sizeof(Merger),
+    .flags = TYPE_FLAGS,
+    .slots = slots,
 };

@@ -23,9 +23,10 @@ typedef struct {
     int64_t begin, end;
     Value *values;
     Journal journal;
-    bool is_started, is_busy;
+    bool is_started;
     int64_t printed_time; /* of the last event that was given as text */
     PyObject *sources, *wanted_object;
+    PyTypeObject *event_type; /* borrowed */
 } Merger;
 
 #define MAX_RUN 256
@@ -37,16 +38,11 @@ typedef struct {
     const char *starts[MAX_RUN * MAX_STRETCHES];
 } Run;
 
-extern PyTypeObject CursorType, EventType, ColumnsType, BufferType;
-
 const Event *merger_next(Cursor *);
 
 /* After an event of a flat class, pass the wanted events that follow it in its packet, while they are of that
  * class. There may be none. */
 void merger_run(Merger *, Run *, size_t most);
-
-/* Refuse a cursor that another thread is reading with the GIL released. */
-int merger_check_idle(const Merger *);
 
 /* The last event as a Python object. */
 PyObject *event_from(const Merger *);

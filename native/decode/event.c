@@ -63,7 +63,7 @@ PyObject *event_from(const Merger *merger)
 {
     const EventClass *class = merger->class;
     const Event *event = &merger->event;
-    EventObject *self = PyObject_NewVar(EventObject, &EventType, class->field_count);
+    EventObject *self = PyObject_NewVar(EventObject, merger->event_type, class->field_count);
     if (!self)
         return NULL;
     self->decoder = Py_NewRef((PyObject *)merger->stream->decoder);
@@ -90,7 +90,7 @@ static void event_dealloc(EventObject *self)
         if (!is_number(self->class->fields[i]))
             Py_DECREF(self->slots[i].object);
     Py_DECREF(self->decoder);
-    PyObject_Free(self);
+    free_object(self);
 }
 
 static PyObject *slot_value(const EventObject *self, size_t slot)
@@ -184,16 +184,21 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-PyTypeObject EventType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pmutrace._native.decode.Event",
-    .tp_doc = "One trace event. `event[name]` looks in the payload, then in the contexts.",
-    .tp_basicsize = sizeof(EventObject),
-    .tp_itemsize = sizeof(Slot),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_dealloc = (destructor)event_dealloc,
-    .tp_repr = (reprfunc)event_repr,
-    .tp_as_mapping = &(PyMappingMethods){.mp_subscript = (binaryfunc)event_item},
-    .tp_as_sequence = &(PySequenceMethods){.sq_contains = (objobjproc)event_contains},
-    .tp_methods = methods,
-    .tp_getset = properties,
+static PyType_Slot slots[] = {
+    {Py_tp_doc, "One trace event. `event[name]` looks in the payload, then in the contexts."},
+    {Py_tp_dealloc, event_dealloc},
+    {Py_tp_repr, event_repr},
+    {Py_mp_subscript, event_item},
+    {Py_sq_contains, event_contains},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, properties},
+    {0},
+};
+
+PyType_Spec event_spec = {
+    .name = "pmutrace._native.decode.Event",
+    .basicsize = sizeof(EventObject),
+    .itemsize = sizeof(Slot),
+    .flags = TYPE_FLAGS | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = slots,
 };

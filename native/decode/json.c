@@ -98,7 +98,7 @@ void put_json(Output *out, const Field *field, const Value *value)
 
 PyObject *print_json(Merger *self, PyObject *Py_UNUSED(none))
 {
-    if (merger_check_idle(self) < 0)
+    if (!cursor_claim(&self->base))
         return NULL;
     Output text = {0}, *out = &text;
     output_reserve(out, TEXT_CHUNK / 2 + 1024);
@@ -120,5 +120,6 @@ PyObject *print_json(Merger *self, PyObject *Py_UNUSED(none))
             put_member(out, class->fields[i], &event->values[i], i == class->payload_start);
         PUT(out, "}}\n");
     }
+    cursor_release(&self->base);
     return output_finish(out);
 }

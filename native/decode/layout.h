@@ -1,6 +1,7 @@
 /* A trace's layout, compiled from ctf/layout.py's, which has checked it against the limits. */
 #pragma once
 #include "decode.h"
+#include "module.h"
 
 typedef enum { INTEGER, FLOAT, STRING, TEXT, ARRAY, STRUCT, VARIANT } Kind;
 
@@ -88,8 +89,6 @@ typedef struct {
     StreamClass *streams; /* by id */
     PyObject *kept;       /* a list that owns all the memory and objects above */
 } Decoder;
-
-extern PyTypeObject DecoderType;
 
 static inline bool has_role(const Field *field)
 {

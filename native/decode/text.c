@@ -1,8 +1,8 @@
 /* Write events as the lines that babeltrace2 prints. */
-#include <time.h>
-
 #include "cursor.h"
 #include "output.h"
+
+#include <time.h>
 
 typedef enum { PLAIN, TIME, EVENT_NAME, FIELD_NAME, VALUE } Style;
 
@@ -225,7 +225,7 @@ PyObject *print_text(Merger *self, PyObject *args)
 {
     PyObject *origins;
     int has_colour;
-    if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &origins, &has_colour) || merger_check_idle(self) < 0)
+    if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &origins, &has_colour) || !cursor_claim(&self->base))
         return NULL;
     Printer printer = {.has_colour = has_colour};
     output_reserve(&printer.out, TEXT_CHUNK / 2 + 1024);
@@ -239,5 +239,6 @@ PyObject *print_text(Merger *self, PyObject *args)
         }
         print_event(&printer, self, origin);
     }
+    cursor_release(&self->base);
     return output_finish(&printer.out);
 }

@@ -54,7 +54,8 @@ bool move_window(Stream *self, uint64_t offset, size_t least)
 void count_progress(Stream *self, uint64_t offset)
 {
     if (offset > self->counted) {
-        self->journal->bytes_read += offset - self->counted;
+        __atomic_store_n(&self->journal->bytes_read, self->journal->bytes_read + offset - self->counted,
+                         __ATOMIC_RELAXED);
         self->counted = offset;
     }
 }

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "module_slots.h"
+
 #define HEADER sizeof(struct cpu_packet)
 /* What a file keeps in hand for a mark of loss, a closing mark and their padding. */
 #define SLACK (6 * HEADER)
@@ -30,8 +32,6 @@ struct draft {
     size_t size;
     uint64_t events, begin;
 };
-
-static size_t page_size;
 
 static void flush(Stream *stream, struct draft *draft)
 {
@@ -77,7 +77,7 @@ static inline bool take(Stream *stream, struct draft *draft, const struct record
 /* Take the finished records before `end`. False if the file is full. */
 static bool consume(Stream *stream, uint64_t end, struct workspace *space)
 {
-    const char *data = (const char *)stream->producer + page_size;
+    const char *data = (const char *)stream->producer + getpagesize();
     struct draft draft = {.space = space, .size = HEADER};
     uint64_t at = *stream->consumer, released = at;
     bool fits = true;
@@ -98,8 +98,6 @@ static bool consume(Stream *stream, uint64_t end, struct workspace *space)
     flush(stream, &draft);
     return fits;
 }
-
-static PyTypeObject StreamType;
 
 /* Empty each ring once. The GIL is released on entry and on return. */
 static bool sweep(PyObject *streams, PyObject *renew, struct workspace *space, PyThreadState **thread)
@@ -137,6 +135,14 @@ static int watch(PyObject *streams, int stop_fd)
     return -1;
 }
 
+static void stream_dealloc(PyObject *object);
+
+/* Each interpreter has a Stream type of its own, and they all share their functions. */
+static bool is_stream(PyObject *object)
+{
+    return PyType_GetSlot(Py_TYPE(object), Py_tp_dealloc) == stream_dealloc;
+}
+
 static PyObject *drain(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *streams, *renew;
@@ -145,8 +151,7 @@ static PyObject *drain(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O!Oi", &PyTuple_Type, &streams, &renew, &stop_fd))
         return NULL;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(streams); i++)
-        if (!Py_IS_TYPE(PyTuple_GET_ITEM(streams, i), &StreamType)
-            || ((Stream *)PyTuple_GET_ITEM(streams, i))->ring_fd < 0)
+        if (!is_stream(PyTuple_GET_ITEM(streams, i)) || ((Stream *)PyTuple_GET_ITEM(streams, i))->ring_fd < 0)
             return PyErr_Format(PyExc_TypeError, "only streams with rings can be drained");
     struct workspace *space = PyMem_RawCalloc(1, sizeof *space);
     if (!space)
@@ -195,6 +200,7 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     self->producer = self->consumer = MAP_FAILED;
     if (ring_fd < 0)
         return (PyObject *)self;
+    size_t page_size = getpagesize();
     self->consumer = mmap(NULL, page_size, PROT_READ | PROT_WRITE, MAP_SHARED, ring_fd, 0);
     if (self->consumer != MAP_FAILED)
         self->producer = mmap(NULL, page_size + 2 * size, PROT_READ, MAP_SHARED, ring_fd, page_size);
@@ -208,12 +214,15 @@ static PyObject *stream_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 static void stream_dealloc(PyObject *object)
 {
     Stream *self = (Stream *)object;
+    PyTypeObject *type = Py_TYPE(object);
+    size_t page_size = getpagesize();
 
     if (self->consumer != MAP_FAILED)
         munmap(self->consumer, page_size);
     if (self->producer != MAP_FAILED)
         munmap((void *)self->producer, page_size + 2 * self->ring_size);
-    Py_TYPE(self)->tp_free(self);
+    type->tp_free(self);
+    Py_DECREF(type);
 }
 
 static PyObject *stream_begin_file(PyObject *object, PyObject *args)
@@ -281,39 +290,59 @@ static PyObject *stream_is_empty(PyObject *object, PyObject *Py_UNUSED(ignored))
     return PyBool_FromLong(self->ring_fd < 0 || *self->consumer == __atomic_load_n(self->producer, __ATOMIC_ACQUIRE));
 }
 
-static PyTypeObject StreamType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pmutrace._native.drain.Stream",
-    .tp_basicsize = sizeof(Stream),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = stream_new,
-    .tp_dealloc = stream_dealloc,
-    .tp_methods = (PyMethodDef[]){
-        {"begin_file", stream_begin_file, METH_VARARGS, NULL},
-        {"feed", stream_feed, METH_VARARGS, NULL},
-        {"finish", stream_finish, METH_VARARGS, NULL},
-        {"is_empty", stream_is_empty, METH_NOARGS, NULL},
-        {0},
-    },
-    .tp_members = (PyMemberDef[]){
-        {"limit", T_ULONGLONG, offsetof(Stream, limit), 0, NULL},
-        {"size", T_ULONGLONG, offsetof(Stream, size), READONLY, NULL},
-        {"written", T_ULONGLONG, offsetof(Stream, written), READONLY, NULL},
-        {"dropped", T_ULONGLONG, offsetof(Stream, dropped), READONLY, NULL},
-        {"error", T_INT, offsetof(Stream, error), 0, NULL},
-        {0},
-    },
+static PyMethodDef stream_methods[] = {
+    {"begin_file", stream_begin_file, METH_VARARGS, NULL},
+    {"feed", stream_feed, METH_VARARGS, NULL},
+    {"finish", stream_finish, METH_VARARGS, NULL},
+    {"is_empty", stream_is_empty, METH_NOARGS, NULL},
+    {0},
 };
+
+static PyMemberDef stream_members[] = {
+    {"limit", T_ULONGLONG, offsetof(Stream, limit), 0, NULL},
+    {"size", T_ULONGLONG, offsetof(Stream, size), READONLY, NULL},
+    {"written", T_ULONGLONG, offsetof(Stream, written), READONLY, NULL},
+    {"dropped", T_ULONGLONG, offsetof(Stream, dropped), READONLY, NULL},
+    {"error", T_INT, offsetof(Stream, error), 0, NULL},
+    {0},
+};
+
+static PyType_Slot stream_slots[] = {
+    {Py_tp_new, stream_new},
+    {Py_tp_dealloc, stream_dealloc},
+    {Py_tp_methods, stream_methods},
+    {Py_tp_members, stream_members},
+    {0},
+};
+
+static PyType_Spec stream_spec = {
+    .name = "pmutrace._native.drain.Stream",
+    .basicsize = sizeof(Stream),
+    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE,
+    .slots = stream_slots,
+};
+
+static int add_stream_type(PyObject *module)
+{
+    PyObject *type = PyType_FromSpec(&stream_spec);
+    int status = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;
+
+    Py_XDECREF(type);
+    return status;
+}
 
 static PyMethodDef methods[] = {{"drain", drain, METH_VARARGS, NULL}, {0}};
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.drain", .m_methods = methods};
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_stream_type}, ISOLATED_MODULE_SLOTS};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "pmutrace._native.drain",
+    .m_methods = methods,
+    .m_slots = slots,
+};
 
 PyMODINIT_FUNC PyInit_drain(void)
 {
-    PyObject *module = PyModule_Create(&definition);
-
-    page_size = sysconf(_SC_PAGESIZE);
-    if (module && PyModule_AddType(module, &StreamType) < 0)
-        Py_CLEAR(module);
-    return module;
+    return PyModuleDef_Init(&definition);
 }

@@ -9,6 +9,7 @@
 /* A write that SIGKILL cuts short ends on a page boundary, and every page size is a multiple of this. */
 #define BLOCK 4096
 
+/* For one thread at a time. No GIL guards it: it is drained and fed with the GIL released. */
 typedef struct {
     PyObject_HEAD
     int ring_fd;

@@ -1,6 +1,7 @@
 /* Run a fold over a cursor, by the plan that Python made. */
 #include "ahead.h"
 #include "map.h"
+#include "module_slots.h"
 
 /* Signals and progress are seen to between turns. A trace that outlasts the first is worth a second thread. */
 enum { FIRST_TURN = 1 << 13, EVENTS_PER_TURN = 1 << 18, MAX_BUCKETS = 1 << 16 };
@@ -154,12 +155,13 @@ static PyObject *fold_cursor(PyObject *Py_UNUSED(module), PyObject *args, PyObje
                                      &windows, &fold.wants_tree, &fold.buckets, &fold.symbol, &progress))
         return NULL;
     Cursor *cursor = cursor_of(object);
-    if (!cursor)
+    if (!cursor || !cursor_claim(cursor))
         return NULL;
     fold.first_class = first_class;
     fold.grouping = grouping;
     PyObject *result = attempt(&fold, cursor, steps, windows, progress);
     ahead_stop(&fold);
+    cursor_release(cursor);
     Py_XDECREF(fold.last_symbol);
     release_all(&fold);
     return result;
@@ -171,13 +173,16 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static struct PyModuleDef module = {
+static PyModuleDef_Slot slots[] = {ISOLATED_MODULE_SLOTS};
+
+static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "pmutrace._native.fold",
     .m_methods = methods,
+    .m_slots = slots,
 };
 
 PyMODINIT_FUNC PyInit_fold(void)
 {
-    return PyModuleDef_Init(&module);
+    return PyModuleDef_Init(&definition);
 }

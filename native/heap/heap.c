@@ -2,10 +2,13 @@
 
 #include <Python.h>
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+
+#include "module_slots.h"
 
 #define SMALLEST_BLOCK 16 /* pymalloc's geometry */
 #define LARGEST_BLOCK 512
@@ -13,9 +16,12 @@
 #define MOST_BALLAST ((size_t)1 << 30)
 #define LARGEST_RECYCLED ((32 << 20) - (128 << 10)) /* just under glibc's DEFAULT_MMAP_THRESHOLD_MAX */
 
+/* Only the main interpreter changes these three, and only if it has pymalloc, which needs a GIL. */
 static PyObjectArenaAllocator usual;
 static void *ballast; /* Each block points to the one taken before it. */
-static bool hooked, huge_pages_off;
+static bool hooked;
+
+static atomic_bool huge_pages_off;
 static _Thread_local bool filling, full;
 
 /* An arena that does not start on a pool boundary holds a pool less, and its address is random. */
@@ -41,6 +47,18 @@ static void *new_arena(void *context, size_t size)
         return NULL;
     }
     return size > POOL_SIZE ? map_aligned(size) : usual.alloc(context, size);
+}
+
+/* mimalloc asks for no arenas, so filling them would never end. A subinterpreter may end, with its blocks. */
+static bool can_fill_arenas(void)
+{
+#ifdef Py_GIL_DISABLED
+    return false;
+#else
+    const char *chosen = getenv("PYTHONMALLOC");
+
+    return PyInterpreterState_Get() == PyInterpreterState_Main() && !(chosen && strstr(chosen, "mimalloc"));
+#endif
 }
 
 /* Debug hooks and tracemalloc have a context, PYTHONMALLOC=malloc is the raw allocator, and only
@@ -83,7 +101,7 @@ static PyObject *level(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
     /* One huge page stands for 512 faults, when the kernel happens to have one. */
     if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 0)
         huge_pages_off = prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0;
-    if (hooked)
+    if (!can_fill_arenas() || hooked)
         Py_RETURN_NONE;
     PyObject_GetArenaAllocator(&usual);
     if ((hooked = allocators_are_stock())) {
@@ -93,7 +111,7 @@ static PyObject *level(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
     Py_RETURN_NONE;
 }
 
-static PyObject *release(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+static void empty_arenas(void)
 {
     while (ballast) {
         void **block = ballast;
@@ -101,11 +119,16 @@ static PyObject *release(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
         ballast = *block;
         PyObject_Free(block);
     }
-    if (hooked)
-        PyObject_SetArenaAllocator(&usual);
-    if (huge_pages_off)
+    PyObject_SetArenaAllocator(&usual);
+    hooked = false;
+}
+
+static PyObject *release(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
+{
+    if (PyInterpreterState_Get() == PyInterpreterState_Main() && hooked)
+        empty_arenas();
+    if (atomic_exchange(&huge_pages_off, false))
         prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
-    hooked = huge_pages_off = false;
     Py_RETURN_NONE;
 }
 
@@ -115,14 +138,16 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static struct PyModuleDef definition = {
+static PyModuleDef_Slot slots[] = {ISOLATED_MODULE_SLOTS};
+
+static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
     .m_name = "pmutrace._native.heap",
-    .m_size = -1,
     .m_methods = methods,
+    .m_slots = slots,
 };
 
 PyMODINIT_FUNC PyInit_heap(void)
 {
-    return PyModule_Create(&definition);
+    return PyModuleDef_Init(&definition);
 }

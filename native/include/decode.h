@@ -1,14 +1,19 @@
 /* How C code takes a trace's events, in time order, from a pmutrace._native.decode.Cursor.
  *
  *     Cursor *cursor = cursor_of(object);
+ *     if (!cursor || !cursor_claim(cursor))
+ *         return NULL;
  *     for (const Event *event; (event = cursor->next(cursor));)
  *         use(event->class_index, event->values[slot].u);
+ *     cursor_release(cursor);
  */
 #pragma once
 #include <Python.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+
+#include "busy.h"
 
 #define CURSOR_TYPE_NAME "pmutrace._native.decode.Cursor"
 
@@ -41,6 +46,7 @@ typedef struct Cursor {
     /* The same, into the caller's memory, which must have room for `most_values`. Text is not copied. */
     bool (*next_into)(struct Cursor *, Event *, Value *values);
     size_t most_values;
+    atomic_bool is_busy;
 } Cursor;
 
 /* The cursor that an object is, or NULL with an exception set. */
@@ -50,4 +56,16 @@ static inline Cursor *cursor_of(PyObject *object)
         return (Cursor *)object;
     PyErr_SetString(PyExc_TypeError, "expected a trace's cursor");
     return NULL;
+}
+
+/* Keep a cursor from other threads, and from Python code that the caller runs. False, with an exception set,
+ * if another has it. */
+static inline bool cursor_claim(Cursor *cursor)
+{
+    return busy_begin(&cursor->is_busy, "the cursor is being read already");
+}
+
+static inline void cursor_release(Cursor *cursor)
+{
+    busy_end(&cursor->is_busy);
 }

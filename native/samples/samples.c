@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "module_slots.h"
 #include "packet.h"
 
 #define MAX_COUNTERS 32
@@ -35,6 +36,7 @@ struct frames {
     uint32_t count, in_kernel;
 };
 
+/* The containers are one sampler's, and only one thread at a time runs a sampler. */
 struct batch {
     PyObject *plans, *names, *readings, *hits, *fresh;
     uint64_t lost, throttles;
@@ -262,9 +264,16 @@ static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyMethodDef methods[] = {{"convert", convert, METH_VARARGS, NULL}, {"take", take, METH_VARARGS, NULL}, {0}};
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.samples", .m_methods = methods};
+static PyModuleDef_Slot slots[] = {ISOLATED_MODULE_SLOTS};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "pmutrace._native.samples",
+    .m_methods = methods,
+    .m_slots = slots,
+};
 
 PyMODINIT_FUNC PyInit_samples(void)
 {
-    return PyModule_Create(&definition);
+    return PyModuleDef_Init(&definition);
 }

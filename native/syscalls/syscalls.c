@@ -4,6 +4,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "module_slots.h"
+
 #define MAX_ARGUMENTS 6
 
 static PyObject *call(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
@@ -49,21 +51,30 @@ static PyObject *address_of(PyObject *Py_UNUSED(module), PyObject *buffer)
 }
 
 static PyMethodDef methods[] = {
-    {"call", _PyCFunction_CAST(call), METH_FASTCALL, NULL},
+    {"call", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL},
     {"address_of", address_of, METH_O, NULL},
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.syscalls", .m_methods = methods};
+static int add_numbers(PyObject *module)
+{
+    if (PyModule_AddIntMacro(module, SYS_perf_event_open) || PyModule_AddIntMacro(module, SYS_bpf)
+        || PyModule_AddIntMacro(module, SYS_ioctl) || PyModule_AddIntMacro(module, SYS_fsopen)
+        || PyModule_AddIntMacro(module, SYS_fsconfig) || PyModule_AddIntMacro(module, SYS_fsmount))
+        return -1;
+    return 0;
+}
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_numbers}, ISOLATED_MODULE_SLOTS};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "pmutrace._native.syscalls",
+    .m_methods = methods,
+    .m_slots = slots,
+};
 
 PyMODINIT_FUNC PyInit_syscalls(void)
 {
-    PyObject *module = PyModule_Create(&definition);
-
-    if (module
-        && (PyModule_AddIntMacro(module, SYS_perf_event_open) || PyModule_AddIntMacro(module, SYS_bpf)
-            || PyModule_AddIntMacro(module, SYS_ioctl) || PyModule_AddIntMacro(module, SYS_fsopen)
-            || PyModule_AddIntMacro(module, SYS_fsconfig) || PyModule_AddIntMacro(module, SYS_fsmount)))
-        Py_CLEAR(module);
-    return module;
+    return PyModuleDef_Init(&definition);
 }

@@ -110,6 +110,7 @@ def exercise(folder):
 def fuzz(options):
     specification = importlib.util.spec_from_file_location(MODULE, options.scratch / "decode.so")
     sys.modules[MODULE] = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(sys.modules[MODULE])
     sys.path.insert(0, str(HERE.parent))
     from reader import generated, handmade
 

@@ -40,7 +40,10 @@ class Event:
 
 @final
 class Cursor:
-    """One pass over some streams, for one thread. C code reads it through include/decode.h."""
+    """One pass over some streams. C code reads it through include/decode.h.
+
+    It serves one caller at a time: a second gets RuntimeError.
+    """
 
     def __new__(
         cls,

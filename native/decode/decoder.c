@@ -246,7 +246,7 @@ static PyObject *decoder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
 static void decoder_dealloc(Decoder *self)
 {
     Py_XDECREF(self->kept);
-    Py_TYPE(self)->tp_free(self);
+    free_object(self);
 }
 
 static PyObject *decoder_peek(Decoder *self, PyObject *path)
@@ -273,11 +273,16 @@ static PyObject *decoder_peek(Decoder *self, PyObject *path)
 
 static PyMethodDef methods[] = {{"peek", (PyCFunction)decoder_peek, METH_O, NULL}, {0}};
 
-PyTypeObject DecoderType = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pmutrace._native.decode.Decoder",
-    .tp_basicsize = sizeof(Decoder),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = decoder_new,
-    .tp_dealloc = (destructor)decoder_dealloc,
-    .tp_methods = methods,
+static PyType_Slot slots[] = {
+    {Py_tp_new, decoder_new},
+    {Py_tp_dealloc, decoder_dealloc},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+PyType_Spec decoder_spec = {
+    .name = "pmutrace._native.decode.Decoder",
+    .basicsize = sizeof(Decoder),
+    .flags = TYPE_FLAGS,
+    .slots = slots,
 };
