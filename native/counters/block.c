@@ -34,7 +34,7 @@ static void remember(Block *self, PyObject *meter)
 }
 
 /* A new reference to the calling thread's meter, or to None if it has none and is not entering. */
-static PyObject *meter_for(Block *self, bool entering)
+static always_inline PyObject *meter_for(Block *self, bool entering)
 {
     PyObject *meter = block_last_meter(self, NULL);
 
@@ -54,19 +54,15 @@ static PyObject *meter_for(Block *self, bool entering)
 static PyObject *block_enter(Block *self, PyObject *Py_UNUSED(none))
 {
     PyObject *meter = meter_for(self, true);
-    bool good = meter && meter_start((Meter *)meter) == 0;
 
-    Py_XDECREF(meter);
-    return good ? Py_NewRef(self) : NULL;
+    return meter ? meter_start((Meter *)meter, (PyObject *)self) : NULL;
 }
 
 static PyObject *block_exit(Block *self, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count))
 {
     PyObject *meter = meter_for(self, false);
-    bool good = meter && (meter == Py_None || meter_stop((Meter *)meter) == 0);
 
-    Py_XDECREF(meter);
-    return good ? Py_NewRef(Py_None) : NULL;
+    return meter && meter != Py_None ? meter_stop((Meter *)meter, Py_None) : meter;
 }
 
 static PyMethodDef methods[] = {

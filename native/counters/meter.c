@@ -12,6 +12,24 @@
 #define REVIEW_ENTRIES 256
 #define REVIEW_FAULTS 512
 
+_Thread_local uint64_t thread_serial;
+static uint64_t last_serial;
+
+static void lay_out(Meter *self)
+{
+    size_t word = self->words = SNAPSHOT_HEAD;
+
+    self->revision = self->reader->revision;
+    for_each_group (&self->reader->core, group)
+        self->words += GROUP_HEAD + group->size;
+    if (!(self->is_outcome = PyMem_Calloc(self->words, sizeof(bool))))
+        return;
+    for_each_group (&self->reader->core, group) {
+        self->is_outcome[word] = true;
+        word += GROUP_HEAD + group->size;
+    }
+}
+
 static PyObject *meter_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"reader", "owner", "extra", NULL};
@@ -27,14 +45,13 @@ static PyObject *meter_new(PyTypeObject *type, PyObject *args, PyObject *keyword
     self->reader = (Reader *)Py_NewRef(reader);
     self->owner = Py_NewRef(owner);
     self->extra = extra == Py_None ? NULL : Py_NewRef(extra);
-    self->thread = PyThreadState_GetID(PyThreadState_Get());
-    self->words = SNAPSHOT_HEAD;
+    if (!thread_serial)
+        thread_serial = fetch_add(last_serial, 1) + 1;
+    self->thread = thread_serial;
     LOCK(reader);
-    self->revision = reader->revision;
-    for_each_group (&reader->core, group)
-        self->words += GROUP_HEAD + group->size;
+    lay_out(self);
     UNLOCK();
-    if (!(self->gain = PyMem_Malloc(self->words * sizeof(uint64_t)))) {
+    if (!self->is_outcome || !(self->gain = PyMem_Malloc(self->words * sizeof(uint64_t)))) {
         Py_DECREF(self);
         return PyErr_NoMemory();
     }
@@ -48,6 +65,7 @@ static void meter_dealloc(Meter *self)
     Py_DECREF(self->owner);
     Py_XDECREF(self->extra);
     PyMem_Free(self->gain);
+    PyMem_Free(self->is_outcome);
     PyMem_Free(self->starts);
     object_free(self);
 }
@@ -61,7 +79,7 @@ static bool call_extra(Meter *self, unsigned long long values[2])
     return good;
 }
 
-static bool is_usable(const Meter *self)
+static inline bool is_usable(const Meter *self)
 {
     return meter_is_open(self) || PyErr_Format(PyExc_ValueError, "the meter's counters are closed");
 }
@@ -111,9 +129,12 @@ static uint64_t ring_hits(const Reader *reader)
 /* Between blocks only: a ring counts from when it is mapped. */
 static void review(Meter *self)
 {
+    /* Too many faults take long enough for the reader to call the kernel. */
+    if (++self->entries < REVIEW_ENTRIES && self->reviewed_ns == self->reader->core.checked_ns)
+        return;
+    self->reviewed_ns = self->reader->core.checked_ns;
     bool pays = ring_hits(self->reader) - self->hits_at_review <= REVIEW_FAULTS;
-
-    if (pays && ++self->entries < REVIEW_ENTRIES)
+    if (pays && self->entries < REVIEW_ENTRIES)
         return;
     if (pays != self->uses_pages) {
         reader_use_pages(self->reader, self->uses_pages = pays);
@@ -129,6 +150,8 @@ static always_inline int start_block(Meter *self)
 
     if ((self->extra && !call_extra(self, extra)) || !is_usable(self))
         return -1;
+    self->finished = false;
+    self->pending = NULL;
     if (self->depth == self->capacity) {
         size_t capacity = 2 * self->capacity + 4, size = self->words * sizeof(uint64_t);
         uint64_t *starts = PyMem_Realloc(self->starts, capacity * size);
@@ -142,7 +165,6 @@ static always_inline int start_block(Meter *self)
     if (!self->depth)
         review(self);
     uint64_t *start = self->starts + self->depth++ * self->words;
-    self->finished = false;
     start[1] = extra[0];
     start[2] = extra[1];
     if (unlikely(!snapshot(self, start)) && self->depth == 1)
@@ -150,54 +172,57 @@ static always_inline int start_block(Meter *self)
     return 0;
 }
 
-int meter_start(Meter *self)
+PyObject *meter_start(Meter *self, PyObject *result)
 {
-    int result;
+    int outcome;
 
     LOCK(self->reader);
-    result = start_block(self);
+    outcome = start_block(self);
     UNLOCK();
-    return result;
+    Py_DECREF(self);
+    return outcome < 0 ? NULL : Py_NewRef(result);
 }
 
-/* Work out the gain since the start at one level of nesting. */
+/* Take the snapshot that ends the gain at one level of nesting. The subtraction waits until someone asks. */
 static always_inline int measure(Meter *self, size_t level)
 {
-    uint64_t *gain = self->gain;
     unsigned long long extra[2] = {0};
 
     if (!is_usable(self))
         return -1;
-    snapshot(self, gain);
-    const uint64_t *start = self->starts + level * self->words;
-    uint64_t extra_before[2] = {start[1], start[2]};
-    size_t word = SNAPSHOT_HEAD;
-
-    gain[0] -= start[0];
-    for_each_group (&self->reader->core, group) {
-        size_t end = word + GROUP_HEAD + group->size;
-
-        if (start[word] != PROBLEM_NONE)
-            gain[word] = start[word];
-        while (++word < end)
-            gain[word] -= start[word];
-    }
+    self->finished = false; /* Other threads may look while `extra` runs. */
+    snapshot(self, self->gain);
     if (self->extra && !call_extra(self, extra))
         return -1;
-    gain[1] = extra[0] - extra_before[0];
-    gain[2] = extra[1] - extra_before[1];
+    self->pending = self->starts + level * self->words;
+    self->gain[1] = extra[0];
+    self->gain[2] = extra[1];
     return 0;
 }
 
-int meter_stop(Meter *self)
+static void subtract_start(Meter *self)
 {
-    int result = 0;
+    const uint64_t *start = self->pending;
+
+    for (size_t word = 0; start && word < self->words; word++) {
+        if (!self->is_outcome[word])
+            self->gain[word] -= start[word];
+        else if (start[word] != PROBLEM_NONE)
+            self->gain[word] = start[word];
+    }
+    self->pending = NULL;
+}
+
+PyObject *meter_stop(Meter *self, PyObject *result)
+{
+    int outcome = 0;
 
     LOCK(self->reader);
     /* With no depth, the block began on another thread. */
-    self->finished = self->depth && (result = measure(self, --self->depth)) == 0;
+    self->finished = self->depth && (outcome = measure(self, --self->depth)) == 0;
     UNLOCK();
-    return result;
+    Py_DECREF(self);
+    return outcome < 0 ? NULL : Py_NewRef(result);
 }
 
 static PyObject *list_gain(Meter *self)
@@ -208,6 +233,7 @@ static PyObject *list_gain(Meter *self)
         if (measure(self, self->depth - 1) < 0)
             return NULL;
     }
+    subtract_start(self);
     PyObject *list = PyList_New(self->words);
     for (size_t i = 0; list && i < self->words; i++) {
         PyObject *word = PyLong_FromLongLong(self->gain[i]);
@@ -237,6 +263,7 @@ static PyObject *store_gain(Meter *self, PyObject *list)
     for (size_t i = 0; i < self->words; i++)
         if ((self->gain[i] = PyLong_AsLongLong(PyList_GET_ITEM(list, i))) == UINT64_MAX && PyErr_Occurred())
             return NULL;
+    self->pending = NULL;
     self->finished = true;
     Py_RETURN_NONE;
 }

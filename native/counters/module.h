@@ -54,14 +54,19 @@ typedef struct {
     PyObject_HEAD
     Reader *reader;
     PyObject *owner, *extra;
-    uint64_t thread; /* Python's id for it: unlike a pthread_t, that is never used again. */
+    uint64_t thread; /* See thread_serial. */
     uint32_t revision;
     size_t words, depth, capacity;
     uint64_t *starts, *gain;
+    bool *is_outcome;        /* For each word of a snapshot. */
+    const uint64_t *pending; /* The start that is yet to be taken from `gain`, or NULL. */
     bool finished, uses_pages;
     uint32_t entries;
-    uint64_t hits_at_review;
+    uint64_t hits_at_review, reviewed_ns;
 } Meter;
+
+/* 0 until the thread makes a meter. Unlike a pthread_t, its number is never used again. */
+extern _Thread_local uint64_t thread_serial;
 
 static inline bool meter_is_open(const Meter *meter)
 {
@@ -70,8 +75,10 @@ static inline bool meter_is_open(const Meter *meter)
 
 static inline bool meter_is_here(const Meter *meter)
 {
-    return meter->thread == PyThreadState_GetID(PyThreadState_Get()) && meter_is_open(meter);
+    return meter->thread == thread_serial && meter_is_open(meter);
 }
 
-int meter_start(Meter *meter);
-int meter_stop(Meter *meter);
+/* These take over the reference to `meter`, and return a new one to `result`, or NULL. So the caller can end with
+ * the call, and leave the stack: after a system call, the return from each frame costs 1% of a block. */
+PyObject *meter_start(Meter *meter, PyObject *result);
+PyObject *meter_stop(Meter *meter, PyObject *result);
