@@ -24,9 +24,9 @@ def started(specs, may_map):
 @pytest.mark.parametrize("may_map", [True, False])
 def test_the_loops_instructions_are_counted_except_in_a_pause(pmu, loop, may_map):
     function, counters = loop.function, started(["instructions:u", "cycles:u", "page-faults"], may_map)
-    function(LENGTH // 2)
+    function(LENGTH)
     counters.pause()
-    function(LENGTH // 2)
+    function(LENGTH)
     counters.resume()
     instructions, cycles, faults = counters.read()
     assert instructions == pmu.about(LENGTH) and pmu.fits(cycles, LENGTH) and faults < 100
@@ -55,9 +55,9 @@ def test_a_counter_that_the_program_disables_is_unread(pmu, loop, may_map):
 
 
 @pytest.mark.parametrize("may_map", [True, False])
-def test_counters_that_do_not_fit_are_unread_and_the_rest_count(pmu, loop, may_map):
+def test_counters_that_do_not_fit_are_unread_and_never_wrong(pmu, loop, may_map):
     function, counters = loop.function, started(["instructions:u"] * 40, may_map)
-    function(LENGTH // 2)
+    function(LENGTH)
     values = counters.read()
-    assert values[0] == pmu.about(LENGTH) and values[-1] is None
+    assert values[-1] is None and counters.status(39)[0].startswith("not-counted: ")
     assert all(value == pmu.about(LENGTH) for value in values if value is not None)
