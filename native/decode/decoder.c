@@ -175,8 +175,11 @@ static int compile_event(Decoder *self, const StreamClass *stream, EventClass *c
     if (class->field_count > self->most_fields)
         self->most_fields = class->field_count;
     for (uint32_t i = 0; i < class->field_count; i++) {
-        PyObject *slot = PyLong_FromLong(i);
-        int status = slot ? PyDict_SetItem(class->slots, class->fields[i]->key, slot) : -1;
+        /* A name in a program's source is interned too, so `event["name"]` compares no text. */
+        PyObject *key = Py_NewRef(class->fields[i]->key), *slot = PyLong_FromLong(i);
+        PyUnicode_InternInPlace(&key);
+        int status = slot ? PyDict_SetItem(class->slots, key, slot) : -1;
+        Py_DECREF(key);
         Py_XDECREF(slot);
         if (status < 0)
             return -1;
