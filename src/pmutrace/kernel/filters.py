@@ -119,14 +119,25 @@ class _Compiler:
             p.jump_if(R0, "!=" if truth == (node.operator == "==") else "==", 0, label)
         elif isinstance(node, Binary) and node.operator in _OPPOSITES:
             condition = node.operator if truth else _OPPOSITES[node.operator]
-            signed = condition not in ("==", "!=") and (
-                self.is_signed(node.left) or self.is_signed(node.right)
-            )
             self.operands(node, depth)
-            p.jump_if(R0, "s" * signed + condition, R1, label)
+            self.compare(condition, self.is_signed(node.left), self.is_signed(node.right), label)
         else:
             self.integer(node, depth)
             p.jump_if(R0, "!=" if truth else "==", 0, label)
+
+    def compare(self, condition: str, left_signed: bool, right_signed: bool, label: Label) -> None:
+        """Go to `label` if R0 and R1 meet the condition. Order is that of their true values."""
+        p = self.p
+        if condition in ("==", "!=") or not (left_signed or right_signed):
+            p.jump_if(R0, condition, R1, label)
+        elif left_signed and right_signed:
+            p.jump_if(R0, "s" + condition, R1, label)
+        else:
+            # A negative value is below every unsigned one. Any other compares as unsigned.
+            holds_if_negative, fails = condition.startswith("<" if left_signed else ">"), Label()
+            p.jump_if(R0 if left_signed else R1, "s<", 0, label if holds_if_negative else fails)
+            p.jump_if(R0, condition, R1, label)
+            p.place(fails)
 
     def text(self, node: Node) -> String | None:
         return _text_of(self.values[node]) if isinstance(node, Name) and node.element is None else None
@@ -153,12 +164,16 @@ class _Compiler:
         return True
 
     def is_signed(self, node: Node) -> bool:
-        """Whether the value may be negative. Where neither side may be, all 64 bits are magnitude."""
+        """Whether the top bit of the value's 64 is a sign. docs/contexts.md has the rules."""
         if isinstance(node, Name):
             return self.scalar(node).type.signed
         if isinstance(node, Unary):
-            return node.operator in "-~" or self.is_signed(node.operand)
-        return isinstance(node, Binary) and (self.is_signed(node.left) or self.is_signed(node.right))
+            return self.is_signed(node.operand) if node.operator == "+" else node.operator != "!"
+        if isinstance(node, Binary) and node.operator in ("<<", ">>"):
+            return self.is_signed(node.left)
+        if isinstance(node, Binary) and node.operator in ("&", "|", "^"):
+            return self.is_signed(node.left) or self.is_signed(node.right)
+        return False
 
     def operands(self, node: Binary, depth: int) -> None:
         """Leave the left one in R0 and the right one in R1."""
@@ -205,6 +220,8 @@ class _Compiler:
             if _text_of(value):
                 raise self.error(node, f"{node.name} is a string", 'compare it with "text", by == or !=')
             raise self.error(node, f"{node.name} is an array", f"choose an element, as in {node.name}[0]")
+        if _text_of(value):
+            raise self.error(node, "the kernel cannot index a string", 'match a pattern, as in "a*"')
         if isinstance(value, Words) and index < len(value.loads):
             return Scalar(node.name, model.U64, value.loads[index])
         if isinstance(value, Block) and isinstance(value.type, model.Array) and index < value.type.length:
