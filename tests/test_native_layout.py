@@ -12,7 +12,7 @@ CORE = NATIVE / "core"
 COMPAT = NATIVE / "python" / "compat.h"
 INCLUDE_PATH = (NATIVE / "include", CORE, NATIVE / "python")
 SOURCES = sorted(NATIVE.rglob("*.[ch]"))
-MAY_USE_INTERNALS = ("writer", "counters", "include/counters.h")
+MAY_USE_INTERNALS = ("writer", "isolation", "counters", "include/counters.h")
 
 COMMENT_OR_STRING = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL)
 PYTHON_HEADER = re.compile(r"(Python|structmember|frameobject|pythread)\.h|(cpython|internal)/.*|pycore_.*")

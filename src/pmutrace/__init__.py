@@ -30,9 +30,32 @@ else:
     }
     _TRACING = ("span", "tracepoint")
 
+    _PRIVATE = ("Error", "count")
+
+    import _imp
+    import builtins as _builtins
+    import sys as _sys
+
+    class _IsolationSpec:
+        name = "pmutrace._native.isolation"
+        origin = f"{__path__[0]}/_native/isolation{_imp.extension_suffixes()[0]}"
+
+    def _isolation(create=_imp.create_dynamic, fill=_imp.exec_dynamic):
+        """Import pmutrace.isolation without importlib, which needs many frames and can call mocks."""
+        modules, name = _sys.modules, "pmutrace.isolation"
+        if name not in modules:
+            native = create(_IsolationSpec)
+            fill(native)
+            modules.setdefault(_IsolationSpec.name, native)
+            modules.setdefault(name, native.run_file(name, f"{__path__[0]}/isolation.py", _builtins))
+        return modules[name]
+
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'pmutrace' has no attribute {name!r}")
+        if name in _PRIVATE:
+            found = _isolation().load(f"pmutrace.{_HOMES[name]}").__dict__[name]
+            return _sys.modules[__name__].__dict__.setdefault(name, found)
         import _signal
 
         # A signal handler that traces must not find these modules half imported. Nor can a finalizer import

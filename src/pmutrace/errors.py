@@ -1,7 +1,5 @@
 """The errors that a user can cause."""
 
-from __future__ import annotations
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -27,6 +25,13 @@ class UsageError(Error):
     exit_status = EXIT_USAGE
 
 
+class NotCounted(Error, KeyError):
+    """A name that is not among a block's counters."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 def pointing_at(text: str, start: int, end: int, cause: str, hint: str = "", *details: str) -> Error:
     """An error that shows `text` with carets under ``text[start:end]``."""
     end = min(end, start + 2 * _EXCERPT_MARGIN)
@@ -37,7 +42,7 @@ def pointing_at(text: str, start: int, end: int, cause: str, hint: str = "", *de
     return Error("\n  ".join([cause, prefix + excerpt + suffix, f"{carets} {hint}".rstrip(), *details]))
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: "Iterable[str]") -> str:
     """A question that offers the names nearest to `word`, or "" if none is near."""
     import difflib
 

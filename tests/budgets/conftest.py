@@ -65,15 +65,19 @@ def project(pytester, monkeypatch):
 def no_pmu(project):
     """Make the project's machine one without a PMU, whatever this one has."""
     project.pytester.makeconftest("""
-        import errno
-        from pmutrace.counting import host
-        from pmutrace.system import syscalls
+        import errno, types
+        from pmutrace import isolation
 
-        def software_only(attr, *rest, real=syscalls.perf_event_open):
+        host = isolation.load("pmutrace.counting.host")
+        syscalls = isolation.load("pmutrace.system.syscalls")
+
+        def software_only(attr, *rest):
             if int.from_bytes(attr[:4], "little") != 1:
                 raise OSError(errno.ENOENT, "No such file or directory")
             return real(attr, *rest)
 
-        syscalls.perf_event_open = software_only
+        # Private code catches only what private code raises, so the fake gets the private builtins.
+        scope = vars(syscalls) | {"errno": errno, "real": syscalls.perf_event_open}
+        syscalls.perf_event_open = types.FunctionType(software_only.__code__, scope)
         host.core_pmus = lambda: []
     """)

@@ -14,8 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import pmutrace
+from pmutrace import isolation
 from pmutrace.counting import host
-from pmutrace.system import syscalls
 
 from support import python, run, unprivileged
 
@@ -68,7 +68,7 @@ def test_entering_again_opens_nothing_and_starts_from_zero(monkeypatch):
     counts = pmutrace.count("page-faults,task-clock,cs")
     with counts:
         touch(300)
-    monkeypatch.setattr(syscalls, "perf_event_open", None)
+    monkeypatch.setattr(isolation.load("pmutrace.system.syscalls"), "perf_event_open", None)
     for _ in range(1000):
         with counts:
             pass

@@ -1,17 +1,22 @@
-"""`pmutrace.count`: what counters gain over a block or a function."""
+"""`pmutrace.count`: what counters gain over a block or a function.
+
+The program gets the copy that `isolation.load` makes. Each method that it can call has spare frames.
+"""
 
 from __future__ import annotations
 
 import _thread
-from _collections_abc import Mapping  # Already loaded, unlike collections.abc.
+import _warnings
 
+from pmutrace import isolation
 from pmutrace._native import counters as native
+from pmutrace._native.isolation import with_spare_frames
 from pmutrace.counting import kinds, opening, readings
 from pmutrace.counting.opening import Refusal
 from pmutrace.counting.readings import Reading, Sample
 from pmutrace.counting.switches import SwitchCounter
 from pmutrace.counting.thread import Part, ThreadCounters
-from pmutrace.errors import Error
+from pmutrace.errors import Error, NotCounted
 from pmutrace.events.resolver import resolve
 
 TYPE_CHECKING = False
@@ -33,13 +38,6 @@ _NO_TOOL = (kinds.UNSUPPORTED, "only 'pmutrace stat' has it; use task-clock")
 _SNAPSHOT_HEAD = _GROUP_HEAD = 3
 
 
-class NotCounted(Error, KeyError):
-    """A name that is not among a block's counters."""
-
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-
 class count(native.Block):
     """Count events over a block, or over each call of a function that it decorates.
 
@@ -53,13 +51,14 @@ class count(native.Block):
 
     __module__ = "pmutrace"
 
+    @with_spare_frames
     def __init__(self, events: str | Iterable[str] = DEFAULT_EVENTS, *, inherit: bool = False) -> None:
         try:
             spec = events if isinstance(events, str) else ",".join(events)
         except TypeError:
             raise Error(f"count takes event names, as in count('page-faults'), and not {events!r}") from None
         self.scope = "thread and descendants" if inherit else "thread"
-        self._inherit = bool(inherit)
+        self._spec, self._inherit = spec, bool(inherit)
         self._events = kinds.bind_members(resolve(spec))
         self._counters = kinds.by_counter(self._events)
         self._slots: dict[str, int] = {}
@@ -71,33 +70,44 @@ class count(native.Block):
                 key = f"{label}#{repeat}"
             self._slots[key] = slot
         self._local = _thread._local()
-        if messages := {message for event in self._events for message in event.warnings}:
-            import warnings
+        for message in sorted({message for event in self._events for message in event.warnings}):
+            _warnings.warn(message, stacklevel=2)
 
-            for message in sorted(messages):
-                warnings.warn(message, stacklevel=2)
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy counts the same events, and starts with no readings."""
+        return self._unpickle, (self._spec, self._inherit)
 
+    @classmethod
+    def _unpickle(cls, spec: str, inherit: bool) -> count:
+        return cls(spec, inherit=inherit)
+
+    @with_spare_frames
     def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         """Count each call of `function`. The result's `counts` is this object."""
         from pmutrace.counting.decorator import decorate
 
         return decorate(self, function)
 
+    @with_spare_frames
     def __getitem__(self, name: str) -> Reading:
         key = self._key(name)
         if key is None:
             raise NotCounted(f"{name!r} is not counted here; the counters are {', '.join(map(repr, self))}")
         return self._readings([key])[0]
 
+    @with_spare_frames
     def __contains__(self, name: object) -> bool:
         return self._key(name) is not None
 
+    @with_spare_frames
     def __iter__(self) -> Iterator[str]:
         return iter(self._slots)
 
+    @with_spare_frames
     def __len__(self) -> int:
         return len(self._slots)
 
+    @with_spare_frames
     def close(self) -> None:
         """Close this thread's counters now, and not with the object. The readings stay; entering reopens."""
         if meter := getattr(self._local, "meter", None):
@@ -106,18 +116,23 @@ class count(native.Block):
             if switches:
                 switches.close()
 
+    @with_spare_frames
     def get(self, name: str, default: Reading | None = None) -> Reading | None:
         return default if self._key(name) is None else self[name]
 
+    @with_spare_frames
     def keys(self) -> list[str]:
         return list(self._slots)
 
+    @with_spare_frames
     def values(self) -> list[Reading]:
         return self._readings(self.keys())
 
+    @with_spare_frames
     def items(self) -> list[tuple[str, Reading]]:
         return list(zip(self._slots, self.values(), strict=True))
 
+    @with_spare_frames
     def __repr__(self) -> str:
         shown = []
         for name, reading in self.items():
@@ -135,12 +150,14 @@ class count(native.Block):
         names = {self._events[self._counters[slot][0]].name: key for key, slot in self._slots.items()}
         return names.get(name)
 
+    @with_spare_frames
     def _meter_here(self, entering: bool) -> native.Meter | None:
         meter: native.Meter | None = getattr(self._local, "meter", None)
         if meter is None or not meter.is_here():
             meter = self._local.meter = self._open() if entering else None
         return meter
 
+    @with_spare_frames
     def _add_to_last(self, earlier: list[int]) -> list[int]:
         """Make the last block's gain take in an earlier one's, and return it."""
         meter = self._meter_here(False)
@@ -167,7 +184,8 @@ class count(native.Block):
         except BaseException:
             counters.reader.close()
             raise
-        return native.Meter(counters.reader, (counters, parts, switches), switches.read if switches else None)
+        extra = with_spare_frames(switches.read) if switches else None
+        return native.Meter(counters.reader, (counters, parts, switches), extra)
 
     def _readings(self, keys: list[str]) -> list[Reading]:
         # A thread that has never been in a block gets the readings of the last thread that has.
@@ -185,7 +203,7 @@ class count(native.Block):
         ]
 
 
-Mapping.register(count)
+isolation.program_import("_collections_abc").Mapping.register(count)
 
 
 def _groups(events: list[Event]) -> list[list[int]]:

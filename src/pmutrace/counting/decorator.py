@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import types
-from collections.abc import Callable, Generator
-from typing import Any, ParamSpec, TypeVar, cast
 
-from pmutrace._native.counters import Block
+from pmutrace import isolation
 from pmutrace.errors import Error
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Generator
+    from typing import Any, ParamSpec, TypeVar
+
+    from pmutrace._native.counters import Block
+
+    Arguments = ParamSpec("Arguments")
+    Result = TypeVar("Result")
+
+_GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200  # Flags of a code object.
 
 
 def decorate(counts: Block, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     if not callable(function):
         raise Error(f"count decorates a function, and not {function!r}")
-    if inspect.isasyncgenfunction(function):
+    flags = _code_flags(function)
+    if flags & _ASYNC_GENERATOR:
         raise Error("count cannot decorate an async generator; decorate the coroutine that iterates over it")
     call: Callable[..., Any] = function
 
@@ -33,13 +40,32 @@ def decorate(counts: Block, function: Callable[Arguments, Result]) -> Callable[A
         return await _steps(counts, call(*args, **keywords))
 
     wrapper: Any = plain
-    if inspect.iscoroutinefunction(function):
+    if flags & _COROUTINE:
         wrapper = coroutine
-    elif inspect.isgeneratorfunction(function):
+    elif flags & _GENERATOR:
         wrapper = generator
     functools.update_wrapper(wrapper, function)
     wrapper.counts = counts
-    return cast("Callable[Arguments, Result]", wrapper)
+    return wrapper  # type: ignore[no-any-return]
+
+
+def _code_flags(function: Any) -> int:
+    """What `inspect` would say. A private copy of it does not know the program's `functools.partial`."""
+    inspect = isolation.program_modules.get("inspect")
+    marks = [getattr(inspect, name, None) for name in ("_is_coroutine_mark", "_is_coroutine_marker")]
+    while True:
+        found = getattr(function, "_is_coroutine_marker", None)
+        if found is not None and any(found is each for each in marks):
+            return _COROUTINE
+        if isinstance(function, types.MethodType):
+            function = function.__func__
+        elif any(
+            (kind.__module__, kind.__name__) == ("functools", "partial") for kind in type(function).__mro__
+        ):
+            function = function.func
+        else:
+            flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
+            return flags if isinstance(flags, int) else 0
 
 
 @types.coroutine

@@ -65,6 +65,11 @@ class Reading:
     def percent_running(self) -> float:
         return 100.0 if self.running >= self.enabled else 100 * self.running / self.enabled
 
+    def __reduce__(self) -> tuple[object, ...]:
+        from pmutrace import isolation
+
+        return isolation.new, (__name__, "Reading"), self.__getstate__()
+
     def __repr__(self) -> str:
         value = "" if self.value is None else f"{self.value} "
         note = f": {self.note}" if self.note else ""

@@ -12,7 +12,7 @@ class Names(dict[str, list[tuple[str, str]]]):
 
     def matching(self, pattern: str) -> set[str]:
         if pattern not in self._matches:
-            import fnmatch
+            from pmutrace.syntax.globs import compile_glob
 
             # Only a name that holds the pattern's plain text can match, and few do.
             plain = (
@@ -21,7 +21,7 @@ class Names(dict[str, list[tuple[str, str]]]):
             words = plain.replace("?", "*").split("*")
             pieces = {word[at : at + 2] for word in words for at in range(max(len(word) - 1, 1))}
             candidates = set.intersection(*sorted(map(self._names_holding, pieces), key=len))
-            self._matches[pattern] = set(fnmatch.filter(candidates, pattern))
+            self._matches[pattern] = set(filter(compile_glob(pattern).match, candidates))
         return self._matches[pattern]
 
     def _names_holding(self, piece: str) -> set[str]:

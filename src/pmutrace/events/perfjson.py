@@ -172,8 +172,8 @@ def _json_files(folder: str) -> list[str]:
 
 def _text(path: str) -> str:
     try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            return file.read()
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read().removeprefix("\ufeff")
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
 

@@ -21,9 +21,10 @@ def matching(machine: Machine, word: str) -> list[Pmu]:
     named = [(name.removeprefix(_UNCORE), pmu) for name, pmu in machine.pmus.items()]
     if not is_glob(word):
         return [pmu for name, pmu in named if word and sysfs.is_instance(name, word)]
-    from fnmatch import fnmatchcase
+    from pmutrace.syntax.globs import compile_glob
 
-    return [pmu for name, pmu in named if fnmatchcase(name, word)]
+    glob = compile_glob(word)
+    return [pmu for name, pmu in named if glob.match(name)]
 
 
 def by_pmu(selector: Selector, machine: Machine) -> list[Event]:

@@ -1,10 +1,19 @@
-"""The hooks of the counter-budget plugin, which import the rest only for a run that uses it."""
+"""The hooks of the counter-budget plugin, which import the rest only for a run that uses it.
+
+What runs during a test is loaded through `isolation`, so that it never meets the test's mocks.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import inspect
+import threading
+import typing
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+import pmutrace
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
@@ -23,6 +32,8 @@ _OPTIONS = {
 }
 _SETTINGS: pytest.StashKey[Settings] = pytest.StashKey()
 _BUDGET: pytest.StashKey[Budget] = pytest.StashKey()
+# These know the test's threads, functions and exceptions, which a private copy would not.
+_SHARED = {each.__name__: dict(vars(each)) for each in (contextlib, inspect, pytest, threading, typing)}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -79,8 +90,7 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
         outcome.get_result().counter_rows = [row._asdict() for row in item.stash[_BUDGET].rows]
         del item.stash[_BUDGET]
     if call.when == "teardown" and item.config.getoption("counters_save"):
-        from pmutrace.pytest_plugin._naming import identify
-
+        identify = _load("_naming").identify
         outcome.get_result().counter_test = list(identify(item))
 
 
@@ -94,17 +104,20 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: p
         show(terminalreporter, _settings_of(config), rows)
 
 
+def _load(name: str) -> Any:
+    isolation = pmutrace._isolation()  # type: ignore[attr-defined]
+    isolation.share(_SHARED)
+    return isolation.load(f"{__name__}.{name}")
+
+
 def _settings_of(config: pytest.Config) -> Settings:
     if _SETTINGS not in config.stash:
-        from pmutrace.pytest_plugin._settings import read
-
-        config.stash[_SETTINGS] = read(config)
+        config.stash[_SETTINGS] = _load("_settings").read(config)
     return config.stash[_SETTINGS]
 
 
 def _budget_of(item: pytest.Item) -> Budget:
     if _BUDGET not in item.stash:
-        from pmutrace.pytest_plugin._budget import Budget
-
-        item.stash[_BUDGET] = Budget(item, _settings_of(item.config), list(item.iter_markers(_MARKER)))
+        budget = _load("_budget").Budget
+        item.stash[_BUDGET] = budget(item, _settings_of(item.config), list(item.iter_markers(_MARKER)))
     return item.stash[_BUDGET]

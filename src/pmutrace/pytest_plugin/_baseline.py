@@ -6,24 +6,16 @@ import contextlib
 import json
 import os
 import platform
-import secrets
 from typing import Any, NamedTuple
 
 from pmutrace.errors import Error
+from pmutrace.pytest_plugin._verdict import Figure
 
 VERSION = 1
 MAX_BYTES = 64 << 20
 
 _REMEDY = "restore it from version control, or write a new one with --counters-save"
 _KINDS = {dict: "an object", str: "a string", bool: "true or false", int: "a whole number of 0 or more"}
-
-
-class Figure(NamedTuple):
-    """What one call counts."""
-
-    value: int
-    noise: int
-    user_only: bool = False  # The kernel's share was not allowed to be counted.
 
 
 class Baseline(NamedTuple):
@@ -144,7 +136,7 @@ def save(baseline: Baseline, path: str) -> None:
     }
     document = {"version": VERSION, "cpu": baseline.cpu, "python": baseline.python, "tests": tests}
     folder, name = os.path.split(target := os.path.realpath(path))
-    partial = os.path.join(folder, f".{name[:50]}.{secrets.token_hex(4)}")
+    partial = os.path.join(folder, f".{name[:50]}.{os.urandom(4).hex()}")
     try:
         os.makedirs(folder, exist_ok=True)
         with open(partial, "x", encoding="ascii") as file:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytest
 
+from pmutrace import isolation
+from pmutrace._native.isolation import with_spare_frames
 from pmutrace.errors import Error
 from pmutrace.pytest_plugin import _events, _naming, _verdict
 from pmutrace.pytest_plugin._meter import Call, Meter
@@ -58,6 +60,7 @@ class Budget:
             setattr(item.instance, item.originalname, item.obj)
             item.addfinalizer(functools.partial(vars(item.instance).pop, item.originalname, None))
 
+    @with_spare_frames
     def measure(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         if not callable(function):
@@ -84,8 +87,7 @@ class Budget:
         if in_a_loop and inspect.isawaitable(result):
             return self._repeat_awaiting(meter, call, result)
         if inspect.iscoroutine(result):
-            import asyncio
-
+            asyncio = isolation.program_import("asyncio")
             with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
                 return runner.run(self._repeat_awaiting(meter, call, result))
         try:
@@ -192,7 +194,7 @@ class Budget:
 
 
 def _is_loop_running() -> bool:
-    asyncio = sys.modules.get("asyncio")
+    asyncio = isolation.program_modules.get("asyncio")
     return asyncio is not None and asyncio._get_running_loop() is not None
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from pmutrace import isolation
 from pmutrace.errors import Error
 from pmutrace.syntax import specs
 
@@ -29,9 +29,10 @@ def _count_events(spec: str) -> int:
 def limits(markers: list[pytest.Mark]) -> dict[str, float]:
     """The limit for each event. A test's own marker overrides its class's and its module's."""
     found: dict[str, float] = {}
+    mapping = isolation.program_import("collections.abc").Mapping
     for marker in reversed(markers):
         given = marker.args[0] if len(marker.args) == 1 and not marker.kwargs else None
-        if not (isinstance(given, Mapping) and given):
+        if not (given is not None and isinstance(given, mapping) and given):
             raise Error(f"counter_budget takes one dictionary of events and their limits: {_FORM}")
         for spec, limit in given.items():
             if not isinstance(spec, str):

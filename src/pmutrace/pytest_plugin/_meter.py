@@ -13,7 +13,7 @@ from pmutrace.control import board
 from pmutrace.counting.block import count
 from pmutrace.counting.kinds import ESTIMATED
 from pmutrace.errors import Error
-from pmutrace.pytest_plugin._baseline import Figure
+from pmutrace.pytest_plugin._verdict import Figure
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Iterator
@@ -156,8 +156,10 @@ class Meter:
         times = {}
         for thread in (threading.current_thread(), *self._earlier_threads):
             # The kernel's name for a thread's CPU clock. pthread_getcpuclockid can crash on one that ended.
-            with contextlib.suppress(OSError, TypeError):
+            try:
                 times[thread] = time.clock_gettime_ns(~thread.native_id << 3 | 6)  # type: ignore[operator]
+            except (OSError, TypeError):
+                pass
         return times
 
     def _uncounted_work(self, before: dict[threading.Thread, int]) -> str:

@@ -8,8 +8,7 @@ import pytest
 
 from pmutrace.errors import Error
 from pmutrace.pytest_plugin import _baseline, _naming
-from pmutrace.pytest_plugin._baseline import Figure
-from pmutrace.pytest_plugin._verdict import Row
+from pmutrace.pytest_plugin._verdict import Figure, Row
 
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 _SELECTING_OPTIONS = ("keyword", "markexpr", "deselect", "lf", "stepwise")

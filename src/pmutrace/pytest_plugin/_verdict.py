@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pmutrace.pytest_plugin._baseline import Figure
-
 OVER_BUDGET, WORSE, BETTER, UNCHANGED = "OVER BUDGET", "WORSE", "better", "ok"
 NEW, NOT_COMPARED, NOT_COUNTED, ALONE = "not in baseline", "not compared", "not counted", ""
 FAILING = (OVER_BUDGET, WORSE)
+
+
+class Figure(NamedTuple):
+    """What one call counts."""
+
+    value: int
+    noise: int
+    user_only: bool = False  # The kernel's share was not allowed to be counted.
 
 
 class Row(NamedTuple):
