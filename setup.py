@@ -8,6 +8,7 @@ from setuptools.command.build_ext import build_ext
 
 NATIVE = Path("native")
 CORE = NATIVE / "core"
+NAMES = {"python": "tracer"}  # Other extensions are named as their folders are.
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-D_GNU_SOURCE="]
 
 
@@ -29,7 +30,7 @@ core = {
 }
 extensions = [
     Extension(
-        f"pmutrace._native.{folder.name}",
+        f"pmutrace._native.{NAMES.get(folder.name, folder.name)}",
         sources=files(folder, "*.c"),
         depends=[*files(folder, "*.h"), *files(NATIVE / "include", "*.h"), *files(CORE, "*.[ch]")],
         include_dirs=[str(NATIVE / "include"), str(CORE), str(NATIVE / "python")],

@@ -12,7 +12,6 @@ CORE = NATIVE / "core"
 COMPAT = NATIVE / "python" / "compat.h"
 INCLUDE_PATH = (NATIVE / "include", CORE, NATIVE / "python")
 SOURCES = sorted(NATIVE.rglob("*.[ch]"))
-MAY_USE_INTERNALS = ("writer", "isolation", "counters", "include/counters.h")
 
 COMMENT_OR_STRING = re.compile(r"""/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL)
 PYTHON_HEADER = re.compile(r"(Python|structmember|frameobject|pythread)\.h|(cpython|internal)/.*|pycore_.*")
@@ -78,7 +77,7 @@ def test_only_compat_h_knows_the_internals_of_cpython():
     found = {
         str(source.relative_to(NATIVE)): internals(source.read_text())
         for source in SOURCES
-        if source != COMPAT and not any(source.is_relative_to(NATIVE / each) for each in MAY_USE_INTERNALS)
+        if source != COMPAT
     }
     assert found
     assert {name: uses for name, uses in found.items() if uses} == {}

@@ -41,5 +41,5 @@ def test_recording_and_reading_do_not_import_typing(tmp_path):
     program = python("import pmutrace\nwith pmutrace.span('work'): pass")
     modules = imported("record", "-o", tmp_path, "--", *program)
     modules |= imported("report", tmp_path) | imported("view", tmp_path)
-    assert {"pmutrace.agent.runtime", "pmutrace.trace.reader"} <= modules
+    assert {"pmutrace._native.tracer", "pmutrace.trace.reader"} <= modules
     assert "typing" not in modules

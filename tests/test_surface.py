@@ -47,5 +47,5 @@ def test_every_help_has_an_example(command):
 def test_a_traced_program_never_imports_session(tmp_path):
     program = "import pmutrace, sys; pmutrace.tracepoint('a:b')(); print(*sys.modules)"
     loaded = run(sys.executable, "-m", "pmutrace", "record", "-o", tmp_path, *python(program)).stdout.split()
-    assert "pmutrace._native.writer" in loaded
+    assert "pmutrace._native.tracer" in loaded
     assert "pmutrace.session" not in loaded

@@ -175,7 +175,7 @@ static bool enter_packet(Stream *self)
     note_loss(self, 0, packets, self->previous_end, begin);
     /* CTF says only that events were lost between the ends of two packets, so every step there is suspect. */
     self->gaps += self->is_lossy || events || packets;
-    self->is_lossy = events > 0;
+    self->is_lossy = events > 0 && (begin != end || end == NO_TIME); /* A packet of one instant ends at its first event. */
 
     self->has_previous = true;
     self->previous_file = self->file;

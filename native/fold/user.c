@@ -133,8 +133,8 @@ void fold_user(Fold *fold, Step *step, const Event *event)
         count_event(fold, step, event, NULL);
         return;
     }
-    /* Our streams belong to processes. LTTng's belong to CPUs, and its threads have ids of one space. */
-    uint64_t process = step->pid != NO_SLOT ? values[step->pid].u : fold->is_foreign ? 0 : event->stream_index;
+    /* With no pid, the part is one of our processes, or else LTTng's, whose threads have ids of one space. */
+    uint64_t process = step->pid != NO_SLOT ? values[step->pid].u : 0;
     Thread *thread = fold->last_thread;
     if (!thread || thread->tid != values[step->tid].i || thread->strand.process != process)
         thread = fold->last_thread = thread_of(fold, process, values[step->tid].i);

@@ -1,18 +1,9 @@
 /* What pmutrace/isolation.py cannot do in Python. isolation.pyi describes each function. */
-#include <Python.h>
-#include <stdbool.h>
+#include "compat.h"
+#include "module_slots.h"
 
 /* Enough for the deepest chain of private imports. */
 #define SPARE_FRAMES 400
-
-static void add_frames(int count)
-{
-#if PY_VERSION_HEX < 0x030C0000
-    PyThreadState_Get()->recursion_remaining += count;
-#else
-    PyThreadState_Get()->py_recursion_remaining += count;
-#endif
-}
 
 typedef struct {
     PyObject_HEAD
@@ -48,9 +39,9 @@ static void spare_dealloc(Spare *self)
 
 static PyObject *spare_call(Spare *self, PyObject *args, PyObject *keywords)
 {
-    add_frames(SPARE_FRAMES);
+    recursion_allow(PyThreadState_Get(), SPARE_FRAMES);
     PyObject *result = PyObject_Call(self->function, args, keywords);
-    add_frames(-SPARE_FRAMES);
+    recursion_allow(PyThreadState_Get(), -SPARE_FRAMES);
     return result;
 }
 
@@ -151,12 +142,12 @@ static PyObject *run_file(PyObject *self, PyObject *args)
         PyObject *globals = PyModule_GetDict(module);
         FILE *file = fopen(PyBytes_AS_STRING(path), "rbe");
 
-        add_frames(SPARE_FRAMES);
+        recursion_allow(PyThreadState_Get(), SPARE_FRAMES);
         if (file)
             result = PyRun_FileEx(file, PyBytes_AS_STRING(path), Py_file_input, globals, globals, 1);
         else
             PyErr_SetFromErrnoWithFilename(PyExc_OSError, PyBytes_AS_STRING(path));
-        add_frames(-SPARE_FRAMES);
+        recursion_allow(PyThreadState_Get(), -SPARE_FRAMES);
     }
     if (!result)
         Py_CLEAR(module);
@@ -184,16 +175,7 @@ static PyModuleDef definition = {
         {"run_file", run_file, METH_VARARGS, NULL},
         {0},
     },
-    .m_slots = (PyModuleDef_Slot[]){
-        {Py_mod_exec, fill},
-#ifdef Py_mod_multiple_interpreters
-        {Py_mod_multiple_interpreters, Py_MOD_PER_INTERPRETER_GIL_SUPPORTED},
-#endif
-#ifdef Py_mod_gil
-        {Py_mod_gil, Py_MOD_GIL_NOT_USED},
-#endif
-        {0},
-    },
+    .m_slots = (PyModuleDef_Slot[]){{Py_mod_exec, fill}, ISOLATED_MODULE_SLOTS},
 };
 
 PyMODINIT_FUNC PyInit_isolation(void)

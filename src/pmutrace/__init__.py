@@ -9,9 +9,8 @@ __all__ = ["Error", "count", "open_trace", "provide_context", "recording", "reso
 # Importing typing would cost every traced program milliseconds.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pmutrace._native.tracer import span, tracepoint
     from pmutrace.agent.providers import provide_context
-    from pmutrace.agent.spans import span
-    from pmutrace.agent.tracepoints import tracepoint
     from pmutrace.counting.block import count
     from pmutrace.errors import Error
     from pmutrace.events.resolver import resolve
@@ -22,19 +21,21 @@ else:
         "Error": "errors",
         "count": "counting.block",
         "open_trace": "trace.trace",
-        "provide_context": "agent.providers",
         "recording": "session.block",
         "resolve": "events.resolver",
-        "span": "agent.spans",
-        "tracepoint": "agent.tracepoints",
     }
-    _TRACING = ("span", "tracepoint")
-
     _PRIVATE = ("Error", "count")
 
     import _imp
     import builtins as _builtins
     import sys as _sys
+
+    # Imported now, since the program may later mock the import system, or lose the right to read our files.
+    from pmutrace._native import tracer as _tracer
+    from pmutrace._native.tracer import span, tracepoint
+    from pmutrace.agent import decorators as _decorators
+    from pmutrace.agent import logs as _logs
+    from pmutrace.agent.providers import provide_context
 
     class _IsolationSpec:
         name = "pmutrace._native.isolation"
@@ -56,26 +57,17 @@ else:
         if name in _PRIVATE:
             found = _isolation().load(f"pmutrace.{_HOMES[name]}").__dict__[name]
             return _sys.modules[__name__].__dict__.setdefault(name, found)
-        import _signal
-
-        # A signal handler that traces must not find these modules half imported. Nor can a finalizer import
-        # at shutdown, so a program that has one way to trace gets the other with it.
-        blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
-        try:
-            _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals() if name in _TRACING else ())
-            for each in _TRACING if name in _TRACING else [name]:
-                globals()[each] = getattr(__import__(f"pmutrace.{_HOMES[each]}", fromlist=[each]), each)
-        finally:
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
-        return globals()[name]
+        found = getattr(__import__(f"pmutrace.{_HOMES[name]}", fromlist=[name]), name)
+        return globals().setdefault(name, found)
 
     def __dir__():
         return sorted({*globals(), *__all__})
 
     # As with LTTng's agent, the import alone lets a session record the program's log. pytest imports the
     # package for its plugin, which is not the program's doing.
-    if "_pytest.config" not in __import__("sys").modules:
-        __import__("pmutrace.agent.logs", fromlist=["watch"]).watch()
+    if "_pytest.config" not in _sys.modules:
+        _logs.watch()
+    _tracer.start(_decorators.decorate)
 
 
 del TYPE_CHECKING

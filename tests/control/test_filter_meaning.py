@@ -83,20 +83,6 @@ USER_CASES = [
     (re.sub(r"\bcount\b", str(values.get("count")), text), values, passes)
     for text, values, passes, *_ in CASES + USER_ONLY
 ]
-WRONG_IN_THE_OLD_WRITER = {
-    "(pos | 0) == -2",
-    "~1 == pos",
-    "pos == 0xfffffffffffffffe",
-    f"pos != {ALL}",
-    f"{ALL} == -1",
-    "-pos < 0",
-    "~0 < 0",
-    f"({TOP} | pos) < 0",
-    f"(pos & {TOP}) < 0",
-    f"({TOP} ^ pos) < 0",
-    "(pos << 63) < 0",
-    "(pos >> 0) < 0",
-}
 
 FIRST_FD = 900  # Each case has a descriptor that is not open, by which its rule knows its event.
 WORKLOAD = """
@@ -164,12 +150,9 @@ def user_passed(tmp_path_factory):
     return passed(folder / "trace", "app:")
 
 
-def numbered(cases, expected_to_fail=()):
-    old = pytest.mark.xfail(strict=False, reason="the old writer gives this filter another meaning")
+def numbered(cases):
     return [
-        pytest.param(
-            number, passes, id=f"{text} with {values}", marks=[old] if text in expected_to_fail else []
-        )
+        pytest.param(number, passes, id=f"{text} with {values}")
         for number, (text, values, passes) in enumerate(cases)
     ]
 
@@ -180,7 +163,7 @@ def test_in_the_kernel(kernel_passed, number, passes):
     assert (number in kernel_passed) == passes
 
 
-@pytest.mark.parametrize(("number", "passes"), numbered(USER_CASES, WRONG_IN_THE_OLD_WRITER))
+@pytest.mark.parametrize(("number", "passes"), numbered(USER_CASES))
 def test_in_python(user_passed, number, passes):
     assert (number in user_passed) == passes
 

@@ -11,9 +11,8 @@ import textwrap
 import pytest
 
 from pmutrace import open_trace
-from pmutrace.agent import runs
-from pmutrace.control import board, home
 from pmutrace.control.settings import USER, Channel, Rule, Run
+from pmutrace.session import programs
 from pmutrace.trace import clock
 
 import support
@@ -82,18 +81,23 @@ class Posted:
         path.mkdir()
         self.path = path
         self.run = Run(os.urandom(8).hex(), "test", 1, str(path), clock.measure(), ())
+        self.recorder = programs.ProgramRecorder.for_session(self.run)
         self.change(*channels)
 
     def change(self, *channels):
         self.run = self.run._replace(channels=channels)
         for channel in channels:
-            runs.check(channel)
-        board.post(home.private(), self.run)
-        board.wait_until_seen(home.private())
+            programs.check(channel)
+        self.recorder.change(self.run)
+
+    def snapshot(self, output):
+        assert self.recorder.snapshot(str(output)) == ()
 
     def stop(self):
-        board.withdraw(home.private(), self.run.token)
-        return runs.finish(self.run)
+        try:
+            return self.recorder.stop()
+        finally:
+            self.recorder.close()
 
     def values(self, field="n", *names):
         return [event[field] for event in open_trace(self.path).events(*names)]
@@ -104,11 +108,16 @@ def post(user_path):
     """Start a run of these channels, or else of one channel with these settings."""
     numbers = itertools.count()
 
+    started = []
+
     def start(*channels, rules=(Rule("*"),), **settings):  # noqa: B008
         channels = channels or [Channel("channel0", USER, tuple(rules), **settings)]
-        return Posted(user_path / f"run{next(numbers)}", channels)
+        started.append(Posted(user_path / f"run{next(numbers)}", channels))
+        return started[-1]
 
-    return start
+    yield start
+    for each in started:
+        each.recorder.close()
 
 
 @pytest.fixture

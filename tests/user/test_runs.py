@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import pmutrace
-from pmutrace.agent import runs
 from pmutrace.control import contexts
 from pmutrace.control.settings import USER, Channel, Rule, Run
+from pmutrace.session import programs
 from pmutrace.trace import clock
 
 import support
@@ -167,7 +167,7 @@ def test_filters_keep_the_events_for_which_they_hold(post, script):
 )
 def test_a_filter_on_an_unknown_context_is_refused(text, cause):
     with pytest.raises(pmutrace.Error, match=cause):
-        runs.check(Channel("one", USER, (Rule("*", filter=text),)))
+        programs.check(Channel("one", USER, (Rule("*", filter=text),)))
 
 
 @pytest.mark.needs("babeltrace2")
@@ -187,13 +187,13 @@ def test_files_rotate_and_the_oldest_are_removed(post, program, count):
 def test_a_snapshot_holds_the_newest_events_even_of_a_program_that_was_killed(post, program, user_path):
     run = post(overwrite=True, buffer_size=128 << 10)
     program("[tick(n) for n in range(10)]")
-    runs.snapshot(run.run, str(user_path / "early"))
+    run.snapshot(user_path / "early")
     program("[tick(n) for n in range(10, 100_000)]")
     assert sum(file.stat().st_size for file in run.path.rglob(".*") if file.is_file()) < 140 << 10
     program.process.kill()
     program.process.wait()
     run.stop()
-    runs.snapshot(run.run, str(user_path / "late"))
+    run.snapshot(user_path / "late")
     early, late = (
         [event["n"] for event in pmutrace.open_trace(user_path / name)] for name in ("early", "late")
     )
@@ -206,7 +206,7 @@ def test_only_the_newest_rings_of_ended_programs_are_kept(post, program, user_pa
     run = post(overwrite=True, buffer_size=8 << 10)
     program("tick(-1)")
     program("for n in range(40): os.wait() if os.fork() else os._exit(tick(n) or 0)")
-    runs.snapshot(run.run, str(user_path / "snapshot"))
+    run.snapshot(user_path / "snapshot")
     assert [event["n"] for event in pmutrace.open_trace(user_path / "snapshot")] == [-1, *range(7, 40)]
 
 
@@ -216,7 +216,7 @@ def test_snapshots_of_a_ring_in_flood_have_no_torn_or_missing_event(post, progra
     program("tick(0)")
     program("for n in range(1, 10**12): tick(n)", wait=False)
     for attempt in range(10):
-        runs.snapshot(run.run, str(user_path / str(attempt)))
+        run.snapshot(user_path / str(attempt))
         numbers = [event["n"] for event in pmutrace.open_trace(user_path / str(attempt))]
         assert numbers == list(range(numbers[0], numbers[-1] + 1))
         assert len(support.babeltrace(user_path / str(attempt))) == len(numbers)
@@ -225,8 +225,9 @@ def test_snapshots_of_a_ring_in_flood_have_no_torn_or_missing_event(post, progra
 def test_what_a_version_1_writer_left_is_still_finished(tmp_path):
     shutil.copytree(Path(__file__).with_name("remains-v1"), tmp_path / "run")
     run = Run("sample", "test", 1, str(tmp_path / "run"), clock.measure(), ())
-    assert runs.collect(run)[:2] == (3, 2)
-    runs.snapshot(run, str(tmp_path / "snapshot"))
+    recorder = programs.ProgramRecorder.for_session(run)
+    assert recorder.stop()[:2] == (3, 2)
+    recorder.snapshot(str(tmp_path / "snapshot"))
     for name in ("run", "snapshot"):
         assert [event["n"] for event in pmutrace.open_trace(tmp_path / name)] == [1, 2, 3]
 

@@ -7,13 +7,14 @@ import os
 import struct
 
 from pmutrace.agent import files
-from pmutrace.agent.remains import HEADER_SIZE, MAX_METADATA, File, Folder, Packet
+from pmutrace.agent.stream_files import HEADER_SIZE, MAX_METADATA, File, Folder, Packet
 from pmutrace.tuples import NamedTuple
 
 MAX_FOLDERS = 64  # Up to here, each process keeps its own.
 
 _MAX_MERGED_SIZE = 8 << 20
 _EVENT = b"\nevent {\n"
+_UNFINISHED_EVENT = b"/*\n"
 _PID_IN_ENV = b"\tvpid = "
 _END_OF_PACKET_CONTEXT = b" events_discarded;\n"
 _PID_IN_PACKET = b"\t\tinteger { size = 32; align = 8; signed = 1; } vpid;\n"
@@ -66,7 +67,11 @@ def _assign(folder: Folder, groups: dict[tuple[str, bytes], list[_Group]]) -> No
         if file.size() > _MAX_MERGED_SIZE:
             return
         packets = [packet for _, packet in file.packets()]
-    header, *texts = folder.read(files.METADATA, MAX_METADATA).split(_EVENT)
+    text = folder.read(files.METADATA, MAX_METADATA)
+    if _UNFINISHED_EVENT in text:
+        return
+    # Spaces and empty comments may follow a declaration: see native/core/metadata.c.
+    header, *texts = (part.rstrip(b" /*") for part in text.split(_EVENT))
     before, _, rest = header.partition(b"\n" + _PID_IN_ENV)
     pid, _, after = rest.partition(b";")
     if not packets or not 0 < int(pid) < 2**31:
@@ -119,17 +124,26 @@ def _write(parent: Folder, channel: str, header: bytes, group: _Group) -> None:
 
 
 def _concatenate(parent: Folder, lane: list[_Process], target: File, instance: int, with_pid: bool) -> None:
+    """No packet but the first may be empty, so a packet with events takes over the losses of one without."""
     position = lost_before = 0
+    last: tuple[int, Packet] | None = None
     for process in lane:
         pid = struct.pack("<i", process.pid) if with_pid else b""
         lost = lost_before
         with Folder(process.folder, parent) as folder, folder.open(process.stream) as file:
             for offset, packet in file.packets(end=min(file.size(), _MAX_MERGED_SIZE)):
-                body = pid + file.read(packet.content_size // 8 - HEADER_SIZE, offset + HEADER_SIZE)
-                size, lost = 8 * (HEADER_SIZE + len(body)), (lost_before + packet.discarded) % 2**64
+                events = file.read(packet.content_size // 8 - HEADER_SIZE, offset + HEADER_SIZE)
+                size, lost = 8 * (HEADER_SIZE + len(pid + events)), (lost_before + packet.discarded) % 2**64
                 moved = packet._replace(
                     stream_instance_id=instance, content_size=size, packet_size=size, discarded=lost
                 )
-                target.write(moved.pack() + body, position)
-                position += size // 8
+                if events or not last:
+                    target.write(moved.pack() + pid + events, position)
+                    last = position, moved
+                    position += size // 8
         lost_before = lost
+    if last and last[1].discarded != lost_before:
+        offset, packet = last
+        # Readers count no loss in a stream's first packet.
+        header = packet._replace(end=lane[-1].end, discarded=lost_before).pack()
+        target.write(header if offset else header + pid, offset or position)

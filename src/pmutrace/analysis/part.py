@@ -84,9 +84,10 @@ class PartSums:
     ) -> Folded:
         plan = self._plan
         # Where a thread keeps to one stream, the stream itself says more exactly where it has gaps.
+        threads_move = plan.is_per_cpu or plan.is_foreign or (len(streams) > 1 and "vpid" in self._part.env)
         windows = [
             (_EARLIEST if loss.begin is None else loss.begin, _LATEST if loss.end is None else loss.end)
-            for loss in (trace.losses_in(streams) if plan.is_per_cpu or plan.is_foreign else ())
+            for loss in (trace.losses_in(streams) if threads_move else ())
         ]
         cursor = trace.cursor(streams=streams)
         try:

@@ -31,7 +31,11 @@ if TYPE_CHECKING:
 
 DEFAULT_EVENTS = "task-clock,context-switches,page-faults,cycles,instructions"
 
-_PROBLEMS = {native.READ_DONE: None, native.READ_LOST_PMU: (kinds.NOT_COUNTED, opening.LOST_PMU)}
+_PROBLEMS = {
+    native.READ_DONE: None,
+    native.READ_LOST_PMU: (kinds.NOT_COUNTED, opening.LOST_PMU),
+    native.READ_DISABLED: (kinds.NOT_COUNTED, native.problem_text(native.READ_DISABLED)),
+}
 _UNREAD = (kinds.NOT_COUNTED, "it could not be read; the program may have closed its descriptor")
 _NO_BLOCK = (kinds.NOT_COUNTED, "no block has begun and ended on this thread, in this process")
 _NO_TOOL = (kinds.UNSUPPORTED, "only 'pmutrace stat' has it; use task-clock")

@@ -6,7 +6,7 @@ import os
 import struct
 
 from pmutrace._native import counters as native
-from pmutrace.counting import host, kinds, old_thread, opening
+from pmutrace.counting import host, kinds, opening
 from pmutrace.counting.opening import Refusal
 from pmutrace.counting.thread import Part, ThreadCounters, has_direct_reads, software_way
 from pmutrace.errors import Error
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
     from typing import Protocol
 
-    from pmutrace._native import oldcounters
     from pmutrace.events.event import Event
 
     class Context(Protocol):
@@ -86,27 +85,6 @@ def warnings(contexts: Iterable[Context]) -> list[str]:
     """What the user should hear about these counters' specs, such as a term that has no effect."""
     found = (text for context in contexts for event in _events(context) for text in event.warnings)
     return list(dict.fromkeys(found))
-
-
-def open_thread(contexts: Sequence[Context]) -> tuple[oldcounters.Reader, tuple[Counter, ...]]:
-    """Start counting the calling thread, with one slot for each context.
-
-    This runs in traced programs, so it refuses nothing. A counter that cannot be had is never read, and its
-    `source` is the status and the cause.
-    """
-    events: list[list[Event]] = []
-    failures = {}
-    for slot, context in enumerate(contexts):
-        try:
-            events.append(_events(context))
-        except Error as error:
-            events.append([])
-            failures[slot] = Counter(context.field, context.source, "thread", f"{kinds.UNSUPPORTED}: {error}")
-    counters, slots = _open_thread(contexts, events)
-    described = (
-        failures.get(slot) or _describe(context, slots[slot]) for slot, context in enumerate(contexts)
-    )
-    return counters.reader, tuple(described)
 
 
 def open_cpu(context: Context, cpus: Iterable[int]) -> tuple[dict[int, int], Counter]:
@@ -177,26 +155,6 @@ def _fallbacks(event: Event) -> int:
     elif not (event.exclude_kernel or event.exclude_user):
         flags |= native.RECIPE_MAY_NARROW
     return flags
-
-
-def _open_thread(
-    contexts: Sequence[Context], events: list[list[Event]]
-) -> tuple[old_thread.ThreadCounters, list[list[Part]]]:
-    slots = _parts(events)
-    counters = old_thread.ThreadCounters(len(contexts))
-    for group in _groups(slots):
-        # A mapped member needs no descriptor, but a leader does.
-        counters.add(sorted(group, key=lambda part: software_way(part.event) == native.WAY_RING))
-    for parts in slots:
-        if len(parts) > 1 and any(part.refusal for part in parts) and not all(part.refusal for part in parts):
-            # The sum over some kinds of core would pass for the whole.
-            counters.reader.close()
-            counters, rest = _open_thread(
-                contexts, [[] if s is parts else [p.event for p in s] for s in slots]
-            )
-            rest[parts[0].slot] = parts
-            return counters, rest
-    return counters, slots
 
 
 def _describe(context: Context, parts: list[Part]) -> Counter:

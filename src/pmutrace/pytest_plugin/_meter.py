@@ -8,8 +8,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pmutrace._native import heap
-from pmutrace.control import board
+from pmutrace._native import heap, tracer
 from pmutrace.counting.block import count
 from pmutrace.counting.kinds import ESTIMATED
 from pmutrace.errors import Error
@@ -59,9 +58,7 @@ class Meter:
         self._results: list[Result] = []
         self._calls = 1
         self._earlier_threads = [t for t in threading.enumerate() if t is not threading.current_thread()]
-        self.is_recorded = any(
-            channel.calls for place in board.places() for run in board.runs(place) for channel in run.channels
-        )
+        self.is_recorded = tracer.records_calls()
         for spec in dict.fromkeys(specs):
             try:
                 with count(spec, inherit=True) as counts:

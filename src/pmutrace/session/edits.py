@@ -6,6 +6,7 @@ from pmutrace.control.settings import DEFAULT_CHANNEL, KERNEL, Channel, Context,
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.session import state
 from pmutrace.session.state import Session
+from pmutrace.syntax.stars import matches
 
 LOGGING_CHANNEL = "lttng_python_channel"
 
@@ -137,8 +138,6 @@ def _covers(channel: Channel, rule: Rule, event: str) -> bool:
 
         wanted = selected(channel, rule._replace(name=event))
         return bool(wanted) and wanted <= selected(channel, rule)
-    from pmutrace.agent.rules import matches
-
     return matches(rule.name, event) and not any(matches(glob, event) for glob in rule.exclude)
 
 

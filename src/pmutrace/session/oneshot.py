@@ -39,7 +39,7 @@ def record(
     user = programs.ProgramRecorder.for_command(
         run,
         has_command=bool(argv),
-        running=Scope(scope.pids) if scope and (scope.pids or scope == Scope()) else None,
+        running=Scope(scope.pids, scope.descendants) if scope and (scope.pids or scope == Scope()) else None,
         expects_events=not kernel_channel or bool(user_channel.calls),
     )
     recording = Recording(folder, user)

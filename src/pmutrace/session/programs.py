@@ -8,15 +8,15 @@ programs, and one for those of other users, which write to a spool.
 from __future__ import annotations
 
 import os
+import time
 
-from pmutrace.control import board, home
+from pmutrace._native import tracer
+from pmutrace.control import board, home, ledger
+from pmutrace.control.ledger import Ledger
 from pmutrace.control.settings import Channel, Run, Scope, Tally
 from pmutrace.errors import Error
 from pmutrace.session import spool
-from pmutrace.session.folder_lock import FolderLock, is_locked
 from pmutrace.tuples import NamedTuple
-
-_ENDED_EARLY = "the recording's state was removed while it ran, so later events may be missing and uncounted"
 
 
 class _Boards(NamedTuple):
@@ -37,7 +37,6 @@ class ProgramRecorder:
         *,
         running: Scope | None = None,
         is_private: bool = False,
-        is_stored: bool = False,
         in_this_process: bool = False,
         expects_events: bool = False,
     ) -> None:
@@ -46,17 +45,17 @@ class ProgramRecorder:
         self._running = running  # Which of the programs that watch the standing boards join, if any do.
         self._private = _private_boards(run.token) if is_private else None
         self._standing = None if running is None else _standing_boards()
-        self._is_stored = is_stored
         self._in_this_process = in_this_process
         self._expects_events = expects_events
-        self._lock: FolderLock | None = None
+        self._ledger: Ledger | None = None
+        self._counters: list[object] = []
         self._is_withdrawn = False
         self._notes: tuple[str, ...] = ()
 
     @classmethod
     def for_session(cls, run: Run) -> ProgramRecorder:
         """Record the programs in the run's scope, for as long as a stored session names the run."""
-        return cls(run, running=run.scope, is_stored=True, expects_events=True)
+        return cls(run, running=run.scope, expects_events=True)
 
     @classmethod
     def for_command(
@@ -72,37 +71,45 @@ class ProgramRecorder:
 
     def environment(self) -> dict[str, str]:
         """The variables that make a command's programs join the run."""
-        from pmutrace.agent import runs
-
         places = [*_inherited_boards(), *filter(None, self._private or ())]
-        return {**runs.environment(self._run), board.VARIABLE: "\n".join(places)}
+        variables = {board.VARIABLE: "\n".join(places)}
+        if _needs_boot(self._run):
+            from pmutrace.agent import files
+
+            boot = os.path.join(os.path.dirname(os.path.abspath(files.__file__)), "boot")
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, [boot, os.environ.get("PYTHONPATH")]))
+            variables["PMUTRACE_NOTES"] = f"{self._run.output}/{files.note_prefix(self._run.token)}"
+        return variables
 
     def start(self) -> None:
         if self._in_this_process:
             self._start_here()
-        else:
-            self._lock_if_not_stored()
-            self._post()
+            return
+        self._post()
+        if self._private:
+            self._keep_counters_open()
 
     def change(self, run: Run) -> None:
         self._run, self._running = run, run.scope
         self._post()
 
     def troubles(self) -> list[str]:
-        if all(board.has(boards.own, run) for run, boards in self._postings()):
+        from pmutrace.session.plan.compiler import fingerprint
+
+        if all(fingerprint(run) in board.posted(boards.own, run.token) for run, boards in self._postings()):
             return []
         return ["a command was cut short, so Python programs do not record by these settings"]
 
     def snapshot(self, output: str) -> tuple[str, ...]:
-        from pmutrace.agent import runs
+        from pmutrace.agent import rings
 
-        runs.snapshot(self._run, output)
+        rings.snapshot(self._run, output)
         if not (folder := spool.used_by(self._run.token)):
             return ()
         unchecked = f"{self._run.output}/unchecked"
         try:
             os.makedirs(f"{unchecked}/ust", exist_ok=True)
-            runs.snapshot(self._run._replace(output=folder), unchecked)
+            rings.snapshot(self._run._replace(output=folder), unchecked)
             return spool.bring(unchecked, output)
         finally:
             spool.remove_tree(unchecked)
@@ -111,18 +118,16 @@ class ProgramRecorder:
         """Tell the programs to stop writing. This is the quick first half of `stop`."""
         if self._is_withdrawn:
             return
-        if self._lock and not os.path.isdir(self._lock.path):
-            self._notes += (_ENDED_EARLY,)
-        for _, boards in self._postings():
-            _withdraw(self._run.token, boards)
+        self._ledger = self._ledger or Ledger.find(_ledger_path(self._run.token))
+        _end(self._run.token, self._ledger, [boards for _, boards in self._postings()])
         if self._in_this_process and self._private:
             _watch_here([place for place in _inherited_boards() if place not in self._private])
         self._is_withdrawn = True
 
     def stop(self) -> Tally:
         self.withdraw()
-        if self._run.channels and all(channel.overwrite for channel in self._run.channels):
-            return Tally()  # Only snapshots reach the disk.
+        if _is_for_snapshots(self._run):
+            return Tally()
         return self._collect(explain_empty=self._expects_events and os.path.isdir(self._run.output))
 
     def stop_unattended(self) -> None:
@@ -135,26 +140,19 @@ class ProgramRecorder:
             self.withdraw()
             _clear(self._run.token)
         finally:
-            if self._lock:
-                self._lock.release()
-                self._lock = None
-
-    def _lock_if_not_stored(self) -> None:
-        """The lock is all that tells `sweep` that such a run is alive."""
-        if not self._is_stored:
-            self._lock = FolderLock(_own_board(self._run.token))
+            self._ledger, self._counters = None, []
 
     def _start_here(self) -> None:
         assert self._private
         try:
-            self._lock_if_not_stored()
-            board.post(self._private.own, self._run)
+            serial = self._prepare()
+            self._post_own(self._run, self._private, serial)
         except OSError as error:
             raise Error(
                 f"cannot keep state in {self._private.own}: {error.strerror}; set PMUTRACE_HOME to a folder"
             ) from None
         try:
-            _post_for_others(self._run, self._private)
+            self._post_for_others(self._run, self._private, serial)
         except (OSError, Error) as error:
             self._notes += (f"programs that were started as another user were not recorded: {error}",)
             self._private = _Boards(self._private.own)
@@ -168,33 +166,92 @@ class ProgramRecorder:
             postings.append((self._run._replace(scope=self._running), self._standing))
         return postings
 
+    def _prepare(self) -> int:
+        """Make what programs need before they can join. Returns a number for the next plan."""
+        from pmutrace.agent import output
+
+        path = _ledger_path(self._run.token)
+        # The ledger's lock is all that tells `sweep` that a run with no stored session is alive.
+        self._ledger = self._ledger or Ledger.find(path) or Ledger.create(path)
+        output.prepare(self._run, with_spare=not _is_for_snapshots(self._run))
+        return time.monotonic_ns()
+
     def _post(self) -> None:
+        serial = self._prepare()
         for run, boards in self._postings():
-            os.makedirs(f"{run.output}/ust", exist_ok=True)
-            _post_for_others(run, boards)
-            board.post(boards.own, run)  # Last, since `troubles` takes it as the sign that all is posted.
+            self._post_for_others(run, boards, serial)
+            self._post_own(
+                run, boards, serial
+            )  # Last, since `troubles` takes it as the sign that all is posted.
         for place in filter(None, self._standing or ()):
             board.wait_until_seen(place)
 
-    def _collect(self, explain_empty: bool) -> Tally:
-        from pmutrace.agent import runs
+    def _post_own(self, run: Run, boards: _Boards, serial: int) -> None:
+        from pmutrace.session.plan.compiler import compile_run
 
-        run, others = self._run, Tally()
+        assert self._ledger
+        plan = compile_run(
+            run, serial=serial, ledger=_ledger_path(run.token), is_inherited=self._is_inherited()
+        )
+        home.make_folder(boards.own, 0o700)
+        self._ledger.announce(serial)
+        board.post(boards.own, run.token, plan)
+
+    def _post_for_others(self, run: Run, boards: _Boards, serial: int) -> None:
+        from pmutrace.session.plan.compiler import compile_run
+
+        if boards.others:
+            run = run._replace(output=spool.make(run.token))
+            home.make_folder(boards.others, 0o755)
+            plan = compile_run(run, serial=serial, ledger="", is_inherited=self._is_inherited())
+            board.post(boards.others, run.token, plan)
+
+    def _is_inherited(self) -> bool:
+        """Whether a new program can find the run only through its environment."""
+        return self._private is not None and (self._running is None or self._running.pids is not None)
+
+    def _keep_counters_open(self) -> None:
+        """The kernel rewrites its own code when the first counter of a kind opens, and when the last closes.
+
+        While these are open, short-lived programs do not pay for that.
+        """
+        from pmutrace.session.plan import compiler, contexts
+
+        for channel in self._run.channels:
+            if recipe := compiler.counter_recipe(contexts.counters_of(channel)):
+                from pmutrace._native.counters import TraceCounters
+
+                self._counters.append(TraceCounters(recipe, True))
+
+    def _collect(self, explain_empty: bool) -> Tally:
+        from pmutrace.agent import collecting, output
+
+        run, notes = self._run, self._notes
+        collected, counted = collecting.collect(run), Tally()
         if folder := spool.used_by(run.token):
-            others = runs.collect(run._replace(output=folder))
-            others = others.plus(Tally(notes=spool.bring(folder, run.output)))
-        own = runs.finish(run) if explain_empty and others == Tally() else runs.collect(run)
-        tally = own.plus(others).plus(Tally(notes=self._notes))
-        if self._in_this_process and not tally.written:
-            runs.leave_empty_trace(run)
+            collected = collected.plus(collecting.collect(run._replace(output=folder)))
+            counted = collecting.read_ledgers(folder)
+            notes += spool.bring(folder, run.output)
+        if self._ledger:
+            counted = counted.plus(self._ledger.tally())
+        lost = max(counted.lost, collected.tally.lost)
+        tally = Tally(collected.tally.written, lost, counted.notes).plus(
+            Tally(notes=collected.tally.notes + notes)
+        )
+        wants_trace = explain_empty or self._in_this_process
+        tally = tally.plus(Tally(notes=output.finish(run, lost - collected.lost_in_files, wants_trace)))
+        if lost and output.is_full(run.output):
+            tally = tally.plus(Tally(notes=(f"events were dropped, as the disk of {run.output} is full",)))
+        if explain_empty and tally == Tally():
+            return Tally(notes=(f"no user events were recorded: {_why_empty(run)}",))
         return tally
 
 
 def check(channel: Channel) -> None:
     """Raise Error for what no program could record."""
-    from pmutrace.agent import runs
+    from pmutrace.session.plan import compiler
 
-    runs.check(channel)
+    compiler.check(channel)
 
 
 def prepare() -> None:
@@ -208,8 +265,10 @@ def sweep(stored_tokens: set[str]) -> None:
     standing = _standing_boards()
     for name in os.listdir(standing.own):
         token, _, kind = name.partition(".")
-        if kind in ("run", "board") and token not in stored_tokens and not is_locked(_own_board(token)):
-            _withdraw(token, standing)
+        if kind not in ("run", "board", "ledger") or token in stored_tokens:
+            continue
+        if not ledger.is_locked(_ledger_path(token)):
+            _end(token, Ledger.find(_ledger_path(token)), [standing, _private_boards(token)])
             _clear(token)
 
 
@@ -232,29 +291,53 @@ def _inherited_boards() -> list[str]:
 
 def _watch_here(places: list[str]) -> None:
     """Set the private boards of this process, and of those that it starts."""
-    from pmutrace._native import writer
-    from pmutrace.agent import runtime  # noqa: F401  Importing it attaches the writer.
-
     if places:
         os.environ[board.VARIABLE] = "\n".join(places)
     else:
         os.environ.pop(board.VARIABLE, None)
-    writer.refresh()
+    tracer.refresh(os.fsencode("\n".join(places)))
 
 
-def _post_for_others(run: Run, boards: _Boards) -> None:
-    if boards.others:
-        folder = spool.make(run.token)
-        home.make_folder(boards.others, 0o755)
-        board.post(boards.others, run._replace(output=folder))
+def _ledger_path(token: str) -> str:
+    return f"{home.private_path()}/{token}.ledger"
 
 
-def _withdraw(token: str, boards: _Boards) -> None:
-    for place in filter(None, boards):
+def _end(token: str, own_ledger: Ledger | None, postings: list[_Boards]) -> None:
+    places = [place for boards in postings for place in boards if place]
+    for place in places:
         board.withdraw(place, token)
+    if own_ledger:
+        own_ledger.seal()
+    if folder := spool.used_by(token):
+        from pmutrace.agent import collecting
+
+        collecting.seal_ledgers(folder)
+    for place in places:
+        board.announce(place)
 
 
 def _clear(token: str) -> None:
     """Remove what a run kept outside its trace."""
     spool.remove_tree(_own_board(token))
     spool.remove(token)
+    if os.path.lexists(_ledger_path(token)):
+        os.unlink(_ledger_path(token))
+
+
+def _is_for_snapshots(run: Run) -> bool:
+    return bool(run.channels) and all(channel.overwrite for channel in run.channels)
+
+
+def _needs_boot(run: Run) -> bool:
+    """Whether the run wants events of programs that do not import pmutrace."""
+    return any(each.calls or any(rule.kind != "tracepoint" for rule in each.rules) for each in run.channels)
+
+
+def _why_empty(run: Run) -> str:
+    from pmutrace.agent import output
+
+    if output.is_full(run.output):
+        return f"the disk of {run.output} is full"
+    if _needs_boot(run):
+        return "no Python program ran what was asked for, or it ran with -E, -I or -S, or without PYTHONPATH"
+    return "no Python program hit an enabled tracepoint or span (record --calls needs neither)"

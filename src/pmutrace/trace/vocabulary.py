@@ -23,10 +23,3 @@ GC_BEGIN = "python:gc_begin"
 GC_END = "python:gc_end"
 # A record of the logging module, with the name and the fields that LTTng's Python agent gives it.
 LOG_RECORD = "lttng_python:event"
-
-RESERVED = (SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH, GC_BEGIN, GC_END, LOG_RECORD)
-
-
-def length_field(field: str) -> str:
-    """The field that holds the length of a bytes field, named as LTTng names it."""
-    return f"_{field}_length"

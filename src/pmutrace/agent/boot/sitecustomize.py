@@ -8,7 +8,7 @@ import sys
 
 
 def _explain(error):  # type: (BaseException) -> None
-    """Leave a note as pmutrace.agent.files would, if it could be imported."""
+    """Leave a note for the summary, as the tracer would if it could be imported."""
     text = (
         "%s cannot import pmutrace (%s), so nothing of it was recorded; install pmutrace for that interpreter"
     )
@@ -37,7 +37,7 @@ def _start():  # type: () -> None
     finally:
         sys.modules.setdefault("sitecustomize", ours)
         try:
-            __import__("pmutrace.agent.runtime")
+            __import__("pmutrace")
         except Exception as error:
             _explain(error)
 

@@ -44,9 +44,13 @@ def _declare(name: str, type_: model.FieldType) -> str:
             return f"{_integer(type_.element)} {name}[_{type_.length_field}]"
 
 
-def _structure(scope: str, fields: tuple[model.Field, ...], prefix: str = "_") -> str:
+def render_member(field: model.Field, prefix: str = "_") -> str:
     # Readers drop one leading underscore, which lets a field be called `struct` or `string`.
-    lines = "".join(f"\t\t{_declare(prefix + field.name, field.type)};\n" for field in fields)
+    return f"\t\t{_declare(prefix + field.name, field.type)};\n"
+
+
+def _structure(scope: str, fields: tuple[model.Field, ...], prefix: str = "_") -> str:
+    lines = "".join(render_member(field, prefix) for field in fields)
     return f"\t{scope} := struct {{\n{lines}\t}};\n"
 
 
@@ -76,11 +80,19 @@ def render_event(event: model.EventClass) -> str:
 
 def render(layout: model.Layout, clock: Clock) -> str:
     """The whole metadata. More of `render_event` can follow it."""
+    return "".join(render_around_env(layout, clock))
+
+
+def render_around_env(layout: model.Layout, clock: Clock) -> tuple[str, str]:
+    """The metadata in two parts, between which more lines of `env` can go."""
     seconds, nanoseconds = divmod(clock.offset, 10**9)
-    return (
+    head = (
         "/* CTF 1.8 */\n\ntrace {\n\tmajor = 1;\n\tminor = 8;\n\tbyte_order = le;\n"
         + _structure("packet.header", model.PACKET_HEADER, prefix="")
-        + f"}};\n\nenv {{\n{_env(layout)}}};\n\n"
+        + f"}};\n\nenv {{\n{_env(layout)}"
+    )
+    return head, (
+        "};\n\n"
         + f'clock {{\n\tname = "monotonic";\n\tuuid = {quote(clock.uuid)};\n\tfreq = 1000000000;\n'
         + f"\toffset_s = {seconds};\n\toffset = {nanoseconds};\n\tabsolute = true;\n}};\n\n"
         + "stream {\n\tid = 0;\n"

@@ -1,0 +1,273 @@
+/* Watch the boards, and read the plans that are posted on those that can be trusted. */
+#include "board.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/files.h"
+#include "base/memory.h"
+
+#define ROOTS_HOME "/run/pmutrace"
+#define PAGE_WORDS 2 /* a version, then the generation */
+#define SUFFIX ".run"
+
+struct board {
+    char *page_path; /* NULL if the slot is free. */
+    bool is_standing, is_mapped;
+    const uint64_t *page; /* It outlives the board, for the next one in this slot. */
+    uint64_t generation;
+    dev_t device;
+    ino_t inode;
+};
+
+struct watch_list watch_list;
+
+static struct board boards[MAX_BOARDS];
+static char *chosen_home;
+static uid_t user;
+
+#define for_each_board(board) \
+    for (struct board *board = boards; board < boards + MAX_BOARDS; board++) \
+        if (board->page_path)
+
+bool is_passing_error(int error)
+{
+    return error && error != -ENOENT && error != -ENOTDIR && error != -EACCES && error != -EPERM && error != -ELOOP
+        && error != -ENAMETOOLONG && error != -EINVAL && error != -EPROTO;
+}
+
+void boards_watch_word(const uint64_t *word)
+{
+    watch_list.watches[0] = (struct watch){word, 1};
+    store_release(watch_list.count, 1);
+}
+
+static void drop(struct board *board)
+{
+    memory_free(board->page_path);
+    *board = (struct board){.page = board->page};
+}
+
+static void add(const char *folder, size_t length, bool is_standing)
+{
+    struct board *slot = NULL;
+
+    for (struct board *board = boards; board < boards + MAX_BOARDS; board++) {
+        if (board->page_path && !strncmp(board->page_path, folder, length) && !strcmp(board->page_path + length, "/page")) {
+            board->is_standing |= is_standing;
+            return;
+        }
+        if (!slot || (slot->page_path && (!board->page_path || slot->is_standing)))
+            slot = board;
+    }
+    char *path = memory_allocate(length + sizeof "/page");
+    if (!path)
+        return;
+    drop(slot);
+    strcpy(mempcpy(path, folder, length), "/page");
+    slot->page_path = path;
+    slot->is_standing = is_standing;
+}
+
+/* The boards of a user that the process was before stay, so that it still hears when their runs end. */
+static void add_standing_boards(void)
+{
+    char path[PATH_MAX];
+    const char *home = chosen_home ?: ROOTS_HOME;
+
+    user = geteuid();
+    for_each_board (board)
+        board->is_standing = false;
+    if (chosen_home || user == 0)
+        snprintf(path, sizeof path, "%s/%u", home, user);
+    else
+        snprintf(path, sizeof path, "/tmp/pmutrace-%u", user);
+    add(path, strlen(path), true);
+    snprintf(path, sizeof path, "%s/public", home);
+    if (user != 0)
+        add(path, strlen(path), true);
+}
+
+static void choose_home(const char *home)
+{
+    char path[PATH_MAX] = "";
+
+    if (home[0] != '/' && SYSCALL(getcwd, path, sizeof path - 1) > 0)
+        strcat(path, "/");
+    strncat(path, home, sizeof path - strlen(path) - 1);
+    chosen_home = memory_copy(path, strlen(path) + 1);
+}
+
+void boards_choose(const char *places, const char *home)
+{
+    for (const char *end; places && *places; places = end + (*end == '\n'))
+        if ((end = strchrnul(places, '\n')) > places)
+            add(places, end - places, false);
+    memory_free(chosen_home);
+    chosen_home = NULL;
+    if (home && *home)
+        choose_home(home);
+    add_standing_boards();
+}
+
+/* Returns 1 if the page is another file than before, or 0, or a negative errno. */
+static int check_page(const struct board *board)
+{
+    struct stat now;
+    int error = SYSTEM(stat(board->page_path, &now));
+
+    return error ?: now.st_ino != board->inode || now.st_dev != board->device;
+}
+
+bool boards_were_replaced(void)
+{
+    for_each_board (board) {
+        int change = check_page(board);
+
+        if (change == 1 || (change == -ENOENT && (board->inode || !board->is_standing)))
+            return true;
+    }
+    return geteuid() != user;
+}
+
+/* The new page takes the address of the old one in one step, since other threads may be looking at that. */
+static int map_page(struct board *board, int fd)
+{
+    long address = SYSTEM(mmap(NULL, page_size(), PROT_READ, MAP_SHARED, fd, 0)), place = address;
+
+    if (!is_error(address) && board->page) {
+        place = SYSTEM(mremap((void *)address, page_size(), page_size(), MREMAP_MAYMOVE | MREMAP_FIXED, board->page));
+        if (is_error(place))
+            SYSTEM(munmap((void *)address, page_size()));
+    }
+    if (is_error(place))
+        return place;
+    board->page = (const uint64_t *)place;
+    board->is_mapped = true;
+    return 0;
+}
+
+static int open_page(struct board *board)
+{
+    struct stat status;
+    int fd = file_open(AT_FDCWD, board->page_path, O_RDONLY);
+    int error = fd >= 0 ? SYSTEM(fstat(fd, &status)) : is_passing_error(fd) ? fd : SYSTEM(stat(board->page_path, &status));
+
+    /* Whoever owns the file could truncate it, which would be SIGBUS here. */
+    if (!error && fd >= 0 && S_ISREG(status.st_mode) && status.st_size >= 8 * PAGE_WORDS
+        && (status.st_uid == 0 || status.st_uid == user))
+        error = map_page(board, fd);
+    if (!error) {
+        board->device = status.st_dev;
+        board->inode = status.st_ino;
+    }
+    if (fd >= 0)
+        SYSCALL(close, fd);
+    return error;
+}
+
+struct reading {
+    int (*consider)(struct plan *plan, int parse_error);
+    int folder, error;
+    uid_t owner;
+};
+
+static int read_file(const struct reading *reading, int fd, char **bytes, size_t *size)
+{
+    struct stat status;
+    int error = SYSTEM(fstat(fd, &status));
+
+    if (error)
+        return error;
+    if (!S_ISREG(status.st_mode) || status.st_uid != reading->owner || status.st_size > MAX_PLAN_SIZE)
+        return -EINVAL;
+    if (!(*bytes = memory_allocate(status.st_size + 1)))
+        return -ENOMEM;
+    long got = SYSCALL(read, fd, *bytes, status.st_size);
+    *size = LARGER(got, 0);
+    return SMALLER(got, 0);
+}
+
+static void read_plan(const char *name, void *argument)
+{
+    struct reading *reading = argument;
+    size_t length = strlen(name), size = 0;
+    struct plan plan = {0};
+
+    if (name[0] == '.' || length < strlen(SUFFIX) || strcmp(name + length - strlen(SUFFIX), SUFFIX))
+        return;
+    int fd = file_open(reading->folder, name, O_RDONLY);
+    int error = fd < 0 ? fd : read_file(reading, fd, &plan.bytes, &size);
+    if (fd >= 0)
+        SYSCALL(close, fd);
+    if (!error) {
+        error = plan_parse(&plan, plan.bytes, size);
+        error = reading->consider(&plan, error);
+    }
+    plan_free(&plan);
+    if (is_passing_error(error))
+        reading->error = error;
+}
+
+/* A board is this user's alone, or else root's for other users. Root's own programs are on root's private one. */
+static bool is_trusted(const struct stat *status)
+{
+    if (status->st_uid == 0 && status->st_mode & S_IROTH)
+        return user != 0 && !(status->st_mode & 0022);
+    return status->st_uid == user && !(status->st_mode & 0077);
+}
+
+static int read_board(const struct board *board, struct reading *reading)
+{
+    char path[PATH_MAX];
+    struct stat status;
+
+    snprintf(path, sizeof path, "%.*s", (int)(strlen(board->page_path) - strlen("/page")), board->page_path);
+    if ((reading->folder = file_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY)) < 0)
+        return reading->folder;
+    int error = SYSTEM(fstat(reading->folder, &status));
+    if (!error && is_trusted(&status)) {
+        reading->owner = status.st_uid;
+        error = folder_list(reading->folder, read_plan, reading);
+    }
+    SYSCALL(close, reading->folder);
+    return error;
+}
+
+int boards_read(int (*consider)(struct plan *plan, int parse_error))
+{
+    struct reading reading = {.consider = consider};
+
+    if (geteuid() != user)
+        add_standing_boards();
+    for_each_board (board) {
+        int error = check_page(board);
+
+        if (error == 1)
+            error = open_page(board);
+        if (board->is_mapped)
+            board->generation = load_acquire(board->page[1]);
+        if (error == -ENOENT && board->is_standing)
+            board->inode = 0;
+        else if (error == -ENOENT)
+            drop(board);
+        if (is_passing_error(error ?: (error = read_board(board, &reading))))
+            reading.error = error;
+    }
+    return reading.error;
+}
+
+void boards_mark_read(void)
+{
+    unsigned count = 1;
+
+    for_each_board (board) {
+        if (board->is_mapped) {
+            store_relaxed(watch_list.watches[count].word, &board->page[1]);
+            store_relaxed(watch_list.watches[count++].seen, board->generation);
+        }
+    }
+    store_release(watch_list.count, count);
+}

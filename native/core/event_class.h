@@ -1,0 +1,27 @@
+/* The name and the fields of a kind of event. */
+#pragma once
+#include "plan.h"
+
+#define MAX_FIELDS 64                 /* that a program can give an event */
+#define MAX_ALL_FIELDS (MAX_FIELDS + 3) /* with those that a span adds */
+
+/* There is one of these for each different declaration, and it is never freed. */
+struct event_class {
+    const char *name;
+    enum source_kind kind;
+    size_t field_count;
+    const char *codes; /* An `enum code` for each field. */
+    const char *const *fields;
+    const uint8_t *stored_order; /* NULL if the fields are stored as they were declared. */
+    const struct event_class *next_tracepoint;
+};
+
+/* These need the tracer's lock. The first returns NULL without memory. */
+const struct event_class *event_class_find(
+    enum source_kind kind, const char *name, const char *const *fields, const char *codes);
+const struct event_class *tracepoint_after(const struct event_class *class); /* After NULL, the first. */
+
+static inline size_t stored_field(const struct event_class *class, size_t place)
+{
+    return class->stored_order ? class->stored_order[place] : place;
+}

@@ -1,0 +1,76 @@
+/* Make and name the files of a process's trace, by paths that start at the run's open folder. */
+#include "folder.h"
+
+#include <stdio.h>
+
+int folder_make(struct folder *folder, const char *trace_name, uint32_t pid)
+{
+    int parent = run_folder(folder->run), error = parent < 0 ? parent : -EEXIST;
+
+    /* A pid comes again after exec, or in another namespace. */
+    for (unsigned number = 0; error == -EEXIST; number++) {
+        snprintf(folder->name, sizeof folder->name, "%s%s-%u-%u", folder->is_ring ? "." : "", trace_name, pid, number);
+        error = SYSTEM(mkdirat(parent, folder->name, 0700));
+    }
+    if (!error && (error = SYSTEM(fchmodat(parent, folder->name, folder->run->folder_mode, 0))) == -EPERM)
+        error = 0; /* Some file systems have no modes. */
+    if (error)
+        folder->name[0] = 0;
+    return error;
+}
+
+static const char *path_of(const struct folder *folder, const char *name, char path[FOLDER_PATH_SIZE])
+{
+    snprintf(path, FOLDER_PATH_SIZE, "%s/%s", folder->name, name);
+    return path;
+}
+
+int folder_create_file(const struct folder *folder, const char *name)
+{
+    char path[FOLDER_PATH_SIZE];
+    int parent = run_folder(folder->run);
+
+    return parent < 0 ? parent : file_create(parent, path_of(folder, name, path), folder->run->file_mode);
+}
+
+int folder_open_file(const struct folder *folder, const char *name)
+{
+    char path[FOLDER_PATH_SIZE];
+    int parent = run_folder(folder->run);
+
+    return parent < 0 ? parent : file_open(parent, path_of(folder, name, path), O_RDWR);
+}
+
+int folder_remove_file(const struct folder *folder, const char *name)
+{
+    char path[FOLDER_PATH_SIZE];
+    int parent = run_folder(folder->run);
+
+    return parent < 0 ? parent : SYSTEM(unlinkat(parent, path_of(folder, name, path), 0));
+}
+
+int folder_rename_file(const struct folder *folder, const char *name, const char *new_name)
+{
+    char path[FOLDER_PATH_SIZE], new_path[FOLDER_PATH_SIZE];
+    int parent = run_folder(folder->run);
+
+    if (parent < 0)
+        return parent;
+    return SYSTEM(renameat(parent, path_of(folder, name, path), parent, path_of(folder, new_name, new_path)));
+}
+
+void name_state_file(char name[NAME_MAX + 1], const char *token, unsigned stream)
+{
+    if (stream)
+        snprintf(name, NAME_MAX + 1, ".state-%s-%u", token, stream);
+    else
+        snprintf(name, NAME_MAX + 1, ".state-%s", token);
+}
+
+void name_stream_file(char name[NAME_MAX + 1], const char *stem, unsigned stream, uint64_t number)
+{
+    if (stream)
+        snprintf(name, NAME_MAX + 1, "%s_%llu-%u", stem, (unsigned long long)number, stream);
+    else
+        snprintf(name, NAME_MAX + 1, "%s_%llu", stem, (unsigned long long)number);
+}

@@ -1,0 +1,44 @@
+/* The loss ledger: a small file that the recorder and every process of a run have mapped.
+ *
+ * A process maps it when it joins, and its forks inherit the mapping. From then on, counting a loss or leaving a note
+ * is a store to memory, which needs no descriptor, path, permission or disk space. A file of zeros is an empty ledger.
+ */
+#pragma once
+#include "base/system.h"
+
+#define LEDGER_NOTES 31
+#define NOTE_SIZE 496
+
+struct ledger {
+    uint64_t is_sealed;   /* The recorder sets this when the run ends. */
+    uint64_t plan_serial; /* Of the plan that the recorder posted last. */
+    uint64_t unused[6];
+    uint64_t lost; /* In a cache line of its own. */
+    uint64_t lost_notes;
+    uint64_t also_unused[54];
+
+    struct note {
+        uint64_t hash;   /* Of the text. A process claims the note by storing this. */
+        uint32_t length; /* Stored last. */
+        uint32_t error;  /* An errno, whose words the recorder adds; or 0. */
+        char text[NOTE_SIZE];
+    } notes[LEDGER_NOTES];
+};
+
+/* Map the ledger in an open file. Returns a negative errno on failure. */
+int ledger_map(struct ledger **ledger, int fd);
+void ledger_unmap(struct ledger *ledger);
+
+/* Have the run's summary say something, once however many processes say it. `error` is a negative errno, or 0. */
+void ledger_note(struct ledger *ledger, int error, const char *format, ...) __attribute__((format(printf, 3, 4)));
+
+static inline bool ledger_is_sealed(const struct ledger *ledger)
+{
+    return __atomic_load_n(&ledger->is_sealed, __ATOMIC_SEQ_CST);
+}
+
+static inline void ledger_count_loss(struct ledger *ledger)
+{
+    if (!ledger_is_sealed(ledger))
+        fetch_add(ledger->lost, 1);
+}

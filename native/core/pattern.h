@@ -1,0 +1,16 @@
+/* Patterns in which a star matches any text. */
+#pragma once
+#include "base/system.h"
+
+struct string {
+    const char *text;
+    size_t length;
+};
+
+/* A star stands between each two parts. There is at least one part. */
+struct pattern {
+    const struct string *parts;
+    size_t count;
+};
+
+bool pattern_matches(const struct pattern *pattern, const char *text, size_t length);

@@ -1,0 +1,95 @@
+/* A plan: all that a process needs to know to write one run. The command compiles it, in session/plan/.
+ *
+ * The file is a sequence of numbers (8 bytes) and strings (a number, that many bytes, and a NUL). Every version
+ * begins with the magic, the version, the token, the output folder and the release that wrote it. So a core of any
+ * version can report a plan that it cannot read.
+ */
+#pragma once
+#include "clock.h"
+#include "filter.h"
+
+#define PLAN_MAGIC "pmutplan"
+#define PLAN_VERSION 2 /* Version 1 was JSON. */
+#define MAX_PLAN_SIZE (64 << 20)
+
+enum source_kind { SOURCE_TRACEPOINT, SOURCE_SPAN, SOURCE_LOG, SOURCE_GC, SOURCE_CALL, SOURCE_TASK, SOURCE_KINDS };
+
+struct name_pattern {
+    struct pattern pattern;
+    bool matches_every_span;
+};
+
+struct rule {
+    unsigned kinds; /* A bit for each source_kind that it selects. */
+    struct name_pattern name;
+    const struct name_pattern *exclusions;
+    size_t exclusion_count;
+    int64_t lowest_level, highest_level;
+    uint64_t contexts; /* A bit for each of the channel's contexts that only its events have. */
+    const struct filter *filter;
+};
+
+/* Which function calls to record. */
+struct calls {
+    uint64_t max_depth, c_functions; /* A depth of 0 is no limit. */
+    struct string include, exclude;  /* Patterns for fnmatch, each with a NUL after it. */
+};
+
+struct stream_limits {
+    uint64_t ring_size, file_size, file_count, total_size; /* 0 turns each off. */
+};
+
+struct plan_context {
+    const struct context *context;
+    const char *declaration; /* Its line of metadata. */
+};
+
+struct plan_counter {
+    const char *field, *spec;
+};
+
+struct plan_channel {
+    const char *name, *trace_name;
+    uint64_t layout_hash; /* Of all that a channel's files depend on. Without a change to it, they go on. */
+    struct stream_limits limits;
+    const char *metadata_head, *metadata_tail; /* The process adds its own lines of `env` between them. */
+
+    struct string counter_recipe;
+    const struct plan_counter *counters;
+    size_t counter_count;
+
+    const struct plan_context *contexts;
+    size_t context_count, common_contexts; /* Every event has the first ones. */
+    uint64_t task_contexts;                /* The others that a task switch has. */
+
+    const struct calls *calls;
+    const struct string *filter_fields;
+    size_t filter_field_count;
+    const struct rule *rules;
+    size_t rule_count;
+};
+
+struct plan {
+    uint64_t version;
+    const char *token, *output, *release;
+
+    uint64_t serial;
+    const char *ledger_path; /* Empty for another user's run: this user then keeps a ledger in the output. */
+    struct clock_reference clock;
+    bool is_inherited; /* It is on a board that only the environment names. */
+    bool has_pids, follows_forks;
+    const uint64_t *pids;
+    size_t pid_count;
+    const struct plan_channel *channels;
+    size_t channel_count;
+
+    char *bytes;
+    size_t size;
+    struct allocation *allocations;
+};
+
+/* The plan takes over `bytes`, which have a NUL after them, and must be freed whatever this returns. That is 0,
+ * -EPROTO for a plan of another version, -EINVAL for one that is damaged, or -ENOMEM. */
+int plan_parse(struct plan *plan, char *bytes, size_t size);
+void plan_free(struct plan *plan);
+bool plan_takes_process(const struct plan *plan, uint32_t pid);

@@ -1,0 +1,13 @@
+/* The parts of CTF 1.8 metadata that only the traced process knows. The plan has the rest. */
+#pragma once
+#include "base/text.h"
+#include "counters/thread_counters.h"
+#include "event_class.h"
+
+/* All that comes before the events. `counters` is NULL if there are none, or no memory for them. */
+void tsdl_add_header(
+    struct text *text, const struct plan_channel *channel, uint32_t pid, const struct thread_counters *counters);
+
+/* `contexts` has a bit for each of the channel's contexts that only some events have, and that this one has. */
+void tsdl_add_event(struct text *text, const struct plan_channel *channel, const struct event_class *class,
+    uint64_t contexts, unsigned id);

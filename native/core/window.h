@@ -1,0 +1,10 @@
+/* Move a stream on to a new window of its files. */
+#pragma once
+#include "stream.h"
+
+/* The window has one empty packet, with room for an event of `size` bytes. The one before stays mapped, as
+ * `old_window`. Returns a negative errno on failure, and then nothing has changed. */
+int window_advance(struct stream *stream, size_t size, struct clock *clock);
+void window_unmap(struct window *window);
+
+void put_empty_packet(const struct stream *stream, char *place, size_t size, uint64_t now, uint64_t lost);

@@ -1,0 +1,120 @@
+/* What the binding keeps for each interpreter, and for each thread.
+ *
+ * The binding runs none of pmutrace's own Python, and looks nothing up in a place that a program could have mocked.
+ * It runs the program's code (a __str__, a provider) only while it holds no lock of the core's.
+ */
+#pragma once
+#include "compat.h"
+
+#include "quick.h"
+
+#define RECENT_LABELS 128
+
+#define FOR_EACH_NAME(X) \
+    X(__call__) X(__name__) X(_active) X(_asyncio) X(_current_tasks) X(_name) X(_signal) X(_thread) X(Logger) X(Task) \
+    X(args) X(callHandlers) X(created) X(exc_info) X(exc_text) X(func) X(funcName) X(getMessage) X(get_coro) \
+    X(get_name) X(levelno) X(lineno) X(logging) X(msecs) X(msg) X(name) X(thread) X(threadName) X(threading)
+
+/* It is never freed, and neither is what it refers to. So finalizers can trace until the interpreter's very end. */
+struct agent {
+    PyInterpreterState *interpreter; /* NULL once that has ended. */
+    struct agent *next;
+    uint64_t epoch; /* The core's, when the hooks were last arranged. */
+    bool is_arranging, is_in_use;
+
+    struct {
+#define DECLARE_NAME(name) PyObject *name;
+        FOR_EACH_NAME(DECLARE_NAME)
+    } names;
+    PyObject *modules; /* sys.modules */
+    PyTypeObject *source_type, *span_type, *callback_type;
+    PyObject *tracepoints, *spans, *declare_again, *decorate, *finished;
+    PyObject *providers, *failed_providers, *active_threads;
+
+    struct {
+        PyObject *use_tool_id, *free_tool_id, *register_callback, *set_events, *events, *disable;
+    } monitoring;
+
+    struct {
+        const struct calls *choice;
+        struct source call, resume, leave, yield;
+        uint32_t max_depth;
+        bool is_hooked;
+        int tool;
+        Py_ssize_t label_index;
+        PyObject *other_labels; /* Of C functions and of shared code, by address. */
+        PyObject *profile;
+    } calls;
+
+    struct {
+        struct source change;
+        uint64_t searched; /* What sys.modules and the time were, when asyncio was last not found. */
+        PyObject *module, *current, *type, *get_name;
+        PyCFunction get_running_loop, current_task;
+        uint64_t version;
+        bool is_hooked;
+        int tool, watcher;
+    } tasks;
+
+    struct {
+        struct source begin, end;
+        PyObject *callbacks, *callback;
+    } collections;
+
+    struct {
+        PyObject *sources;     /* By the logger's name and the level. */
+        PyObject *in_handlers; /* By a record's address, what is known of it while its handlers run. */
+        PyObject *formatted;   /* By a weak reference to a record, the message that no handler has asked for yet. */
+        PyObject *forget;      /* The callback of those references. */
+    } logs;
+};
+
+struct python_thread {
+    uint32_t call_depth;
+    bool is_providing;
+    uint64_t last_span_id;
+
+    struct agent *agent; /* That of the interpreter which it ran last. */
+    const struct agent *task_agent;
+    uint64_t task_version;
+    PyObject *task, *announced, *stepping; /* Borrowed. */
+
+    uint64_t label_generation;
+    struct recent_label {
+        const PyCodeObject *code;
+        PyObject *label;
+    } recent[RECENT_LABELS];
+};
+
+static always_inline struct python_thread *python_thread(struct thread *thread)
+{
+    return (struct python_thread *)thread->binding_data;
+}
+
+/* The calling thread's interpreter's, or NULL if that has not imported the extension. */
+struct agent *agent_current(void);
+
+/* NULL with an exception. */
+struct agent *agent_make(void);
+void agent_publish(struct agent *agent);
+
+/* Set up one of the agent's own sources. Returns -1 with an exception. */
+int agent_source(struct source *source, enum source_kind kind, const char *name, const char *codes, const char *const *fields);
+
+/* A module that has been imported, or NULL. A new reference. */
+PyObject *agent_module(struct agent *agent, PyObject *name);
+
+/* A function of a module written in C, whatever the module's attribute of that name has been replaced by. */
+PyMethodDef *module_function(PyObject *module, const char *name);
+
+/* The events that analysis knows. trace/vocabulary.py has the same names, and says what each means. */
+#define SPAN_BEGIN "span:begin"
+#define SPAN_END "span:end"
+#define CALL_EVENT "python:call"
+#define RESUME_EVENT "python:resume"
+#define RETURN_EVENT "python:return"
+#define YIELD_EVENT "python:yield"
+#define TASK_SWITCH "python:task_switch"
+#define GC_BEGIN "python:gc_begin"
+#define GC_END "python:gc_end"
+#define LOG_RECORD "lttng_python:event"

@@ -1,0 +1,6 @@
+/* Record garbage collections. */
+#pragma once
+#include "agent.h"
+
+int collections_init(struct agent *agent);
+void collections_arrange(struct agent *agent, bool is_wanted);

@@ -1,0 +1,182 @@
+/* All that depends on the version of CPython, or on its internals. No other file may use either. */
+#pragma once
+#include <Python.h>
+#include <opcode.h>
+#include <stdbool.h>
+#include <structmember.h>
+
+/* How calls are seen: by sys.monitoring, or else by the profile hook. */
+#define HAS_MONITORING (PY_VERSION_HEX >= 0x030C0000)
+
+/* How a change of asyncio's task is seen. */
+#define TASKS_BY_PATCH (PY_VERSION_HEX < 0x030C0000)
+#define TASKS_BY_DICT_WATCHER (PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030E0000)
+#define TASKS_BY_CONTEXT_WATCHER (PY_VERSION_HEX >= 0x030E0000)
+
+#define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+
+#if PY_VERSION_HEX < 0x030D0000
+#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_END_CRITICAL_SECTION() }
+#endif
+
+#if PY_VERSION_HEX < 0x030C0000
+#define PyUnstable_Eval_RequestCodeExtraIndex _PyEval_RequestCodeExtraIndex
+#define PyUnstable_Code_GetExtra _PyCode_GetExtra
+#define PyUnstable_Code_SetExtra _PyCode_SetExtra
+#endif
+
+/* A new reference, or NULL with no exception. */
+static inline PyObject *dict_get(PyObject *dict, PyObject *key)
+{
+    PyObject *value;
+
+#if PY_VERSION_HEX >= 0x030D0000
+    if (PyDict_GetItemRef(dict, key, &value) < 0)
+#else
+    if (!(value = Py_XNewRef(PyDict_GetItemWithError(dict, key))))
+#endif
+        PyErr_Clear();
+    return value;
+}
+
+/* The exception that is set, or NULL. None is set afterwards. */
+static inline PyObject *exception_take(void)
+{
+#if PY_VERSION_HEX >= 0x030C0000
+    return PyErr_GetRaisedException();
+#else
+    PyObject *type, *exception, *traceback;
+
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback)
+        PyException_SetTraceback(exception, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
+#endif
+}
+
+/* Takes the reference. With NULL it clears whatever is set. */
+static inline void exception_restore(PyObject *exception)
+{
+#if PY_VERSION_HEX >= 0x030C0000
+    PyErr_SetRaisedException(exception);
+#else
+    if (exception)
+        PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception, PyException_GetTraceback(exception));
+    else
+        PyErr_Clear();
+#endif
+}
+
+/* Whether this is a plain int of one digit, whose value can be had without a call. */
+static inline bool is_small_int(PyObject *object, int64_t *value)
+{
+#if PY_VERSION_HEX >= 0x030C0000
+    if (!PyLong_CheckExact(object) || !PyUnstable_Long_IsCompact((PyLongObject *)object))
+        return false;
+    *value = PyUnstable_Long_CompactValue((PyLongObject *)object);
+#else
+    if (!PyLong_CheckExact(object) || (size_t)(Py_SIZE(object) + 1) > 2)
+        return false;
+    *value = Py_SIZE(object) * (int64_t)((PyLongObject *)object)->ob_digit[0];
+#endif
+    return true;
+}
+
+/* Let the thread go this many calls deeper. Call it again with the negative to undo that. */
+static inline void recursion_allow(PyThreadState *state, int depth)
+{
+#if PY_VERSION_HEX < 0x030C0000
+    state->recursion_remaining += depth;
+#else
+    state->py_recursion_remaining += depth;
+#endif
+#if PY_VERSION_HEX >= 0x030C0000 && PY_VERSION_HEX < 0x030E0000
+    state->c_recursion_remaining += depth;
+#endif
+}
+
+/* These three are borrowed. */
+static inline PyObject *code_name(const PyCodeObject *code)
+{
+    return code->co_name;
+}
+
+static inline PyObject *code_qualified_name(const PyCodeObject *code)
+{
+    return code->co_qualname;
+}
+
+static inline PyObject *code_file(const PyCodeObject *code)
+{
+    return code->co_filename;
+}
+
+/* How many of its first variables are positional arguments, `*args` included. */
+static inline int code_argument_count(const PyCodeObject *code)
+{
+    return code->co_argcount + (code->co_flags & CO_VARARGS ? code->co_kwonlyargcount + 1 : 0);
+}
+
+static inline bool code_can_suspend(const PyCodeObject *code)
+{
+    return code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
+}
+
+static inline bool code_is_coroutine(const PyCodeObject *code)
+{
+    return code->co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE);
+}
+
+/* Whether a frame at this offset has run before. */
+static inline bool code_has_started(const PyCodeObject *code, long offset)
+{
+    return offset > 2 * code->_co_firsttraceable;
+}
+
+static inline uintptr_t code_address(const PyCodeObject *code, long offset)
+{
+    return (uintptr_t)code->co_code_adaptive + offset;
+}
+
+/* The code of frozen modules is static, and all interpreters share it. It is never freed, and must not be changed. */
+static inline bool code_is_shared(PyCodeObject *code)
+{
+#if PY_VERSION_HEX < 0x030D0000
+    return Py_REFCNT(code) >= 999999999;
+#else
+    (void)code;
+    return false;
+#endif
+}
+
+#if !HAS_MONITORING
+
+static inline bool code_yields_at(const PyCodeObject *code, long offset)
+{
+    return (uint8_t)code->co_code_adaptive[offset] == YIELD_VALUE;
+}
+
+static inline Py_tracefunc profile_function_of(const PyThreadState *state)
+{
+    return state->c_profilefunc;
+}
+
+/* Unlike PyEval_SetProfile, this works for any thread and runs no audit hook, which could let that thread end. */
+static inline void profile_function_set(PyThreadState *state, Py_tracefunc function, PyObject *argument)
+{
+    state->c_profilefunc = function;
+    Py_XSETREF(state->c_profileobj, Py_XNewRef(argument));
+    state->cframe->use_tracing = !state->tracing && (function || state->c_tracefunc) ? 255 : 0;
+}
+
+/* A number that changes whenever the dict does. */
+static inline uint64_t dict_version(PyObject *dict)
+{
+    return ((PyDictObject *)dict)->ma_version_tag;
+}
+
+#endif

@@ -1,0 +1,93 @@
+/* Write an event the long way. */
+#include "emit.h"
+
+#include "contexts.h"
+#include "exceptions.h"
+#include "tasks.h"
+#include "values.h"
+
+#define USUAL_SUPPLIES 8
+
+struct supplies {
+    struct supplied *items, usual[USUAL_SUPPLIES];
+    size_t room;
+};
+
+static bool supply(struct agent *agent, struct thread *thread, struct event *event, struct supplies *supplies)
+{
+    if (event->supplied_count == supplies->room) {
+        struct supplied *items = PyMem_Malloc(2 * supplies->room * sizeof *items);
+
+        if (!items)
+            return false;
+        memcpy(items, supplies->items, supplies->room * sizeof *items);
+        if (supplies->items != supplies->usual)
+            PyMem_Free(supplies->items);
+        supplies->items = items;
+        supplies->room *= 2;
+    }
+    struct supplied *supplied = &supplies->items[event->supplied_count++];
+    supplied->context = event->needed;
+    event->supplied = supplies->items;
+    /* A switch may be written in the middle of a change to asyncio's own state, where no Python may run. */
+    context_supply(agent, thread, supplied, event->source != &agent->tasks.change);
+    return true;
+}
+
+static never_inline void meet_needs(struct agent *agent, struct thread *thread, struct event *event, enum event_outcome outcome)
+{
+    PyThreadState *state = PyThreadState_Get();
+    struct supplies supplies = {.room = USUAL_SUPPLIES};
+    uint64_t announced = 0;
+
+    supplies.items = supplies.usual;
+    recursion_allow(state, HEADROOM);
+    for (; outcome != EVENT_DONE; outcome = event_write(thread, event)) {
+        if (outcome == EVENT_NEEDS_CONTEXT) {
+            if (!supply(agent, thread, event, &supplies))
+                event->fields = NULL;
+        } else if (announced++ < 4 * MAX_CHANNELS) {
+            task_switches_hook(agent);
+            emit_task_switch(agent, thread, (PyObject *)(uintptr_t)event->task);
+        } else {
+            subject_count_loss(&event->source->subject, event->wanted);
+            break;
+        }
+    }
+    recursion_allow(state, -HEADROOM);
+    for (size_t i = 0; i < event->supplied_count; i++)
+        values_release(&supplies.items[i].stored, 1);
+    if (supplies.items != supplies.usual)
+        PyMem_Free(supplies.items);
+}
+
+void emit_from_hook(struct agent *agent, struct thread *thread, struct event *event)
+{
+    enum event_outcome outcome = event_write(thread, event);
+
+    if (outcome != EVENT_DONE)
+        meet_needs(agent, thread, event, outcome);
+}
+
+void emit(struct agent *agent, struct thread *thread, struct event *event)
+{
+    if (thread && event->source->is_in_task)
+        event->task = (uintptr_t)task_current(agent, thread);
+    emit_from_hook(agent, thread, event);
+    hooks_catch_up(agent);
+}
+
+void emit_task_switch(struct agent *agent, struct thread *thread, PyObject *task)
+{
+    struct value fields[] = {value_number(CODE_U64, (uintptr_t)task), {.code = CODE_NONE}, value_number(CODE_S32, thread->tid)};
+    PyThreadState *state = PyThreadState_Get();
+    PyObject *exception = exception_take();
+
+    recursion_allow(state, HEADROOM);
+    task_name(agent, task, &fields[1]);
+    recursion_allow(state, -HEADROOM);
+    emit_from_hook(agent, thread, &(struct event){&agent->tasks.change, fields, (uintptr_t)task, .wanted = ALL_CHANNELS});
+    python_thread(thread)->announced = task;
+    values_release(&fields[1], 1);
+    exception_restore(exception);
+}

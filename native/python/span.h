@@ -1,0 +1,5 @@
+/* pmutrace.span */
+#pragma once
+#include "agent.h"
+
+int spans_init(struct agent *agent, PyObject *module);

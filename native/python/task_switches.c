@@ -1,0 +1,229 @@
+/* Each version of Python shows the steps of tasks in another way. */
+#include "task_switches.h"
+
+#include "emit.h"
+#include "monitoring.h"
+#include "tasks.h"
+
+int task_switches_init(struct agent *agent)
+{
+    agent->tasks.tool = agent->tasks.watcher = -1;
+    return agent_source(&agent->tasks.change, SOURCE_TASK, TASK_SWITCH, "Qsi", (const char *[]){"task_id", "task_name", "tid"});
+}
+
+#if TASKS_BY_PATCH
+
+/* Python 3.11 has no hook for it. So the C functions that resume a coroutine are wrapped, for the whole process. */
+
+static sendfunc plain_am_send;
+static PyCFunction plain_send, plain_throw;
+
+struct step {
+    struct agent *agent; /* NULL if the coroutine is only one that the running task awaits. */
+    PyObject *outer;
+};
+
+static PyObject *current_task(struct agent *agent)
+{
+    return task_current(agent, own_thread);
+}
+
+static struct step step_begins(void)
+{
+    struct agent *agent = tracer.is_recording && tracer_thread() ? agent_current() : NULL;
+    PyObject *task = agent ? current_task(agent) : NULL;
+
+    if (!task || task == python_thread(own_thread)->stepping)
+        return (struct step){0};
+    struct step step = {agent, python_thread(own_thread)->stepping};
+    python_thread(own_thread)->stepping = task;
+    if (tracer.follows_tasks)
+        emit_task_switch(agent, own_thread, task);
+    return step;
+}
+
+static bool is_root(struct agent *agent, PyObject *coroutine)
+{
+    PyObject *exception = exception_take(), *task = current_task(agent), *root = NULL;
+
+    if (task && PyObject_TypeCheck(task, (PyTypeObject *)agent->tasks.type))
+        root = PyObject_CallMethodOneArg(agent->tasks.type, agent->names.get_coro, task);
+    exception_restore(exception);
+    Py_XDECREF(root);
+    return !root || root == coroutine;
+}
+
+/* In the step that was under way when recording began, the first coroutine seen is not the task's own. */
+static void step_ends(struct step step, PyObject *coroutine, bool is_suspended)
+{
+    if (!step.agent)
+        return;
+    python_thread(own_thread)->stepping = step.outer;
+    if (tracer.follows_tasks && (is_suspended || is_root(step.agent, coroutine)))
+        emit_task_switch(step.agent, own_thread, NULL);
+}
+
+static PySendResult stepping_am_send(PyObject *coroutine, PyObject *argument, PyObject **result)
+{
+    struct step step = step_begins();
+    PySendResult outcome = plain_am_send(coroutine, argument, result);
+
+    step_ends(step, coroutine, outcome == PYGEN_NEXT);
+    return outcome;
+}
+
+static PyObject *stepping_send(PyObject *coroutine, PyObject *argument)
+{
+    struct step step = step_begins();
+    PyObject *result = plain_send(coroutine, argument);
+
+    step_ends(step, coroutine, result);
+    return result;
+}
+
+static PyObject *stepping_throw(PyObject *coroutine, PyObject *const *args, Py_ssize_t count)
+{
+    struct step step = step_begins();
+    PyObject *result = ((__typeof__(&stepping_throw))(void (*)(void))plain_throw)(coroutine, args, count);
+
+    step_ends(step, coroutine, result);
+    return result;
+}
+
+/* From the start of the recording, so that the end of the step with the first span is seen. */
+void task_switches_arrange(struct agent *Py_UNUSED(agent), bool is_recording)
+{
+    if (!is_recording || plain_am_send)
+        return;
+    plain_am_send = PyCoro_Type.tp_as_async->am_send;
+    PyCoro_Type.tp_as_async->am_send = stepping_am_send;
+    for (PyMethodDef *method = PyCoro_Type.tp_methods; method->ml_name; method++) {
+        if (!strcmp(method->ml_name, "send") && method->ml_flags == METH_O) {
+            plain_send = method->ml_meth;
+            method->ml_meth = stepping_send;
+        } else if (!strcmp(method->ml_name, "throw") && method->ml_flags == METH_FASTCALL) {
+            plain_throw = method->ml_meth;
+            method->ml_meth = AS_METHOD(stepping_throw);
+        }
+    }
+}
+
+void task_switches_hook(struct agent *Py_UNUSED(agent))
+{
+}
+
+#else
+
+static bool is_first_to_hook(struct agent *agent)
+{
+    return !load_relaxed(agent->tasks.is_hooked) && load_acquire(agent->tasks.module)
+        && !__atomic_exchange_n(&agent->tasks.is_hooked, true, __ATOMIC_ACQUIRE);
+}
+
+static void report_no_hook(const char *cause)
+{
+    PyErr_Clear();
+    tracer_note("a span or call that awaits may be charged for other tasks, as %s", cause);
+}
+
+#endif
+#if TASKS_BY_DICT_WATCHER
+
+/* Python 3.12 and 3.13 keep the current tasks in a dict, which can be watched. */
+
+static int on_change(PyDict_WatchEvent event, PyObject *Py_UNUSED(dict), PyObject *Py_UNUSED(loop), PyObject *task)
+{
+    struct agent *agent = agent_current();
+    bool is_switch = event == PyDict_EVENT_ADDED || event == PyDict_EVENT_MODIFIED || event == PyDict_EVENT_DELETED;
+
+    if (!agent)
+        return 0;
+    uint64_t version = fetch_add(agent->tasks.version, 1) + 1;
+    if (is_switch && own_thread && load_relaxed(tracer.follows_tasks)) {
+        struct python_thread *own = python_thread(own_thread);
+
+        own->task = task;
+        own->task_version = version;
+        own->task_agent = agent;
+        emit_task_switch(agent, own_thread, task);
+    }
+    return 0;
+}
+
+void task_switches_hook(struct agent *agent)
+{
+    if (!is_first_to_hook(agent))
+        return;
+    if ((agent->tasks.watcher = PyDict_AddWatcher(on_change)) < 0 || PyDict_Watch(agent->tasks.watcher, agent->tasks.current) < 0)
+        report_no_hook("other tools have taken all the watchers of dicts");
+    else
+        fetch_add(agent->tasks.version, 1);
+}
+
+void task_switches_arrange(struct agent *Py_UNUSED(agent), bool Py_UNUSED(is_recording))
+{
+}
+
+#elif TASKS_BY_CONTEXT_WATCHER
+
+/* From Python 3.14 on, a step begins where a coroutine is resumed, and has ended when its context is left. */
+
+static void look_at_task(struct agent *agent)
+{
+    struct thread *thread = own_thread;
+
+    if (!agent || !thread || !load_relaxed(tracer.follows_tasks))
+        return;
+    PyObject *exception = exception_take(), *task = task_current(agent, thread);
+    exception_restore(exception);
+    if (task != python_thread(thread)->announced)
+        emit_task_switch(agent, thread, task);
+}
+
+static int on_context_switch(PyContextEvent Py_UNUSED(event), PyObject *Py_UNUSED(context))
+{
+    look_at_task(agent_current());
+    return 0;
+}
+
+static PyObject *on_resume(PyObject *self, PyObject *const *args, size_t count, PyObject *Py_UNUSED(names))
+{
+    struct agent *agent = ((Callback *)self)->agent;
+
+    if (PyVectorcall_NARGS(count) && PyCode_Check(args[0]) && !code_is_coroutine((PyCodeObject *)args[0]))
+        return Py_NewRef(agent->monitoring.disable);
+    look_at_task(agent);
+    Py_RETURN_NONE;
+}
+
+static PyObject *on_throw(PyObject *self, PyObject *const *Py_UNUSED(args), size_t Py_UNUSED(count), PyObject *Py_UNUSED(names))
+{
+    look_at_task(((Callback *)self)->agent);
+    Py_RETURN_NONE;
+}
+
+void task_switches_hook(struct agent *agent)
+{
+    static const struct monitored_event events[] = {{"PY_RESUME", on_resume}, {"PY_THROW", on_throw}};
+
+    if (!is_first_to_hook(agent))
+        return;
+    tracer_pause(own_thread);
+    if (agent->tasks.watcher < 0 && (agent->tasks.watcher = PyContext_AddWatcher(on_context_switch)) < 0)
+        report_no_hook("other tools have taken all the watchers of contexts");
+    else if ((agent->tasks.tool = monitoring_hook(agent, events, COUNT_OF(events))) < 0)
+        report_no_hook(NO_FREE_TOOL);
+    tracer_resume(own_thread);
+}
+
+void task_switches_arrange(struct agent *agent, bool is_recording)
+{
+    if (is_recording || !load_acquire(agent->tasks.is_hooked))
+        return;
+    if (agent->tasks.tool >= 0)
+        monitoring_unhook(agent, agent->tasks.tool);
+    agent->tasks.tool = -1;
+    store_release(agent->tasks.is_hooked, false);
+}
+
+#endif

@@ -1,0 +1,101 @@
+/* Ask _asyncio for the current task. Every loop steps its tasks through that module. */
+#include "tasks.h"
+
+#include "values.h"
+
+static bool learn_module(struct agent *agent, PyObject *module)
+{
+    PyMethodDef *get_running_loop = module_function(module, "_get_running_loop");
+    PyMethodDef *current_task = module_function(module, "current_task");
+    PyObject *type = dict_get(PyModule_GetDict(module), agent->names.Task);
+    PyObject *current = dict_get(PyModule_GetDict(module), agent->names._current_tasks);
+    PyObject *get_name = type && PyType_Check(type) ? PyObject_GetAttr(type, agent->names.get_name) : NULL;
+    bool has_current = TASKS_BY_CONTEXT_WATCHER ? current_task != NULL : current && PyDict_Check(current);
+
+    /* It may be in the middle of its import. */
+    if (!get_running_loop || !get_name || !has_current) {
+        PyErr_Clear();
+        Py_XDECREF(type);
+        Py_XDECREF(current);
+        Py_XDECREF(get_name);
+        return false;
+    }
+    Py_BEGIN_CRITICAL_SECTION(module);
+    if (!agent->tasks.module) {
+        agent->tasks.get_running_loop = get_running_loop->ml_meth;
+        agent->tasks.current_task = current_task ? current_task->ml_meth : NULL;
+        agent->tasks.type = type;
+        agent->tasks.current = current;
+        agent->tasks.get_name = get_name;
+        store_release(agent->tasks.module, Py_NewRef(module));
+    }
+    Py_END_CRITICAL_SECTION();
+    return true;
+}
+
+static never_inline bool find_asyncio(struct agent *agent)
+{
+    uint64_t key = search_key(agent);
+    PyObject *module = agent_module(agent, agent->names._asyncio);
+    bool is_found = module && learn_module(agent, module);
+
+    if (!module)
+        store_relaxed(agent->tasks.searched, key);
+    Py_XDECREF(module);
+    return is_found;
+}
+
+/* A number that changes with the current tasks, or 0 if there is none. */
+static uint64_t tasks_version(const struct agent *agent)
+{
+#if TASKS_BY_PATCH
+    return dict_version(agent->tasks.current);
+#else
+    return load_relaxed(agent->tasks.version);
+#endif
+}
+
+static PyObject *task_of_loop(struct agent *agent, PyObject *loop)
+{
+    typedef PyObject *(*with_keywords)(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
+
+    if (!TASKS_BY_CONTEXT_WATCHER)
+        return dict_get(agent->tasks.current, loop);
+    return ((with_keywords)(void (*)(void))agent->tasks.current_task)(agent->tasks.module, &loop, 1, NULL);
+}
+
+PyObject *task_find(struct agent *agent, struct thread *thread)
+{
+    struct python_thread *own = python_thread(thread);
+
+    if (!load_acquire(agent->tasks.module) && !find_asyncio(agent))
+        return NULL;
+    uint64_t version = tasks_version(agent);
+    if (likely(version && own->task_version == version && own->task_agent == agent))
+        return own->task;
+    PyObject *loop = agent->tasks.get_running_loop(agent->tasks.module, NULL);
+    PyObject *task = loop && loop != Py_None ? task_of_loop(agent, loop) : NULL;
+    if (unlikely(!loop || (!task && loop != Py_None)))
+        PyErr_Clear();
+    own->task = task == Py_None ? NULL : task;
+    own->task_version = version;
+    own->task_agent = agent;
+    Py_XDECREF(loop);
+    Py_XDECREF(task);
+    return own->task;
+}
+
+/* This calls no method that a subclass could have written in Python. */
+void task_name(struct agent *agent, PyObject *task, struct value *value)
+{
+    PyObject *name = NULL;
+
+    if (task && PyObject_TypeCheck(task, (PyTypeObject *)agent->tasks.type))
+        name = PyObject_CallOneArg(agent->tasks.get_name, task);
+    else if (task)
+        name = PyObject_GenericGetAttr(task, agent->names._name);
+    if (name && !PyUnicode_Check(name))
+        Py_CLEAR(name);
+    if (!value_adopt(value, CODE_STRING, name))
+        PyErr_Clear();
+}

@@ -1,0 +1,42 @@
+"""Python's binding of the tracer's core. Importing it joins the runs that are posted for this process."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+MAX_CONTEXTS: int
+PLAN_MAGIC: str
+PLAN_VERSION: int
+STATE_VERSION: int
+LEDGER_SIZE: int
+
+providers: dict[str, object]  # By PROVIDER:NAME, a ContextVar or a callable.
+
+def start(decorate: Callable[[Any, str, dict[str, object]], object], /) -> None:
+    """Hook the interpreter for what the runs want. A span calls `decorate` when it is used as a decorator."""
+
+def refresh(places: bytes, /) -> None:
+    """Read the boards now: the standing ones, those known so far, and these, one a line."""
+
+def records_calls() -> bool: ...
+def watch_logging(logging: object, /) -> None:
+    """Wrap this module's Logger, so that its records can be events."""
+
+def tracepoint(name: str, /, **fields: type) -> Callable[..., None]: ...
+
+class span:
+    def __init__(self, name: str, /, **fields: object) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...
+    def __aenter__(self) -> Awaitable[None]: ...
+    def __aexit__(self, *exception: object) -> Awaitable[None]: ...
+    def __call__(self, function: _Function, /) -> _Function: ...
+
+def hold_ledger(fd: int, /) -> object:
+    """Map a ledger of this user's for as long as the result lives. That also keeps a lock on the file."""
+
+def seal_ledger(held: object, /) -> None: ...
+def set_plan_serial(held: object, serial: int, /) -> None: ...
+def read_ledger(held_or_bytes: object, /) -> tuple[int, list[tuple[bytes, int]], int]:
+    """The events lost, each note's text and errno, and how many more notes there was no room for."""

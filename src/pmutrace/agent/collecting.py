@@ -1,0 +1,137 @@
+"""Stop the streams that a run's programs write, count their events, and tidy their files."""
+
+from __future__ import annotations
+
+import collections
+import os
+import time
+from collections.abc import Iterator
+
+from pmutrace.agent import compaction, files
+from pmutrace.agent.stream_files import File, Folder, states_in, users_in
+from pmutrace.control import ledger
+from pmutrace.control.settings import Run, Tally
+from pmutrace.tuples import NamedTuple
+
+_PATIENCE_SECONDS = 2  # For an append in flight, whose program may have been stopped.
+_MAX_NOTE_SIZE = 1000
+
+
+class Collected(NamedTuple):
+    """The tally's losses are those that the streams know of. The ledgers may know of more."""
+
+    tally: Tally = Tally()
+    lost_in_files: int = 0  # What readers will find.
+
+    def plus(self, other: Collected) -> Collected:
+        return Collected(self.tally.plus(other.tally), self.lost_in_files + other.lost_in_files)
+
+
+def collect(run: Run) -> Collected:
+    """Finish the traces of a run whose ledgers are sealed. Rings stay, for later snapshots."""
+    for user in users_in(run.output):
+        for folder in user.folders():
+            for _, state in states_in(folder, run.token, os.O_RDWR):
+                state.seal()
+    total = Collected()
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    for user in users_in(run.output):
+        total = total.plus(_collect_user(user, run, deadline))
+    return total
+
+
+def seal_ledgers(output: str) -> None:
+    """Of the users who write for root's run."""
+    for file in _ledgers(output):
+        file.write(ledger.SEAL)
+
+
+def read_ledgers(output: str) -> Tally:
+    total = Tally()
+    for file in _ledgers(output):
+        if len(content := file.read(ledger.SIZE)) == ledger.SIZE:
+            total = total.plus(ledger.tally_of(content))
+    return total
+
+
+def _ledgers(output: str) -> Iterator[File]:
+    for user in users_in(output):
+        try:
+            file = user.open(files.LEDGER, os.O_RDWR)
+        except OSError:
+            continue
+        with file:
+            if file.size() >= ledger.SIZE:
+                yield file
+
+
+def _collect_user(user: Folder, run: Run, deadline: float) -> Collected:
+    total, ended = Collected(), []
+    for folder in user.folders():
+        try:
+            found, has_ended = _finish_folder(user, folder, run, deadline)
+        except OSError as error:
+            found, has_ended = _noted(f"{folder.name} was not counted: {error.strerror}"), False
+        total = total.plus(found)
+        if has_ended:
+            ended.append(folder.name)
+    if len(ended) > compaction.MAX_FOLDERS:
+        try:
+            compaction.merge(user, ended)
+        except OSError as error:
+            total = total.plus(
+                _noted(f"the streams of {len(ended)} processes were not merged: {error.strerror}")
+            )
+    return total.plus(_noted(*_take_notes(user, run)))
+
+
+def _noted(*notes: str) -> Collected:
+    return Collected(Tally(notes=notes))
+
+
+def _finish_folder(user: Folder, folder: Folder, run: Run, deadline: float) -> tuple[Collected, bool]:
+    """Also tells whether the folder is a trace of this run that no program has mapped."""
+    total, lives = Collected(), []
+    for suffix, state in states_in(folder, run.token, os.O_RDONLY):
+        while (alive := state.has_writer()) and state.state().progress % 2 and time.monotonic() < deadline:
+            time.sleep(0.001)
+        if state.state().slot_size:
+            total = total.plus(Collected(Tally(0, state.state().lost), state.state().lost))
+        else:
+            total = total.plus(_finish_stream(folder, suffix, state, alive))
+            folder.unlink(files.state_prefix(run.token) + suffix)
+            lives.append(alive)
+    if user.is_open_to_all and not folder.name.startswith("."):
+        folder.make_private()
+    return total, bool(lives) and not any(lives) and files.METADATA in folder.names()
+
+
+def _finish_stream(folder: Folder, suffix: str, file: File, alive: bool) -> Collected:
+    state = file.state()
+    written, notes = state.progress // 2, []
+    if alive and state.progress % 2:
+        notes.append(f"the program behind {folder.name} is stopped inside an event, which it may yet write")
+    if state.removed_files:
+        notes.append("the oldest events were written, then removed with their files, as the file count asks")
+    for name in reversed([name for name in folder.stream_names() if files.stream_suffix(name) == suffix]):
+        with folder.open(name, os.O_RDWR) as stream:
+            for offset, packet in collections.deque(stream.packets(), maxlen=1):
+                if not alive:
+                    # It was killed after an event had become part of the trace, but before it counted that.
+                    written += state.progress % 2 and state.pending == packet.content_size
+                    compaction.trim(stream, offset, packet)
+                return Collected(Tally(written, state.lost, tuple(notes)), packet.discarded)
+        if not alive:
+            folder.unlink(name)
+    return Collected(Tally(written, state.lost, tuple(notes)))
+
+
+def _take_notes(user: Folder, run: Run) -> Iterator[str]:
+    for name in user.names():
+        if name.startswith(files.note_prefix(run.token)):
+            try:
+                text = ledger.printable(user.read(name, _MAX_NOTE_SIZE))
+                user.unlink(name)
+            except OSError:
+                continue
+            yield text or "a program could write nothing, not even why, and its events are not counted"

@@ -1,0 +1,96 @@
+"""Wrap a function in a span.
+
+It does without `inspect` and `functools`, since the program may have modules of its own with those names.
+"""
+
+from pmutrace._native.tracer import span
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import AsyncGenerator, Callable, Generator
+    from typing import Any
+
+_GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200  # The flags of code objects.
+_COPIED = ("__module__", "__name__", "__qualname__", "__doc__", "__type_params__")
+
+
+def decorate(function: "Any", name: str, fields: "dict[str, object]") -> object:
+    """Wrap a function in one of its own kind, so that the span covers its body and not just its call."""
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(decorate(function.__func__, name, fields))  # type: ignore[arg-type]
+    if isinstance(function, type) or not callable(function):
+        from pmutrace.errors import Error
+
+        raise Error(f"the span {name!r} can decorate a function, but not {function!r:.80}")
+    wrapper: Any = _WRAPPERS[_kind(function)](function, name, fields)
+    # Where annotations are evaluated lazily, asking for them could raise NameError.
+    for attribute in (*_COPIED, "__annotate__" if hasattr(wrapper, "__annotate__") else "__annotations__"):
+        if hasattr(function, attribute):
+            setattr(wrapper, attribute, getattr(function, attribute))
+    wrapper.__dict__.update(getattr(function, "__dict__", {}), __wrapped__=function)
+    return wrapper
+
+
+def _kind(function: "Any") -> int:
+    while any(
+        kind.__module__ == "functools" and kind.__name__ == "partial" for kind in type(function).__mro__
+    ):
+        function = function.func
+    # inspect.markcoroutinefunction leaves one of these.
+    if {"_is_coroutine_marker", "_is_coroutine_mark"} & getattr(function, "__dict__", {}).keys():
+        return _COROUTINE
+    flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
+    return flags & (_GENERATOR | _COROUTINE | _ASYNC_GENERATOR) if isinstance(flags, int) else 0
+
+
+def _wrap_function(function: "Any", name: str, fields: "dict[str, object]") -> "Callable[..., Any]":
+    def in_span(*args: object, **keywords: object) -> object:
+        with span(name, **fields) if fields else span(name):
+            return function(*args, **keywords)
+
+    return in_span
+
+
+def _wrap_coroutine(function: "Any", name: str, fields: "dict[str, object]") -> "Callable[..., Any]":
+    async def in_span(*args: object, **keywords: object) -> object:
+        with span(name, **fields) if fields else span(name):
+            return await function(*args, **keywords)
+
+    return in_span
+
+
+def _wrap_generator(function: "Any", name: str, fields: "dict[str, object]") -> "Callable[..., Any]":
+    def in_span(*args: object, **keywords: object) -> "Generator[object, object, object]":
+        with span(name, **fields):
+            return (yield from function(*args, **keywords))
+
+    return in_span
+
+
+def _wrap_async_generator(function: "Any", name: str, fields: "dict[str, object]") -> "Callable[..., Any]":
+    async def in_span(*args: object, **keywords: object) -> "AsyncGenerator[object, object]":
+        with span(name, **fields):
+            generator = function(*args, **keywords)
+            step = generator.asend(None)
+            while True:
+                try:
+                    item = await step
+                except StopAsyncIteration:
+                    return
+                try:
+                    step = generator.asend((yield item))
+                except GeneratorExit:
+                    await generator.aclose()
+                    raise
+                except BaseException as error:
+                    step = generator.athrow(error)
+
+    return in_span
+
+
+_WRAPPERS = {
+    0: _wrap_function,
+    _COROUTINE: _wrap_coroutine,
+    _GENERATOR: _wrap_generator,
+    _ASYNC_GENERATOR: _wrap_async_generator,
+}

@@ -1,0 +1,56 @@
+"""A trace with no events, set aside when a run starts so that a full disk cannot keep it from being written.
+
+It holds the count of the losses that no program could put in a stream. It also stands in where there is no trace
+at all, since readers refuse an empty folder.
+"""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace.agent import files
+from pmutrace.agent.stream_files import HEADER_SIZE, Folder, Packet
+from pmutrace.control.settings import Run
+from pmutrace.trace import clock, model
+from pmutrace.trace.ctf1 import metadata
+
+_STREAM = "stream_0"
+
+
+def reserve(user: Folder, run: Run) -> None:
+    """Raises OSError."""
+    if _name(run) in user.names():
+        return
+    layout = model.Layout("user", model.PACKET_CONTEXT, (), (), env=(("trace_name", run.session),))
+    with user.make_folder(_name(run)) as folder:
+        try:
+            with folder.create(_STREAM) as stream, folder.create(files.METADATA) as file:
+                stream.write(_empty_packet(clock.now(), 0))
+                file.write(metadata.render(layout, run.clock).encode())
+        except OSError:
+            user.remove(folder)
+            raise
+
+
+def publish(user: Folder, run: Run, lost: int) -> None:
+    """Make it a trace that has lost so many events between the run's start and now. Raises OSError."""
+    reserve(user, run)
+    if lost:
+        with Folder(_name(run), user) as folder, folder.open(_STREAM, os.O_RDWR) as stream:
+            stream.write(_empty_packet(clock.now(), lost), HEADER_SIZE)
+    name = run.trace_name(run.channels[0]) if run.channels else f"run{run.number}"
+    user.rename(_name(run), f"{name}-lost" if lost else f"{name}-empty")
+
+
+def discard(user: Folder, run: Run) -> None:
+    if _name(run) in user.names():
+        with Folder(_name(run), user) as folder:
+            user.remove(folder)
+
+
+def _name(run: Run) -> str:
+    return f".spare-{run.token}"
+
+
+def _empty_packet(time: int, lost: int) -> bytes:
+    return Packet(model.MAGIC, 0, 0, time, time, 8 * HEADER_SIZE, 8 * HEADER_SIZE, lost).pack()

@@ -1,0 +1,102 @@
+"""Put a whole plan together, in the order in which native/core/plan.c reads it."""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace import __version__
+from pmutrace._native import tracer
+from pmutrace.control.settings import Calls, Channel, Context, Run
+from pmutrace.errors import Error
+from pmutrace.session.plan import contexts, rules
+from pmutrace.session.plan.encoding import listed, number, optional, string
+from pmutrace.trace import clock, model
+from pmutrace.trace.ctf1 import metadata
+
+DEFAULT_RING_SIZE = 4 << 20
+
+_NS_PER_TICK = 10**7  # of times(2)
+
+
+def check(channel: Channel) -> None:
+    """Raise Error for what no program could record."""
+    if (count := len(contexts.all_of(channel))) > tracer.MAX_CONTEXTS:
+        raise Error(
+            f"the channel {channel.name!r} has {count} contexts, and the limit is {tracer.MAX_CONTEXTS}"
+        )
+    rules.encode(channel._replace(rules=tuple(rule._replace(enabled=True) for rule in channel.rules)))
+    if counters := contexts.counters_of(channel):
+        from pmutrace.counting.contexts import check_thread
+
+        check_thread(counters)
+
+
+def compile_run(run: Run, *, serial: int, ledger: str, is_inherited: bool) -> bytes:
+    """`ledger` is the path of the run's ledger, or "" if each user who joins makes one."""
+    ticks = round(os.times().elapsed * 10**9 / _NS_PER_TICK)
+    return b"".join(
+        (
+            tracer.PLAN_MAGIC.encode(),
+            number(tracer.PLAN_VERSION),
+            string(run.token),
+            string(os.fsencode(run.output)),
+            string(__version__),
+            fingerprint(run),
+            number(serial),
+            string(os.fsencode(ledger)),
+            number(clock.measure().offset),
+            number(clock.now() - ticks * _NS_PER_TICK),
+            *map(number, (is_inherited, run.scope.pids is not None, run.scope.descendants)),
+            listed(map(number, run.scope.pids or ())),
+            listed(_channel(run, channel) for channel in run.channels if channel.enabled),
+        )
+    )
+
+
+def fingerprint(run: Run) -> bytes:
+    """Bytes that a plan holds only if it was compiled from just these settings."""
+    return string(repr(run))
+
+
+def counter_recipe(counters: tuple[Context, ...]) -> bytes:
+    if not counters:
+        return b""
+    from pmutrace.counting.contexts import compile_thread
+
+    return compile_thread(counters)
+
+
+def _channel(run: Run, channel: Channel) -> bytes:
+    every, counters = contexts.all_of(channel), contexts.counters_of(channel)
+    columns = [contexts.column(context, counters) for context in every]
+    fields = tuple(
+        model.Field(context.field, column.type) for context, column in zip(every, columns, strict=True)
+    )
+    common = len({context.field for context in channel.contexts})
+    layout = model.Layout(
+        "user", model.PACKET_CONTEXT, fields[:common], (), env=(("trace_name", run.session),)
+    )
+    ring_size = (channel.buffer_size or DEFAULT_RING_SIZE) if channel.overwrite else 0
+    # Whichever counters a span has, a task switch must have them too.
+    for_switches = sum(1 << at for at, context in enumerate(every) if at >= common and context in counters)
+    return b"".join(
+        (
+            *map(string, (channel.name, run.trace_name(channel))),
+            *map(number, (ring_size, channel.tracefile_size, channel.tracefile_count, channel.max_size)),
+            *map(string, metadata.render_around_env(layout, run.clock)),
+            listed(string(counter.field) + string(counter.source) for counter in counters),
+            string(counter_recipe(counters)),
+            listed(
+                column.encoded() + string(metadata.render_member(field))
+                for column, field in zip(columns, fields, strict=True)
+            ),
+            *map(number, (common, for_switches)),
+            optional(_calls(channel.calls) if channel.calls else None),
+            rules.encode(channel),
+        )
+    )
+
+
+def _calls(calls: Calls) -> bytes:
+    include, exclude = ("".join(f"{each}\0" for each in group) for group in (calls.include, calls.exclude))
+    return number(calls.max_depth) + number(calls.c_functions) + string(include) + string(exclude)

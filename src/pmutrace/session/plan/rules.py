@@ -1,0 +1,53 @@
+"""Encode a channel's rules: which events each selects, with which contexts and filter."""
+
+from __future__ import annotations
+
+from pmutrace.control.settings import Channel, Rule
+from pmutrace.session.plan import contexts
+from pmutrace.session.plan.encoding import listed, number, optional, string
+from pmutrace.syntax import stars
+from pmutrace.trace import vocabulary
+
+# Collections are recorded only on request: a rule for all of a program's events leaves them out.
+_GC_PREFIX = "python:gc"
+_ANY_LEVEL = (-(2**63), 2**63 - 1)
+
+
+def encode(channel: Channel) -> bytes:
+    """The names of the fields that the filters use, and then the rules."""
+    fields: dict[str, int] = {}
+    rules = [_rule(rule, channel, fields) for rule in channel.rules if rule.enabled]
+    return listed(map(string, fields)) + listed(rules)
+
+
+def _rule(rule: Rule, channel: Channel, fields: dict[str, int]) -> bytes:
+    if rule.kind == "gc":
+        rule = rule._replace(name="*", exclude=())
+    kinds = ["tracepoint", "span"] if rule.kind == "tracepoint" else [rule.kind]
+    if rule.kind == "tracepoint" and rule.name.startswith(_GC_PREFIX):
+        kinds.append("gc")
+    levels = rule.levels if rule.levels and rule.kind == "logging" else _ANY_LEVEL
+    own = {context.field for context in rule.contexts} - {context.field for context in channel.contexts}
+    tree = None
+    if rule.filter:
+        from pmutrace.session.plan import filters
+
+        tree = filters.encode(rule.filter, contexts.counters_of(channel), fields)
+    return b"".join(
+        (
+            listed(map(string, kinds)),
+            _name_pattern(rule.name),
+            listed(map(_name_pattern, rule.exclude)),
+            *map(number, levels),
+            number(sum(1 << at for at, each in enumerate(contexts.all_of(channel)) if each.field in own)),
+            optional(tree),
+        )
+    )
+
+
+def _name_pattern(pattern: str) -> bytes:
+    # A span goes by its own name. Only a pattern that spells out `span:` means its events, and then both.
+    means_every_span = pattern.startswith("span:") and any(
+        stars.matches(pattern, name) for name in (vocabulary.SPAN_BEGIN, vocabulary.SPAN_END)
+    )
+    return listed(map(string, stars.parts(pattern))) + number(means_every_span)
