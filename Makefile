@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find native -name '*.[ch]')
 
-.PHONY: demo test test-hardware lint bench stress
+.PHONY: demo test test-hardware proofs lint bench stress
 
 demo: $(VENV)/.installed
 	rm -rf build/demo-trace
@@ -16,6 +16,10 @@ test: $(VENV)/.tools
 
 test-hardware: $(VENV)/.tools
 	@$(BIN)/python tests/hardware/run
+
+proofs: $(VENV)/.tools
+	PMUTRACE_PROOFS=1 $(BIN)/python -m pytest -m proof $(PYTEST_FLAGS)
+	$(BIN)/python tests/proofs/cpython_suite.py $(ONLY)
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check
