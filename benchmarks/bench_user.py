@@ -2,6 +2,7 @@
 
 Times are the CPU time of the traced thread, which holds all of a tracer's work there, system calls included.
 LTTng's consumer daemon, which does its writing, is not charged to it.
+Forks and threads are timed by the wall clock, since their work is in more than one thread.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -89,6 +91,47 @@ def main():
         leaf(n)
     print("ns", (time.thread_time_ns() - start) / {CALL_COUNT})
 main()
+"""
+FORKS = """
+import os, time, pmutrace
+tick = pmutrace.tracepoint("bench:tick", n=int)
+tick(0)
+start = time.perf_counter()
+for n in range(300):
+    if not os.fork():
+        tick(n)
+        os._exit(0)
+    os.wait()
+print((time.perf_counter() - start) / 300 * 1e6)
+"""
+# The first event joins the recording, which would make the smaller number of kinds look dearer.
+KINDS = """
+import sys, time, pmutrace
+count = int(sys.argv[1])
+pmutrace.tracepoint("bench:first", n=int)(0)
+start = time.thread_time_ns()
+for n in range(count):
+    pmutrace.tracepoint(f"bench:kind{n}", n=int, text=str)(n, "text")
+print((time.thread_time_ns() - start) / count / 1e3)
+"""
+THREADS = """
+import sys, threading, time, pmutrace
+count, tick = int(sys.argv[1]), pmutrace.tracepoint("bench:tick", n=int)
+ready = threading.Barrier(count + 1)
+def run(tick):
+    tick(0)
+    ready.wait()
+    for n in range(200_000):
+        tick(n); tick(n); tick(n); tick(n); tick(n); tick(n); tick(n); tick(n); tick(n); tick(n)
+threads = [threading.Thread(target=run, args=[tick]) for _ in range(count)]
+for thread in threads:
+    thread.start()
+ready.wait()
+start = time.perf_counter()
+for thread in threads:
+    thread.join()
+assert not sys._is_gil_enabled()
+print(count * 2 / (time.perf_counter() - start))
 """
 
 
@@ -204,7 +247,21 @@ def call_rows(scratch: Path) -> Iterator[Row]:
     yield Row(f"{work}, while running", peer_name, ours - bare, peer - bare, "ns", 1.0)
 
 
+def scaling_rows(scratch: Path) -> Iterator[Row]:
+    def traced(source: str, *arguments: object) -> float:
+        return float(recorded(scratch, *WITH_COUNTERS, "--", sys.executable, "-c", source, *arguments))
+
+    ours, peer = medians(lambda: traced(FORKS), lambda: float(output_of(sys.executable, "-c", FORKS)))
+    yield Row("Fork, one event and exit, three counters", "Untraced", ours, peer, "µs", 1.5)
+    many, few = medians(lambda: traced(KINDS, 4000), lambda: traced(KINDS, 400))
+    yield Row("Declaring and hitting 4,000 kinds of event, per kind", "400 kinds", many, few, "µs", 1.5)
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        two, one = medians(lambda: traced(THREADS, 2), lambda: traced(THREADS, 1))
+        yield Row("Events in two threads, no GIL", "One thread", two, one, "M/s", 1.5, higher_is_better=True)
+
+
 def rows(scratch: Path) -> Iterator[Row]:
     yield from idle_rows(scratch)
+    yield from scaling_rows(scratch)
     yield from tracepoint_rows(scratch)
     yield from call_rows(scratch)
