@@ -45,10 +45,13 @@ def regrtest(python, module, results, prefix, timeout):
     """Run one module's tests. The output is kept beside `results`, which is missing if the run died."""
     results.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as scratch, results.with_suffix(".log").open("w") as log:
-        command = [*prefix, python, "-m", "test", "-v", "--junit-xml", results, f"test_{module}"]
+        command = [*prefix, python, "-m", "test", "-v", "--junit-xml", results]
         if module in OWN_MODULES:
-            Path(scratch, f"test_{module}.py").write_text(OWN_MODULES[module])
-            command += ["--testdir", scratch]
+            # Under the usual name, regrtest would look for a package.
+            Path(scratch, f"test_all_{module}.py").write_text(OWN_MODULES[module])
+            command += ["--testdir", scratch, f"test_all_{module}"]
+        else:
+            command.append(f"test_{module}")
         environment = {**os.environ, "PMUTRACE_HOME": f"{scratch}/home"}
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         process = subprocess.Popen(command, cwd=scratch, env=environment, start_new_session=True, **streams)
