@@ -4,17 +4,20 @@
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/stat.h>
 
-static struct value supplied_value(const struct context *context, struct event *event, bool typed)
+#include "tracer.h"
+
+static struct value supplied_value(const struct context *context, struct supplies *supplies, bool typed)
 {
-    for (size_t i = 0; i < event->supplied_count; i++)
-        if (event->supplied[i].context == context)
-            return typed ? event->supplied[i].typed : event->supplied[i].stored;
-    event->needed = event->needed ?: context;
+    for (size_t i = 0; i < supplies->count; i++)
+        if (supplies->items[i].context == context)
+            return typed ? supplies->items[i].typed : supplies->items[i].stored;
+    supplies->needed = supplies->needed ?: context;
     return value_number(CODE_NONE, 0);
 }
 
-struct value context_value(const struct context *context, const struct thread *thread, struct event *event, bool typed)
+struct value context_value(const struct context *context, const struct thread *thread, struct supplies *supplies, bool typed)
 {
     uid_t ids[3] = {-1, -1, -1};
     struct stat status;
@@ -40,6 +43,6 @@ struct value context_value(const struct context *context, const struct thread *t
         /* As in LTTng, 0 is a namespace that cannot be told. No real one has that inode. */
         return value_number(CODE_U64, SYSTEM(stat(context->key, &status)) ? 0 : status.st_ino);
     default:
-        return supplied_value(context, event, typed);
+        return supplied_value(context, supplies, typed);
     }
 }

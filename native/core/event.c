@@ -1,7 +1,6 @@
 /* Filter an event, get what its channel still lacks, then append it or count it as lost. */
 #include "event.h"
 
-#include "context_values.h"
 #include "encoding.h"
 
 /* Beside those of event_outcome. */
@@ -49,7 +48,7 @@ static struct value context_for_filter(const struct context *context, void *argu
     uint64_t count = COUNTER_UNREAD;
 
     if (context->kind != CONTEXT_COUNTER)
-        return context_value(context, attempt->thread, attempt->event, true);
+        return context_value(context, attempt->thread, &attempt->event->supplies, true);
     if (counters) {
         counters_update(counters, clock_now(&attempt->thread->clock));
         count = counters_value(counters, context->slot);
@@ -62,7 +61,7 @@ static bool passes_filters(struct attempt *attempt)
     const struct binding *binding = attempt->binding;
     struct filter_input input = {attempt->event->fields, binding->field_places, context_for_filter, attempt};
 
-    for (size_t i = 0; i < binding->filter_count && !attempt->event->needed; i++)
+    for (size_t i = 0; i < binding->filter_count && !attempt->event->supplies.needed; i++)
         if (filter_accepts(binding->filters[i], &input))
             return true;
     return false;
@@ -184,10 +183,10 @@ static int store(const struct attempt *attempt)
     for (size_t i = 0; i < binding->context_count; i++) {
         const struct context *context = binding->channel->plan->contexts[binding->contexts[i].place].context;
 
-        contexts[i] = context_value(context, attempt->thread, event, false);
+        contexts[i] = context_value(context, attempt->thread, &event->supplies, false);
         size += value_size(&contexts[i]);
     }
-    if (event->needed)
+    if (event->supplies.needed)
         return EVENT_NEEDS_CONTEXT;
     for (size_t i = 0; i < event->source->subject.class->field_count; i++)
         size += value_size(&event->fields[i]);
@@ -214,7 +213,7 @@ static int write_to_channel(struct thread *thread, struct event *event, struct b
     if (unlikely(!is_known) && !add_thread(&attempt))
         return START_AGAIN;
     if (binding->filter_count && event->fields && !passes_filters(&attempt))
-        return event->needed ? EVENT_NEEDS_CONTEXT : EVENT_DONE;
+        return event->supplies.needed ? EVENT_NEEDS_CONTEXT : EVENT_DONE;
     if (event->source->is_in_task && attempt.own->task != event->task) {
         store_relaxed(channel->follows_tasks, true);
         store_relaxed(tracer.follows_tasks, true);
@@ -232,7 +231,7 @@ static int write_to_channel(struct thread *thread, struct event *event, struct b
 
 static int write_to_channels(struct thread *thread, struct event *event)
 {
-    event->needed = NULL;
+    event->supplies.needed = NULL;
     event->epoch = tracer.epoch;
     for (struct binding *binding = event->source->bindings; binding; binding = binding->next) {
         uint64_t bit = 1ull << binding->slot;

@@ -1,15 +1,9 @@
 /* Write one event to each channel that takes it. */
 #pragma once
+#include "context_values.h"
 #include "source.h"
 
 #define ALL_CHANNELS UINT64_MAX
-
-/* The value of a context that only the caller can get. */
-struct supplied {
-    const struct context *context;
-    struct value stored;
-    struct value typed; /* For filters: a number stays a number, and no value is CODE_NONE. */
-};
 
 struct event {
     struct source *source;
@@ -17,18 +11,16 @@ struct event {
     uint64_t task;              /* That the thread runs, or 0. */
     uint64_t wanted;            /* A bit for each channel that may get it. Those that are done with are cleared. */
     uint64_t newest_channel;    /* If not 0, no channel that was opened after this epoch gets it. */
-    const struct supplied *supplied;
-    size_t supplied_count;
+    struct supplies supplies;
 
-    uint64_t taken, epoch;        /* The channels that took it, whether it was then written or lost, and when. */
-    const struct context *needed; /* With NEEDS_CONTEXT. */
+    uint64_t taken, epoch; /* The channels that took it, whether it was then written or lost, and when. */
 };
 
 /* No code of the caller's runs while the thread's lock is held. So the core returns when it needs something from the
  * caller, who provides it and calls again with the same event. */
 enum event_outcome {
     EVENT_DONE,
-    EVENT_NEEDS_CONTEXT,     /* Add `needed` to `supplied`. */
+    EVENT_NEEDS_CONTEXT,     /* Add the context that `supplies` names as needed. */
     EVENT_NEEDS_TASK_SWITCH, /* Write an event of kind SOURCE_TASK for `task`. */
 };
 

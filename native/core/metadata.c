@@ -148,20 +148,33 @@ static void add_other_tracepoints(struct metadata *metadata, int fd, const struc
     }
 }
 
+static int open_file(struct metadata *metadata, const struct declarer *declarer)
+{
+    int fd;
+
+    if (!metadata->size) {
+        metadata->file = NO_FILE;
+        fd = publish(metadata, declarer);
+    } else if (file_is_held(&metadata->file)) {
+        return 0;
+    } else {
+        descriptor_release(&metadata->file.descriptor, false);
+        fd = folder_open_file(declarer->folder, file_name(declarer->folder));
+    }
+    return fd < 0 ? fd : file_hold(&metadata->file, fd);
+}
+
 int metadata_declare(
     struct metadata *metadata, const struct declarer *declarer, const struct event_class *class, uint64_t contexts)
 {
     uint64_t hash = hash_declaration(declarer->channel, class, contexts);
 
     if (!table_get(&metadata->ids, hash)) {
-        int fd = metadata->size ? folder_open_file(declarer->folder, file_name(declarer->folder))
-                                : publish(metadata, declarer);
-        if (fd < 0)
-            return fd;
-        int error = add_event(metadata, fd, declarer->channel, class, contexts, 1);
-        if (!error)
+        int error = open_file(metadata, declarer), fd = metadata->file.descriptor.fd;
+
+        if (!error && !(error = add_event(metadata, fd, declarer->channel, class, contexts, 1)))
             add_other_tracepoints(metadata, fd, declarer->channel);
-        SYSCALL(close, fd);
+        file_put_down(&metadata->file);
         if (error)
             return error;
     }
@@ -170,6 +183,8 @@ int metadata_declare(
 
 void metadata_forget(struct metadata *metadata)
 {
+    if (metadata->size)
+        file_release(&metadata->file);
     table_free(&metadata->ids);
     *metadata = (struct metadata){0};
 }

@@ -7,7 +7,8 @@
 #define HASHED_IDS 1021
 
 struct metadata {
-    uint64_t size; /* 0 until the file has been published. */
+    uint64_t size;         /* 0 until the file has been published. */
+    struct held_file file; /* From then on, so that a program which is out of descriptors can still declare. */
     uint64_t field_count;
     struct table ids; /* From the hash of a declaration to its id, plus one. */
     uint8_t is_taken[HASHED_IDS / 8 + 1];

@@ -2,8 +2,9 @@
 #pragma once
 #include <stdint.h>
 
+#include "base/unread.h"
+
 #define CTF_MAGIC 0xC1FC1FC1u
-#define COUNTER_UNREAD UINT64_MAX
 
 /* PACKET_HEADER, then PACKET_CONTEXT. Sizes are in bits; events_discarded is a total for the stream. */
 struct packet {

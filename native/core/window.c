@@ -198,5 +198,8 @@ static int extend_file(struct stream *stream, size_t event_size, struct clock *c
 
 int window_advance(struct stream *stream, size_t size, struct clock *clock)
 {
-    return (stream->unshared.slot_size ? turn_ring : extend_file)(stream, size, clock);
+    int error = (stream->unshared.slot_size ? turn_ring : extend_file)(stream, size, clock);
+
+    file_put_down(&stream->file);
+    return error;
 }

@@ -49,14 +49,15 @@ static uint64_t instruction_address(void)
     return address;
 }
 
-/* The first failure of each provider in a recording is reported. */
-static void report_provider(struct agent *agent, PyObject *key, const char *name)
+/* The first failure of each provider in a recording is reported. Returns false if it was no failure of the provider's. */
+static bool report_provider(struct agent *agent, PyObject *key, const char *name)
 {
     PyObject *exception = exception_take();
 
     if (exception_is_the_programs(agent, exception)) {
+        tracer_note("events were dropped, as the program was interrupted in the provider of $app.%.200s", name);
         exception_postpone(exception);
-        return;
+        return false;
     }
     PyObject *epoch = PyLong_FromUnsignedLongLong(load_relaxed(tracer.epoch)), *last = dict_get(agent->failed_providers, key);
     if (epoch && !(last && PyObject_RichCompareBool(last, epoch, Py_EQ)) && PyDict_SetItem(agent->failed_providers, key, epoch) == 0)
@@ -64,6 +65,7 @@ static void report_provider(struct agent *agent, PyObject *key, const char *name
     Py_XDECREF(last);
     Py_XDECREF(epoch);
     Py_DECREF(exception);
+    return true;
 }
 
 static void ask_provider(PyObject *provider, struct supplied *supplied)
@@ -88,10 +90,11 @@ static void ask_provider(PyObject *provider, struct supplied *supplied)
     Py_XDECREF(object);
 }
 
-static void provide(struct agent *agent, struct python_thread *own, struct supplied *supplied)
+static bool provide(struct agent *agent, struct python_thread *own, struct supplied *supplied)
 {
     PyThreadState *state = PyThreadState_Get();
     PyObject *key = PyUnicode_FromString(supplied->context->key), *provider = key ? dict_get(agent->providers, key) : NULL;
+    bool is_done = true;
 
     if (provider) {
         own->is_providing = true;
@@ -99,15 +102,16 @@ static void provide(struct agent *agent, struct python_thread *own, struct suppl
         ask_provider(provider, supplied);
         PyThreadState_LeaveTracing(state);
         if (PyErr_Occurred())
-            report_provider(agent, key, supplied->context->key);
+            is_done = report_provider(agent, key, supplied->context->key);
         own->is_providing = false;
     }
     Py_XDECREF(provider);
     Py_XDECREF(key);
     PyErr_Clear();
+    return is_done;
 }
 
-void context_supply(struct agent *agent, struct thread *thread, struct supplied *supplied, bool may_call)
+bool context_supply(struct agent *agent, struct thread *thread, struct supplied *supplied, bool may_call)
 {
     supplied->stored = value_text("", 0);
     supplied->typed = value_number(CODE_NONE, 0);
@@ -122,10 +126,8 @@ void context_supply(struct agent *agent, struct thread *thread, struct supplied 
         task_name(agent, task_current(agent, thread), &supplied->stored);
         break;
     default:
-        if (may_call && !python_thread(thread)->is_providing)
-            provide(agent, python_thread(thread), supplied);
-        return;
+        return !may_call || python_thread(thread)->is_providing || provide(agent, python_thread(thread), supplied);
     }
     supplied->typed = supplied->stored;
-    supplied->typed.owner = NULL;
+    return true;
 }

@@ -2,5 +2,6 @@
 #pragma once
 #include "agent.h"
 
-/* Without `may_call`, no provider is asked. Release both of the values afterwards. */
-void context_supply(struct agent *agent, struct thread *thread, struct supplied *supplied, bool may_call);
+/* Without `may_call`, no provider is asked. Release the stored value afterwards.
+ * Returns false if the program was interrupted in its provider. */
+bool context_supply(struct agent *agent, struct thread *thread, struct supplied *supplied, bool may_call);

@@ -8,43 +8,38 @@
 
 #define USUAL_SUPPLIES 8
 
-struct supplies {
-    struct supplied *items, usual[USUAL_SUPPLIES];
-    size_t room;
-};
-
-static bool supply(struct agent *agent, struct thread *thread, struct event *event, struct supplies *supplies)
+/* Returns false if the event must be counted as lost. `usual` is the room that the supplies began in. */
+static bool supply(struct agent *agent, struct thread *thread, struct event *event, const struct supplied *usual)
 {
-    if (event->supplied_count == supplies->room) {
-        struct supplied *items = PyMem_Malloc(2 * supplies->room * sizeof *items);
+    struct supplies *supplies = &event->supplies;
+
+    if (supplies->count && supplies->count % USUAL_SUPPLIES == 0) {
+        struct supplied *items = PyMem_Malloc((supplies->count + USUAL_SUPPLIES) * sizeof *items);
 
         if (!items)
             return false;
-        memcpy(items, supplies->items, supplies->room * sizeof *items);
-        if (supplies->items != supplies->usual)
+        memcpy(items, supplies->items, supplies->count * sizeof *items);
+        if (supplies->items != usual)
             PyMem_Free(supplies->items);
         supplies->items = items;
-        supplies->room *= 2;
     }
-    struct supplied *supplied = &supplies->items[event->supplied_count++];
-    supplied->context = event->needed;
-    event->supplied = supplies->items;
+    struct supplied *supplied = &supplies->items[supplies->count++];
+    supplied->context = supplies->needed;
     /* A switch may be written in the middle of a change to asyncio's own state, where no Python may run. */
-    context_supply(agent, thread, supplied, event->source != &agent->tasks.change);
-    return true;
+    return context_supply(agent, thread, supplied, event->source != &agent->tasks.change);
 }
 
 static never_inline void meet_needs(struct agent *agent, struct thread *thread, struct event *event, enum event_outcome outcome)
 {
     PyThreadState *state = PyThreadState_Get();
-    struct supplies supplies = {.room = USUAL_SUPPLIES};
+    struct supplied usual[USUAL_SUPPLIES];
     uint64_t announced = 0;
 
-    supplies.items = supplies.usual;
+    event->supplies.items = usual;
     recursion_allow(state, HEADROOM);
     for (; outcome != EVENT_DONE; outcome = event_write(thread, event)) {
         if (outcome == EVENT_NEEDS_CONTEXT) {
-            if (!supply(agent, thread, event, &supplies))
+            if (!supply(agent, thread, event, usual))
                 event->fields = NULL;
         } else if (announced++ < 4 * MAX_CHANNELS) {
             task_switches_hook(agent);
@@ -55,10 +50,11 @@ static never_inline void meet_needs(struct agent *agent, struct thread *thread, 
         }
     }
     recursion_allow(state, -HEADROOM);
-    for (size_t i = 0; i < event->supplied_count; i++)
-        values_release(&supplies.items[i].stored, 1);
-    if (supplies.items != supplies.usual)
-        PyMem_Free(supplies.items);
+    for (size_t i = 0; i < event->supplies.count; i++)
+        values_release(&event->supplies.items[i].stored, 1);
+    if (event->supplies.items != usual)
+        PyMem_Free(event->supplies.items);
+    event->supplies = (struct supplies){0};
 }
 
 void emit_from_hook(struct agent *agent, struct thread *thread, struct event *event)

@@ -61,7 +61,7 @@ bool labels_prepare(struct agent *agent)
 {
     if (agent->calls.other_labels)
         return true;
-    if ((agent->calls.label_index = PyUnstable_Eval_RequestCodeExtraIndex(release_label)) >= 0)
+    if ((agent->calls.label_index = code_reserve_extra(release_label)) >= 0)
         agent->calls.other_labels = PyDict_New();
     PyErr_Clear();
     return agent->calls.other_labels;
@@ -87,8 +87,8 @@ static PyObject *label_in(struct agent *agent, PyCodeObject *code, PyObject *lab
     if (code_is_shared(code))
         return label_at(agent, code, label);
     Py_BEGIN_CRITICAL_SECTION(code);
-    PyUnstable_Code_GetExtra((PyObject *)code, agent->calls.label_index, &kept);
-    if (!kept && label && PyUnstable_Code_SetExtra((PyObject *)code, agent->calls.label_index, label) == 0)
+    code_get_extra((PyObject *)code, agent->calls.label_index, &kept);
+    if (!kept && label && code_set_extra((PyObject *)code, agent->calls.label_index, label) == 0)
         kept = Py_NewRef(label);
     Py_END_CRITICAL_SECTION();
     Py_XDECREF(label);

@@ -193,7 +193,9 @@ def test_events_at_the_recursion_limit_need_no_room_on_the_stack(record, script,
     """
     source = program(IN_CHILD, KINDS, source)
     trace = record(source, *options, contexts=CONTEXTS)
-    assert trace.stdout == support.run(sys.executable, script(source)).stdout
+    # Under any profiler, Python 3.11 counts some calls of C functions that it otherwise does not.
+    if sys.version_info >= (3, 12) or "--calls" not in options:
+        assert trace.stdout == support.run(sys.executable, script(source)).stdout
     assert trace.lost == 0, trace.stderr
     assert trace.values("n", "test:tick") == [1, 1]
     assert trace.values("msg", "lttng_python:event") == ["said 1"] * 2

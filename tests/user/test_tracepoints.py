@@ -112,7 +112,8 @@ def test_values_that_do_not_fit_are_counted_as_lost_and_never_raise(record):
     assert trace.values("n") == [1, 2]
     assert "'test:tick'" in trace.stderr and "ValueError: no" in trace.stderr
     warnings = support.run("babeltrace2", trace.path).stderr
-    assert re.findall(r"discarded (\d+) event", warnings) == ["1", "5", "1"]
+    # No event follows the last loss, so the last packet has it too.
+    assert re.findall(r"discarded (\d+) event", warnings) == ["1", "6"]
 
 
 @pytest.mark.parametrize(

@@ -51,16 +51,17 @@ static bool hold_above_limit(struct descriptor *held, int fd)
     return held->fd >= 0;
 }
 
-static bool hold_below_limit(struct descriptor *held, int fd, rlim_t limit, enum descriptor_use use)
+static bool hold_below_limit(struct descriptor *held, int fd, rlim_t limit, enum descriptor_use use, bool may_exceed)
 {
     rlim_t allowance = LARGER(LEAST_ALLOWANCE, limit / 64) - (use == FOR_COUNTER ? KEPT_FOR_FILES : 0);
 
-    if (fetch_add(held_below_limit, 1) < allowance) {
+    bool is_surplus = fetch_add(held_below_limit, 1) >= allowance;
+    if (!is_surplus || may_exceed) {
         int moved = fd >= FIRST_UNNAMED ? fd : copy_from(fd, FIRST_UNNAMED);
 
         if (moved < 0)
             moved = fd > STDERR_FILENO ? fd : copy_from(fd, STDERR_FILENO + 1);
-        *held = (struct descriptor){moved, .is_below_limit = true};
+        *held = (struct descriptor){moved, .is_below_limit = true, .is_surplus = is_surplus};
         if (moved >= 0)
             return true;
     }
@@ -74,8 +75,10 @@ int descriptor_hold(struct descriptor *held, int fd, enum descriptor_use use)
 
     SYSTEM(getrlimit(RLIMIT_NOFILE, &limit));
     bool prefers_above = limit.rlim_cur <= CHEAP_TABLE_SIZE;
-    if (!(prefers_above && hold_above_limit(held, fd)) && !hold_below_limit(held, fd, limit.rlim_cur, use)
-        && (prefers_above || !hold_above_limit(held, fd)))
+    bool is_held = (prefers_above && hold_above_limit(held, fd)) || hold_below_limit(held, fd, limit.rlim_cur, use, false)
+        || (!prefers_above && hold_above_limit(held, fd))
+        || (use == FOR_FILE && hold_below_limit(held, fd, limit.rlim_cur, use, true));
+    if (!is_held)
         *held = NO_DESCRIPTOR;
     if (held->fd != fd)
         SYSCALL(close, fd);

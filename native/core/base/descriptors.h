@@ -14,11 +14,13 @@ extern struct lock descriptors_lock;
 struct descriptor {
     int fd; /* Negative if there is none. */
     bool is_below_limit;
+    bool is_surplus; /* It is past the allowance, so its holder lets it go after each use if it can. */
 };
 
 #define NO_DESCRIPTOR ((struct descriptor){.fd = -1})
 
-/* Counters leave a few of the allowed descriptors to the trace's files, without which no event could be written. */
+/* Counters leave a few of the allowed descriptors to the trace's files, without which no event could be written.
+ * For the same reason a file is never refused. */
 enum descriptor_use { FOR_FILE, FOR_COUNTER };
 
 /* Take over `fd`, which may get another number. If it cannot be held, it is closed, and this returns -EMFILE. */

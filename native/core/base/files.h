@@ -18,6 +18,13 @@ int file_hold(struct held_file *file, int fd);
 bool file_is_held(const struct held_file *file);
 void file_release(struct held_file *file);
 
+/* Call this after each use of a file that can be opened again. */
+static inline void file_put_down(struct held_file *file)
+{
+    if (file->descriptor.is_surplus)
+        file_release(file);
+}
+
 /* It follows no link at the end of the path, and waits for no pipe. */
 int file_open(int folder, const char *path, int flags);
 

@@ -4,8 +4,8 @@
  * `now_ns` is the recording's clock, just read. It never goes back.
  */
 #pragma once
+#include "base/unread.h"
 #include "counters/reader.h"
-#include "packet.h"
 
 #define WATCHED_WORDS 3
 

@@ -15,7 +15,7 @@ def state_prefix(token: str) -> str:
 
 
 def stream_suffix(name: str) -> str:
-    """The suffix in the name of a stream's file, CHANNEL_NUMBER[-STREAM]. A process's first stream has none."""
+    """The suffix of a file called CHANNEL_NUMBER[-STREAM]. A process's first stream has none."""
     _, dash, stream = name.rpartition("_")[2].partition("-")
     return dash + stream
 

@@ -1,7 +1,7 @@
 """A trace with no events, set aside when a run starts so that a full disk cannot keep it from being written.
 
-It holds the count of the losses that no program could put in a stream. It also stands in where there is no trace
-at all, since readers refuse an empty folder.
+It holds the count of the losses that no program could put in a stream. It also stands in where there is
+no trace at all, since readers refuse an empty folder.
 """
 
 from __future__ import annotations

@@ -1,0 +1,5 @@
+/* What a trace holds for a counter that could not be read. */
+#pragma once
+#include <stdint.h>
+
+#define COUNTER_UNREAD UINT64_MAX
