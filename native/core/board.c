@@ -22,7 +22,7 @@ struct board {
     ino_t inode;
 };
 
-struct watch_list watch_list;
+struct watch watches[WATCHES];
 
 static struct board boards[MAX_BOARDS];
 static char *chosen_home;
@@ -40,8 +40,8 @@ bool is_passing_error(int error)
 
 void boards_watch_word(const uint64_t *word)
 {
-    watch_list.watches[0] = (struct watch){word, 1};
-    store_release(watch_list.count, 1);
+    for (int i = 0; i < WATCHES; i++)
+        watches[i] = (struct watch){word, 1};
 }
 
 static void drop(struct board *board)
@@ -71,7 +71,6 @@ static void add(const char *folder, size_t length, bool is_standing)
     slot->is_standing = is_standing;
 }
 
-/* The boards of a user that the process was before stay, so that it still hears when their runs end. */
 static void add_standing_boards(void)
 {
     char path[PATH_MAX];
@@ -259,15 +258,19 @@ int boards_read(int (*consider)(struct plan *plan, int parse_error))
     return reading.error;
 }
 
+static void set_watch(int index, const uint64_t *word, uint64_t seen)
+{
+    store_relaxed(watches[index].word, word);
+    store_release(watches[index].seen, seen);
+}
+
 void boards_mark_read(void)
 {
-    unsigned count = 1;
+    int count = 1;
 
-    for_each_board (board) {
-        if (board->is_mapped) {
-            store_relaxed(watch_list.watches[count].word, &board->page[1]);
-            store_relaxed(watch_list.watches[count++].seen, board->generation);
-        }
-    }
-    store_release(watch_list.count, count);
+    for_each_board (board)
+        if (board->is_mapped && board->is_standing && count < WATCHES)
+            set_watch(count++, &board->page[1], board->generation);
+    while (count < WATCHES)
+        set_watch(count++, watches[0].word, 1);
 }

@@ -8,23 +8,23 @@
 
 #define MAX_BOARDS 32
 
-/* These words stay mapped for ever, so any thread may look at them at any time. */
-extern struct watch_list {
-    unsigned count;
-    struct watch {
-        const uint64_t *word;
-        uint64_t seen;
-    } watches[MAX_BOARDS + 1];
-} watch_list;
+#define WATCHES 3 /* The tracer's word, and the pages of the two standing boards. */
+
+/* These words stay mapped for ever, so any thread may look at them at any time. The board of a single recording is
+ * not watched: its one plan never changes, and its streams and its ledger say when it has ended. */
+extern struct watch {
+    const uint64_t *word;
+    uint64_t seen;
+} watches[WATCHES];
+
+static always_inline uint64_t watch_change(int index)
+{
+    return load_relaxed(*load_relaxed(watches[index].word)) ^ load_acquire(watches[index].seen);
+}
 
 static always_inline bool boards_moved(void)
 {
-    unsigned count = load_acquire(watch_list.count);
-    uint64_t moved = 0;
-
-    for (unsigned i = 0; i < count; i++)
-        moved |= load_relaxed(*load_relaxed(watch_list.watches[i].word)) ^ load_relaxed(watch_list.watches[i].seen);
-    return moved;
+    return watch_change(0) | watch_change(1) | watch_change(2);
 }
 
 /* Have boards_moved also say when this word is not 1. Call it once, first. */

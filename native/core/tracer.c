@@ -21,6 +21,7 @@ struct wiped_by_fork {
 
 struct tracer tracer = {.epoch = 1};
 __thread struct thread *own_thread;
+struct thread_place thread_places[THREAD_PLACES];
 
 static struct wiped_by_fork *wiped;
 static pthread_key_t exit_key;
@@ -117,6 +118,9 @@ static void after_fork_in_child(void)
 {
     lock_release(&memory_lock);
     lock_release(&descriptors_lock);
+    for (struct thread_place *place = thread_places; place < thread_places + THREAD_PLACES; place++)
+        if (place->thread_pointer && place->thread_pointer != thread_pointer())
+            place->thread_pointer = NULL;
     *wiped = (struct wiped_by_fork){.knows_survivor = true, .survivor = own_thread};
 }
 
@@ -124,6 +128,8 @@ static void on_thread_exit(void *thread)
 {
     tracer_lock();
     own_thread = NULL;
+    if (thread_place()->thread_pointer == thread_pointer())
+        store_relaxed(thread_place()->thread_pointer, NULL);
     remove_thread(thread);
     tracer_unlock();
 }
@@ -169,6 +175,10 @@ struct thread *tracer_add_thread(void)
     }
     if (thread)
         thread_read_name(thread);
+    if (thread && !thread_place()->thread_pointer) {
+        thread_place()->thread = thread;
+        store_relaxed(thread_place()->thread_pointer, thread_pointer());
+    }
     tracer_unlock();
     return own_thread = thread;
 }

@@ -52,12 +52,39 @@ void tracer_resume(struct thread *thread);
 extern __thread struct thread *own_thread;
 struct thread *tracer_add_thread(void);
 
+/* In a library that was loaded late, a thread-local variable costs a call. So a thread first tries a place in this
+ * table, which is its own from when it claims it until it exits. */
+#define THREAD_PLACES 64
+extern struct thread_place {
+    void *thread_pointer;
+    struct thread *thread;
+} thread_places[THREAD_PLACES];
+
+static always_inline void *thread_pointer(void)
+{
+#if defined(__x86_64__) /* GCC has the builtin there only from version 11. */
+    void *pointer;
+
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+    return pointer;
+#else
+    return __builtin_thread_pointer();
+#endif
+}
+
+static always_inline struct thread_place *thread_place(void)
+{
+    return &thread_places[(uintptr_t)thread_pointer() / 4096 % THREAD_PLACES];
+}
+
 /* NULL without memory. */
 static always_inline struct thread *tracer_thread(void)
 {
-    struct thread *thread = own_thread;
+    struct thread_place *place = thread_place();
 
-    return likely(thread) ? thread : tracer_add_thread();
+    if (likely(load_relaxed(place->thread_pointer) == thread_pointer()))
+        return place->thread;
+    return own_thread ?: tracer_add_thread();
 }
 
 void tracer_catch_up(void);

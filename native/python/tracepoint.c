@@ -43,7 +43,7 @@ static bool arrange(const Source *self, PyObject *const *args, Py_ssize_t count,
 static always_inline bool write_quickly(Source *self, PyObject *const *args, Py_ssize_t count)
 {
     const char *codes = self->source.subject.class->codes;
-    struct thread *thread = own_thread;
+    struct thread *thread = tracer_thread();
     struct quick_event event;
     char *cursor = likely(thread) ? quick_begin(&event, &self->source, thread, 0, 0) : NULL;
 
