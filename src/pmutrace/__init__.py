@@ -24,7 +24,7 @@ else:
         "recording": "session.block",
         "resolve": "events.resolver",
     }
-    _PRIVATE = ("Error", "count")
+    _PRIVATE = ("Error", "count", "recording")
 
     import _imp
     import builtins as _builtins

@@ -205,7 +205,9 @@ def _start() -> None:
     _modules["_io"].open_code = lambda path: open(path, "rb")  # noqa: SIM115
     _modules["sys"].modules = _modules
     _modules["builtins"] = _module_of("builtins", _BUILTINS)
-    _modules["pmutrace"] = _module_of("pmutrace", {"__path__": [f"{_OUR_FOLDER}/pmutrace"]})
+    version = program_modules["pmutrace"].__version__
+    package = {"__path__": [f"{_OUR_FOLDER}/pmutrace"], "__version__": version}
+    _modules["pmutrace"] = _module_of("pmutrace", package)
     _modules["pmutrace.isolation"] = _module_of("pmutrace.isolation", globals())
     for name, value in _BUILTINS.items():
         is_error = isinstance(value, type) and issubclass(value, Exception) and value is not StopIteration

@@ -102,10 +102,9 @@ def _copy(name: str, parent: int | None, target: str, uid: int, depth: int) -> N
 
 
 def _admit(staged: str, target: str, uid: str) -> list[str]:
-    import warnings
     from collections import deque
 
-    from pmutrace.trace.trace import open_trace
+    from pmutrace.trace.reader import Reader
 
     notes = []
     for folder, inner, files in list(os.walk(staged)):
@@ -113,11 +112,15 @@ def _admit(staged: str, target: str, uid: str) -> list[str]:
             continue
         name = os.path.basename(folder)
         try:
-            trace = open_trace(folder)
-            with warnings.catch_warnings(action="ignore"):
-                deque(trace, maxlen=0)
-            if trace.damage:
-                raise Error(str(trace.damage[0]))
+            # A Trace would warn of damage, and under `recording()` the filters of warnings are the program's.
+            reader = Reader(folder)
+            cursor = reader.cursor(reader.select(), None, None)
+            try:
+                deque(cursor, maxlen=0)
+            finally:
+                reader.finish(cursor)
+            if reader.damage:
+                raise Error(str(reader.damage[0]))
         except Error as error:
             notes.append(f"left out {name!r} of uid {uid}: {error}")
             continue
