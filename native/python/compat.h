@@ -130,9 +130,9 @@ static inline bool code_can_suspend(const PyCodeObject *code)
     return code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
 }
 
-static inline bool code_is_coroutine(const PyCodeObject *code)
+static inline bool code_can_await(const PyCodeObject *code)
 {
-    return code->co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE);
+    return code->co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR);
 }
 
 /* Whether a frame at this offset has run before. */
@@ -158,6 +158,9 @@ static inline bool code_is_shared(PyCodeObject *code)
 }
 
 #if !HAS_MONITORING
+
+#define ASYNC_SEND_TYPE (&_PyAsyncGenASend_Type)
+#define ASYNC_THROW_TYPE (&_PyAsyncGenAThrow_Type)
 
 static inline bool code_yields_at(const PyCodeObject *code, long offset)
 {

@@ -16,7 +16,13 @@ int task_switches_init(struct agent *agent)
 /* Python 3.11 has no hook for it. So the C functions that resume a coroutine are wrapped, for the whole process. */
 
 static sendfunc plain_am_send;
-static PyCFunction plain_send, plain_throw;
+
+/* What a task can run, with its plain functions. The last two are `anext(generator)` and `generator.aclose()`. */
+static struct resumable {
+    PyTypeObject *type;
+    iternextfunc next;
+    PyCFunction send, throw;
+} resumables[] = {{.type = &PyCoro_Type}, {.type = ASYNC_SEND_TYPE}, {.type = ASYNC_THROW_TYPE}};
 
 struct step {
     struct agent *agent; /* NULL if the coroutine is only one that the running task awaits. */
@@ -72,10 +78,28 @@ static PySendResult stepping_am_send(PyObject *coroutine, PyObject *argument, Py
     return outcome;
 }
 
+static const struct resumable *resumable_of(PyObject *object)
+{
+    const struct resumable *resumable = resumables;
+
+    while (resumable->type != Py_TYPE(object))
+        resumable++;
+    return resumable;
+}
+
+static PyObject *stepping_next(PyObject *coroutine)
+{
+    struct step step = step_begins();
+    PyObject *result = resumable_of(coroutine)->next(coroutine);
+
+    step_ends(step, coroutine, result);
+    return result;
+}
+
 static PyObject *stepping_send(PyObject *coroutine, PyObject *argument)
 {
     struct step step = step_begins();
-    PyObject *result = plain_send(coroutine, argument);
+    PyObject *result = resumable_of(coroutine)->send(coroutine, argument);
 
     step_ends(step, coroutine, result);
     return result;
@@ -84,10 +108,25 @@ static PyObject *stepping_send(PyObject *coroutine, PyObject *argument)
 static PyObject *stepping_throw(PyObject *coroutine, PyObject *const *args, Py_ssize_t count)
 {
     struct step step = step_begins();
-    PyObject *result = ((__typeof__(&stepping_throw))(void (*)(void))plain_throw)(coroutine, args, count);
+    PyObject *result = ((__typeof__(&stepping_throw))(void (*)(void))resumable_of(coroutine)->throw)(coroutine, args, count);
 
     step_ends(step, coroutine, result);
     return result;
+}
+
+static void wrap(struct resumable *resumable)
+{
+    if ((resumable->next = resumable->type->tp_iternext))
+        resumable->type->tp_iternext = stepping_next;
+    for (PyMethodDef *method = resumable->type->tp_methods; method->ml_name; method++) {
+        if (!strcmp(method->ml_name, "send") && method->ml_flags == METH_O) {
+            resumable->send = method->ml_meth;
+            method->ml_meth = stepping_send;
+        } else if (!strcmp(method->ml_name, "throw") && method->ml_flags == METH_FASTCALL) {
+            resumable->throw = method->ml_meth;
+            method->ml_meth = AS_METHOD(stepping_throw);
+        }
+    }
 }
 
 /* From the start of the recording, so that the end of the step with the first span is seen. */
@@ -97,15 +136,8 @@ void task_switches_arrange(struct agent *Py_UNUSED(agent), bool is_recording)
         return;
     plain_am_send = PyCoro_Type.tp_as_async->am_send;
     PyCoro_Type.tp_as_async->am_send = stepping_am_send;
-    for (PyMethodDef *method = PyCoro_Type.tp_methods; method->ml_name; method++) {
-        if (!strcmp(method->ml_name, "send") && method->ml_flags == METH_O) {
-            plain_send = method->ml_meth;
-            method->ml_meth = stepping_send;
-        } else if (!strcmp(method->ml_name, "throw") && method->ml_flags == METH_FASTCALL) {
-            plain_throw = method->ml_meth;
-            method->ml_meth = AS_METHOD(stepping_throw);
-        }
-    }
+    for (size_t i = 0; i < COUNT_OF(resumables); i++)
+        wrap(&resumables[i]);
 }
 
 void task_switches_hook(struct agent *Py_UNUSED(agent))
@@ -190,7 +222,7 @@ static PyObject *on_resume(PyObject *self, PyObject *const *args, size_t count, 
 {
     struct agent *agent = ((Callback *)self)->agent;
 
-    if (PyVectorcall_NARGS(count) && PyCode_Check(args[0]) && !code_is_coroutine((PyCodeObject *)args[0]))
+    if (PyVectorcall_NARGS(count) && PyCode_Check(args[0]) && !code_can_await((PyCodeObject *)args[0]))
         return Py_NewRef(agent->monitoring.disable);
     look_at_task(agent);
     Py_RETURN_NONE;
