@@ -21,7 +21,11 @@ MODULES = ["threading", "asyncio", "signal", "logging", "subprocess", "gc", "moc
 MODULES += [f"multiprocessing_{method}" for method in START_METHODS]
 
 # A glob of the names of cases whose result differs under the tracer, and the cause.
-EXPECTED: dict[str, str] = {}
+SEES_DESCRIPTORS = "a traced child lists its open descriptors, and finds those that its own tracer opened"
+EXPECTED = {
+    "test.test_subprocess.*.test_close_fds_when_max_fd_is_lowered": SEES_DESCRIPTORS,
+    "test.test_subprocess.*.test_pass_fds_redirected": SEES_DESCRIPTORS,
+}
 
 # Some releases do not install the packages that run these tests, and mock's tests have moved.
 MULTIPROCESSING = """
