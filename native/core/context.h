@@ -30,8 +30,10 @@ struct context {
     char key[]; /* The path of a namespace, or an application's PROVIDER:NAME. */
 };
 
-/* NULL for a kind that has no such name, or without memory. The caller holds the tracer's lock. */
-const struct context *context_find(const char *kind, uint32_t slot, const char *key);
+extern const char *const context_names[CONTEXT_KINDS];
+
+/* NULL without memory. The caller holds the tracer's lock. */
+const struct context *context_find(enum context_kind kind, uint32_t slot, const char *key);
 
 static inline bool context_is_supplied(const struct context *context)
 {

@@ -113,12 +113,14 @@ static int consider(struct plan *plan, int parse_error)
 {
     struct run *run = runs;
 
-    if (parse_error == -EPROTO)
-        run_report_failure(plan, parse_error);
-    if (parse_error)
+    if (parse_error && !(plan->output && plan->output[0]))
         return parse_error;
     while (run && strcmp(run->plan.token, plan->token))
         run = run->next;
+    if (parse_error == -EPROTO || (parse_error && !run && (is_late || !is_passing_error(parse_error))))
+        run_report_failure(plan, parse_error);
+    if (parse_error)
+        return parse_error;
     some_plan_has_pids |= plan->has_pids;
     if (!plan_takes_process(plan, own_pid) && !(run && run->was_inherited && plan->follows_forks)) {
         if (run && run->posting == NOT_FOUND)

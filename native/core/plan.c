@@ -120,11 +120,11 @@ static struct name_pattern read_name_pattern(struct parser *parser)
 
 static const struct context *read_context(struct parser *parser, const struct plan_channel *channel)
 {
-    const char *kind = read_text(parser);
+    enum context_kind kind = read_name(parser, context_names, CONTEXT_KINDS);
     uint64_t slot = read_number(parser);
     const char *key = read_text(parser);
 
-    require(parser, slot < (strcmp(kind, "counter") ? 3 : channel->counter_count));
+    require(parser, slot < (kind == CONTEXT_COUNTER ? channel->counter_count : 3));
     const struct context *context = parser->error ? NULL : context_find(kind, slot, key);
     if (!context)
         parser->error = parser->error ?: -ENOMEM;
