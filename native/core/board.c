@@ -25,8 +25,10 @@ struct board {
 struct watch watches[WATCHES];
 
 static struct board boards[MAX_BOARDS];
-static char *chosen_home;
 static uid_t user;
+
+/* These are not allocated: a process that lost a board's path could not tell any run that it had. */
+static char page_paths[MAX_BOARDS][PATH_MAX], chosen_home[PATH_MAX];
 
 #define for_each_board(board) \
     for (struct board *board = boards; board < boards + MAX_BOARDS; board++) \
@@ -46,7 +48,6 @@ void boards_watch_word(const uint64_t *word)
 
 static void drop(struct board *board)
 {
-    memory_free(board->page_path);
     *board = (struct board){.page = board->page};
 }
 
@@ -62,24 +63,23 @@ static void add(const char *folder, size_t length, bool is_standing)
         if (!slot || (slot->page_path && (!board->page_path || slot->is_standing)))
             slot = board;
     }
-    char *path = memory_allocate(length + sizeof "/page");
-    if (!path)
+    if (length + sizeof "/page" > PATH_MAX)
         return;
     drop(slot);
-    strcpy(mempcpy(path, folder, length), "/page");
-    slot->page_path = path;
+    slot->page_path = page_paths[slot - boards];
+    strcpy(mempcpy(slot->page_path, folder, length), "/page");
     slot->is_standing = is_standing;
 }
 
 static void add_standing_boards(void)
 {
-    char path[PATH_MAX];
-    const char *home = chosen_home ?: ROOTS_HOME;
+    char path[PATH_MAX + sizeof "/4294967295"];
+    const char *home = chosen_home[0] ? chosen_home : ROOTS_HOME;
 
     user = geteuid();
     for_each_board (board)
         board->is_standing = false;
-    if (chosen_home || user == 0)
+    if (chosen_home[0] || user == 0)
         snprintf(path, sizeof path, "%s/%u", home, user);
     else
         snprintf(path, sizeof path, "/tmp/pmutrace-%u", user);
@@ -91,12 +91,9 @@ static void add_standing_boards(void)
 
 static void choose_home(const char *home)
 {
-    char path[PATH_MAX] = "";
-
-    if (home[0] != '/' && SYSCALL(getcwd, path, sizeof path - 1) > 0)
-        strcat(path, "/");
-    strncat(path, home, sizeof path - strlen(path) - 1);
-    chosen_home = memory_copy(path, strlen(path) + 1);
+    if (home[0] != '/' && SYSCALL(getcwd, chosen_home, sizeof chosen_home - 1) > 0)
+        strcat(chosen_home, "/");
+    strncat(chosen_home, home, sizeof chosen_home - strlen(chosen_home) - 1);
 }
 
 void boards_choose(const char *places, const char *home)
@@ -104,8 +101,7 @@ void boards_choose(const char *places, const char *home)
     for (const char *end; places && *places; places = end + (*end == '\n'))
         if ((end = strchrnul(places, '\n')) > places)
             add(places, end - places, false);
-    memory_free(chosen_home);
-    chosen_home = NULL;
+    chosen_home[0] = 0;
     if (home && *home)
         choose_home(home);
     add_standing_boards();
