@@ -12,9 +12,10 @@ int folder_make(struct folder *folder, const char *trace_name, uint32_t pid)
         snprintf(folder->name, sizeof folder->name, "%s%s-%u-%u", folder->is_ring ? "." : "", trace_name, pid, number);
         error = SYSTEM(mkdirat(parent, folder->name, 0700));
     }
-    if (!error && (error = SYSTEM(fchmodat(parent, folder->name, folder->run->folder_mode, 0))) == -EPERM)
-        error = 0; /* Some file systems have no modes. */
-    if (error)
+    /* Some file systems have no modes. Without this one, the folder still serves the user who made it. */
+    if (!error)
+        SYSTEM(fchmodat(parent, folder->name, folder->run->folder_mode, 0));
+    else
         folder->name[0] = 0;
     return error;
 }
