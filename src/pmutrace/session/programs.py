@@ -224,26 +224,13 @@ class ProgramRecorder:
                 self._counters.append(TraceCounters(recipe, True))
 
     def _collect(self, explain_empty: bool) -> Tally:
-        from pmutrace.agent import collecting, output
+        from pmutrace.session import program_tally
 
-        run, notes = self._run, self._notes
-        collected, counted = collecting.collect(run), Tally()
-        if folder := spool.used_by(run.token):
-            collected = collected.plus(collecting.collect(run._replace(output=folder)))
-            counted = collecting.read_ledgers(folder)
-            notes += spool.bring(folder, run.output)
-        if self._ledger:
-            counted = counted.plus(self._ledger.tally())
-        lost = max(counted.lost, collected.tally.lost)
-        tally = Tally(collected.tally.written, lost, counted.notes).plus(
-            Tally(notes=collected.tally.notes + notes)
-        )
         wants_trace = explain_empty or self._in_this_process
-        tally = tally.plus(Tally(notes=output.finish(run, lost - collected.lost_in_files, wants_trace)))
-        if lost and output.is_full(run.output):
-            tally = tally.plus(Tally(notes=(f"events were dropped, as the disk of {run.output} is full",)))
+        tally = program_tally.collect(self._run, self._ledger, wants_trace=wants_trace)
+        tally = tally.plus(Tally(notes=self._notes))
         if explain_empty and tally == Tally():
-            return Tally(notes=(f"no user events were recorded: {_why_empty(run)}",))
+            return Tally(notes=(program_tally.explain_nothing(self._run, _needs_boot(self._run)),))
         return tally
 
 
@@ -331,13 +318,3 @@ def _is_for_snapshots(run: Run) -> bool:
 def _needs_boot(run: Run) -> bool:
     """Whether the run wants events of programs that do not import pmutrace."""
     return any(each.calls or any(rule.kind != "tracepoint" for rule in each.rules) for each in run.channels)
-
-
-def _why_empty(run: Run) -> str:
-    from pmutrace.agent import output
-
-    if output.is_full(run.output):
-        return f"the disk of {run.output} is full"
-    if _needs_boot(run):
-        return "no Python program ran what was asked for, or it ran with -E, -I or -S, or without PYTHONPATH"
-    return "no Python program hit an enabled tracepoint or span (record --calls needs neither)"

@@ -1,0 +1,35 @@
+"""Add up what became of a user-domain run's events, from its streams and its ledgers."""
+
+from __future__ import annotations
+
+from pmutrace.agent import collecting, output
+from pmutrace.control.ledger import Ledger
+from pmutrace.control.settings import Run, Tally
+from pmutrace.session import spool
+
+
+def collect(run: Run, own_ledger: Ledger | None, *, wants_trace: bool) -> Tally:
+    """Finish the traces of a run that has ended. With `wants_trace`, leave one even if no event came."""
+    collected, counted = collecting.collect(run), Tally()
+    if folder := spool.used_by(run.token):
+        collected = collected.plus(collecting.collect(run._replace(output=folder)))
+        counted = collecting.read_ledgers(folder).plus(Tally(notes=spool.bring(folder, run.output)))
+    if own_ledger:
+        counted = own_ledger.tally().plus(counted)
+    # Each loss is in a ledger. The streams know more only if a session's ledger has been removed.
+    lost = max(counted.lost, collected.tally.lost)
+    notes = [*counted.notes, *collected.tally.notes]
+    notes += output.finish(run, lost - collected.lost_in_files, wants_trace)
+    if lost and output.is_full(run.output):
+        notes.append(f"events were dropped, as the disk of {run.output} is full")
+    return Tally(collected.tally.written, lost, tuple(dict.fromkeys(notes)))
+
+
+def explain_nothing(run: Run, needs_boot: bool) -> str:
+    if output.is_full(run.output):
+        cause = f"the disk of {run.output} is full"
+    elif needs_boot:
+        cause = "no Python program ran what was asked for, or it ran with -E, -I or -S, or without PYTHONPATH"
+    else:
+        cause = "no Python program hit an enabled tracepoint or span (record --calls needs neither)"
+    return f"no user events were recorded: {cause}"
