@@ -56,7 +56,8 @@ static void add(const char *folder, size_t length, bool is_standing)
     struct board *slot = NULL;
 
     for (struct board *board = boards; board < boards + MAX_BOARDS; board++) {
-        if (board->page_path && !strncmp(board->page_path, folder, length) && !strcmp(board->page_path + length, "/page")) {
+        if (board->page_path && !strncmp(board->page_path, folder, length)
+            && !strcmp(board->page_path + length, "/page")) {
             board->is_standing |= is_standing;
             return;
         }
@@ -148,7 +149,8 @@ static int open_page(struct board *board)
 {
     struct stat status;
     int fd = file_open(AT_FDCWD, board->page_path, O_RDONLY);
-    int error = fd >= 0 ? SYSTEM(fstat(fd, &status)) : is_passing_error(fd) ? fd : SYSTEM(stat(board->page_path, &status));
+    int error = fd >= 0 ? SYSTEM(fstat(fd, &status))
+        : is_passing_error(fd) ? fd : SYSTEM(stat(board->page_path, &status));
 
     /* Whoever owns the file could truncate it, which would be SIGBUS here. */
     if (!error && fd >= 0 && S_ISREG(status.st_mode) && status.st_size >= 8 * PAGE_WORDS

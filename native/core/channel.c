@@ -147,7 +147,8 @@ int channel_declare(
     /* The metadata says how the counters are read. What kept it from being written may have kept them closed. */
     if (!channel->metadata.size)
         open_counters(channel, own);
-    return metadata_declare(&channel->metadata, &(struct declarer){folder, channel->plan, own->counters, pid}, class, contexts);
+    return metadata_declare(
+        &channel->metadata, &(struct declarer){folder, channel->plan, own->counters, pid}, class, contexts);
 }
 
 static void take_back(const struct channel *channel, struct stream *stream)

@@ -59,7 +59,8 @@ static bool read_namespace_offset(int64_t *offset)
 static void find_namespace_offset(int64_t wall_offset)
 {
     long ticks = SYSCALL(times, NULL);
-    int64_t tick_offset = is_error(ticks) ? known.tick_offset : (int64_t)clock_read(CLOCK_MONOTONIC) - ticks * NS_PER_TICK;
+    int64_t tick_offset
+        = is_error(ticks) ? known.tick_offset : (int64_t)clock_read(CLOCK_MONOTONIC) - ticks * NS_PER_TICK;
 
     if (!read_namespace_offset(&namespace_offset) && llabs(tick_offset - known.tick_offset) > 3 * NS_PER_TICK)
         namespace_offset += known.wall_offset - wall_offset;

@@ -17,7 +17,8 @@ static struct value supplied_value(const struct context *context, struct supplie
     return value_number(CODE_NONE, 0);
 }
 
-struct value context_value(const struct context *context, const struct thread *thread, struct supplies *supplies, bool typed)
+struct value context_value(
+    const struct context *context, const struct thread *thread, struct supplies *supplies, bool typed)
 {
     uid_t ids[3] = {-1, -1, -1};
     struct stat status;

@@ -15,4 +15,5 @@ struct supplies {
 };
 
 /* A counter comes as CODE_COUNTER. For a context that has yet to be supplied, this sets `needed`. */
-struct value context_value(const struct context *context, const struct thread *thread, struct supplies *supplies, bool typed);
+struct value context_value(
+    const struct context *context, const struct thread *thread, struct supplies *supplies, bool typed);

@@ -78,7 +78,8 @@ static int equip(const struct attempt *attempt, bool may_open)
     struct stream *stream = attempt->own->stream ?: channel_lend_stream(binding->channel, attempt->thread);
     int error = stream ? 0 : -ENOMEM;
     if (!error && may_open && binding->id == ID_UNDECLARED) {
-        int id = channel_declare(binding->channel, attempt->thread, tracer.pid, source->subject.class, binding->own_contexts);
+        int id = channel_declare(
+            binding->channel, attempt->thread, tracer.pid, source->subject.class, binding->own_contexts);
 
         if (!(error = SMALLER(id, 0))) {
             store_release(binding->id, id);
@@ -123,7 +124,8 @@ static void append(const struct attempt *attempt, const struct value *contexts)
 /* Once for each user that the process becomes. */
 static bool should_find_other_output(struct run *run)
 {
-    return load_relaxed(run->is_cut_off) && __atomic_exchange_n(&run->user_when_cut_off, geteuid(), __ATOMIC_RELAXED) != geteuid();
+    return load_relaxed(run->is_cut_off)
+        && __atomic_exchange_n(&run->user_when_cut_off, geteuid(), __ATOMIC_RELAXED) != geteuid();
 }
 
 static never_inline int append_slowly(const struct attempt *attempt, const struct value *contexts, size_t size)

@@ -110,7 +110,8 @@ static struct operand apply(const struct filter *filter, struct operand operand)
 
     switch (filter->operation) {
     case OP_ELEMENT:
-        return is_text && filter->number < operand.length ? integer((uint8_t)operand.text[filter->number], false) : failed;
+        return is_text && filter->number < operand.length
+            ? integer((uint8_t)operand.text[filter->number], false) : failed;
     case OP_MATCH:
         return is_text ? truth(pattern_matches(&filter->pattern, operand.text, operand.length)) : failed;
     case OP_NOT:

@@ -39,7 +39,8 @@ static int open_missing_channels(struct run *run)
 {
     int passing = 0;
 
-    for (const struct plan_channel *plan = run->plan.channels; plan < run->plan.channels + run->plan.channel_count; plan++) {
+    for (size_t i = 0; i < run->plan.channel_count; i++) {
+        const struct plan_channel *plan = &run->plan.channels[i];
         bool is_open = false;
 
         for_each_bit (slot, open_channels)
@@ -70,7 +71,8 @@ static int choose_calls(struct channel *channel)
             return -ENOMEM;
         *copy = *wanted;
         copy->include.text = memcpy(copy + 1, wanted->include.text, wanted->include.length);
-        copy->exclude.text = memcpy((char *)(copy + 1) + wanted->include.length, wanted->exclude.text, wanted->exclude.length);
+        copy->exclude.text
+            = memcpy((char *)(copy + 1) + wanted->include.length, wanted->exclude.text, wanted->exclude.length);
         chosen_calls = copy;
     }
     channel->takes_calls = wanted && wanted->max_depth == chosen_calls->max_depth

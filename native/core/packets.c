@@ -80,7 +80,8 @@ static void begin_packet(struct stream *stream, struct clock *clock)
 int stream_make_room(struct stream *stream, size_t size, struct clock *clock)
 {
     bool must_split = stream->must_begin_packet && has_events(stream);
-    uintptr_t start = must_split ? (uintptr_t)next_packet_place(stream) + sizeof(struct packet) : (uintptr_t)stream->cursor;
+    uintptr_t start
+        = must_split ? (uintptr_t)next_packet_place(stream) + sizeof(struct packet) : (uintptr_t)stream->cursor;
 
     if (start + size > (uintptr_t)stream->window.end) {
         int error = window_advance(stream, size, clock);

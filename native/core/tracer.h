@@ -92,7 +92,8 @@ void tracer_catch_up(void);
 /* Whether any run may want an event. This is all that an event costs when none does. */
 static always_inline bool tracer_is_recording(void)
 {
-    if (unlikely(clock_read(CLOCK_MONOTONIC_COARSE) - load_relaxed(tracer.coarse_tick_start) >= TICK_NS || boards_moved()))
+    if (unlikely(clock_read(CLOCK_MONOTONIC_COARSE) - load_relaxed(tracer.coarse_tick_start) >= TICK_NS
+            || boards_moved()))
         tracer_catch_up();
     return load_relaxed(tracer.is_recording);
 }

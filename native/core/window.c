@@ -134,7 +134,8 @@ static size_t reserve_size(struct stream_set *set, size_t least, size_t wanted)
     do {
         if ((size = SMALLER(wanted, limit - used)) < least)
             return 0;
-    } while (!__atomic_compare_exchange_n(&set->total_size, &used, used + size, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    } while (!__atomic_compare_exchange_n(
+        &set->total_size, &used, used + size, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
     return size;
 }
 

@@ -75,7 +75,8 @@ int descriptor_hold(struct descriptor *held, int fd, enum descriptor_use use)
 
     SYSTEM(getrlimit(RLIMIT_NOFILE, &limit));
     bool prefers_above = limit.rlim_cur <= CHEAP_TABLE_SIZE;
-    bool is_held = (prefers_above && hold_above_limit(held, fd)) || hold_below_limit(held, fd, limit.rlim_cur, use, false)
+    bool is_held = (prefers_above && hold_above_limit(held, fd))
+        || hold_below_limit(held, fd, limit.rlim_cur, use, false)
         || (!prefers_above && hold_above_limit(held, fd))
         || (use == FOR_FILE && hold_below_limit(held, fd, limit.rlim_cur, use, true));
     if (!is_held)
