@@ -79,6 +79,7 @@ static void forks(char **arguments)
 
 static void *emit_one(void *n)
 {
+    tracer_thread();
     emit_tick(0, atol(n), "", true);
     return NULL;
 }
