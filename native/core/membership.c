@@ -5,10 +5,13 @@
  */
 #include "membership.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "board.h"
+
+#define MAX_ANCESTORS 64
 
 struct run *runs;
 const struct calls *chosen_calls;
@@ -111,6 +114,20 @@ static void move_if_cut_off(struct run *run, const struct plan *plan)
             channel_reset(channels[slot], new_epoch, false);
 }
 
+static bool descends_from(uint32_t ancestor)
+{
+    char path[32], status[256];
+    uint32_t pid = getppid();
+
+    for (int depth = 0; pid > 1 && pid != ancestor && depth < MAX_ANCESTORS; depth++) {
+        snprintf(path, sizeof path, "/proc/%u/stat", pid);
+        const char *name_end = file_read_text(path, status, sizeof status) > 0 ? strrchr(status, ')') : NULL;
+        if (!name_end || sscanf(name_end, ") %*c %u", &pid) != 1)
+            return false;
+    }
+    return pid == ancestor;
+}
+
 static int consider(struct plan *plan, int parse_error)
 {
     struct run *run = runs;
@@ -123,6 +140,11 @@ static int consider(struct plan *plan, int parse_error)
         run_report_failure(plan, parse_error);
     if (parse_error)
         return parse_error;
+    if (plan->ancestor) {
+        if (!run && !is_late && descends_from(plan->ancestor))
+            run_report_failure(plan, -ESRCH);
+        return 0;
+    }
     some_plan_has_pids |= plan->has_pids;
     if (!plan_takes_process(plan, own_pid) && !(run && run->was_inherited && plan->follows_forks)) {
         if (run && run->posting == NOT_FOUND)

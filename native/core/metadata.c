@@ -23,7 +23,8 @@ static const char *file_name(const struct folder *folder)
 static int publish(struct metadata *metadata, const struct declarer *declarer)
 {
     struct text text = {0};
-    int fd = folder_create_file(declarer->folder, DRAFT), error;
+    int fd = file_size_limit() < strlen(declarer->channel->metadata_head) ? -EFBIG : folder_create_file(declarer->folder, DRAFT);
+    int error;
 
     if (fd < 0)
         return fd;
@@ -32,7 +33,8 @@ static int publish(struct metadata *metadata, const struct declarer *declarer)
     if (!error)
         error = folder_rename_file(declarer->folder, DRAFT, file_name(declarer->folder));
     if (error) {
-        folder_remove_file(declarer->folder, DRAFT);
+        /* The draft stays, since each lost event would otherwise make and remove a file. */
+        SYSTEM(ftruncate(fd, 0));
         SYSCALL(close, fd);
     } else {
         metadata->size = text.size;

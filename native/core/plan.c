@@ -241,6 +241,7 @@ static void read_run(struct parser *parser, struct plan *plan)
     plan->clock.wall_offset = read_number(parser);
     plan->clock.tick_offset = read_number(parser);
     plan->is_inherited = read_number(parser);
+    plan->ancestor = read_number(parser);
     plan->has_pids = read_number(parser);
     plan->follows_forks = read_number(parser);
     uint64_t *pids = read_list(parser, sizeof *pids, &plan->pid_count);

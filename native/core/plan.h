@@ -77,6 +77,7 @@ struct plan {
     const char *ledger_path; /* Empty for another user's run: this user then keeps a ledger in the output. */
     struct clock_reference clock;
     bool is_inherited; /* It is on a board that only the environment names. */
+    uint32_t ancestor; /* If not 0, nobody joins by this plan. That process's descendants report that they have not. */
     bool has_pids, follows_forks;
     const uint64_t *pids;
     size_t pid_count;

@@ -6,6 +6,9 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/text.h"
+
+#define MAX_NOTE_FILES 16
 
 /* Make this user's folder. An output that has been removed is not made again. */
 static int open_own_folder(const struct plan *plan, char path[PATH_MAX])
@@ -139,6 +142,16 @@ bool run_folder_was_removed(struct run *run)
     return fd >= 0 && SYSTEM(fstat(fd, &status)) == 0 && status.st_nlink == 0;
 }
 
+/* Its first two words, without their folders. */
+static const char *command_line(char buffer[PATH_MAX])
+{
+    int size = file_read_text("/proc/self/cmdline", buffer, PATH_MAX / 2);
+    const char *second = buffer + SMALLER((int)strlen(buffer) + 1, LARGER(size, 0));
+
+    snprintf(buffer + PATH_MAX / 2, PATH_MAX / 2, "%.60s%s%.60s", program_invocation_short_name, *second ? " " : "", basename(second));
+    return buffer + PATH_MAX / 2;
+}
+
 /* Every release of the command shows the text of a file with such a name. */
 void run_report_failure(const struct plan *plan, int error)
 {
@@ -152,13 +165,16 @@ void run_report_failure(const struct plan *plan, int error)
             "%s recorded nothing: its pmutrace reads plans of version %d, and this recording's has version %llu "
             "(pmutrace %s); install the same pmutrace for both",
             program_invocation_name, PLAN_VERSION, (unsigned long long)plan->version, plan->release);
+    else if (error == -ESRCH)
+        snprintf(text, sizeof text, "'%s' was started out of the recording's reach, so its events are not counted: "
+            "keep PMUTRACE_BOARDS in its environment", command_line(path));
     else
         snprintf(text, sizeof text, "%s could not join the recording (errno %d), so its events are not counted",
             program_invocation_name, -error);
-    snprintf(name, sizeof name, ".note-%s-%d", plan->token, -error);
+    snprintf(name, sizeof name, ".note-%s-%u", plan->token, (unsigned)(hash_bytes(HASH_START, text, strlen(text)) % MAX_NOTE_FILES));
     int fd = file_create(folder, name, 0600);
     if (fd >= 0) {
-        file_write(fd, text, strlen(text), 0);
+        file_write(fd, text, strlen(text) + 1, 0);
         SYSCALL(close, fd);
     }
     SYSCALL(close, folder);

@@ -32,5 +32,6 @@ int run_move(struct run *run, const struct plan *plan);
 int run_folder(struct run *run);
 bool run_folder_was_removed(struct run *run);
 
-/* Tell a recorder, without a ledger, that this process could not join its run. */
+/* Tell a recorder, without a ledger, that this process could not join its run. -ESRCH is for one that was not told
+ * where the run's board is. */
 void run_report_failure(const struct plan *plan, int error);

@@ -100,8 +100,10 @@ void tracer_unlock(void)
     lock_release(&wiped->lock);
 }
 
+/* A run that names this process must be joined now, or the child would not know that it belongs to it. */
 static void before_fork(void)
 {
+    tracer_is_recording();
     tracer_lock();
     lock_take(&descriptors_lock);
     lock_take(&memory_lock);

@@ -53,6 +53,7 @@ int source_refuse(Source *source, struct event *event)
 {
     PyObject *exception = exception_take();
     bool is_the_programs = exception_is_the_programs(source->agent, exception);
+    bool is_log = event->source->subject.class->kind == SOURCE_LOG;
 
     event->fields = NULL;
     emit(source->agent, tracer_thread(), event);
@@ -63,8 +64,8 @@ int source_refuse(Source *source, struct event *event)
         return -1;
     }
     if (__atomic_exchange_n(&source->reported_epoch, event->epoch, __ATOMIC_RELAXED) != event->epoch)
-        exception_report(source->agent, exception, "events of '", source->name_text.text,
-            "' were dropped, as their values do not fit its fields");
+        exception_report(source->agent, exception, is_log ? "records of the logger '" : "events of '", source->name_text.text,
+            is_log ? "' were dropped, as they could not be formatted" : "' were dropped, as their values do not fit its fields");
     Py_DECREF(exception);
     return 0;
 }

@@ -229,7 +229,7 @@ def test_a_killed_recording_keeps_its_events_and_leaves_nothing_behind(tmp_path,
     record = [*PMUTRACE, "record", "-o", tmp_path, "-a", "--", *program]
     with subprocess.Popen(record, stdout=subprocess.PIPE, start_new_session=True) as recording:
         recording.stdout.readline()
-        [token] = {path.stem for path in home.rglob("*.run")}
+        [token] = {path.name.partition(".")[0] for path in home.rglob("*.run")}
         os.killpg(recording.pid, signal.SIGKILL)
     deadline = time.monotonic() + 30
     while os.path.exists(f"/var/tmp/pmutrace-{token}") or any(
@@ -288,3 +288,29 @@ def test_a_command_that_removes_the_trace_is_reported(tmp_path):
     said = pmutrace("record", "-o", tmp_path / "t", "--", "rm", "-r", tmp_path / "t").stderr
     assert "was removed" in said
     assert "no Python program" not in said
+
+
+def test_a_program_whose_environment_was_cleared_is_named(tmp_path, home):
+    (tmp_path / "stray.py").write_text("import pmutrace; pmutrace.tracepoint('app:tick')()")
+    cleared = ["env", "-i", f"PMUTRACE_HOME={home}", python("")[0], tmp_path / "stray.py"]
+    said = pmutrace("record", "-o", tmp_path / "t", "--", "sh", "-c", '"$@"; true', "sh", *cleared).stderr
+    assert "stray.py' was started out of the recording's reach" in said
+    assert not list(home.rglob("*.run"))
+
+
+def test_a_fork_is_recorded_by_pid_even_if_its_parent_has_had_no_event(tmp_path, home):
+    program = """
+        import os, pmutrace, sys
+        tick = pmutrace.tracepoint("app:tick", n=int)
+        print(flush=True)
+        sys.stdin.read()
+        os.wait() if os.fork() else tick(1)
+    """
+    with subprocess.Popen(python(program), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        record = [*PMUTRACE, "record", "-o", tmp_path, "-p", str(parent.pid), "--", "sh", "-c", "echo; cat"]
+        with subprocess.Popen(record, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as recording:
+            recording.stdout.readline()
+            parent.communicate(timeout=60)
+            recording.communicate(timeout=60)
+    assert [event["fields"]["n"] for event in view(tmp_path)] == [1]

@@ -101,7 +101,9 @@ def _finish_folder(user: Folder, folder: Folder, run: Run, deadline: float) -> t
             total = total.plus(_finish_stream(folder, suffix, state, alive))
             folder.unlink(files.state_prefix(run.token) + suffix)
             lives.append(alive)
-    if user.is_open_to_all and not folder.name.startswith("."):
+    if folder.names() in ([], [files.DRAFT]) and folder.name.rpartition("-")[2].isdigit():
+        user.remove(folder)  # Its program could never write the metadata.
+    elif user.is_open_to_all and not folder.name.startswith("."):
         folder.make_private()
     return total, bool(lives) and not any(lives) and files.METADATA in folder.names()
 
@@ -130,7 +132,7 @@ def _take_notes(user: Folder, run: Run) -> Iterator[str]:
     for name in user.names():
         if name.startswith(files.note_prefix(run.token)):
             try:
-                text = ledger.printable(user.read(name, _MAX_NOTE_SIZE))
+                text = ledger.printable(user.read(name, _MAX_NOTE_SIZE).partition(b"\0")[0])
                 user.unlink(name)
             except OSError:
                 continue

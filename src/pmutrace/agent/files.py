@@ -5,6 +5,7 @@ native/core/folder.c makes the same names. Readers of CTF skip hidden files, and
 """
 
 METADATA = "metadata"
+DRAFT = ".draft"  # The metadata, until it is whole.
 RING_METADATA = ".layout"  # A ring is no trace until a snapshot has put its packets in order.
 LEDGER = ".ledger"  # Of a user who writes for root's run.
 

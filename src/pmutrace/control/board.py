@@ -49,13 +49,18 @@ def wait_until_seen(place: str) -> None:
 
 
 def post(place: str, token: str, plan: bytes) -> None:
+    post_quietly(place, token, plan)
+    announce(place)
+
+
+def post_quietly(place: str, token: str, plan: bytes) -> None:
+    """For programs that start later. Those that run already need not look."""
     prepare(place)
     draft = f"{place}/.{token}{_SUFFIX}"
     with open(draft, "wb") as file:
         os.fchmod(file.fileno(), 0o644)
         file.write(plan)
     os.replace(draft, f"{place}/{token}{_SUFFIX}")
-    announce(place)
 
 
 def withdraw(place: str, token: str) -> None:

@@ -31,5 +31,7 @@ def explain_nothing(run: Run, needs_boot: bool) -> str:
     elif needs_boot:
         cause = "no Python program ran what was asked for, or it ran with -E, -I or -S, or without PYTHONPATH"
     else:
-        cause = "no Python program hit an enabled tracepoint or span (record --calls needs neither)"
+        cause = (
+            "no Python program within reach hit an enabled tracepoint or span (record --calls needs neither)"
+        )
     return f"no user events were recorded: {cause}"

@@ -18,6 +18,8 @@ from pmutrace.errors import Error
 from pmutrace.session import spool
 from pmutrace.tuples import NamedTuple
 
+_FOR_STRAYS = ".strays"
+
 
 class _Boards(NamedTuple):
     own: str
@@ -88,6 +90,7 @@ class ProgramRecorder:
         self._post()
         if self._private:
             self._keep_counters_open()
+            self._ask_strays_to_report()
 
     def change(self, run: Run) -> None:
         self._run, self._running = run, run.scope
@@ -206,6 +209,15 @@ class ProgramRecorder:
             plan = compile_run(run, serial=serial, ledger="", is_inherited=self._is_inherited())
             board.post(boards.others, run.token, plan)
 
+    def _ask_strays_to_report(self) -> None:
+        """A program of the command's whose environment was cleared still looks at the standing board."""
+        from pmutrace.session.plan.compiler import compile_run
+
+        if self._is_inherited():
+            run = self._run._replace(channels=())
+            plan = compile_run(run, serial=0, ledger="", is_inherited=True, ancestor=os.getpid())
+            board.post_quietly(home.private_path(), f"{run.token}{_FOR_STRAYS}", plan)
+
     def _is_inherited(self) -> bool:
         """Whether a new program can find the run only through its environment."""
         return self._private is not None and (self._running is None or self._running.pids is not None)
@@ -293,6 +305,7 @@ def _end(token: str, own_ledger: Ledger | None, postings: list[_Boards]) -> None
     places = [place for boards in postings for place in boards if place]
     for place in places:
         board.withdraw(place, token)
+    board.withdraw(home.private_path(), f"{token}{_FOR_STRAYS}")
     if own_ledger:
         own_ledger.seal()
     if folder := spool.used_by(token):

@@ -31,8 +31,11 @@ def check(channel: Channel) -> None:
         check_thread(counters)
 
 
-def compile_run(run: Run, *, serial: int, ledger: str, is_inherited: bool) -> bytes:
-    """`ledger` is the path of the run's ledger, or "" if each user who joins makes one."""
+def compile_run(run: Run, *, serial: int, ledger: str, is_inherited: bool, ancestor: int = 0) -> bytes:
+    """`ledger` is the path of the run's ledger, or "" if each user who joins makes one.
+
+    Nobody joins by a plan with an `ancestor`. That process's descendants report it if they have not joined.
+    """
     ticks = round(os.times().elapsed * 10**9 / _NS_PER_TICK)
     return b"".join(
         (
@@ -46,7 +49,7 @@ def compile_run(run: Run, *, serial: int, ledger: str, is_inherited: bool) -> by
             string(os.fsencode(ledger)),
             number(clock.measure().offset),
             number(clock.now() - ticks * _NS_PER_TICK),
-            *map(number, (is_inherited, run.scope.pids is not None, run.scope.descendants)),
+            *map(number, (is_inherited, ancestor, run.scope.pids is not None, run.scope.descendants)),
             listed(map(number, run.scope.pids or ())),
             listed(_channel(run, channel) for channel in run.channels if channel.enabled),
         )
