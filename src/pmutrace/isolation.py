@@ -46,9 +46,7 @@ def _original_types(module_name: str, names: "dict[str, Any]") -> "dict[str, Any
 
 
 _BUILTINS: "dict[str, Any]" = _native.original_names(builtins)
-_BUILTINS |= _original_types("builtins", _BUILTINS) | {
-    "open": _native.original_names(sys.modules["_io"])["open"]
-}
+_BUILTINS |= _original_types("builtins", _BUILTINS)
 # For the functions below.
 __builtins__ = _BUILTINS  # type: ignore[assignment]
 
@@ -200,6 +198,7 @@ def _start() -> None:
     for name in ("_imp", "_io", "_thread", "posix", "sys"):
         _modules[name] = _built_in(name)
     globals()["_imp"] = _modules["_imp"]
+    _BUILTINS["open"] = _modules["_io"].open
     vars(_modules["_thread"]).update(_original_types("_thread", vars(_modules["_thread"])))
     # The original looks `open` up in the program's module.
     _modules["_io"].open_code = lambda path: open(path, "rb")  # noqa: SIM115
