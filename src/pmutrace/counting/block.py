@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import _thread
 import _warnings
+import sys
 
 from pmutrace import isolation
 from pmutrace._native import counters as native
@@ -54,6 +55,14 @@ class count(native.Block):
     """
 
     __module__ = "pmutrace"
+
+    if "t" in sys.abiflags:
+        from operator import attrgetter as _attrgetter
+
+        # Without the GIL, only the collector frees a thread-local, so descriptors would stay open until then.
+        # This finalizer runs no Python, in which a signal handler's exception would be dropped.
+        _local = _thread._local()
+        __del__ = property(_attrgetter("_local.__dict__.clear"))
 
     @with_spare_frames
     def __init__(self, events: str | Iterable[str] = DEFAULT_EVENTS, *, inherit: bool = False) -> None:
