@@ -60,7 +60,8 @@ static int add_numbers(PyObject *module)
 {
     if (PyModule_AddIntMacro(module, SYS_perf_event_open) || PyModule_AddIntMacro(module, SYS_bpf)
         || PyModule_AddIntMacro(module, SYS_ioctl) || PyModule_AddIntMacro(module, SYS_fsopen)
-        || PyModule_AddIntMacro(module, SYS_fsconfig) || PyModule_AddIntMacro(module, SYS_fsmount))
+        || PyModule_AddIntMacro(module, SYS_fsconfig) || PyModule_AddIntMacro(module, SYS_fsmount)
+        || PyModule_AddIntMacro(module, SYS_memfd_create))
         return -1;
     return 0;
 }

@@ -5,6 +5,7 @@ SYS_fsconfig: int
 SYS_fsmount: int
 SYS_fsopen: int
 SYS_ioctl: int
+SYS_memfd_create: int
 SYS_perf_event_open: int
 
 def call(number: int, /, *arguments: int | bytes | bytearray) -> int:

@@ -8,6 +8,7 @@ from collections import deque
 
 from pmutrace._native import drain
 from pmutrace.control.settings import Channel
+from pmutrace.system import syscalls
 
 _NO_LIMIT = 2**63
 _SMALLEST_FILE = 1024
@@ -72,7 +73,7 @@ class StreamMemory:
 
     def renew(self) -> None:
         if len(self._parts) < self._most_parts:
-            self._parts.append(os.memfd_create("pmutrace"))
+            self._parts.append(syscalls.memfd_create("pmutrace"))
         else:
             self._parts.rotate(-1)
             os.ftruncate(self._parts[-1], 0)

@@ -136,7 +136,7 @@ def _uprobes() -> str:
             "uprobe", UNSUPPORTED, "this kernel has no uprobes; use one built with CONFIG_UPROBE_EVENTS"
         )
     # A file that nothing maps, so that no instruction anywhere is patched.
-    with open(os.memfd_create("pmutrace-doctor"), "wb", buffering=0) as file:
+    with open(syscalls.memfd_create("pmutrace-doctor"), "wb", buffering=0) as file:
         file.write(bytes(mmap.PAGESIZE))
         path = f"/proc/self/fd/{file.fileno()}\0".encode()
         event = Event(type=pmu.type, pmu="uprobe", name="uprobe", config1=syscalls.address_of(path))

@@ -10,7 +10,7 @@ import os
 from pmutrace._native import syscalls as _native
 
 _PERF_FLAG_FD_CLOEXEC = 8
-_FSOPEN_CLOEXEC = _FSMOUNT_CLOEXEC = 1
+_FSOPEN_CLOEXEC = _FSMOUNT_CLOEXEC = _MFD_CLOEXEC = 1
 _FSCONFIG_CMD_CREATE = 6
 
 address_of = _native.address_of
@@ -24,6 +24,11 @@ def perf_event_open(attr: bytes, pid: int, cpu: int, group_fd: int = -1, flags: 
 
 def ioctl(fd: int, request: int, argument: int | bytes | bytearray = 0) -> int:
     return _native.call(_native.SYS_ioctl, fd, request, argument)
+
+
+def memfd_create(name: str) -> int:
+    """A Python that was built for an old C library, as conda's is, lacks `os.memfd_create`."""
+    return _native.call(_native.SYS_memfd_create, f"{name}\0".encode(), _MFD_CLOEXEC)
 
 
 def read(fd: int, size: int) -> bytes:
