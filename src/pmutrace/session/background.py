@@ -16,9 +16,20 @@ def detach(*kept: int) -> None:
     for fd in {0, 1, 2} - set(kept):
         os.dup2(null, fd)
     low = 3
-    for fd in (*sorted(fd for fd in kept if fd >= low), 2**31 - 1):
+    for fd in (*sorted(fd for fd in kept if fd >= low), _descriptor_bound()):
         os.closerange(low, fd)
         low = fd + 1
+
+
+def _descriptor_bound() -> int:
+    """A number above every open descriptor.
+
+    Where Python or the kernel lacks close_range, `os.closerange` makes a system call for each number.
+    """
+    try:
+        return max(map(int, os.listdir("/proc/self/fd"))) + 1
+    except OSError:
+        return os.sysconf("SC_OPEN_MAX")
 
 
 class Watchdog:
