@@ -9,12 +9,13 @@
 #include <sys/mman.h>
 
 #include "base/memory.h"
+#include "base/mutex.h"
 #include "membership.h"
 
 /* A child finds all of this zero, and so finds the lock free. */
 struct wiped_by_fork {
     uint64_t is_same_process;
-    struct lock lock;
+    struct mutex lock;
     bool knows_survivor;
     struct thread *survivor;
 };
@@ -85,19 +86,19 @@ static void recover_from_fork(void)
 
 void tracer_lock(void)
 {
-    lock_take(&wiped->lock);
+    mutex_take(&wiped->lock);
     if (unlikely(!wiped->is_same_process))
         recover_from_fork();
 }
 
 bool tracer_try_lock(void)
 {
-    return lock_try(&wiped->lock);
+    return mutex_try(&wiped->lock);
 }
 
 void tracer_unlock(void)
 {
-    lock_release(&wiped->lock);
+    mutex_release(&wiped->lock);
 }
 
 /* A run that names this process must be joined now, or the child would not know that it belongs to it. */

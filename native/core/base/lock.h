@@ -1,4 +1,4 @@
-/* A lock that needs nothing of libc, whose own locks a program may have wrapped with tracepoints. */
+/* A lock for short work. It needs nothing of libc, whose own locks a program may have wrapped with tracepoints. */
 #pragma once
 #include "base/system.h"
 

@@ -1,0 +1,11 @@
+/* A lock that may be held for long, and that thousands of threads may wait for. Zeros are a free one. */
+#pragma once
+#include "base/system.h"
+
+struct mutex {
+    enum { MUTEX_FREE, MUTEX_HELD, MUTEX_AWAITED } state;
+};
+
+bool mutex_try(struct mutex *mutex);
+void mutex_take(struct mutex *mutex);
+void mutex_release(struct mutex *mutex);
