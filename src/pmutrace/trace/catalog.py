@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import os
 
-from pmutrace._native.decode import Decoder
+from pmutrace._native.decode import Cursor, Decoder
 from pmutrace.errors import Error
 from pmutrace.trace import model
 from pmutrace.trace.ctf1 import layout, metadata_file, tsdl
 from pmutrace.trace.fields import INTEGER, Field
 from pmutrace.tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 _LTTNG_COUNTER_SCOPES = {"perf_cpu_": "cpu", "perf_thread_": "thread"}
 
@@ -81,6 +85,9 @@ class Catalog:
             traces.setdefault((not uuid, uuid or found.folder), []).append(found)
         for key in sorted(traces):
             self._add(traces[key])
+
+    def cursor(self, streams: Iterable[int], wanted: bytes, begin: int, end: int) -> Cursor:
+        return Cursor([self.sources[index] for index in streams], wanted, begin, end)
 
     def _walk(self, top: str) -> list[tuple[str, list[os.DirEntry[str]]]]:
         """Each folder that has metadata, with its stream files."""

@@ -1,17 +1,19 @@
-"""Read the CTF 1.8 traces under a folder as one sequence of events."""
+"""Read the traces at a path as one sequence of events."""
 
 from __future__ import annotations
 
 import os
 
-from pmutrace._native.decode import Cursor
 from pmutrace.errors import Error, did_you_mean
-from pmutrace.trace.catalog import Catalog, Damage
+from pmutrace.trace.catalog import Damage
+from pmutrace.trace.formats import open_contents
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
+
+    from pmutrace._native.decode import Cursor
 
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
@@ -44,7 +46,7 @@ class Reader:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fsdecode(path)
-        self._catalog = catalog = Catalog(self.path)
+        self._catalog = catalog = open_contents(self.path)
         self._damage = dict.fromkeys(catalog.damage)
         self._losses: dict[int, list[Loss]] = {}  # of the streams that a pass has finished
         self.parts, self.classes, self.streams = catalog.parts, catalog.classes, catalog.streams
@@ -105,10 +107,8 @@ class Reader:
             wanted[index] = True
         first = _EARLIEST if begin is None else min(max(int(begin), _EARLIEST), _LATEST)
         last = _LATEST if end is None else min(max(int(end), _EARLIEST), _LATEST)
-        sources = self._catalog.sources
-        return Cursor(
-            sources if streams is None else [sources[index] for index in streams], bytes(wanted), first, last
-        )
+        chosen = range(len(self.streams)) if streams is None else streams
+        return self._catalog.cursor(chosen, bytes(wanted), first, last)
 
     def finish(self, cursor: Cursor) -> None:
         """Take in the losses and the damage that a pass met."""
