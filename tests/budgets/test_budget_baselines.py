@@ -15,6 +15,7 @@ from pmutrace.pytest_plugin import _baseline
 from pmutrace.pytest_plugin._baseline import Figure
 
 SAMPLE = Path(__file__).parent / "samples/baseline-v1.json"
+NEWEST_SAMPLE = SAMPLE.with_name("baseline-v2.json")
 SAVE, COMPARE = "--counters-save=base.json", "--counters-compare=base.json"
 ONLY_FAULTS = "--counters-events=page-faults"
 SCALED = "def test_it(counters): counters(touch, scaled(1000))"
@@ -40,7 +41,7 @@ def test_a_baseline_is_sorted_versioned_json_that_a_rerun_leaves_the_same(projec
     project.run(SAVE, ONLY_FAULTS, passed=2)
     text, document = (project.path / "base.json").read_text(), stored(project)
     assert text == json.dumps(document, indent=2, sort_keys=True) + "\n"
-    assert document["version"] == 1
+    assert document["version"] == 2
     assert platform.python_version() in document["python"]
     assert document["cpu"].split()[0] in Path("/proc/cpuinfo").read_text() + platform.machine()
     assert [figures["page-faults"]["value"] for figures in document["tests"].values()] == [10, 20]
@@ -233,13 +234,21 @@ def test_a_damaged_baseline_stops_the_run_with_the_file_and_the_place(project):
     project.run(COMPARE, passed=1)
 
 
+def test_a_version_1_file_is_saved_as_version_2_with_all_its_figures(tmp_path):
+    old = _baseline.load(str(SAMPLE))
+    assert old.tests["test_it.py::test_it"]["instructions:u"] == Figure(1_250_000, 12)
+    _baseline.save(old, str(tmp_path / "new"))
+    assert _baseline.load(str(tmp_path / "new")) == old._replace(version=2)
+
+
 def test_the_stored_sample_reads_and_is_written_back_the_same(tmp_path):
-    sample = _baseline.load(str(SAMPLE))
-    assert sample.tests["test_it.py::test_it"]["instructions:u"] == Figure(1_250_000, 12)
+    sample = _baseline.load(str(NEWEST_SAMPLE))
+    assert sample.hash_seed == 0
+    assert sample.tests["test_it.py::test_it"]["instructions:u"] == Figure(1_250_000, 12, identity="0:1:u")
     assert sample.tests["test_it.py::test_other[café] #2"] == {"page-faults": Figure(40, 1, user_only=True)}
     (tmp_path / "link").symlink_to("copy")
     _baseline.save(sample, str(tmp_path / "link"))
-    assert (tmp_path / "copy").read_bytes() == SAMPLE.read_bytes()
+    assert (tmp_path / "copy").read_bytes() == NEWEST_SAMPLE.read_bytes()
     assert sorted(os.listdir(tmp_path)) == ["copy", "link"]
 
 
@@ -260,7 +269,7 @@ def test_a_baseline_saved_by_a_windows_editor_reads_the_same(tmp_path, encoding)
         (b'"noise": 12,', b"", '"instructions:u" > "noise" is missing'),
         (b'"instructions:u"', b'"page-faults"', '"page-faults" appears twice'),
         (b'"cpu"', b'"CPU"', '"cpu" is missing'),
-        (b'"version": 1', b'"version": 2', "has version 2"),
+        (b'"version": 1', b'"version": 3', "has version 3"),
         (b"\\u00e9", b"\xe9", "line 15: the text is not UTF-8"),
         pytest.param(b"1000", b"[" * 100_000, "nested too deeply", id="deep"),
         pytest.param(SAMPLE.read_bytes(), b"", "line 1, column 1", id="empty"),

@@ -6,26 +6,38 @@ import contextlib
 import json
 import os
 import platform
+import sys
 from typing import Any, NamedTuple
 
 from pmutrace.errors import Error
 from pmutrace.pytest_plugin._verdict import Figure
 
-VERSION = 1
+VERSION = 2  # Version 1 has no hash seed and no identities.
 MAX_BYTES = 64 << 20
 
 _REMEDY = "restore it from version control, or write a new one with --counters-save"
 _KINDS = {dict: "an object", str: "a string", bool: "true or false", int: "a whole number of 0 or more"}
 
 
+def _hash_seed() -> int | None:
+    text = "" if sys.flags.ignore_environment else os.environ.get("PYTHONHASHSEED", "").strip()
+    return int(text) if text.isdecimal() else None
+
+
+HASH_SEED = _hash_seed()  # None if it is random.
+
+
 class Baseline(NamedTuple):
     cpu: str
     python: str
     tests: dict[str, dict[str, Figure]]
+    hash_seed: int | None = None
+    version: int = VERSION  # Of the file that it was read from.
 
 
 def of_this_machine(tests: dict[str, dict[str, Figure]]) -> Baseline:
-    return Baseline(_cpu_model(), f"{platform.python_implementation()} {platform.python_version()}", tests)
+    python = f"{platform.python_implementation()} {platform.python_version()}"
+    return Baseline(_cpu_model(), python, tests, HASH_SEED)
 
 
 def mismatch(baseline: Baseline) -> str:
@@ -101,9 +113,9 @@ def _interpret(document: Any, path: str) -> Baseline:
     if not isinstance(document, dict):
         raise ValueError("line 1: it is not a JSON object")
     version = _member(document, "version", int)
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise Error(
-            f"the baseline {path} has version {version}, and this pmutrace reads version {VERSION}; "
+            f"the baseline {path} has version {version}, and this pmutrace reads 1 to {VERSION}; "
             "upgrade pmutrace, or write a new one with --counters-save"
         )
     tests: dict[str, dict[str, Figure]] = {}
@@ -111,10 +123,11 @@ def _interpret(document: Any, path: str) -> Baseline:
     for test in stored:
         tests[test] = {}
         for event in _member(stored, test, dict, "tests"):
-            figure = {"user_only": False} | _member(stored[test], event, dict, "tests", test)
-            fields = {"value": int, "noise": int, "user_only": bool}.items()
+            figure = Figure._field_defaults | _member(stored[test], event, dict, "tests", test)
+            fields = {"value": int, "noise": int, "user_only": bool, "identity": str}.items()
             tests[test][event] = Figure(*(_member(figure, *field, "tests", test, event) for field in fields))
-    return Baseline(_member(document, "cpu", str), _member(document, "python", str), tests)
+    seed = None if document.get("hash_seed") is None else _member(document, "hash_seed", int)
+    return Baseline(_member(document, "cpu", str), _member(document, "python", str), tests, seed, version)
 
 
 def check_writable(path: str) -> None:
@@ -135,6 +148,7 @@ def save(baseline: Baseline, path: str) -> None:
         for test, figures in baseline.tests.items()
     }
     document = {"version": VERSION, "cpu": baseline.cpu, "python": baseline.python, "tests": tests}
+    document["hash_seed"] = baseline.hash_seed
     folder, name = os.path.split(target := os.path.realpath(path))
     partial = os.path.join(folder, f".{name[:50]}.{os.urandom(4).hex()}")
     try:
@@ -153,5 +167,5 @@ def save(baseline: Baseline, path: str) -> None:
             os.unlink(partial)
 
 
-def _stored(figure: Figure) -> dict[str, int]:
-    return {"value": figure.value, "noise": figure.noise} | ({"user_only": True} if figure.user_only else {})
+def _stored(figure: Figure) -> dict[str, object]:
+    return {key: value for key, value in figure._asdict().items() if value or key in ("value", "noise")}

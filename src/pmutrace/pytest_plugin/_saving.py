@@ -39,7 +39,7 @@ class Saver:
             return
         for row in rows:
             if row.value is not None:
-                figure = Figure(row.value, row.noise, row.user_only)
+                figure = Figure(row.value, row.noise, row.user_only, row.identity)
                 self._measured.setdefault(row.test, {})[row.event] = figure
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -80,6 +80,8 @@ class Saver:
         if mismatch := _baseline.mismatch(old):
             self._messages.append(f"{self._path} was from {mismatch}, so nothing of it is kept")
             return {}
+        if old.hash_seed not in (None, _baseline.HASH_SEED):
+            self._messages.append(f"what is kept of {self._path} was measured with another PYTHONHASHSEED")
         measured = set(map(_naming.owner, self._measured))
         whole_files = {test.partition("::")[0] for test in self._ran if whole}
 

@@ -15,6 +15,7 @@ class Figure(NamedTuple):
     value: int
     noise: int
     user_only: bool = False  # The kernel's share was not allowed to be counted.
+    identity: str = ""  # The counter's encoding and modes, where they are known.
 
 
 class Row(NamedTuple):
@@ -26,6 +27,7 @@ class Row(NamedTuple):
     value: int | None = None
     noise: int = 0
     user_only: bool = False
+    identity: str = ""
     old: int | None = None
     limit: float | None = None
     allowed: float = 0  # How far above `old` it may be.
