@@ -10,6 +10,10 @@ NATIVE = Path("native")
 CORE = NATIVE / "core"
 NAMES = {"python": "tracer"}  # Other extensions are named as their folders are.
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fvisibility=hidden", "-D_GNU_SOURCE="]
+# The library that native programs preload. Its thread-local variables and its calls must never need the
+# loader, which allocates and takes locks.
+COMPILE = {"preload": ["-ftls-model=initial-exec", "-D_GNU_SOURCE="]}
+LINK = {"preload": ["-Wl,-z,now", "-Wl,-z,nodelete", "-pthread", "-ldl"]}
 
 
 def files(folder: Path, pattern: str) -> list[str]:
@@ -35,7 +39,9 @@ extensions = [
         depends=[*files(folder, "*.h"), *files(NATIVE / "include", "*.h"), *files(CORE, "*.[ch]")],
         include_dirs=[str(NATIVE / "include"), str(CORE), str(NATIVE / "python")],
         define_macros=[("PY_SSIZE_T_CLEAN", None)],
-        extra_compile_args=[flag for flag in FLAGS if not flag.startswith("-D")],
+        extra_compile_args=[flag for flag in FLAGS if not flag.startswith("-D")]
+        + COMPILE.get(folder.name, []),
+        extra_link_args=LINK.get(folder.name, []),
     )
     for folder in sorted({source.parent for source in NATIVE.glob("*/*.c")} - {CORE})
 ]

@@ -5,7 +5,11 @@
 
 #include "base/memory.h"
 
+#define POLLS 4
+
 struct thread *threads;
+
+static struct thread *next_to_poll;
 
 struct thread *thread_make(size_t binding_size)
 {
@@ -21,6 +25,8 @@ struct thread *thread_make(size_t binding_size)
 
 void thread_free(struct thread *thread)
 {
+    if (next_to_poll == thread)
+        next_to_poll = thread->next;
     if ((*thread->link = thread->next))
         thread->next->link = thread->link;
     memory_free(thread);
@@ -31,6 +37,28 @@ void thread_read_name(struct thread *thread)
     /* gettid cannot fail, so it does not pass the seam. */
     thread->tid = thread->tid ?: syscall(SYS_gettid);
     SYSCALL(prctl, PR_GET_NAME, thread->procname);
+}
+
+/* It does not pass the seam: any other failure only keeps the record. */
+static bool has_ended(const struct thread *thread, uint32_t pid)
+{
+    int errno_before = errno;
+    bool is_gone = syscall(SYS_tgkill, pid, thread->tid, 0) && errno == ESRCH;
+
+    errno = errno_before;
+    return is_gone;
+}
+
+struct thread *threads_find_ended(uint32_t pid)
+{
+    for (int turn = 0; turn < POLLS && threads && threads->next; turn++) {
+        struct thread *thread = next_to_poll ?: threads;
+
+        next_to_poll = thread->next;
+        if (thread->is_polled && has_ended(thread, pid))
+            return thread;
+    }
+    return NULL;
 }
 
 void thread_pause(struct thread *thread)

@@ -24,6 +24,7 @@ struct thread {
     uint64_t tick_start; /* When it last did its occasional work. */
     struct clock clock;
     unsigned pauses;
+    bool is_polled; /* Nothing tells the core when it ends. */
     char procname[PROCNAME_SIZE];
     uint64_t open_channels;
     struct thread *next, **link;
@@ -38,6 +39,9 @@ extern struct thread *threads;
 struct thread *thread_make(size_t binding_size);
 void thread_free(struct thread *thread);
 void thread_read_name(struct thread *thread);
+
+/* Look at the next few threads, in turns. Returns one that is polled and has ended, or NULL. */
+struct thread *threads_find_ended(uint32_t pid);
 
 /* While a thread is paused, its counters stand still as far as any trace can tell. Pauses nest. It holds its lock. */
 void thread_pause(struct thread *thread);

@@ -21,6 +21,7 @@ struct wiped_by_fork {
 };
 
 struct tracer tracer = {.epoch = 1};
+const struct tracer_host *tracer_host;
 __thread struct thread *own_thread;
 struct thread_place thread_places[THREAD_PLACES];
 
@@ -28,6 +29,7 @@ static struct wiped_by_fork *wiped;
 static pthread_key_t exit_key;
 static size_t binding_data_size;
 static bool must_read_boards;
+static void *forking_thread; /* Its thread pointer, while it holds the locks. */
 static uint64_t home_hash;
 
 static void begin_epoch(void)
@@ -55,6 +57,12 @@ static void remove_thread(struct thread *thread)
     for_each_bit (slot, thread->open_channels)
         channel_remove_thread(channels[slot], thread);
     thread_free(thread);
+}
+
+static void remove_ended_threads(void)
+{
+    for (struct thread *thread; tracer_host && (thread = threads_find_ended(tracer.pid));)
+        remove_thread(thread);
 }
 
 /* After a bare clone() it is not known which thread lives on, so each record stays. */
@@ -104,27 +112,45 @@ void tracer_unlock(void)
 /* A run that names this process must be joined now, or the child would not know that it belongs to it. */
 static void before_fork(void)
 {
+    if (tracer_host && !tracer_host->enter())
+        return;
     tracer_is_recording();
     tracer_lock();
     lock_take(&descriptors_lock);
     lock_take(&memory_lock);
+    store_relaxed(forking_thread, thread_pointer());
+}
+
+/* Returns false if before_fork took no locks. The child is then as after a bare clone(). */
+static bool end_fork(void)
+{
+    if (load_relaxed(forking_thread) != thread_pointer())
+        return false;
+    store_relaxed(forking_thread, NULL);
+    lock_release(&memory_lock);
+    lock_release(&descriptors_lock);
+    return true;
 }
 
 static void after_fork_in_parent(void)
 {
-    lock_release(&memory_lock);
-    lock_release(&descriptors_lock);
+    if (!end_fork())
+        return;
     tracer_unlock();
+    if (tracer_host)
+        tracer_host->leave();
 }
 
 static void after_fork_in_child(void)
 {
-    lock_release(&memory_lock);
-    lock_release(&descriptors_lock);
+    if (!end_fork())
+        return;
     for (struct thread_place *place = thread_places; place < thread_places + THREAD_PLACES; place++)
         if (place->thread_pointer && place->thread_pointer != thread_pointer())
             place->thread_pointer = NULL;
     *wiped = (struct wiped_by_fork){.knows_survivor = true, .survivor = own_thread};
+    if (tracer_host)
+        tracer_host->leave();
 }
 
 static void on_thread_exit(void *thread)
@@ -140,7 +166,7 @@ static void on_thread_exit(void *thread)
 static int start_once(size_t binding_size)
 {
     static struct wiped_by_fork without_page;
-    int error = -pthread_key_create(&exit_key, on_thread_exit);
+    int error = tracer_host ? 0 : -pthread_key_create(&exit_key, on_thread_exit);
 
     if (error)
         return error;
@@ -171,14 +197,18 @@ int tracer_start(size_t binding_size)
 struct thread *tracer_add_thread(void)
 {
     tracer_lock();
+    remove_ended_threads();
     struct thread *thread = thread_make(binding_data_size);
-    if (thread && pthread_setspecific(exit_key, thread)) {
+    /* A child of vfork makes the record of its parent's thread, which outlives it. */
+    if (thread && tracer_host)
+        thread->is_polled = (uint32_t)getpid() == tracer.pid;
+    if (thread && !tracer_host && pthread_setspecific(exit_key, thread)) {
         thread_free(thread);
         thread = NULL;
     }
     if (thread)
         thread_read_name(thread);
-    if (thread && !thread_place()->thread_pointer) {
+    if (thread && !tracer_host && !thread_place()->thread_pointer) {
         thread_place()->thread = thread;
         store_relaxed(thread_place()->thread_pointer, thread_pointer());
     }
@@ -278,6 +308,7 @@ void tracer_catch_up(void)
     if (tick_age >= TICK_NS) {
         store_relaxed(tracer.coarse_tick_start, clock_read(CLOCK_MONOTONIC_COARSE));
         tick_age = 0;
+        remove_ended_threads();
     }
     if (thread && open_channels)
         look_after(thread, tick_age);

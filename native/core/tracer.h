@@ -31,6 +31,16 @@ struct wishes {
     const struct calls *calls; /* NULL if none are wanted. Never freed. */
 };
 
+/* A binding whose events can come from anywhere, such as from malloc, sets this before it starts the core.
+ *
+ * The fork handlers then run between `enter` and `leave`, and not at all if `enter` returns false. A thread may write
+ * events up to its last instruction, so its record stays until the kernel no longer knows the thread. Such a binding
+ * must use own_thread, not tracer_thread. */
+extern const struct tracer_host {
+    bool (*enter)(void);
+    void (*leave)(void);
+} *tracer_host;
+
 /* Each thread's record gets `binding_size` more bytes. Only the first call has an effect. Returns a negative errno. */
 int tracer_start(size_t binding_size);
 

@@ -54,6 +54,7 @@ def parser() -> Parser:
     add("--user", metavar="NAME", help="run the command as this user")
     add("-m", "--buffer-size", metavar="SIZE", type=_buffer_size, default=0, help="kernel buffer per CPU")
     add("--max-size", metavar="SIZE", type=values.size, default=0, help="drop events past this, per stream")
+    add("--native", action="store_true", help="preload the library that records C and C++ programs")
     add("-q", "--quiet", action="store_true", help="print the summary only if events were lost")
     add = parser.add_argument_group("kernel events").add_argument
     tagged = {"dest": "selection", "action": "append", "default": []}
@@ -118,7 +119,12 @@ def run(args: argparse.Namespace) -> int:
         raise Error("-o needs a folder's name")
     # The pid keeps apart the recordings that begin in the same second.
     shown = args.output or output.dated(output.DEFAULT_PARENT, _title(args.command), f"-{os.getpid()}")
-    outcome = oneshot.record(output.absolute(shown), user, kernel, scope, args.command, _account(args), warn)
+    if args.native and not args.command:
+        raise Error(
+            "--native is for a command: give one after '--', or start the program with 'pmutrace run'"
+        )
+    folder, account = output.absolute(shown), _account(args)
+    outcome = oneshot.record(folder, user, kernel, scope, args.command, account, warn, args.native)
     tallies = outcome.tallies
     if kernel and tallies[USER] == Tally():
         del tallies[USER]  # Most commands are not Python programs.

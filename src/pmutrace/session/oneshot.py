@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from pmutrace.control.settings import Channel, Run, Scope, Tally
 from pmutrace.errors import Error
-from pmutrace.session import background, output, programs, spool, supervise
+from pmutrace.session import background, output, preload, programs, spool, supervise
 from pmutrace.session.recording import Recording
 from pmutrace.system.launch import Command, given_environment
 from pmutrace.trace import clock
@@ -31,6 +31,7 @@ def record(
     argv: Sequence[str],
     account: struct_passwd | None,
     warn: Callable[[str], None],
+    native: bool = False,
 ) -> Outcome:
     """Record until `argv` ends or, with none, until told to. With no `scope`, follow the command."""
     output.check(folder)
@@ -43,7 +44,7 @@ def record(
         expects_events=not kernel_channel or bool(user_channel.calls),
     )
     recording = Recording(folder, user)
-    command = Command(argv, _environment(user, account), account) if argv else None
+    command = Command(argv, _environment(user, account, native), account) if argv else None
 
     def clean_up() -> None:
         user.stop_unattended()
@@ -90,8 +91,12 @@ def record(
     return Outcome(status, tallies)
 
 
-def _environment(user: programs.ProgramRecorder, account: struct_passwd | None) -> dict[str, str]:
+def _environment(
+    user: programs.ProgramRecorder, account: struct_passwd | None, native: bool
+) -> dict[str, str]:
     environment = {**given_environment(), **user.environment()}
+    if native:
+        environment |= preload.environment(environment)
     if account:
         environment |= {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
     return environment

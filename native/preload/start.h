@@ -1,0 +1,13 @@
+/* Start the core in a program that has this library preloaded. */
+#pragma once
+#include "guard.h"
+
+extern bool preload_has_started;
+bool preload_start_now(void);
+
+/* Call this before any use of the core, since another library's constructor may run before ours. Returns false if the
+ * core cannot be used. The caller is outside the guard. */
+static always_inline bool preload_start(void)
+{
+    return likely(load_acquire(preload_has_started)) || preload_start_now();
+}
