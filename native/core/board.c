@@ -258,7 +258,7 @@ int boards_read(int (*consider)(struct plan *plan, int parse_error))
 
 static void set_watch(int index, const uint64_t *word, uint64_t seen)
 {
-    store_relaxed(watches[index].word, word);
+    store_release(watches[index].word, word);
     store_release(watches[index].seen, seen);
 }
 

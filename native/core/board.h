@@ -19,7 +19,7 @@ extern struct watch {
 
 static always_inline uint64_t watch_change(int index)
 {
-    return load_relaxed(*load_relaxed(watches[index].word)) ^ load_acquire(watches[index].seen);
+    return load_relaxed(*load_acquire(watches[index].word)) ^ load_acquire(watches[index].seen);
 }
 
 static always_inline bool boards_moved(void)

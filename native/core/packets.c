@@ -5,6 +5,7 @@
 #include "window.h"
 
 #define RING_SLOTS 8
+#define MAX_TOUCH_AHEAD (128 * 1024)
 
 void stream_init(struct stream *stream, struct stream_set *set)
 {
@@ -92,7 +93,9 @@ int stream_make_room(struct stream *stream, size_t size, struct clock *clock)
         begin_packet(stream, clock);
     }
     stream->must_begin_packet = false;
-    while (stream->limit < stream->cursor + size) {
+    size_t ahead = SMALLER(size + stream->touch_ahead, (size_t)(stream->window.end - stream->cursor));
+    stream->touch_ahead = SMALLER(2 * stream->touch_ahead + size, MAX_TOUCH_AHEAD);
+    while (stream->limit < stream->cursor + ahead) {
         touch_for_writing(stream->limit);
         stream->limit = (char *)whole_pages((uintptr_t)stream->limit + 1);
     }
@@ -111,7 +114,7 @@ void stream_settle(struct stream *stream)
             store_release(stream->holder->timestamp_end, stream->own_end);
         }
         stream->must_begin_packet = true;
-        stream->limit = stream->cursor;
+        stream_expect_faults(stream);
     }
     stream->holder = NULL;
     window_unmap(&stream->old_window);
@@ -135,6 +138,6 @@ void stream_count_loss(struct stream *stream, struct clock *clock)
         store_release(stream->packet->events_discarded, lost);
     }
     stream->must_begin_packet = true;
-    stream->limit = stream->cursor;
+    stream_expect_faults(stream);
     append_cancel(stream);
 }
