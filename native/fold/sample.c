@@ -6,24 +6,33 @@
 #define PERF_CONTEXT_MAX ((uint64_t)-4095)
 enum { MAX_CACHED = 1 << 19 };
 
+/* An address can hold one function after another. */
+typedef struct {
+    Row *row;
+    long long since, until;
+} Tenure;
+
 static Row *row_of_address(Fold *fold, int64_t pid, uint64_t address)
 {
-    Row *row = map_get(&fold->rows_by_address, pid, address);
-    if (row)
-        return row;
+    Tenure *known = map_get(&fold->rows_by_address, pid, address), found;
+    long long now = fold->now;
+    if (known && known->since <= now && now < known->until)
+        return known->row;
     PyEval_RestoreThread(fold->released);
     fold->released = NULL;
     Py_XSETREF(fold->last_symbol,
-               PyObject_CallFunction(fold->symbol, "LK", (long long)pid, (unsigned long long)address));
-    char *name;
+               PyObject_CallFunction(fold->symbol, "LKL", (long long)pid, (unsigned long long)address, now));
+    const char *name;
     Py_ssize_t size;
-    if (!fold->last_symbol || PyBytes_AsStringAndSize(fold->last_symbol, &name, &size) < 0)
+    if (!fold->last_symbol || !PyArg_ParseTuple(fold->last_symbol, "y#LL", &name, &size, &found.since, &found.until))
         longjmp(fold->escape, 1);
     fold->released = PyEval_SaveThread();
-    row = row_of(fold, SAMPLE_ROW, TEXT_FORMAT, name, size);
-    if (fold->rows_by_address.used < MAX_CACHED)
-        map_put(fold, &fold->rows_by_address, pid, address, row);
-    return row;
+    found.row = row_of(fold, SAMPLE_ROW, TEXT_FORMAT, name, size);
+    if (!known && fold->rows_by_address.used < MAX_CACHED)
+        map_put(fold, &fold->rows_by_address, pid, address, known = allocate(fold, sizeof *known));
+    if (known)
+        *known = found;
+    return found.row;
 }
 
 /* A symbol that a stack holds twice gets the weights once. */

@@ -38,7 +38,7 @@ struct frames {
 
 /* The containers are one sampler's, and only one thread at a time runs a sampler. */
 struct batch {
-    PyObject *plans, *names, *readings, *hits, *fresh;
+    PyObject *plans, *names, *readings, *hits, *note;
     uint64_t lost, throttles;
     union {
         struct sample sample;
@@ -105,20 +105,22 @@ static bool accumulate(struct batch *batch, const struct plan *plan, const uint6
     return stored;
 }
 
-/* Tell Python of each address once, so that it can find the file that was mapped there. */
+/* Tell Python of each address once for each mapping, so that it can find the file that was there. */
 static bool note_hit(struct batch *batch, uint64_t address)
 {
     uint32_t pid = address >> 63 ? 0 : batch->sample.pid;
+    unsigned long long time = batch->sample.time, since = 0, until = 0;
     PyObject *key = Py_BuildValue("IK", pid, address);
-    int status = key ? PyDict_Contains(batch->hits, key) : -1;
+    PyObject *noted = key ? PyDict_GetItemWithError(batch->hits, key) : NULL;
 
-    if (status == 0) {
-        PyObject *hit = Py_BuildValue("IKK", pid, address, batch->sample.time);
-        status = !hit || PyDict_SetItem(batch->hits, key, Py_None) || PyList_Append(batch->fresh, hit) ? -1 : 0;
-        Py_XDECREF(hit);
-    }
     Py_XDECREF(key);
-    return status >= 0;
+    if (noted ? !PyArg_ParseTuple(noted, "KK", &since, &until) : PyErr_Occurred() != NULL)
+        return false;
+    if (since <= time && time < until)
+        return true;
+    PyObject *result = PyObject_CallFunction(batch->note, "IKK", pid, address, time);
+    Py_XDECREF(result);
+    return result != NULL;
 }
 
 static bool read_frames(struct batch *batch, const uint64_t *chain)
@@ -205,8 +207,8 @@ static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *args)
 
     if (!batch)
         return PyErr_NoMemory();
-    if (!PyArg_ParseTuple(args, "y#KO!OO!O!O!", &data, &size, &batch->lost, &PyDict_Type, &batch->plans, &batch->names,
-                          &PyDict_Type, &batch->readings, &PyDict_Type, &batch->hits, &PyList_Type, &batch->fresh)
+    if (!PyArg_ParseTuple(args, "y#KO!OO!O!O", &data, &size, &batch->lost, &PyDict_Type, &batch->plans, &batch->names,
+                          &PyDict_Type, &batch->readings, &PyDict_Type, &batch->hits, &batch->note)
         || !(events = PyByteArray_FromStringAndSize(NULL, 0)))
         goto fail;
     batch->throttles = 0;

@@ -22,7 +22,7 @@ def trace(tmp_path):
         kernel.emit(
             0, "cycles:u", ip=stack[0], pid=pid, tid=pid, period=period, callchain=[USER_MODE, *stack]
         )
-    symbols.store(str(kernel.save(tmp_path / "samples")), NAMES)
+    symbols.store(str(kernel.save(tmp_path / "samples")), symbols.of_names(NAMES))
     return str(tmp_path)
 
 

@@ -154,7 +154,7 @@ def test_scheduling_shows_only_what_the_trace_knows(tmp_path):
     kernel.save(tmp_path / "t/the same again")
     samples = Machine()
     samples.emit(0, "cycles", ip=0x10, pid=10, tid=10, period=5)
-    symbols.store(str(samples.save(tmp_path / "t/samples")), {(10, 0x10): "main"})
+    symbols.store(str(samples.save(tmp_path / "t/samples")), symbols.of_names({(10, 0x10): "main"}))
     scheduled, found = ask(
         export(tmp_path, tmp_path / "t"), SCHEDULED, slices(CPU_FAULTS, "where s.name != 'lost'")
     )

@@ -28,7 +28,7 @@ def fold(
     windows: tuple[tuple[int, int], ...],
     tree: bool,
     buckets: int,
-    symbol: Callable[[int, int], bytes],
+    symbol: Callable[[int, int, int], tuple[bytes, int, int]],
     progress: Callable[[int], object],
 ) -> tuple[
     list[RawRow],

@@ -1,6 +1,6 @@
 """Turn the samples in a perf ring into trace events."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from mmap import mmap
 from typing import Any
 
@@ -13,12 +13,12 @@ def convert(
     plans: dict[int, Any],
     names: Mapping[int, list[tuple[int, bytes]]],
     readings: dict[tuple[int, int], bytes],
-    hits: dict[tuple[int, int], Any],
-    fresh: list[tuple[int, int, int]],
+    hits: dict[tuple[int, int], tuple[int, int]],
+    note: Callable[[int, int, int], None],
     /,
 ) -> tuple[bytes, int, int]:
     """Events for `drain.Stream.feed`, the ring's loss so far, and how often sampling was throttled.
 
-    `plans` is keyed by the kernel's event ids. `readings` keeps each (tid, id)'s last counter values. An
-    address that is not yet in `hits`, as (pid, address), is added there, and to `fresh` with its time.
+    `plans` is keyed by the kernel's event ids. `readings` keeps each (tid, id)'s last counter values.
+    `note(pid, address, time)` is called unless `hits[pid, address]` is a range that holds the time.
     """

@@ -115,13 +115,18 @@ class PartSums:
         trace.finish(cursor)
         return Folded(*result)
 
-    def _symbols(self) -> Callable[[int, int], bytes]:
+    def _symbols(self) -> Callable[[int, int, int], tuple[bytes, int, int]]:
         if not self._plan.sampled:
-            return lambda pid, address: b""
+            return lambda pid, address, time: (b"", _EARLIEST, _LATEST)
         from pmutrace.symbols import stored as symbols
 
         known = symbols.load(self._part.folder)
-        return lambda pid, address: known.name(pid, address).encode(errors="backslashreplace")
+
+        def lookup(pid: int, address: int, time: int) -> tuple[bytes, int, int]:
+            name, since, until = known.lookup(pid, address, time)
+            return name.encode(errors="backslashreplace"), since, until
+
+        return lookup
 
     def _cell(
         self, index: int, counted: int, doubts: Sequence[int], total: int, own: int, bins: bytes

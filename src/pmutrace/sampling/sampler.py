@@ -20,10 +20,6 @@ from pmutrace.system import sysfs
 from pmutrace.trace import model
 from pmutrace.trace.ctf1 import metadata
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
 _ROUND_SECONDS = 0.1
 # An ordinary user may lock 516 KiB for each CPU, which the side-band ring shares.
 _ROOTS_RING, _USERS_RING, _MAX_RING = 4 << 20, 256 << 10, 1 << 30
@@ -52,6 +48,8 @@ class Sampler:
         size = max(mmap.PAGESIZE, 1 << (wanted - 1).bit_length())
         self._rings = Rings(run.scope, list(run.scope.cpus or online), size)
         self._files: dict[int, StreamFiles] = {}
+        self._processes = Processes()
+        self._hits = symbolize.Hits(self._processes)
         try:
             self._rings.open(self._plans)
         except BaseException:
@@ -61,8 +59,6 @@ class Sampler:
         self.warnings += [
             f"{name} covers user space alone: the kernel is denied" for name in self._rings.user_only
         ]
-        self._processes = Processes()
-        self._hits: dict[tuple[int, int], Any] = {}
         self._readings: dict[tuple[int, int], bytes] = {}
         self._lost = dict.fromkeys(self._rings.samples, 0)
         self._throttles = 0
@@ -100,7 +96,7 @@ class Sampler:
             self._lost[cpu] = max(self._lost[cpu], lost or 0)
             files.stream.finish(time.monotonic_ns(), self._lost[cpu])
         try:
-            symbolize.store(self._folder, self._hits)
+            self._hits.store(self._folder, self._run.clock.offset)
         except OSError as error:
             notes.append(f"the samples' symbols could not be stored: {error.strerror}")
         streams = [files.stream for files in self._files.values()]
@@ -119,22 +115,22 @@ class Sampler:
         while self._files:
             self._files.popitem()[1].close()
         self._rings.close()
+        self._hits.close()
 
     def _round(self) -> None:
         # Samples first: whatever they rest on is then among the side-band records.
         taken = {cpu: samples.take(ring.memory) for cpu, ring in self._rings.samples.items() if ring.leaders}
-        self._processes.update(samples.take(r.memory) for r in self._rings.side_band.values() if r.leaders)
-        fresh: list[tuple[int, int, int]] = []
-        shared = (self._rings.plans, self._processes.names, self._readings, self._hits, fresh)
+        side_band = (samples.take(ring.memory) for ring in self._rings.side_band.values() if ring.leaders)
+        self._hits.expire(self._processes.update(side_band))
+        shared = (self._rings.plans, self._processes.names, self._readings, self._hits.noted, self._hits.note)
         for cpu, records in taken.items():
             events, self._lost[cpu], throttles = samples.convert(records, self._lost[cpu], *shared)
             self._throttles += throttles
             done = 0
             while (done := self._files[cpu].stream.feed(events, done)) < len(events):
                 self._files[cpu].renew()
-        for pid, address, when in fresh:
-            self._hits[pid, address] = self._processes.mapping_at(pid, address, when)
         if gone := self._processes.forget_ended():
+            self._hits.expire(gone)
             self._readings = {key: value for key, value in self._readings.items() if key[0] not in gone}
 
     def _layout(self) -> model.Layout:

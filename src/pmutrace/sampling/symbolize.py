@@ -1,39 +1,38 @@
-"""Name the addresses that were hit, while their binaries are still at hand."""
+"""Note the addresses that samples hit, while their binaries are still at hand."""
 
 from __future__ import annotations
 
-import os
+from collections.abc import Iterable
 
-from pmutrace.sampling.processes import Mapping
-from pmutrace.symbols import stored as symbols
-from pmutrace.symbols import symtab
-
-
-def store(folder: str, hits: dict[tuple[int, int], Mapping | None]) -> None:
-    """`hits` has what was mapped at each (pid, address). The kernel's addresses have pid 0."""
-    tables: dict[tuple[str, int], symtab.Table] = {}
-    names = {}
-    for (pid, address), mapping in hits.items():
-        if address >> 63:
-            key, place, fallback = ("", 0), address, "[kernel]"
-        elif mapping and mapping.inode:
-            key, place = (mapping.path, mapping.inode), address - mapping.start + mapping.offset
-            fallback = f"[{os.path.basename(mapping.path)}]"
-        else:
-            names[pid, address] = mapping.path if mapping and mapping.path[:1] == "[" else symbols.UNKNOWN
-            continue
-        if key not in tables:
-            tables[key] = _table(pid, *key)
-        # A return address can lie just past the function that made the call.
-        names[pid, address] = tables[key].name(place) or tables[key].name(place - 1) or fallback
-    symbols.store(folder, names)
+from pmutrace.sampling.processes import Processes
+from pmutrace.symbols import modules, stored
+from pmutrace.symbols.mappings import KERNEL_PID
+from pmutrace.symbols.resolver import Resolver
 
 
-def _table(pid: int, path: str, inode: int) -> symtab.Table:
-    if not path:
-        return symtab.of_kernel()
-    # The file at that path may have been replaced since, or lie in another mount namespace.
-    for candidate in (path, f"/proc/{pid}/root{path}"):
-        if os.path.isfile(candidate) and os.stat(candidate).st_ino == inode:
-            return symtab.of_file(candidate)
-    return symtab.Table([])
+class Hits:
+    def __init__(self, processes: Processes) -> None:
+        # The times for which each (pid, address) is noted. native/samples calls `note` for any other.
+        self.noted: dict[tuple[int, int], tuple[int, int]] = {}
+        self._addresses: dict[int, set[int]] = {}
+        self._processes = processes
+        processes.spaces.map(KERNEL_PID, 0, modules.running_kernel())
+        self._resolver = Resolver(processes.spaces, modules.LiveModules())
+
+    def note(self, pid: int, address: int, time: int) -> None:
+        self._processes.learn(pid)
+        since, until = self._resolver.note(pid, address, time)
+        self.noted[pid, address] = (max(since, 0), until)
+        self._addresses.setdefault(pid, set()).add(address)
+
+    def expire(self, pids: Iterable[int]) -> None:
+        """These processes have other mappings now."""
+        for pid in pids:
+            for address in self._addresses.pop(pid, ()):
+                del self.noted[pid, address]
+
+    def store(self, folder: str, clock_offset: int) -> None:
+        stored.store(folder, self._resolver.symbols(clock_offset))
+
+    def close(self) -> None:
+        self._resolver.close()

@@ -1,4 +1,4 @@
-"""Find the places in an ELF file that can be probed."""
+"""Read the functions, probe points and identity of an ELF file."""
 
 from __future__ import annotations
 
@@ -6,25 +6,23 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
 
 from pmutrace.errors import Error
-from pmutrace.tuples import NamedTuple
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-_SYMBOL = struct.Struct("<IBxHQ8x")  # name, info, section, value
-_FUNCTION, _INDIRECT_FUNCTION = 2, 10
+_SYMBOL = struct.Struct("<IBxHQQ")  # name, info, section, value, size
+_FUNCTION, _SOURCE_FILE, _INDIRECT_FUNCTION = 2, 4, 10
 _MARK = struct.Struct("<QQQ")  # a USDT note's address, base and semaphore
 _MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
-_DEBUG_FILES = "/usr/lib/debug/.build-id"
+_DEBUG_FILES = "/usr/lib/debug"
 
 
 class Function(NamedTuple):
     name: str
     address: int
     indirect: bool  # The address is that of code which chooses the real function.
+    size: int
+    file: str | None  # the source file of a static function
 
 
 class Mark(NamedTuple):
@@ -50,25 +48,61 @@ class Elf:
             f"{self._path} has no contents at the address {address:#x}: is it only debug information?"
         )
 
+    def loads(self) -> list[tuple[int, int, int]]:
+        """Each loaded segment's first address, its end, and what to add to an address for its file offset."""
+        headers = (segment.header for segment in self._file.iter_segments("PT_LOAD"))
+        return [(h.p_vaddr, h.p_vaddr + h.p_filesz, h.p_offset - h.p_vaddr) for h in headers]
+
+    def build_id(self) -> str:
+        holders = list(self._file.iter_sections("SHT_NOTE")) or self._file.iter_segments("PT_NOTE")
+        notes = (note for holder in holders for note in holder.iter_notes())
+        return next((note["n_desc"] for note in notes if note["n_type"] == "NT_GNU_BUILD_ID"), "")
+
     def functions(self) -> list[Function]:
         """Those that it defines, with those of its separate debug file."""
         found = self._own_functions()
-        for note in self._notes(".note.gnu.build-id"):
-            build = note["n_descdata"].hex()
-            if os.path.isfile(debug_file := f"{_DEBUG_FILES}/{build[:2]}/{build[2:]}.debug"):
-                with opened(debug_file) as debug:
-                    found += debug._own_functions()
+        build_id = self.build_id()
+        for path in filter(os.path.isfile, self._debug_paths(build_id) if build_id else ()):
+            try:
+                with open(path, "rb") as stream, reading(path, stream) as debug:
+                    if debug.build_id() == build_id:
+                        return found + debug._own_functions()
+            except (Error, OSError):
+                continue
         return found
+
+    def imports(self) -> set[str]:
+        """The names that it takes from other files."""
+        return {
+            _text(names, at)
+            for names, symbols in self._tables("SHT_DYNSYM")
+            for at, _, section, _, _ in symbols
+            if at and not section
+        }
+
+    def _debug_paths(self, build_id: str) -> Iterator[str]:
+        yield debug_path(build_id)
+        if link := self._file.get_section_by_name(".gnu_debuglink"):
+            name, folder = os.fsdecode(link.data().partition(b"\0")[0]), os.path.dirname(self._path)
+            yield from (f"{each}/{name}" for each in (folder, f"{folder}/.debug", _DEBUG_FILES + folder))
+
+    def _tables(self, *kinds: str) -> Iterator[tuple[bytes, Iterator[tuple[int, ...]]]]:
+        # The library takes a hundred times as long to make an object of each symbol.
+        for kind in kinds:
+            for table in self._file.iter_sections(kind):
+                yield table.stringtable.data(), _SYMBOL.iter_unpack(table.data())
 
     def _own_functions(self) -> list[Function]:
         found = []
-        for table in (*self._file.iter_sections("SHT_SYMTAB"), *self._file.iter_sections("SHT_DYNSYM")):
-            # The library takes a hundred times as long to make an object of each symbol.
-            names = table.stringtable.data()
-            for at, info, section, address in _SYMBOL.iter_unpack(table.data()):
-                if section and info & 0xF in (_FUNCTION, _INDIRECT_FUNCTION):
-                    name = os.fsdecode(names[at : names.index(0, at)]).partition("@")[0]
-                    found.append(Function(name, address, info & 0xF == _INDIRECT_FUNCTION))
+        for names, symbols in self._tables("SHT_SYMTAB", "SHT_DYNSYM"):
+            source = None
+            for at, info, section, address, size in symbols:
+                kind, is_local = info & 0xF, info >> 4 == 0
+                if kind == _SOURCE_FILE:
+                    source = _text(names, at) or None
+                elif section and kind in (_FUNCTION, _INDIRECT_FUNCTION):
+                    file = source if is_local else None
+                    found.append(Function(_text(names, at), address, kind != _FUNCTION, size, file))
         return found
 
     def marks(self) -> list[Mark]:
@@ -89,23 +123,47 @@ class Elf:
         return list(section.iter_notes()) if hasattr(section, "iter_notes") else []
 
 
+def _text(names: bytes, at: int) -> str:
+    return names[at : names.index(0, at)].partition(b"@")[0].decode(errors="replace")
+
+
+def debug_path(build_id: str) -> str:
+    return f"{_DEBUG_FILES}/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
+
+
+def same_build(own: str, recorded: str) -> bool:
+    """perf pads a short build id with zeros to 20 bytes, and cuts a longer one."""
+    return bool(own) and own.ljust(40, "0")[:40] == recorded.ljust(40, "0")[:40]
+
+
 @contextmanager
-def opened(path: str) -> Iterator[Elf]:
-    """A 64-bit program or library for this machine. Damage that is met while it is open becomes an Error."""
+def reading(path: str, stream: BinaryIO, native: bool = False) -> Iterator[Elf]:
+    """A 64-bit little-endian file. Damage that is met while it is open becomes an Error."""
     from elftools.common.exceptions import ELFError
     from elftools.construct import ConstructError
     from elftools.elf.elffile import ELFFile
 
     try:
-        with open(path, "rb") as stream:
-            if stream.read(4) != b"\x7fELF":
-                raise Error(f"{path} is no ELF file; to probe a script, name its interpreter")
-            file = ELFFile(stream)
-            native = file.elfclass == 64 and file["e_machine"] == _MACHINES.get(os.uname().machine)
-            if not native or file["e_type"] not in ("ET_EXEC", "ET_DYN"):
-                raise Error(f"{path} is not a 64-bit program or library for this machine")
-            yield Elf(path, file)
+        stream.seek(0)
+        if stream.read(4) != b"\x7fELF":
+            raise Error(f"{path} is no ELF file; to probe a script, name its interpreter")
+        file = ELFFile(stream)
+        is_foreign = native and file["e_machine"] != _MACHINES.get(os.uname().machine)
+        is_code = file.elfclass == 64 and file.little_endian and file["e_type"] in ("ET_EXEC", "ET_DYN")
+        if is_foreign or not is_code:
+            raise Error(f"{path} is not a 64-bit program or library for this machine")
+        yield Elf(path, file)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except (ELFError, ConstructError, struct.error, ValueError, OverflowError, MemoryError) as error:
         raise Error(f"{path} is a damaged ELF file: {error}") from None
+
+
+@contextmanager
+def opened(path: str) -> Iterator[Elf]:
+    """A program or library for this machine."""
+    try:
+        with open(path, "rb") as stream, reading(path, stream, native=True) as file:
+            yield file
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None

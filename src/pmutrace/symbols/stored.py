@@ -1,33 +1,75 @@
-"""The names of the addresses in a trace, in a hidden file beside its metadata."""
+"""The frames of the addresses in a trace, in a hidden file beside its metadata."""
 
 from __future__ import annotations
 
+import bisect
 import json
 import os
+from typing import Any
 
 from pmutrace.errors import Error
+from pmutrace.symbols import frame
+from pmutrace.symbols.frame import Frame
+from pmutrace.symbols.mappings import EARLIEST, LATEST, owner
 
-VERSION = 1
-UNKNOWN = "[unknown]"
+VERSION = 2
+UNKNOWN = frame.UNKNOWN.name
 _FILE = ".symbols.json"
+
+# For each (pid, address), what it held since when, oldest first. The kernel's addresses have pid 0.
+Places = dict[tuple[int, int], list[tuple[int, Frame]]]
 
 
 class Symbols:
-    def __init__(self, names: dict[tuple[int, int], str]) -> None:
-        self._names = names
+    """Times are the events': nanoseconds since the epoch."""
 
-    def name(self, pid: int, address: int) -> str:
-        return self._names.get((0 if address >> 63 else pid, address), UNKNOWN)
+    def __init__(self, places: Places, labels: dict[Frame, str] | None = None) -> None:
+        self.places = places
+        self.labels = labels or frame.labels(each for history in places.values() for _, each in history)
+
+    def frame(self, pid: int, address: int, time: int = 0) -> Frame:
+        return self._find(pid, address, time)[0]
+
+    def name(self, pid: int, address: int, time: int = 0) -> str:
+        """The name of the function's row in a report."""
+        return self.lookup(pid, address, time)[0]
+
+    def lookup(self, pid: int, address: int, time: int) -> tuple[str, int, int]:
+        """That name, with the time since which and the time until which it holds."""
+        found, since, until = self._find(pid, address, time)
+        return self.labels.get(found, UNKNOWN), since, until
+
+    def _find(self, pid: int, address: int, time: int) -> tuple[Frame, int, int]:
+        history = self.places.get((owner(pid, address), address)) or [(0, frame.UNKNOWN)]
+        after = bisect.bisect_right(history, time, lo=1, key=lambda entry: entry[0])
+        since, found = history[after - 1]
+        return found, since if after > 1 else EARLIEST, history[after][0] if after < len(history) else LATEST
 
 
-def store(folder: str, names: dict[tuple[int, int], str]) -> None:
-    """`names` is keyed by (pid, address), with pid 0 for the kernel's addresses."""
-    places: dict[str, list[tuple[int, int]]] = {}
-    for place, name in sorted(names.items()):
-        places.setdefault(name, []).append(place)
+def of_names(names: dict[tuple[int, int], str]) -> Symbols:
+    """Symbols that have only a name for each (pid, address)."""
+    return Symbols(
+        {
+            place: [(0, Frame(name, frame.KERNEL if place[1] >> 63 else frame.NATIVE))]
+            for place, name in names.items()
+        }
+    )
+
+
+def store(folder: str, symbols: Symbols) -> None:
+    places: dict[Frame, list[tuple[int, ...]]] = {}
+    for place, history in sorted(symbols.places.items()):
+        for since, each in history:
+            places.setdefault(each, []).append((*place, since) if since else place)
+    frames = []
+    for each, at in places.items():
+        entry = {key: value for key, value in each._asdict().items() if value is not None}
+        if symbols.labels[each] != each.name:
+            entry["label"] = symbols.labels[each]
+        frames.append(entry | {"at": at})
     path = os.path.join(folder, _FILE)
     with open(f"{path}.draft", "w", encoding="utf-8") as file:
-        json.dump({"version": VERSION, "symbols": places}, file, separators=(",", ":"))
+        file.write(json.dumps({"version": VERSION, "frames": frames}, separators=(",", ":")))
     os.replace(f"{path}.draft", path)
 
 
@@ -37,10 +79,24 @@ def load(folder: str) -> Symbols:
     try:
         with open(path, "rb") as file:
             document = json.load(file)
+        if document["version"] == 1:
+            return of_names({(pid, at): n for n, hits in document["symbols"].items() for pid, at in hits})
         if document["version"] != VERSION:
             raise Error(f"{path} has format version {document['version']}; upgrade pmutrace to read it")
-        return Symbols({(pid, at): name for name, hits in document["symbols"].items() for pid, at in hits})
+        return _parsed(document["frames"])
     except FileNotFoundError:
         return Symbols({})
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise Error(f"{path} is damaged ({error}); remove it to read the trace without symbols") from None
+
+
+def _parsed(entries: list[dict[str, Any]]) -> Symbols:
+    places: Places = {}
+    labels = {}
+    for entry in entries:
+        each = Frame(**{key: entry[key] for key in Frame._fields if key in entry})
+        labels[each] = str(entry.get("label", each.name))
+        for pid, address, *since in entry["at"]:
+            time = min(max(int(since[0]), 0), LATEST) if since else 0
+            bisect.insort(places.setdefault((pid, address), []), (time, each), key=lambda e: e[0])
+    return Symbols(places, labels)

@@ -1,83 +1,75 @@
-"""Find the function that holds an address, in an ELF file or in the kernel."""
+"""Find the function that holds a place, in an ELF file, in the kernel or in a JIT compiler's map."""
 
 from __future__ import annotations
 
 import bisect
 import itertools
-import os
-import struct
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from pmutrace.symbols import elf
 
-_SYMBOL = struct.Struct("<IBxHQQ")  # Elf64_Sym
-_FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
-_DEBUG_FILES = "/usr/lib/debug/.build-id"
+
+class Symbol(NamedTuple):
+    start: int
+    end: int
+    name: str
+    file: str | None = None
 
 
 class Table:
-    def __init__(self, functions: list[tuple[int, int, str]]) -> None:
-        """Each function is (start, end, name). Of several names for one, the plainest wins."""
-        self._functions = sorted(functions, key=lambda f: (f[0], f[2][:1] != "_", -len(f[2]), f[2]))
-        self._starts = [start for start, _, _ in self._functions]
+    def __init__(self, symbols: Iterable[Symbol] = (), build_id: str = "") -> None:
+        """Of several names for one function, the plainest wins."""
+        self.symbols = sorted(symbols, key=lambda s: (s.start, s.name[:1] != "_", -len(s.name), s.name))
+        self.build_id = build_id
+        self._starts = [symbol.start for symbol in self.symbols]
 
-    def name(self, place: int) -> str | None:
+    def find(self, place: int) -> Symbol | None:
         index = bisect.bisect_right(self._starts, place) - 1
-        return self._functions[index][2] if index >= 0 and place < self._functions[index][1] else None
+        return self.symbols[index] if index >= 0 and place < self.symbols[index].end else None
+
+    def start_of(self, name: str) -> int | None:
+        return next((symbol.start for symbol in self.symbols if symbol.name == name), None)
 
 
-def of_kernel() -> Table:
+def of_elf(file: elf.Elf, by_address: bool = False) -> Table:
+    """By file offset, unless `by_address`."""
+    loads = [(0, 2**64, 0)] if by_address else file.loads()
+    symbols = (
+        Symbol(each.address + shift, each.address + shift + each.size, each.name, each.file)
+        for each in file.functions()
+        for start, end, shift in loads
+        if start <= each.address < end and (each.size or by_address)
+    )
+    return Table(symbols, file.build_id())
+
+
+def of_kallsyms(path: str) -> Table:
     """By address. It is empty for a user from whom the kernel hides its addresses."""
     try:
-        with open("/proc/kallsyms", errors="replace") as file:
+        with open(path, errors="replace") as file:
             rows = sorted((int(row[0], 16), row[1], row[2]) for row in map(str.split, file))
-    except OSError:
-        return Table([])
+    except (OSError, ValueError, IndexError):
+        return Table()
     pairs = itertools.pairwise(rows)
     return Table(
-        [(start, after[0], name) for (start, kind, name), after in pairs if kind in "tTwW" and start]
+        Symbol(start, after[0], name) for (start, kind, name), after in pairs if kind in "tTwW" and start
     )
 
 
-def of_file(path: str) -> Table:
-    """By file offset. It is empty for a file that is not 64-bit ELF."""
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
-    try:
-        with open(path, "rb") as file:
-            elf = ELFFile(file)
-            loads = [segment.header for segment in elf.iter_segments("PT_LOAD")]
-            functions = list(_functions(elf)) if elf.elfclass == 64 else []
-            if debug_path := _debug_file(elf):
-                with open(debug_path, "rb") as debug_file:
-                    functions += _functions(ELFFile(debug_file))
-    except (OSError, ELFError, struct.error, ValueError):
-        return Table([])
-    return Table(
-        [
-            (start - load.p_vaddr + load.p_offset, end - load.p_vaddr + load.p_offset, name)
-            for start, end, name in functions
-            for load in loads
-            if load.p_vaddr <= start < load.p_vaddr + load.p_filesz
-        ]
-    )
-
-
-def _functions(elf: Any) -> Iterator[tuple[int, int, str]]:
-    # pyelftools takes some 50 µs for each symbol, so it only finds the tables.
-    for table in (*elf.iter_sections("SHT_SYMTAB"), *elf.iter_sections("SHT_DYNSYM")):
-        text = table.stringtable.data()
-        for name, info, section, value, size in _SYMBOL.iter_unpack(table.data()):
-            if info & 15 in _FUNCTION_TYPES and section and size:
-                yield value, value + size, text[name : text.index(0, name)].decode(errors="replace")
-
-
-def _debug_file(elf: Any) -> str | None:
-    for note in (note for section in elf.iter_sections("SHT_NOTE") for note in section.iter_notes()):
-        if note.n_type == "NT_GNU_BUILD_ID":
-            path = f"{_DEBUG_FILES}/{note.n_desc[:2]}/{note.n_desc[2:]}.debug"
-            return path if os.path.isfile(path) else None
-    return None
+def of_jit_map(lines: Iterable[str]) -> Table:
+    """By address. Code that was put where other code had been has no name, as the map gives no times."""
+    symbols = set()
+    for line in lines:
+        try:
+            start, size, name = line.strip().split(maxsplit=2)
+            symbols.add(Symbol(int(start, 16), int(start, 16) + int(size, 16), name))
+        except ValueError:
+            continue
+    overlapping: set[Symbol] = set()
+    furthest = Symbol(0, 0, "")
+    for symbol in sorted(symbols):
+        if symbol.start < furthest.end and symbol.name != furthest.name:
+            overlapping |= {symbol, furthest}
+        furthest = max(furthest, symbol, key=lambda each: each.end)
+    return Table(symbols - overlapping)

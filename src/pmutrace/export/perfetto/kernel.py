@@ -66,7 +66,8 @@ class KernelDrawing(Drawing):
         if action == actions.SAMPLE:
             if is_id(tid) and is_id(pid := event["pid"]):
                 track = self.host.group(f"{event.name} samples", self.host.thread(pid, tid) if tid else None)
-                return self.mark(track, event, time, fields, self._symbols.name(pid, event["ip"]))
+                name = self._symbols.name(pid, event["ip"], event.timestamp or 0)
+                return self.mark(track, event, time, fields, name)
             return self.mark(cpu.track, event, time, fields)
         is_after_gap = self.follows_gap(event)
         if is_after_gap or (tid is not None and tid != cpu.tid):

@@ -1,0 +1,85 @@
+"""Turn the linker's names for C++ and Rust functions into those of the source."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+from collections.abc import Callable
+
+_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
+_RUST_ESCAPE = re.compile(r"\$(SP|BP|RF|LT|GT|LP|RP|C|u[0-9a-f]{2})\$")
+_RUST_SIGNS = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ","}
+_QUALIFIERS = re.compile(r"(?: (?:const|volatile|&&|&))*$")
+_OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|[-+*/%^&|~!=<>,]+ ?|\"\" ?| [^(<]*)")
+_TAG = re.compile(r"\[abi:\w+\]")
+_SPECIAL = re.compile(r"(?:[-\w]+ )*(?:thunk to|function for|clone for) ")
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def signature(symbol: str) -> str:
+    """`shop::total(int) const`. A compiler's suffix, such as `.cold`, is kept."""
+    text, suffix = _demangled(symbol)
+    return text + suffix
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def demangle(symbol: str) -> str:
+    """`shop::total`: without the return type and the parameters, as perf shows it."""
+    text, suffix = _demangled(symbol)
+    return symbol if text == symbol else _name_alone(_TAG.sub("", text)) + suffix
+
+
+def _demangled(symbol: str) -> tuple[str, str]:
+    if not symbol.startswith("_Z"):
+        return symbol, ""
+    # Rust's names hold dots of their own, before the hash that ends them.
+    rust = re.fullmatch(r"(_ZN.*17h[0-9a-f]{16}E)(\..*)?", symbol)
+    stem = rust[1] if rust else symbol.partition(".")[0]
+    if (text := _demangler()(stem)) is None:
+        return symbol, ""
+    return (_as_rust(text), "") if rust else (text, symbol[len(stem) :])
+
+
+def _as_rust(text: str) -> str:
+    text = re.sub(r"(^|::)_\$", r"\1$", _RUST_HASH.sub("", text)).replace("..", "::")
+    return _RUST_ESCAPE.sub(lambda found: _RUST_SIGNS.get(found[1]) or chr(int(found[1][1:], 16)), text)
+
+
+def _name_alone(text: str) -> str:
+    bare = _QUALIFIERS.sub("", text)
+    if not bare.endswith(")"):
+        return text
+    # An operator's signs and spaces must not count as brackets or as the end of a return type.
+    masked = _OPERATOR.sub(lambda found: "_" * len(found[0]), bare)
+    depth, end = 0, None
+    for at in range(len(masked) - 1, -1, -1):
+        sign = masked[at]
+        depth += (sign in ")>}]") - (sign in "(<{[")
+        if depth == 0 and end is None:
+            end = at
+        elif depth == 0 and sign == " " and not re.match(r" (?:const|volatile|&+)[: ]", masked[at:]):
+            special = _SPECIAL.match(bare)
+            return (special[0] if special else "") + bare[at + 1 : end]
+    return bare[:end]
+
+
+@functools.cache
+def _demangler() -> Callable[[str], str | None]:
+    try:
+        library = ctypes.CDLL("libstdc++.so.6")
+    except OSError:
+        return lambda symbol: None
+    convert, free = library["__cxa_demangle"], ctypes.CDLL(None).free
+    convert.argtypes, convert.restype = [ctypes.c_char_p, *[ctypes.c_void_p] * 3], ctypes.c_void_p
+    free.argtypes, free.restype = [ctypes.c_void_p], None
+
+    def call(symbol: str) -> str | None:
+        if not (address := convert(os.fsencode(symbol), None, None, None)):
+            return None
+        text = ctypes.string_at(address).decode(errors="replace")
+        free(address)
+        return text
+
+    return call

@@ -1,0 +1,94 @@
+"""What each process had mapped, at any time."""
+
+from __future__ import annotations
+
+import bisect
+import os
+from typing import NamedTuple
+
+KERNEL_PID = 0  # The kernel's addresses are the same in every process, and are kept under this pid.
+EARLIEST, LATEST = -(2**63), 2**63 - 1
+
+
+class Mapping(NamedTuple):
+    """Executable memory, as a perf MMAP2 record gives it.
+
+    The kernel's own has a path such as `[kernel.kallsyms]_text`, and that symbol's address as its offset.
+    """
+
+    start: int
+    end: int
+    offset: int
+    path: str
+    inode: int = 0
+    build_id: str = ""  # in lower-case hexadecimal
+
+
+class Tenure(NamedTuple):
+    """What an address held from `since` to just before `until`."""
+
+    mapping: Mapping | None
+    since: int
+    until: int
+
+
+def owner(pid: int, address: int) -> int:
+    return KERNEL_PID if address >> 63 else pid
+
+
+class Spaces:
+    """The address spaces of processes. Changes may be told in any order, but a fork after its parent's."""
+
+    def __init__(self) -> None:
+        self._changes: dict[int, list[tuple[int, Mapping | None]]] = {}  # None empties the space.
+
+    def __contains__(self, pid: int) -> bool:
+        return pid in self._changes
+
+    def map(self, pid: int, time: int, mapping: Mapping) -> None:
+        self._change(owner(pid, mapping.start), time, mapping)
+
+    def exec(self, pid: int, time: int) -> None:
+        self._change(pid, time, None)
+
+    def fork(self, pid: int, parent: int, time: int) -> None:
+        inherited: list[Mapping] = []
+        for since, mapping in self._changes.get(parent, ()):
+            if since <= time and mapping:
+                inherited.append(mapping)
+            elif since <= time:
+                inherited.clear()
+        self.exec(pid, time)
+        for mapping in inherited:
+            self._change(pid, time, mapping)
+
+    def forget(self, pid: int) -> None:
+        self._changes.pop(pid, None)
+
+    def at(self, pid: int, address: int, time: int) -> Tenure:
+        until = LATEST
+        for since, mapping in reversed(self._changes.get(owner(pid, address), ())):
+            if mapping is None or mapping.start <= address < mapping.end:
+                if since <= time:
+                    return Tenure(mapping, since, until)
+                until = since
+        return Tenure(None, EARLIEST, until)
+
+    def _change(self, pid: int, time: int, mapping: Mapping | None) -> None:
+        bisect.insort(self._changes.setdefault(pid, []), (time, mapping), key=lambda change: change[0])
+
+
+def of_process(pid: int) -> list[Mapping]:
+    """What a process has mapped for execution now; nothing if it has ended, or is another user's."""
+    try:
+        with open(f"/proc/{pid}/maps", "rb") as file:
+            lines = file.read().splitlines()
+    except OSError:
+        return []
+    found = []
+    for line in lines:
+        span, access, offset, _, inode, *path = line.split(maxsplit=5)
+        if b"x" in access:
+            start, end = (int(bound, 16) for bound in span.split(b"-"))
+            found.append(Mapping(start, end, int(offset, 16), os.fsdecode(b"".join(path)), int(inode)))
+    return found
