@@ -1,6 +1,7 @@
 /* Commands that write events from other threads, or from forks, while the main thread takes more commands. */
 #include <pthread.h>
 
+#include "base/memory.h"
 #include "driver.h"
 
 #define MAX_WRITERS 1024
@@ -84,16 +85,16 @@ static void *emit_one(void *n)
     return NULL;
 }
 
-/* N. A new thread writes one event, after it has had to wait for the tracer's lock. */
+/* N. A new thread writes one event, after it has had to wait for a lock. */
 static void emit_in_thread(char **arguments)
 {
     pthread_t thread;
 
-    tracer_lock();
+    lock_take(&memory_lock);
     require(pthread_create(&thread, NULL, emit_one, arguments[0]) == 0);
     while (!has_called("base/lock.c"))
         usleep(100);
-    tracer_unlock();
+    lock_release(&memory_lock);
     pthread_join(thread, NULL);
 }
 
