@@ -1,8 +1,11 @@
-/* Append packets so that the file is a valid stream at every instant, whenever this process is killed. */
+/* Append packets so that the file is a valid stream at every instant, whenever this process is killed.
+ *
+ * Trace Compass ends a stream at any empty packet but the first. So the packet of the first event after a loss
+ * carries its count. Until there is such an event, the header of the last packet is amended to carry it.
+ */
 #include "stream.h"
 
 #include <errno.h>
-#include <stddef.h>
 #include <unistd.h>
 
 #define HEADER sizeof(struct cpu_packet)
@@ -33,7 +36,7 @@ static struct cpu_packet empty_packet(const Stream *stream, size_t size, uint64_
                    .timestamp_end = time,
                    .content_size = HEADER * 8,
                    .packet_size = size * 8,
-                   .events_discarded = stream->lost + stream->dropped},
+                   .events_discarded = stream->told},
         .packet_seq_num = stream->sequence,
         .cpu_id = stream->cpu,
     };
@@ -65,42 +68,102 @@ static bool grow(Stream *stream, size_t size, uint64_t time, char *filler)
     return put(stream, filler, size, stream->size) && put(stream, &header, HEADER, stream->size);
 }
 
-bool append_packet(Stream *stream, char *packet, size_t size, uint64_t begin, char *filler)
+/* A header lies within one block, so it changes in one step. This needs no room on a disk that is full. */
+static void amend_last(Stream *stream, uint64_t end, uint64_t discarded)
 {
-    size_t padded = size + padding(stream->size + size);
-    struct cpu_packet header = empty_packet(stream, padded, begin);
+    struct cpu_packet header = stream->last_header;
+
+    header.packet.timestamp_end = end;
+    header.packet.events_discarded = discarded;
+    if (put(stream, &header, HEADER, stream->last_packet))
+        stream->told = discarded;
+}
+
+static bool write_packet(Stream *stream, char *packet, struct cpu_packet *header, char *filler)
+{
+    size_t size = header->packet.content_size / 8, padded = size + padding(stream->size + size);
     bool whole;
 
-    header.packet.timestamp_end = stream->time;
-    header.packet.content_size = size * 8;
-    memcpy(packet, &header, HEADER);
+    header->packet.packet_size = padded * 8;
+    memcpy(packet, header, HEADER);
     memset(packet + size, 0, padded - size);
     if (stream->size % BLOCK + padded <= BLOCK)
         whole = put(stream, packet, padded, stream->size);
     else
-        whole = grow(stream, padded, begin, filler)
+        whole = grow(stream, padded, header->packet.timestamp_begin, filler)
                 && put(stream, packet + HEADER, padded - HEADER, stream->size + HEADER)
                 && put(stream, packet, HEADER, stream->size);
-    if (!whole) {
+    if (!whole && ftruncate(stream->fd, stream->size) < 0)
+        stream->error = errno;
+    return whole;
+}
+
+/* Take back what `tell_loss` wrote, except for a count of up to `kept`. */
+static void retract(Stream *stream, uint64_t kept)
+{
+    const struct packet last = stream->last_header.packet;
+
+    if (stream->is_amended && stream->has_event_packet) {
+        amend_last(stream, last.timestamp_end, Py_MAX(last.events_discarded, Py_MIN(stream->told, kept)));
+    } else if (stream->is_amended) {
         if (ftruncate(stream->fd, stream->size) < 0)
             stream->error = errno;
-        return false;
+        stream->told = last.events_discarded;
     }
+}
+
+void retract_loss(Stream *stream)
+{
+    retract(stream, 0);
+    stream->is_amended = false;
+}
+
+bool append_packet(Stream *stream, char *packet, size_t size, uint64_t begin, uint64_t end, char *filler)
+{
+    struct cpu_packet header = empty_packet(stream, size, begin);
+
+    header.packet.timestamp_end = end;
+    header.packet.content_size = size * 8;
+    header.packet.events_discarded = stream->lost + stream->dropped;
+    retract(stream, header.packet.events_discarded);
+    if (!write_packet(stream, packet, &header, filler))
+        return false;
+    if (stream->has_event_packet)
+        retract_loss(stream);
+    stream->is_amended = false;
+    stream->has_event_packet = size > HEADER;
+    stream->told = header.packet.events_discarded;
+    stream->last_header = header;
     stream->last_packet = stream->size;
-    stream->size += padded;
+    stream->size += header.packet.packet_size / 8;
     stream->sequence++;
     return true;
 }
 
-void append_mark(Stream *stream, uint64_t time)
+void append_opening(Stream *stream)
 {
     char packet[2 * HEADER];
-    uint64_t begin = stream->time, discarded = stream->lost + stream->dropped;
 
-    stream->time = Py_MAX(time, begin);
-    /* A header always fits in what is left of a block, so this needs no filler. */
-    if (stream->fd < 0 || append_packet(stream, packet, HEADER, begin, NULL) || !stream->size)
+    append_packet(stream, packet, HEADER, stream->time, stream->time, NULL);
+}
+
+void tell_loss(Stream *stream, uint64_t time, uint64_t lost)
+{
+    uint64_t end = Py_MAX(time, stream->time), discarded = Py_MAX(lost, stream->lost) + stream->dropped;
+
+    if (stream->fd < 0)
         return;
-    /* The disk is full, but the last packet can still tell of the loss. */
-    put(stream, &discarded, sizeof discarded, stream->last_packet + offsetof(struct packet, events_discarded));
+    stream->is_amended = true;
+    if (stream->has_event_packet) {
+        amend_last(stream, end, discarded);
+        return;
+    }
+    /* A header always fits in what is left of a block, so this needs no filler. */
+    char packet[2 * HEADER];
+    struct cpu_packet header = empty_packet(stream, HEADER, stream->time);
+
+    header.packet.timestamp_end = end;
+    header.packet.events_discarded = discarded;
+    if (write_packet(stream, packet, &header, NULL))
+        stream->told = discarded;
 }

@@ -5,12 +5,13 @@
 #include <structmember.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "module_slots.h"
 
 #define HEADER sizeof(struct cpu_packet)
-/* What a file keeps in hand for a mark of loss, a closing mark and their padding. */
+/* What a file keeps in hand for the headers and the padding of the packets around a loss. */
 #define SLACK (6 * HEADER)
 /* Programs wake us only when a ring begins to fill, so this bounds what SIGKILL can take. */
 #define FLUSH_MS 100
@@ -31,19 +32,60 @@ struct draft {
     struct workspace *space;
     size_t size;
     uint64_t events, begin;
+    size_t last_event;    /* its offset */
+    uint64_t before_last; /* the time of the event before that one */
 };
 
-static void flush(Stream *stream, struct draft *draft)
+static void flush_until(Stream *stream, struct draft *draft, uint64_t end)
 {
     if (draft->events) {
         struct workspace *space = draft->space;
-        if (append_packet(stream, space->packet, draft->size, draft->begin, space->filler))
+        if (!stream->error && append_packet(stream, space->packet, draft->size, draft->begin, end, space->filler))
             stream->written += draft->events;
         else
             stream->dropped += draft->events;
     }
     draft->size = HEADER;
     draft->events = 0;
+}
+
+static void flush(Stream *stream, struct draft *draft)
+{
+    flush_until(stream, draft, stream->time);
+}
+
+/* Readers doubt every event of a packet that tells of loss. So the last event before one gets its own packet. */
+static void flush_before_loss(Stream *stream, struct draft *draft)
+{
+    if (draft->events > 1) {
+        char *packet = draft->space->packet, start[HEADER];
+        size_t at = draft->last_event, size = draft->size - at;
+
+        memcpy(start, packet + at, HEADER); /* Padding overwrites it. */
+        draft->size = at;
+        draft->events--;
+        flush_until(stream, draft, draft->before_last);
+        memcpy(packet + at, start, HEADER);
+        memmove(packet + HEADER, packet + at, size);
+        draft->size += size;
+        draft->events = 1;
+        draft->begin = stream->time;
+    }
+    flush(stream, draft);
+}
+
+static uint64_t ring_lost(const Stream *stream)
+{
+    return stream->ring_lost ? __atomic_load_n(stream->ring_lost, __ATOMIC_RELAXED) : 0;
+}
+
+/* Put in the file the loss that no event has followed, in case this process is killed. */
+static void tell_new_loss(Stream *stream, uint64_t lost)
+{
+    struct timespec now;
+
+    if (Py_MAX(lost, stream->lost) + stream->dropped > stream->told && !clock_gettime(CLOCK_MONOTONIC, &now))
+        tell_loss(stream, now.tv_sec * UINT64_C(1000000000) + now.tv_nsec, lost);
 }
 
 /* False if the record must wait for another file. */
@@ -61,16 +103,18 @@ static inline bool take(Stream *stream, struct draft *draft, const struct record
     }
     if (stream->has_events && stream->size + draft->size + record->size + SLACK > stream->limit)
         return false;
-    if (gap > 0) {
-        stream->lost += gap;
-        append_mark(stream, time);
-    }
     struct event_header *event = memcpy(draft->space->packet + draft->size, &record->header, record->size);
+    draft->before_last = stream->time;
     event->timestamp = stream->time = time;
     if (!draft->events++)
         draft->begin = time;
+    draft->last_event = draft->size;
     draft->size += record->size;
     stream->has_events = true;
+    if (gap > 0) {
+        stream->lost += gap;
+        flush(stream, draft);
+    }
     return true;
 }
 
@@ -95,7 +139,10 @@ static bool consume(Stream *stream, uint64_t end, struct workspace *space)
             __atomic_store_n(stream->consumer, released = at, __ATOMIC_RELEASE);
     }
     __atomic_store_n(stream->consumer, at, __ATOMIC_RELEASE);
-    flush(stream, &draft);
+    if (!fits || ring_lost(stream) > stream->lost)
+        flush_before_loss(stream, &draft);
+    else
+        flush(stream, &draft);
     return fits;
 }
 
@@ -114,6 +161,7 @@ static bool sweep(PyObject *streams, PyObject *renew, struct workspace *space, P
             if (failed)
                 return false;
         }
+        tell_new_loss(stream, ring_lost(stream));
     }
     return true;
 }
@@ -221,6 +269,8 @@ static void stream_dealloc(PyObject *object)
         munmap(self->consumer, page_size);
     if (self->producer != MAP_FAILED)
         munmap((void *)self->producer, page_size + 2 * self->ring_size);
+    if (self->ring_lost)
+        munmap((void *)((uintptr_t)self->ring_lost & -page_size), page_size);
     type->tp_free(self);
     Py_DECREF(type);
 }
@@ -229,15 +279,45 @@ static PyObject *stream_begin_file(PyObject *object, PyObject *args)
 {
     Stream *self = (Stream *)object;
     unsigned long long limit;
+    int fd;
 
-    if (!PyArg_ParseTuple(args, "iK", &self->fd, &limit))
+    if (!PyArg_ParseTuple(args, "iK", &fd, &limit))
         return NULL;
+    retract_loss(self);
+    self->fd = fd;
     self->limit = limit;
     self->size = 0;
-    self->has_events = false;
-    /* Readers count loss from one packet to the next, so the first must come before any. */
+    self->has_events = self->has_event_packet = false;
     if (!self->sequence)
-        append_mark(self, self->time);
+        append_opening(self);
+    Py_RETURN_NONE;
+}
+
+static PyObject *stream_watch_loss(PyObject *object, PyObject *args)
+{
+    Stream *self = (Stream *)object;
+    size_t page_size = getpagesize();
+    Py_ssize_t offset;
+    int fd;
+
+    if (!PyArg_ParseTuple(args, "in", &fd, &offset))
+        return NULL;
+    if (self->ring_lost || offset % sizeof *self->ring_lost)
+        return PyErr_Format(PyExc_ValueError, "a stream watches one aligned count");
+    const char *page = mmap(NULL, page_size, PROT_READ, MAP_SHARED, fd, offset & -page_size);
+    if (page == MAP_FAILED)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    self->ring_lost = (const void *)(page + offset % page_size);
+    Py_RETURN_NONE;
+}
+
+static PyObject *stream_tell_loss(PyObject *object, PyObject *args)
+{
+    unsigned long long lost;
+
+    if (!PyArg_ParseTuple(args, "K", &lost))
+        return NULL;
+    tell_new_loss((Stream *)object, lost);
     Py_RETURN_NONE;
 }
 
@@ -276,8 +356,8 @@ static PyObject *stream_finish(PyObject *object, PyObject *args)
 
     if (!PyArg_ParseTuple(args, "KK", &time, &lost))
         return NULL;
-    self->lost = Py_MAX(lost, self->lost);
-    append_mark(self, time);
+    tell_loss(self, time, lost);
+    self->is_amended = false;
     self->fd = -1;
     self->limit = 0;
     Py_RETURN_NONE;
@@ -294,6 +374,8 @@ static PyMethodDef stream_methods[] = {
     {"begin_file", stream_begin_file, METH_VARARGS, NULL},
     {"feed", stream_feed, METH_VARARGS, NULL},
     {"finish", stream_finish, METH_VARARGS, NULL},
+    {"tell_loss", stream_tell_loss, METH_VARARGS, NULL},
+    {"watch_loss", stream_watch_loss, METH_VARARGS, NULL},
     {"is_empty", stream_is_empty, METH_NOARGS, NULL},
     {0},
 };

@@ -16,11 +16,19 @@ typedef struct {
     size_t ring_size;
     uint64_t *consumer;       /* The kernel's page for our position. */
     const uint64_t *producer; /* Its page for its own, which the data follow, mapped twice over. */
+    const uint64_t *ring_lost; /* Where programs count the events that found the ring full, or NULL. */
 
     int fd, error;   /* With no file, or after an error, events are dropped and counted. */
     uint32_t cpu;
     bool has_events; /* whether this file does */
-    uint64_t size, limit, last_packet;
+    uint64_t size, limit;
+
+    uint64_t last_packet;          /* its offset */
+    struct cpu_packet last_header; /* as it was first written */
+    bool has_event_packet;         /* Unlike `has_events`, this leaves out the packet that is being built. */
+    bool is_amended;               /* `tell_loss` has written since the last packet. */
+    uint64_t told;                 /* the count of lost events that the file ends with */
+
     uint64_t sequence, time;
     uint64_t written, lost, dropped; /* The ring lost `lost`; we took `dropped` from it and could not store them. */
 } Stream;
@@ -32,7 +40,15 @@ struct workspace {
 };
 
 /* Append a packet of `size` bytes, all but whose header is in place. False, with `error` set, if that failed. */
-bool append_packet(Stream *stream, char *packet, size_t size, uint64_t begin, char *filler);
+bool append_packet(Stream *stream, char *packet, size_t size, uint64_t begin, uint64_t end, char *filler);
 
-/* Append a packet with no events, which reaches to `time` and tells of the loss so far. */
-void append_mark(Stream *stream, uint64_t time);
+/* Append the stream's first packet, which has no events. Readers count loss from one packet to the next. */
+void append_opening(Stream *stream);
+
+/* Make the file reach to `time`, and tell of all loss so far, of which the ring's is `lost`.
+ * The next packet takes that over, so that the loss has its exact place among the events.
+ */
+void tell_loss(Stream *stream, uint64_t time, uint64_t lost);
+
+/* Undo `tell_loss`, before the stream goes on in another file. */
+void retract_loss(Stream *stream);

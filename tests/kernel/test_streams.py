@@ -207,8 +207,9 @@ def test_sigkill_leaves_a_readable_trace_and_nothing_attached(tmp_path, size):
 
 
 @pytest.mark.needs("strace")
-@pytest.mark.parametrize("write", range(3, 9))
+@pytest.mark.parametrize("write", range(2, 7))
 def test_the_trace_is_whole_between_any_two_writes(tmp_path, write):
     kill = ["strace", "-f", "-b", "execve", "-o", "/dev/null", f"-einject=pwrite64:signal=KILL:when={write}"]
+    kill += ["-P", tmp_path / f"kernel/channel0/channel0_{max(os.sched_getaffinity(0))}"]
     run(*kill, *PMUTRACE, "record", "-o", tmp_path, "-e", EVENT, "--", *flood(60_000), check=-signal.SIGKILL)
     assert len(babeltrace(tmp_path)) < 60_000

@@ -16,13 +16,19 @@ class Stream:
     def dropped(self) -> int: ...
     def __new__(cls, ring_fd: int, ring_size: int, cpu: int, time: int, /) -> Stream: ...
     def begin_file(self, fd: int, limit: int, /) -> None:
-        """Go on in an empty file."""
+        """Go on in an empty file. The one before it must still be open."""
 
     def feed(self, records: bytes | bytearray, offset: int, /) -> int:
         """Take packed records from `offset` on. Returns the offset reached: short if the file is full."""
 
     def finish(self, time: int, lost: int, /) -> None:
-        """Write the last packet, with all that the ring has lost."""
+        """Make the last packet reach to `time`, and tell of all that the ring has lost."""
+
+    def tell_loss(self, lost: int, /) -> None:
+        """Put in the file all that the ring has lost so far, in case this process is killed."""
+
+    def watch_loss(self, map_fd: int, offset: int, /) -> None:
+        """Have `drain` do as `tell_loss` does, with the 64-bit count at this place in a BPF array."""
 
     def is_empty(self) -> bool: ...
 

@@ -9,6 +9,7 @@ from pmutrace.agent import files
 from pmutrace.agent.stream_files import HEADER_SIZE, MAX_METADATA, File, Folder, states_in, users_in
 from pmutrace.control.settings import Run
 from pmutrace.errors import Error
+from pmutrace.trace import private
 
 _MAX_SLOTS = 64
 _MAX_RING_SIZE = 1 << 32
@@ -41,11 +42,13 @@ def _copy(folder: Folder, token: str, target: str) -> None:
         return
     # Read last, it declares every event that was copied.
     metadata = folder.read(files.RING_METADATA, MAX_METADATA)
-    os.makedirs(target)
+    private.make_folder(target)
     for suffix, slots in streams.items():
-        with open(f"{target}/{folder.name[1:].rsplit('-', 2)[0]}_0{suffix}", "xb") as stream:
+        with open(
+            f"{target}/{folder.name[1:].rsplit('-', 2)[0]}_0{suffix}", "xb", opener=private.opener
+        ) as stream:
             stream.writelines(reversed(slots))
-    with open(f"{target}/.draft", "xb") as draft:
+    with open(f"{target}/.draft", "xb", opener=private.opener) as draft:
         draft.write(metadata)
     os.replace(draft.name, f"{target}/{files.METADATA}")
 

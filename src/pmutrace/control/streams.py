@@ -9,6 +9,7 @@ from collections import deque
 from pmutrace._native import drain
 from pmutrace.control.settings import Channel
 from pmutrace.system import syscalls
+from pmutrace.trace import private
 
 _NO_LIMIT = 2**63
 _SMALLEST_FILE = 1024
@@ -43,10 +44,10 @@ class StreamFiles:
     def _next_file(self) -> None:
         size, count = self._channel.tracefile_size, self._channel.tracefile_count
         path = f"{self._stem}_{self._files}" if size else self._stem
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self.stream.begin_file(fd, min(max(size or _NO_LIMIT, _SMALLEST_FILE), self._allowance))
         self.close()
         self._fd = fd
-        self.stream.begin_file(fd, min(max(size or _NO_LIMIT, _SMALLEST_FILE), self._allowance))
         if count and self._files >= count:
             try:
                 os.unlink(f"{self._stem}_{self._files - count}")
@@ -82,7 +83,7 @@ class StreamMemory:
     def save(self, folder: str) -> None:
         # Readers skip a hidden file, so one that is cut short does no harm.
         draft = f"{folder}/.{self._name}"
-        with open(draft, "wb") as file:
+        with open(draft, "wb", opener=private.opener) as file:
             for part in self._parts:
                 file.write(os.pread(part, os.fstat(part).st_size, 0))
         os.replace(draft, f"{folder}/{self._name}")

@@ -50,3 +50,7 @@ class Buffers:
 
     def lost(self, cpu: int) -> int:
         return int(struct.unpack_from("Q", self.state.memory, cpu * SLOT_SIZE + LOST)[0])
+
+    def place_of_loss(self, cpu: int) -> tuple[int, int]:
+        """The array that `lost` reads, and the offset in it."""
+        return self.state.fd, cpu * SLOT_SIZE + LOST

@@ -23,6 +23,7 @@ from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.source import BtfTracepoint
 from pmutrace.kernel.values import Value
 from pmutrace.system import sysfs
+from pmutrace.trace import private
 from pmutrace.trace.ctf1 import metadata
 
 _IN_FLIGHT_SECONDS = 1.0  # How long a stop waits for a program that was preempted in the middle of an event.
@@ -75,6 +76,7 @@ class Recorder:
             self._channels.append(channel)
             for cpu, ring in buffers.rings.items():
                 stream = drain.Stream(ring, buffers.sizes[cpu], cpu, began)
+                stream.watch_loss(*buffers.place_of_loss(cpu))
                 if settings.overwrite:
                     self._files.append((channel, StreamMemory(settings, cpu, stream, buffers.asked_size)))
                 else:
@@ -120,7 +122,7 @@ class Recorder:
         """Begin a channel's trace or, if it overwrites, save what it holds."""
         folder = self._folder(output, channel)
         try:
-            os.makedirs(folder)
+            private.make_folder(folder)
             metadata.publish(folder, metadata.render(self._layouts[channel], self._run.clock))
             for files in (files for owner, files in self._files if owner is channel):
                 if isinstance(files, StreamMemory):

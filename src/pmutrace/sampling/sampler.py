@@ -17,7 +17,7 @@ from pmutrace.sampling import plan, symbolize
 from pmutrace.sampling.processes import Processes
 from pmutrace.sampling.rings import Rings
 from pmutrace.system import sysfs
-from pmutrace.trace import model
+from pmutrace.trace import model, private
 from pmutrace.trace.ctf1 import metadata
 
 _ROUND_SECONDS = 0.1
@@ -64,7 +64,7 @@ class Sampler:
         self._throttles = 0
 
     def start(self) -> None:
-        os.makedirs(self._folder)
+        private.make_folder(self._folder)
         metadata.publish(self._folder, metadata.render(self._layout(), self._run.clock))
         for cpu in self._rings.samples:
             self._files[cpu] = StreamFiles(self._channel, cpu, drain.Stream(-1, 0, cpu, time.monotonic_ns()))
@@ -129,6 +129,9 @@ class Sampler:
             done = 0
             while (done := self._files[cpu].stream.feed(events, done)) < len(events):
                 self._files[cpu].renew()
+            # The kernel tells of loss only with the next sample, so a ring that may have been full is asked.
+            was_full = 4 * len(records) >= len(self._rings.samples[cpu].memory)
+            self._files[cpu].stream.tell_loss((self._rings.lost(cpu) or 0) if was_full else 0)
         if gone := self._processes.forget_ended():
             self._hits.expire(gone)
             self._readings = {key: value for key, value in self._readings.items() if key[0] not in gone}

@@ -104,7 +104,7 @@ def _claim(output: str | os.PathLike[str]) -> str:
             raise Error(
                 f"{folder} is not empty, and may hold a trace; remove it, or record into another folder"
             )
-        os.mkdir(f"{folder}/ust")  # Of two recordings at once, one fails here.
+        os.mkdir(f"{folder}/ust", 0o700)  # Of two recordings at once, one fails here.
     except OSError as error:
         raise Error(
             f"cannot record into {folder}: {error.strerror}; choose a folder that you can write"

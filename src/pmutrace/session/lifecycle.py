@@ -102,7 +102,7 @@ def snapshot(session: Session, name: str) -> tuple[str, tuple[str, ...]]:
     elif os.path.isdir(_kept(session)):
         import shutil
 
-        shutil.copytree(_kept(session), folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        shutil.copytree(_kept(session), folder, dirs_exist_ok=True, copy_function=shutil.copy)
         os.utime(folder)
     output.hand_over(folder)
     state.save(session._replace(snapshots=(*session.snapshots, folder)))

@@ -61,7 +61,7 @@ def claim(folder: str) -> None:
     """Make a folder for a new trace. Of two recordings that race for it, one is refused."""
     make(folder)
     try:
-        os.mkdir(f"{folder}/ust")
+        os.mkdir(f"{folder}/ust", 0o700)
     except FileExistsError:
         raise _taken(folder) from None
 

@@ -111,7 +111,7 @@ class ProgramRecorder:
             return ()
         unchecked = f"{self._run.output}/unchecked"
         try:
-            os.makedirs(f"{unchecked}/ust", exist_ok=True)
+            os.makedirs(f"{unchecked}/ust", 0o700, exist_ok=True)
             rings.snapshot(self._run._replace(output=folder), unchecked)
             return spool.bring(unchecked, output)
         finally:

@@ -11,6 +11,7 @@ import stat
 
 from pmutrace.control import home
 from pmutrace.errors import Error
+from pmutrace.trace import private
 
 # A sparse file costs its owner nothing, and could fill root's disk when copied.
 _MAX_HOLES = 256 << 20
@@ -86,14 +87,14 @@ def _copy(name: str, parent: int | None, target: str, uid: int, depth: int) -> N
         ):
             raise Error(f"{name!r} belongs to uid {status.st_uid}")
         if stat.S_ISDIR(status.st_mode) and depth < _MAX_DEPTH:
-            os.mkdir(target)
+            os.mkdir(target, 0o700)
             # Metadata last: it then declares every event that the streams hold.
             for entry in sorted(os.listdir(source), key=lambda entry: "metadata" in entry):
                 _copy(entry, source, f"{target}/{entry}", uid, depth + 1)
         elif stat.S_ISREG(status.st_mode):
             if status.st_size > status.st_blocks * 512 + _MAX_HOLES:
                 raise Error(f"{name!r} is mostly holes")
-            with open(target, "xb") as copy:
+            with open(target, "xb", opener=private.opener) as copy:
                 left = status.st_size
                 while left and (sent := os.sendfile(copy.fileno(), source, None, left)):
                     left -= sent
@@ -124,7 +125,7 @@ def _admit(staged: str, target: str, uid: str) -> list[str]:
         except Error as error:
             notes.append(f"left out {name!r} of uid {uid}: {error}")
             continue
-        os.makedirs(target, exist_ok=True)
+        private.make_folder(target, exist_ok=True)
         remove_tree(f"{target}/{name}")  # from a stop that was cut short
         os.rename(folder, f"{target}/{name}")
     return notes

@@ -11,6 +11,7 @@ from pmutrace.errors import Error
 from pmutrace.symbols import frame
 from pmutrace.symbols.frame import Frame
 from pmutrace.symbols.mappings import EARLIEST, LATEST, owner
+from pmutrace.trace import private
 
 VERSION = 2
 UNKNOWN = frame.UNKNOWN.name
@@ -68,7 +69,7 @@ def store(folder: str, symbols: Symbols) -> None:
             entry["label"] = symbols.labels[each]
         frames.append(entry | {"at": at})
     path = os.path.join(folder, _FILE)
-    with open(f"{path}.draft", "w", encoding="utf-8") as file:
+    with open(f"{path}.draft", "w", encoding="utf-8", opener=private.opener) as file:
         file.write(json.dumps({"version": VERSION, "frames": frames}, separators=(",", ":")))
     os.replace(f"{path}.draft", path)
 

@@ -5,12 +5,18 @@ from __future__ import annotations
 import os
 
 from pmutrace import __version__
-from pmutrace.trace import model
+from pmutrace.trace import model, private
 from pmutrace.trace.clock import Clock
 
 # Trace Compass picks its views by these, so the kernel domain gives LTTng's. `producer` tells the truth.
 _DOMAIN_ENV: dict[str, dict[str, str | int]] = {
-    "kernel": {"domain": "kernel", "tracer_name": "lttng-modules", "tracer_major": 2, "tracer_minor": 13},
+    "kernel": {
+        "domain": "kernel",
+        "tracer_name": "lttng-modules",
+        "tracer_major": 2,
+        "tracer_minor": 13,
+        "tracer_patchlevel": 0,
+    },
     "user": {"domain": "ust", "tracer_name": "pmutrace"},
 }
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(1, 32), 127)} | {0: "\ufffd", 34: '\\"', 92: "\\\\"}
@@ -107,6 +113,6 @@ def render_around_env(layout: model.Layout, clock: Clock) -> tuple[str, str]:
 def publish(folder: str, text: str) -> None:
     """Replace a folder's metadata in one step. Readers skip hidden files, so a torn draft does no harm."""
     draft = os.path.join(folder, ".metadata")
-    with open(draft, "w", encoding="utf-8") as file:
+    with open(draft, "w", encoding="utf-8", opener=private.opener) as file:
         file.write(text)
     os.replace(draft, os.path.join(folder, "metadata"))
