@@ -1,8 +1,10 @@
-"""Generate the built-in tables of vendor event names from a Linux source tree.
+"""Generate the built-in tables of vendor events and metrics from Linux source trees.
 
 apt-get download linux-source-6.12 && dpkg-deb -x linux-source-6.12_*.deb package
 tar xf package/usr/src/linux-source-6.12.tar.xz --wildcards '*/tools/perf/pmu-events'
-python scripts/make_event_tables.py linux-source-6.12/tools/perf/pmu-events
+python scripts/make_event_tables.py linux-source-6.12/tools/perf/pmu-events NEWER/tools/perf/pmu-events
+
+A model keeps the definitions of the first tree that has it.
 """
 
 import argparse
@@ -31,26 +33,43 @@ def index(models: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
             yield from ((key, folder) for key in keys if (folder := first_match(key)))
 
 
+def write(path: Path, lines: list[str]) -> None:
+    path.write_bytes(gzip.compress("".join(f"{line}\n" for line in lines).encode(), mtime=0))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", help="the folder tools/perf/pmu-events")
+    parser.add_argument("sources", nargs="+", help="folders tools/perf/pmu-events, the oldest first")
     parser.add_argument("-o", "--output", type=Path, default=TABLES)
     args = parser.parse_args()
-    perfjson.check(args.source)
-    folders = dict(index(perfjson.models(args.source)))
+    tables: dict[str, str] = {}  # Each CPU's table.
+    folders: dict[str, str] = {}  # Each table's source.
+    for source in args.sources:
+        perfjson.check(source)
+        known = {"-".join(key.split("-")[:3]) for key in tables}
+        older = set(folders)
+        for key, folder in index(perfjson.models(source)):
+            # An older tree's pattern can take in CPUs that came later, as Zen 5's does Zen 6.
+            if "-".join(key.split("-")[:3]) not in known or Path(folder).name not in older:
+                # A new CPU that shares a model's folder with older ones shares their table too.
+                tables[key] = Path(folder).name
+                folders.setdefault(tables[key], folder)
     for old in args.output.glob("*.tsv.gz"):
         old.unlink()
-    lines = [vendor.FORMAT, *(f"{key}\t{Path(folder).name}" for key, folder in folders.items())]
+    lines = [vendor.FORMAT, *(f"{key}\t{table}" for key, table in tables.items())]
     (args.output / "index.tsv").write_text("\n".join(lines) + "\n")
-    total = 0
-    for folder in sorted(set(folders.values())):
-        rows = perfjson.rows(folder)
+    events = formulas = 0
+    for table, folder in folders.items():
+        rows, metrics = perfjson.rows(folder), perfjson.metrics(folder)
         for row in rows:
             row.description = ""
-        text = "\n".join([vendor.FORMAT, *(row.line() for row in rows)]) + "\n"
-        (args.output / f"{Path(folder).name}.tsv.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
-        total += len(rows)
-    print(f"{total:,} events in {len(set(folders.values()))} tables")
+        write(args.output / f"{table}.tsv.gz", [vendor.FORMAT, *(row.line() for row in rows)])
+        if metrics:
+            write(
+                args.output / f"{table}.metrics.tsv.gz", [vendor.METRICS_FORMAT, *(m.line() for m in metrics)]
+            )
+        events, formulas = events + len(rows), formulas + len(metrics)
+    print(f"{events:,} events and {formulas:,} metrics in {len(folders)} tables")
 
 
 if __name__ == "__main__":

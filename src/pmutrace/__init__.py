@@ -4,7 +4,17 @@ PYTEST_DONT_REWRITE: pytest would warn when a recording has imported this packag
 """
 
 __version__ = "0.1.0"
-__all__ = ["Error", "count", "open_trace", "provide_context", "recording", "resolve", "span", "tracepoint"]
+__all__ = [
+    "Error",
+    "count",
+    "metric",
+    "open_trace",
+    "provide_context",
+    "recording",
+    "resolve",
+    "span",
+    "tracepoint",
+]
 
 # Importing typing would cost every traced program milliseconds.
 TYPE_CHECKING = False
@@ -14,12 +24,14 @@ if TYPE_CHECKING:
     from pmutrace.counting.block import count
     from pmutrace.errors import Error
     from pmutrace.events.resolver import resolve
+    from pmutrace.metrics.resolver import metric
     from pmutrace.session.block import recording
     from pmutrace.trace.trace import open_trace
 else:
     _HOMES = {
         "Error": "errors",
         "count": "counting.block",
+        "metric": "metrics.resolver",
         "open_trace": "trace.trace",
         "recording": "session.block",
         "resolve": "events.resolver",

@@ -81,8 +81,10 @@ def test_a_tables_period_is_only_a_default(skylake):
 def test_each_table_is_indexed_versioned_and_without_descriptions():
     version, *index = (TABLES / "index.tsv").read_text().splitlines()
     assert version == vendor.FORMAT
-    assert {line.split("\t")[1] + ".tsv.gz" for line in index} == {path.name for path in TABLES.glob("*.gz")}
-    for path in TABLES.glob("*.gz"):
+    assert {line.split("\t")[1] + ".tsv.gz" for line in index} == {
+        path.name.replace(".metrics", "") for path in TABLES.glob("*.gz")
+    }
+    for path in set(TABLES.glob("*.gz")) - set(TABLES.glob("*.metrics.*")):
         text = gzip.decompress(path.read_bytes()).decode()
         rows = vendor.Table(text).rows()
         assert text.startswith(vendor.FORMAT + "\n") and rows

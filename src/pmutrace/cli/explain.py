@@ -1,4 +1,4 @@
-"""``pmutrace explain``: show what an event spec or a context means, without opening anything."""
+"""``pmutrace explain``: show what an event spec, a context or a metric means, without opening anything."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator, Sequence
 
     from pmutrace.control.settings import Context
+    from pmutrace.metrics.resolver import Metric
 
 _TYPES = ("HARDWARE", "SOFTWARE", "TRACEPOINT", "HW_CACHE", "RAW", "BREAKPOINT")
 _EXAMPLE = """\
@@ -27,7 +28,7 @@ pmutrace explain mem_load_retired.l3_miss --sysfs ./copy-of-sys --cpuid GenuineI
 
 def parser() -> Parser:
     parser = Parser("explain", _EXAMPLE)
-    parser.add_argument("text", metavar="SPEC|CONTEXT", help="as -e or -t takes it")
+    parser.add_argument("text", metavar="SPEC|CONTEXT|METRIC", help="as -e, -t or -M takes it")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--sysfs", metavar="DIR", help="answer for the machine whose /sys is copied in DIR")
     parser.add_argument("--cpuid", metavar="ID", help="take vendor names from this CPU's table")
@@ -37,7 +38,13 @@ def parser() -> Parser:
 
 def run(args: Namespace) -> int:
     machine = Machine(args.sysfs, args.cpuid)
-    about, events = _read(args.text, machine)
+    try:
+        about, events = _read(args.text, machine)
+    except Error:
+        if not (metrics := _metrics(args.text, machine)):
+            raise
+        _show_metrics(metrics, machine, args.json)
+        return 0
     if args.json:
         import json
 
@@ -69,6 +76,52 @@ def _read(text: str, machine: Machine) -> tuple[dict[str, Sequence[str]], list[E
     context, domains = contexts.read(text)
     about = {"context": context.text, "field": context.field, "domains": domains}
     return about, _counter(context, machine) if context.kind == "counter" else []
+
+
+def _metrics(text: str, machine: Machine) -> list[Metric]:
+    """The metrics that `text` names, or none if it is more likely a mistake in an event."""
+    from pmutrace.metrics.resolver import Resolver
+
+    resolver = Resolver(machine)
+    if known := resolver.definitions.named(text.strip()) or resolver.definitions.in_group(text):
+        return [resolver.build(definition) for definition in known]
+    try:
+        found = resolver.many([text])
+    except Error:
+        if any(sign in text for sign in ("(", " / ", " + ", " - ", " * ", "#")):
+            raise
+        return []
+    return found if len(found) == 1 and found[0].inputs else []
+
+
+def _show_metrics(metrics: list[Metric], machine: Machine, as_json: bool) -> None:
+    described, blocks = [], []
+    for metric in metrics:
+        source = metric.definition
+        about = {
+            "description": source.description,
+            "formula": source.formula,
+            "scale": float(source.scale or 1),
+            "unit": metric.unit,
+            "groups": list(filter(None, source.groups.split(";"))),
+            "note": metric.problem.partition("\n")[0],
+        }
+        described.append(
+            {"metric": metric.name, **about, "events": [_as_json(e, machine) for e in metric.events]}
+        )
+        rows = [*(about | {"scale": source.scale, "groups": source.groups.replace(";", ", ")}).items()]
+        for index, event in enumerate(metric.events):
+            led = f", led by {metric.events[event.leader].name}" if event.leader != index else ""
+            rows.append(
+                ("" if index else "events", f"{event.name}  ({canonical.name_of(event, machine)}{led})")
+            )
+        blocks.append(_block(f"metric {metric.name}", rows))
+    if as_json:
+        import json
+
+        print(json.dumps(described[0] if len(described) == 1 else {"metrics": described}, indent=2))
+    else:
+        print("\n\n".join(blocks))
 
 
 def _counter(context: Context, machine: Machine) -> list[Event]:

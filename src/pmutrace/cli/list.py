@@ -46,7 +46,8 @@ _USER_EVENTS = (
 )
 _NOTES = """\
 PATTERN is part of a name, a glob, or a kind: hw, sw, tool, cache, pmu, vendor,
-tracepoint or form. A session's exact name shows that session."""
+tracepoint, form, metric or metricgroup. A session's exact name shows that session."""
+_METRIC_KINDS = ("metric", "metrics", "metricgroup", "metricgroups")
 _WIDEST_NAME = 56
 
 
@@ -71,6 +72,11 @@ def run(args: Namespace) -> int:
 
         if show_session(pattern):
             return 0
+    if pattern.lower() in _METRIC_KINDS and not _kinds(args):
+        from pmutrace.cli import list_metrics
+
+        list_metrics.show(pattern.lower(), args.json)
+        return 0
     machine, problems = Machine(), list[str]()
     kinds = _kinds(args)
     only = _SHORT_KINDS.get(pattern.lower())

@@ -15,7 +15,7 @@ from pmutrace.counting.counterset import CounterSet
 from pmutrace.counting.detaching import why_detached
 from pmutrace.counting.watch import Watch
 from pmutrace.errors import Error
-from pmutrace.events.resolver import resolve
+from pmutrace.events.resolver import for_counting, resolve
 from pmutrace.system import launch
 
 TYPE_CHECKING = False
@@ -44,6 +44,8 @@ def parser() -> Parser:
     )
     add, flag = parser.add_argument, "store_true"
     add("-e", "--event", action="append", default=[], metavar="SPEC", help="events, as perf names them")
+    add("-M", "--metrics", action="append", default=[], metavar="METRIC", help="metrics, groups or formulas")
+    add("--topdown", action=flag, help="the first level of the CPU's top-down metrics")
     add("-d", "--detailed", action="count", default=0, help="add cache events; more with -dd and -ddd")
     add("-a", "--all-cpus", action=flag, help="count everything on every CPU")
     add("-C", "--cpu", metavar="LIST", help="count everything on these CPUs, such as 0,2-3")
@@ -95,7 +97,9 @@ def _check(args: Namespace) -> None:
 
 
 def _events(args: Namespace, on_cpus: bool) -> list[Event]:
-    specs = args.event or [f"{'cpu' if on_cpus else 'task'}-clock,{_DEFAULT}"]
+    specs = args.event
+    if not (specs or args.metrics or args.topdown):
+        specs = [f"{'cpu' if on_cpus else 'task'}-clock,{_DEFAULT}"]
     events: list[Event] = []
     for spec in [*specs, *_DETAILED[: args.detailed]]:
         first, origin = len(events), max((event.origin + 1 for event in events), default=0)
@@ -105,7 +109,7 @@ def _events(args: Namespace, on_cpus: bool) -> list[Event]:
             events.append(event)
     for message in dict.fromkeys(message for event in events for message in event.warnings):
         warn(message)
-    return events
+    return for_counting(events)
 
 
 def _layout(args: Namespace) -> layouts.Layout:
@@ -134,6 +138,12 @@ class _Stat:
         self._cpus = targets.cpus(args.cpu) if args.all_cpus or args.cpu is not None else []
         self._follows_command = not (self._cpus or self._pids or self._tids)
         self._events = _events(args, bool(self._cpus))
+        self._schedule = None
+        if args.metrics or args.topdown:
+            from pmutrace.cli import stat_metrics
+
+            cpus = [] if args.no_aggr else [target.cpu for target in self._cpus]
+            self._schedule = stat_metrics.schedule(args.metrics, args.topdown, cpus, self._events)
         self._layout = _layout(args)
         if sys.stderr is None and args.output in (None, "-"):
             args.output = os.devnull  # Standard error is closed.
@@ -156,7 +166,7 @@ class _Stat:
         if self._runs:
             result = rows.average(self._runs) if (self._args.repeat or 1) > 1 else self._runs[0]
             rows.add_ratios(result, sum(times.duration_time for times in self._times) / len(self._times))
-            self._print(self._layout.summary(result, self._subject(), self._times))
+            self._print(self._layout.summary(result, self._subject(), self._times, self._metrics(result)))
         if self._output and self._output is not sys.stderr:
             self._output.close()
         return status
@@ -235,7 +245,7 @@ class _Stat:
             if period:
                 result = self._rows(samples, times)
                 rows.add_ratios(result, times.duration_time)
-                self._print(self._layout.interval(result, now - started))
+                self._print(self._layout.interval(result, now - started, self._metrics(result)))
             else:
                 if command and self._follows_command and watch.status is not None:
                     times.user_time = round(command.usage.ru_utime * 1e9)
@@ -253,6 +263,13 @@ class _Stat:
         return rows.build(
             self._events, samples, times, scope, per_target=per_target, per_pmu=self._args.no_merge
         )
+
+    def _metrics(self, result: list[rows.Row]) -> list[rows.MetricRow]:
+        if self._schedule is None:
+            return []
+        from pmutrace.cli import stat_metrics
+
+        return stat_metrics.rows_of(self._schedule, result)
 
     def _subject(self) -> str:
         if self._cpus:

@@ -18,7 +18,7 @@ from pmutrace.counting.readings import Reading, Sample
 from pmutrace.counting.switches import SwitchCounter
 from pmutrace.counting.thread import Part, ThreadCounters
 from pmutrace.errors import Error, NotCounted
-from pmutrace.events.resolver import resolve
+from pmutrace.events.resolver import for_counting, resolve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class count(native.Block):
             raise Error(f"count takes event names, as in count('page-faults'), and not {events!r}") from None
         self.scope = "thread and descendants" if inherit else "thread"
         self._spec, self._inherit = spec, bool(inherit)
-        self._events = kinds.bind_members(resolve(spec))
+        self._events = kinds.bind_members(for_counting(resolve(spec)))
         self._counters = kinds.by_counter(self._events)
         self._slots: dict[str, int] = {}
         for slot, indices in enumerate(self._counters):

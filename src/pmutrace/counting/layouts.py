@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from pmutrace.counting import kinds
-from pmutrace.counting.rows import Row, Times, mean_and_spread
+from pmutrace.counting.rows import MetricRow, Row, Times, mean_and_spread
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 # Scripts know only perf's two words for a missing value.
 _ABSENT = {kinds.UNSUPPORTED: "<not supported>"}
@@ -28,11 +32,20 @@ def _count(row: Row) -> str:
 class Layout:
     """`at` is an interval's end, in ns from the start. Each method gives whole lines."""
 
-    def interval(self, rows: list[Row], at: int) -> str:
-        return "".join(self.line(row, at) + "\n" for row in rows)
+    def interval(self, rows: list[Row], at: int, metrics: Sequence[MetricRow] = ()) -> str:
+        return self._lines(rows, metrics, at)
 
-    def summary(self, rows: list[Row], subject: str, times: list[Times]) -> str:
-        return "".join(self.line(row, None) + "\n" for row in rows)
+    def summary(
+        self, rows: list[Row], subject: str, times: list[Times], metrics: Sequence[MetricRow] = ()
+    ) -> str:
+        return self._lines(rows, metrics, None)
+
+    def _lines(self, rows: list[Row], metrics: Sequence[MetricRow], at: int | None) -> str:
+        lines = [*(self.line(row, at) for row in rows), *(self.metric(row, at) for row in metrics)]
+        return "".join(f"{line}\n" for line in lines)
+
+    def metric(self, row: MetricRow, at: int | None) -> str:
+        raise NotImplementedError
 
     def line(self, row: Row, at: int | None) -> str:
         raise NotImplementedError
@@ -41,6 +54,7 @@ class Layout:
 class Separated(Layout):
     def __init__(self, separator: str) -> None:
         self._separator = separator
+        self._has_spread = False
 
     def line(self, row: Row, at: int | None) -> str:
         reading = row.reading
@@ -49,6 +63,7 @@ class Separated(Layout):
             fields.append(row.target.name)
         fields += [_count(row), reading.unit, row.name]
         if row.spread is not None:
+            self._has_spread = True
             fields.append(f"{row.spread:.2f}%")
         # There is no column for a status or a source, and one more would break scripts.
         unit = kinds.DENIED if reading.status == kinds.DENIED else row.ratio_unit
@@ -57,6 +72,18 @@ class Separated(Layout):
             unit = f"{unit} ({estimated}from {reading.source})".lstrip()
         ratio = "" if row.ratio is None else f"{row.ratio:.3f}"
         fields += [str(reading.running), f"{reading.percent_running:.2f}", ratio, unit]
+        return self._separator.join(map(self._quoted, fields))
+
+    def metric(self, row: MetricRow, at: int | None) -> str:
+        fields = [] if at is None else [_stamp(at)]
+        if row.target:
+            fields.append(row.target.name)
+        fields += [""] * (5 if self._has_spread else 4)
+        unit = f"{row.unit}  {row.name}".lstrip()
+        if row.note:
+            unit += f" ({row.status}: {row.note})"
+        value = "" if row.value is None else f"{row.value:.6g}" if abs(row.value) < 1 else f"{row.value:.3f}"
+        fields += [f"{row.percent_running:.2f}", value, unit]
         return self._separator.join(map(self._quoted, fields))
 
     def _quoted(self, field: str) -> str:
@@ -71,13 +98,22 @@ class Json(Layout):
 
         self._encode = json.JSONEncoder(separators=(", ", " : ")).encode
 
-    def line(self, row: Row, at: int | None) -> str:
-        reading = row.reading
+    def _place(self, row: Row | MetricRow, at: int | None) -> dict[str, object]:
         fields: dict[str, object] = {} if at is None else {"interval": at / 1e9}
         if row.target and row.target.tid < 0:
             fields["cpu"] = str(row.target.cpu)
         elif row.target:
             fields["thread"] = row.target.name
+        return fields
+
+    def metric(self, row: MetricRow, at: int | None) -> str:
+        fields = self._place(row, at) | {"metric": row.name, "unit": row.unit}
+        fields |= {"pcnt-running": round(row.percent_running, 2), "metric-value": row.value}
+        fields["metric-unit"] = f"{row.unit}  {row.name}".lstrip()
+        return self._encode(fields | {"value": row.value, "status": row.status, "note": row.note})
+
+    def line(self, row: Row, at: int | None) -> str:
+        reading, fields = row.reading, self._place(row, at)
         shown = _count(row)
         if reading.value is not None:
             shown = f"{reading.value}.000000" if reading.scale == 1 else f"{reading.value * reading.scale:f}"
@@ -104,12 +140,26 @@ class Table(Layout):
         self._noted: set[tuple[str, str]] = set()
         self._has_heading = False
 
-    def line(self, row: Row, at: int | None) -> str:
-        reading = row.reading
+    def _place(self, row: Row | MetricRow, at: int | None) -> str:
         text = "" if at is None else _stamp(at) + " "
         if row.target:
             name = _printable(row.target.name)
             text += f"{name:<11}" if row.target.tid < 0 else f"{name:>24} "
+        return text
+
+    def metric(self, row: MetricRow, at: int | None) -> str:
+        if row.value is None:
+            figure = (
+                f"<{kinds.DENIED}>" if row.status == kinds.DENIED else _ABSENT.get(row.status, _NOT_COUNTED)
+            )
+        else:
+            figure = f"{row.value:.3g}" if 0 < abs(row.value) < 0.1 else f"{row.value:.3f}"
+            figure = f"~{figure}" if row.status == kinds.ESTIMATED else figure
+        text = f"{self._place(row, at)}{figure:>18} {_printable(row.unit):<4} {_printable(row.name)}"
+        return f"{text}  ({row.percent_running:.2f}%)" if row.percent_running < 100 else text
+
+    def line(self, row: Row, at: int | None) -> str:
+        reading, text = row.reading, self._place(row, at)
         count = f"<{kinds.DENIED}>" if reading.status == kinds.DENIED else _count(row)
         if reading.value is not None and self._thousands:
             whole, point, fraction = count.partition(".")
@@ -126,19 +176,24 @@ class Table(Layout):
             text += f"  ({reading.percent_running:.2f}%)"
         return text.rstrip()
 
-    def interval(self, rows: list[Row], at: int) -> str:
+    def interval(self, rows: list[Row], at: int, metrics: Sequence[MetricRow] = ()) -> str:
         heading = ""
         if not self._has_heading:
             self._has_heading = True
-            target = rows[0].target
+            target = rows[0].target if rows else None
             place = "" if not target else f"{'CPU':<11}" if target.tid < 0 else f"{'comm-pid':>24} "
             heading = f"#           time {place}            counts unit events\n"
-        return heading + super().interval(rows, at) + "".join(f"# {note}\n" for note in self._notes(rows))
+        notes = "".join(f"# {note}\n" for note in self._notes(rows, metrics))
+        return heading + self._lines(rows, metrics, at) + notes
 
-    def summary(self, rows: list[Row], subject: str, times: list[Times]) -> str:
+    def summary(
+        self, rows: list[Row], subject: str, times: list[Times], metrics: Sequence[MetricRow] = ()
+    ) -> str:
         runs = f" ({len(times)} runs)" if len(times) > 1 else ""
         text = f"\n Performance counter stats for {_printable(subject)}{runs}:\n\n"
-        text += super().summary(rows, subject, times)
+        text += self._lines(rows, (), None)
+        if metrics:
+            text += "\n" + self._lines([], metrics, None)
         mean, error = mean_and_spread([run.duration_time for run in times])
         if runs:
             spread = f"( +-{100 * error / mean:6.2f}% )"
@@ -148,10 +203,10 @@ class Table(Layout):
             user, system = times[0].user_time, times[0].system_time
             if user is not None and system is not None:
                 text += f"\n{user / 1e9:18.9f} seconds user\n{system / 1e9:18.9f} seconds sys\n"
-        notes = "".join(f"# {note}\n" for note in self._notes(rows))
+        notes = "".join(f"# {note}\n" for note in self._notes(rows, metrics))
         return f"{text}\n{notes}\n" if notes else f"{text}\n"
 
-    def _notes(self, rows: list[Row]) -> list[str]:
+    def _notes(self, rows: list[Row], metrics: Sequence[MetricRow]) -> list[str]:
         """The notes not yet shown, each once, after the counters that it is about."""
         names: dict[str, list[str]] = {}
         for row in rows:
@@ -164,4 +219,9 @@ class Table(Layout):
             if note and (note, row.name) not in self._noted:
                 self._noted.add((note, row.name))
                 names.setdefault(note, []).append(row.name)
+        for metric in metrics:
+            note = f"estimated: {metric.note}" if metric.status == kinds.ESTIMATED else metric.note
+            if note and (note, metric.name) not in self._noted:
+                self._noted.add((note, metric.name))
+                names.setdefault(note, []).append(metric.name)
         return [_printable(f"{', '.join(about)}: {note}") for note, about in names.items()]

@@ -78,13 +78,25 @@ class Reading:
 
 def combine(name: str, samples: Sequence[Sample], scope: str) -> Reading:
     """One reading from a counter's samples on every thread, CPU and PMU."""
-    reading = _sum(name, samples, scope)
+    lacking = _cores_that_lack(samples)
+    reading = _sum(name, [sample for sample in samples if sample.event.pmu not in lacking], scope)
+    if lacking and reading.value is not None:
+        reading.status = ESTIMATED
+        note = f"leaves out the cores of {', '.join(lacking)}, which lack this event"
+        reading.note = f"{note}; {reading.note}" if reading.note else note
     by_pmu: dict[str, list[Sample]] = {}
     for sample in samples:
         by_pmu.setdefault(sample.event.pmu, []).append(sample)
     if len(by_pmu) > 1:
         reading.parts = {pmu: _sum(part[0].event.name, part, scope) for pmu, part in by_pmu.items()}
     return reading
+
+
+def _cores_that_lack(samples: Sequence[Sample]) -> list[str]:
+    """The PMUs of a hybrid CPU that do not have an event which another kind of core has."""
+    refused = [s.event for s in samples if s.problem and s.problem[0] == kinds.UNSUPPORTED]
+    lacking = sorted({event.pmu for event in refused if event.cpus is not None and not event.uncore})
+    return lacking if any(sample.event.pmu not in lacking for sample in samples) else []
 
 
 def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:

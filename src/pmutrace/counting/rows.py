@@ -56,6 +56,18 @@ class Row:
         return name.removesuffix(letters) + "".join(c for c in letters if c not in "ukh") + "u"
 
 
+class MetricRow:
+    """A metric's value at one place. `status` and `note` are as a reading's."""
+
+    __slots__ = ("name", "note", "percent_running", "status", "target", "unit", "value")
+
+    def __init__(self, name: str, unit: str, target: Target | None) -> None:
+        self.name, self.unit, self.target = name, unit, target
+        self.value: float | None = None
+        self.status, self.note = kinds.NOT_COUNTED, ""
+        self.percent_running = 100.0  # Of the input that ran least.
+
+
 def build(
     events: list[Event], samples: Samples, times: Times, scope: str, *, per_target: bool, per_pmu: bool
 ) -> list[Row]:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from pmutrace.events.event import RAW, Event
+from pmutrace.events.event import BREAKPOINT, HARDWARE, HW_CACHE, RAW, Event
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 # Events of these PMUs can join any group.
 _SOFTWARE_PMUS = ("software", "tracepoint", "breakpoint", "tool", "msr", "kprobe", "uprobe", "")
@@ -29,11 +33,51 @@ def needs_slots(event: Event) -> bool:
     return event.type == RAW and event.config in _TOPDOWN_METRICS and event.pmu in ("cpu", "cpu_core")
 
 
+def is_slots(event: Event) -> bool:
+    return event.type == RAW and event.config == _SLOTS and event.pmu in ("cpu", "cpu_core")
+
+
+def slots_spec(member: Event) -> str:
+    """The leader that a top-down event needs. It counts in the same modes."""
+    return f"{member.pmu}/slots/" + "".join(letter for letter in member.modifiers if letter in "ukhGHI")
+
+
+def rank(event: Event) -> int:
+    """For sorting a group: `slots`, then the events that need it, then the rest."""
+    return 0 if is_slots(event) else 1 if needs_slots(event) else 2
+
+
+def is_of_core(event: Event) -> bool:
+    return event.type in (HARDWARE, HW_CACHE, RAW) or (
+        event.type > BREAKPOINT and not event.uncore and event.pmu not in _SOFTWARE_PMUS
+    )
+
+
 def _slots_first(events: list[Event]) -> list[Event]:
     metrics = [event for event in events if needs_slots(event)]
     slots = next((event for event in events if event.type == RAW and event.config == _SLOTS), None)
     if metrics and slots:
         return [slots, *(event for event in events if event is not slots)]
-    for event in metrics:
-        event.warnings.append(f"{event.name} opens only in a group that slots leads: {{slots,{event.name}}}")
     return events
+
+
+def lead_by_slots(events: list[Event], resolve: Callable[[str], list[Event]]) -> list[Event]:
+    """The events to open, with each top-down event in a group that `slots` leads, as in perf.
+
+    Those outside braces share one group. `slots` is added where it is missing.
+    """
+    groups: dict[object, list[Event]] = {}
+    for event in events:
+        is_loose = event.group is None and rank(event) < 2
+        groups.setdefault(slots_spec(event) if is_loose else event.leader, []).append(event)
+    origin, arranged = max(event.origin for event in events), list[Event]()
+    for members in groups.values():
+        if topdown := next(filter(needs_slots, members), None):
+            if not any(map(is_slots, members)):
+                origin += 1
+                members.append(resolve(slots_spec(topdown))[0].replace(origin=origin, group=topdown.group))
+            members.sort(key=rank)
+        for event in members:
+            event.leader = len(arranged)
+        arranged += members
+    return arranged

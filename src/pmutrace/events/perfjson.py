@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 
 from pmutrace.errors import Error
-from pmutrace.events.vendor import CORE, Row, cpu_keys
+from pmutrace.events.vendor import CORE, Definition, Row, cpu_keys
 
 _TERMS = {
     "UMask": "umask",
@@ -28,7 +28,8 @@ _TERMS = {
     "ThreadMask": "threadmask",
     "SampleAfterValue": "period",
 }
-_MSR_TERMS = {0x1A6: "offcore_rsp", 0x1A7: "offcore_rsp", 0x3F6: "ldlat", 0x3F7: "frontend"}
+_MSR_TERMS = {0x3F6: "ldlat", 0x3F7: "frontend"}
+_MSR_TERMS |= dict.fromkeys((0x1A6, 0x1A7, 0x3E0, 0x3E1, 0x3E2, 0x3E3), "offcore_rsp")
 # Any other unit U is the PMU uncore_u.
 _UNIT_PMUS = {
     "cbo": "uncore_cbox",
@@ -85,11 +86,48 @@ def check(folder: str) -> None:
 
 def rows_for(folder: str, cpuid: str | None) -> list[Row]:
     """The events of one CPU. A folder without a map file is for any CPU."""
+    model = _model_for(folder, cpuid)
+    return rows(model) if model else []
+
+
+def metrics_for(folder: str, cpuid: str | None) -> list[Definition]:
+    model = _model_for(folder, cpuid)
+    return metrics(model) if model else []
+
+
+def _model_for(folder: str, cpuid: str | None) -> str | None:
     check(folder)
     known = models(folder)
     if not known:
-        return rows(folder)
-    return next((rows(model) for pattern, model in known if cpuid and matches(pattern, cpuid)), [])
+        return folder
+    return next((model for pattern, model in known if cpuid and matches(pattern, cpuid)), None)
+
+
+def metrics(model: str) -> list[Definition]:
+    """The metrics in one CPU's folder, but for those of devices that are found by an identifier."""
+    standard = _standard_events(model)
+    found = {}
+    for path in _json_files(model):
+        for record in _records(path):
+            record = standard.get(record.get("ArchStdEvent", "").lower(), {}) | record
+            if "MetricExpr" in record and "MetricName" in record and "Compat" not in record:
+                pmu = _pmu(record.get("Unit", ""))
+                try:
+                    scale, unit = _scale_and_unit(record)
+                except ValueError as error:
+                    raise Error(f"{path}: cannot use the metric {record['MetricName']!r}: {error}") from None
+                definition = Definition(
+                    record["MetricName"].strip(),
+                    record["MetricExpr"],
+                    ";".join(filter(None, map(str.strip, record.get("MetricGroup", "").split(";")))),
+                    "" if scale == "1.0" else scale,
+                    unit,
+                    pmu if pmu.startswith("cpu_") else CORE,
+                    record.get("MetricConstraint", ""),
+                )
+                definition.description = record.get("BriefDescription", "")
+                found[definition.name.lower(), definition.pmu] = definition
+    return [found[key] for key in sorted(found)]
 
 
 def rows(model: str) -> list[Row]:
@@ -101,7 +139,12 @@ def rows(model: str) -> list[Row]:
             try:
                 if "ArchStdEvent" in record:
                     record = standard[record["ArchStdEvent"].lower()] | record
-                if "EventName" in record and "Compat" not in record:
+                # Intel's own files give no encoding for a free-running counter.
+                if (
+                    "EventName" in record
+                    and "Compat" not in record
+                    and record.get("CounterType") != "FREERUN"
+                ):
                     row = _row(record)
                     found[row.name, row.pmu] = row
             except (KeyError, ValueError) as error:
@@ -130,6 +173,13 @@ def _row(record: _Record) -> Row:
     else:
         terms = {"event": _number(record.get("EventCode", "0")) | _number(record.get("ExtSel", "0")) << 8}
     terms |= {term: value for key, term in _TERMS.items() if (value := _number(record.get(key, "0")))}
+    # In Intel's own files. Where there is a port or a class mask, UMaskExt only repeats those bits.
+    if (extension := _number(record.get("UMaskExt", "0"))) and not terms.keys() & {"ch_mask", "fc_mask"}:
+        terms["umask"] = terms.get("umask", 0) | extension << 8
+    if record.get("Filter") == "Filter1" and (value := _number(record.get("FILTER_VALUE", "0"))):
+        terms["config1"] = value
+    if record.get("CounterType") == "FIXED" and _pmu(record.get("Unit", "")).startswith("uncore_"):
+        terms = {"event": 0xFF}
     if msr := _number(record.get("MSRIndex", "0")):
         terms[_MSR_TERMS[msr]] = _number(record.get("MSRValue", "0"))
     text = ",".join(f"{term}={value:#x}" for term, value in terms.items())
@@ -137,17 +187,22 @@ def _row(record: _Record) -> Row:
         text += "," + "".join(record["Filter"].split())
     if name in _FIXED_COUNTERS:
         text = f"{_FIXED_COUNTERS[name]},period={_FIXED_PERIOD:#x}"
-    scale = re.fullmatch(r"([\d.]+(?:[eE][-+]?\d+)?)?\s*(.*)", record.get("ScaleUnit", "").strip(), re.DOTALL)
-    assert scale
+    scale, unit = _scale_and_unit(record)
     return Row(
         name,
         _pmu(record.get("Unit", "")),
         text,
-        scale=repr(float(scale[1])) if scale[1] else "",
-        unit=scale[2],
+        scale=scale,
+        unit=unit,
         per_package="1" if _number(record.get("PerPkg", "0")) else "",
         description=record.get("BriefDescription") or record.get("PublicDescription", ""),
     )
+
+
+def _scale_and_unit(record: _Record) -> tuple[str, str]:
+    found = re.fullmatch(r"([\d.]+(?:[eE][-+]?\d+)?)?\s*(.*)", record.get("ScaleUnit", "").strip(), re.DOTALL)
+    assert found
+    return repr(float(found[1])) if found[1] else "", found[2]
 
 
 def _pmu(unit: str) -> str:

@@ -27,6 +27,29 @@ def resolve(spec: str, sysfs: str | PathLike[str] | None = None, cpuid: str | No
 
 
 def resolve_on(machine: Machine, spec: str) -> list[Event]:
+    try:
+        return _resolve(machine, spec)
+    except Error:
+        if isinstance(spec, str) and "." in spec and len(spec) <= specs.MAX_BYTES:
+            from pmutrace.events import intel
+
+            if (respelt := intel.respelt(spec)) != spec:
+                raise Error(
+                    f"{spec!r} is spelt as in Intel's files; perf's spelling is {respelt!r}"
+                ) from None
+        raise
+
+
+def for_counting(events: list[Event]) -> list[Event]:
+    """This machine's events with the leaders that the hardware needs, which `resolve` does not add."""
+    if not any(event.type == RAW for event in events):
+        return events
+    from pmutrace.events.groups import lead_by_slots
+
+    return lead_by_slots(events, resolve)
+
+
+def _resolve(machine: Machine, spec: str) -> list[Event]:
     groups = specs.parse(spec)
     selectors = [selector for group in groups for selector in group.members]
     if len(selectors) > MAX_EVENTS:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 FORMAT = "# pmutrace event table 1"
 # Set by --event-tables, so that the processes that a command starts read the same tables.
 TABLES_VARIABLE = "PMUTRACE_EVENT_TABLES"
+METRICS_FORMAT = "# pmutrace metric table 1"
 CORE = ""
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "tables")
@@ -50,6 +51,29 @@ class Row:
         alias.scale, alias.unit = float(self.scale or 1), self.unit
         alias.per_package, alias.description = bool(self.per_package), self.description
         return alias
+
+
+class Definition:
+    """One line of a table of metrics. `groups` has ';' between names, and `pmu` is CORE or a kind of core."""
+
+    __slots__ = ("constraint", "description", "formula", "groups", "name", "pmu", "scale", "unit")
+
+    def __init__(
+        self,
+        name: str,
+        formula: str,
+        groups: str = "",
+        scale: str = "",
+        unit: str = "",
+        pmu: str = CORE,
+        constraint: str = "",
+    ) -> None:
+        self.name, self.formula, self.groups, self.scale, self.unit = name, formula, groups, scale, unit
+        self.pmu, self.constraint, self.description = pmu, constraint, ""
+
+    def line(self) -> str:
+        cells = (self.name, self.formula, self.groups, self.scale, self.unit, self.pmu, self.constraint)
+        return "\t".join(" ".join(cell.split()) for cell in cells).rstrip("\t")
 
 
 class Table:
@@ -94,6 +118,11 @@ def load(cpuid: str | None, own_rows: Iterable[Row] = ()) -> Table:
     return Table("".join(f"{row.line()}\n" for row in own_rows) + built_in)
 
 
+def metrics(cpuid: str | None) -> list[Definition]:
+    lines = _built_in(cpuid, ".metrics").splitlines()[1:] if cpuid else []
+    return [Definition(*line.split("\t")) for line in lines]
+
+
 def cpu_keys(cpuid: str) -> list[str]:
     """The index's keys for a CPU, the most exact first."""
     cpuid = cpuid.strip().lower()
@@ -124,13 +153,15 @@ def local_cpuid(cpu: int = 0) -> str | None:
         return None
 
 
-def _built_in(cpuid: str) -> str:
+def _built_in(cpuid: str, kind: str = "") -> str:
     import zlib
 
     with open(f"{_FOLDER}/index.tsv", "rb") as file:
         index = file.read().decode()
     for key in cpu_keys(cpuid):
         if model := index.partition(f"\n{key}\t")[2].partition("\n")[0]:
-            with open(f"{_FOLDER}/{model}.tsv.gz", "rb") as file:
+            if kind and not os.path.exists(f"{_FOLDER}/{model}{kind}.tsv.gz"):
+                break
+            with open(f"{_FOLDER}/{model}{kind}.tsv.gz", "rb") as file:
                 return zlib.decompress(file.read(), wbits=31).decode()
     return ""

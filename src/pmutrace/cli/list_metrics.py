@@ -1,0 +1,47 @@
+"""``pmutrace list metric`` and ``pmutrace list metricgroup``."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+
+from pmutrace.events.machine import Machine
+from pmutrace.metrics.resolver import Resolver
+
+
+def show(kind: str, as_json: bool) -> None:
+    resolver = Resolver(Machine())
+    if kind.startswith("metricgroup"):
+        _groups(resolver.definitions.groups(), as_json)
+        return
+    metrics = [resolver.build(definition) for definition in resolver.definitions.all()]
+    entries = [
+        {
+            "name": metric.name,
+            "unit": metric.unit,
+            "groups": list(filter(None, metric.definition.groups.split(";"))),
+            "formula": metric.definition.formula,
+            "description": metric.definition.description,
+            "events": list(metric.specs.values()),
+            "note": metric.problem.partition("\n")[0],
+        }
+        for metric in metrics
+    ]
+    if as_json:
+        print(json.dumps({"metrics": entries}, indent=2))
+        return
+    print("Metrics ('pmutrace explain NAME' shows a formula and its events)")
+    width = max(len(metric.name) for metric in metrics)
+    for metric, entry in zip(metrics, entries, strict=True):
+        about = f"not here: {entry['note']}" if metric.problem else ", ".join(entry["groups"])
+        print(f"  {metric.name:<{width}}  {metric.unit:<4}  {about}".rstrip())
+
+
+def _groups(groups: dict[str, list[str]], as_json: bool) -> None:
+    if as_json:
+        listed = [{"name": name, "metrics": members} for name, members in groups.items()]
+        print(json.dumps({"metricgroups": listed}, indent=2))
+        return
+    print("Metric groups")
+    for name, members in groups.items():
+        print(f"  {name}\n{textwrap.indent(textwrap.fill(', '.join(members), 96), '    ')}")

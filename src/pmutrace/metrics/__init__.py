@@ -1,0 +1,1 @@
+"""Metrics: formulas over counters, as vendors publish them or users write them."""
