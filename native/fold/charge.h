@@ -4,7 +4,7 @@
 
 static inline Frame *top_of(const Strand *strand)
 {
-    return strand && strand->stack.used ? strand->stack.at[strand->stack.used - 1] : NULL;
+    return strand ? strand->stack.top : NULL;
 }
 
 static inline Frame *newest_span(const Fold *fold)
@@ -75,12 +75,10 @@ static inline Py_ALWAYS_INLINE void thread_charge(Fold *fold, Thread *thread, De
     if (unlikely(delta->doubts.any)) {
         thread->losses += delta->doubts.of[LOST] != 0;
         doubts_add(&thread->doubts, &delta->doubts);
-        if (of_thread)
-            doubts_add(&of_thread->doubts, &delta->doubts);
-        if (top) {
-            doubts_add(&top->doubts, &delta->doubts);
+        frame_doubt(of_thread, &delta->doubts);
+        frame_doubt(of_task, &delta->doubts);
+        if (top)
             top->node->inexact |= delta->doubts.any;
-        }
     }
     if (!top || !top->row)
         return;

@@ -20,6 +20,8 @@ typedef enum {
     SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE, GC_BEGIN, GC_END,
 } Action;
 typedef enum { SPAN_ROW, FUNCTION_ROW, SYSCALL_ROW, SAMPLE_ROW, EVENT_ROW, ROW_KINDS } RowKind;
+/* How a system call ends: with its own exit event, with its thread, with one of another name, or in either way. */
+typedef enum { RETURNS, ENDS_THREAD, RETURNS_UNNAMED, MAY_REPLACE_THREAD } Return;
 typedef enum { BY_NAME, BY_FIELD, BY_CPU } Grouping;
 enum { LOST, UNREAD, UNFINISHED, UNSEEN, SHARED, REASONS };
 enum { RUNNING, WAITING, SLEEPING, BLOCKED, STATES, UNKNOWN = STATES };
@@ -30,6 +32,7 @@ enum {
     NO_SLOT = -1,
     TEXT_FORMAT = -1,  /* A row's key is text. From 0 on it is a number, which Python formats. */
     OTHER_FORMAT = -2, /* The row of all that came after the limit. */
+    REST_FORMAT = -3,  /* The row of the counts that no event with the field followed. */
     MAX_ROWS = 20000,  /* of each kind */
     MAX_NODES = 100000,
     MAX_TREE_DEPTH = 256,
@@ -90,15 +93,17 @@ typedef struct Node {
 /* One span, function call or system call. */
 typedef struct Frame {
     struct Frame *next_free;
+    struct Frame *above, *below; /* in its strand's stack */
     struct Strand *strand;
     Row *row; /* NULL if neither it nor a frame beneath has the field that rows are grouped by */
     Node *node;
     RowKind kind;
+    Return returns;
     bool is_call, is_outermost, began_outermost;
     uint64_t identity;                       /* a span's id, or the hash of a name */
     uint64_t serial, first_held, last_held;  /* its own, and those of the spans that it yielded inside */
     int64_t began, left;
-    Doubts doubts;  /* since it was last entered; they pass to the frame beneath when it leaves */
+    Doubts doubts;  /* since it was last entered; the frames below it have them all */
     uint64_t unfit; /* the measures for which this call is known only in part */
     uint64_t sums[]; /* the call's measures so far, then the strand's `spent` when they were last settled */
 } Frame;
@@ -108,9 +113,16 @@ typedef struct {
     size_t size, used;
 } Frames;
 
+/* A list, since frames can leave from any place. */
+typedef struct {
+    Frame *top;
+    size_t used;
+} Stack;
+
 typedef struct Strand {
     struct Strand *beneath; /* a task's thread */
-    Frames stack, parked;   /* parked: generators and coroutines that have yielded */
+    Stack stack;
+    Frames parked;          /* generators and coroutines that have yielded */
     uint64_t process, task_id, losses_seen;
     bool is_running, has_returned;
     uint64_t *spent;
@@ -148,6 +160,7 @@ typedef struct Thread {
     int state;
     uint64_t events, switches, losses, counted, in_state[STATES];
     Doubts doubts;
+    Delta *carried; /* see count_event */
     Lane *lane;
 } Thread;
 
@@ -156,6 +169,7 @@ typedef struct Cpu {
     int64_t id;
     Source source;
     Thread *current;
+    Delta *carried; /* for events of an unknown thread */
     Lane *lane;
 } Cpu;
 
@@ -174,6 +188,7 @@ typedef struct {
     Row *row;            /* the row of `label` */
     int *counters;       /* a slot for each measure */
     bool has_all_counters;
+    Return returns;
 } Step;
 
 typedef struct Block {
@@ -185,6 +200,7 @@ typedef struct {
     /* What was asked for. */
     int measures, width, buckets; /* quad.h explains the second. */
     uint64_t counters;            /* a mask of measures */
+    uint64_t sampled;             /* those that only samples have */
     uint64_t *kept;               /* all ones for a measure, and 0 past the last */
     Grouping grouping;
     int is_per_cpu, has_switches, follows_tasks, is_foreign, wants_tree;
@@ -207,6 +223,7 @@ typedef struct {
     Node *root, **nodes_end;
     Thread *threads, *last_thread;
     Cpu *cpus;
+    Delta *rest; /* see count_event */
     Frame *free_frames;
     Frames unfiled; /* the newest open spans, which are not yet in `spans_by_id` */
     size_t row_count, rows_of_kind[ROW_KINDS], node_count, next_window;
@@ -238,9 +255,11 @@ Row *row_of(Fold *, RowKind, int format, const void *key, size_t size);
 Row *row_of_label(Fold *, Step *, RowKind);
 Row *row_of_field(Fold *, const Step *, const Event *, RowKind);
 Node *node_of(Fold *, Node *parent, Row *);
-void count_event(Fold *, Step *, const Event *, const Delta *);
+void count_event(Fold *, Step *, const Event *, const Delta *, Delta **carried);
+void count_rest(Fold *);
 
 /* strand.c */
+void frame_doubt(Frame *, const Doubts *);
 void strand_doubt(Strand *, int reason);
 Frame *strand_open(Fold *, Strand *, RowKind, Row *, uint64_t identity, bool is_call);
 Frame *span_of(Fold *, uint64_t process, uint64_t id);

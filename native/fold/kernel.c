@@ -3,7 +3,8 @@
 #include "map.h"
 
 /* sched_switch's prev_state. Preemption sets a bit above all of these, which one depending on the kernel. */
-enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_GONE = 0x70, TASK_NOT_RUNNABLE = 0xff, TASK_NOLOAD = 0x400 };
+enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_DEAD = 0x30, TASK_GONE = 0x70, TASK_NOT_RUNNABLE = 0xff };
+enum { TASK_NOLOAD = 0x400 };
 
 static int state_after(uint64_t prev_state)
 {
@@ -41,15 +42,17 @@ static inline Thread *thread_on(Fold *fold, const Cpu *cpu, int64_t tid)
 
 static Cpu *cpu_of(Fold *fold, const Step *step, const Event *event)
 {
-    Cpu *cpu = map_get(&fold->cpus_by_stream, event->stream_index, 0);
+    /* perf can put the events of all CPUs in one stream. */
+    int64_t id = step->cpu == NO_SLOT ? -1 : event->values[step->cpu].i;
+    Cpu *cpu = map_get(&fold->cpus_by_stream, event->stream_index, id);
     if (cpu)
         return cpu;
     cpu = allocate(fold, sizeof(Cpu) + fold->width * sizeof(uint64_t));
-    cpu->id = step->cpu == NO_SLOT ? -1 : event->values[step->cpu].i;
+    cpu->id = id;
     cpu->source.last = (uint64_t *)(cpu + 1);
     cpu->lane = fold->buckets ? lane_new(fold) : NULL;
     cpu->next = fold->cpus;
-    map_put(fold, &fold->cpus_by_stream, event->stream_index, 0, cpu);
+    map_put(fold, &fold->cpus_by_stream, event->stream_index, id, cpu);
     return fold->cpus = cpu;
 }
 
@@ -135,17 +138,41 @@ static void charge(Fold *fold, Cpu *cpu, Thread *thread, Delta *delta)
     delta->counted = counted;
 }
 
+static inline bool is_exit_of(const Frame *call, const Step *step)
+{
+    return call->identity == step->label_hash || call->returns == RETURNS_UNNAMED;
+}
+
+/* A thread's last switch is the end of the call that ended it. Any other call was cut short. */
+static void close_calls_of_dead(Fold *fold, Thread *thread)
+{
+    for (Frame *call; (call = top_of(&thread->strand));)
+        strand_close(fold, call, call->returns == ENDS_THREAD);
+}
+
+/* With no such switch, a call that leaves no thread to return to lasts only until the thread's last event. */
+static void close_calls_of_vanished(Fold *fold, Thread *thread)
+{
+    const Frame *call = top_of(&thread->strand);
+    if (call && (call->returns == ENDS_THREAD || call->returns == MAY_REPLACE_THREAD)) {
+        int64_t now = fold->now;
+        fold->now = thread->last_seen;
+        strand_finish(fold, &thread->strand);
+        fold->now = now;
+    }
+}
+
 static void fold_syscall(Fold *fold, Thread *thread, Step *step, const Event *event)
 {
-    Frame *open = thread && thread->strand.stack.used ? thread->strand.stack.at[0] : NULL;
+    Frame *open = thread ? top_of(&thread->strand) : NULL;
     if (open)
-        strand_close(fold, open, step->action == SYSCALL_EXIT && open->identity == step->label_hash);
+        strand_close(fold, open, step->action == SYSCALL_EXIT && is_exit_of(open, step));
     if (step->action == SYSCALL_EXIT || fold->grouping == BY_CPU)
         return;
     Row *row = fold->grouping == BY_NAME ? row_of_label(fold, step, SYSCALL_ROW)
                                          : row_of_field(fold, step, event, SYSCALL_ROW);
     if (thread && step->action == SYSCALL_ENTRY)
-        strand_open(fold, &thread->strand, SYSCALL_ROW, row, step->label_hash, true);
+        strand_open(fold, &thread->strand, SYSCALL_ROW, row, step->label_hash, true)->returns = step->returns;
     else if (row)
         row->calls++;
 }
@@ -185,6 +212,8 @@ static void act(Fold *fold, Cpu *cpu, Thread *thread, Step *step, const Event *e
         Thread *next = cpu->current = thread_on(fold, cpu, values[step->other_tid].i);
         change_state(fold, thread, step->state == NO_SLOT ? UNKNOWN : state_after(values[step->state].u));
         thread->switches++;
+        if (step->state != NO_SLOT && values[step->state].u & TASK_DEAD)
+            close_calls_of_dead(fold, thread);
         thread_name(next, event, step->other_comm);
         change_state(fold, next, RUNNING);
     } else if (step->action == WAKE) {
@@ -207,7 +236,7 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
         /* The delta waits until the CPU's thread is known. Only the scheduler's events fire out of scope. */
         current->is_in_scope = step->action < SWITCH && strncmp(step->label, "sched_", 6) != 0;
         if (!current->is_in_scope) {
-            count_event(fold, step, event, NULL);
+            count_event(fold, step, event, NULL, NULL);
             act(fold, cpu, current, step, event);
             return;
         }
@@ -216,13 +245,13 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
     source_read(fold, &cpu->source, step, event, &delta);
     bool is_all_ours = !fold->follows_tasks, wants_all = is_all_ours && fold->grouping == BY_CPU;
     if (wants_all)
-        count_event(fold, step, event, &delta);
+        count_event(fold, step, event, &delta, &cpu->carried);
     if (is_all_ours && cpu->lane)
         lane_charge(fold, cpu->lane, &delta);
 
     Thread *thread = attribute(fold, cpu, step, event, &delta);
     if (thread) {
-        if (step->pid != NO_SLOT)
+        if (step->pid != NO_SLOT && values[step->pid].i >= 0)
             thread->pid = values[step->pid].i;
         thread_name(thread, event, step->comm);
         charge(fold, cpu, thread, &delta);
@@ -233,12 +262,15 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
         doubt(&delta.doubts, SHARED, ~BIT(TIME));
     }
     if (!wants_all)
-        count_event(fold, step, event, !thread || thread->is_in_scope ? &delta : NULL);
+        count_event(fold, step, event, !thread || thread->is_in_scope ? &delta : NULL,
+                    thread ? &thread->carried : &cpu->carried);
     act(fold, cpu, thread, step, event);
 }
 
 void finish_kernel(Fold *fold)
 {
-    for (Thread *thread = fold->threads; thread; thread = thread->next)
+    for (Thread *thread = fold->threads; thread; thread = thread->next) {
         change_state(fold, thread, UNKNOWN);
+        close_calls_of_vanished(fold, thread);
+    }
 }

@@ -19,14 +19,17 @@ static void take_step(Fold *fold, Step *step, PyObject *tuple)
 {
     PyObject *counters;
     Py_ssize_t size;
-    int action;
+    int action, returns;
 #define CODE(slot) "i"
 #define PLACE(slot) , &step->slot
-    require(fold, PyArg_ParseTuple(tuple, "iy#O!ii" SLOTS(CODE), &action, &step->label, &size, &PyTuple_Type,
-                                   &counters, &step->format, &step->measure SLOTS(PLACE)));
+    require(fold, PyArg_ParseTuple(tuple, "iy#O!iii" SLOTS(CODE), &action, &step->label, &size, &PyTuple_Type,
+                                   &counters, &step->format, &step->measure, &returns SLOTS(PLACE)));
     require(fold, PyTuple_GET_SIZE(counters) == fold->measures - FIRST_COUNTER);
     require(fold, step->measure >= 0 && step->measure < fold->measures);
     step->action = action;
+    step->returns = returns;
+    if (action == SAMPLE)
+        fold->sampled |= BIT(step->measure);
     step->label_size = size;
     step->label_hash = hash_text(step->label, size);
     step->counters = allocate(fold, fold->width * sizeof(int));
@@ -126,6 +129,7 @@ static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
         finish_user(fold);
     for (Thread *thread = fold->threads; thread; thread = thread->next)
         strand_finish(fold, &thread->strand);
+    count_rest(fold);
     return result_of(fold);
 }
 

@@ -86,21 +86,62 @@ Node *node_of(Fold *fold, Node *parent, Row *row)
     return parent->last_child = node;
 }
 
-/* An event by itself stands for the delta that ends at it, if there is one. */
-void count_event(Fold *fold, Step *step, const Event *event, const Delta *delta)
+static void charge_row(const Fold *fold, Row *row, const Delta *delta)
+{
+    row->counted |= delta->counted;
+    doubts_add(&row->doubts, &delta->doubts);
+    add_delta(fold, row->own, delta);
+    add_delta(fold, row->total, delta);
+}
+
+static void carry(Fold *fold, Delta **carried, const Delta *delta)
+{
+    if (!delta)
+        return;
+    if (!*carried)
+        *carried = allocate(fold, sizeof(Delta));
+    (*carried)->counted |= delta->counted;
+    doubts_add(&(*carried)->doubts, &delta->doubts);
+    add_delta(fold, (*carried)->of, delta);
+}
+
+/* An event by itself stands for the delta that ends at it, if there is one.
+ * If it lacks the field that rows are grouped by, the delta is `carried` to the next event that has the field.
+ */
+void count_event(Fold *fold, Step *step, const Event *event, const Delta *delta, Delta **carried)
 {
     Row *row = NULL;
     if (fold->grouping != BY_NAME)
         row = row_of_field(fold, step, event, EVENT_ROW);
     else if (is_mere_event(step))
         row = row_of_label(fold, step, EVENT_ROW);
-    if (!row)
+    if (!row) {
+        if (fold->grouping == BY_FIELD)
+            carry(fold, carried, delta);
         return;
+    }
     row->calls++;
     if (!delta)
         return;
-    row->counted |= delta->counted;
-    doubts_add(&row->doubts, &delta->doubts);
-    add_delta(fold, row->own, delta);
-    add_delta(fold, row->total, delta);
+    charge_row(fold, row, delta);
+    if (*carried && ((*carried)->counted || (*carried)->doubts.any)) {
+        charge_row(fold, row, *carried);
+        memset(*carried, 0, offsetof(Delta, of) + fold->width * sizeof(uint64_t));
+    }
+}
+
+/* What is still carried at the end gets a row of its own, so that the rows add up. */
+void count_rest(Fold *fold)
+{
+    if (fold->grouping != BY_FIELD || !fold->rows_of_kind[EVENT_ROW])
+        return;
+    for (Thread *thread = fold->threads; thread; thread = thread->next)
+        carry(fold, &fold->rest, thread->carried);
+    for (Cpu *cpu = fold->cpus; cpu; cpu = cpu->next)
+        carry(fold, &fold->rest, cpu->carried);
+    for (int m = TIME; fold->rest && m < fold->measures; m++)
+        if (fold->rest->of[m]) {
+            charge_row(fold, row_new(fold, EVENT_ROW, REST_FORMAT, "", 0), fold->rest);
+            return;
+        }
 }

@@ -19,14 +19,11 @@ static void frames_grow(Fold *fold, Frames *frames)
     frames->size = size;
 }
 
-static inline void frames_insert(Fold *fold, Frames *frames, size_t at, Frame *frame)
+static inline void frames_append(Fold *fold, Frames *frames, Frame *frame)
 {
     if (unlikely(frames->used == frames->size))
         frames_grow(fold, frames);
-    if (at < frames->used)
-        memmove(frames->at + at + 1, frames->at + at, (frames->used - at) * sizeof(Frame *));
-    frames->at[at] = frame;
-    frames->used++;
+    frames->at[frames->used++] = frame;
 }
 
 static inline void frames_remove(Frames *frames, size_t at)
@@ -35,10 +32,26 @@ static inline void frames_remove(Frames *frames, size_t at)
         memmove(frames->at + at, frames->at + at + 1, (frames->used - at) * sizeof(Frame *));
 }
 
+static bool has_doubts(const Frame *frame, const Doubts *doubts)
+{
+    for (int reason = 0; reason < REASONS; reason++)
+        if (doubts->of[reason] & ~frame->doubts.of[reason])
+            return false;
+    return true;
+}
+
+/* Mark a frame, if there is one, and all below it. */
+void frame_doubt(Frame *frame, const Doubts *doubts)
+{
+    for (; frame && !has_doubts(frame, doubts); frame = frame->below)
+        doubts_add(&frame->doubts, doubts);
+}
+
 void strand_doubt(Strand *strand, int reason)
 {
-    if (strand->stack.used)
-        doubt(&top_of(strand)->doubts, reason, UINT64_MAX);
+    Doubts doubts = {0};
+    doubt(&doubts, reason, UINT64_MAX);
+    frame_doubt(top_of(strand), &doubts);
 }
 
 static inline void settle(const Fold *fold, Frame *frame)
@@ -54,80 +67,89 @@ static inline void settle(const Fold *fold, Frame *frame)
     }
 }
 
-static bool has_row(const Strand *strand, size_t below, const Row *row)
+/* Whether this frame or one below it has the row. */
+static bool has_row(const Frame *frame, const Row *row)
 {
-    while (below--)
-        if (strand->stack.at[below]->row == row)
-            return true;
-    return false;
+    while (frame && frame->row != row)
+        frame = frame->below;
+    return frame != NULL;
 }
 
-static inline bool is_outermost(const Strand *strand, size_t at)
+static inline bool is_outermost(const Frame *frame)
 {
-    const Row *row = strand->stack.at[at]->row;
+    const Row *row = frame->row;
     if (!row || row->open == 1)
         return row != NULL;
-    return !has_row(strand, at, row) &&
-           !(strand->beneath && has_row(strand->beneath, strand->beneath->stack.used, row));
+    return !has_row(frame->below, row) && !has_row(top_of(frame->strand->beneath), row);
 }
 
-/* What lies beneath the frames from `at` up has changed. */
-static void review(const Fold *fold, Strand *strand, size_t at)
+static void set_outermost(const Fold *fold, Frame *frame, bool is_outermost)
 {
-    for (; at < strand->stack.used; at++) {
-        Frame *frame = strand->stack.at[at];
-        if (frame->is_outermost != is_outermost(strand, at)) {
-            settle(fold, frame);
-            frame->is_outermost = !frame->is_outermost;
-        }
+    if (frame && frame->is_outermost != is_outermost) {
+        settle(fold, frame);
+        frame->is_outermost = is_outermost;
     }
+}
+
+/* The nearest frame above this one with the same row, or NULL. */
+static Frame *next_of_row(const Frame *frame)
+{
+    Frame *next = frame->row->open > 1 ? frame->above : NULL;
+    while (next && next->row != frame->row)
+        next = next->above;
+    return next;
 }
 
 void strand_rebase(Fold *fold, Strand *task, Strand *thread)
 {
     task->beneath = thread;
-    review(fold, task, 0);
+    for (Frame *frame = top_of(task); frame; frame = frame->below)
+        set_outermost(fold, frame, is_outermost(frame));
 }
 
-static inline Py_ALWAYS_INLINE void enter(Fold *fold, Strand *strand, size_t at, Frame *frame)
+/* Put a frame right below `above`, or on top if that is NULL. */
+static inline Py_ALWAYS_INLINE void enter(Fold *fold, Strand *strand, Frame *above, Frame *frame)
 {
-    Frame *parent = at ? strand->stack.at[at - 1] : top_of(strand->beneath);
-    Node *above = parent ? parent->node : fold->root;
+    Frame **link = above ? &above->below : &strand->stack.top, *below = *link;
+    Frame *parent = below ? below : top_of(strand->beneath);
+    Node *caller = parent ? parent->node : fold->root;
     bool is_merged = fold->grouping != BY_NAME && parent && parent->row == frame->row;
-    frame->node = is_merged || !fold->wants_tree ? above : node_of(fold, above, frame->row);
+    frame->node = is_merged || !fold->wants_tree ? caller : node_of(fold, caller, frame->row);
     frame->strand = strand;
-    if (unlikely(frame->doubts.any))
-        frame->doubts = (Doubts){0};
+    if (unlikely(frame->doubts.any || above))
+        frame->doubts = above ? above->doubts : (Doubts){0};
     for_each_quad (m, fold)
         QUAD_AT(frame->sums + fold->width, m) = QUAD_AT(strand->spent, m);
-    frames_insert(fold, &strand->stack, at, frame);
+    frame->above = above;
+    frame->below = below;
+    *link = frame;
+    if (below)
+        below->above = frame;
+    strand->stack.used++;
     if (frame->row)
         frame->row->open++;
-    frame->is_outermost = is_outermost(strand, at);
-    if (at + 1 < strand->stack.used)
-        review(fold, strand, at + 1);
+    frame->is_outermost = is_outermost(frame);
+    if (unlikely(above) && frame->is_outermost)
+        set_outermost(fold, next_of_row(frame), false);
 }
 
-/* Returns where the frame was. */
-static inline Py_ALWAYS_INLINE size_t leave(Fold *fold, Frame *frame)
+/* The frame's own `above` and `below` still say where it was. */
+static inline Py_ALWAYS_INLINE void leave(Fold *fold, Frame *frame)
 {
-    Strand *strand = frame->strand;
-    size_t at = strand->stack.used - 1;
-    for (; strand->stack.at[at] != frame; at--)
-        doubts_add(&frame->doubts, &strand->stack.at[at]->doubts);
+    Stack *stack = &frame->strand->stack;
     settle(fold, frame);
-    frames_remove(&strand->stack, at);
+    if (unlikely(frame->above) && frame->is_outermost)
+        set_outermost(fold, next_of_row(frame), true);
+    *(frame->above ? &frame->above->below : &stack->top) = frame->below;
+    if (frame->below)
+        frame->below->above = frame->above;
+    stack->used--;
     frame->left = fold->now;
     frame->unfit |= frame->doubts.of[UNREAD] | frame->doubts.of[UNSEEN];
-    if (at)
-        doubts_add(&strand->stack.at[at - 1]->doubts, &frame->doubts);
     if (frame->row) {
         frame->row->open--;
         doubts_add(&frame->row->doubts, &frame->doubts);
     }
-    if (at < strand->stack.used)
-        review(fold, strand, at);
-    return at;
 }
 
 static inline Py_ALWAYS_INLINE void retire(Fold *fold, Frame *frame)
@@ -165,16 +187,17 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
     frame->serial = ++fold->serial;
     frame->began = fold->now;
     frame->unfit = 0;
+    frame->returns = RETURNS;
     for_each_quad (m, fold)
         QUAD_AT(frame->sums, m) = (Quad){0};
-    enter(fold, strand, strand->stack.used, frame);
+    enter(fold, strand, NULL, frame);
     frame->began_outermost = frame->is_outermost;
     /* The spans of one request all carry its route, and make one call. */
     frame->is_call = row && is_call && (fold->grouping == BY_NAME || frame->is_outermost);
     if (frame->is_call)
         row->calls++;
     if (kind == SPAN_ROW)
-        frames_insert(fold, &fold->unfiled, fold->unfiled.used, frame);
+        frames_append(fold, &fold->unfiled, frame);
     return frame;
 }
 
@@ -217,13 +240,12 @@ static void abandon(Fold *fold, Strand *strand, size_t at)
 void strand_park(Fold *fold, Frame *frame)
 {
     Strand *strand = frame->strand;
-    size_t at = leave(fold, frame);
-    bool holds = at < strand->stack.used;
-    frame->first_held = holds ? strand->stack.at[at]->serial : 0;
-    frame->last_held = holds ? top_of(strand)->serial : 0;
+    leave(fold, frame);
+    frame->first_held = frame->above ? frame->above->serial : 0;
+    frame->last_held = frame->above ? top_of(strand)->serial : 0;
     if (strand->parked.used >= MAX_PARKED)
         abandon(fold, strand, 0);
-    frames_insert(fold, &strand->parked, strand->parked.used, frame);
+    frames_append(fold, &strand->parked, frame);
 }
 
 bool strand_resume(Fold *fold, Strand *strand, uint64_t identity)
@@ -233,13 +255,11 @@ bool strand_resume(Fold *fold, Strand *strand, uint64_t identity)
         if (frame->identity != identity)
             continue;
         frames_remove(&strand->parked, parked);
-        size_t at = strand->stack.used;
-        for (; at; at--) {
-            const Frame *span = strand->stack.at[at - 1];
+        Frame *above = NULL;
+        for (Frame *span = top_of(strand); span; above = span, span = span->below)
             if (span->kind != SPAN_ROW || span->serial < frame->first_held || span->serial > frame->last_held)
                 break;
-        }
-        enter(fold, strand, at, frame);
+        enter(fold, strand, above, frame);
         return true;
     }
     return false;

@@ -48,6 +48,8 @@ void source_read_slowly(const Fold *fold, Source *source, const Step *step, cons
         /* An event that moves nothing on the stack can leave its share to the next one. */
         if (slot == NO_SLOT && (step->action == SAMPLE || (is_mere_event(step) && step->action != SWITCH)))
             continue;
+        if (fold->sampled & BIT(m))
+            continue;
         uint64_t value = slot == NO_SLOT ? UINT64_MAX : event->values[slot].u;
         bool was_known = source->known & BIT(m);
         /* LTTng stores a failed read as 0. */

@@ -11,7 +11,6 @@ static void task_release(Fold *fold, Strand *task)
 {
     strand_finish(fold, task);
     map_remove(&fold->tasks_by_id, task->process, task->task_id);
-    release(fold, task->stack.at);
     release(fold, task->parked.at);
     release(fold, task);
 }
@@ -57,10 +56,10 @@ static inline Row *frame_row(Fold *fold, Step *step, const Event *event, RowKind
 
 static inline Frame *innermost_function(const Strand *strand)
 {
-    for (size_t at = strand->stack.used; at--;)
-        if (strand->stack.at[at]->kind == FUNCTION_ROW)
-            return strand->stack.at[at];
-    return NULL;
+    Frame *frame = top_of(strand);
+    while (frame && frame->kind != FUNCTION_ROW)
+        frame = frame->below;
+    return frame;
 }
 
 /* A span may be ended from anywhere. Another thread has no reading of the owner's counters to end it with. */
@@ -130,7 +129,7 @@ void fold_user(Fold *fold, Step *step, const Event *event)
     const Value *values = event->values;
     if (step->tid == NO_SLOT) {
         fold->threadless++;
-        count_event(fold, step, event, NULL);
+        count_event(fold, step, event, NULL, NULL);
         return;
     }
     /* With no pid, the part is one of our processes, or else LTTng's, whose threads have ids of one space. */
@@ -151,8 +150,10 @@ void fold_user(Fold *fold, Step *step, const Event *event)
             doubt(&delta.doubts, UNSEEN, UINT64_MAX);
         thread->last_cpu = values[step->key].i;
     }
-    if (step->action == PLAIN || step->key != NO_SLOT)
-        count_event(fold, step, event, &delta);
+    /* What one task counted last must not be carried to an event of the next. */
+    bool ends_task = step->action == TASK_SWITCH && step->key == NO_SLOT;
+    if (step->action == PLAIN || step->key != NO_SLOT || fold->grouping == BY_FIELD)
+        count_event(fold, step, event, &delta, ends_task ? &fold->rest : &thread->carried);
     act(fold, thread, step, event);
 }
 

@@ -8,10 +8,20 @@ from operator import add
 
 from pmutrace._native.fold import fold
 from pmutrace.analysis import timeline
-from pmutrace.analysis.plan import BY_FIELD, OTHER_FORMAT, ROLL_UPS, TEXT_FORMAT, WAKE, Plan
+from pmutrace.analysis.plan import (
+    BY_FIELD,
+    NO_SLOT,
+    OTHER_FORMAT,
+    REST_FORMAT,
+    ROLL_UPS,
+    TEXT_FORMAT,
+    WAKE,
+    Plan,
+)
 from pmutrace.analysis.rows import ELAPSED, STATES, SWITCHES, TIME, Cell, Row
 from pmutrace.analysis.tree import Node
 from pmutrace.errors import Error
+from pmutrace.trace import vocabulary
 from pmutrace.trace.fields import FLOAT
 from pmutrace.tuples import NamedTuple
 
@@ -58,11 +68,12 @@ class PartSums:
         self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int], request: Request
     ) -> None:
         self._part = part = trace.parts[classes[0].part]
+        self._by = request.by
         self._plan = plan = Plan(part, classes, request.by)
         folded = self._fold(trace, classes, streams, request)
         pid = part.env.get("vpid", part.env.get("pid"))
         self._pid = pid if isinstance(pid, int) and not plan.is_per_cpu else None
-        self.host = str(part.env.get("hostname", ""))
+        self.host = str(part.env.get("hostname", part.env.get("host", "")))
         self.first, self.last, self.events = folded.first, folded.last, folded.events
         self.counters: tuple[Counter, ...] = plan.counters
         self.sampled = plan.sampled
@@ -78,6 +89,18 @@ class PartSums:
         self.rows = [row for row in rows if not (has_frames and row.kind == "event")]
         self.pieces = self._pieces(folded) if request.buckets else []
         self.notes = self._notes(folded, request)
+        self.lacks_threads = bool(folded.threadless and self.counters) and self._needs_threads()
+
+    def _needs_threads(self) -> bool:
+        """Whether a row lacks counts because some of a program's events do not say their thread."""
+        if self._plan.is_per_cpu:
+            return False
+        steps = [step for step in self._plan.steps if step.tid == NO_SLOT]
+        if self._by in ROLL_UPS:
+            # A thread's own events hold all its counts, whatever it logged between them.
+            return not self.threads or any(step.label != vocabulary.LOG_RECORD.encode() for step in steps)
+        has_events = any(row.kind == "event" for row in self.rows)
+        return has_events and (self._by == "name" or any(step.key != NO_SLOT for step in steps))
 
     def _fold(
         self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int], request: Request
@@ -147,6 +170,8 @@ class PartSums:
         return Row(_KINDS[kind], self._name(format_, key), calls, cells)
 
     def _name(self, format_: int, key: bytes) -> str:
+        if format_ == REST_FORMAT:
+            return f"(no {self._by})"
         if format_ in (TEXT_FORMAT, OTHER_FORMAT):
             return _OTHER if format_ == OTHER_FORMAT else _text(key)
         field = self._plan.formats[format_]
@@ -202,13 +227,10 @@ class PartSums:
         ]
         if folded.unmatched:
             notes.append("some spans began before the trace did, or among lost events, and are left out")
-        has_frames = any(row.kind in ("span", "function") for row in self.rows)
         if folded.threadless and self._plan.is_per_cpu:
             notes.append(
                 "kernel events do not say their thread: also record sched:sched_switch, or add -t tid"
             )
-        elif folded.threadless and self.counters and not (has_frames and request.by == "name"):
-            notes.append("some events do not say their thread, so no counts are theirs: add the context vtid")
         if (
             self._plan.has_switches
             and request.by in ROLL_UPS

@@ -22,7 +22,8 @@ SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE
 GC_BEGIN, GC_END = range(16, 18)
 BY_NAME, BY_FIELD, BY_CPU = range(3)
 NO_SLOT = TEXT_FORMAT = -1
-OTHER_FORMAT = -2
+OTHER_FORMAT, REST_FORMAT = -2, -3
+RETURNS, ENDS_THREAD, RETURNS_UNNAMED, MAY_REPLACE_THREAD = range(4)
 MAX_COUNTERS = 62
 
 ROLL_UPS = ("thread", "process", "host")
@@ -60,6 +61,23 @@ _KERNEL_EVENTS: _Meanings = {
     ),
 }
 _SAMPLE_FIELDS = {"address": "ip", "pid": "pid", "tid": "tid", "period": "period"}
+_UNUSUAL_RETURNS = {
+    **dict.fromkeys(("exit", "exit_group"), ENDS_THREAD),
+    "rt_sigreturn": RETURNS_UNNAMED,  # It replaces the registers, with the call's number among them.
+    **dict.fromkeys(("execve", "execveat"), MAY_REPLACE_THREAD),  # The caller takes its main thread's id.
+}
+# `perf data convert --to-ctf` keeps the kernel's own names, and has no contexts.
+_PERF_EVENTS: _Meanings = {
+    "sched:sched_switch": (
+        SWITCH,
+        _SWITCH_FIELDS | {"tid": "prev_pid", "other_tid": "next_pid", "state": "prev_state"},
+    ),
+    **{f"sched:sched_{name}": (WAKE, {"other_tid": "pid"}) for name in ("waking", "wakeup", "wakeup_new")},
+    "perf_comm": (DESCRIBE, {"other_tid": "tid", "other_pid": "pid", "other_comm": "comm"}),
+}
+_PERF_SAMPLE_FIELDS = {slot: f"perf_{name}" for slot, name in _SAMPLE_FIELDS.items()}
+# A tracepoint's common_pid is a thread id. It comes last to win, as perf_tid is -1 in a thread that is ending.
+_PERF_CONTEXTS = (("cpu", "perf_cpu"), ("pid", "perf_pid"), ("tid", "perf_tid"), ("tid", "common_pid"))
 _COLLECTION = "python:gc"
 
 
@@ -71,6 +89,7 @@ class Step(NamedTuple):
     counters: tuple[int, ...]
     format: int = TEXT_FORMAT
     measure: int = 0
+    returns: int = RETURNS
     tid: int = NO_SLOT
     pid: int = NO_SLOT
     comm: int = NO_SLOT
@@ -101,6 +120,7 @@ class Plan:
         self._by = "cpu_id" if by == "cpu" else by
         self.grouping = BY_CPU if by == "cpu" else BY_NAME if by in ("name", *ROLL_UPS) else BY_FIELD
         self.is_foreign = "pmutrace_format" not in part.env
+        self._is_perfs = part.env.get("tracer_name") == "perf"
         self.is_per_cpu = part.env.get("domain") == "kernel" or any(c.scope == "cpu" for c in part.counters)
         self.sampled = list(dict.fromkeys(class_.name for class_ in classes if self._is_sample(class_)))
         self.counters = part.counters
@@ -113,13 +133,16 @@ class Plan:
         self.steps = tuple(map(self._step, classes))
 
     def _is_sample(self, class_: EventClass) -> bool:
+        if self._is_perfs:
+            return class_.slot("common_type") is None and _payload(class_, _PERF_SAMPLE_FIELDS) is not None
         return self.is_per_cpu and not self.is_foreign and _payload(class_, _SAMPLE_FIELDS) is not None
 
     def _meaning(self, class_: EventClass) -> tuple[int, dict[str, int]]:
         """An event that has a known name but other fields is a plain one."""
-        action, fields = (_KERNEL_EVENTS if self.is_per_cpu else _USER_EVENTS).get(class_.name, (PLAIN, {}))
+        meanings = _PERF_EVENTS if self._is_perfs else _KERNEL_EVENTS if self.is_per_cpu else _USER_EVENTS
+        action, fields = meanings.get(class_.name, (PLAIN, {}))
         if self._is_sample(class_):
-            action, fields = SAMPLE, _SAMPLE_FIELDS
+            action, fields = SAMPLE, _PERF_SAMPLE_FIELDS if self._is_perfs else _SAMPLE_FIELDS
         elif self.is_per_cpu and (syscall := _SYSCALL.fullmatch(class_.name)):
             is_paired = f"{syscall[1]}syscall_exit_{syscall[3]}" in self._names
             action = SYSCALL_EXIT if syscall[2] == "exit" else SYSCALL_ENTRY if is_paired else SYSCALL_ALONE
@@ -131,6 +154,7 @@ class Plan:
         label = class_.name
         if action in (SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE):
             label = _SYSCALL.sub(r"\1\3", label)
+            slots["returns"] = _UNUSUAL_RETURNS.get(label.removeprefix("compat_"), RETURNS)
         elif action in (GC_BEGIN, GC_END):
             label = _COLLECTION
         elif action == SAMPLE:
@@ -143,6 +167,8 @@ class Plan:
             "comm": _context(class_, _WORDS, "thread_name", "procname"),
             "cpu": _context(class_, _NUMBER, "cpu_id"),
         }
+        for slot, name in _PERF_CONTEXTS if self._is_perfs else ():
+            contexts |= _payload(class_, {slot: name}) or {}
         counters = [_context(class_, _NUMBER, counter.field) for counter in self.counters]
         counters += [NO_SLOT] * len(self.sampled)
         encoded = label.encode(errors="backslashreplace")
@@ -154,6 +180,8 @@ class Plan:
         if self.grouping == BY_NAME or is_coming_task:
             return {}
         slot = class_.slot(self._by)
+        if self.grouping == BY_CPU and class_.slot("perf_cpu") is not None and self._is_perfs:
+            slot = class_.slot("perf_cpu")
         if slot is None or (field := class_.fields[slot]).kind not in (*_WORDS, INTEGER, FLOAT):
             return {}
         if field.kind in _WORDS:
@@ -187,4 +215,6 @@ def _payload(class_: EventClass, fields: dict[str, str]) -> dict[str, int] | Non
 
 def _stack(class_: EventClass) -> int:
     slot = _find(class_, range(len(class_.fields)), (ARRAY,), "callchain")
+    if slot == NO_SLOT:
+        slot = _find(class_, range(len(class_.fields)), (ARRAY,), "perf_callchain")
     return slot if slot != NO_SLOT and class_.fields[slot].members[0].kind == INTEGER else NO_SLOT

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pmutrace.trace.catalog import EventClass
 
 _GROUPINGS = ("name", "cpu", *ROLL_UPS)
+_THREADLESS = "some events do not say their thread, so no counts are theirs: add the context vtid"
 
 
 class Summary:
@@ -37,6 +38,7 @@ class Summary:
         self.extra_ratios: tuple[Ratio, ...] = ()
         self._rows: dict[tuple[str, str], Row] = {}
         self._threads: list[Row] = []
+        self._lacks_threads = False
 
     @property
     def counters(self) -> list[str]:
@@ -64,7 +66,9 @@ class Summary:
     def notes(self) -> list[str]:
         lost = [f"{n:,} {what}" for n, what in ((self.lost, "events"), (self.lost_packets, "packets")) if n]
         loss = [f"{' and '.join(lost)} were lost, so any row may lack calls and counts"] if lost else []
-        return [*loss, *self.remarks]
+        hides_events = self.by == "name" and any(kind != "event" for kind, _ in self._rows)
+        threadless = [_THREADLESS] if self._lacks_threads and not hides_events else []
+        return [*loss, *self.remarks, *threadless]
 
     def as_json(self, rows: Iterable[Row]) -> dict[str, Any]:
         return {
@@ -84,6 +88,7 @@ class Summary:
         self.lost += other.lost
         self.lost_packets += other.lost_packets
         self.remarks |= other.remarks
+        self._lacks_threads |= other._lacks_threads
         self.damage += other.damage
         self.timelines += other.timelines
         self._add_sums(other._rows.values(), other._threads, other.tree)
@@ -110,6 +115,7 @@ class Summary:
         tree = Node()
         for part in channels:
             self.events += part.events
+            self._lacks_threads |= part.lacks_threads
             self.remarks |= dict.fromkeys(part.notes)
             for counter in (*(Counter(s, s, "sample", "perf_event") for s in part.sampled), *part.counters):
                 self._add_source(counter.field, counter)
