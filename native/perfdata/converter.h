@@ -128,6 +128,9 @@ typedef struct {
     Attr **attrs;
     uint32_t attr_count;
     PairTable attrs_by_id, names, readings, totals, streams_by_lane;
+    /* Each address is listed once for each state of its process's mappings. */
+    PairTable generations, seen;
+    Buffer hits;
     Queue queue;
     Stream **streams;
     uint32_t stream_count;
@@ -164,6 +167,10 @@ void queue_free(Queue *);
 
 /* sideband.c */
 int deliver(Converter *, const uint8_t *record);
+
+/* hits.c */
+int note_hits(Converter *, const Record *, const uint8_t *addresses, size_t count);
+int note_remapping(Converter *, uint32_t pid);
 
 /* sample.c */
 int write_sample(Converter *, const Record *);

@@ -14,6 +14,7 @@ static PyObject *converter_new(PyTypeObject *type, PyObject *args, PyObject *Py_
     self->has_cpus = -1;
     self->names.value_size = NAME_SIZE;
     self->attrs_by_id.value_size = self->readings.value_size = self->totals.value_size = sizeof(uint64_t);
+    self->generations.value_size = self->seen.value_size = sizeof(uint64_t);
     self->streams_by_lane.value_size = sizeof(Stream *);
     return (PyObject *)self;
 }
@@ -28,7 +29,8 @@ static void converter_dealloc(Converter *self)
         free(self->streams[i]->packet.bytes), free(self->streams[i]);
     free(self->attrs), free(self->streams);
     pair_clear(&self->attrs_by_id), pair_clear(&self->names), pair_clear(&self->readings);
-    pair_clear(&self->totals), pair_clear(&self->streams_by_lane);
+    pair_clear(&self->totals), pair_clear(&self->streams_by_lane), pair_clear(&self->generations);
+    pair_clear(&self->seen), free(self->hits.bytes);
     queue_free(&self->queue);
     PyTypeObject *type = Py_TYPE(self);
     type->tp_free(self);
@@ -125,10 +127,13 @@ static PyObject *converter_finish(Converter *self, PyObject *owner)
                             self->lost_by_counters - self->lost);
     for (uint32_t i = 0; result == 0 && i < self->stream_count; i++)
         result = end_packet(self, self->streams[i]);
+    PyObject *outcome = NULL;
+    if (result == 0 && reserve(&self->hits, 0))
+        outcome = Py_BuildValue("iy#KKKKKK", self->has_cpus > 0, self->hits.bytes, (Py_ssize_t)self->hits.size,
+                                self->samples, self->unknown, self->malformed, self->guests, self->cut_stacks,
+                                self->throttles);
     busy_end(&self->is_busy);
-    return result < 0 ? NULL
-                      : Py_BuildValue("iKKKKKK", self->has_cpus > 0, self->samples, self->unknown, self->malformed,
-                                      self->guests, self->cut_stacks, self->throttles);
+    return outcome;
 }
 
 static PyMethodDef methods[] = {

@@ -140,6 +140,8 @@ static uint8_t *put_stack(Converter *self, const Attr *attr, const Record *recor
         return NULL;
     uint32_t count = (out - length) / sizeof(uint64_t);
     memcpy(length, &count, sizeof count);
+    if (note_hits(self, record, length + sizeof count, count) < 0)
+        return NULL;
     if (has_copy)
         self->cut_stacks += *out++ = !is_whole;
     return out;
@@ -210,7 +212,7 @@ int write_sample(Converter *self, const Record *record)
     if ((record->reading_count || attr->counter_count) && read_counters(self, stream, record, counters, &period) < 0)
         return -1;
     uint8_t *out = begin_event(self, stream, FIRST_ATTR_CLASS + record->attr, record, most);
-    if (!out)
+    if (!out || note_hits(self, record, (const uint8_t *)&record->ip, 1) < 0)
         return -1;
     if (attr->shows_cpu)
         PUT(out, uint32_t, record->cpu);

@@ -12,6 +12,9 @@ static int set_name(Converter *self, uint32_t tid, const void *text, size_t size
 /* Mappings are rare enough for Python. */
 static int tell_owner(Converter *self, const Record *record)
 {
+    Bytes in = record->body;
+    if (note_remapping(self, take32(&in)) < 0)
+        return -1;
     PyObject *result = PyObject_CallMethod(self->owner, "follow", "IIKy#", record->type, (unsigned)record->misc,
                                            (unsigned long long)record->time, record->body.at,
                                            (Py_ssize_t)(record->body.end - record->body.at));

@@ -1,0 +1,13 @@
+/* Go from a frame to its caller's. */
+#pragma once
+#include "frames.h"
+#include "unwinding.h"
+
+typedef struct {
+    uint64_t ip, sp, fp, lr;
+    bool has_fp, has_lr;
+} Registers;
+
+typedef enum { STEPPED, OUTERMOST, CUT } Step;
+
+Step step_out(const Machine *, const StackCopy *, const Rule *, Registers *);

@@ -1,0 +1,1 @@
+"""perf.data, as a format of the trace model."""

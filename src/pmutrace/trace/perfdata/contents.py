@@ -1,0 +1,118 @@
+"""Open a perf.data file as a trace.
+
+It is converted once, into temporary files that have no name. So a pipe can be read many times, and all that
+reads our own samples reads perf's.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from pmutrace._native.decode import Cursor, Decoder
+from pmutrace.errors import Error
+from pmutrace.trace import model
+from pmutrace.trace.addresses import Addresses, Mapped
+from pmutrace.trace.catalog import Damage, EventClass, Part, Stream
+from pmutrace.trace.clock import Clock
+from pmutrace.trace.ctf1 import layout, metadata, tsdl
+from pmutrace.trace.perfdata import attrs, classes, container, mappings
+from pmutrace.trace.perfdata.conversion import Conversion, Outcome
+
+STANDARD_INPUT = "-"
+_PERF_CLOCK = Clock("00000000-0000-0000-0000-000000000000", 0)
+
+
+class PerfData:
+    def __init__(self, path: str) -> None:
+        files: list[IO[bytes]] = []
+        weakref.finalize(self, _close, files)
+        conversion, outcome, self.damage = _convert(path, files)
+        header = conversion.header
+        for count, what in ((outcome.unknown, "belong to no known event"), (outcome.malformed, "are malformed")):
+            if count:
+                self.damage.append(Damage(path, 0, f"{count:,} of its records {what}, and are skipped"))
+
+        counted = classes.counters(header, conversion.shapes)
+        counters = tuple(dict.fromkeys(counted.values()))
+        built = _layout(conversion, counted, bool(outcome.has_cpus))
+        env: dict[str, str | int] = {"domain": "kernel", "pmutrace_format": model.FORMAT_VERSION}
+        env |= {key: text.encode(errors="replace").decode() for key, text in header.texts.items()}
+        changes = [
+            mappings.with_build_id(change, header.build_ids) if isinstance(change, Mapped) else change
+            for change in conversion.changes
+        ]
+        addresses = Addresses(changes, outcome.hits, conversion.recorded)
+        self.parts = [Part(path, env, counters, addresses, tuple(_notes(conversion, outcome)))]
+        self.classes = [
+            EventClass(index, event.name, 0, event.fields, event.payload_start)
+            for index, event in enumerate(built.streams[0].events)
+        ]
+        self.streams = [Stream(0, (path,)) for _ in files]
+        self.size = sum(file.tell() for file in files)
+        self._decoder = Decoder(built)
+        self._paths = [f"/proc/self/fd/{file.fileno()}".encode() for file in files]
+
+    def cursor(self, streams: Iterable[int], wanted: bytes, begin: int, end: int) -> Cursor:
+        return Cursor([(index, self._decoder, 0, (self._paths[index],)) for index in streams], wanted, begin, end)
+
+
+def _close(files: list[IO[bytes]]) -> None:
+    for file in files:
+        file.close()
+
+
+def _convert(path: str, files: list[IO[bytes]]) -> tuple[Conversion, Outcome, list[Damage]]:
+    try:
+        file = open(0 if path == STANDARD_INPUT else path, "rb", closefd=path != STANDARD_INPUT)  # noqa: SIM115
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    with file:
+        if file.isatty():
+            raise Error(f"cannot read {path}: it is a terminal; pipe 'perf record -o -' into it")
+        try:
+            conversion, damage = container.read(path, file, files)
+            return conversion, conversion.finish(), damage
+        except OSError as error:
+            raise Error(
+                f"cannot convert {path}: {error.strerror}; it needs room in {tempfile.gettempdir()} (set TMPDIR), "
+                "and an open file for each CPU (see 'ulimit -n')"
+            ) from None
+
+
+def _layout(conversion: Conversion, counted: dict[int, model.Counter], has_cpus: bool) -> layout.Layout:
+    header = conversion.header
+    events = [classes.sample(header, index, shape, counted) for index, shape in conversion.shapes.items()]
+    packet = model.CPU_PACKET_CONTEXT if has_cpus else model.CPU_PACKET_CONTEXT[:-1]
+    described = model.Layout("kernel", packet, classes.CONTEXT, (*classes.SWITCHES, *events))
+    try:
+        source = tsdl.Source(metadata.render(described, _PERF_CLOCK))
+        return layout.build(source.parse(source.take_env()), frozenset(c.field for c in counted.values()))
+    except tsdl.MetadataError as error:
+        raise Error(f"cannot read {header.path}: {error}") from None
+
+
+def _notes(conversion: Conversion, outcome: Outcome) -> Iterator[str]:
+    header = conversion.header
+    if header.has_aux:
+        yield "the file has AUX data, such as a processor trace, which is skipped: read that with perf"
+    if outcome.cut_stacks:
+        yield (
+            f"{outcome.cut_stacks:,} of {outcome.samples:,} stacks are cut, so outer functions lack samples: "
+            "the copy of the stack was too small, or a program or its unwind data was not found"
+        )
+    if outcome.guests:
+        yield f"{outcome.guests:,} samples are from virtual machines, but are named as if they were the host's"
+    if outcome.throttles:
+        yield f"the kernel throttled sampling {outcome.throttles:,} times, so sums of periods are too low"
+    for index, shape in conversion.shapes.items():
+        attr, name = header.attrs[index], header.name_of(index)
+        if attr.type == attrs.TRACEPOINT and attr.sample_type & attrs.RAW and not shape.tracepoint:
+            yield f"the file does not describe the tracepoint {name}, so its fields are left out"
+        if "freq" in attr.flags and not attr.sample_type & (attrs.PERIOD | attrs.READ):
+            yield f"the samples of {name} have no period: as in perf, each stands for the frequency instead"
+        for bit, what in ((attrs.IP, "address"), (attrs.TIME, "time")):
+            if not attr.sample_type & bit:
+                yield f"the samples of {name} have no {what}, which is shown as 0"
