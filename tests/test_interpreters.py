@@ -15,7 +15,7 @@ EVENTS = len(SAMPLE.with_suffix(".jsonl").read_text().splitlines())
 USE_ALL = f"""
 {IMPORT_ALL}
 import os
-from pmutrace.trace.trace import open_trace
+from pmutrace.analysis.opening import open_trace
 assert len([event.fields for event in open_trace({str(SAMPLE)!r})]) == {EVENTS}
 assert drain.Stream(-1, 0, 0, 0).is_empty()
 assert syscalls.address_of(b"x")
@@ -46,7 +46,7 @@ SHARED_TRACE = """
     sys.path.insert(0, sys.argv[1])
     import handmade
     from pathlib import Path
-    from pmutrace.trace.trace import open_trace
+    from pmutrace.analysis.opening import open_trace
     sys.setswitchinterval(1e-5)
     folder = handmade.describe(Path(sys.argv[2]))
     packets = [handmade.packet([handmade.tick(1000 * p + n) for n in range(1000)], p) for p in range(100)]

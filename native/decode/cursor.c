@@ -148,6 +148,7 @@ static void cursor_dealloc(Merger *self)
     for (size_t i = 0; i < self->stream_count; i++)
         stream_free(&self->streams[i]);
     journal_free(&self->journal);
+    stacks_clear(&self->stacks);
     free(self->streams), free(self->heap), free(self->files), free(self->values);
     Py_XDECREF(self->sources);
     Py_XDECREF(self->wanted_object);
@@ -224,7 +225,17 @@ static PyObject *cursor_bytes_read(Merger *self, void *Py_UNUSED(closure))
     return PyLong_FromUnsignedLongLong(__atomic_load_n(&self->journal.bytes_read, __ATOMIC_RELAXED));
 }
 
+static PyObject *cursor_name_stacks(Merger *self, PyObject *source)
+{
+    if (!cursor_claim(&self->base))
+        return NULL;
+    bool is_set = stacks_set(&self->stacks, source);
+    cursor_release(&self->base);
+    return is_set ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyMethodDef methods[] = {
+    {"name_stacks", (PyCFunction)cursor_name_stacks, METH_O, NULL},
     {"losses", (PyCFunction)cursor_losses, METH_NOARGS, NULL},
     {"finished", (PyCFunction)cursor_finished, METH_NOARGS, NULL},
     {"damage", (PyCFunction)cursor_damage, METH_NOARGS, NULL},

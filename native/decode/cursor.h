@@ -1,5 +1,6 @@
 /* The Cursor type: streams merged in time order. */
 #pragma once
+#include "stacks.h"
 #include "stream.h"
 
 typedef struct {
@@ -23,6 +24,7 @@ typedef struct {
     int64_t begin, end;
     Value *values;
     Journal journal;
+    Stacks stacks;
     bool is_started;
     int64_t printed_time; /* of the last event that was given as text */
     PyObject *sources, *wanted_object;

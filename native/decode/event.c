@@ -10,6 +10,7 @@ typedef union {
 typedef struct {
     PyObject_VAR_HEAD
     PyObject *decoder; /* owns `class` */
+    PyObject *stacks;  /* or NULL */
     const EventClass *class;
     int64_t timestamp;
     uint64_t gaps;
@@ -67,6 +68,7 @@ PyObject *event_from(const Merger *merger)
     if (!self)
         return NULL;
     self->decoder = Py_NewRef((PyObject *)merger->stream->decoder);
+    self->stacks = Py_XNewRef(merger->stacks.source);
     self->class = class;
     self->timestamp = merger->stream->class->has_clock ? event->timestamp : NO_TIME;
     self->gaps = event->gaps;
@@ -90,6 +92,7 @@ static void event_dealloc(EventObject *self)
         if (!is_number(self->class->fields[i]))
             Py_DECREF(self->slots[i].object);
     Py_DECREF(self->decoder);
+    Py_XDECREF(self->stacks);
     free_object(self);
 }
 
@@ -150,6 +153,7 @@ PROPERTY(name, Py_NewRef(self->class->key))
 PROPERTY(timestamp, self->timestamp == NO_TIME ? Py_NewRef(Py_None) : PyLong_FromLongLong(self->timestamp))
 PROPERTY(context, slots_as_dict(self, 0, self->class->payload_start))
 PROPERTY(fields, slots_as_dict(self, self->class->payload_start, self->class->field_count))
+PROPERTY(stack, self->stacks ? PyObject_CallMethod(self->stacks, "of", "O", self) : PyList_New(0))
 PROPERTY(class_index, PyLong_FromUnsignedLong(self->class_index))
 PROPERTY(stream_index, PyLong_FromUnsignedLong(self->stream_index))
 PROPERTY(gaps, PyLong_FromUnsignedLongLong(self->gaps))
@@ -173,6 +177,7 @@ static PyGetSetDef properties[] = {
      NULL},
     {"context", (getter)get_context, NULL, "The contexts, as a new dict.", NULL},
     {"fields", (getter)get_fields, NULL, "The payload, as a new dict.", NULL},
+    {"stack", (getter)get_stack, NULL, "A sample's frames, innermost first.", NULL},
     {"_class_index", (getter)get_class_index, NULL, NULL, NULL},
     {"_stream_index", (getter)get_stream_index, NULL, NULL, NULL},
     {"_gaps", (getter)get_gaps, NULL, NULL, NULL},

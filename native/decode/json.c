@@ -118,7 +118,10 @@ PyObject *print_json(Merger *self, PyObject *Py_UNUSED(none))
         PUT(out, "}, \"fields\": {");
         for (uint32_t i = class->payload_start; i < class->field_count; i++)
             put_member(out, class->fields[i], &event->values[i], i == class->payload_start);
-        PUT(out, "}}\n");
+        PUT(out, "}");
+        if (!put_stack(out, &self->stacks, class, event))
+            break;
+        PUT(out, "}\n");
     }
     cursor_release(&self->base);
     return output_finish(out);

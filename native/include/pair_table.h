@@ -21,6 +21,12 @@ static inline PairEntry *pair_entry(const PairTable *self, size_t index)
     return (PairEntry *)(self->entries + index * (sizeof(PairEntry) + self->value_size));
 }
 
+/* The value at a place below `capacity`: zeros if the place is free. */
+static inline void *pair_value(const PairTable *self, size_t index)
+{
+    return pair_entry(self, index) + 1;
+}
+
 static inline PairEntry *pair_place(const PairTable *self, uint64_t a, uint64_t b)
 {
     uint64_t hash = (a * 0x9E3779B97F4A7C15u ^ b) * 0xD6E8FEB86659FD93u;

@@ -107,7 +107,8 @@ static PyObject *converter_feed(Converter *self, PyObject *args)
         uint32_t type = take32(&header);
         take16(&header);
         uint16_t length = take16(&header);
-        if (length < 8 || length > size - at || !type || (type >= RECORD_FIRST_OF_TOOL && type != RECORD_FINISHED_ROUND))
+        bool is_ours = type && (type < RECORD_FIRST_OF_TOOL || type == RECORD_FINISHED_ROUND);
+        if (length < 8 || length > size - at || !is_ours)
             break;
         result = accept_record(self, data + at, type, length);
         at += length;

@@ -19,8 +19,8 @@ static Parsed find_attr(const Converter *self, Record *record)
         return is_sample ? UNKNOWN_ID : PARSED;
     Bytes in = record->body;
     if (is_sample) {
-        take(&in, is_outermost ? 0 : words(type, PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR),
-             8);
+        uint64_t before = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
+        take(&in, is_outermost ? 0 : words(type, before), 8);
     } else {
         size_t after = is_outermost ? 0 : words(type, PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU);
         take(&in, in.end - in.at - 8 * (after + 1), 1);

@@ -54,7 +54,8 @@ static const Rule *rule_at(Walker *self, int32_t pid, uint64_t generation, uint6
         pair_clear(&self->rules);
     if (!(cached = pair_add(&self->rules, pid, address)))
         return PyErr_NoMemory(), NULL;
-    *cached = (Cached){generation, frames ? frames_rule(frames, &self->machine, inside) : (Rule){0}};
+    cached->generation = generation;
+    cached->rule = frames ? frames_rule(frames, &self->machine, inside) : (Rule){.is_known = false};
     return &cached->rule;
 }
 
@@ -106,7 +107,7 @@ static PyObject *walker_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 static void walker_dealloc(Walker *self)
 {
     for (size_t i = 0; i < self->modules.capacity; i++) {
-        Module *module = (Module *)pair_entry(&self->modules, i)->value;
+        Module *module = pair_value(&self->modules, i);
         free(module->frames.functions);
         Py_XDECREF(module->bytes);
     }
@@ -138,8 +139,8 @@ static PyObject *walker_unwind(Walker *self, PyObject *args)
                           &copy.bytes, &copy.size))
         return NULL;
     int count = unwind(&self->base, &copy, addresses, sizeof addresses / sizeof *addresses, &is_whole);
-    return count < 0 ? NULL
-                     : Py_BuildValue("y#N", addresses, (Py_ssize_t)(count * sizeof *addresses), PyBool_FromLong(is_whole));
+    Py_ssize_t size = count * sizeof *addresses;
+    return count < 0 ? NULL : Py_BuildValue("y#N", addresses, size, PyBool_FromLong(is_whole));
 }
 
 static PyMethodDef methods[] = {

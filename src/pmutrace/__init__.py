@@ -21,18 +21,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace._native.tracer import span, tracepoint
     from pmutrace.agent.providers import provide_context
+    from pmutrace.analysis.opening import open_trace
     from pmutrace.counting.block import count
     from pmutrace.errors import Error
     from pmutrace.events.resolver import resolve
     from pmutrace.metrics.resolver import metric
     from pmutrace.session.block import recording
-    from pmutrace.trace.trace import open_trace
 else:
     _HOMES = {
         "Error": "errors",
         "count": "counting.block",
         "metric": "metrics.resolver",
-        "open_trace": "trace.trace",
+        "open_trace": "analysis.opening",
         "recording": "session.block",
         "resolve": "events.resolver",
     }

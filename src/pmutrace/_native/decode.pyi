@@ -28,6 +28,9 @@ class Event:
     @property
     def fields(self) -> dict[str, Any]: ...
     @property
+    def stack(self) -> list[dict[str, Any]]:
+        """A sample's frames, innermost first."""
+    @property
     def _class_index(self) -> int: ...
     @property
     def _stream_index(self) -> int: ...
@@ -58,6 +61,8 @@ class Cursor:
     @property
     def bytes_read(self) -> int:
         """How far it has come, of `Trace.size`."""
+    def name_stacks(self, stacks: object, /) -> None:
+        """Give events and their JSON a stack, from an analysis.stacks.Stacks."""
     def losses(self) -> list[tuple[int, int, int, int, int | None, int | None]]:
         """Those met so far: stream, file, events, packets, begin, end."""
     def finished(self) -> list[int]:

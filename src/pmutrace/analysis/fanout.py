@@ -7,6 +7,7 @@ import time
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from pmutrace.errors import Error
+from pmutrace.trace.formats import STANDARD_INPUT
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
@@ -28,6 +29,8 @@ def each(
     """The outcome of `work` on each folder's absolute path, in the order given."""
     if scheduler is None:
         return (Outcome(folder, *_attempt(work, os.path.abspath(folder))) for folder in folders)
+    if STANDARD_INPUT in folders:
+        raise Error("a worker cannot read this command's input: save it as a file that the workers can reach")
     return _on_cluster(work, folders, scheduler.strip())
 
 

@@ -141,9 +141,9 @@ class PartSums:
     def _symbols(self) -> Callable[[int, int, int], tuple[bytes, int, int]]:
         if not self._plan.sampled:
             return lambda pid, address, time: (b"", _EARLIEST, _LATEST)
-        from pmutrace.symbols import stored as symbols
+        from pmutrace.symbols.parts import symbols_of
 
-        known = symbols.load(self._part.folder)
+        known = symbols_of(self._part)
 
         def lookup(pid: int, address: int, time: int) -> tuple[bytes, int, int]:
             name, since, until = known.lookup(pid, address, time)

@@ -165,6 +165,7 @@ def summarize(
     )
     if tree:
         summary.remarks |= dict.fromkeys(_overlaps(summary))
+    summary.remarks |= dict.fromkeys(trace.notes)
     summary.lost, summary.lost_packets = trace.lost_events, trace.lost_packets
     summary.damage = [str(place) for place in trace.damage]
     return summary

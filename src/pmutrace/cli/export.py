@@ -15,7 +15,7 @@ from pmutrace.cli import warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.progress import Bar
 from pmutrace.cli.report import folders
-from pmutrace.cli.traces import report_damage
+from pmutrace.cli.traces import report_damage, report_notes
 from pmutrace.errors import EXIT_PARTIAL, Error
 from pmutrace.export import folded
 from pmutrace.reporting import selection
@@ -110,6 +110,7 @@ def _perfetto(job: _Job, args: Namespace) -> None:
         timeline = Timeline(file, bar)
         for trace in traces:
             timeline.add(trace)
+            report_notes(trace.notes)
             job.lost += trace.lost_events
             job.lost_packets += trace.lost_packets
             job.damage += map(str, trace.damage)
@@ -130,6 +131,7 @@ def _parquet(job: _Job, args: Namespace) -> None:
     destination.check(args.output)
     if job.is_one_here:
         trace = Reader(job.traces[0])
+        report_notes(trace.notes)
         with Bar("Exporting", trace.size) as bar:
             return job.count(parquet.write(trace, args.output, bar))
     if args.output == destination.STANDARD_OUTPUT:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from pmutrace.cli import warn
 from pmutrace.errors import EXIT_PARTIAL
 
 TYPE_CHECKING = False
@@ -15,12 +16,19 @@ _DAMAGE_SHOWN = 20
 
 
 def locate(name: str | None) -> str:
-    """The folder that a TRACE argument means."""
+    """The folder or perf.data file that a TRACE argument means."""
+    if name == "-":
+        return "/dev/stdin"
     if name is not None and os.path.isdir(name):
         return name
     from pmutrace.session import lookup
 
     return lookup.trace_folder(name)
+
+
+def report_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        warn("".join(c if c.isprintable() else "?" for c in note))
 
 
 def report_damage(damage: Sequence[object]) -> int:

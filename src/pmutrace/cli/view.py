@@ -6,6 +6,7 @@ import argparse
 import sys
 import time
 
+from pmutrace.analysis.stacks import Stacks
 from pmutrace.cli import traces, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.errors import Error
@@ -22,7 +23,10 @@ def parser() -> Parser:
         notes="Lost events and damage are reported on standard error. With damage, the exit status is 4.",
     )
     parser.add_argument(
-        "trace", nargs="?", metavar="TRACE", help="a folder or a session (default: the latest)"
+        "trace",
+        nargs="?",
+        metavar="TRACE",
+        help="a folder, a session or a perf.data file (default: the latest)",
     )
     parser.add_argument("-t", "--trace-path", metavar="DIR", help="LTTng's way to give TRACE")
     parser.add_argument("-e", "--viewer", help=argparse.SUPPRESS)
@@ -37,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
         raise Error("give either TRACE or --trace-path, not both")
     trace = Reader(traces.locate(args.trace) if args.trace_path is None else args.trace_path)
     cursor = trace.cursor()
+    cursor.name_stacks(Stacks(trace))
     by_part = [_origin(part.env) for part in trace.parts]
     origins = tuple(by_part[stream.part] for stream in trace.streams)
     coloured = colour.is_wanted()
@@ -45,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
     sys.stdout.flush()
     trace.finish(cursor)
     _report_losses(trace.losses)
+    traces.report_notes(trace.notes)
     if skipped := next((part.env["skipped_hits"] for part in trace.parts if "skipped_hits" in part.env), 0):
         number = f"up to {skipped}" if isinstance(skipped, int) else "an unknown number of"
         warn(f"the kernel skipped {number} tracepoint hits that came while it handled another")

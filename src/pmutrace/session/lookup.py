@@ -11,9 +11,11 @@ from pmutrace.session import output, state
 def trace_folder(name: str | None) -> str:
     """A session's trace. With no name, the newer of the current session's and the last that `record` made."""
     if name is not None:
-        if name not in state.names():
-            raise Error(f"{name} is neither a folder nor a session")
-        return _of_session(state.load(name))
+        if name in state.names():
+            return _of_session(state.load(name))
+        if not os.path.exists(name):
+            raise Error(f"{name} is neither a folder nor a session, nor a perf.data file")
+        return name
     found = []
     if os.path.isdir(output.DEFAULT_PARENT):
         found = [entry.path for entry in os.scandir(output.DEFAULT_PARENT) if entry.is_dir()]

@@ -29,7 +29,7 @@ class Symbols:
         self.labels = labels or frame.labels(each for history in places.values() for _, each in history)
 
     def frame(self, pid: int, address: int, time: int = 0) -> Frame:
-        return self._find(pid, address, time)[0]
+        return self.find(pid, address, time)[0]
 
     def name(self, pid: int, address: int, time: int = 0) -> str:
         """The name of the function's row in a report."""
@@ -37,10 +37,10 @@ class Symbols:
 
     def lookup(self, pid: int, address: int, time: int) -> tuple[str, int, int]:
         """That name, with the time since which and the time until which it holds."""
-        found, since, until = self._find(pid, address, time)
+        found, since, until = self.find(pid, address, time)
         return self.labels.get(found, UNKNOWN), since, until
 
-    def _find(self, pid: int, address: int, time: int) -> tuple[Frame, int, int]:
+    def find(self, pid: int, address: int, time: int) -> tuple[Frame, int, int]:
         history = self.places.get((owner(pid, address), address)) or [(0, frame.UNKNOWN)]
         after = bisect.bisect_right(history, time, lo=1, key=lambda entry: entry[0])
         since, found = history[after - 1]

@@ -7,6 +7,7 @@ import os
 from pmutrace._native.decode import Cursor, Decoder
 from pmutrace.errors import Error
 from pmutrace.trace import model
+from pmutrace.trace.addresses import Addresses
 from pmutrace.trace.ctf1 import layout, metadata_file, tsdl
 from pmutrace.trace.fields import INTEGER, Field
 from pmutrace.tuples import NamedTuple
@@ -24,6 +25,8 @@ class Part(NamedTuple):
     folder: str
     env: dict[str, str | int]
     counters: tuple[model.Counter, ...]  # In LTTng's traces they are known by their names.
+    addresses: Addresses | None = None  # if their names are not stored in `folder`
+    notes: tuple[str, ...] = ()  # what a user must know about its numbers
 
 
 class EventClass(NamedTuple):

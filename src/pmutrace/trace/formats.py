@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 from pmutrace.trace.catalog import Catalog
+
+STANDARD_INPUT = "/dev/stdin"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,4 +30,10 @@ if TYPE_CHECKING:
 
 
 def open_contents(path: str) -> Contents:
-    return Catalog(path)
+    if path == "-":
+        path = STANDARD_INPUT
+    if os.path.isdir(path) or not os.path.exists(path):
+        return Catalog(path)
+    from pmutrace.trace.perfdata import contents
+
+    return contents.of_standard_input(path) if path == STANDARD_INPUT else contents.PerfData(path, path)

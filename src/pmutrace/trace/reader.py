@@ -78,6 +78,10 @@ class Reader:
         return sum(loss.packets for loss in self.losses)
 
     @property
+    def notes(self) -> list[str]:
+        return [note for part in self.parts for note in part.notes]
+
+    @property
     def damage(self) -> list[Damage]:
         """What could not be read, in the passes made so far."""
         return list(self._damage)

@@ -9,7 +9,7 @@ from pmutrace.trace.reader import Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     from pmutrace._native.decode import Cursor, Event
@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 class Trace:
     """The traces under one folder. Each iteration is a new pass over the files."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], stacks: Callable[[Reader], object]) -> None:
         self._reader = Reader(path)
+        self._stacks = stacks(self._reader)
         self.path = self._reader.path
 
     def __repr__(self) -> str:
@@ -49,6 +50,11 @@ class Trace:
         return self._reader.lost_packets
 
     @property
+    def notes(self) -> list[str]:
+        """What was left out or bent when the trace was read, such as perf's AUX data."""
+        return self._reader.notes
+
+    @property
     def damage(self) -> list[Damage]:
         """What could not be read, in the passes made so far."""
         return self._reader.damage
@@ -66,6 +72,7 @@ class Trace:
         return table
 
     def _iterate(self, cursor: Cursor) -> Iterator[Event]:
+        cursor.name_stacks(self._stacks)
         try:
             yield from cursor
         finally:
@@ -76,8 +83,3 @@ class Trace:
         if damage := self.damage:
             more = f" (and {len(damage) - 1} more: see the trace's `damage`)" * (len(damage) > 1)
             warnings.warn(f"{damage[0]}{more}", RuntimeWarning, stacklevel=3)
-
-
-def open_trace(path: str | os.PathLike[str]) -> Trace:
-    """Open the CTF 1.8 traces in a folder and below it, whoever wrote them."""
-    return Trace(path)

@@ -7,7 +7,7 @@ from pmutrace.export.perfetto.part import Drawing
 from pmutrace.export.perfetto.slices import Lane, Meter
 from pmutrace.export.perfetto.states import RUNNABLE, SLEEPING, States
 from pmutrace.export.perfetto.tracks import Graphs, is_id
-from pmutrace.symbols import stored as symbols
+from pmutrace.symbols.parts import symbols_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class KernelDrawing(Drawing):
         self._states = States(part.env)
         self._first: int | None = None
         self._syscall_doubts = () if plan.has_switches or not self.counters else ("shared-cpu",)
-        self._symbols = symbols.load(part.folder)
+        self._symbols = symbols_of(part)
 
     def add(self, event: Event, time: int, fields: Fields) -> None:
         action, tid = fields.action, fields.tid(event)

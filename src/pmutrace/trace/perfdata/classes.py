@@ -69,7 +69,7 @@ def counters(header: Header, shapes: dict[int, Shape]) -> dict[int, model.Counte
         for place, (member, name) in enumerate(zip(shape.members, names, strict=True)):
             key = (name, names[:place].count(name))
             if key not in known:
-                field = _unused(f"perf_{_identifier(name)}", taken)
+                field = _unused(f"perf_cpu_{_identifier(name)}", taken)
                 known[key] = model.Counter(field, name, "cpu", "perf_event")
             found[member] = known[key]
     return found
@@ -102,4 +102,6 @@ def _raw(name: str, raw: tracepoints.RawField) -> list[Field]:
         return [Field(name, model.String())]
     if raw.place != tracepoints.FIXED:
         return _sequence(name, raw.element)
-    return [Field(name, model.Array(raw.element, raw.size // raw.element.size) if raw.is_array else raw.element)]
+    return [
+        Field(name, model.Array(raw.element, raw.size // raw.element.size) if raw.is_array else raw.element)
+    ]

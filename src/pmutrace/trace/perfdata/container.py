@@ -53,7 +53,9 @@ def _read_records(conversion: Conversion, file: IO[bytes], at: int, end: int | N
     except Malformed as error:
         return [Damage(path, records.offset, f"a record {error}; all that follows is skipped")]
     if end is not None and at < end:
-        return [Damage(path, records.offset, f"the file is cut short, {end - at:,} bytes before its data ends")]
+        return [
+            Damage(path, records.offset, f"the file is cut short, {end - at:,} bytes before its data ends")
+        ]
     if records.is_inside_record:
         return [Damage(path, records.offset, "the data is cut short inside a record")]
     return []
@@ -71,7 +73,9 @@ class _File:
             attr_size, attrs_at, attrs_size, start, size, features = fields
             self._read_attrs(self._section(attrs_at, attrs_size), attr_size)
         except Malformed as error:
-            raise Error(f"cannot read {path}: its header {error}, in a file of {self._size:,} bytes") from None
+            raise Error(
+                f"cannot read {path}: its header {error}, in a file of {self._size:,} bytes"
+            ) from None
         self._file.seek(min(start, self._size))
         if not size:
             damage = _read_records(self._conversion, self._file, start, None)

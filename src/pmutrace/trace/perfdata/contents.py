@@ -6,6 +6,7 @@ reads our own samples reads perf's.
 
 from __future__ import annotations
 
+import functools
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -21,17 +22,19 @@ from pmutrace.trace.ctf1 import layout, metadata, tsdl
 from pmutrace.trace.perfdata import attrs, classes, container, mappings
 from pmutrace.trace.perfdata.conversion import Conversion, Outcome
 
-STANDARD_INPUT = "-"
 _PERF_CLOCK = Clock("00000000-0000-0000-0000-000000000000", 0)
 
 
 class PerfData:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, source: str | int) -> None:
         files: list[IO[bytes]] = []
         weakref.finalize(self, _close, files)
-        conversion, outcome, self.damage = _convert(path, files)
+        conversion, outcome, self.damage = _convert(path, source, files)
         header = conversion.header
-        for count, what in ((outcome.unknown, "belong to no known event"), (outcome.malformed, "are malformed")):
+        for count, what in (
+            (outcome.unknown, "belong to no known event"),
+            (outcome.malformed, "are malformed"),
+        ):
             if count:
                 self.damage.append(Damage(path, 0, f"{count:,} of its records {what}, and are skipped"))
 
@@ -56,7 +59,15 @@ class PerfData:
         self._paths = [f"/proc/self/fd/{file.fileno()}".encode() for file in files]
 
     def cursor(self, streams: Iterable[int], wanted: bytes, begin: int, end: int) -> Cursor:
-        return Cursor([(index, self._decoder, 0, (self._paths[index],)) for index in streams], wanted, begin, end)
+        return Cursor(
+            [(index, self._decoder, 0, (self._paths[index],)) for index in streams], wanted, begin, end
+        )
+
+
+@functools.cache
+def of_standard_input(path: str) -> PerfData:
+    """It can be read only once, but an export may open a trace twice."""
+    return PerfData(path, 0)
 
 
 def _close(files: list[IO[bytes]]) -> None:
@@ -64,9 +75,11 @@ def _close(files: list[IO[bytes]]) -> None:
         file.close()
 
 
-def _convert(path: str, files: list[IO[bytes]]) -> tuple[Conversion, Outcome, list[Damage]]:
+def _convert(
+    path: str, source: str | int, files: list[IO[bytes]]
+) -> tuple[Conversion, Outcome, list[Damage]]:
     try:
-        file = open(0 if path == STANDARD_INPUT else path, "rb", closefd=path != STANDARD_INPUT)  # noqa: SIM115
+        file = open(source, "rb", closefd=isinstance(source, str))  # noqa: SIM115
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     with file:
@@ -77,8 +90,8 @@ def _convert(path: str, files: list[IO[bytes]]) -> tuple[Conversion, Outcome, li
             return conversion, conversion.finish(), damage
         except OSError as error:
             raise Error(
-                f"cannot convert {path}: {error.strerror}; it needs room in {tempfile.gettempdir()} (set TMPDIR), "
-                "and an open file for each CPU (see 'ulimit -n')"
+                f"cannot convert {path}: {error.strerror}; it needs room in {tempfile.gettempdir()} "
+                "(set TMPDIR), and an open file for each CPU (see 'ulimit -n')"
             ) from None
 
 
@@ -104,7 +117,7 @@ def _notes(conversion: Conversion, outcome: Outcome) -> Iterator[str]:
             "the copy of the stack was too small, or a program or its unwind data was not found"
         )
     if outcome.guests:
-        yield f"{outcome.guests:,} samples are from virtual machines, but are named as if they were the host's"
+        yield f"{outcome.guests:,} samples are from virtual machines, but have the host's names"
     if outcome.throttles:
         yield f"the kernel throttled sampling {outcome.throttles:,} times, so sums of periods are too low"
     for index, shape in conversion.shapes.items():

@@ -40,4 +40,6 @@ def parse(kind: int, misc: int, time: int, source: Bytes) -> Mapped | Began | No
 def with_build_id(mapped: Mapped, build_ids: dict[str, str]) -> Mapped:
     if mapped.build_id:
         return mapped
-    return mapped._replace(build_id=build_ids.get(KERNEL if mapped.path.startswith(KERNEL) else mapped.path, ""))
+    return mapped._replace(
+        build_id=build_ids.get(KERNEL if mapped.path.startswith(KERNEL) else mapped.path, "")
+    )

@@ -18,6 +18,7 @@ _ATTR, _TRACING_DATA, _BUILD_ID, _AUXTRACE_INFO, _AUXTRACE = 64, 66, 67, 70, 71
 _EVENT_UPDATE, _FEATURE, _COMPRESSED, _COMPRESSED2 = 78, 80, 81, 83
 _MAX_KIND = 255
 _HEADER_SIZE = 8
+_MESSAGE, _LONGEST_MESSAGE = b"[ perf r", 8192  # perf's closing lines, in a pipe that was saved with 2>&1
 _SLICE = 512  # A decompressor has no limit on its output, and four bytes can stand for 128 KiB.
 
 
@@ -47,6 +48,12 @@ class Records:
             self.offset = start + at
             if len(data) - at < _HEADER_SIZE:
                 break
+            if data.startswith(_MESSAGE, at):
+                if (end := data.find(b"\n", at, at + _LONGEST_MESSAGE)) >= 0:
+                    at = end + 1
+                    continue
+                if len(data) - at < _LONGEST_MESSAGE:
+                    break
             kind, misc, size = Bytes(data[at : at + _HEADER_SIZE], self._header.order).unpack("IHH")
             if size < _HEADER_SIZE or not 0 < kind <= _MAX_KIND:
                 raise Malformed(f"has the impossible type {kind} or size {size}")
@@ -105,8 +112,8 @@ class Records:
             self._allowance += MAX_EXPANSION * min(_SLICE, len(data) - at) - len(piece)
             if self._allowance < 0:
                 raise Error(
-                    f"cannot read {self._header.path}: at offset {self.offset} it has grown past the limit for "
-                    f"decompressed data, {FREE_EXPANSION >> 20} MiB plus {MAX_EXPANSION:,} times its size"
+                    f"cannot read {self._header.path}: at offset {self.offset} it has grown past the limit "
+                    f"for decompressed data, {FREE_EXPANSION >> 20} MiB plus {MAX_EXPANSION:,} times its size"
                 )
             if piece:
                 self._inner.feed(piece)

@@ -1,0 +1,81 @@
+"""The names of the addresses in one part of a trace, whatever its format."""
+
+from __future__ import annotations
+
+import io
+import os
+import struct
+
+from pmutrace.symbols import frame, modules, stored, symtab
+from pmutrace.symbols.mappings import KERNEL_PID, Mapping, Spaces
+from pmutrace.symbols.resolver import Resolver
+from pmutrace.trace import addresses
+from pmutrace.trace.catalog import Part
+
+_KERNEL_START = 1 << 63
+
+
+def symbols_of(part: Part) -> stored.Symbols:
+    """Our own traces store their names. perf's are looked up now."""
+    if part.addresses is None:
+        return stored.load(part.folder)
+    machine = os.uname()
+    is_here = (part.env.get("hostname"), part.env.get("kernel_release")) == (
+        machine.nodename,
+        machine.release,
+    )
+    spaces, low_kernel = _replay(part.addresses.changes, is_here)
+    resolver = Resolver(spaces, _Modules(part.addresses.recorded, is_here))
+    try:
+        for pid, address, time in struct.iter_unpack("qQq", part.addresses.hits):
+            resolver.note(pid, address, time)
+        found = resolver.symbols()
+    finally:
+        resolver.close()
+    if low_kernel is None:
+        return found
+    unnamed = [(0, frame.Frame("[kernel]", frame.KERNEL, "[kernel]"))]
+    return stored.Symbols({at: unnamed if at[1] >= low_kernel else h for at, h in found.places.items()})
+
+
+class _Modules(modules.Modules):
+    """Also knows the maps that JIT compilers leave for perf, which are of use only on their own machine."""
+
+    def __init__(self, recorded: int, is_here: bool) -> None:
+        super().__init__(recorded)
+        self._is_here = is_here
+        self._maps: dict[int, symtab.Table] = {}
+
+    def jit(self, pid: int) -> symtab.Table:
+        if pid not in self._maps:
+            self._maps[pid] = symtab.Table()
+            if self._is_here and (file := modules.open_regular(f"/tmp/perf-{pid}.map")):
+                with io.TextIOWrapper(file, errors="replace") as lines:
+                    # A later process may have had the same pid.
+                    if os.fstat(file.fileno()).st_mtime_ns <= self._recorded:
+                        self._maps[pid] = symtab.of_jit_map(lines)
+        return self._maps[pid]
+
+
+def _replay(changes: list[addresses.Mapped | addresses.Began], is_here: bool) -> tuple[Spaces, int | None]:
+    """Also gives where a 32-bit machine's kernel begins, as its addresses do not have the highest bit."""
+    spaces, low_kernel = Spaces(), None
+    for change in changes:
+        if isinstance(change, addresses.Mapped):
+            mapping = Mapping(*change[2:])
+            if change.pid != addresses.KERNEL_PID:
+                spaces.map(change.pid, change.time, mapping)
+            elif mapping.end > _KERNEL_START:
+                if is_here and not mapping.build_id and mapping.path.startswith(modules.KERNEL):
+                    mapping = mapping._replace(build_id=modules.running_kernel().build_id)
+                # An old perf lets the kernel begin at 0.
+                spaces.map(KERNEL_PID, change.time, mapping._replace(start=max(mapping.start, _KERNEL_START)))
+            elif start := max(mapping.start, mapping.offset):
+                low_kernel = min(start, low_kernel or start)
+        elif change.pid == KERNEL_PID:
+            continue
+        elif change.parent in (None, KERNEL_PID):
+            spaces.exec(change.pid, change.time)
+        else:
+            spaces.fork(change.pid, change.parent or 0, change.time)
+    return spaces, low_kernel
