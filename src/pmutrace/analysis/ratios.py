@@ -1,51 +1,67 @@
-"""The ratios that are worth showing for a set of counters."""
+"""Bind metrics to the counters of a report, and find the ratios that those counters give."""
 
 from __future__ import annotations
 
-from pmutrace.analysis.rows import Ratio
+from pmutrace.analysis import labels
+from pmutrace.analysis.rows import ELAPSED, TIME, Ratio
+from pmutrace.events import identity
+from pmutrace.metrics import builtin
+from pmutrace.metrics.formula import INPUT, Formula
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Collection, Iterable
 
     from pmutrace.trace.model import Counter
 
-_ALIASES = {
-    "cpu-cycles": "cycles",
-    "branch-instructions": "branches",
-    "idle-cycles-frontend": "stalled-cycles-frontend",
-    "idle-cycles-backend": "stalled-cycles-backend",
-}
-_CACHES = ("l1-dcache", "l1-icache", "llc", "dtlb", "itlb")
-_RATIOS = [
-    ("instructions per cycle", "instructions", "cycles"),
-    ("cache miss rate", "cache-misses", "cache-references"),
-    ("branch miss rate", "branch-misses", "branches"),
-    ("frontend stall rate", "stalled-cycles-frontend", "cycles"),
-    ("backend stall rate", "stalled-cycles-backend", "cycles"),
-    *((f"{cache} miss rate", f"{cache}-load-misses", f"{cache}-loads") for cache in _CACHES),
-]
+DURATION = "duration_time"
+_SCOPES = ("thread", "cpu", "sample")
 
 
 def event_of(counter: Counter) -> str:
-    """A counter's generic event, whichever way it is spelt."""
-    name = counter.spec.partition(":")[0].partition("/")[0].lower()
-    return _ALIASES.get(name, name)
+    """What a counter counts, whichever way it is spelt, without its modes."""
+    return identity.split(labels.asked(counter))[0]
+
+
+def quotient(name: str, above: str, below: str) -> Ratio:
+    return Ratio(name, (Formula([(INPUT, above), (INPUT, below), ("/", 0, 1)]),), is_quotient=True)
 
 
 def known(counters: Iterable[Counter]) -> tuple[Ratio, ...]:
-    """Only counters of the same scope and modes are divided."""
-    families: dict[tuple[str, str, bool], dict[str, str]] = {}
+    """Only counters of the same scope, kind of core and modes are divided."""
+    families: dict[tuple[str, str, str], dict[str, str]] = {}
     for counter in counters:
-        family = (counter.scope, counter.spec.partition(":")[2], counter.user_only)
-        families.setdefault(family, {}).setdefault(event_of(counter), counter.field)
+        event, modes = identity.split(labels.counted(counter))
+        core, _, name = event.rstrip("/").rpartition("/")
+        families.setdefault((counter.scope, core, modes), {}).setdefault(name, counter.field)
     found = [
-        Ratio(name, fields[above], fields[below])
-        for name, above, below in _RATIOS
+        (name, fields[above], fields[below])
+        for name, above, below in builtin.RATIOS
         for fields in families.values()
         if above in fields and below in fields
     ]
-    names = [ratio.name for ratio in found]
+    names = [name for name, _, _ in found]
     return tuple(
-        r._replace(name=f"{r.name} ({r.numerator})") if names.count(r.name) > 1 else r for r in found
+        quotient(f"{name} ({above})" if names.count(name) > 1 else name, above, below)
+        for name, above, below in found
     )
+
+
+def bind(name: str, unit: str, formula: Formula, counters: Collection[Counter]) -> Ratio:
+    """A metric whose inputs are identities or measures. It has a formula for each scope that has them all."""
+    formulas = []
+    for scope in _SCOPES:
+        fields = measures_by_name([counter for counter in counters if counter.scope == scope], counters)
+        if fields.keys() >= set(formula.inputs):
+            times = (ELAPSED, TIME) if DURATION in formula.inputs else (ELAPSED,)
+            formulas += [formula.renamed(fields | {DURATION: time}) for time in times]
+    return Ratio(name, tuple(formulas), unit)
+
+
+def measures_by_name(of_scope: Collection[Counter], counters: Collection[Counter]) -> dict[str, str]:
+    """The measure that each input of a formula stands for."""
+    fields = {TIME: TIME, ELAPSED: ELAPSED, DURATION: ELAPSED}
+    fields |= {counter.field: counter.field for counter in counters}
+    for identify in (labels.asked, labels.counted):
+        fields |= {identify(counter): counter.field for counter in reversed(list(of_scope))}
+    return fields

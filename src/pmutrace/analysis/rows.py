@@ -8,7 +8,10 @@ from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
     from typing import Any
+
+    from pmutrace.metrics.formula import Formula
 
 # The measures that are no counters. No field or event spec can have such a name.
 TIME = "(time)"  # ns for which a frame was open, and its task was the thread's current one
@@ -58,9 +61,22 @@ class Cell(NamedTuple):
 
 
 class Ratio(NamedTuple):
+    """A metric of a report. A row takes the first of the formulas whose measures it has."""
+
     name: str
-    numerator: str
-    denominator: str
+    formulas: tuple[Formula, ...]
+    unit: str = ""
+    is_quotient: bool = False  # Built in or from --ratio, and shown only where its counters are.
+
+    @property
+    def heading(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+    def formula_for(self, measures: Container[str]) -> Formula | None:
+        return next((each for each in self.formulas if all(m in measures for m in each.inputs)), None)
+
+    def is_shown(self, measures: Container[str]) -> bool:
+        return not self.is_quotient or self.formula_for(measures) is not None
 
 
 class Row(NamedTuple):
@@ -93,13 +109,22 @@ class Row(NamedTuple):
         return more._replace(calls=more.calls if is_same_calls else self.calls + other.calls, cells=cells)
 
     def ratio(self, ratio: Ratio) -> float | None:
-        above, below = self.cells.get(ratio.numerator), self.cells.get(ratio.denominator)
-        if above is None or below is None or above.total is None or not below.total:
-            return None
-        return above.total / below.total
+        formula = ratio.formula_for(self.cells)
+        return formula.evaluate({m: self.cells[m].total for m in formula.inputs}) if formula else None
+
+    def why_no(self, ratio: Ratio) -> str:
+        """The reason that `ratio` gives None."""
+        formula = ratio.formula_for(self.cells) or ratio.formulas[0]
+        missing = [label(m) for m in formula.inputs if m not in self.cells or self.cells[m].total is None]
+        return (
+            f"{', '.join(missing)} was not counted there" if missing else "its formula divides by zero there"
+        )
 
     def ratio_doubts(self, ratio: Ratio) -> int:
-        return self.cells[ratio.numerator].doubts | self.cells[ratio.denominator].doubts
+        formula, doubts = ratio.formula_for(self.cells), 0
+        for measure in formula.inputs if formula else ():
+            doubts |= self.cells[measure].doubts
+        return doubts
 
     def as_json(self) -> dict[str, Any]:
         values = {measure: cell.statistics() for measure, cell in self.cells.items()}
@@ -111,8 +136,9 @@ class Row(NamedTuple):
             entry["scheduling"] = {label(m): values[m]["total"] for m in (SWITCHES, *STATES)}
         if self.host is not None:
             entry |= {"host": self.host, "pid": self.pid, "tid": self.tid}
-        ratios = [r for r in self.ratios if r.numerator in values and r.denominator in values]
-        entry["ratios"] = {ratio.name: self.ratio(ratio) for ratio in ratios}
+        ratios = [r for r in self.ratios if r.is_shown(values)]
+        entry["metrics"] = metrics = {ratio.name: self.ratio(ratio) for ratio in ratios}
+        entry["ratios"] = {ratio.name: metrics[ratio.name] for ratio in ratios if ratio.is_quotient}
         cells = self.cells | {ratio.name: Cell(0, 0, self.ratio_doubts(ratio)) for ratio in ratios}
         entry["inexact"] = {label(measure): cell.reasons for measure, cell in cells.items() if cell.doubts}
         return entry

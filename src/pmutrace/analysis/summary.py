@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from pmutrace.analysis import ratios, threads, timeline
+from pmutrace.analysis import labels, ratios, threads, timeline
 from pmutrace.analysis.part import PartSums, Request
 from pmutrace.analysis.plan import ROLL_UPS, field_name
 from pmutrace.analysis.rows import label
 from pmutrace.analysis.tree import Node
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.trace.fields import FLOAT, INTEGER, STRING, TEXT
-from pmutrace.trace.model import Counter
+from pmutrace.trace.model import Counter, Metric, metrics_in
 from pmutrace.trace.reader import Reader
 
 TYPE_CHECKING = False
@@ -36,6 +36,7 @@ class Summary:
         self.tree = Node()
         self.timelines: list[timeline.Timeline] = []
         self.extra_ratios: tuple[Ratio, ...] = ()
+        self.recorded: dict[Metric, None] = {}  # those of `record -M`
         self._rows: dict[tuple[str, str], Row] = {}
         self._threads: list[Row] = []
         self._lacks_threads = False
@@ -46,7 +47,7 @@ class Summary:
 
     @property
     def ratios(self) -> tuple[Ratio, ...]:
-        return ratios.known(self.sources.values()) + self.extra_ratios
+        return tuple({r.name: r for r in (*ratios.known(self.sources.values()), *self.extra_ratios)}.values())
 
     @property
     def threads(self) -> list[Row]:
@@ -82,8 +83,9 @@ class Summary:
 
     def add(self, other: Summary) -> None:
         """Take in another trace's summary, which is used up."""
-        for field, counter in other.sources.items():
-            self._add_source(field, counter)
+        other.relabel(self.sources)
+        self.sources |= other.sources | self.sources
+        self.recorded |= other.recorded
         self.events += other.events
         self.lost += other.lost
         self.lost_packets += other.lost_packets
@@ -93,13 +95,20 @@ class Summary:
         self.timelines += other.timelines
         self._add_sums(other._rows.values(), other._threads, other.tree)
 
+    def relabel(self, known: dict[str, Counter], *, as_asked: bool = False) -> None:
+        """Share a label with another summary's counter exactly where it is the same counter."""
+        if names := labels.fit(known, self.sources.values(), join=True, as_asked=as_asked):
+            series = [lane.series for each in self.timelines for lane in each.lanes]
+            labels.rename(
+                names, [*(r.cells for r in (*self._rows.values(), *self._threads)), *series], self.tree
+            )
+            counters = [c._replace(field=names.get(c.field, c.field)) for c in self.sources.values()]
+            self.sources = {counter.field: counter for counter in counters}
+            self.remarks |= labels.remarks(known, names)
+
     def _with_ratios(self, rows: list[Row]) -> list[Row]:
         wanted = self.ratios
         return [row._replace(ratios=wanted) for row in rows] if wanted else rows
-
-    def _add_source(self, field: str, counter: Counter) -> None:
-        if ratios.event_of(known := self.sources.setdefault(field, counter)) != ratios.event_of(counter):
-            self.remarks[f"{field} is {known.spec} in one trace and {counter.spec} in another"] = None
 
     def _add_sums(self, rows: Iterable[Row], thread_rows: Iterable[Row], tree: Node) -> None:
         for row in rows:
@@ -117,8 +126,13 @@ class Summary:
             self.events += part.events
             self._lacks_threads |= part.lacks_threads
             self.remarks |= dict.fromkeys(part.notes)
+            if names := labels.fit(self.sources, part.counters, join=False):
+                cells = [row.cells for row in (*part.rows, *part.threads)]
+                labels.rename(names, [*cells, *(piece.series for piece in part.pieces)], part.tree)
+                part.counters = tuple(c._replace(field=names.get(c.field, c.field)) for c in part.counters)
+                self.remarks |= labels.remarks(self.sources, names)
             for counter in (*(Counter(s, s, "sample", "perf_event") for s in part.sampled), *part.counters):
-                self._add_source(counter.field, counter)
+                self.sources.setdefault(counter.field, counter)
             alone = Summary()
             alone._add_sums(part.rows, (), Node())
             for key, row in alone._rows.items():
@@ -167,6 +181,7 @@ def summarize(
         summary.remarks |= dict.fromkeys(_overlaps(summary))
     summary.remarks |= dict.fromkeys(trace.notes)
     summary.lost, summary.lost_packets = trace.lost_events, trace.lost_packets
+    summary.recorded = {metric: None for part in trace.parts for metric in metrics_in(part.env)}
     summary.damage = [str(place) for place in trace.damage]
     return summary
 

@@ -29,6 +29,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pwd import struct_passwd
 
+    from pmutrace.trace.model import Metric
+
 _PAGE = 4096
 # With no -t: those of these that open here.
 _DEFAULT_CONTEXTS = {
@@ -51,6 +53,9 @@ def parser() -> Parser:
     add = parser.add_argument
     add("-o", "--output", metavar="DIR", help="the trace's folder (default: a new one in pmutrace-traces)")
     add("-t", "--type", metavar="CONTEXT", action="append", default=[], help="a field for every event")
+    add(
+        "-M", "--metrics", metavar="METRIC", action="append", default=[], help="a metric's events as contexts"
+    )
     add("--user", metavar="NAME", help="run the command as this user")
     add("-m", "--buffer-size", metavar="SIZE", type=_buffer_size, default=0, help="kernel buffer per CPU")
     add("--max-size", metavar="SIZE", type=values.size, default=0, help="drop events past this, per stream")
@@ -102,12 +107,21 @@ def run(args: argparse.Namespace) -> int:
         raise Error("-F and -c both say how often to sample: give one of them")
     domains = (KERNEL, USER) if kernel_rules else (USER,)
     chosen = _contexts(args.type, domains) if args.type else _default_contexts(domains, kernel_rules)
+    metrics: tuple[Metric, ...] = ()
+    if args.metrics:
+        from pmutrace.cli import record_metrics
+
+        if not args.type:  # The PMU is left to the metrics.
+            chosen = {d: tuple(c for c in found if not counters.takes_pmu(c)) for d, found in chosen.items()}
+        chosen, metrics = record_metrics.add(args.metrics, chosen)
+    elif all(any(map(counters.takes_pmu, chosen.get(domain, ()))) for domain in (KERNEL, USER)):
+        chosen = _sharing_pmu(chosen, are_defaults=not args.type)
     if args.call_graph:
         stacks = [contexts.parse(f"callstack-{side}", KERNEL) for side in ("kernel", "user")]
         chosen[KERNEL] = tuple(dict.fromkeys((*chosen[KERNEL], *stacks)))
     kinds = ["tracepoint", *["logging"] * args.logging, *["gc"] * args.gc]
     user_rules = tuple(Rule("*", kind, filter=user_filter) for kind in kinds)
-    common = Channel(DEFAULT_CHANNEL, USER, max_size=args.max_size)
+    common = Channel(DEFAULT_CHANNEL, USER, max_size=args.max_size, metrics=metrics)
     user = common._replace(rules=user_rules, contexts=chosen[USER], calls=_calls(args))
     kernel = None
     if kernel_rules:
@@ -209,7 +223,24 @@ def _contexts(texts: list[str], domains: tuple[str, ...]) -> dict[str, tuple[Con
             chosen[domain][context.field] = context
         for warning in counters.warnings([context] * (context.kind == "counter")):
             warn(warning)
+    for spec in counters.missing_leaders(chosen[USER].values()):
+        leader = contexts.parse(f"perf:thread:{spec}", USER)
+        chosen[USER][leader.field] = leader
     return {domain: tuple(by_field.values()) for domain, by_field in chosen.items()}
+
+
+def _sharing_pmu(
+    chosen: dict[str, tuple[Context, ...]], are_defaults: bool
+) -> dict[str, tuple[Context, ...]]:
+    """Check that both domains' hardware counters fit together. Python's default ones give way."""
+    try:
+        counters.check_together(chosen[KERNEL], chosen[USER])
+    except Error as error:
+        if not are_defaults:
+            raise
+        warn(f"Python events get no hardware counters: {error}")
+        return chosen | {USER: tuple(context for context in chosen[USER] if not counters.takes_pmu(context))}
+    return chosen
 
 
 def _default_contexts(domains: tuple[str, ...], rules: tuple[Rule, ...]) -> dict[str, tuple[Context, ...]]:

@@ -45,7 +45,7 @@ def parser() -> Parser:
     parser.add_argument(
         "--sort",
         metavar="KEY",
-        help="name, calls, a ratio, or [total:|self:|median:|p99:]COUNTER (default: the first self count)",
+        help="name, calls, a metric, or [total:|self:|median:|p99:]COUNTER (default: the first self count)",
     )
     parser.add_argument(
         "--top",
@@ -55,6 +55,14 @@ def parser() -> Parser:
     )
     parser.add_argument(
         "--ratio", action="append", default=[], metavar="COUNTER/COUNTER", help="add a ratio of two totals"
+    )
+    parser.add_argument(
+        "-M",
+        "--metrics",
+        action="append",
+        default=[],
+        metavar="METRIC",
+        help="metrics or formulas over the totals (default: those of record -M)",
     )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="read each trace on this Dask cluster")
     return parser
@@ -72,6 +80,10 @@ def run(args: Namespace) -> int:
     summary = combine(_summaries(args, traces, skipped))
     summary.remarks |= dict.fromkeys(skipped)
     summary.extra_ratios = tuple(selection.ratio(summary, text) for text in args.ratio)
+    if args.metrics or summary.recorded:
+        from pmutrace.cli import report_metrics
+
+        report_metrics.add(summary, args.metrics)
     rows = selection.ordered(summary, args.sort)
     shown = rows[: args.top or None]
     if args.html is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pmutrace.trace.clock import Clock
+from pmutrace.trace.model import Metric
 from pmutrace.tuples import NamedTuple
 
 KERNEL, USER = "kernel", "user"
@@ -68,6 +69,7 @@ class Channel(NamedTuple):
     sample_freq: int = 0
     calls: Calls | None = None
     enabled: bool = True
+    metrics: tuple[Metric, ...] = ()  # Those of `record -M`, for the trace's metadata.
 
 
 class Scope(NamedTuple):

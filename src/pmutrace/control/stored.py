@@ -7,6 +7,7 @@ import os
 from pmutrace.control.settings import Calls, Channel, Context, Rule, Run, Scope
 from pmutrace.errors import Error
 from pmutrace.trace.clock import Clock
+from pmutrace.trace.model import Metric
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ _TYPES: dict[str, Any] = {
     "channels": Channel,
     "clock": Clock,
     "contexts": Context,
+    "metrics": Metric,
     "rules": Rule,
     **dict.fromkeys(("scope", "kernel_scope", "user_scope"), Scope),
     **dict.fromkeys(("run", "kernel_run", "user_run"), Run),
@@ -28,7 +30,8 @@ _TYPES: dict[str, Any] = {
 
 def plain(value: Any) -> Any:
     if hasattr(value, "_asdict"):
-        return {key: plain(item) for key, item in value._asdict().items()}
+        # Sessions have no metrics, so their files stay as older versions read them.
+        return {key: plain(item) for key, item in value._asdict().items() if item or key != "metrics"}
     return [plain(item) for item in value] if isinstance(value, tuple) else value
 
 

@@ -10,6 +10,7 @@ from pmutrace.counting import host, kinds, opening
 from pmutrace.counting.opening import Refusal
 from pmutrace.counting.thread import Part, ThreadCounters, has_direct_reads, software_way
 from pmutrace.errors import Error
+from pmutrace.events import groups, identity
 from pmutrace.events.attr import pack
 from pmutrace.events.resolver import resolve
 from pmutrace.system import syscalls
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
         """What is needed of control.settings.Context."""
 
         @property
+        def kind(self) -> str: ...
+        @property
         def text(self) -> str: ...
         @property
         def field(self) -> str: ...
@@ -39,7 +42,7 @@ _resolved: dict[str, list[Event]] = {}
 def check(context: Context, domain: str) -> Counter:
     """Open a counter and close it again. Raises Error, with the cause, if it cannot be had."""
     if domain != "kernel":
-        return check_thread([context])[0]
+        return _check_thread([context], [resolve(spec) for spec in missing_leaders([context])])[0]
     fds, counter = open_cpu(context, host.online_cpus())
     for fd in fds.values():
         os.close(fd)
@@ -48,17 +51,68 @@ def check(context: Context, domain: str) -> Counter:
 
 def check_thread(contexts: Sequence[Context]) -> tuple[Counter, ...]:
     """Like `check`, for a thread's counters all at once: each may fit the PMU alone, but not together."""
-    slots = _parts([_events(context) for context in contexts])
-    counters = ThreadCounters(len(contexts))
+    if missing := missing_leaders(contexts):
+        raise Error(f"top-down events count only beside their leader: also add 'perf:thread:{missing[0]}'")
+    return _check_thread(contexts, [])
+
+
+def check_together(of_cpus: Sequence[Context], of_threads: Sequence[Context]) -> None:
+    """Open the counters of both domains at once, as a recording does: they share one PMU."""
+    fds: list[int] = []
+    try:
+        for context in {each.source: each for each in of_cpus if each.kind == "counter"}.values():
+            fds += open_cpu(context, host.online_cpus())[0].values()
+        if counters := [context for context in of_threads if context.kind == "counter"]:
+            try:
+                check_thread(counters)
+            except Error as error:
+                if not fds:
+                    raise
+                while fds:
+                    os.close(fds.pop())
+                check_thread(counters)
+                raise Error(
+                    f"{error}; it fits alone, but the kernel's perf:cpu contexts share the PMU"
+                ) from None
+    finally:
+        for fd in fds:
+            os.close(fd)
+
+
+def takes_pmu(context: Context) -> bool:
+    return context.kind == "counter" and any(map(kinds.is_core, _events(context)))
+
+
+def identity_of(context: Context) -> str:
+    return identity.of(_events(context))
+
+
+def missing_leaders(contexts: Iterable[Context]) -> list[str]:
+    """The spec of `slots`, if there are top-down events among these contexts and it is not."""
+    events = [event for context in contexts if context.kind == "counter" for event in _events(context)]
+    if any(map(groups.is_slots, events)):
+        return []
+    return [groups.slots_spec(event) for event in events if groups.needs_slots(event)][:1]
+
+
+def watchdog_note() -> str:
+    if host.sysctl("nmi_watchdog") != 1:
+        return ""
+    return "; the NMI watchdog holds one counter, which 'sysctl kernel.nmi_watchdog=0' frees"
+
+
+def _check_thread(contexts: Sequence[Context], leaders: list[list[Event]]) -> tuple[Counter, ...]:
+    slots = _parts([*map(_events, contexts), *leaders])
+    counters = ThreadCounters(len(slots))
     try:
         for group in _groups(slots):
             counters.add(group)
-        for context, parts, value in zip(contexts, slots, counters.reader.read(), strict=True):
+        for context, parts, value in zip(contexts, slots, counters.reader.read(), strict=False):
             for part in parts:
                 if part.refusal:
                     raise _refused(context, part.refusal.cause)
             if value is None:
-                raise _refused(context, opening.LOST_PMU)
+                raise _refused(context, opening.LOST_PMU + watchdog_note())
     finally:
         counters.reader.close()
     return tuple(map(_describe, contexts, slots))
@@ -73,7 +127,7 @@ def compile_events(slots: Sequence[Sequence[Event]]) -> bytes:
     """A recipe in which each slot is the sum of its events."""
     entries = []
     for number, group in enumerate(_groups(_parts(slots))):
-        is_direct = all(kinds.is_core(part.event) for part in group) and has_direct_reads()
+        is_direct = all(kinds.has_register(part.event) for part in group) and has_direct_reads()
         for part in group:
             way = native.WAY_DIRECT if is_direct else software_way(part.event)
             fields = part.slot, number, way, _fallbacks(part.event), pack(part.event)
@@ -92,6 +146,8 @@ def open_cpu(context: Context, cpus: Iterable[int]) -> tuple[dict[int, int], Cou
     events = _events(context)
     fds: dict[int, int] = {}
     user_only = False
+    if any(map(groups.needs_slots, events)):
+        raise _refused(context, "the kernel's events cannot read a top-down group; use perf:thread: or stat")
     try:
         for cpu in cpus:
             here = [event for event in events if event.cpus is None or cpu in event.cpus]
@@ -102,7 +158,7 @@ def open_cpu(context: Context, cpus: Iterable[int]) -> tuple[dict[int, int], Cou
                 fds[cpu], narrowed = opening.open_counter(event, -1, cpu, pinned=1, disabled=0, read_format=0)
                 user_only |= narrowed
                 if not syscalls.read(fds[cpu], 8):
-                    raise _refused(context, opening.LOST_PMU)
+                    raise _refused(context, opening.LOST_PMU + watchdog_note())
         if not fds:
             raise _refused(context, "its PMU is on none of the chosen CPUs; choose more of them")
     except BaseException as error:
@@ -111,7 +167,9 @@ def open_cpu(context: Context, cpus: Iterable[int]) -> tuple[dict[int, int], Cou
         if isinstance(error, Refusal):
             raise _refused(context, error.cause) from None
         raise
-    return fds, Counter(context.field, context.source, "cpu", kinds.PERF_EVENT, user_only)
+    return fds, Counter(
+        context.field, context.source, "cpu", kinds.PERF_EVENT, user_only, identity.of(events)
+    )
 
 
 def _refused(context: Context, cause: str) -> Error:
@@ -140,11 +198,11 @@ def _parts(slots: Sequence[Sequence[Event]]) -> list[list[Part]]:
 
 def _groups(slots: list[list[Part]]) -> list[list[Part]]:
     """A group counts only while all of it is on the PMU, so each hardware PMU has its own."""
-    groups: dict[str, list[Part]] = {}
+    by_pmu: dict[str, list[Part]] = {}
     for parts in slots:
         for part in parts:
-            groups.setdefault(kinds.schedule_of(part.event), []).append(part)
-    return list(groups.values())
+            by_pmu.setdefault(kinds.schedule_of(part.event), []).append(part)
+    return [sorted(parts, key=lambda part: groups.rank(part.event)) for parts in by_pmu.values()]
 
 
 def _fallbacks(event: Event) -> int:
@@ -165,4 +223,4 @@ def _describe(context: Context, parts: list[Part]) -> Counter:
             )
     # The clocks run on in kernel mode, whatever is excluded.
     user_only = any(part.user_only and not kinds.is_clock(part.event) for part in parts)
-    return Counter(context.field, context.source, "thread", parts[0].source, user_only)
+    return Counter(context.field, context.source, "thread", parts[0].source, user_only, identity_of(context))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pmutrace.counting import host
 from pmutrace.errors import Error
+from pmutrace.events import groups
 from pmutrace.events.event import BREAKPOINT, HARDWARE, HW_CACHE, RAW, SOFTWARE, TRACEPOINT, Event
 
 COUNTED, ESTIMATED, NOT_COUNTED = "counted", "estimated", "not-counted"
@@ -46,6 +47,11 @@ def _uprobe_events() -> str:
 def is_core(event: Event) -> bool:
     """Whether it takes one of the CPU's own counters."""
     return event.type in CORE_TYPES or (event.type > BREAKPOINT and event.pmu in host.core_pmus())
+
+
+def has_register(event: Event) -> bool:
+    """Whether user space can read its count from the CPU. Only the kernel can work out a top-down event's."""
+    return is_core(event) and not (groups.is_slots(event) or groups.needs_slots(event))
 
 
 def must_stay_grouped(event: Event) -> bool:

@@ -85,7 +85,7 @@ class ThreadCounters:
         ways = [software_way(event) for event in events]
         if self._may_map and native.WAY_READ not in ways:
             return ways
-        if self._may_map and all(map(kinds.is_core, events)) and has_direct_reads():
+        if self._may_map and all(map(kinds.has_register, events)) and has_direct_reads():
             return [native.WAY_DIRECT] * len(events)
         return [native.WAY_READ] * len(events)
 

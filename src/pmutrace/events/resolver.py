@@ -5,6 +5,7 @@ from __future__ import annotations
 from pmutrace.errors import Error
 from pmutrace.events import builtin, generic, modifiers
 from pmutrace.events.event import HW_CACHE, RAW, Event
+from pmutrace.events.groups import arrange, lead_by_slots, needs_slots
 from pmutrace.events.machine import Machine
 from pmutrace.syntax import specs
 from pmutrace.syntax.specs import Group, Selector, Span
@@ -42,11 +43,7 @@ def resolve_on(machine: Machine, spec: str) -> list[Event]:
 
 def for_counting(events: list[Event]) -> list[Event]:
     """This machine's events with the leaders that the hardware needs, which `resolve` does not add."""
-    if not any(event.type == RAW for event in events):
-        return events
-    from pmutrace.events.groups import lead_by_slots
-
-    return lead_by_slots(events, resolve)
+    return lead_by_slots(events, resolve) if any(map(needs_slots, events)) else events
 
 
 def _resolve(machine: Machine, spec: str) -> list[Event]:
@@ -105,8 +102,6 @@ def _takes_colon(word: Span) -> bool:
 def _schedulable(group: Group, members: list[Event]) -> list[list[Event]]:
     if len(members) == 1 and members[0].type != RAW:
         return [members]
-    from pmutrace.events.groups import arrange
-
     if group.name is None:
         return [alone for event in members for alone in arrange([event])]
     return arrange(members)

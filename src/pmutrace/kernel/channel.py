@@ -70,6 +70,7 @@ class CompiledChannel:
         ]
         events.append(model.EventClass(len(events), statedump.NAME, fields_of(statedump.values())))
         counters = tuple(self._described.values())
+        env += model.metrics_env(self.settings.metrics)
         return model.Layout(KERNEL, model.CPU_PACKET_CONTEXT, fields_of(shared), tuple(events), counters, env)
 
     def introduce(self, p: Program, fields: tuple[Value, ...]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pmutrace.analysis import labels
 from pmutrace.analysis.plan import ROLL_UPS
 from pmutrace.analysis.rows import ELAPSED, Cell, is_counter, label
 from pmutrace.reporting import table
@@ -49,6 +50,7 @@ class Comparison:
 
     def __init__(self, old: Summary, new: Summary, statistic: str, threshold: float) -> None:
         self._old, self._new, self._statistic, self._threshold = old, new, statistic, threshold
+        new.relabel(old.sources, as_asked=True)
         before, after = _by_name(old), _by_name(new)
         self.notes = [f"{side}: {note}" for side, summary in self._sides() for note in summary.notes]
         for (side, summary), other in zip(self._sides(), (new, old), strict=True):
@@ -96,7 +98,7 @@ class Comparison:
 
     def _counts_differently(self, measure: str) -> bool:
         old, new = self._old.sources.get(measure), self._new.sources.get(measure)
-        return old is not None and new is not None and old.user_only != new.user_only
+        return old is not None and new is not None and not labels.are_same(old, new)
 
     def as_json(self) -> dict[str, Any]:
         rows = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pmutrace.analysis import rows as measures
 from pmutrace.analysis.plan import field_name
+from pmutrace.analysis.ratios import quotient
 from pmutrace.analysis.rows import STATISTICS, Ratio, is_counter, label
 from pmutrace.errors import Error
 
@@ -50,7 +51,7 @@ def ratio(summary: Summary, text: str) -> Ratio:
         )
     rows = summary.rows
     above, below = (find_measure(summary, rows, side) for side in text.split("/"))
-    return Ratio("/".join(side.strip() for side in text.split("/")), above, below)
+    return quotient("/".join(side.strip() for side in text.split("/")), above, below)
 
 
 def _value(measure: str, statistic: str) -> Callable[[Row], float | None]:

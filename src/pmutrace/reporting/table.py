@@ -75,8 +75,8 @@ def _groups(summary: Summary, rows: list[Row]) -> Iterator[Group]:
         totals = {measure: _columns(summary, rows, measure, ("total",))[0] for measure in (*STATES, SWITCHES)}
         yield Group("scheduling", [column._replace(heading=label(m)) for m, column in totals.items()])
     for ratio in summary.ratios:
-        if ratio.numerator in present and ratio.denominator in present:
-            yield Group("", [Column(printable(ratio.name), [_ratio(row, ratio) for row in rows])])
+        if ratio.is_shown(present):
+            yield Group("", [Column(printable(ratio.heading), [_ratio(row, ratio) for row in rows])])
 
 
 def _columns(summary: Summary, rows: list[Row], measure: str, statistics: Iterable[str]) -> list[Column]:

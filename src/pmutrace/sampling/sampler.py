@@ -12,6 +12,7 @@ from pmutrace._native import drain, samples
 from pmutrace.control.settings import KERNEL, Run, Tally
 from pmutrace.control.streams import StreamFiles
 from pmutrace.counting import opening
+from pmutrace.counting.contexts import identity_of
 from pmutrace.errors import Error
 from pmutrace.sampling import plan, symbolize
 from pmutrace.sampling.processes import Processes
@@ -139,11 +140,25 @@ class Sampler:
     def _layout(self) -> model.Layout:
         contexts = {context.field: context for each in self._plans for context in each.counters}
         counters = tuple(
-            model.Counter(field, context.source, "cpu", "perf_event", field in self._rings.user_only)
+            model.Counter(
+                field,
+                context.source,
+                "cpu",
+                "perf_event",
+                field in self._rings.user_only,
+                identity_of(context),
+            )
             for field, context in contexts.items()
         )
         shared = plan.fields_of([plan.piece_of(context) for context in self._channel.contexts])
         scope = "machine" if self._run.scope.pids is None and not self._run.scope.cgroup else "tasks"
         env = (("scope", scope), ("trace_name", self._run.session))
         events = tuple(each.event_class for each in self._plans)
-        return model.Layout(KERNEL, model.CPU_PACKET_CONTEXT, shared, events, counters, env)
+        return model.Layout(
+            KERNEL,
+            model.CPU_PACKET_CONTEXT,
+            shared,
+            events,
+            counters,
+            env + model.metrics_env(self._channel.metrics),
+        )

@@ -13,6 +13,7 @@ import sys
 from pmutrace._native.isolation import with_spare_frames
 from pmutrace.control import contexts as context_types
 from pmutrace.control import home, settings
+from pmutrace.counting import contexts as counters
 from pmutrace.errors import Error
 from pmutrace.session import programs
 from pmutrace.session.recording import Recording
@@ -89,6 +90,9 @@ def _channel(texts: Iterable[str]) -> settings.Channel:
         if context.field in contexts:
             raise Error(f"the context {text!r} repeats the field {context.field!r}; give it once")
         contexts[context.field] = context
+    for spec in counters.missing_leaders(contexts.values()):
+        leader = context_types.parse(f"perf:thread:{spec}", settings.USER)
+        contexts[leader.field] = leader
     return settings.Channel(
         settings.DEFAULT_CHANNEL, settings.USER, (settings.Rule("*"),), (*contexts.values(),)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pmutrace.control import contexts
 from pmutrace.control.settings import DEFAULT_CHANNEL, KERNEL, Channel, Context, Rule
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.session import state
@@ -75,6 +76,13 @@ def add_context(
     changed = [found for c in channels if (found := _with_context(c, context, event))]
     if not changed:
         raise Error(f"duplicate field {context.field}")
+    if domain != KERNEL and context.kind == "counter":
+        from pmutrace.counting.contexts import missing_leaders
+
+        for spec in missing_leaders(_companions(changed[0], context)):
+            leader = contexts.parse(f"perf:thread:{spec}", domain)
+            session = add_context(session, domain, leader, channel, event)
+            return add_context(session, domain, context, channel, event)
     for together in dict.fromkeys(_companions(each, context) for each in changed):
         _try(Channel(changed[0].name, domain, contexts=together))
         if domain == KERNEL and context.kind == "counter":
@@ -83,7 +91,25 @@ def add_context(
             try_counters(together)
     for each in changed:
         session = session.with_channel(each)
+    if context.kind == "counter":
+        _try_both_domains(session)
     return session
+
+
+def _try_both_domains(session: Session) -> None:
+    """The counters of CPUs and of threads share one PMU."""
+    from pmutrace.counting.contexts import check_together, takes_pmu
+
+    def counters(channel: Channel) -> list[Context]:
+        own = (each for rule in channel.rules for each in rule.contexts)
+        return list(filter(takes_pmu, dict.fromkeys([*channel.contexts, *own])))
+
+    of_cpus = [each for channel in session.channels_of(KERNEL) for each in counters(channel)]
+    of_threads = [
+        each for channel in session.channels if channel.domain != KERNEL for each in counters(channel)
+    ]
+    if of_cpus and of_threads:
+        check_together(of_cpus, of_threads)
 
 
 def _companions(channel: Channel, context: Context) -> tuple[Context, ...]:

@@ -206,7 +206,8 @@ def _declared_counters(env: dict[str, str | int]) -> tuple[model.Counter, ...]:
     counters: list[model.Counter] = []
     while f"{(prefix := f'counter_{len(counters)}_')}field" in env:
         field, spec, scope, source = (str(env.get(prefix + key, "")) for key in model.Counter._fields[:4])
-        counters.append(model.Counter(field, spec, scope, source, bool(env.get(f"{prefix}user_only"))))
+        user_only, identity = bool(env.get(f"{prefix}user_only")), str(env.get(f"{prefix}identity", ""))
+        counters.append(model.Counter(field, spec, scope, source, user_only, identity))
     return tuple(counters)
 
 

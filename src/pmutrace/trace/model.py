@@ -71,6 +71,32 @@ class Counter(NamedTuple):
     scope: str  # "cpu" or "thread"
     source: str  # such as "perf_event" or "getrusage"
     user_only: bool = False  # Kernel-mode counts were asked for, and denied.
+    identity: str = ""  # Its encoding and modes as asked for. Older traces have none.
+
+
+class Metric(NamedTuple):
+    """A metric that a trace was recorded for. Its formula names counters by their identities."""
+
+    name: str
+    formula: str  # It includes the scale.
+    unit: str
+    scale: str
+    groups: str
+
+
+def metrics_env(metrics: tuple[Metric, ...]) -> tuple[tuple[str, str], ...]:
+    return tuple(
+        (f"metric_{index}_{key}", value)
+        for index, metric in enumerate(metrics)
+        for key, value in zip(Metric._fields, metric, strict=True)
+    )
+
+
+def metrics_in(env: dict[str, str | int]) -> list[Metric]:
+    metrics: list[Metric] = []
+    while f"{(prefix := f'metric_{len(metrics)}_')}name" in env:
+        metrics.append(Metric(*(str(env.get(prefix + key, "")) for key in Metric._fields)))
+    return metrics
 
 
 class EventClass(NamedTuple):

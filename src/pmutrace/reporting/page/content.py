@@ -148,7 +148,7 @@ def _table(summary: Summary, rows: list[Row]) -> dict[str, Any]:
         elif is_counter(measure) or measure == TIME or any(map(_waits, rows)):
             shown = [s for s in statistics if (measure, s) != (ELAPSED, "self")]
             columns += [_column(group, s, unit, [v.get(s) for v in values], doubts) for s in shown]
-    ratios = [r for r in summary.ratios if r.numerator in present and r.denominator in present]
+    ratios = [r for r in summary.ratios if r.is_shown(present)]
     columns += [_ratio_column(ratio, rows) for ratio in ratios]
     return {
         "columns": columns,
@@ -165,7 +165,7 @@ def _ratio_column(ratio: Ratio, rows: list[Row]) -> dict[str, Any]:
     doubts = [
         0 if value is None else row.ratio_doubts(ratio) for row, value in zip(rows, values, strict=True)
     ]
-    return _column("ratios", printable(ratio.name), "ratio", values, doubts)
+    return _column("ratios", printable(ratio.heading), "ratio", values, doubts)
 
 
 def _column(

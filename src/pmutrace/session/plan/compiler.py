@@ -69,6 +69,14 @@ def counter_recipe(counters: tuple[Context, ...]) -> bytes:
     return compile_thread(counters)
 
 
+def _identities(counters: tuple[Context, ...]) -> list[tuple[str, str]]:
+    if not counters:
+        return []
+    from pmutrace.counting.contexts import identity_of
+
+    return [(f"counter_{slot}_identity", identity_of(context)) for slot, context in enumerate(counters)]
+
+
 def _channel(run: Run, channel: Channel) -> bytes:
     every, counters = contexts.all_of(channel), contexts.counters_of(channel)
     columns = [contexts.column(context, counters) for context in every]
@@ -77,7 +85,11 @@ def _channel(run: Run, channel: Channel) -> bytes:
     )
     common = len({context.field for context in channel.contexts})
     layout = model.Layout(
-        "user", model.PACKET_CONTEXT, fields[:common], (), env=(("trace_name", run.session),)
+        "user",
+        model.PACKET_CONTEXT,
+        fields[:common],
+        (),
+        env=(("trace_name", run.session), *_identities(counters), *model.metrics_env(channel.metrics)),
     )
     ring_size = (channel.buffer_size or DEFAULT_RING_SIZE) if channel.overwrite else 0
     # Whichever counters a span has, a task switch must have them too.
