@@ -10,6 +10,7 @@ enum { TIME_COLUMN, NAME_COLUMN };
 
 typedef struct Column {
     Kind kind;    /* INTEGER, FLOAT, STRING, ARRAY or STRUCT */
+    bool is_blob; /* a STRING of any bytes */
     size_t width; /* of a row in `rows`: a number, or an offset */
     size_t length, capacity;
     Block rows;
@@ -122,7 +123,7 @@ static bool put_value(Columns *self, Column *column, size_t row, const Field *fi
 {
     for (; field->kind == VARIANT; value = value->items)
         field = &field->members[value->size];
-    if (is_unread(field, value) || (field->kind == STRUCT && !field->member_count))
+    if (is_unread(field, value) || field->kind == ABSENT || (field->kind == STRUCT && !field->member_count))
         return pad(column, row + 1);
     if (!pad(column, row) || (row == column->capacity && !grow(column, row * 2 + 64)))
         return false;
@@ -148,6 +149,8 @@ static bool put_value(Columns *self, Column *column, size_t row, const Field *fi
         column->length++;
         return true;
     default:
+        if (column->is_blob)
+            return put_bytes(self, column, value->text, value->size);
         self->scratch.size = 0;
         if (field->kind == STRING || field->kind == TEXT)
             put_utf8(&self->scratch, value->text, value->size);
@@ -397,7 +400,8 @@ static int shape_children(Column *column, PyObject *shapes)
                               &PyTuple_Type, &members) ||
             shape_children(child, members) < 0)
             return -1;
-        child->kind = kind;
+        child->is_blob = kind == BLOB;
+        child->kind = child->is_blob ? STRING : kind;
         child->width = has_offsets(child) ? sizeof(int32_t) : (size_t)width;
     }
     return 0;

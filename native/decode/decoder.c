@@ -60,9 +60,9 @@ static PyObject *take_name(Decoder *self, PyObject *text, Name *name)
 
 static uint64_t least_bits(const Field *field)
 {
-    unsigned __int128 bits = field->kind == STRING ? 8 : field->bits;
-    if (field->kind == TEXT || field->kind == ARRAY)
-        bits = (unsigned __int128)field->length * (field->kind == TEXT ? 8 : field->members->least_bits);
+    unsigned __int128 bits = field->kind == STRING || field->is_variable ? 8 : field->bits;
+    if (field->kind == TEXT || field->kind == BLOB || field->kind == ARRAY)
+        bits = (unsigned __int128)field->length * (field->kind == ARRAY ? field->members->least_bits : 8);
     for (uint32_t i = 0; i < field->member_count; i++) {
         uint64_t member = field->members[i].least_bits;
         if (field->kind == STRUCT)
@@ -75,7 +75,7 @@ static uint64_t least_bits(const Field *field)
 
 static int compile_ranges(Decoder *self, Field *field, PyObject *source)
 {
-    PyObject *ranges = tuple(source, field->kind == VARIANT ? "choices" : "labels");
+    PyObject *ranges = tuple(source, field->kind == VARIANT ? "choices" : field->form == BIT_MAP ? "flags" : "labels");
     if (!ranges)
         return -1;
     field->range_count = PyTuple_GET_SIZE(ranges);
@@ -98,6 +98,43 @@ static int compile_ranges(Decoder *self, Field *field, PyObject *source)
     return 0;
 }
 
+static bool is_plain_name(Name name)
+{
+    for (size_t i = 0; i < name.size; i++)
+        if ((uint8_t)name.text[i] < ' ' || (uint8_t)name.text[i] > '~' || name.text[i] == '"' || name.text[i] == '\\')
+            return false;
+    return true;
+}
+
+/* Take in what only CTF 2 has, and choose how the field is decoded. */
+static int compile_special(Decoder *self, Field *field, PyObject *source)
+{
+    field->form = number(source, "form");
+    field->is_variable = number(source, "is_variable");
+    field->is_reversed = number(source, "is_reversed");
+    field->checks_order = number(source, "checks_order");
+    field->unit = number(source, "unit");
+    PyObject *expected = field->kind == BLOB ? attribute(source, "expected") : NULL;
+    if (expected && PyBytes_Size(expected) > 0 && keep(self, Py_NewRef(expected)))
+        field->expected = PyBytes_AS_STRING(expected);
+    PyObject *copies = tuple(source, "copies");
+    if (!copies)
+        return -1;
+    field->copy_count = PyTuple_GET_SIZE(copies);
+    if (field->copy_count && !(field->copies = allocate(self, field->copy_count, sizeof *field->copies)))
+        return -1;
+    for (uint32_t i = 0; i < field->copy_count; i++) {
+        field->copies[i] = PyLong_AsUnsignedLong(PyTuple_GET_ITEM(copies, i));
+        field->copies_to_role |= field->copies[i] < ROLES;
+    }
+    bool is_special = field->kind > VARIANT || field->form == BOOLEAN || field->is_variable || field->is_reversed ||
+                      field->checks_order || field->unit > 1 || field->copy_count ||
+                      (field->kind == FLOAT && field->bits == 16);
+    field->decoding = is_special ? SPECIAL : field->kind;
+    field->fixed_bits = field->is_variable ? 0 : field->bits;
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 static int compile_field(Decoder *self, Field *field, PyObject *source)
 {
     field->kind = number(source, "kind");
@@ -112,8 +149,9 @@ static int compile_field(Decoder *self, Field *field, PyObject *source)
     field->base = number(source, "base");
     field->length = number(source, "length");
     field->key = take_name(self, attribute(source, "name"), &field->name);
+    field->has_plain_name = is_plain_name(field->name);
     PyObject *members = tuple(source, "members");
-    if (!members || compile_ranges(self, field, source) < 0)
+    if (!members || compile_special(self, field, source) < 0 || compile_ranges(self, field, source) < 0)
         return -1;
     field->member_count = PyTuple_GET_SIZE(members);
     if (field->kind >= ARRAY && !(field->members = allocate(self, field->member_count, sizeof(Field))))
@@ -140,7 +178,7 @@ static uint32_t member_count(const Field *scope)
 static void note_roles(uint8_t *role_bits, const Field *scope)
 {
     for (uint32_t i = 0; i < member_count(scope); i++)
-        if (has_role(&scope->members[i]))
+        if (scope->members[i].store != NO_REGISTER && scope->members[i].store < ROLES)
             role_bits[scope->members[i].store] = scope->members[i].bits;
 }
 
@@ -262,8 +300,7 @@ static PyObject *decoder_peek(Decoder *self, PyObject *path)
     if (stream_init(&stream, self, &file, 1, LEAST_WINDOW, &journal) < 0)
         return PyErr_NoMemory();
     PyObject *result;
-    if (stream_peek(&stream) && self->role_bits[STREAM_INSTANCE_ID] &&
-        stream.class->role_bits[TIMESTAMP_BEGIN])
+    if (stream_peek(&stream) && stream.role_bits[STREAM_INSTANCE_ID] && stream.role_bits[TIMESTAMP_BEGIN])
         result = Py_BuildValue("KKK", (unsigned long long)stream.class->id,
                                (unsigned long long)stream.registers[STREAM_INSTANCE_ID],
                                (unsigned long long)stream.registers[TIMESTAMP_BEGIN]);

@@ -30,12 +30,18 @@ static PyObject *to_object(const Field *field, const Value *value)
     case INTEGER:
         if (is_unread(field, value))
             Py_RETURN_NONE;
+        if (unlikely(field->form == BOOLEAN))
+            return PyBool_FromLong(value->u);
         return field->is_signed ? PyLong_FromLongLong(value->i) : PyLong_FromUnsignedLongLong(value->u);
     case FLOAT:
         return PyFloat_FromDouble(value->f);
     case STRING:
     case TEXT:
         return PyUnicode_DecodeUTF8(value->text, value->size, "replace");
+    case BLOB:
+        return PyBytes_FromStringAndSize(value->text, value->size);
+    case ABSENT:
+        Py_RETURN_NONE;
     case ARRAY:
         all = PyList_New(value->size);
         for (uint64_t i = 0; all && i < value->size; i++) {

@@ -21,7 +21,9 @@ bool flat_plan(Flat *flat, const StreamClass *stream, const EventClass *class)
         const Field *field = class->fields[slot];
         Place place = {
             .stretch = flat->string_count, .offset = flat->sizes[flat->string_count], .slot = slot};
-        if (is_flat_number(field)) {
+        if (field->decoding == SPECIAL) {
+            return false;
+        } else if (is_flat_number(field)) {
             place.mask = low_bits(field->bits);
             place.sign = field->is_signed ? place.mask / 2 + 1 : 0;
             place.size = field->bits / 8;
@@ -42,7 +44,7 @@ bool flat_plan(Flat *flat, const StreamClass *stream, const EventClass *class)
 
 static bool is_plain(const Field *field)
 {
-    return field->kind == INTEGER && !field->big_endian && !field->is_signed;
+    return field->decoding == INTEGER && !field->big_endian && !field->is_signed;
 }
 
 SimpleHeader flat_header(const StreamClass *stream)

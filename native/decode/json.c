@@ -51,12 +51,16 @@ static void put_float(Output *out, double number)
 
 static void put_member(Output *out, const Field *field, const Value *value, bool is_first)
 {
-    /* A field's name is a C identifier. */
     if (!is_first)
         PUT(out, ", ");
-    PUT(out, "\"");
-    put(out, field->name.text, field->name.size);
-    PUT(out, "\": ");
+    if (likely(field->has_plain_name)) {
+        PUT(out, "\"");
+        put(out, field->name.text, field->name.size);
+        PUT(out, "\": ");
+    } else {
+        put_json_string(out, field->name.text, field->name.size);
+        PUT(out, ": ");
+    }
     put_json(out, field, value);
 }
 
@@ -66,6 +70,8 @@ void put_json(Output *out, const Field *field, const Value *value)
     case INTEGER:
         if (is_unread(field, value))
             PUT(out, "null");
+        else if (unlikely(field->form == BOOLEAN))
+            put_boolean(out, value->u);
         else
             put_decimal(out, value->u, field->is_signed);
         break;
@@ -91,7 +97,19 @@ void put_json(Output *out, const Field *field, const Value *value)
             put_member(out, &field->members[i], &value->items[i], i == 0);
         PUT(out, "}");
         break;
-    case VARIANT:
+    case BLOB:
+        PUT(out, "[");
+        for (uint64_t i = 0; i < value->size; i++) {
+            if (i)
+                PUT(out, ", ");
+            put_decimal(out, (uint8_t)value->text[i], false);
+        }
+        PUT(out, "]");
+        break;
+    case ABSENT:
+        PUT(out, "null");
+        break;
+    default:
         put_json(out, &field->members[value->size], value->items);
     }
 }

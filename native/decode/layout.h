@@ -1,9 +1,10 @@
-/* A trace's layout, compiled from ctf/layout.py's, which has checked it against the limits. */
+/* A trace's layout, compiled from trace/layout.py's, which has checked it against the limits. */
 #pragma once
 #include "decode.h"
 #include "module.h"
 
-typedef enum { INTEGER, FLOAT, STRING, TEXT, ARRAY, STRUCT, VARIANT } Kind;
+typedef enum { INTEGER, FLOAT, STRING, TEXT, ARRAY, STRUCT, VARIANT, BLOB, ABSENT, SPECIAL } Kind;
+typedef enum { NUMBER, MAPPED, BOOLEAN, BIT_MAP } Form;
 
 /* The registers of the fields that steer decoding. */
 enum {
@@ -26,7 +27,7 @@ typedef struct {
     size_t size;
 } Name;
 
-/* An enumeration's label, or the tags that choose a variant's option. */
+/* An enumeration's label, a bit map's flag with its mask in `low`, or the tags that choose a variant's option. */
 typedef struct {
     uint64_t low, high;
     uint32_t option;
@@ -35,7 +36,9 @@ typedef struct {
 
 typedef struct Field {
     Kind kind;
+    Kind decoding; /* `kind`, or SPECIAL for a field that special.c decodes */
     uint32_t bits, align;
+    uint32_t fixed_bits; /* `bits`, or 0 if the size varies */
     int32_t source, store;
     bool is_signed, big_endian, is_clock, is_counter;
     uint8_t base;
@@ -46,6 +49,14 @@ typedef struct Field {
     Range *ranges;
     PyObject *key; /* the name */
     Name name;
+    bool has_plain_name; /* It needs no escapes, in text or in JSON. */
+
+    /* Only CTF 2 has the rest. */
+    bool is_variable, is_reversed, checks_order, copies_to_role;
+    uint8_t unit;
+    Form form;
+    uint32_t copy_count, *copies;
+    const char *expected; /* `length` bytes, or NULL */
 } Field;
 
 /* A scope that the metadata leaves out is NULL. */
@@ -92,7 +103,7 @@ typedef struct {
 
 static inline bool has_role(const Field *field)
 {
-    return field->store != NO_REGISTER && field->store < ROLES;
+    return (field->store != NO_REGISTER && field->store < ROLES) || field->copies_to_role;
 }
 
 static inline bool range_holds(const Field *field, const Range *range, uint64_t value)

@@ -44,6 +44,11 @@ static inline void put_decimal(Output *out, uint64_t value, bool is_signed)
     put_digits(out, value, 10, 1);
 }
 
+static inline void put_boolean(Output *out, bool value)
+{
+    put(out, value ? "true" : "false", value ? 4 : 5);
+}
+
 /* Text as valid UTF-8, with U+FFFD where Python's decoder would put it. */
 void put_utf8(Output *, const char *text, size_t size);
 

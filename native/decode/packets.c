@@ -18,9 +18,10 @@ int64_t to_time(const StreamClass *class, uint64_t cycles)
     return __builtin_add_overflow(cycles, class->offset, &time) ? INT64_MAX : time;
 }
 
-static const StreamClass *find_stream_class(const Decoder *decoder, uint64_t id)
+static const StreamClass *find_stream_class(const Stream *self, uint64_t id)
 {
-    if (!decoder->role_bits[STREAM_ID])
+    const Decoder *decoder = self->decoder;
+    if (!self->role_bits[STREAM_ID])
         return decoder->stream_count == 1 ? decoder->streams : NULL;
     for (uint32_t i = 0; i < decoder->stream_count; i++)
         if (decoder->streams[i].id == id)
@@ -39,19 +40,23 @@ static Outcome decode_head(Stream *self, Value *context, const char **cause)
     Input *in = &self->in;
     Value header;
     in->position = in->used = in->empty_items = 0;
+    memcpy(self->role_bits, self->decoder->role_bits, ROLES);
     Outcome outcome = DECODED;
     if (self->decoder->packet_header)
         outcome = decode_field(in, self->decoder->packet_header, &header);
     if (outcome != DECODED)
         return outcome;
-    const StreamClass *class = find_stream_class(self->decoder, self->registers[STREAM_ID]);
+    const StreamClass *class = find_stream_class(self, self->registers[STREAM_ID]);
     if (has_magic(self) && (uint32_t)self->registers[MAGIC] != CTF_MAGIC)
         *cause = "does not start with CTF's magic number";
     else if (!class)
         *cause = "names a stream that the metadata does not declare";
-    else if ((self->class = class)->packet_context)
-        return decode_field(in, class->packet_context, context);
-    return DECODED;
+    if (*cause)
+        return DECODED;
+    self->class = class;
+    for (int role = 0; role < ROLES; role++)
+        self->role_bits[role] |= class->role_bits[role];
+    return class->packet_context ? decode_field(in, class->packet_context, context) : DECODED;
 }
 
 /* Text in the context must outlive the window, so it is decoded again from a copy. */
@@ -101,7 +106,7 @@ static const char *open_packet(Stream *self)
     const char *cause = read_head(self);
     if (cause)
         return cause;
-    const uint8_t *has = self->class->role_bits;
+    const uint8_t *has = self->role_bits;
     uint64_t content = self->registers[CONTENT_SIZE], total = self->registers[PACKET_SIZE];
     if (!has[PACKET_SIZE])
         total = has[CONTENT_SIZE] ? aligned(content, 8) : (self->file_size - self->packet_offset) * 8;
@@ -152,7 +157,7 @@ static uint64_t increase(uint64_t before, uint64_t now, unsigned bits)
 static bool enter_packet(Stream *self)
 {
     const StreamClass *class = self->class;
-    const uint8_t *has = class->role_bits;
+    const uint8_t *has = self->role_bits;
     const uint64_t *registers = self->registers;
     int64_t begin = has[TIMESTAMP_BEGIN] ? to_time(class, self->in.clock) : NO_TIME, end = NO_TIME;
     /* After a crash, LTTng leaves the end at 0. */

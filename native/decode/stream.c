@@ -16,6 +16,7 @@ int stream_init(Stream *self, const Decoder *decoder, const char *const *files, 
         .registers = calloc(decoder->registers, sizeof(uint64_t)),
     };
     self->in.registers = self->registers;
+    self->in.role_bits = self->role_bits;
     return self->registers ? 0 : -1;
 }
 

@@ -38,6 +38,7 @@ typedef struct {
     /* The packet. An event outside the plausible times is taken for damage. */
     int64_t plausible_begin, plausible_end;
     uint64_t gaps;
+    uint8_t role_bits[ROLES]; /* 0 for a field that it does not have */
     bool is_lossy, in_packet, is_cut, stepped_back;
     uint64_t packet_offset, packet_size; /* in bytes */
     Value *shown;                        /* the fields of its context that a user sees */

@@ -83,24 +83,64 @@ static void put_integer(Output *out, const Field *field, uint64_t value)
     }
 }
 
+/* Write the labels that a value has, if `out` is given, and count them. */
+static uint32_t put_labels(Output *out, const Field *field, uint64_t value)
+{
+    const Name *last = NULL;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < field->range_count; i++) {
+        const Range *range = &field->ranges[i];
+        bool holds = field->form == BIT_MAP ? (value & range->low) != 0 : range_holds(field, range, value);
+        /* One label's ranges are side by side. */
+        if (!holds || (last && strcmp(last->text, range->label.text) == 0))
+            continue;
+        last = &range->label;
+        if (out && count)
+            PUT(out, ", ");
+        if (out)
+            put_string(out, last->text, last->size);
+        count++;
+    }
+    return count;
+}
+
+static void put_label_set(Output *out, const Field *field, uint64_t value)
+{
+    PUT(out, "{ ");
+    put_labels(out, field, value);
+    PUT(out, " }");
+}
+
 static void put_enum(Output *out, const Field *field, uint64_t value)
 {
     PUT(out, "( ");
-    const Name *last = NULL;
-    for (const Range *range = field->ranges; range < field->ranges + field->range_count; range++) {
-        /* One label's ranges are side by side. */
-        if (!range_holds(field, range, value) || (last && strcmp(last->text, range->label.text) == 0))
-            continue;
-        if (last)
-            PUT(out, ", ");
-        last = &range->label;
-        put_string(out, last->text, last->size);
-    }
-    if (!last)
+    /* Babeltrace 2.1, the first to read CTF 2, puts braces around several labels. */
+    if (field->form == MAPPED && put_labels(NULL, field, value) > 1)
+        put_label_set(out, field, value);
+    else if (!put_labels(out, field, value))
         PUT(out, "<unknown>");
     PUT(out, " : container = ");
     put_integer(out, field, value);
     PUT(out, " )");
+}
+
+static void put_bit_map(Output *out, const Field *field, uint64_t value)
+{
+    put_integer(out, field, value);
+    if (put_labels(NULL, field, value)) {
+        PUT(out, " ");
+        put_label_set(out, field, value);
+    }
+}
+
+static void put_blob(Output *out, const Value *value)
+{
+    PUT(out, "{");
+    for (uint64_t i = 0; i < value->size; i++) {
+        uint8_t byte = value->text[i];
+        put(out, (char[]){' ', "0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]}, 3);
+    }
+    PUT(out, " }");
 }
 
 static void put_scalar(Output *out, const Field *field, const Value *value)
@@ -108,8 +148,14 @@ static void put_scalar(Output *out, const Field *field, const Value *value)
     char digits[32];
     if (field->kind == FLOAT)
         put(out, digits, snprintf(digits, sizeof digits, "%g", value->f));
+    else if (field->kind == BLOB)
+        put_blob(out, value);
     else if (field->kind != INTEGER)
         put_string(out, value->text, value->size);
+    else if (field->form == BOOLEAN)
+        put_boolean(out, value->u);
+    else if (field->form == BIT_MAP)
+        put_bit_map(out, field, value->u);
     else if (field->range_count)
         put_enum(out, field, value->u);
     else
@@ -122,7 +168,10 @@ static void print_member(Printer *self, const Field *field, const Value *value, 
 {
     put(&self->out, ", " + is_first, 2 - is_first);
     set_style(self, FIELD_NAME);
-    put(&self->out, field->name.text, field->name.size);
+    if (likely(field->has_plain_name))
+        put(&self->out, field->name.text, field->name.size);
+    else
+        put_escaped(&self->out, field->name.text, field->name.size, false);
     set_style(self, PLAIN);
     PUT(&self->out, " = ");
     print_value(self, field, value);
@@ -146,11 +195,16 @@ static void print_value(Printer *self, const Field *field, const Value *value)
         break;
     case STRUCT:
         PUT(out, "{");
-        for (uint64_t i = 0; i < value->size; i++)
-            print_member(self, &field->members[i], &value->items[i], i == 0);
+        for (uint64_t i = 0, printed = 0; i < value->size; i++)
+            if (!has_role(&field->members[i]))
+                print_member(self, &field->members[i], &value->items[i], printed++ == 0);
         PUT(out, " }");
         break;
     case VARIANT:
+        if (field->members[value->size].kind == ABSENT) {
+            PUT(out, "<none>");
+            break;
+        }
         PUT(out, "{ ");
         print_value(self, &field->members[value->size], value->items);
         PUT(out, " }");

@@ -1,50 +1,6 @@
 /* Decode fields from the bytes in memory. */
 #include "values.h"
 
-/* Little-endian fields fill a byte from its lowest bit, and big-endian ones from its highest. */
-static inline uint64_t read_bits(const Input *in, const Field *field, uint64_t position)
-{
-    uintptr_t address = in->origin + position / 8;
-    unsigned skip = position % 8, spare = 64 - field->bits;
-    uint64_t word = load_le64(address), ninth = ((const uint8_t *)address)[8];
-    if (field->big_endian)
-        word = __builtin_bswap64(word) << skip | ninth >> (8 - skip);
-    else
-        word = (word >> skip | ninth << (63 - skip) << 1) << spare;
-    return field->is_signed ? (uint64_t)((int64_t)word >> spare) : word >> spare;
-}
-
-static inline Outcome needs_bytes(Input *in, uint64_t position)
-{
-    in->needed = position;
-    return NEEDS_BYTES;
-}
-
-static inline Outcome reserve(Input *in, uint64_t count, Value **items)
-{
-    if (count > MAX_VALUES - in->used)
-        return TOO_MANY_VALUES;
-    if (in->used + count > in->arena->capacity || !in->arena->values) {
-        in->needed = in->used + count;
-        return NEEDS_VALUES;
-    }
-    *items = in->arena->values + in->used;
-    in->used += count;
-    return DECODED;
-}
-
-static inline uint64_t length_of(const Input *in, const Field *field)
-{
-    return field->source == NO_REGISTER ? field->length : in->registers[field->source];
-}
-
-/* Where `count` items of some size end, held short of overflow. */
-static inline uint64_t end_of(uint64_t position, uint64_t count, uint64_t bits)
-{
-    uint64_t size;
-    return __builtin_mul_overflow(count, bits, &size) || size >> 62 ? UINT64_MAX : position + size;
-}
-
 static Outcome decode_array(Input *in, const Field *field, Value *value)
 {
     const Field *element = field->members;
@@ -102,29 +58,14 @@ static Outcome decode_variant(Input *in, const Field *field, Value *value)
     return BAD_TAG;
 }
 
-static inline double to_double(uint64_t word, unsigned bits)
-{
-    if (bits == 32)
-        return (union {
-                   uint32_t word;
-                   float number;
-               }){word}
-            .number;
-    return (union {
-               uint64_t word;
-               double number;
-           }){word}
-        .number;
-}
-
 Outcome decode_field(Input *in, const Field *field, Value *value)
 {
-    uint64_t position = aligned(in->position, field->align), end = position + field->bits;
+    uint64_t position = aligned(in->position, field->align), end = position + field->fixed_bits;
     if (unlikely(end > in->limit))
         return needs_bytes(in, end);
     const char *text = (const char *)(in->origin + position / 8), *nul;
     in->position = end;
-    switch (field->kind) {
+    switch (field->decoding) {
     case INTEGER:
         value->u = read_bits(in, field, position);
         if (field->store != NO_REGISTER)
@@ -151,7 +92,9 @@ Outcome decode_field(Input *in, const Field *field, Value *value)
         return decode_array(in, field, value);
     case STRUCT:
         return decode_struct(in, field, value);
-    default:
+    case VARIANT:
         return decode_variant(in, field, value);
+    default:
+        return decode_special(in, field, value, position);
     }
 }

@@ -18,6 +18,9 @@ typedef enum {
     NEEDS_VALUES, /* The arena must hold `needed`. */
     BAD_TAG,
     TOO_MANY_VALUES,
+    TOO_WIDE,
+    MIXED_ORDERS,
+    WRONG_UUID,
 } Outcome;
 
 /* Room for the items of arrays, structures and variants. */
@@ -34,6 +37,9 @@ typedef struct {
     uint64_t *registers;
     Arena *arena;
     size_t used, empty_items;
+    uint8_t *role_bits; /* of the packet's fields that steer decoding */
+    uint64_t order_end; /* where the last field that checks its byte order ended */
+    bool was_big_endian;
 } Input;
 
 Outcome decode_field(Input *, const Field *, Value *);
@@ -63,3 +69,67 @@ static inline uint64_t moved_clock(uint64_t clock, uint64_t mask, uint64_t times
 {
     return clock + ((timestamp - clock) & mask);
 }
+
+/* The steps that values.c and special.c share. */
+
+/* Little-endian fields fill a byte from its lowest bit, and big-endian ones from its highest. */
+static inline uint64_t read_bits(const Input *in, const Field *field, uint64_t position)
+{
+    uintptr_t address = in->origin + position / 8;
+    unsigned skip = position % 8, spare = 64 - field->bits;
+    uint64_t word = load_le64(address), ninth = ((const uint8_t *)address)[8];
+    if (field->big_endian)
+        word = __builtin_bswap64(word) << skip | ninth >> (8 - skip);
+    else
+        word = (word >> skip | ninth << (63 - skip) << 1) << spare;
+    return field->is_signed ? (uint64_t)((int64_t)word >> spare) : word >> spare;
+}
+
+static inline Outcome needs_bytes(Input *in, uint64_t position)
+{
+    in->needed = position;
+    return NEEDS_BYTES;
+}
+
+static inline Outcome reserve(Input *in, uint64_t count, Value **items)
+{
+    if (count > MAX_VALUES - in->used)
+        return TOO_MANY_VALUES;
+    if (in->used + count > in->arena->capacity || !in->arena->values) {
+        in->needed = in->used + count;
+        return NEEDS_VALUES;
+    }
+    *items = in->arena->values + in->used;
+    in->used += count;
+    return DECODED;
+}
+
+static inline uint64_t length_of(const Input *in, const Field *field)
+{
+    return field->source == NO_REGISTER ? field->length : in->registers[field->source];
+}
+
+/* Where `count` items of some size end, held short of overflow. */
+static inline uint64_t end_of(uint64_t position, uint64_t count, uint64_t bits)
+{
+    uint64_t size;
+    return __builtin_mul_overflow(count, bits, &size) || size >> 62 ? UINT64_MAX : position + size;
+}
+
+static inline double to_double(uint64_t word, unsigned bits)
+{
+    if (bits == 32)
+        return (union {
+                   uint32_t word;
+                   float number;
+               }){word}
+            .number;
+    return (union {
+               uint64_t word;
+               double number;
+           }){word}
+        .number;
+}
+
+/* Decode a field whose `decoding` is SPECIAL. It starts at `position`, and its fixed bits are passed already. */
+Outcome decode_special(Input *, const Field *, Value *, uint64_t position);

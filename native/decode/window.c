@@ -87,6 +87,12 @@ const char *provide(Stream *self, Outcome outcome, uint64_t restart, size_t most
         return "has a variant whose tag chooses no option";
     if (outcome == TOO_MANY_VALUES)
         return "has more array items than the limit";
+    if (outcome == TOO_WIDE)
+        return "has a variable-length integer past the limit of 64 bits";
+    if (outcome == MIXED_ORDERS)
+        return "has fields of both byte orders in one byte";
+    if (outcome == WRONG_UUID)
+        return "has another UUID than the metadata";
     if (outcome == DECODED)
         return "takes no space";
     if (in->needed > in->end)

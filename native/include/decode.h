@@ -23,7 +23,7 @@ typedef struct Value {
         uint64_t u;                /* INTEGER; a counter that was not read is UINT64_MAX */
         int64_t i;                 /* INTEGER that is signed, extended to 64 bits */
         double f;                  /* FLOAT */
-        const char *text;          /* STRING, TEXT: `size` bytes, with no NUL, maybe not UTF-8 */
+        const char *text;          /* STRING, TEXT: `size` bytes, with no NUL, maybe not UTF-8. BLOB: any bytes */
         const struct Value *items; /* ARRAY, STRUCT: `size` items. VARIANT: one item, of option `size` */
     };
     uint64_t size;

@@ -83,6 +83,26 @@ def mutate_words(chance, data):
             data[target.start() : target.end()] = other if target[0] else b"[%s]" % other
 
 
+def mutate_json(chance, data):
+    """The same for CTF 2: a value becomes another that the same property has, or an edge."""
+    fragments = [json.loads(piece) for piece in data.split(b"\x1e")[1:]]
+    places, pending = [], [fragments]
+    while pending:
+        holder = pending.pop()
+        for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
+            places.append((holder, key))
+            if isinstance(holder[key], dict | list):
+                pending.append(holder[key])
+    for _ in range(chance.choice([1, 1, 3])):
+        holder, key = chance.choice(places)
+        alike = [
+            other[name] for other, name in places if name == key and type(other[name]) is type(holder[key])
+        ]
+        edges = EDGES if isinstance(holder[key], int) else [None, -1, "", [], {}]
+        holder[key] = json.loads(json.dumps(chance.choice(chance.choice([alike, alike, edges]))))
+    data[:] = "".join(f"\x1e{json.dumps(fragment)}" for fragment in fragments).encode()
+
+
 def exercise(folder):
     """Every way of reading must give as many events. False if the metadata was refused."""
     from pmutrace import Error, open_trace
@@ -112,12 +132,17 @@ def fuzz(options):
     sys.modules[MODULE] = importlib.util.module_from_spec(specification)
     specification.loader.exec_module(sys.modules[MODULE])
     sys.path.insert(0, str(HERE.parent))
-    from reader import generated, handmade
+    from reader import ctf2, generated, handmade
 
     warnings.simplefilter("ignore", RuntimeWarning)
     seeds, work = options.scratch / "seeds", options.scratch / "input"
     for number in range(20):
         generated.write(seeds / str(number), options.seed * 20 + number)
+        if number % 4 == 0:
+            ctf2.convert(shutil.copytree(seeds / str(number), seeds / f"{number}-ctf2"))
+    for name, case in ctf2.CASES.items():
+        ctf2.write(seeds / name, case.fragments, case.data)
+    ctf2.write(seeds / "packets", ctf2.in_packets(ctf2.metadata(case.fragments)), case.data)
     long = [handmade.packet([handmade.tick(n, b"x" * n * 999) for n in range(20)], cpu=1)]
     handmade.write(seeds / "own", handmade.ticks(), long)
     folders = [
@@ -134,7 +159,8 @@ def fuzz(options):
         files = {name: bytearray(data) for name, data in chance.choice(originals).items()}
         kind = chance.randrange(8)
         if kind < 4:
-            (mutate_words if kind else mutate_bytes)(chance, files["metadata"])
+            mutate_meaning = mutate_json if files["metadata"].startswith(b"\x1e") else mutate_words
+            (mutate_meaning if kind else mutate_bytes)(chance, files["metadata"])
         if kind > 2:
             mutate_bytes(chance, files[chance.choice([name for name in files if name != "metadata"])])
         shutil.rmtree(work, ignore_errors=True)

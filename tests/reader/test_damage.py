@@ -7,7 +7,7 @@ import pytest
 from reader.handmade import HEAD_SIZE, bare, packet, tick, ticks, tock, write
 
 from pmutrace import Error, open_trace
-from pmutrace.trace.ctf1 import metadata_file
+from pmutrace.trace import metadata_file
 
 from support import pmutrace
 
@@ -167,19 +167,6 @@ def test_oversized_metadata_is_refused(tmp_path):
     os.truncate(bare(tmp_path, "u8 n;") / "metadata", metadata_file.MAX_SIZE + 1)
     with pytest.raises(Error, match="limit of 16 MiB"):
         open_trace(tmp_path)
-
-
-PREAMBLE = b'\x1e{"type": "preamble", "version": 2}\n'
-
-
-@pytest.mark.parametrize(
-    "head", [b"", struct.pack("<I20xII3xBB7x", 0x75D11D57, 640, 640, 2, 0)], ids=["plain", "packet"]
-)
-def test_ctf_2_is_refused_by_name_with_the_remedy(tmp_path, head):
-    (tmp_path / "metadata").write_bytes(head + PREAMBLE)
-    error = pmutrace("view", tmp_path, check=1).stderr
-    assert "CTF 2" in error
-    assert "--trace-format=ctf-1.8" in error
 
 
 def test_a_newer_format_of_ours_is_refused(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, final
 
 from pmutrace.trace.arrow import Shape
-from pmutrace.trace.ctf1.layout import Layout
+from pmutrace.trace.layout import Layout
 
 @final
 class Decoder:

@@ -8,7 +8,7 @@ import itertools
 
 from pmutrace._native.decode import Columns
 from pmutrace.errors import Error
-from pmutrace.trace.fields import ARRAY, FLOAT, INTEGER, STRING, STRUCT, VARIANT, Field
+from pmutrace.trace.fields import ABSENT, ARRAY, BLOB, BOOLEAN, FLOAT, INTEGER, STRING, STRUCT, VARIANT, Field
 from pmutrace.tuples import NamedTuple
 
 try:
@@ -42,18 +42,23 @@ class Shape(NamedTuple):
 
 _STRING = Shape(STRING)  # It takes any value: what is not text is written as JSON.
 _DOUBLE = Shape(FLOAT, 8)
+_BOOLEAN = Shape(INTEGER, 1, names=("boolean",))  # The decoder gives a byte for each.
 _NOTHING = Shape(STRING, signed=True)  # Only nulls: Parquet has no empty structure.
 
 
 def _shape(field: Field) -> Shape:
     members = tuple(map(_shape, field.members))
+    if field.form == BOOLEAN:
+        return _BOOLEAN
+    if field.kind == BLOB:
+        return Shape(BLOB)
     if field.kind == INTEGER:
         return Shape(INTEGER, next(width for width in (1, 2, 4, 8) if field.bits <= width * 8), field.signed)
     if field.kind == ARRAY:
         return Shape(ARRAY, members=members)
     if field.kind == STRUCT and members:
         return Shape(STRUCT, names=tuple(member.name for member in field.members), members=members)
-    if field.kind in (STRUCT, VARIANT):
+    if field.kind in (STRUCT, VARIANT, ABSENT):
         return functools.reduce(_unite, members, _NOTHING)
     return _DOUBLE if field.kind == FLOAT else _STRING
 
@@ -76,6 +81,10 @@ def _unite(a: Shape, b: Shape) -> Shape:
 
 
 def _type(shape: Shape) -> Any:
+    if shape == _BOOLEAN:
+        return pyarrow.bool_()
+    if shape.kind == BLOB:
+        return pyarrow.binary()
     if shape.kind == INTEGER:
         return pyarrow.type_for_alias(f"{'int' if shape.signed else 'uint'}{shape.width * 8}")
     if shape.kind == ARRAY:
@@ -86,8 +95,10 @@ def _type(shape: Shape) -> Any:
 
 
 def _array(shape: Shape, filled: Any) -> Any:
+    if shape == _BOOLEAN:
+        return _array(Shape(INTEGER, 1), filled).cast(pyarrow.bool_())
     length, *memory, members = filled
-    used = {STRUCT: 1, STRING: 3}.get(shape.kind, 2)
+    used = {STRUCT: 1, STRING: 3, BLOB: 3}.get(shape.kind, 2)
     buffers = [None if block is None else pyarrow.py_buffer(block) for block in memory[:used]]
     children = list(map(_array, shape.members, members))
     return pyarrow.Array.from_buffers(_type(shape), length, buffers, children=children or None)

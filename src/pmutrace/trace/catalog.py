@@ -6,10 +6,11 @@ import os
 
 from pmutrace._native.decode import Cursor, Decoder
 from pmutrace.errors import Error
-from pmutrace.trace import model
+from pmutrace.trace import metadata_file, model
 from pmutrace.trace.addresses import Addresses
-from pmutrace.trace.ctf1 import layout, metadata_file, tsdl
+from pmutrace.trace.ctf1 import layout, tsdl
 from pmutrace.trace.fields import INTEGER, Field
+from pmutrace.trace.layout import Layout, MetadataError
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
@@ -65,7 +66,7 @@ class _Found(NamedTuple):
     folder: str
     files: list[os.DirEntry[str]]
     env: dict[str, str | int]
-    layout: layout.Layout
+    layout: Layout
     decoder: Decoder
 
 
@@ -79,7 +80,7 @@ class Catalog:
         self.sources: list[tuple[int, Decoder, int, tuple[bytes, ...]]] = []  # `streams`, for a cursor
         self.damage: list[Damage] = []
         self.size = 0
-        self._compiled: dict[object, tuple[layout.Layout, Decoder]] = {}
+        self._compiled: dict[object, tuple[Layout, Decoder]] = {}
 
         # The chunks of a rotated LTTng session are folders with one UUID, whose streams run on.
         traces: dict[tuple[bool, str], list[_Found]] = {}
@@ -88,6 +89,7 @@ class Catalog:
             traces.setdefault((not uuid, uuid or found.folder), []).append(found)
         for key in sorted(traces):
             self._add(traces[key])
+        self._check_origins([chunks[0] for chunks in traces.values()])
 
     def cursor(self, streams: Iterable[int], wanted: bytes, begin: int, end: int) -> Cursor:
         return Cursor([self.sources[index] for index in streams], wanted, begin, end)
@@ -122,7 +124,7 @@ class Catalog:
             metadata = os.path.join(folder, "metadata")
             try:
                 loaded.append(_Found(folder, files, *self._load(metadata)))
-            except tsdl.MetadataError as error:
+            except MetadataError as error:
                 refusals.append(f"cannot read {metadata} at offset {error.offset}: {error}")
                 self.damage.append(Damage(metadata, error.offset, str(error)))
         if loaded:
@@ -133,8 +135,15 @@ class Catalog:
             raise Error(f"cannot read {self.damage[0].path}: {self.damage[0].cause}")
         raise Error(f"no trace in {path}: no file there or below is called 'metadata'; give a trace's folder")
 
-    def _load(self, path: str) -> tuple[dict[str, str | int], layout.Layout, Decoder]:
+    def _load(self, path: str) -> tuple[dict[str, str | int], Layout, Decoder]:
         text, cut = metadata_file.read(path)
+        env, built, decoder = (self._compile_2 if metadata_file.is_ctf_2(text) else self._compile_1)(text)
+        if cut is not None or built.is_cut_short:
+            offset = len(text.encode(errors="surrogateescape")) if cut is None else cut
+            self.damage.append(Damage(path, offset, "the metadata is cut short"))
+        return env, built, decoder
+
+    def _compile_1(self, text: str) -> tuple[dict[str, str | int], Layout, Decoder]:
         source = tsdl.Source(text)
         env = source.take_env()
         _check_format(env)
@@ -142,14 +151,29 @@ class Catalog:
         # Each process has a folder of its own, and they mostly differ in `env` alone.
         key = (source.key(), counters)
         if key not in self._compiled:
-            declarations = source.parse(env)
-            built = layout.build(declarations, counters)
+            built = layout.build(source.parse(env), counters)
             self._compiled[key] = built, Decoder(built)
-        built, decoder = self._compiled[key]
-        if cut is not None or built.is_cut_short:
-            offset = len(text.encode(errors="surrogateescape")) if cut is None else cut
-            self.damage.append(Damage(path, offset, "the metadata is cut short"))
-        return env, built, decoder
+        return env, *self._compiled[key]
+
+    def _compile_2(self, text: str) -> tuple[dict[str, str | int], Layout, Decoder]:
+        from pmutrace.trace.ctf2 import fragments, layout  # CTF 1.8 opens sooner without `json`.
+
+        metadata = fragments.parse(text)
+        env = metadata.environment()
+        _check_format(env)
+        built = layout.build(metadata, frozenset(counter.field for counter in _declared_counters(env)))
+        return env, built, Decoder(built)
+
+    def _check_origins(self, traces: list[_Found]) -> None:
+        origins: dict[str, str] = {}
+        for found in traces:
+            for stream in found.layout.streams:
+                if stream.clock and stream.events and found.files:
+                    origins.setdefault(stream.clock.origin, os.path.join(found.folder, "metadata"))
+        paths = list(origins.values())
+        for path in paths[1:]:
+            cause = f"a clock has another origin than one in {paths[0]}, so their times cannot be compared"
+            self.damage.append(Damage(path, 0, cause))
 
     def _add(self, chunks: list[_Found]) -> None:
         # Metadata only grows, so the fullest describes every chunk.
@@ -197,7 +221,7 @@ def _is_stream(entry: os.DirEntry[str]) -> bool:
 def _check_format(env: dict[str, str | int]) -> None:
     version = env.get("pmutrace_format", model.FORMAT_VERSION)
     if not isinstance(version, int) or version > model.FORMAT_VERSION:
-        raise tsdl.MetadataError(
+        raise MetadataError(
             f"it has format {version!r}, and this pmutrace reads up to {model.FORMAT_VERSION}; upgrade it"
         )
 
@@ -211,7 +235,7 @@ def _declared_counters(env: dict[str, str | int]) -> tuple[model.Counter, ...]:
     return tuple(counters)
 
 
-def _named(built: layout.Layout) -> tuple[model.Counter, ...]:
+def _named(built: Layout) -> tuple[model.Counter, ...]:
     contexts = [stream.event_context.members for stream in built.streams if stream.event_context]
     names = dict.fromkeys(field.name for fields in contexts for field in fields if field.kind == INTEGER)
     return tuple(

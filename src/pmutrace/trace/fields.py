@@ -1,7 +1,10 @@
 """The fields of a trace that is being read, in the form that the C decoder takes."""
 
 # native/decode/layout.h has the same kinds. An enumeration is an INTEGER with labels.
-INTEGER, FLOAT, STRING, TEXT, ARRAY, STRUCT, VARIANT = range(7)
+# An optional field is a VARIANT whose second option is ABSENT.
+INTEGER, FLOAT, STRING, TEXT, ARRAY, STRUCT, VARIANT, BLOB, ABSENT = range(9)
+# What an INTEGER stands for. MAPPED is CTF 2's enumeration. A BIT_MAP's `flags` name its bits.
+NUMBER, MAPPED, BOOLEAN, BIT_MAP = range(4)
 NO_REGISTER = -1
 
 
@@ -16,9 +19,16 @@ class Field:
         "base",
         "big_endian",
         "bits",
+        "checks_order",
         "choices",
+        "copies",
+        "expected",
+        "flags",
+        "form",
         "is_clock",
         "is_counter",
+        "is_reversed",
+        "is_variable",
         "kind",
         "labels",
         "length",
@@ -27,6 +37,7 @@ class Field:
         "signed",
         "source",
         "store",
+        "unit",
     )
 
     def __init__(self, name: str, kind: int, align: int = 1) -> None:
@@ -45,3 +56,13 @@ class Field:
         self.length = 0  # of an ARRAY or a TEXT that has no `source`
         self.source = NO_REGISTER  # where its length or tag is
         self.store = NO_REGISTER  # where its value goes
+
+        # Only CTF 2 has the rest.
+        self.form = NUMBER
+        self.flags: tuple[tuple[str, int, int], ...] = ()  # name, mask and 0
+        self.copies: tuple[int, ...] = ()  # more registers that take its value
+        self.is_variable = False  # an INTEGER in LEB128
+        self.is_reversed = False  # Its bits come in the other order than its byte order implies.
+        self.checks_order = False  # A field of the other byte order in its first byte is damage.
+        self.unit = 1  # of a STRING or a TEXT, in bytes: UTF-8, UTF-16 or UTF-32
+        self.expected = b""  # the only value that a BLOB may have

@@ -105,15 +105,17 @@ class Packets:
                 argument.name_iid = number
             else:
                 argument.name = encodable(key)
-            if isinstance(value, int):
+            if type(value) is int:
                 if value < _INT64_END:
                     argument.int_value = value
                 else:
                     argument.uint_value = value
             elif isinstance(value, float):
                 argument.double_value = value
+            elif isinstance(value, bool):
+                argument.bool_value = value
             else:
-                argument.string_value = value if isinstance(value, str) else json.dumps(value)
+                argument.string_value = value if isinstance(value, str) else json.dumps(value, default=list)
 
 
 def _intern(known: dict[str, int], name: str, packet: Any, table: str) -> int:

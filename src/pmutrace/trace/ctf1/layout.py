@@ -6,25 +6,23 @@ from collections import Counter
 from collections.abc import Collection
 
 from pmutrace.trace.ctf1 import tsdl
-from pmutrace.trace.ctf1.tsdl import MAX_DEPTH, MetadataError
 from pmutrace.trace.fields import ARRAY, FLOAT, INTEGER, NO_REGISTER, STRING, STRUCT, TEXT, VARIANT, Field
-from pmutrace.tuples import NamedTuple
-
-MAX_FIELDS = 500_000  # with every use of a type and every label counted
-MAX_REGISTERS = 16_384
-MAX_ALIGN = 2**20  # in bits
-
-# The fields that steer the decoder have the first registers, in the order of native/decode/layout.h.
-_HEADER_ROLES = ("magic", "stream_id", "stream_instance_id")
-_CONTEXT_ROLES = (
-    "timestamp_begin",
-    "timestamp_end",
-    "content_size",
-    "packet_size",
-    "events_discarded",
-    "packet_seq_num",
+from pmutrace.trace.layout import (
+    CONTEXT_ROLES,
+    HEADER_ROLES,
+    MAX_ALIGN,
+    MAX_DEPTH,
+    MAX_FIELDS,
+    MAX_REGISTERS,
+    NS_PER_S,
+    ROLES,
+    Clock,
+    EventLayout,
+    Layout,
+    MetadataError,
+    StreamLayout,
+    make_clock,
 )
-_ROLES = (*_HEADER_ROLES, *_CONTEXT_ROLES, "id")
 
 _BASES = {
     **dict.fromkeys((10, "decimal", "dec", "d", "i", "u"), 10),
@@ -35,40 +33,8 @@ _BASES = {
 _BOOLEANS = {1: True, "true": True, "TRUE": True, 0: False, "false": False, "FALSE": False}
 _IS_BIG_ENDIAN = {"be": True, "network": True, "le": False}
 _FLOAT_BITS = {(8, 24): 32, (11, 53): 64}
-_NS_PER_S = 10**9
 
 _Attributes = dict[str, str | int]
-
-
-class Clock(NamedTuple):
-    frequency: int
-    offset: int  # from the epoch, in ns
-
-
-class EventLayout(NamedTuple):
-    id: int
-    name: str
-    context: Field | None
-    payload: Field | None
-    fields: tuple[Field, ...]  # all that a user sees, from the packet's context to the payload
-    payload_start: int
-
-
-class StreamLayout(NamedTuple):
-    id: int
-    packet_context: Field | None
-    event_header: Field | None
-    event_context: Field | None
-    clock: Clock | None
-    events: tuple[EventLayout, ...]  # by id
-
-
-class Layout(NamedTuple):
-    uuid: str
-    packet_header: Field | None
-    streams: tuple[StreamLayout, ...]
-    registers: int
-    is_cut_short: bool
 
 
 def build(declarations: tsdl.Declarations, counters: frozenset[str]) -> Layout:
@@ -94,14 +60,9 @@ def _alignment(attributes: _Attributes, default: int) -> int:
 
 
 def _clock(attributes: _Attributes) -> Clock:
-    frequency = _number(attributes, "freq", _NS_PER_S, 1)
-    seconds, cycles = divmod(_number(attributes, "offset", 0, -(2**63)), frequency)
-    seconds += _number(attributes, "offset_s", 0, -(2**63))
-    # In floating point, as the decoder and babeltrace2 convert cycles.
-    offset = seconds * _NS_PER_S + (cycles if frequency == _NS_PER_S else int(1e9 * cycles / frequency))
-    if not -(2**63) <= offset < 2**63:
-        raise MetadataError("a clock's offset is more than 292 years from 1970")
-    return Clock(frequency, offset)
+    frequency = _number(attributes, "freq", NS_PER_S, 1)
+    cycles = _number(attributes, "offset", 0, -(2**63))
+    return make_clock(frequency, _number(attributes, "offset_s", 0, -(2**63)), cycles)
 
 
 def _is_character(type_: tsdl.Type, field: Field) -> bool:
@@ -133,7 +94,7 @@ class _Builder:
             raise MetadataError("the trace's byte_order must be 'le' or 'be'")
         self._clocks = {str(b.attributes.get("name")): _clock(b.attributes) for b in self._blocks("clock")}
         self._stream_clock: Clock | None = None
-        self._registers = len(_ROLES)
+        self._registers = len(ROLES)
         self._size = 0
         self._scope = ""
         self._scopes: dict[str, dict[str, Field]] = {}  # what a path can start from, in the order of decoding
@@ -168,7 +129,7 @@ class _Builder:
             self._root(block, "stream", key) for key in ("packet.context", "event.header", "event.context")
         )
         clock = self._stream_clock
-        shared = [field for field in (packet.members if packet else ()) if not 0 <= field.store < len(_ROLES)]
+        shared = [field for field in (packet.members if packet else ()) if not 0 <= field.store < len(ROLES)]
         shared += common.members if common else ()
         events = {}
         for event in event_blocks:
@@ -245,14 +206,14 @@ class _Builder:
 
     def _give_role(self, field: Field, mapping: str | int | None, depth: int) -> None:
         name, scope = field.name, self._scope
-        roles = {"trace.packet.header": _HEADER_ROLES, "stream.packet.context": _CONTEXT_ROLES}.get(scope, ())
+        roles = {"trace.packet.header": HEADER_ROLES, "stream.packet.context": CONTEXT_ROLES}.get(scope, ())
         in_header = scope == "stream.event.header"
         # LTTng's event headers repeat `id` and `timestamp` inside a variant, and the last one counts.
         if (depth == 1 and name in roles) or (in_header and name == "id"):
-            field.store = _ROLES.index(name)
+            field.store = ROLES.index(name)
         field.is_counter = name in self._counters and depth == 1 and field.bits == 64 and not field.signed
 
-        begins_packet = field.store == _ROLES.index("timestamp_begin")
+        begins_packet = field.store == ROLES.index("timestamp_begin")
         if not (in_header or begins_packet):
             return
         if mapping is not None:
@@ -260,7 +221,7 @@ class _Builder:
             if clock is None:
                 raise MetadataError(f"{name!r} maps to {mapping!r}, which is not a declared clock")
         elif begins_packet or name == "timestamp":
-            clock = self._stream_clock or next(iter(self._clocks.values()), Clock(_NS_PER_S, 0))
+            clock = self._stream_clock or next(iter(self._clocks.values()), Clock(NS_PER_S, 0))
         else:
             return
         if self._stream_clock not in (None, clock):

@@ -6,10 +6,8 @@ import itertools
 import re
 from collections.abc import Callable
 
-from pmutrace.errors import Error
+from pmutrace.trace.layout import MAX_DEPTH, MetadataError
 from pmutrace.tuples import NamedTuple
-
-MAX_DEPTH = 64
 
 _TOKEN = re.compile(
     r"""(?:\s+|/\*.*?(?:\*/|\Z)|//[^\n]*)*
@@ -21,14 +19,6 @@ _ESCAPE = rb"(?s)\\([0-7]{1,3}|[xX][0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]
 _CONTROLS = dict(zip(b"abefnrtv", b"\a\b\x1b\f\n\r\t\v", strict=True))
 _BLOCKS = frozenset({"trace", "env", "clock", "stream", "event", "callsite"})
 _END = ""
-
-
-class MetadataError(Error):
-    """Metadata that cannot be used."""
-
-    def __init__(self, cause: str, offset: int = 0) -> None:
-        super().__init__(cause)
-        self.offset = offset
 
 
 class Scalar(NamedTuple):

@@ -19,6 +19,7 @@ from pmutrace.trace.addresses import Addresses, Mapped
 from pmutrace.trace.catalog import Damage, EventClass, Part, Stream
 from pmutrace.trace.clock import Clock
 from pmutrace.trace.ctf1 import layout, metadata, tsdl
+from pmutrace.trace.layout import Layout, MetadataError
 from pmutrace.trace.perfdata import attrs, classes, container, mappings
 from pmutrace.trace.perfdata.conversion import Conversion, Outcome
 
@@ -95,7 +96,7 @@ def _convert(
             ) from None
 
 
-def _layout(conversion: Conversion, counted: dict[int, model.Counter], has_cpus: bool) -> layout.Layout:
+def _layout(conversion: Conversion, counted: dict[int, model.Counter], has_cpus: bool) -> Layout:
     header = conversion.header
     events = [classes.sample(header, index, shape, counted) for index, shape in conversion.shapes.items()]
     packet = model.CPU_PACKET_CONTEXT if has_cpus else model.CPU_PACKET_CONTEXT[:-1]
@@ -103,7 +104,7 @@ def _layout(conversion: Conversion, counted: dict[int, model.Counter], has_cpus:
     try:
         source = tsdl.Source(metadata.render(described, _PERF_CLOCK))
         return layout.build(source.parse(source.take_env()), frozenset(c.field for c in counted.values()))
-    except tsdl.MetadataError as error:
+    except MetadataError as error:
         raise Error(f"cannot read {header.path}: {error}") from None
 
 

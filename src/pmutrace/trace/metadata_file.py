@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import struct
 
-from pmutrace.trace.ctf1.tsdl import MetadataError
+from pmutrace.trace.layout import MetadataError
 
 MAX_SIZE = 16 << 20
 
@@ -13,10 +13,8 @@ _BYTE_ORDERS = {b"\x57\x1d\xd1\x75": "<", b"\x75\xd1\x1d\x57": ">"}
 # Magic, UUID and checksum; content and packet size in bits; three schemes; major and minor version.
 _HEADER = "24xII3sBB"
 _HEADER_SIZE = struct.calcsize("<" + _HEADER)
-_CTF_2 = (
-    "this is CTF 2, and pmutrace reads CTF 1.8; "
-    "LTTng 2.15 and later write that after 'lttng create --trace-format=ctf-1.8'"
-)
+# By version. CTF 2 adds three spare bytes and the header's size.
+_HEADER_SIZES = {(1, 8): _HEADER_SIZE, (2, 0): _HEADER_SIZE + 7}
 
 
 def read(path: str) -> tuple[str, int | None]:
@@ -32,24 +30,25 @@ def read(path: str) -> tuple[str, int | None]:
     if content[:4] in _BYTE_ORDERS:
         content, cut = _unpack(content)
     text = content.decode("utf-8-sig", "surrogateescape").rstrip("\0")
-    if re.match(r'\s*(\x1e|\[?\s*\{\s*")', text):
-        raise MetadataError(_CTF_2)
     if (version := re.match(r"\s*/\* CTF (\d{1,9}\.\d{1,9})", text)) and version[1] != "1.8":
-        raise MetadataError(f"this is CTF {version[1]}, and pmutrace reads CTF 1.8")
+        raise MetadataError(f"this is CTF {version[1]}, and pmutrace reads CTF 1.8 and CTF 2")
     return text, cut
+
+
+def is_ctf_2(text: str) -> bool:
+    return bool(re.match(r'\s*(\x1e|(\[\s*)?\{\s*")', text, re.ASCII))
 
 
 def _unpack(content: bytes) -> tuple[bytes, int | None]:
     magic, pieces, offset = content[:4], [], 0
     while offset + _HEADER_SIZE <= len(content) and content.startswith(magic, offset):
         used, size, schemes, major, minor = struct.unpack_from(_BYTE_ORDERS[magic] + _HEADER, content, offset)
-        if major == 2:
-            raise MetadataError(_CTF_2)
         if any(schemes):
             raise MetadataError("compressed, encrypted or checksummed metadata is not supported", offset)
-        if (major, minor) != (1, 8) or not _HEADER_SIZE * 8 <= used <= size:
+        header_size = _HEADER_SIZES.get((major, minor))
+        if header_size is None or not header_size * 8 <= used <= size:
             break
-        pieces.append(content[offset + _HEADER_SIZE : offset + used // 8])
+        pieces.append(content[offset + header_size : offset + used // 8])
         if offset + used // 8 > len(content):
             return b"".join(pieces), len(content)
         offset += size // 8

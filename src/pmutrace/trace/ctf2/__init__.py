@@ -1,0 +1,1 @@
+"""CTF 2, whose metadata is a sequence of JSON objects."""
