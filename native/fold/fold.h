@@ -18,6 +18,7 @@ enum { ELAPSED, TIME, FIRST_COUNTER, MAX_MEASURES = 64, QUAD = 4 };
 typedef enum {
     PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH,
     SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE, GC_BEGIN, GC_END,
+    ENTER, LEAVE,
 } Action;
 typedef enum { SPAN_ROW, FUNCTION_ROW, SYSCALL_ROW, SAMPLE_ROW, EVENT_ROW, ROW_KINDS } RowKind;
 /* How a system call ends: with its own exit event, with its thread, with one of another name, or in either way. */
@@ -290,6 +291,10 @@ void finish_user(Fold *);
 void fold_kernel(Fold *, Step *, const Event *);
 void finish_kernel(Fold *);
 void fold_sample(Fold *, Step *, const Event *);
+Row *row_of_address(Fold *, int64_t pid, uint64_t address, RowKind);
+
+/* calls.c */
+void fold_call(Fold *, Strand *, Step *, const Event *);
 
 /* result.c */
 PyObject *result_of(Fold *);

@@ -74,6 +74,11 @@ static inline bool is_syscall(const Step *step)
     return step->action >= SYSCALL_ENTRY && step->action <= SYSCALL_ALONE;
 }
 
+static inline bool is_probe(const Step *step)
+{
+    return step->action == ENTER || step->action == LEAVE;
+}
+
 static void forget_counts(const Fold *fold, Delta *delta)
 {
     delta->counted = 0;
@@ -89,7 +94,7 @@ static Thread *attribute(Fold *fold, Cpu *cpu, const Step *step, const Event *ev
             return NULL;
         if (!cpu->current)
             cpu->current = thread_new(fold, -1);
-        if (!cpu->current->is_in_scope && is_syscall(step)) { /* A switch to one of ours is missing. */
+        if (!cpu->current->is_in_scope && (is_syscall(step) || is_probe(step))) { /* A switch to ours is missing. */
             cpu->current = thread_new(fold, -1);
             cpu->current->is_in_scope = true;
             forget_counts(fold, delta);
@@ -165,6 +170,9 @@ static void close_calls_of_vanished(Fold *fold, Thread *thread)
 static void fold_syscall(Fold *fold, Thread *thread, Step *step, const Event *event)
 {
     Frame *open = thread ? top_of(&thread->strand) : NULL;
+    /* Probed functions lie beneath a system call, and the kernel's own above it. */
+    while (open && open->kind != SYSCALL_ROW)
+        open = open->below;
     if (open)
         strand_close(fold, open, step->action == SYSCALL_EXIT && is_exit_of(open, step));
     if (step->action == SYSCALL_EXIT || fold->grouping == BY_CPU)
@@ -224,6 +232,8 @@ static void act(Fold *fold, Cpu *cpu, Thread *thread, Step *step, const Event *e
         describe(fold, cpu, step, event);
     } else if (is_syscall(step)) {
         fold_syscall(fold, thread, step, event);
+    } else if (is_probe(step)) {
+        fold_call(fold, thread ? &thread->strand : NULL, step, event);
     }
 }
 
@@ -234,7 +244,7 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
     Thread *current = cpu->current;
     if (current && current->tid == -1 && !current->is_in_scope && step->tid == NO_SLOT) {
         /* The delta waits until the CPU's thread is known. Only the scheduler's events fire out of scope. */
-        current->is_in_scope = step->action < SWITCH && strncmp(step->label, "sched_", 6) != 0;
+        current->is_in_scope = is_probe(step) || (step->action < SWITCH && strncmp(step->label, "sched_", 6) != 0);
         if (!current->is_in_scope) {
             count_event(fold, step, event, NULL, NULL);
             act(fold, cpu, current, step, event);

@@ -12,7 +12,7 @@ typedef struct {
     long long since, until;
 } Tenure;
 
-static Row *row_of_address(Fold *fold, int64_t pid, uint64_t address)
+Row *row_of_address(Fold *fold, int64_t pid, uint64_t address, RowKind kind)
 {
     Tenure *known = map_get(&fold->rows_by_address, pid, address), found;
     long long now = fold->now;
@@ -27,7 +27,7 @@ static Row *row_of_address(Fold *fold, int64_t pid, uint64_t address)
     if (!fold->last_symbol || !PyArg_ParseTuple(fold->last_symbol, "y#LL", &name, &size, &found.since, &found.until))
         longjmp(fold->escape, 1);
     fold->released = PyEval_SaveThread();
-    found.row = row_of(fold, SAMPLE_ROW, TEXT_FORMAT, name, size);
+    found.row = row_of(fold, kind, TEXT_FORMAT, name, size);
     if (!known && fold->rows_by_address.used < MAX_CACHED)
         map_put(fold, &fold->rows_by_address, pid, address, known = allocate(fold, sizeof *known));
     if (known)
@@ -60,7 +60,7 @@ static Node *descend_callers(Fold *fold, const Step *step, const Event *event, i
     callers += callers < stack->size && stack->items[callers].u == event->values[step->address].u;
     for (uint64_t at = stack->size; at-- > callers;)
         if (stack->items[at].u < PERF_CONTEXT_MAX)
-            node = descend(fold, node, row_of_address(fold, pid, stack->items[at].u), weights);
+            node = descend(fold, node, row_of_address(fold, pid, stack->items[at].u, SAMPLE_ROW), weights);
     return node;
 }
 
@@ -98,7 +98,7 @@ void fold_sample(Fold *fold, Step *step, const Event *event)
     Row *row;
     if (fold->grouping == BY_NAME) {
         node = descend_callers(fold, step, event, pid, &weights);
-        row = row_of_address(fold, pid, values[step->address].u);
+        row = row_of_address(fold, pid, values[step->address].u, SAMPLE_ROW);
     } else if (!(row = row_of_field(fold, step, event, SAMPLE_ROW))) {
         return;
     }

@@ -116,6 +116,10 @@ static inline void act(Fold *fold, Thread *thread, Step *step, const Event *even
         if ((frame = innermost_function(strand)) && frame->identity == step->label_hash)
             strand_close(fold, frame, true);
         break;
+    case ENTER:
+    case LEAVE:
+        fold_call(fold, strand, step, event);
+        break;
     case TASK_SWITCH:
         switch_task(fold, thread, values[step->id].u);
         break;
@@ -130,6 +134,8 @@ void fold_user(Fold *fold, Step *step, const Event *event)
     if (step->tid == NO_SLOT) {
         fold->threadless++;
         count_event(fold, step, event, NULL, NULL);
+        if (step->action == ENTER && fold->grouping == BY_NAME)
+            fold_call(fold, NULL, step, event);
         return;
     }
     /* With no pid, the part is one of our processes, or else LTTng's, whose threads have ids of one space. */

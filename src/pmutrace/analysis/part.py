@@ -127,7 +127,7 @@ class PartSums:
                 windows=tuple(sorted(windows)),
                 tree=request.tree,
                 buckets=request.buckets,
-                symbol=self._symbols(),
+                symbol=self._symbols(trace, classes, streams),
                 progress=request.progress,
             )
         except MemoryError:
@@ -138,12 +138,15 @@ class PartSums:
         trace.finish(cursor)
         return Folded(*result)
 
-    def _symbols(self) -> Callable[[int, int, int], tuple[bytes, int, int]]:
-        if not self._plan.sampled:
+    def _symbols(
+        self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int]
+    ) -> Callable[[int, int, int], tuple[bytes, int, int]]:
+        if not (self._plan.sampled or self._plan.has_addressed_calls):
             return lambda pid, address, time: (b"", _EARLIEST, _LATEST)
+        from pmutrace.analysis.lttng_symbols import Functions
         from pmutrace.symbols.parts import symbols_of
 
-        known = symbols_of(self._part)
+        known = symbols_of(self._part) if self._plan.sampled else Functions(trace, classes, streams)
 
         def lookup(pid: int, address: int, time: int) -> tuple[bytes, int, int]:
             name, since, until = known.lookup(pid, address, time)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from pmutrace.analysis import calls
 from pmutrace.analysis.rows import ELAPSED, TIME
 from pmutrace.errors import Error
 from pmutrace.trace import vocabulary
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH = range(8)
 SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE = range(8, 16)
 GC_BEGIN, GC_END = range(16, 18)
+ENTER, LEAVE = range(18, 20)
 BY_NAME, BY_FIELD, BY_CPU = range(3)
 NO_SLOT = TEXT_FORMAT = -1
 OTHER_FORMAT, REST_FORMAT = -2, -3
@@ -40,6 +42,12 @@ _USER_EVENTS: _Meanings = {
     vocabulary.CALL: (CALL, {"tid": "tid", "name": "function"}),
     vocabulary.RESUME: (RESUME, {"tid": "tid", "name": "function"}),
     vocabulary.RETURN: (RETURN, {"tid": "tid"}),
+    vocabulary.NATIVE_CALL: (CALL, {"tid": "tid", "name": "function"}),
+    vocabulary.NATIVE_RETURN: (RETURN, {"tid": "tid"}),
+    **{
+        name: (ENTER if is_entry else LEAVE, {"address": "addr"} if has_address else {})
+        for name, (is_entry, has_address) in calls.LTTNG.items()
+    },
     vocabulary.YIELD: (YIELD, {"tid": "tid"}),
     vocabulary.TASK_SWITCH: (TASK_SWITCH, {"tid": "tid", "id": "task_id"}),
     vocabulary.GC_BEGIN: (GC_BEGIN, {"tid": "tid"}),
@@ -117,6 +125,7 @@ class Plan:
     def __init__(self, part: Part, classes: Sequence[EventClass], by: str) -> None:
         self._classes = classes
         self._names = {class_.name for class_ in classes}
+        self._probes = {class_.name for class_ in classes if _is_probe(class_)}
         self._by = "cpu_id" if by == "cpu" else by
         self.grouping = BY_CPU if by == "cpu" else BY_NAME if by in ("name", *ROLL_UPS) else BY_FIELD
         self.is_foreign = "pmutrace_format" not in part.env
@@ -131,6 +140,9 @@ class Plan:
         self.follows_tasks = self.has_switches and part.env.get("scope") == "tasks"
         self.formats: list[Field] = []  # of the numbers that rows are grouped by
         self.steps = tuple(map(self._step, classes))
+        self.has_addressed_calls = any(
+            step.action == ENTER and step.address != NO_SLOT for step in self.steps
+        )
 
     def _is_sample(self, class_: EventClass) -> bool:
         if self._is_perfs:
@@ -146,6 +158,8 @@ class Plan:
         elif self.is_per_cpu and (syscall := _SYSCALL.fullmatch(class_.name)):
             is_paired = f"{syscall[1]}syscall_exit_{syscall[3]}" in self._names
             action = SYSCALL_EXIT if syscall[2] == "exit" else SYSCALL_ENTRY if is_paired else SYSCALL_ALONE
+        elif self.is_per_cpu and action == PLAIN and (probe := calls.probe(class_.name, self._probes)):
+            action = ENTER if probe[0] else LEAVE
         slots = _payload(class_, fields)
         return (PLAIN, {}) if slots is None else (action, slots)
 
@@ -157,6 +171,8 @@ class Plan:
             slots["returns"] = _UNUSUAL_RETURNS.get(label.removeprefix("compat_"), RETURNS)
         elif action in (GC_BEGIN, GC_END):
             label = _COLLECTION
+        elif action in (ENTER, LEAVE):
+            label = probe[1] if (probe := calls.probe(label, self._probes)) else label if slots else ""
         elif action == SAMPLE:
             slots |= {"measure": self.measures.index(label), "stack": _stack(class_)}
         # sched_switch has the host's ids, which a container's vtid cannot be matched with.
@@ -211,6 +227,11 @@ def _payload(class_: EventClass, fields: dict[str, str]) -> dict[str, int] | Non
         for slot, name in fields.items()
     }
     return None if NO_SLOT in slots.values() else slots
+
+
+def _is_probe(class_: EventClass) -> bool:
+    """An entry probe has an address, which a tracepoint that only ends in _entry has not."""
+    return class_.name.endswith("_return") or _payload(class_, {"address": "ip"}) is not None
 
 
 def _stack(class_: EventClass) -> int:

@@ -6,13 +6,14 @@ import os
 import re
 
 from pmutrace.errors import Error
-from pmutrace.kernel import probes, registers, tasks
+from pmutrace.kernel import probe_arguments, probe_files, probes, registers, tasks
 from pmutrace.kernel.bpf.assembler import R0, R3, Program
 from pmutrace.kernel.frame import ARGUMENTS
 from pmutrace.kernel.source import Probe, Source
-from pmutrace.kernel.values import Emit, Scalar, Value
+from pmutrace.kernel.values import Scalar, Value
+from pmutrace.symbols.targets import Target
 from pmutrace.system import sysfs
-from pmutrace.trace import model
+from pmutrace.trace import model, vocabulary
 
 _RETURN = "%return"
 _CONFIGS = {"kprobe": "CONFIG_KPROBE_EVENTS", "uprobe": "CONFIG_UPROBE_EVENTS"}
@@ -29,75 +30,85 @@ def pmu_type(pmu: str) -> int:
     return int(text)
 
 
-def _register(name: str) -> Emit:
-    return lambda p: p.load(R0, ARGUMENTS, registers.native().offset(name))
-
-
-def _function(name: str, hook: Probe) -> Source:
-    machine = registers.native()
+def _function(name: str, hook: Probe, arguments: list[str]) -> Source:
+    machine, register = registers.native(), probe_arguments.register
+    values = probe_arguments.parse(arguments, hook.on_return, "user" if hook.pmu == "uprobe" else "kernel")
     if hook.on_return:
-        return Source(name, hook, (Scalar("ret", model.S64, _register(machine.result)),))
-    arguments = (
-        Scalar(f"arg{at}", model.S64, _register(each)) for at, each in enumerate(machine.function, 1)
-    )
-    return Source(name, hook, (Scalar("ip", model.ADDRESS, _register(machine.ip)), *arguments))
+        return Source(name, hook, values or (Scalar("ret", model.S64, register(machine.result)),))
+    usual = (Scalar(f"arg{at}", model.S64, register(each)) for at, each in enumerate(machine.function, 1))
+    return Source(name, hook, (Scalar("ip", model.ADDRESS, register(machine.ip)), *(values or usual)))
 
 
-def kernel_probe(name: str, target: str, on_return: bool = False) -> Source:
-    """`target` is SYMBOL, SYMBOL+OFFSET or an address."""
+def _parted(text: str) -> tuple[str, bool, list[str]]:
+    """FUNCTION[%return] [ARGUMENT...]. As in perf, asking for the result asks for the return."""
+    function, arguments = probe_arguments.split(text)
+    on_return = function.endswith(_RETURN) or any(probe_arguments.RESULT in each for each in arguments)
+    return function.removesuffix(_RETURN).strip(), on_return, arguments
+
+
+def _named(function: str, on_return: bool) -> str:
+    return function + vocabulary.RETURN_PROBE if on_return else function
+
+
+def kernel_probe(name: str | None, target: str, on_return: bool = False) -> Source:
+    """`target` is SYMBOL, SYMBOL+OFFSET or an address. With no `name`, the event is named after it."""
     pmu_type("kprobe")
-    match = re.fullmatch(
-        r"(?:([A-Za-z_][\w.:]*)(?:\+|$))?(0x[0-9a-fA-F]{1,16}|[1-9]\d{0,18}|0)?", target.strip()
-    )
+    place, asks_for_return, arguments = _parted(target)
+    match = re.fullmatch(r"(?:([A-Za-z_][\w.:]*)(?:\+|$))?(0x[0-9a-fA-F]{1,16}|[1-9]\d{0,18}|0)?", place)
     if not match or not any(match.groups()):
         raise Error(f"bad kernel probe {target!r}: write SYMBOL, SYMBOL+OFFSET or 0xADDRESS")
-    return _function(name, Probe("kprobe", match[1] or "", int(match[2] or "0", 0), on_return))
+    hook = Probe("kprobe", match[1] or "", int(match[2] or "0", 0), on_return or asks_for_return)
+    return _function(name or _named(place.rpartition(":")[2], hook.on_return), hook, arguments)
 
 
-def user_probes(name: str, target: str, warnings: list[str]) -> list[Source]:
-    """`target` is [elf:]PATH:SYMBOL[%return] or sdt:PATH:PROVIDER:NAME. Each site is a source."""
+def user_probes(
+    name: str | None, text: str, target: Target, warnings: list[str], on_return: bool = False
+) -> list[Source]:
+    """`text` is [elf:]PATH:FUNCTION or sdt:PATH:PROVIDER:NAME. Each site is a source."""
     pmu_type("uprobe")
-    on_return, is_mark = target.endswith(_RETURN), target.startswith("sdt:")
-    if on_return and is_mark:
-        raise Error(f"{target}: a USDT probe marks one place, so it has no {_RETURN}")
+    is_mark = text.startswith("sdt:")
+    place, rest = probe_files.split(os.path.expanduser(text.removeprefix("sdt:" if is_mark else "elf:")))
+    function, asks_for_return, arguments = _parted(rest)
+    on_return |= asks_for_return
+    if not place or not function or (is_mark and ":" not in function):
+        raise Error(f"bad probe {text!r}: write PATH:SYMBOL, or sdt:PATH:PROVIDER:NAME")
+    if is_mark and (on_return or arguments):
+        raise Error(
+            f"{text}: a USDT probe marks one place with its own arguments, so it has no {_RETURN} or others"
+        )
     sources = []
-    for site in probes.locate(target.removesuffix(_RETURN), on_return):
-        hook = Probe("uprobe", site.path, site.offset, on_return, site.semaphore)
-        if not is_mark:
-            sources.append(_function(name, hook))
+    for path in probe_files.find(place, target, warnings):
+        if is_mark:
+            sources += [
+                _mark(name or site.name, path, site, warnings) for site in probes.marks(path, function)
+            ]
             continue
-        values: list[Value] = []
-        for at, operand in enumerate(site.arguments, 1):
-            if value := usdt_argument(f"arg{at}", operand, registers.native()):
-                values.append(value)
-            else:
-                warnings.append(f"{name} is recorded without arg{at}: its operand {operand!r} cannot be read")
-        sources.append(Source(name, hook, tuple(values)))
+        for site in probes.functions(path, function, on_return, warnings):
+            hook = Probe("uprobe", path, site.offset, on_return)
+            sources.append(_function(name or _named(site.name, on_return), hook, arguments))
+    warnings[:] = dict.fromkeys(warnings)
     return sources
 
 
-def from_spec(text: str, warnings: list[str]) -> list[Source]:
+def _mark(name: str, path: str, site: probes.Site, warnings: list[str]) -> Source:
+    values: list[Value] = []
+    for at, operand in enumerate(site.arguments, 1):
+        if value := usdt_argument(f"arg{at}", operand, registers.native()):
+            values.append(value)
+        else:
+            warnings.append(f"{name} is recorded without arg{at}: its operand {operand!r} cannot be read")
+    return Source(name, Probe("uprobe", path, site.offset, False, site.semaphore), tuple(values))
+
+
+def from_spec(text: str, target: Target, warnings: list[str]) -> list[Source]:
     """The sources for a probe as ``record -e`` takes it, named as perf names them."""
     kind, _, rest = text.partition(":")
     if kind in ("sdt", "usdt"):
-        return user_probes(":".join(rest.split(":")[-2:]), f"sdt:{os.path.expanduser(rest)}", warnings)
-    if kind not in ("elf", "uprobe", "uretprobe", "kprobe", "kretprobe"):
-        kind, rest = "elf", text
-    on_return = kind.endswith("retprobe") or rest.endswith(_RETURN)
-    rest = rest.removesuffix(_RETURN)
-    name = rest.rpartition(":")[2] + "__return" * on_return
-    if kind.startswith("k"):
-        return [kernel_probe(name, rest, on_return)]
-    return user_probes(name, f"elf:{os.path.expanduser(rest)}{_RETURN * on_return}", warnings)
-
-
-def _saved_name(register: str, machine: registers.Architecture) -> str | None:
-    """The saved register that an assembler's name is the low part of."""
-    if match := re.fullmatch(r"%(r\d+)[dwb]?|%[re]?([sd]i|[sb]p)l?|%[re]?([a-d])[xl]", register):
-        register = match[1] or match[2] or f"{match[3]}x"
-    elif re.fullmatch(r"w\d+", register):
-        register = f"x{register[1:]}"
-    return register if register in machine.saved else None
+        return user_probes(None, f"sdt:{rest}", target, warnings)
+    if kind in ("kprobe", "kretprobe"):
+        return [kernel_probe(None, rest, kind == "kretprobe")]
+    rest = rest if kind in ("elf", "uprobe", "uretprobe") else text
+    return user_probes(None, f"elf:{rest}", target, warnings, kind == "uretprobe")
 
 
 def usdt_argument(name: str, operand: str, machine: registers.Architecture) -> Scalar | None:
@@ -109,7 +120,7 @@ def usdt_argument(name: str, operand: str, machine: registers.Architecture) -> S
     if re.fullmatch(rf"[$#]?{_NUMBER}", place):
         constant = int(place.lstrip("$#"), 0)
         return Scalar(name, type_, lambda p: p.move(R0, constant))
-    if register := _saved_name(place, machine):
+    if register := probe_arguments.saved_name(place, machine):
         return Scalar(name, type_, lambda p: p.load(R0, ARGUMENTS, machine.offset(register)))
     memory = re.fullmatch(
         rf"(?P<at>{_NUMBER})?\((?P<base>%\w+)(?:,(?P<index>%\w+)(?:,(?P<scale>[1248]))?)?\)", place
@@ -117,7 +128,7 @@ def usdt_argument(name: str, operand: str, machine: registers.Architecture) -> S
     if not memory:
         return None
     terms = [(memory["base"], 1), *[(memory["index"], int(memory["scale"] or 1))] * bool(memory["index"])]
-    scaled = [(saved, scale) for each, scale in terms if (saved := _saved_name(each, machine))]
+    scaled = [(saved, scale) for each, scale in terms if (saved := probe_arguments.saved_name(each, machine))]
 
     def load(p: Program) -> None:
         p.move(R3, int(memory["at"] or "0", 0))

@@ -39,10 +39,11 @@ def check(channel: Channel) -> None:
 class Recorder:
     """Making one opens and loads everything, and writes no file."""
 
-    def __init__(self, run: Run, after: Recorder | None = None) -> None:
+    def __init__(self, run: Run, after: Recorder | None = None, program: str = "") -> None:
         """With `after`, `start` passes each CPU's events from that recorder to this without a gap."""
         self.warnings: list[str] = []
         self._run = run
+        self._subjects = selection.Subjects(() if run.scope.from_exec else run.scope.pids or (), program)
         self._objects = objects.Objects()
         self._loader = Loader(self._objects)
         self._channels: list[CompiledChannel] = []
@@ -66,7 +67,9 @@ class Recorder:
         # Each event takes two descriptors, and each CPU one for every ring, file and counter.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         enabled = [channel for channel in self._run.channels if channel.enabled]
-        selected = [(channel, selection.select(channel, self.warnings)) for channel in enabled]
+        selected = [
+            (channel, selection.select(channel, self.warnings, self._subjects)) for channel in enabled
+        ]
         self._scope = Tracker(self._objects, scope)
         self._gate: Gate = Gate(self._objects, scope.cpus, after)
         shared = Shared(self._objects, Counters(self._objects, scope.cpus or online), self._scope, self._gate)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from pmutrace.control.settings import Channel, Context, Rule
 from pmutrace.errors import Error
 from pmutrace.kernel import catalog, contexts, frame, spelling
-from pmutrace.kernel.source import Source
+from pmutrace.kernel.source import Probe, Source
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from pmutrace.kernel.filters import Filter
 
 _SHOWN = 3
@@ -22,7 +24,17 @@ class Choice(NamedTuple):
     by_glob: bool  # Nobody named it, so it is no error if it cannot be attached.
 
 
-def select(channel: Channel, warnings: list[str]) -> list[Choice]:
+class Subjects(NamedTuple):
+    """Whose files probes go on: running processes, or a command's program."""
+
+    pids: tuple[int, ...] = ()
+    program: str = ""
+
+
+_ANYONE = Subjects()
+
+
+def select(channel: Channel, warnings: list[str], subjects: Subjects = _ANYONE) -> list[Choice]:
     known = catalog.Catalog()
     chosen: dict[object, Choice] = {}
     filters: dict[str, Filter] = {}
@@ -39,7 +51,7 @@ def select(channel: Channel, warnings: list[str]) -> list[Choice]:
         own = tuple(context for context in rule.contexts if context.field not in shared)
         test = filters.get(rule.filter)
         exclusions = [catalog.matcher(pattern) for pattern in rule.exclude]
-        for source in _sources(rule, known, warnings):
+        for source in _sources(rule, known, subjects, warnings):
             spellings = source.name, source.name.removeprefix("syscall_entry_").removeprefix("syscall_exit_")
             if any(excludes(name) for excludes in exclusions for name in spellings):
                 continue
@@ -50,6 +62,10 @@ def select(channel: Channel, warnings: list[str]) -> list[Choice]:
             choice = Choice(source, own, (test,) if test else (), catalog.is_glob(rule.name))
             key = source.name, source.hook
             chosen[key] = _merged(chosen[key], choice) if key in chosen else choice
+    if any(context.kind == "counter" for context in channel.contexts) and _has_call(chosen.values()):
+        # Counters are a CPU's, so only the switches tell which counts were the calling thread's.
+        for source in known.tracepoints("sched:sched_switch"):
+            chosen.setdefault((source.name, source.hook), Choice(source, (), (), False))
     recorded = {choice.source.name for choice in chosen.values()}
     for text, errors in misfits.items():
         if text not in used:
@@ -62,6 +78,12 @@ def select(channel: Channel, warnings: list[str]) -> list[Choice]:
     for own in {(), *(choice.contexts for choice in chosen.values())}:
         _check_contexts(channel.contexts + own)
     return list(chosen.values())
+
+
+def _has_call(choices: Iterable[Choice]) -> bool:
+    """Whether some function is probed at its entry and at its return."""
+    hooks = {choice.source.hook for choice in choices if isinstance(choice.source.hook, Probe)}
+    return any(hook.on_return and hook._replace(on_return=False) in hooks for hook in hooks)
 
 
 def _merged(first: Choice, second: Choice) -> Choice:
@@ -79,10 +101,12 @@ def _check_contexts(wanted: tuple[Context, ...]) -> None:
             contexts.task_context(context.source, context.field)
 
 
-def _sources(rule: Rule, known: catalog.Catalog, warnings: list[str]) -> list[Source]:
+def _sources(rule: Rule, known: catalog.Catalog, subjects: Subjects, warnings: list[str]) -> list[Source]:
     name = rule.name.strip()
     if rule.kind == "spec":
-        return [source for piece in spelling.split(name) for source in _spec(piece, known, warnings)]
+        return [
+            source for piece in spelling.split(name) for source in _spec(piece, known, subjects, warnings)
+        ]
     if rule.kind == "syscall":
         return known.syscalls(name.lower())
     if rule.kind == "tracepoint":
@@ -90,6 +114,7 @@ def _sources(rule: Rule, known: catalog.Catalog, warnings: list[str]) -> list[So
             return found
         raise known.missing(name)
     from pmutrace.kernel import functions
+    from pmutrace.symbols.targets import Target
 
     if rule.kind == "probe":
         return [functions.kernel_probe(name, rule.target)]
@@ -97,19 +122,20 @@ def _sources(rule: Rule, known: catalog.Catalog, warnings: list[str]) -> list[So
         ends = (("entry", False), ("return", True))
         return [functions.kernel_probe(f"{name}_{end}", rule.target, returns) for end, returns in ends]
     if rule.kind == "userspace-probe":
-        return functions.user_probes(name, rule.target, warnings)
+        return functions.user_probes(name, rule.target, Target(*subjects), warnings)
     raise Error(f"the kernel domain has no {rule.kind} events")
 
 
-def _spec(text: str, known: catalog.Catalog, warnings: list[str]) -> list[Source]:
+def _spec(text: str, known: catalog.Catalog, subjects: Subjects, warnings: list[str]) -> list[Source]:
     is_probe = spelling.is_probe(text)
     found = [] if is_probe else known.tracepoints(text) or known.tracepoints(text.lower())
     if found:
         return found
     if is_probe or (spelling.names_a_program(text) and not known.has_subsystem(text.partition(":")[0])):
         from pmutrace.kernel import functions
+        from pmutrace.symbols.targets import Target
 
-        return functions.from_spec(text, warnings)
+        return functions.from_spec(text, Target(*subjects), warnings)
     # Braces, modifiers and terms need the whole grammar, which also says best what is wrong with a name.
     from pmutrace.events.resolver import resolve
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 PROBE_PREFIXES = ("elf:", "uprobe:", "uretprobe:", "sdt:", "usdt:", "kprobe:", "kretprobe:")
 
@@ -12,6 +13,10 @@ def is_probe(text: str) -> bool:
     text = text.strip()
     path, colon, _ = text.partition(":")
     if text.startswith(PROBE_PREFIXES) or (colon and path.startswith(("/", "./", "../", "~/"))):
+        return True
+    if colon and re.fullmatch(r"(?!libata$)lib[\w+-]+|[\w.+-]+\.so(\.\d+)*", path):  # libata has tracepoints.
+        return True
+    if re.search(r"\w::|%|\$|\w\+\d|:0x", text) and names_a_program(text):  # No event is spelled so.
         return True
     return bool(colon) and ("/" in path or "." in path) and os.path.isfile(path)
 
@@ -23,7 +28,7 @@ def names_a_program(text: str) -> bool:
 
 
 def split(text: str) -> list[str]:
-    """Cut at the commas that are outside braces and a PMU's slashes."""
+    """Cut at the commas that are outside braces, a PMU's slashes and the brackets of a C++ name."""
     pieces: list[str] = []
     is_open = False
     for part in text.split(","):
@@ -34,5 +39,9 @@ def split(text: str) -> list[str]:
         piece = pieces[-1].strip()
         # The slash of mem:ADDRESS/LENGTH is never closed.
         slashes = sum(c == "/" and not piece[at + 1 : at + 2].isdigit() for at, c in enumerate(piece))
-        is_open = not is_probe(piece) and (piece.count("{") > piece.count("}") or slashes % 2 == 1)
+        if is_probe(piece):
+            name = re.sub(r"operator ?[-<>=]+", "", piece.partition(":")[2])
+            is_open = name.count("(") > name.count(")") or name.count("<") > name.count(">")
+        else:
+            is_open = piece.count("{") > piece.count("}") or slashes % 2 == 1
     return [piece.strip(" \t\r\n\ufeff\xa0") for piece in pieces]

@@ -57,7 +57,7 @@ def _spelled(channel: Channel) -> Channel:
 
 
 def _recorders(
-    run: Run, after: Recorder | None, warnings: list[str]
+    run: Run, after: Recorder | None, program: str, warnings: list[str]
 ) -> tuple[list[BufferedRecorder], Recorder | None]:
     traced, sampled = tuple(map(_spelled, run.channels)), []
     if any(rule.kind == "spec" for channel in run.channels for rule in channel.rules):
@@ -76,14 +76,15 @@ def _recorders(
         return samplers, None
     from pmutrace.kernel.recorder import Recorder
 
-    return samplers, Recorder(run._replace(channels=traced), after)
+    return samplers, Recorder(run._replace(channels=traced), after, program)
 
 
 class KernelRun:
     """The kernel domain's recorder, in this process. Making one opens and loads everything."""
 
-    def __init__(self, run: Run) -> None:
-        self._current = _Sources(run, None)
+    def __init__(self, run: Run, program: str = "") -> None:
+        """`program` is that of the command which the run follows."""
+        self._current = _Sources(run, None, program)
         self._earlier = Tally()
         self.warnings = self._current.warnings
 
@@ -130,11 +131,13 @@ class KernelRun:
 class _Sources:
     """The samplers and the BPF recorder for one set of settings, each drained by a thread."""
 
-    def __init__(self, run: Run, after: _Sources | None) -> None:
+    def __init__(self, run: Run, after: _Sources | None, program: str = "") -> None:
         self.warnings: list[str] = []
         self.failures: list[str] = []
         self._tracer: Recorder | None
-        self._recorders, self._tracer = _recorders(run, after._tracer if after else None, self.warnings)
+        self._recorders, self._tracer = _recorders(
+            run, after._tracer if after else None, program, self.warnings
+        )
         if self._tracer:
             self._recorders.append(self._tracer)
         self.warnings += [warning for recorder in self._recorders for warning in recorder.warnings]

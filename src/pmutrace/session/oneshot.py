@@ -9,7 +9,7 @@ from pmutrace.control.settings import Channel, Run, Scope, Tally
 from pmutrace.errors import Error
 from pmutrace.session import background, output, preload, programs, spool, supervise
 from pmutrace.session.recording import Recording
-from pmutrace.system.launch import Command, given_environment
+from pmutrace.system.launch import Command, find_program, given_environment
 from pmutrace.trace import clock
 from pmutrace.tuples import NamedTuple
 
@@ -58,9 +58,13 @@ def record(
         if kernel_channel:
             from pmutrace.session.kernel_run import KernelRun
 
+            program = ""
             if command and scope is None:
+                program = os.path.abspath(find_program(argv[0]))
                 scope = Scope((command.pid,), descendants=True, from_exec=True)
-            recording.kernel = KernelRun(run._replace(channels=(kernel_channel,), scope=scope or Scope()))
+            recording.kernel = KernelRun(
+                run._replace(channels=(kernel_channel,), scope=scope or Scope()), program
+            )
             for warning in recording.kernel.warnings:
                 warn(warning)
         supervise.hold_signals()

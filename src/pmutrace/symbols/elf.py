@@ -12,6 +12,7 @@ from pmutrace.errors import Error
 
 _SYMBOL = struct.Struct("<IBxHQQ")  # name, info, section, value, size
 _FUNCTION, _SOURCE_FILE, _INDIRECT_FUNCTION = 2, 4, 10
+_EXECUTABLE = 4  # SHF_EXECINSTR
 _MARK = struct.Struct("<QQQ")  # a USDT note's address, base and semaphore
 _MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
 _DEBUG_FILES = "/usr/lib/debug"
@@ -52,6 +53,13 @@ class Elf:
         """Each loaded segment's first address, its end, and what to add to an address for its file offset."""
         headers = (segment.header for segment in self._file.iter_segments("PT_LOAD"))
         return [(h.p_vaddr, h.p_vaddr + h.p_filesz, h.p_offset - h.p_vaddr) for h in headers]
+
+    def is_code(self, address: int) -> bool:
+        headers = (section.header for section in self._file.iter_sections())
+        return any(h.sh_flags & _EXECUTABLE and 0 <= address - h.sh_addr < h.sh_size for h in headers)
+
+    def interpreter(self) -> str:
+        return next((str(each.get_interp_name()) for each in self._file.iter_segments("PT_INTERP")), "")
 
     def build_id(self) -> str:
         holders = list(self._file.iter_sections("SHT_NOTE")) or self._file.iter_segments("PT_NOTE")

@@ -22,6 +22,7 @@ class Mapping(NamedTuple):
     path: str
     inode: int = 0
     build_id: str = ""  # in lower-case hexadecimal
+    is_linked: bool = False  # `offset` is the address that the linker gave, and no place in the file.
 
 
 class Tenure(NamedTuple):

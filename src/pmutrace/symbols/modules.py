@@ -57,7 +57,7 @@ class Module:
         for path in (self.path, *_cached(build_id, "elf", "vdso", "debug")) if build_id else ():
             if file := _own_vdso() if path == VDSO else open_regular(path):
                 with file:
-                    table = _table(self.path, file, build_id)
+                    table = _table(self.path, file, build_id, self._mapping.is_linked)
                 if table.symbols:
                     return table
         return symtab.Table()
@@ -75,7 +75,7 @@ class Modules:
         self._known: dict[object, Module] = {}
 
     def of(self, pid: int, mapping: Mapping, since: int) -> Module:
-        key = (mapping.path, mapping.build_id, mapping.inode)
+        key = (mapping.path, mapping.build_id, mapping.inode, mapping.is_linked)
         if key not in self._known:
             self._known[key] = module = Module(mapping)
             if not mapping.build_id and (file := _unchanged(mapping.path, mapping.inode, self._recorded)):

@@ -43,7 +43,7 @@ class Resolver:
         """The frames of all that was noted. `clock_offset` turns the times into those of the events."""
         found: dict[tuple[int, int], list[tuple[int, Frame]]] = {}
         for (pid, address), history in self._noted.items():
-            found[pid, address] = frames = []
+            frames = found.setdefault((pid, address), [])
             for since in sorted(history):
                 named = self._frame(pid, address, history[since])
                 if not frames or frames[-1][1] != named:

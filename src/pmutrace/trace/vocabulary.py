@@ -23,3 +23,9 @@ GC_BEGIN = "python:gc_begin"
 GC_END = "python:gc_end"
 # A record of the logging module, with the name and the fields that LTTng's Python agent gives it.
 LOG_RECORD = "lttng_python:event"
+# function (demangled), tid. A function that was built with -finstrument-functions begins.
+NATIVE_CALL = "native:call"
+# tid. The innermost such function returns, or is left by an exception or a longjmp.
+NATIVE_RETURN = "native:return"
+# In the kernel domain, a return probe has its function's name with this after it.
+RETURN_PROBE = "__return"

@@ -33,8 +33,9 @@ class _Cpu:
 
 
 class _Thread:
-    def __init__(self, lane: Lane, meter: Meter) -> None:
-        self.lane, self.meter = lane, meter
+    def __init__(self, track: int, meter: Meter) -> None:
+        self.track, self.meter = track, meter
+        self.lanes: dict[str, Lane] = {}
         self.cpu: _Cpu | None = None  # where its meter runs
         self.last_seen = 0
 
@@ -46,10 +47,12 @@ def _priority(event: Event, field: str) -> int:
 
 
 class KernelDrawing(Drawing):
-    def __init__(self, host: Host, part: Part, plan: Plan) -> None:
+    def __init__(self, host: Host, part: Part, plan: Plan, first_tids: dict[int, int]) -> None:
+        """`first_tids` has the thread that each stream's first switch takes off its CPU."""
         super().__init__(host, part, plan)
+        self._first_tids = first_tids
         self._cpus: dict[int | None, _Cpu] = {}
-        self._threads: dict[int, _Thread] = {}  # those that made system calls
+        self._threads: dict[int, _Thread] = {}  # those that made system calls or probed calls
         self._followed: set[int] = set()
         self._states = States(part.env)
         self._first: int | None = None
@@ -72,6 +75,8 @@ class KernelDrawing(Drawing):
         is_after_gap = self.follows_gap(event)
         if is_after_gap or (tid is not None and tid != cpu.tid):
             self._lose_sight(cpu, is_after_gap)
+        if action == actions.ENTER and tid is None and cpu.tid is None and not event._gaps:
+            tid = self._first_tids.get(event._stream_index)
         if is_id(tid):
             cpu.tid = tid
         now = fields.readings(event)
@@ -83,14 +88,17 @@ class KernelDrawing(Drawing):
             self._wake(cpu, event, time)
         elif actions.SYSCALL_ENTRY <= action <= actions.SYSCALL_ALONE and cpu.tid:
             self._syscall(cpu, cpu.tid, event, time, fields, now)
+        elif action in (actions.ENTER, actions.LEAVE) and cpu.tid:
+            self._probe(cpu, cpu.tid, event, time, fields, now)
         else:
             self.mark(cpu.track, event, time, fields)
         return None
 
     def finish(self) -> None:
         for thread in self._threads.values():
-            if thread.lane.stack:
-                self.close(thread.lane.stack[-1], thread.last_seen, None)
+            for lane in thread.lanes.values():
+                while lane.stack:
+                    self.close(lane.stack[-1], thread.last_seen, None)
         last = max((cpu.graphs.time for cpu in self._cpus.values()), default=0)
         for cpu in self._cpus.values():
             cpu.graphs.finish()
@@ -173,14 +181,29 @@ class KernelDrawing(Drawing):
             if is_id(target := event.get("target_cpu")):
                 waking.target_cpu = target
 
-    def _syscall(self, cpu: _Cpu, tid: int, event: Event, time: int, fields: Fields, now: Counts) -> None:
+    def _lane(self, cpu: _Cpu, tid: int, event: Event, fields: Fields, kind: str) -> tuple[_Thread, Lane]:
         if (thread := self._threads.get(tid)) is None:
             pid = fields.pid(event)
             parent = self.host.thread(pid if is_id(pid) else None, tid, fields.comm(event) or "")
-            lane = Lane(self.packets, self.packets.track(parent_uuid=parent, name="syscalls"), "syscalls")
-            thread = self._threads[tid] = _Thread(lane, Meter(len(self.counters)))
+            thread = self._threads[tid] = _Thread(parent, Meter(len(self.counters)))
+        if kind not in thread.lanes:
+            thread.lanes[kind] = Lane(
+                self.packets, self.packets.track(parent_uuid=thread.track, name=kind), kind
+            )
         self._resume(thread, cpu)
-        call = thread.lane.stack[-1] if thread.lane.stack else None
+        return thread, thread.lanes[kind]
+
+    def _probe(self, cpu: _Cpu, tid: int, event: Event, time: int, fields: Fields, now: Counts) -> None:
+        thread, lane = self._lane(cpu, tid, event, fields, "calls")
+        if fields.action == actions.ENTER:
+            self.open(lane, fields.label, time, fields.arguments(event), thread.meter, now)
+        elif not self.leave(lane, fields.label, time, fields.arguments(event), now, *self._syscall_doubts):
+            self.mark(lane.track, event, time, fields)
+        thread.last_seen = time
+
+    def _syscall(self, cpu: _Cpu, tid: int, event: Event, time: int, fields: Fields, now: Counts) -> None:
+        thread, lane = self._lane(cpu, tid, event, fields, "syscalls")
+        call = lane.stack[-1] if lane.stack else None
         if call and fields.action == actions.SYSCALL_EXIT and call.name == fields.label:
             call.arguments += [pair for pair in fields.arguments(event) if pair not in call.arguments]
             self.close(call, time, now, *self._syscall_doubts)
@@ -188,7 +211,7 @@ class KernelDrawing(Drawing):
             if call:
                 self.close(call, thread.last_seen, None)
             if fields.action == actions.SYSCALL_ENTRY:
-                self.open(thread.lane, fields.label, time, fields.arguments(event), thread.meter, now)
+                self.open(lane, fields.label, time, fields.arguments(event), thread.meter, now)
             else:
-                self.mark(thread.lane.track, event, time, fields)
+                self.mark(lane.track, event, time, fields)
         thread.last_seen = time

@@ -49,6 +49,7 @@ class Fields:
         self.tid, self.pid = _getter(class_, step.tid), _getter(class_, step.pid)
         self.comm, self.cpu = _getter(class_, step.comm), _getter(class_, step.cpu)
         self.name, self.id = _getter(class_, step.name), _getter(class_, step.id)
+        self.address = _getter(class_, step.address)
         self.readings = _tuple_getter(class_, step.counters[: len(counters)])
         self._arguments = [
             (field.name, _getter(class_, slot))
@@ -111,6 +112,24 @@ class Drawing:
         if reasons:
             slice_.arguments.append(("inexact", ", ".join(sorted(set(reasons)))))
         slice_.lane.close(slice_, time)
+
+    def leave(
+        self,
+        lane: Lane,
+        name: str,
+        time: int,
+        arguments: list[tuple[str, object]],
+        now: Counts,
+        *reasons: str,
+    ) -> bool:
+        """End the innermost call of that name, or with no name the innermost. False if there is none."""
+        call = next((each for each in reversed(lane.stack) if not name or each.name == name), None)
+        if call:
+            while lane.stack[-1] is not call:  # These were left by longjmp or an exception.
+                self.close(lane.stack[-1], time, None)
+            call.arguments += [pair for pair in arguments if pair not in call.arguments]
+            self.close(call, time, now, *reasons)
+        return call is not None
 
     def mark(self, track: int, event: Event, time: int, fields: Fields, name: str | None = None) -> None:
         """Draw an event as an instant, with its fields and the readings of its counters."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-from pmutrace.analysis.plan import DESCRIBE, FORK, Plan
+from pmutrace.analysis.lttng_symbols import Functions
+from pmutrace.analysis.plan import DESCRIBE, ENTER, FORK, SWITCH, Plan
 from pmutrace.export.perfetto.kernel import KernelDrawing
 from pmutrace.export.perfetto.packets import Packets, encodable
 from pmutrace.export.perfetto.part import Fields
@@ -31,6 +32,18 @@ class _Source:
         self.plan = Plan(self.part, classes, "name")
         first = next(trace.cursor(streams=streams), None)
         self.begin = (first.timestamp or 0) if first is not None else 0
+
+    def first_tids(self) -> dict[int, int]:
+        """A probe's event need not say its thread, which the CPU's first switch then does."""
+        actions = {each.index_: step.action for each, step in zip(self.classes, self.plan.steps, strict=True)}
+        switches = [index for index, action in actions.items() if action == SWITCH]
+        found = {}
+        for stream in self.streams if switches and ENTER in actions.values() else ():
+            if (
+                event := next(self.trace.cursor(switches, streams=[stream]), None)
+            ) is not None and not event._gaps:
+                found[event._stream_index] = event["prev_tid"]
+        return found
 
 
 class Timeline:
@@ -92,7 +105,13 @@ class Timeline:
 
     def _draw(self, source: _Source) -> None:
         host, plan = self._host(source.part.env), source.plan
-        drawing = (KernelDrawing if plan.is_per_cpu else UserDrawing)(host, source.part, plan)
+        drawing: KernelDrawing | UserDrawing
+        if plan.is_per_cpu:
+            drawing = KernelDrawing(host, source.part, plan, source.first_tids())
+        else:
+            drawing = UserDrawing(
+                host, source.part, plan, Functions(source.trace, source.classes, source.streams)
+            )
         fields = {
             class_.index_: Fields(class_, step, drawing.counters)
             for class_, step in zip(source.classes, plan.steps, strict=True)

@@ -14,6 +14,7 @@ from pmutrace.trace import vocabulary
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace._native.decode import Event
+    from pmutrace.analysis.lttng_symbols import Functions
     from pmutrace.analysis.plan import Plan
     from pmutrace.export.perfetto.part import Fields
     from pmutrace.export.perfetto.slices import Counts, Slice
@@ -41,8 +42,10 @@ class _Thread:
 
 
 class UserDrawing(Drawing):
-    def __init__(self, host: Host, part: Part, plan: Plan) -> None:
+    def __init__(self, host: Host, part: Part, plan: Plan, functions: Functions) -> None:
         super().__init__(host, part, plan)
+        self._functions = functions
+        self._names: dict[tuple[int, int], tuple[str, int, int]] = {}
         pid = part.env.get("vpid", part.env.get("pid"))
         self._pid = pid if isinstance(pid, int) and is_id(pid) else None
         self._procname = str(part.env.get("procname", ""))
@@ -73,6 +76,11 @@ class UserDrawing(Drawing):
         elif action in (actions.RETURN, actions.YIELD):
             if (lane := strand.lanes.get(_CALLS)) and lane.stack:
                 self.close(lane.stack[-1], time, now)
+        elif action == actions.ENTER:
+            lane, name = self._lane(strand, _CALLS), self._function(event, fields)
+            self.open(lane, name, time, fields.arguments(event), strand.meter, now)
+        elif action == actions.LEAVE:
+            self.leave(self._lane(strand, _CALLS), self._function(event, fields), time, [], now)
         elif action == actions.SPAN_BEGIN:
             self._end_span(thread, fields.id(event), time, None)
             lane = self._lane(strand, _SPANS)
@@ -99,6 +107,14 @@ class UserDrawing(Drawing):
         for thread in self._threads.values():
             thread.graphs.finish()
             self.host.claim(thread.own.track, thread.first, thread.graphs.time)
+
+    def _function(self, event: Event, fields: Fields) -> str:
+        if (address := fields.address(event)) is None:
+            return ""
+        key, time = (fields.pid(event) or -1, address), event.timestamp or 0
+        if not (known := self._names.get(key)) or not known[1] <= time < known[2]:
+            known = self._names[key] = self._functions.lookup(*key, time)
+        return known[0]
 
     def _process(self, pid: int | None) -> int | None:
         pid = pid if is_id(pid) else self._pid
