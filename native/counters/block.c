@@ -1,14 +1,18 @@
 /* The Block type: the `with` statement of pmutrace.count, which runs no Python while it stays on one thread. */
+#include "compat.h"
 #include "module.h"
 
 typedef struct {
     PyObject_HEAD
     Meter *meter; /* The one last used. */
+    PyObject *on_enter, *on_exit; /* Both or neither. They run inside the meter's block. */
 } Block;
 
 static void block_dealloc(Block *self)
 {
     Py_XDECREF(self->meter);
+    Py_XDECREF(self->on_enter);
+    Py_XDECREF(self->on_exit);
     object_free(self);
 }
 
@@ -51,23 +55,59 @@ static always_inline PyObject *meter_for(Block *self, bool entering)
     return meter;
 }
 
-static PyObject *block_enter(Block *self, PyObject *Py_UNUSED(none))
-{
-    PyObject *meter = meter_for(self, true);
-
-    return meter ? meter_start((Meter *)meter, (PyObject *)self) : NULL;
-}
-
-static PyObject *block_exit(Block *self, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count))
+static always_inline PyObject *stop_meter(Block *self)
 {
     PyObject *meter = meter_for(self, false);
 
     return meter && meter != Py_None ? meter_stop((Meter *)meter, Py_None) : meter;
 }
 
+/* If the hook raises an exception, the meter's block ends. */
+static never_inline bool call_hook(Block *self, PyObject *hook)
+{
+    PyObject *result = PyObject_CallNoArgs(hook);
+
+    if (result) {
+        Py_DECREF(result);
+        return true;
+    }
+    PyObject *exception = exception_take();
+
+    Py_XDECREF(stop_meter(self));
+    exception_restore(exception);
+    return false;
+}
+
+static PyObject *block_enter(Block *self, PyObject *Py_UNUSED(none))
+{
+    PyObject *meter = meter_for(self, true);
+    PyObject *result = meter ? meter_start((Meter *)meter, (PyObject *)self) : NULL;
+
+    if (unlikely(self->on_enter) && result && !call_hook(self, self->on_enter))
+        Py_CLEAR(result);
+    return result;
+}
+
+static PyObject *block_exit(Block *self, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count))
+{
+    return unlikely(self->on_exit) && !call_hook(self, self->on_exit) ? NULL : stop_meter(self);
+}
+
+static PyObject *block_set_hooks(Block *self, PyObject *args)
+{
+    PyObject *on_enter, *on_exit;
+
+    if (!PyArg_ParseTuple(args, "OO", &on_enter, &on_exit))
+        return NULL;
+    Py_XSETREF(self->on_enter, Py_NewRef(on_enter));
+    Py_XSETREF(self->on_exit, Py_NewRef(on_exit));
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     {"__enter__", (PyCFunction)block_enter, METH_NOARGS, NULL},
     {"__exit__", (PyCFunction)(void (*)(void))block_exit, METH_FASTCALL, NULL},
+    {"_set_hooks", (PyCFunction)block_set_hooks, METH_VARARGS, NULL},
     {0},
 };
 

@@ -157,6 +157,12 @@ static inline bool code_is_shared(PyCodeObject *code)
 #endif
 }
 
+/* Before gh-128679, tracemalloc.stop() crashed a thread that was waiting for the GIL in the raw allocator's hook. */
+static inline bool tracemalloc_can_stop_beside_threads(void)
+{
+    return Py_Version >= 0x030D0200 || (Py_Version >= 0x030C0900 && Py_Version < 0x030D0000);
+}
+
 #if !HAS_MONITORING
 
 #define ASYNC_SEND_TYPE (&_PyAsyncGenASend_Type)
@@ -178,6 +184,32 @@ static inline void profile_function_set(PyThreadState *state, Py_tracefunc funct
     state->c_profilefunc = function;
     Py_XSETREF(state->c_profileobj, Py_XNewRef(argument));
     state->cframe->use_tracing = !state->tracing && (function || state->c_tracefunc) ? 255 : 0;
+}
+
+static inline Py_tracefunc trace_function_of(const PyThreadState *state)
+{
+    return state->c_tracefunc;
+}
+
+/* The same for the trace function of a thread that has none of the program's. sys.gettrace() stays None. */
+static inline void trace_function_set(PyThreadState *state, Py_tracefunc function)
+{
+    state->c_tracefunc = function;
+    state->cframe->use_tracing = !state->tracing && (function || state->c_profilefunc) ? 255 : 0;
+}
+
+/* Change the C code behind a built-in function, for all who hold it. NULL puts back `*usual`, which this fills in. */
+static inline void builtin_replace(const char *module_name, const char *name, PyCFunction *usual, PyCFunction code)
+{
+    PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), module_name);
+    PyModuleDef *definition = module && PyModule_Check(module) ? PyModule_GetDef(module) : NULL;
+
+    for (PyMethodDef *method = definition ? definition->m_methods : NULL; method && method->ml_name; method++) {
+        if (strcmp(method->ml_name, name) == 0) {
+            *usual = *usual ? *usual : method->ml_meth;
+            method->ml_meth = code ? code : *usual;
+        }
+    }
 }
 
 /* A number that changes whenever the dict does. */

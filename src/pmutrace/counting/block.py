@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
     from typing import ParamSpec, TypeVar
 
+    from pmutrace.counting.gauges import Gauges
     from pmutrace.events.event import Event
 
     Arguments = ParamSpec("Arguments")
@@ -55,6 +56,7 @@ class count(native.Block):
     """
 
     __module__ = "pmutrace"
+    _gauges: Gauges | None = None
 
     if "t" in sys.abiflags:
         from operator import attrgetter as _attrgetter
@@ -83,6 +85,11 @@ class count(native.Block):
                 key = f"{label}#{repeat}"
             self._slots[key] = slot
         self._local = _thread._local()
+        if named := {event.tool for event in self._events if event.tool and event.pmu == "python"}:
+            from pmutrace.counting import gauges
+
+            self._gauges = gauges.Gauges(named, self._inherit)
+            self._set_hooks(*self._gauges.hooks())
         for message in sorted({message for event in self._events for message in event.warnings}):
             _warnings.warn(message, stacklevel=2)
 
@@ -210,10 +217,14 @@ class count(native.Block):
             counters, parts, _ = meter.owner
             found = _samples(counters.groups, gain)
             samples = [found.get(parts[i]) or _outside_groups(parts[i], gain) for i in range(len(parts))]
-        return [
+        results = [
             readings.combine(key, [samples[index] for index in self._counters[self._slots[key]]], self.scope)
             for key in keys
         ]
+        if self._gauges:
+            for key, reading in zip(keys, results, strict=True):
+                self._gauges.amend(reading, self._events[self._counters[self._slots[key]][0]])
+        return results
 
 
 isolation.program_import("_collections_abc").Mapping.register(count)

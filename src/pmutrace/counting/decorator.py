@@ -72,6 +72,7 @@ def _code_flags(function: Any) -> int:
 def _steps(counts: Any, body: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
     """Run `body` with a block around each resumption, and leave their sum as the last block's gain."""
     total: list[int] = []
+    gauged: dict[str, Any] = {}
     resume: Callable[[Any], Any] = body.send
     argument = None
     while True:
@@ -82,6 +83,8 @@ def _steps(counts: Any, body: Generator[Any, Any, Any]) -> Generator[Any, Any, A
             return stop.value
         finally:
             total = counts._add_to_last(total)
+            if counts._gauges:
+                gauged = counts._gauges.add_to_last(gauged)
         try:
             resume, argument = body.send, (yield yielded)
         except GeneratorExit:

@@ -163,6 +163,10 @@ def _key(row: Row, config: int) -> tuple[object, ...]:
 
 
 def _tool(event: Event, times: Times) -> Sample:
+    if event.pmu == "python":
+        from pmutrace.events.gauges import ONLY_INSIDE
+
+        return Sample(event, problem=(kinds.UNSUPPORTED, ONLY_INSIDE))
     value = getattr(times, event.tool or "")
     if value is None:
         return Sample(

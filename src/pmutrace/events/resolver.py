@@ -160,6 +160,10 @@ def _named(selector: Selector, machine: Machine) -> list[Event]:
         return builtin.generic_events(selector, machine, *found)
     if name in generic.TOOLS:
         return [builtin.tool_event(selector, name)]
+    if name.lower() == "python" and selector.terms is not None:
+        from pmutrace.events import gauges
+
+        return [gauges.event_of(selector)]
     if not name.startswith("r0x") and (code := builtin.raw_code(selector.subject)) is not None:
         return builtin.raw_events(selector, machine, code)
     from pmutrace.events import pmus
