@@ -16,22 +16,27 @@ import pytest
 import pmutrace
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator
+    from collections.abc import Generator
 
-    from pmutrace.pytest_plugin._budget import Budget
+    from pmutrace.pytest_plugin._budget import Budget, Counters
     from pmutrace.pytest_plugin._settings import Settings
 
 __all__: list[str] = []
 
 _MARKER = "counter_budget"
 _OPTIONS = {
-    "events": ("SPEC", "count these where there is no marker (default: page-faults and instructions:u)"),
+    "events": (
+        "SPEC",
+        "count these where there is no marker (default: page-faults and instructions:u; "
+        "with no PMU, page-faults, python/bytecodes/ and python/peak-bytes/)",
+    ),
     "save": ("FILE", "write the counts as a baseline"),
     "compare": ("FILE", "fail tests that count more than this baseline"),
     "tolerance": ("PERCENT", "how far above the baseline a count may be (default: 1)"),
 }
 _SETTINGS: pytest.StashKey[Settings] = pytest.StashKey()
 _BUDGET: pytest.StashKey[Budget] = pytest.StashKey()
+_IS_RERUN: pytest.StashKey[bool] = pytest.StashKey()
 # These know the test's threads, functions and exceptions, which a private copy would not.
 _SHARED = {each.__name__: dict(vars(each)) for each in (contextlib, inspect, pytest, threading, typing)}
 
@@ -59,24 +64,45 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def counters(request: pytest.FixtureRequest) -> Callable[..., Any]:
+def counters(request: pytest.FixtureRequest) -> Counters:
     """`counters(func, *args, **kwargs)` counts what a call costs, over many calls, and returns its result.
 
     In an async test, `await` it for a function that needs awaiting.
+    `counters.with_setup(prepare)(func, ...)` runs `prepare()`, uncounted, before each call.
     """
-    return _budget_of(request.node).measure
+    fixture: Counters = _load("_budget").Counters(_budget_of(request.node))
+    return fixture
+
+
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    if not (isinstance(item, pytest.Function) and item.get_closest_marker(_MARKER)):
+        return None
+    from pmutrace.pytest_plugin import _rerunning
+
+    if not _rerunning.has_own_fixtures(item) or _load("_budget").is_repeated_in_place(
+        item, _settings_of(item.config)
+    ):
+        return None
+    item.stash[_IS_RERUN] = True
+    try:
+        _rerunning.run(item, nextitem, lambda: _BUDGET in item.stash and item.stash[_BUDGET].wants_rerun)
+    finally:
+        del item.stash[_IS_RERUN]
+        if _BUDGET in item.stash:
+            item.stash[_BUDGET].close()
+    return True
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if item.get_closest_marker(_MARKER) and _BUDGET not in item.stash:
-        _budget_of(item).measure_whole_test()
+    if item.get_closest_marker(_MARKER) and (_BUDGET not in item.stash or item.stash[_BUDGET].wants_rerun):
+        _budget_of(item).measure_whole_test(_IS_RERUN in item.stash)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
     # Being last, this runs only after a test that has passed so far.
-    if _BUDGET in item.stash:
+    if _BUDGET in item.stash and not item.stash[_BUDGET].wants_rerun:
         __tracebackhide__ = True
         item.stash[_BUDGET].enforce()
 
@@ -88,6 +114,7 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
     # pytest-xdist carries a report's attributes to the controller, if they are plain data.
     if call.when == "teardown" and _BUDGET in item.stash:
         outcome.get_result().counter_rows = [row._asdict() for row in item.stash[_BUDGET].rows]
+        item.stash[_BUDGET].close()
         del item.stash[_BUDGET]
     if call.when == "teardown" and item.config.getoption("counters_save"):
         identify = _load("_naming").identify

@@ -22,6 +22,45 @@ if TYPE_CHECKING:
 
     from pmutrace.pytest_plugin._meter import Result
     from pmutrace.pytest_plugin._settings import Settings
+    from pmutrace.pytest_plugin._verdict import Figure
+
+
+class Counters:
+    """The fixture."""
+
+    def __init__(self, budget: Budget, setup: Callable[[], object] | None = None) -> None:
+        self._budget, self._setup = budget, setup
+
+    @with_spare_frames
+    def __call__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return self._budget.measure(Call(function, args, kwargs, self._setup))
+
+    @with_spare_frames
+    def with_setup(self, setup: Callable[[], object]) -> Counters:
+        """The same fixture, which runs `setup()` before each call, and does not count it."""
+        __tracebackhide__ = True
+        if not callable(setup):
+            _fail(f"with_setup needs a function, not a {type(setup).__name__}: write with_setup(f)")
+        return Counters(self._budget, functools.partial(_set_up, setup))
+
+
+def _set_up(setup: Callable[[], object]) -> None:
+    __tracebackhide__ = True
+    result = setup()
+    if inspect.iscoroutine(result):
+        result.close()
+        _fail("with_setup needs a plain function: an async one would never be awaited")
+
+
+def _fixtures_are_new() -> None:
+    """The set-up of a test that is run again, which pytest has already done."""
+
+
+def is_repeated_in_place(item: pytest.Item, settings: Settings) -> bool:
+    """Whether its baseline is of version 1, whose figures come from calls that shared their fixtures."""
+    old = settings.baseline
+    return bool(old and old.version == 1 and not settings.save and _naming.identify(item)[1] in old.tests)
 
 
 class Budget:
@@ -32,6 +71,8 @@ class Budget:
         self._is_async = inspect.iscoroutinefunction(getattr(item, "obj", None))
         self._started = self._finished = 0
         self._is_measuring = self._is_recorded = False
+        self._meter: Meter | None = None
+        self.wants_rerun = False
         self.rows: list[Row] = []
         try:
             self._limits = _events.limits(markers)
@@ -39,20 +80,22 @@ class Budget:
             _fail(str(error))
         self._asked = tuple(self._limits) or settings.events
 
-    def measure_whole_test(self) -> None:
-        """Have the test's own body be what is repeated and counted."""
+    def measure_whole_test(self, is_rerun: bool) -> None:
+        """Have the test's own body be what is counted. With `is_rerun`, each run of the test is one call."""
         item = self._item
         if not isinstance(item, pytest.Function):
             return
         body = item.obj
+        self.wants_rerun = False
+        setup = _fixtures_are_new if is_rerun else None
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            return self.measure(body, *args, **kwargs)
+            return (self._step if is_rerun else self.measure)(Call(body, args, kwargs, setup))
 
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            return await self.measure(body, *args, **kwargs)
+            return await (self._step_awaiting if is_rerun else self.measure)(Call(body, args, kwargs, setup))
 
         item.obj = functools.wraps(body)(awaiting if self._is_async else plain)
         item.addfinalizer(lambda: setattr(item, "obj", body))
@@ -61,19 +104,18 @@ class Budget:
             item.addfinalizer(functools.partial(vars(item.instance).pop, item.originalname, None))
 
     @with_spare_frames
-    def measure(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def measure(self, call: Call) -> Any:
         __tracebackhide__ = True
+        function, args, kwargs, setup = call
         if not callable(function):
             kind = type(function).__name__
             _fail(f"counters needs a function, not a {kind}: write counters(f, x), not counters(f(x))")
         if self._is_measuring:
             _fail("counters is already measuring: its calls cannot nest or overlap, and each needs its await")
-        call = Call(function, args, kwargs)
-        meter = Meter(self._asked or (_events.ALWAYS, _events.WITH_A_PMU))
-        self._item.addfinalizer(meter.close)
-        self._is_measuring = True
-        self._started += 1
+        meter = self._start()
         try:
+            if setup:
+                setup()
             result = function(*args, **kwargs)
         except BaseException:
             self._stop(meter)
@@ -91,7 +133,9 @@ class Budget:
             with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
                 return runner.run(self._repeat_awaiting(meter, call, result))
         try:
-            self._conclude(meter, meter.repeat(call, self._is_acceptable))
+            while not meter.is_done:
+                meter.step(call)
+            self._conclude(meter)
         finally:
             self._stop(meter)
         return result
@@ -100,24 +144,77 @@ class Budget:
         __tracebackhide__ = True
         try:
             result = await first
-            self._conclude(meter, await meter.repeat_awaiting(call, self._is_acceptable))
+            while not meter.is_done:
+                await meter.step_awaiting(call)
+            self._conclude(meter)
         finally:
             self._stop(meter)
         return result
 
+    @with_spare_frames
+    def _step(self, call: Call) -> Any:
+        __tracebackhide__ = True
+        result = None
+        if self._meter:
+            self._meter.step(call)
+        else:
+            self._start()
+            result = call.function(*call.args, **call.kwargs)
+        self._end_step()
+        return result
+
+    async def _step_awaiting(self, call: Call) -> Any:
+        __tracebackhide__ = True
+        result = None
+        if self._meter:
+            await self._meter.step_awaiting(call)
+        else:
+            self._start()
+            result = await call.function(*call.args, **call.kwargs)
+        self._end_step()
+        return result
+
+    def _end_step(self) -> None:
+        if not self._meter:  # The body got `counters` by name, and that has failed.
+            return
+        self.wants_rerun = not self._meter.is_done
+        if self._meter.is_done:
+            self._conclude(self._meter)
+            self.close()
+
+    def _start(self) -> Meter:
+        self._is_measuring = True
+        self._started += 1
+        meter = self._meter = Meter(self._asked or (_events.ALWAYS,), self._is_acceptable)
+        if not self._asked:
+            has_pmu, before = meter.add(_events.WITH_A_PMU), self._before()
+            for gauge in _events.GAUGES:
+                if not has_pmu or gauge in before:
+                    meter.add(gauge)
+        return meter
+
+    def close(self) -> None:
+        if self._meter:
+            self._stop(self._meter)
+
     def _stop(self, meter: Meter) -> None:
         meter.close()
-        self._is_measuring = False
+        self._meter, self._is_measuring = None, False
+
+    def _before(self) -> dict[str, Figure]:
+        """The baseline's figures for the latest measurement."""
+        baseline = self._settings.baseline
+        return dict(baseline.tests.get(_naming.of_call(self._test, self._started), {})) if baseline else {}
 
     def _is_acceptable(self, results: list[Result]) -> bool:
         return not any(row.verdict in _verdict.FAILING for row in self._judge(results))
 
-    def _conclude(self, meter: Meter, results: list[Result]) -> None:
+    def _conclude(self, meter: Meter) -> None:
         self._finished += 1
         self._is_recorded = meter.is_recorded
         if meter.is_recorded:
             return
-        rows = self._judge(results)
+        rows = self._judge(meter.results)
         self.rows += rows
         for row in rows:
             name = _naming.of_call(f"counters.{row.event}", self._started)
@@ -127,7 +224,8 @@ class Budget:
 
     def _judge(self, results: list[Result]) -> list[Row]:
         settings, test = self._settings, _naming.of_call(self._test, self._started)
-        before = dict(settings.baseline.tests.get(test, {})) if settings.baseline else {}
+        before = self._before()
+        is_any_counted = any(result.figure for result in results)
         rows = []
         for spec, event, figure, note in results:
             old = before.pop(event, None)
@@ -135,7 +233,7 @@ class Budget:
             row = row._replace(old=old.value if old else None)
             if figure is None:
                 is_compared = old is not None and not settings.mismatch
-                required = bool(self._asked) or spec != _events.WITH_A_PMU or is_compared
+                required = bool(self._asked) or is_compared or (spec == _events.ALWAYS and not is_any_counted)
                 rows.append(row._replace(verdict=_verdict.NOT_COUNTED, required=required))
                 continue
             row = row._replace(**figure._asdict())
@@ -175,7 +273,8 @@ class Budget:
     def _explain(self, failing: list[Row]) -> str:
         """What went wrong, and the commands that find the function behind it."""
         test = _naming.relative_to(self._item.config.invocation_params.dir, self._item)
-        events = dict.fromkeys(row.event for row in failing)
+        # No trace can hold a gauge, so the nearest counter stands in for it.
+        events = dict.fromkeys(_events.NEAREST_COUNTER.get(row.event.lower(), row.event) for row in failing)
         contexts = [word for event in events for word in ("-t", f"perf:thread:{event}")]
         calls = ["--calls", "--exclude", "_pytest.*", "--exclude", "pluggy.*"]
         record = ["pmutrace", "record", "-o", "trace-new", *calls, "-t", "vtid", *contexts]

@@ -1,4 +1,4 @@
-"""Which events a test counts when the command line does not say."""
+"""Which events a test counts and how they are split among its calls."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from pmutrace import isolation
 from pmutrace.errors import Error
+from pmutrace.events.gauges import BYTECODES, PEAK_BYTES
+from pmutrace.events.resolver import resolve
 from pmutrace.syntax import specs
 
 if TYPE_CHECKING:
@@ -14,6 +16,9 @@ if TYPE_CHECKING:
 
 ALWAYS = "page-faults"
 WITH_A_PMU = "instructions:u"
+# Memory first: counting bytecodes undoes the interpreter's warm-up.
+GAUGES = (PEAK_BYTES, BYTECODES)
+NEAREST_COUNTER = {PEAK_BYTES: "page-faults", BYTECODES: "task-clock"}
 
 _FORM = 'write @pytest.mark.counter_budget({"page-faults": 200})'
 
@@ -24,6 +29,30 @@ def _count_events(spec: str) -> int:
         return sum(len(group.members) for group in specs.parse(spec))
     except Error as error:
         raise Error(f"counter_budget: {error}") from None
+
+
+def apart(spec: str) -> list[tuple[str, str | None]]:
+    """A spec in parts that can have calls of their own, each with the gauge that it is, if it is one."""
+    events = resolve(spec)
+    gauges = {event.origin: event.tool for event in events if event.tool in GAUGES}
+    if not gauges:
+        return [(spec, None)]
+    parts: list[tuple[str, str | None]] = []
+    origin = 0
+    for group in specs.parse(spec):
+        others = []
+        for member in group.members:
+            if origin in gauges:
+                parts.append((member.span.text, gauges[origin]))
+            else:
+                others.append(member.span.text)
+            origin += 1
+        if others and group.name is not None:
+            modifiers = f":{group.modifiers.text}" if group.modifiers else ""
+            parts.append((f"{group.name.text}{{{','.join(others)}}}{modifiers}", None))
+        elif others:
+            parts.append((others[0], None))
+    return parts
 
 
 def limits(markers: list[pytest.Mark]) -> dict[str, float]:

@@ -9,9 +9,12 @@ import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pmutrace._native import heap, tracer
+from pmutrace.counting import gauges
 from pmutrace.counting.block import count
-from pmutrace.counting.kinds import ESTIMATED
+from pmutrace.counting.kinds import DENIED, ESTIMATED, UNSUPPORTED
 from pmutrace.errors import Error
+from pmutrace.events.gauges import BYTECODES, PEAK_BYTES
+from pmutrace.pytest_plugin import _events
 from pmutrace.pytest_plugin._verdict import Figure
 
 if TYPE_CHECKING:
@@ -24,7 +27,11 @@ WARM_UP_CALLS = 7
 WARM_UP_SECONDS = 2.0  # A function this slow has warmed up within a call.
 SETTLING_CALLS = 2
 COUNTED_CALLS = 7
+AGREEING_CALLS = 3  # A gauge slows the code, and needs no more calls than these if they count the same.
 MAX_ROUNDS = 3
+_REAL, _EMPTY = "the function", "an empty function"
+_PEAK_NOISE = 128  # A path or a time that is a digit longer in another run takes a few bytes more.
+_THREAD_NOISE = {BYTECODES: 200, PEAK_BYTES: 4096}
 _BUSY_SHARE = 0.1
 
 
@@ -32,6 +39,7 @@ class Call(NamedTuple):
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    setup: Callable[[], object] | None = None
 
 
 class Result(NamedTuple):
@@ -50,104 +58,156 @@ async def _await_nothing(*args: Any, **kwargs: Any) -> None:
 
 
 class Meter:
-    """Counters that are open from before the first call, so as to follow a pool of threads that it starts."""
+    """Counters that are open from before the first call, so as to follow a pool of threads that it starts.
 
-    def __init__(self, specs: tuple[str, ...]) -> None:
-        self._counts: dict[str, count] = {}
+    The caller makes the first call, and then `step` or `step_awaiting` until `is_done`.
+    """
+
+    def __init__(self, specs: tuple[str, ...], is_acceptable: Callable[[list[Result]], bool]) -> None:
+        self._is_acceptable = is_acceptable
+        # Each gauge has calls of its own, after those of the kernel's counters.
+        self._passes: dict[str | None, dict[tuple[str, str], count]] = {
+            gauge: {} for gauge in (None, *_events.GAUGES)
+        }
+        self._active: list[count] = []
         self._refused: list[Result] = []
-        self._results: list[Result] = []
         self._calls = 1
         self._earlier_threads = [t for t in threading.enumerate() if t is not threading.current_thread()]
+        self.results: list[Result] = []
         self.is_recorded = tracer.records_calls()
+        self.is_done = False
+        self._turns = self._plan()
+        self._is_warming = True
         for spec in dict.fromkeys(specs):
-            try:
-                with count(spec, inherit=True) as counts:
-                    self._counts[spec] = counts
-            except Error as error:
-                self._refused.append(Result(spec, spec, None, str(error)))
+            self.add(spec)
+
+    def add(self, spec: str) -> bool:
+        """Count this too. Returns whether the machine can."""
+        try:
+            opened = [(part, gauge, count(part, inherit=True)) for part, gauge in _events.apart(spec)]
+            for _, _, counts in opened:
+                with counts:
+                    pass
+        except Error as error:
+            self._refused.append(Result(spec, spec, None, str(error)))
+            return False
+        for part, gauge, counts in opened:
+            self._passes[gauge][spec, part] = counts
+        lacking = (UNSUPPORTED, DENIED)
+        return not any(reading.status in lacking for *_, counts in opened for reading in counts.values())
 
     def close(self) -> None:
-        while self._counts:
-            self._counts.popitem()[1].close()
+        self._turns.close()
+        for counters in self._passes.values():
+            while counters:
+                counters.popitem()[1].close()
 
-    def repeat(self, call: Call, is_acceptable: Callable[[list[Result]], bool]) -> list[Result]:
+    def step(self, call: Call) -> None:
+        """Make the next call of the function, and the calls of an empty one that follow it."""
         __tracebackhide__ = True
-        with self._repeating(call.function, _nothing, is_acceptable) as functions:
-            for function in functions:
+        with self._noting_the_call():
+            for function in self._functions(call, _nothing):
                 self._enter()
-                function(*call.args, **call.kwargs)
-                self._leave()
-        return self._results
+                try:
+                    function(*call.args, **call.kwargs)
+                finally:
+                    self._leave()
 
-    async def repeat_awaiting(
-        self, call: Call, is_acceptable: Callable[[list[Result]], bool]
-    ) -> list[Result]:
+    async def step_awaiting(self, call: Call) -> None:
         __tracebackhide__ = True
-        with self._repeating(call.function, _await_nothing, is_acceptable) as functions:
-            for function in functions:
+        with self._noting_the_call():
+            for function in self._functions(call, _await_nothing):
                 self._enter()
-                await function(*call.args, **call.kwargs)
-                self._leave()
-        return self._results
+                try:
+                    await function(*call.args, **call.kwargs)
+                finally:
+                    self._leave()
+
+    def _functions(self, call: Call, nothing: Any) -> Iterator[Any]:
+        if self._calls == 1:
+            next(self._turns)
+        self._calls += 1
+        if call.setup:
+            call.setup()
+            if not self._is_warming:  # The set-up's garbage must not bring a collection forward.
+                gc.collect()
+        yield call.function
+        while (turn := next(self._turns, None)) == _EMPTY:
+            yield nothing
+        self.is_done = turn is None
 
     def _enter(self) -> None:
-        for counts in self._counts.values():
+        for counts in self._active:
             counts.__enter__()
 
     def _leave(self) -> None:
-        for counts in self._counts.values():
+        for counts in self._active:
             counts.__exit__(None, None, None)
 
     @contextlib.contextmanager
-    def _repeating(
-        self, function: Any, nothing: Any, is_acceptable: Callable[[list[Result]], bool]
-    ) -> Iterator[Iterator[Any]]:
-        with contextlib.closing(self._plan(function, nothing, is_acceptable)) as functions:
-            try:
-                yield functions
-            except BaseException as error:
-                error.add_note(
-                    f"This was call {self._calls}: counted code is run many times, and must allow that."
-                )
-                raise
+    def _noting_the_call(self) -> Iterator[None]:
+        number = self._calls + 1
+        try:
+            yield
+        except BaseException as error:
+            error.add_note(f"This was call {number}: counted code is run many times, and must allow that.")
+            raise
 
-    def _plan(
-        self, function: Any, nothing: Any, is_acceptable: Callable[[list[Result]], bool]
-    ) -> Generator[Any, None, None]:
+    def _plan(self) -> Generator[str, None, None]:
         """What to call next. Two recordings get the same number of calls, so that they can be compared."""
+        self._active = list(self._passes[None].values())
         deadline = time.monotonic() + WARM_UP_SECONDS
         for _ in range(0 if self.is_recorded else WARM_UP_CALLS):
             if time.monotonic() < deadline:
-                self._calls += 1
-                yield function
+                yield _REAL
+        self._is_warming = False
+        yield from self._rounds(None)
+        self.results += self._refused
+        for gauge in _events.GAUGES:
+            if self._passes[gauge] and not self.is_recorded:
+                yield from self._rounds(gauge)
+        if any(result.note == gauges.WITH_THREADS for result in self.results):
+            self.results = list(map(self._allowing_for_threads, self.results))
+
+    def _rounds(self, gauge: str | None) -> Generator[str, None, None]:
+        counters = self._passes[gauge]
+        self._active = list(counters.values())
+        results: list[Result] = []
         for _ in range(MAX_ROUNDS):
-            with _level_memory():
-                yield from self._sample(function, SETTLING_CALLS)
+            with _level_memory(for_faults=gauge is None):
+                yield from self._sample(counters, _REAL, 1 if gauge else SETTLING_CALLS)
                 clocks = self._cpu_times()
-                samples = yield from self._sample(function, COUNTED_CALLS)
+                samples = yield from self._sample(counters, _REAL, COUNTED_CALLS if counters else 0, gauge)
                 caveat = self._uncounted_work(clocks)
-                calls = self._calls
-                overheads = yield from self._sample(nothing, COUNTED_CALLS)
-                self._calls = calls
-            latest = [_result(*key, samples[key], overheads[key], caveat) for key in samples] + self._refused
+                overheads = yield from self._sample(counters, _EMPTY, COUNTED_CALLS, gauge)
+            latest = [_result(*key, samples[key], overheads[key], caveat) for key in samples]
             # A disturbance only ever adds, and passes; a regression is there in every round.
-            self._results = list(map(_lower, self._results or latest, latest))
-            if self.is_recorded or is_acceptable(self._results):
+            results = list(map(_lower, results or latest, latest))
+            if self.is_recorded or self._is_acceptable(results):
                 break
+        self.results += results
 
     def _sample(
-        self, function: Any, calls: int
-    ) -> Generator[Any, None, dict[tuple[str, str], list[Reading]]]:
+        self, counters: dict[tuple[str, str], count], turn: str, calls: int, gauge: str | None = None
+    ) -> Generator[str, None, dict[tuple[str, str], list[Reading]]]:
         readings: dict[tuple[str, str], list[Reading]] = {}
-        for _ in range(calls):
-            self._calls += 1
-            yield function
+        for made in range(1, calls + 1):
+            yield turn
             # Before the readings are made, lest they land beside the call's garbage and pin its arenas.
             gc.collect()
-            for spec, counts in self._counts.items():
+            for (spec, _), counts in counters.items():
                 for event, reading in counts.items():
                     readings.setdefault((spec, event), []).append(reading)
+            if gauge and made == AGREEING_CALLS and all(map(_agree, readings.values())):
+                break
         return readings
+
+    def _allowing_for_threads(self, result: Result) -> Result:
+        """How threads take turns depends on the machine's load, and may be the same in all calls of a run."""
+        for gauge, noise in _THREAD_NOISE.items():
+            if result.figure and any(result.event in counts for counts in self._passes[gauge].values()):
+                return result._replace(figure=result.figure._replace(noise=max(result.figure.noise, noise)))
+        return result
 
     def _cpu_times(self) -> dict[threading.Thread, int]:
         times = {}
@@ -167,11 +227,12 @@ class Meter:
 
 
 @contextlib.contextmanager
-def _level_memory() -> Iterator[None]:
+def _level_memory(for_faults: bool) -> Iterator[None]:
     """Keep what pytest and earlier tests left on the heap out of the allocators' and the collector's work."""
     gc.freeze()
     gc.collect()
-    heap.level()
+    if for_faults:
+        heap.level()
     try:
         yield
     finally:
@@ -187,8 +248,15 @@ def _result(spec: str, event: str, samples: list[Reading], overheads: list[Readi
     overhead, overhead_noise = _middle_and_spread(overheads)
     if any(reading.status == ESTIMATED for reading in samples):
         caveat = "the counts are estimates, since the PMU was shared; count fewer events"
+    if samples[0].source == gauges.SOURCE:
+        caveat = samples[0].note or caveat
+        noise = max(noise, _PEAK_NOISE) if samples[0].unit == "bytes" else noise
     figure = Figure(max(0, value - overhead), noise + overhead_noise, samples[0].user_only)
     return Result(spec, event, figure, caveat)
+
+
+def _agree(readings: list[Reading]) -> bool:
+    return len({reading.value for reading in readings}) == 1
 
 
 def _middle_and_spread(readings: list[Reading]) -> tuple[int, int]:

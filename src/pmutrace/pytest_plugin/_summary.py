@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from pmutrace.pytest_plugin import _verdict
+from pmutrace.pytest_plugin import _baseline, _events, _naming, _verdict
 from pmutrace.pytest_plugin._verdict import Row
 
 if TYPE_CHECKING:
@@ -65,6 +65,32 @@ def _warnings(settings: Settings, rows: list[Row]) -> list[str]:
         )
     elif settings.baseline and rows and all(row.old is None for row in rows):
         warnings.append(f"nothing was compared: the baseline {settings.compare} has none of these counts")
+    warnings += _about_the_hash_seed(settings, rows)
+    counted: dict[str, list[Row]] = {}
+    for row in rows:
+        if row.value is not None:
+            counted.setdefault(_naming.owner(row.test), []).append(row)
+    for test, figures in counted.items():
+        if not any(row.value for row in figures):
+            warnings.append(
+                f"nothing guards {test}: every figure is 0, and may stay 0 with much more work; "
+                f"give it a larger input, or count something else, such as {' and '.join(_events.GAUGES)}"
+            )
     if rows and (sys.gettrace() or sys.getprofile()):
         warnings.append("a coverage tool, debugger or profiler is active, and its work is in the counts")
     return warnings
+
+
+def _about_the_hash_seed(settings: Settings, rows: list[Row]) -> list[str]:
+    old, seed = settings.baseline, _baseline.HASH_SEED
+    if not rows or not (old or settings.save or any(row.event in _events.GAUGES for row in rows)):
+        return []
+    why = "the hash seed can change the work that code does"
+    if old and old.hash_seed is not None and old.hash_seed != seed:
+        here = "unset" if seed is None else seed
+        return [f"PYTHONHASHSEED is {here}, and was {old.hash_seed} for the baseline; {why}, so use the same"]
+    if seed is None:
+        return [f"PYTHONHASHSEED is unset or random; {why}, so set it, as in PYTHONHASHSEED=0"]
+    if old and old.hash_seed is None and old.version > 1:
+        return [f"PYTHONHASHSEED was unset for the baseline; {why}, so save it again"]
+    return []
