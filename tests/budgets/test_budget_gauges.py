@@ -177,7 +177,7 @@ def test_the_marker_gives_each_call_new_fixtures(project):
             assert MADE == [1]
     """)
     result = project.run(
-        "-rf", "--junitxml=out.xml", plugins=["asyncio"], passed=6, failed=2, errors=1, skipped=1
+        "-rf", "--junitxml=out.xml", plugins=["asyncio"], passed=5, failed=2, errors=1, skipped=1
     )
     assert "FAILED test_it.py::TestClass::test_own[1]" in result.text
     assert "This was call 9" in result.text

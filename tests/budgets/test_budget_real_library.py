@@ -4,7 +4,6 @@ import re
 import shutil
 from pathlib import Path
 
-import pytest
 import toolz
 
 # In itertoolz.py: the test that must notice, the old text, and the new. None changes a result.

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 import pmutrace
+
 from support import PMUTRACE, run
 
 PRELUDE = """
@@ -130,7 +131,8 @@ CASES = {
         tool = coverage.Coverage(data_file=None)
         tool.start()
         if sys.version_info >= (3, 12):
-            assert extra() == TURN, extra()
+            extra()  # Python leaves out the bytecode at which coverage turns a line's event off.
+            assert extra() == TURN
         else:
             reading = read(BYTECODES, loop, 9)
             assert reading.value is None and "coverage" in reading.note

@@ -25,7 +25,7 @@ def has_own_fixtures(item: pytest.Function) -> bool:
 
 
 def run(item: pytest.Function, nextitem: pytest.Item | None, wants_more: Callable[[], bool]) -> None:
-    """pytest's protocol, repeated. Only the last run is reported: the one that ends the measuring, or fails."""
+    """pytest's protocol, repeated. Only the run that ends the measuring, or fails, is reported."""
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     properties = list(item.user_properties)
     while _run_once(item, nextitem, wants_more):
