@@ -2,7 +2,6 @@
 
 import os
 import random
-from pathlib import Path
 
 import pytest
 from analysis.synthetic import CPU_FAULTS, FAULTS, Machine, Process, by_name, report, sums
@@ -185,8 +184,7 @@ def test_log_records_without_a_thread_are_noted_only_where_a_row_lacks_counts(tm
 
 
 def test_the_threads_of_a_trace_that_perf_converted():
-    trace = Path(os.environ.get("PMUTRACE_TEST_TRACES", "/nonexistent"), "perf-taskset2")
-    if not trace.exists():
+    if not (trace := os.environ.get("PMUTRACE_TEST_PERF_TRACE")):
         pytest.skip("needs the public test traces")
     since, running, events = {}, {}, list(open_trace(trace))
     for event in (event for event in events if event.name == "sched:sched_switch"):

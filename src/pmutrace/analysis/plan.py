@@ -84,7 +84,7 @@ _PERF_EVENTS: _Meanings = {
     "perf_comm": (DESCRIBE, {"other_tid": "tid", "other_pid": "pid", "other_comm": "comm"}),
 }
 _PERF_SAMPLE_FIELDS = {slot: f"perf_{name}" for slot, name in _SAMPLE_FIELDS.items()}
-# A tracepoint's common_pid is a thread id. It comes last to win, as perf_tid is -1 in a thread that is ending.
+# A tracepoint's common_pid is a thread id. It comes last to win: perf_tid is -1 in a thread that ends.
 _PERF_CONTEXTS = (("cpu", "perf_cpu"), ("pid", "perf_pid"), ("tid", "perf_tid"), ("tid", "common_pid"))
 _COLLECTION = "python:gc"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import sys
 
@@ -45,6 +46,7 @@ _LTTNG_ONLY = (
     *("clear", "load", "metadata", "regenerate", "save", "--list-commands", "--list-options"),
     *("-g", "--group", "-m", "--mi", "-v", "--verbose", "--relayd-path", "--sessiond-path"),
 )
+_WRITES_ALL = ("utf-8", "surrogateescape")
 _EXAMPLE = "pmutrace record -t perf:thread:page-faults -- python app.py && pmutrace report"
 
 
@@ -109,6 +111,9 @@ def main(argv: list[str]) -> int:
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    # UTF-8 with surrogateescape can write any text, and gives back the bytes of a path.
+    if isinstance(out := sys.stdout, io.TextIOWrapper) and (out.encoding, out.errors) != _WRITES_ALL:
+        out.reconfigure(errors="backslashreplace")
     try:
         status = _dispatch(argv)
         sys.stdout.flush()

@@ -140,12 +140,24 @@ def run(args: argparse.Namespace) -> int:
     folder, account = output.absolute(shown), _account(args)
     outcome = oneshot.record(folder, user, kernel, scope, args.command, account, warn, args.native)
     tallies = outcome.tallies
+    if kernel and args.type and not tallies[USER].written:
+        _warn_of_unused(chosen)
     if kernel and tallies[USER] == Tally():
         del tallies[USER]  # Most commands are not Python programs.
     summary.show(tallies, args.quiet)
     if not args.quiet:
         print(f"pmutrace: the trace is in {shown}", file=sys.stderr)
     return outcome.status
+
+
+def _warn_of_unused(chosen: dict[str, tuple[Context, ...]]) -> None:
+    """Name the contexts that only a program's own events can have, when there were none of those."""
+    recorded = {context.field for context in chosen[KERNEL]}
+    for context in chosen[USER]:
+        if context.field not in recorded:
+            per_cpu = context.text.replace("perf:thread:", "perf:cpu:", 1)
+            remedy = f"; for kernel events and samples, write {per_cpu}" if per_cpu != context.text else ""
+            warn(f"no event has {context.text!r}: it is for a program's own events, and none came{remedy}")
 
 
 def _buffer_size(text: str) -> int:

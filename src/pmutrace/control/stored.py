@@ -6,6 +6,7 @@ import os
 
 from pmutrace.control.settings import Calls, Channel, Context, Rule, Run, Scope
 from pmutrace.errors import Error
+from pmutrace.trace import bounded
 from pmutrace.trace.clock import Clock
 from pmutrace.trace.model import Metric
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 VERSION = 1
+_MAX_SIZE = 8 << 20
 
 # The keys that hold settings of their own.
 _TYPES: dict[str, Any] = {
@@ -58,13 +60,34 @@ def save(path: str, settings: Any, mode: int = 0o600) -> None:
 def load(path: str, kind: Any) -> Any:
     import json
 
-    with open(path, "rb") as file:
-        try:
-            document = json.load(file)
-            if (version := document.pop("version")) != VERSION:
-                raise Error(
-                    f"{path} has format version {version}; this pmutrace reads {VERSION}, so upgrade it"
-                )
-            return rebuilt(kind, document)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise Error(f"{path} is damaged: {error}") from None
+    content = bounded.read(path, _MAX_SIZE)
+    try:
+        document = json.loads(content)
+        if (version := document.pop("version")) != VERSION:
+            raise Error(f"{path} has format version {version}; this pmutrace reads {VERSION}, so upgrade it")
+        settings = rebuilt(kind, document)
+        _check(settings)
+        return settings
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise Error(f"{path} is damaged: {error}") from None
+
+
+def _check(settings: Any) -> None:
+    for name, annotation in type(settings).__annotations__.items():
+        if not _fits(getattr(settings, name), annotation):
+            raise TypeError(f"{name!r} is not of the type {annotation}")
+
+
+def _fits(value: Any, annotation: str) -> bool:
+    if annotation.endswith(" | None"):
+        return value is None or _fits(value, annotation.removesuffix(" | None"))
+    if annotation.startswith("tuple["):
+        if not isinstance(value, tuple) or hasattr(value, "_asdict"):
+            return False
+        members = annotation.removeprefix("tuple[")[:-1]
+        if members.endswith(", ..."):
+            return all(_fits(item, members.removesuffix(", ...")) for item in value)
+        return len(value) == len(members.split(", ")) and all(map(_fits, value, members.split(", ")))
+    if hasattr(value, "_asdict"):
+        _check(value)
+    return type(value).__name__ == annotation or (isinstance(value, int) and annotation in ("int", "bool"))

@@ -22,6 +22,11 @@ def _printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
+def _inert(name: str) -> str:
+    """A name that neither a terminal nor a spreadsheet would obey."""
+    return "'" + _printable(name) if name.lstrip().startswith(("=", "+", "-", "@")) else _printable(name)
+
+
 def _count(row: Row) -> str:
     value, scale = row.reading.value, row.reading.scale
     if value is None:
@@ -60,8 +65,8 @@ class Separated(Layout):
         reading = row.reading
         fields = [] if at is None else [_stamp(at)]
         if row.target:
-            fields.append(row.target.name)
-        fields += [_count(row), reading.unit, row.name]
+            fields.append(_inert(row.target.name))
+        fields += [_count(row), reading.unit, _inert(row.name)]
         if row.spread is not None:
             self._has_spread = True
             fields.append(f"{row.spread:.2f}%")

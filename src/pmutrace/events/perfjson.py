@@ -62,6 +62,8 @@ def models(folder: str) -> list[tuple[str, str]]:
     for parent in (folder, *(f"{folder}/{a}{b}" for a in ("", "arch/") for b in ("x86", "arm64"))):
         if os.path.exists(path := f"{parent}/mapfile.csv"):
             for cells in csv.reader(_text(path).splitlines()):
+                if len(cells) < 3 and (other := re.match(r"[^#;\t|]+([;\t|]).*\1", ",".join(cells))):
+                    raise Error(f"{path} has {other[1]!r} between its columns: save it with commas")
                 if len(cells) >= 3 and not cells[0].startswith(("#", "Family-model")):
                     found.append((cells[0].strip(), f"{parent}/{cells[2].strip()}"))
     return found

@@ -154,6 +154,14 @@ def _is_counter(word: Span, machine: Machine) -> bool:
 
 
 def _named(selector: Selector, machine: Machine) -> list[Event]:
+    if events := counters_named(selector, machine) or _bare_tracepoints(selector, machine):
+        return events
+    from pmutrace.events import unknown
+
+    raise unknown.error(selector, machine)
+
+
+def counters_named(selector: Selector, machine: Machine) -> list[Event]:
     """perf's exact spellings win, then the names in sysfs and the vendor's, then all other spellings."""
     name = selector.subject.text
     if found := generic.exact(name):
@@ -176,11 +184,7 @@ def _named(selector: Selector, machine: Machine) -> list[Event]:
         return builtin.generic_events(selector, machine, *found)
     if name.lower() in generic.TOOLS:
         return [builtin.tool_event(selector, name.lower())]
-    if events := _bare_tracepoints(selector, machine):
-        return events
-    from pmutrace.events import unknown
-
-    raise unknown.error(selector, machine)
+    return []
 
 
 def _bare_tracepoints(selector: Selector, machine: Machine) -> list[Event]:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 from pmutrace.errors import Error, did_you_mean
-from pmutrace.kernel import tracepoints
+from pmutrace.kernel import lttng_names, tracepoints
 from pmutrace.kernel.source import Source
 from pmutrace.system import tracefs
 
@@ -32,6 +32,11 @@ def _exists(subsystem: str, name: str) -> bool:
     return (
         is_name and subsystem != "ftrace" and os.path.exists(f"{tracefs.root()}/events/{subsystem}/{name}/id")
     )
+
+
+def _spellings(subsystem: str, name: str) -> tuple[str, ...]:
+    ours = tracepoints.event_name(subsystem, name)
+    return name, ours, lttng_names.of(ours)
 
 
 def _source(subsystem: str, name: str) -> Source:
@@ -71,7 +76,7 @@ class Catalog:
             for pair in self._all()
             if pair[0] not in hidden
             and (not colon or in_subsystem(pair[0]))
-            and (is_named(pair[1]) or is_named(tracepoints.event_name(*pair)))
+            and any(map(is_named, _spellings(*pair)))
         ]
 
     def syscalls(self, pattern: str) -> list[Source]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from pmutrace.control.settings import Context
 from pmutrace.errors import Error, did_you_mean, pointing_at
-from pmutrace.kernel import contexts, frame, matching, tasks
+from pmutrace.kernel import block_io, contexts, frame, matching, tasks
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
 from pmutrace.kernel.source import Source
 from pmutrace.kernel.tracepoints import SCHED_FIELDS
@@ -20,13 +20,13 @@ _LOGICAL = ("&&", "||")
 _CPU_ID = Scalar("cpu_id", model.U32, lambda p: p.call("get_smp_processor_id"))
 
 
-def _nodes(node: Node) -> Iterator[Node]:
+def nodes(node: Node) -> Iterator[Node]:
     yield node
     if isinstance(node, Unary):
-        yield from _nodes(node.operand)
+        yield from nodes(node.operand)
     elif isinstance(node, Binary):
-        yield from _nodes(node.left)
-        yield from _nodes(node.right)
+        yield from nodes(node.left)
+        yield from nodes(node.right)
 
 
 def _text_of(value: Value) -> String | None:
@@ -40,7 +40,12 @@ class Filter:
     def __init__(self, text: str) -> None:
         self.text = text
         self.tree = syntax.parse(text)
-        self._names = [node for node in _nodes(self.tree) if isinstance(node, Name)]
+        self._names = [node for node in nodes(self.tree) if isinstance(node, Name)]
+        self._matched = {
+            node.left
+            for node in nodes(self.tree)
+            if isinstance(node, Binary) and isinstance(node.right, Pattern)
+        }
         self.fields = {name.name for name in self._names if name.scope == "field"}
 
     def error(self, node: Node, cause: str, hint: str = "", *details: str) -> Error:
@@ -81,6 +86,8 @@ class Filter:
                 raise self.error(name, f"the kernel domain has no context {name.name!r}", hint)
             return counter(name.name) or contexts.task_context(name.name, name.name)
         fields = {value.name: value for value in source.values}
+        if name.name == block_io.FLAGS and name in self._matched and block_io.LETTERS in fields:
+            return fields[block_io.LETTERS]
         if found := fields.get(name.name) or fields.get(SCHED_FIELDS.get(name.name, "")):
             return found
         hint = f"did you mean '$ctx.{name.name}'?" if name.name in contexts.NAMES else ""

@@ -11,7 +11,7 @@ from pmutrace.control.settings import Channel, Run, Tally
 from pmutrace.control.streams import StreamFiles, StreamMemory
 from pmutrace.counting.diagnosis import diagnose_bpf
 from pmutrace.errors import Error
-from pmutrace.kernel import requirements, selection
+from pmutrace.kernel import requirements, selection, version_folder
 from pmutrace.kernel.bpf import objects
 from pmutrace.kernel.bpf.assembler import Program, TooLong
 from pmutrace.kernel.buffers import Buffers, ring_size
@@ -127,6 +127,7 @@ class Recorder:
         try:
             private.make_folder(folder)
             metadata.publish(folder, metadata.render(self._layouts[channel], self._run.clock))
+            version_folder.write(folder, self._layouts[channel], self._run.clock)
             for files in (files for owner, files in self._files if owner is channel):
                 if isinstance(files, StreamMemory):
                     files.save(folder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pmutrace.control.settings import Channel, Context, Rule
 from pmutrace.errors import Error
-from pmutrace.kernel import catalog, contexts, frame, spelling
+from pmutrace.kernel import catalog, contexts, frame, lttng_names, spelling
 from pmutrace.kernel.source import Probe, Source
 from pmutrace.tuples import NamedTuple
 
@@ -53,12 +53,20 @@ def select(channel: Channel, warnings: list[str], subjects: Subjects = _ANYONE) 
         exclusions = [catalog.matcher(pattern) for pattern in rule.exclude]
         for source in _sources(rule, known, subjects, warnings):
             spellings = source.name, source.name.removeprefix("syscall_entry_").removeprefix("syscall_exit_")
-            if any(excludes(name) for excludes in exclusions for name in spellings):
+            if any(
+                excludes(name)
+                for excludes in exclusions
+                for name in (*spellings, lttng_names.of(source.name))
+            ):
                 continue
             if test and (misfit := test.misfit(source, channel.contexts + own)):
                 misfits.setdefault(rule.filter, {})[source.name] = misfit
                 continue
             used.add(rule.filter)
+            if test:
+                from pmutrace.kernel import futile
+
+                warnings += [text for text in futile.warnings(test, source) if text not in warnings]
             choice = Choice(source, own, (test,) if test else (), catalog.is_glob(rule.name))
             key = source.name, source.hook
             chosen[key] = _merged(chosen[key], choice) if key in chosen else choice

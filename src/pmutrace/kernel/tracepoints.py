@@ -19,7 +19,7 @@ _NAMES = {
 }
 # The scheduler says "pid" for a thread, and counts priorities from 0 where LTTng counts from -100.
 SCHED_FIELDS = {"pid": "tid", "prev_pid": "prev_tid", "next_pid": "next_tid", "old_pid": "old_tid"}
-_PRIORITIES = {"prio", "prev_prio", "next_prio", "oldprio", "newprio"}
+PRIORITIES = {"prio", "prev_prio", "next_prio", "oldprio", "newprio"}
 _INCIDENTAL = {"sched", "irq", "irq_vectors", "ipi", "nmi", "timer", "power"}
 
 _MAX_RECORD = 8192  # PERF_MAX_TRACE_SIZE
@@ -80,7 +80,7 @@ def _value(field: formats.Field, scheduler: bool) -> Value:
     if field.size == 0:  # It runs to the record's end.
         return String(name, lambda p: p.address(R3, ARGUMENTS, field.offset), _MAX_RECORD)
     if field.length is None and field.size in (1, 2, 4, 8):
-        return _integer(field, name, tasks.MAX_RT_PRIO * (scheduler and name in _PRIORITIES))
+        return _integer(field, name, tasks.MAX_RT_PRIO * (scheduler and name in PRIORITIES))
     if field.type in ("char", "const char"):
         return Block(name, model.Text(field.size), _arguments, field.offset)
     element = model.U8 if field.length is None else _element(field)
@@ -111,6 +111,10 @@ def source(subsystem: str, name: str) -> Source:
         return _fork()
     described = formats.read(subsystem, name)
     values = tuple(_value(field, scheduler) for field in described.fields)
+    if subsystem == "block":
+        from pmutrace.kernel import block_io
+
+        values = block_io.as_lttng(values)
     targets = [field.offset for field in described.fields if scheduler and field.name in ("pid", "next_pid")]
     target = targets[0] if targets and name != "sched_process_wait" else 0
     return Source(

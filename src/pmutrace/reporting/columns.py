@@ -32,8 +32,11 @@ class Group(NamedTuple):
 
 
 def printable(text: str) -> str:
-    """Text from a trace, with nothing in it that a terminal would obey."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Text from a trace, with nothing in it that a terminal would obey, or that the output cannot encode."""
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _duration(value: float) -> str:

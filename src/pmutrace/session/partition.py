@@ -5,10 +5,12 @@ from __future__ import annotations
 from pmutrace.control import contexts
 from pmutrace.control.settings import KERNEL, Channel, Context, Rule
 from pmutrace.errors import Error
-from pmutrace.events.resolver import resolve
+from pmutrace.events.machine import Machine
+from pmutrace.events.resolver import counters_named, resolve_on
 from pmutrace.kernel import spelling
 from pmutrace.sampling import plan
 from pmutrace.syntax import specs
+from pmutrace.system.sysfs import Damaged
 from pmutrace.tuples import NamedTuple
 
 
@@ -22,8 +24,9 @@ def partition(channel: Channel) -> Parts:
     """Each rule comes out as one selector. The members of a ``:S`` group become its leader's contexts."""
     traced: list[Rule] = []
     sampled: list[Rule] = []
+    machine = Machine(None, None)
     for rule in channel.rules:
-        for part, is_sampled in _split(rule) if rule.kind == "spec" else [(rule, False)]:
+        for part, is_sampled in _split(rule, machine) if rule.kind == "spec" else [(rule, False)]:
             (sampled if is_sampled else traced).append(part)
     warnings = []
     if not sampled and (channel.sample_freq or channel.sample_period):
@@ -51,12 +54,12 @@ def _with_rules(channel: Channel, rules: list[Rule]) -> Channel:
     return channel._replace(rules=tuple(rules))
 
 
-def _split(rule: Rule) -> list[tuple[Rule, bool]]:
+def _split(rule: Rule, machine: Machine) -> list[tuple[Rule, bool]]:
     pieces = [rule._replace(name=text) for text in spelling.split(rule.name)]
-    return [part for piece in pieces for part in _split_group(piece)]
+    return [part for piece in pieces for part in _split_group(piece, machine)]
 
 
-def _split_group(rule: Rule) -> list[tuple[Rule, bool]]:
+def _split_group(rule: Rule, machine: Machine) -> list[tuple[Rule, bool]]:
     if spelling.is_probe(rule.name):
         return [(rule, False)]
     parts = []
@@ -68,7 +71,7 @@ def _split_group(rule: Rule) -> list[tuple[Rule, bool]]:
             parts.append(rule._replace(name=texts[0], contexts=rule.contexts + readers))
         else:
             parts += [rule._replace(name=text) for text in texts]
-    return [(part, _is_sampled(part.name)) for part in parts]
+    return [(part, _is_sampled(part.name, machine)) for part in parts]
 
 
 def _modified(member: specs.Selector, shared: str) -> str:
@@ -81,14 +84,20 @@ def _as_context(spec: str) -> Context:
     return contexts.parse(f"perf:cpu:{spec}", KERNEL)
 
 
-def _is_sampled(spec: str) -> bool:
+def _is_sampled(spec: str, machine: Machine) -> bool:
     [group] = specs.parse(spec)
-    if group.members[0].kind == specs.TRACEPOINT:
+    selector = group.members[0]
+    if selector.kind == specs.TRACEPOINT:
         return False
-    try:
-        return not resolve(spec)[0].tracepoint
-    except Error:
+    if (
+        selector.kind == specs.NAME
+        and selector.terms is None
+        and ("_" in spec or "*" in spec)
+        and "." not in spec
+    ):
         # The recorder knows names that the resolver does not, such as syscall_entry_openat.
-        if group.members[0].terms is None and ("_" in spec or "*" in spec) and "." not in spec:
+        try:
+            return bool(counters_named(selector, machine))
+        except (Error, Damaged):
             return False
-        raise
+    return not resolve_on(machine, spec)[0].tracepoint

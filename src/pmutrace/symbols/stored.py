@@ -11,11 +11,12 @@ from pmutrace.errors import Error
 from pmutrace.symbols import frame
 from pmutrace.symbols.frame import Frame
 from pmutrace.symbols.mappings import EARLIEST, LATEST, owner
-from pmutrace.trace import private
+from pmutrace.trace import bounded, private
 
 VERSION = 2
 UNKNOWN = frame.UNKNOWN.name
 _FILE = ".symbols.json"
+_MAX_SIZE = 256 << 20
 
 # For each (pid, address), what it held since when, oldest first. The kernel's addresses have pid 0.
 Places = dict[tuple[int, int], list[tuple[int, Frame]]]
@@ -78,8 +79,7 @@ def load(folder: str) -> Symbols:
     """A trace whose recorder was killed has no names."""
     path = os.path.join(folder, _FILE)
     try:
-        with open(path, "rb") as file:
-            document = json.load(file)
+        document = json.loads(bounded.read(path, _MAX_SIZE))
         if document["version"] == 1:
             return of_names({(pid, at): n for n, hits in document["symbols"].items() for pid, at in hits})
         if document["version"] != VERSION:
@@ -87,7 +87,10 @@ def load(folder: str) -> Symbols:
         return _parsed(document["frames"])
     except FileNotFoundError:
         return Symbols({})
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (OSError, MemoryError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it does not fit in memory"
+        raise Error(f"cannot read {path}: {cause}; remove it to read the trace without symbols") from None
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
         raise Error(f"{path} is damaged ({error}); remove it to read the trace without symbols") from None
 
 
@@ -96,6 +99,8 @@ def _parsed(entries: list[dict[str, Any]]) -> Symbols:
     labels = {}
     for entry in entries:
         each = Frame(**{key: entry[key] for key in Frame._fields if key in entry})
+        if not isinstance(each.name, str):
+            raise TypeError("a function's name is not text")
         labels[each] = str(entry.get("label", each.name))
         for pid, address, *since in entry["at"]:
             time = min(max(int(since[0]), 0), LATEST) if since else 0

@@ -54,4 +54,5 @@ def _unpack(content: bytes) -> tuple[bytes, int | None]:
         offset += size // 8
     if not pieces:
         raise MetadataError("its first packet's header is damaged")
-    return b"".join(pieces), offset if offset < len(content) else None
+    # An editor may have ended the file with a line break.
+    return b"".join(pieces), offset if content[offset:].strip() else None

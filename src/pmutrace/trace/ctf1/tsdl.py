@@ -9,9 +9,11 @@ from collections.abc import Callable
 from pmutrace.trace.layout import MAX_DEPTH, MetadataError
 from pmutrace.tuples import NamedTuple
 
+MAX_STRING = 1 << 20
+
 _TOKEN = re.compile(
-    r"""(?:\s+|/\*.*?(?:\*/|\Z)|//[^\n]*)*
-    ( L?"[^"\\]*(?:\\.[^"\\]*)*"? | \w+ | := | \.\.\. | -> | L?'(?:\\.[^']{0,8}|[^'\\])' | . | \Z )""",
+    r"""(?:\s+|/\*.*?(?:\*/|\Z)|//[^\n]*)*+
+    ( L?"[^"\\]*(?:\\.[^"\\]*)*+"? | \w+ | := | \.\.\. | -> | L?'(?:\\.[^']{0,8}|[^'\\])' | . | \Z )""",
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _NUMBER = re.compile(r"(0[xX][0-9a-fA-F]{1,32}|0[0-7]{0,32}|[1-9][0-9]{0,31})[uUlL]*")
@@ -73,6 +75,8 @@ def _unescape(match: re.Match[bytes]) -> bytes:
 
 
 def _unquote(token: str) -> str:
+    if len(token) > MAX_STRING:
+        raise MetadataError(f"a string is longer than the limit of {MAX_STRING >> 20} MiB")
     raw = token.removeprefix("L")[1:-1].encode(errors="surrogateescape")
     if b"\\" in raw:
         raw = re.sub(_ESCAPE, _unescape, raw)

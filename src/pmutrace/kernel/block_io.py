@@ -1,0 +1,64 @@
+"""Give block events the fields that tools for LTTng's traces read."""
+
+from __future__ import annotations
+
+from pmutrace.kernel import contexts, tasks
+from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, Label, Program
+from pmutrace.kernel.frame import ARGUMENTS
+from pmutrace.kernel.values import Block, Scalar, Value
+from pmutrace.trace import model
+
+FLAGS, LETTERS = "rwbs", "rwbs_text"
+
+# The kernel spells a request as an optional F, its operation, then its options. These are LTTng's bits.
+_PREFLUSH = 1024
+_ZONE_OPERATIONS = dict.fromkeys((b"ZRA", b"ZR", b"ZA", b"ZF", b"ZO", b"ZC"), 0)
+_OPERATIONS = {b"W": 1, b"DE": 2 | 128, b"D": 2, b"R": 4, b"F": 256, b"N": 0, **_ZONE_OPERATIONS}
+_OPTIONS = {b"F": 512, b"A": 8, b"S": 32, b"M": 64}
+
+
+def _unless_next(p: Program, letters: bytes, otherwise: Label) -> None:
+    p.move(R2, R1)
+    p.apply(R2, "&", (1 << 8 * len(letters)) - 1)
+    p.jump_if(R2, "!=", int.from_bytes(letters, "little"), otherwise)
+
+
+def _take_one(p: Program, choices: dict[bytes, int], length: int = 0) -> None:
+    """If R1 begins with one of the choices, add its bits to R0 and drop its letters, or only `length`."""
+    done = Label()
+    for letters, bits in choices.items():
+        _unless_next(p, letters, other := Label())
+        p.apply(R0, "|", bits)
+        p.apply(R1, ">>", 8 * (length or len(letters)))
+        p.jump(done)
+        p.place(other)
+    p.place(done)
+
+
+def _flags(offset: int) -> Scalar:
+    def load(p: Program) -> None:
+        p.address(R3, ARGUMENTS, offset)
+        tasks.peek(p, 8)
+        p.move(R1, R0)
+        p.move(R0, 0)
+        _take_one(p, {b"F" + operation[:1]: _PREFLUSH for operation in _OPERATIONS}, length=1)
+        _take_one(p, _OPERATIONS)
+        for letter, bit in _OPTIONS.items():
+            _take_one(p, {letter: bit})
+
+    return Scalar(FLAGS, model.U32, load)
+
+
+def as_lttng(values: tuple[Value, ...]) -> tuple[Value, ...]:
+    """`rwbs` becomes a number, and an event that names the current task gets its id too."""
+    changed: list[Value] = []
+    added: list[Value] = []
+    for value in values:
+        if value.name == FLAGS and isinstance(value, Block):
+            changed.append(_flags(value.offset))
+            added.append(value._replace(name=LETTERS))
+        else:
+            changed.append(value)
+        if value.name == "comm":
+            added.append(contexts.task_context("tid", "tid"))
+    return (*changed, *added)
