@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from harness import PMUTRACE, Row, Unavailable, medians, wall_time
 
 COUNTERS = ["perf:thread:page-faults", "perf:thread:task-clock", "perf:thread:context-switches"]
 SYSTEM_PYTHON = "/usr/bin/python3"
+BABELTRACE_2_1 = "babeltrace2.1"
 BT2_EVENTS = 200_000  # It would take minutes over all of them, at the same rate.
 
 EMIT = """
@@ -25,6 +27,7 @@ for n in range(int(sys.argv[1])):
 # Each prints its events per second, from opening the trace on. Imports are not timed.
 TO_ARROW = """
 import sys, time, pyarrow
+import pmutrace.trace.ctf2.layout
 from pmutrace import open_trace
 start = time.perf_counter()
 table = open_trace(sys.argv[1]).to_arrow("web:request")
@@ -32,6 +35,7 @@ print(table.num_rows / (time.perf_counter() - start))
 """
 ITERATE = """
 import sys, time
+import pmutrace.trace.ctf2.layout
 from pmutrace import open_trace
 start = time.perf_counter()
 for count, event in enumerate(open_trace(sys.argv[1]), 1):
@@ -79,6 +83,21 @@ def rows_for(trace: Path, events: int, rounds: int) -> Iterator[Row]:
         yield Row(work, peer_name, ours, peer, "events/s", target, aim, higher_is_better=True)
 
 
+def ctf_2_rows(trace: Path, scratch: Path) -> Iterator[Row]:
+    """Babeltrace 2.1 writes the same events in both versions."""
+    for version in "12":
+        parameters = f'path="{scratch / version}",ctf-version="{version}"'
+        # Babeltrace writes CTF 1.8 only with the first version of its message protocol.
+        protocol = f"--allowed-mip-versions={int(version) - 1}"
+        wall_time([BABELTRACE_2_1, protocol, trace, "-c", "sink.ctf.fs", "-p", parameters])
+    for work, source in (("`to_arrow`", TO_ARROW), ("Iterating", ITERATE)):
+        rates = [
+            functools.partial(printed_rate, sys.executable, source, scratch / version) for version in "21"
+        ]
+        ours, peer = medians(*rates, rounds=7)
+        yield Row(f"{work}, CTF 2", "the same events as CTF 1.8", 1e9 / ours, 1e9 / peer, "ns", 1.1)
+
+
 def rows(scratch: Path) -> Iterator[Row]:
     if not shutil.which("babeltrace2") or not Path("/usr/lib/python3/dist-packages/bt2").exists():
         raise Unavailable("it needs Debian's babeltrace2 and python3-bt2")
@@ -86,3 +105,7 @@ def rows(scratch: Path) -> Iterator[Row]:
         record(scratch / "trace", events)
         yield from rows_for(scratch / "trace", events, rounds)
         shutil.rmtree(scratch / "trace")
+    if not shutil.which(BABELTRACE_2_1):
+        raise Unavailable("CTF 2 needs the Babeltrace 2.1 that .ci/babeltrace-2.1 installs")
+    record(scratch / "trace", 10**6)
+    yield from ctf_2_rows(scratch / "trace", scratch)

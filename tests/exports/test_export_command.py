@@ -10,7 +10,7 @@ from analysis.synthetic import Machine, Process
 
 from support import pmutrace, python, run
 
-FORMATS = ["perfetto", "parquet", "folded"]
+FORMATS = ["perfetto", "parquet", "folded", "pprof"]
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pmutrace.analysis import calls
-from pmutrace.symbols import frame
+from pmutrace.symbols.frame import Frame, labels
 from pmutrace.symbols.mappings import EARLIEST, Mapping, Spaces
 from pmutrace.symbols.modules import Modules
 from pmutrace.symbols.resolver import Resolver
@@ -23,7 +23,7 @@ class Functions:
     def __init__(self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int]) -> None:
         self._spaces = Spaces()
         self._resolver = Resolver(self._spaces, Modules())
-        self._owners: dict[str, frame.Frame] = {}
+        self._owners: dict[str, Frame] = {}
         wanted = [each.index_ for each in classes if each.name in (_DUMPED, _LOADED, *_BUILD_IDS)]
         if wanted and any(each.name in calls.LTTNG for each in classes):
             self._read(trace, wanted, streams)
@@ -35,7 +35,11 @@ class Functions:
         if found.start is None:
             return hex(address), since, until
         first = self._owners.setdefault(found.name, found)
-        return frame.labels([first, found])[found] if first != found else found.name, since, until
+        return labels([first, found])[found] if first != found else found.name, since, until
+
+    def frame(self, pid: int, address: int, time: int) -> Frame:
+        found = self._resolver.frame(pid, address, time)
+        return found._replace(name=hex(address)) if found.start is None else found
 
     def _read(self, trace: Reader, wanted: list[int], streams: Sequence[int]) -> None:
         listed: dict[tuple[int, int], tuple[int, Mapping]] = {}

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from pmutrace._native.fold import RawNode, RawRow, RawThread
+    from pmutrace.symbols.frame import Frame
     from pmutrace.trace.catalog import EventClass
     from pmutrace.trace.model import Counter
     from pmutrace.trace.reader import Reader
@@ -44,6 +45,7 @@ class Request(NamedTuple):
     tree: bool
     buckets: int
     progress: Callable[[int], object]
+    naming: Callable[[Frame], str] | None = None
 
 
 class Folded(NamedTuple):
@@ -127,7 +129,7 @@ class PartSums:
                 windows=tuple(sorted(windows)),
                 tree=request.tree,
                 buckets=request.buckets,
-                symbol=self._symbols(trace, classes, streams),
+                symbol=self._symbols(trace, classes, streams, request),
                 progress=request.progress,
             )
         except MemoryError:
@@ -139,7 +141,7 @@ class PartSums:
         return Folded(*result)
 
     def _symbols(
-        self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int]
+        self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int], request: Request
     ) -> Callable[[int, int, int], tuple[bytes, int, int]]:
         if not (self._plan.sampled or self._plan.has_addressed_calls):
             return lambda pid, address, time: (b"", _EARLIEST, _LATEST)
@@ -150,6 +152,8 @@ class PartSums:
 
         def lookup(pid: int, address: int, time: int) -> tuple[bytes, int, int]:
             name, since, until = known.lookup(pid, address, time)
+            if request.naming:
+                name = request.naming(known.frame(pid, address, time))
             return name.encode(errors="backslashreplace"), since, until
 
         return lookup

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pmutrace.analysis.rows import Ratio, Row
+    from pmutrace.symbols.frame import Frame
     from pmutrace.trace.catalog import EventClass
 
 _GROUPINGS = ("name", "cpu", *ROLL_UPS)
@@ -163,12 +164,18 @@ def summarize(
     tree: bool = False,
     buckets: int = 0,
     progress: Callable[[int], object] | None = None,
+    naming: Callable[[Frame], str] | None = None,
 ) -> Summary:
-    """Fold the traces under a folder. `progress` is told now and then how many events are done."""
+    """Fold the traces under a folder. `progress` is told now and then how many events are done.
+
+    `naming` gives the name of a sampled frame, in place of the one that reports show.
+    """
     trace = Reader(folder)
     summary = Summary(_grouping(trace, by))
     origins: dict[object, list[PartSums]] = {}
-    for part in _fold_parts(trace, Request(summary.by, tree, buckets, progress or (lambda events: None))):
+    for part in _fold_parts(
+        trace, Request(summary.by, tree, buckets, progress or (lambda events: None), naming)
+    ):
         origins.setdefault(part.origin, []).append(part)
     for parts in origins.values():
         for channels in _concurrent(parts):

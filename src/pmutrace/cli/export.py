@@ -28,11 +28,13 @@ if TYPE_CHECKING:
 
     from pmutrace.analysis.summary import Summary
     from pmutrace.export.parquet import Written
+    from pmutrace.symbols.frame import Frame
 
 _T = TypeVar("_T")
 _EXAMPLE = """\
 pmutrace export trace-dir --format perfetto -o trace.pftrace
 pmutrace export trace-dir --format folded --counter page-faults -o - | flamegraph.pl > faults.svg
+pmutrace export trace-dir --format pprof -o profile.pb.gz
 pmutrace export hosts/* --format parquet -o events --scheduler tcp://head:8786"""
 _NOTES = "Parquet from several traces is a new folder, with a file for each."
 
@@ -57,7 +59,9 @@ def run(args: Namespace) -> int:
     if args.counter is not None and args.format != "folded":
         raise Error(f"--counter is for folded stacks: {args.format} holds every counter, so leave it out")
     if args.scheduler is not None and args.format == "perfetto":
-        raise Error("--scheduler is for parquet and folded: a Perfetto timeline is written in one place")
+        raise Error(
+            "--scheduler is for parquet, folded and pprof: a Perfetto timeline is written in one place"
+        )
     if args.output == destination.STANDARD_OUTPUT and args.format != "folded" and sys.stdout.isatty():
         raise Error(f"{args.format} is not text, and would garble the terminal: give -o a file")
     job = _Job(folders(args.traces, args.scheduler), args.scheduler)
@@ -163,32 +167,60 @@ def _parquet_folder(job: _Job, output: str) -> None:
         destination.tidy(output)
 
 
-def _folded(job: _Job, args: Namespace) -> None:
-    destination.check(args.output)
+def _stacks(job: _Job, naming: Callable[[Frame], str] | None = None) -> Summary:
     if job.is_one_here:
         with Bar("Reading") as bar:
-            summary = summarize(job.traces[0], tree=True, progress=bar)
+            summary = summarize(job.traces[0], tree=True, progress=bar, naming=naming)
     else:
-        summary = combine(one for _, one in job.each("Reading", functools.partial(summarize, tree=True)))
+        work = functools.partial(summarize, tree=True, naming=naming)
+        summary = combine(one for _, one in job.each("Reading", work))
     job.count(summary)
     if not summary.tree.children:
         raise Error("the trace has no stacks: record spans, --calls, system calls or a sampled event")
+    return summary
+
+
+def _doubts(summary: Summary, measures: list[str]) -> list[str]:
+    cells = [row.cells[measure] for row in summary.rows for measure in measures if measure in row.cells]
+    reasons = dict.fromkeys(reason for cell in cells for reason in cell.reasons)
+    return [f"some counts are inexact: {REASONS[reason]}" for reason in reasons]
+
+
+def _pprof(job: _Job, args: Namespace) -> None:
+    from pmutrace.export.pprof import profile
+
+    destination.check(args.output)
+    summary = _stacks(job, profile.frame_name)
+    default, measures = _weight(summary, None), _counted(summary)
+    doubts = _doubts(summary, measures)
+    content = profile.encode(summary, measures, default, [*summary.notes, *doubts, *summary.damage])
+    with destination.create(args.output) as file:
+        file.write(content)
+    for remark in (*summary.remarks, *doubts):
+        warn(printable(remark))
+
+
+def _folded(job: _Job, args: Namespace) -> None:
+    destination.check(args.output)
+    summary = _stacks(job)
     measure = _weight(summary, args.counter)
     with destination.create(args.output) as file:
         file.writelines(line.encode() for line in folded.lines(summary.tree, measure))
-    for remark in summary.remarks:
+    for remark in (*summary.remarks, *_doubts(summary, [measure])):
         warn(printable(remark))
-    cells = [row.cells[measure] for row in summary.rows if measure in row.cells]
-    for reason in dict.fromkeys(reason for cell in cells for reason in cell.reasons):
-        warn(f"some counts are inexact: {REASONS[reason]}")
     if args.counter is None:
         print(f"pmutrace: stacks are weighed by {printable(label(measure))} (see --counter)", file=sys.stderr)
 
 
-def _weight(summary: Summary, name: str | None) -> str:
+def _counted(summary: Summary) -> list[str]:
+    """The measures that have self counts."""
     rows = summary.rows
     counted = {measure for row in rows for measure, cell in row.cells.items() if cell.own is not None}
-    usable = [measure for measure in selection.measures_of(summary, rows) if measure in counted]
+    return [measure for measure in selection.measures_of(summary, rows) if measure in counted]
+
+
+def _weight(summary: Summary, name: str | None) -> str:
+    rows, usable = summary.rows, _counted(summary)
     if name is None and usable:
         weighed = {measure for _, node in summary.tree.walk() for measure in node.own}
         return next((measure for measure in usable if measure in weighed), usable[0])
@@ -199,4 +231,4 @@ def _weight(summary: Summary, name: str | None) -> str:
     return measure
 
 
-_FORMATS = {"perfetto": _perfetto, "parquet": _parquet, "folded": _folded}
+_FORMATS = {"perfetto": _perfetto, "parquet": _parquet, "folded": _folded, "pprof": _pprof}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pmutrace.trace.ctf2.locations import Locations
-from pmutrace.trace.ctf2.schema import ENCODINGS, Object
+from pmutrace.trace.ctf2.schema import ENCODINGS
 from pmutrace.trace.fields import (
     ABSENT,
     ARRAY,
@@ -21,6 +21,10 @@ from pmutrace.trace.fields import (
     Field,
 )
 from pmutrace.trace.layout import MAX_DEPTH, MAX_FIELDS, ROLES, MetadataError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.trace.ctf2.schema import Object
 
 # The register of each role that a scope may have. A timestamp in an event's header only moves the clock.
 _ROLES = {

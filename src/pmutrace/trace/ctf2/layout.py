@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import uuid
-from typing import NamedTuple
-
 from pmutrace.trace.ctf2.field_classes import FieldBuilder
 from pmutrace.trace.ctf2.fragments import Metadata
-from pmutrace.trace.ctf2.schema import SCOPES, Object
+from pmutrace.trace.ctf2.schema import SCOPES
 from pmutrace.trace.fields import Field
 from pmutrace.trace.layout import ROLES, Clock, EventLayout, Layout, MetadataError, StreamLayout, make_clock
+from pmutrace.tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.trace.ctf2.schema import Object
 
 _NO_NAME = "<unknown>"  # as Babeltrace prints it
 
@@ -58,7 +60,7 @@ class _Builder:
     def preamble(self, body: Object) -> None:
         if "uuid" in body:
             self._fields.uuid = bytes(body["uuid"])
-            self._identity = str(uuid.UUID(bytes=self._fields.uuid))
+            self._identity = self._fields.uuid.hex()
 
     def alias(self, body: Object) -> None:
         if body["name"] in self._fields.aliases:

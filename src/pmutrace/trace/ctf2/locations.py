@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pmutrace.trace.ctf2.schema import Object
 from pmutrace.trace.fields import ABSENT, ARRAY, NO_REGISTER, STRUCT, VARIANT, Field
 from pmutrace.trace.layout import MAX_REGISTERS, ROLES, MetadataError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.trace.ctf2.schema import Object
 
 
 class Locations:

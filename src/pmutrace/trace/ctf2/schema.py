@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from typing import Any
 
 from pmutrace.errors import did_you_mean
 from pmutrace.trace.layout import MAX_ALIGN, MAX_DEPTH, MetadataError
 
-Object = dict[str, Any]
-_Check = Callable[[Any, int], None]  # It takes a value, and how deep in field classes that lies.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Object = dict[str, Any]
+    _Check = Callable[[Any, int], None]  # It takes a value, and how deep in field classes that lies.
 
 SCOPES = (
     "packet-header",
