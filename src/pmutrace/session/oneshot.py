@@ -17,6 +17,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pwd import struct_passwd
 
+    from pmutrace.session.function_names import Server
+
 
 class Outcome(NamedTuple):
     status: int
@@ -44,7 +46,9 @@ def record(
         expects_events=not kernel_channel or bool(user_channel.calls),
     )
     recording = Recording(folder, user)
-    command = Command(argv, _environment(user, account, native), account) if argv else None
+    names = _name_server(user_channel, argv, native)
+    environment = _environment(user, account, native or bool(names)) | (names.environment() if names else {})
+    command = Command(argv, environment, account) if argv else None
 
     def clean_up() -> None:
         user.stop_unattended()
@@ -71,6 +75,8 @@ def record(
         output.claim(folder)
         unused = True
         recording.start()
+        if names:
+            names.start()
         if command:
             command.release()
         unused = False
@@ -90,9 +96,24 @@ def record(
     finally:
         if command:
             command.abandon()
+        if names:
+            names.close()
         recording.close()
         watchdog.cancel()
     return Outcome(status, tallies)
+
+
+def _name_server(channel: Channel, argv: Sequence[str], native: bool) -> Server | None:
+    """For a command whose native calls can be recorded."""
+    if not (channel.calls and argv):
+        return None
+    from pmutrace.session.instrumented import is_instrumented
+
+    if not (native or is_instrumented(find_program(argv[0]))):
+        return None
+    from pmutrace.session.function_names import Server
+
+    return Server(channel.calls)
 
 
 def _environment(

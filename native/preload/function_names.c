@@ -1,0 +1,200 @@
+/* Get the names of instrumented functions from the recorder, a whole file's at a time. */
+#include "function_names.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/memory.h"
+#include "tracer.h"
+
+#define VARIABLE "PMUTRACE_NAMES" /* A socket's name, then a secret. */
+#define WORD_SIZE 16
+#define PATIENCE_SECONDS 60
+#define MAX_REPLY (1ull << 30)
+
+struct request {
+    char secret[WORD_SIZE];
+    uint64_t address, wants_all;
+};
+
+/* The functions are in the order of their addresses, and their names follow them. */
+struct reply {
+    struct reply *next;
+    uint64_t count, text_size;
+    struct function functions[];
+};
+
+struct function_table *function_table;
+static struct reply *replies;
+static struct lock table_lock;
+static char invitation[2 * WORD_SIZE];
+static bool is_unanswered;
+
+/* The program may clear its environment later. */
+__attribute__((constructor)) static void read_invitation(void)
+{
+    const char *text = getenv(VARIABLE);
+
+    if (text && strlen(text) == sizeof invitation)
+        memcpy(invitation, text, sizeof invitation);
+}
+
+static bool receive(int fd, void *bytes, size_t size)
+{
+    for (long got; size; bytes = (char *)bytes + got, size -= got) {
+        if ((got = SYSCALL(read, fd, bytes, size)) == -EINTR)
+            got = 0;
+        else if (got <= 0)
+            return false;
+    }
+    return true;
+}
+
+static struct reply *make_reply(uint64_t count, uint64_t text_size)
+{
+    bool is_sane = count < MAX_REPLY && text_size < MAX_REPLY;
+    struct reply *reply = is_sane ? memory_allocate(sizeof *reply + count * sizeof(struct function) + text_size) : NULL;
+
+    if (reply)
+        *reply = (struct reply){NULL, count, text_size};
+    return reply;
+}
+
+static struct reply *converse(int fd, uintptr_t address)
+{
+    struct sockaddr_un place = {AF_UNIX, {0}};
+    struct request request = {.address = address, .wants_all = !load_relaxed(replies)};
+    struct timeval patience = {PATIENCE_SECONDS, 0};
+    uint64_t sizes[2];
+    long error;
+
+    memcpy(place.sun_path + 1, invitation, WORD_SIZE);
+    memcpy(request.secret, invitation + WORD_SIZE, WORD_SIZE);
+    SYSCALL(setsockopt, fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    SYSCALL(setsockopt, fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    do
+        error = SYSCALL(connect, fd, &place, offsetof(struct sockaddr_un, sun_path) + 1 + WORD_SIZE);
+    while (error == -EINTR);
+    if (error || SYSCALL(sendto, fd, &request, sizeof request, MSG_NOSIGNAL, NULL, 0) != sizeof request
+        || !receive(fd, sizes, sizeof sizes))
+        return NULL;
+    struct reply *reply = make_reply(sizes[0], sizes[1]);
+    if (reply && !receive(fd, reply->functions, reply->count * sizeof(struct function) + reply->text_size)) {
+        memory_free(reply);
+        return NULL;
+    }
+    return reply;
+}
+
+static struct reply *ask(uintptr_t address)
+{
+    if (!invitation[0])
+        read_invitation();
+    if (!invitation[0] || load_relaxed(is_unanswered))
+        return NULL;
+    int fd = SYSCALL(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return NULL;
+    struct reply *reply = converse(fd, address);
+    SYSCALL(close, fd);
+    if (!reply)
+        store_relaxed(is_unanswered, true);
+    return reply;
+}
+
+static struct reply *make_up(uintptr_t address, bool is_recorded)
+{
+    struct reply *reply = make_reply(1, sizeof "0x" + 16);
+
+    tracer_note("a program could not ask the recorder for its functions' names, so %s",
+        is_recorded ? "they are named by address, and none is excluded" : "none matched --include");
+    if (reply) {
+        size_t size = 1 + snprintf((char *)(reply->functions + 1), reply->text_size, "%#lx", (unsigned long)address);
+
+        reply->functions[0] = (struct function){address, NULL, is_recorded ? size : 0};
+    }
+    return reply;
+}
+
+static void insert(struct function_table *table, const struct function *function)
+{
+    size_t slot = function_slot(function->address);
+
+    while (table->slots[slot & table->mask])
+        slot++;
+    store_release(table->slots[slot & table->mask], function);
+    table->used++;
+}
+
+static bool make_room(size_t more)
+{
+    const struct function_table *old = function_table;
+    size_t size = 256, needed = 2 * (more + (old ? old->used : 0));
+
+    if (old && needed <= old->mask)
+        return true;
+    while (size <= needed)
+        size *= 2;
+    struct function_table *table = memory_allocate(sizeof *table + size * sizeof *table->slots);
+    if (!table)
+        return false;
+    table->mask = size - 1;
+    for (size_t slot = 0; old && slot <= old->mask; slot++)
+        if (old->slots[slot] && old->slots[slot]->address)
+            insert(table, old->slots[slot]);
+    store_release(function_table, table);
+    return true;
+}
+
+const struct function *function_learn(uintptr_t address, bool records_unnamed)
+{
+    struct reply *reply = ask(address) ?: make_up(address, records_unnamed);
+
+    if (!reply)
+        return NULL;
+    const char *text = (const char *)(reply->functions + reply->count);
+    lock_take(&table_lock);
+    bool has_room = make_room(reply->count);
+    for (struct function *each = reply->functions; has_room && each < reply->functions + reply->count; each++) {
+        each->name = text + (uintptr_t)each->name;
+        if (!function_find(each->address))
+            insert(function_table, each);
+    }
+    if (has_room) {
+        reply->next = replies;
+        store_release(replies, reply);
+    }
+    lock_release(&table_lock);
+    if (!has_room)
+        memory_free(reply);
+    return function_find(address);
+}
+
+void functions_forget_unmapped(void)
+{
+    uintptr_t page = 0;
+    bool is_gone = false;
+    unsigned char unused;
+
+    lock_take(&table_lock);
+    for (struct reply *reply = replies; reply; reply = reply->next) {
+        for (struct function *each = reply->functions; each < reply->functions + reply->count; each++) {
+            if (each->address && (each->address & -page_size()) != page) {
+                page = each->address & -page_size();
+                is_gone = SYSCALL(mincore, page, 1, &unused) == -ENOMEM;
+            }
+            if (is_gone)
+                store_relaxed(each->address, 0);
+        }
+    }
+    lock_release(&table_lock);
+}
+
+/* The table is whole after each store, so it does not matter that another thread was writing it. */
+void functions_after_fork(void)
+{
+    lock_release(&table_lock);
+}

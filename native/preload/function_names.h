@@ -1,0 +1,39 @@
+/* What each instrumented function is called, and whether it is recorded. The recorder works both out. */
+#pragma once
+#include "thread.h"
+
+/* As session/function_names.py sends it, but for `name`, which comes as a place in the text. */
+struct function {
+    uintptr_t address; /* 0 once its library has been unloaded. */
+    const char *name;
+    uint64_t size; /* Of the name with its NUL; 0 if the function is not recorded. */
+};
+
+/* Threads read this without a lock. So a table that is outgrown is never freed, and neither is a function. */
+extern struct function_table {
+    size_t mask, used;
+    const struct function *slots[];
+} *function_table;
+
+static always_inline size_t function_slot(uintptr_t address)
+{
+    return address * 0x9e3779b97f4a7c15 >> 32;
+}
+
+static always_inline const struct function *function_find(uintptr_t address)
+{
+    const struct function_table *table = load_acquire(function_table);
+    const struct function *found = NULL;
+
+    for (size_t slot = function_slot(address); table && (found = load_acquire(table->slots[slot & table->mask])); slot++)
+        if (likely(load_relaxed(found->address) == address))
+            break;
+    return found;
+}
+
+/* Ask the recorder. If that fails, the function is named by its address. NULL without memory. These are called inside
+ * the guard. */
+const struct function *function_learn(uintptr_t address, bool records_unnamed);
+void functions_forget_unmapped(void);
+
+void functions_after_fork(void);

@@ -1,0 +1,298 @@
+/* Keep each thread's stack of instrumented calls, so that every call that is written gets its return.
+ *
+ * A longjmp, and an exception with some compilers, leaves functions without their hook for the return. Stack pointers
+ * tell which those were. A function that was inlined has the stack pointer and the call site of the one around it.
+ */
+#include "functions.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include "base/memory.h"
+#include "emit.h"
+#include "function_names.h"
+#include "quick.h"
+
+#define FIRST_ROOM 256
+
+struct call {
+    void *function, *site, *hook_site;
+    uintptr_t stack;
+    bool is_chosen, is_written; /* One that is too deep is chosen, but not written. */
+};
+
+static __thread struct {
+    struct call *calls;
+    size_t used, room, chosen;
+} own;
+
+typedef void hook(void *function, void *site);
+static hook *next_enter, *next_exit; /* Another tracer's, or the C library's empty ones. */
+
+static struct source call_source, return_source;
+static pthread_key_t stack_key;
+static enum { NOT_SET_UP, SETTING_UP, SET_UP, BROKEN } state;
+static const struct calls *choice; /* NULL while no run wants calls. */
+static uint64_t choice_epoch;
+
+static never_inline void write_slowly(struct source *source, const struct function *function, const void *ip)
+{
+    /* After a fork, this also gives the thread its new id. */
+    if (!tracer_is_recording())
+        return;
+    struct thread *thread = guard_thread();
+    struct value fields[] = {{.code = CODE_NONE}, value_number(CODE_S32, thread ? thread->tid : 0)};
+
+    if (function)
+        fields[0] = value_text(function->name, function->size - 1);
+    emit(thread, &(struct event){source, function ? fields : fields + 1, .wanted = ALL_CHANNELS}, ip);
+}
+
+/* `function` is NULL for a return. */
+static always_inline void write_event(struct source *source, const struct function *function, const void *ip)
+{
+    struct thread *thread = own_thread;
+    struct quick_event event;
+    char *cursor = thread ? quick_begin(&event, source, thread, 0, (function ? function->size : 0) + 4) : NULL;
+
+    if (unlikely(!cursor))
+        return write_slowly(source, function, ip);
+    if (function)
+        cursor = put_short(cursor, function->name, function->size);
+    quick_commit(&event, put(cursor, &thread->tid, 4));
+}
+
+static always_inline void pop(void)
+{
+    const struct call *call = &own.calls[--own.used];
+
+    own.chosen -= call->is_chosen;
+    if (call->is_written)
+        write_event(&return_source, NULL, call->function);
+}
+
+static never_inline void pop_to(size_t depth)
+{
+    while (own.used > depth)
+        pop();
+}
+
+/* For a thread that ends, or calls exit, inside functions. */
+static void end_stack(__attribute__((unused)) void *value)
+{
+    if (!own.calls || !guard_enter())
+        return;
+    pop_to(0);
+    memory_free(own.calls);
+    own.calls = NULL;
+    own.room = 0;
+    guard_leave();
+}
+
+__attribute__((destructor)) static void on_exit_of_process(void)
+{
+    end_stack(NULL);
+}
+
+/* The calls that are open began in the parent's trace. */
+static void after_fork(void)
+{
+    functions_after_fork();
+    for (size_t at = 0; at < own.used; at++)
+        own.calls[at].is_chosen = own.calls[at].is_written = false;
+    own.chosen = 0;
+}
+
+static bool declare(struct source *source, const char *name, const char *codes, const char *const *fields)
+{
+    const struct event_class *class = source_declare(&(struct declaration){SOURCE_CALL, name, codes, fields});
+
+    if (class)
+        source_init(source, (struct subject){.class = class});
+    return class;
+}
+
+/* A library's constructor may call the hooks before ours has run. */
+__attribute__((constructor)) static void set_up(void)
+{
+    static const char *const fields[] = {"function", "tid"};
+    __typeof__(state) expected = NOT_SET_UP;
+
+    if (!__atomic_compare_exchange_n(&state, &expected, SETTING_UP, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
+        return;
+    next_exit = dlsym(RTLD_NEXT, "__cyg_profile_func_exit");
+    next_enter = dlsym(RTLD_NEXT, "__cyg_profile_func_enter");
+    bool works = !pthread_key_create(&stack_key, end_stack) && !pthread_atfork(NULL, NULL, after_fork)
+        && preload_start() && guard_enter();
+    if (works) {
+        works = declare(&call_source, "native:call", "si", fields)
+            && declare(&return_source, "native:return", "i", fields + 1);
+        guard_leave();
+    }
+    store_release(state, works ? SET_UP : BROKEN);
+}
+
+static never_inline void read_choice(void)
+{
+    tracer_pause(own_thread);
+    struct wishes wishes = tracer_wishes();
+    store_release(choice, wishes.calls);
+    store_release(choice_epoch, wishes.epoch);
+    tracer_resume(own_thread);
+}
+
+static always_inline const struct calls *current_choice(void)
+{
+    if (!load_relaxed(choice) && !tracer_is_recording())
+        return NULL;
+    if (unlikely(load_acquire(choice_epoch) != load_relaxed(tracer.epoch)))
+        read_choice();
+    return load_acquire(choice);
+}
+
+static never_inline const struct function *prepare(void *address, const struct calls *wanted)
+{
+    const struct function *function = function_find((uintptr_t)address);
+
+    tracer_pause(own_thread);
+    if (own.used == own.room) {
+        size_t room = own.room ? 2 * own.room : FIRST_ROOM;
+        struct call *calls = memory_allocate(room * sizeof *calls);
+
+        if (calls && own.calls) {
+            memcpy(calls, own.calls, own.used * sizeof *calls);
+            memory_free(own.calls);
+        }
+        if (calls) {
+            own.calls = calls;
+            own.room = room;
+            pthread_setspecific(stack_key, calls);
+        }
+    }
+    if (!function)
+        function = function_learn((uintptr_t)address, !wanted->include.length);
+    tracer_resume(own_thread);
+    return own.used < own.room ? function : NULL;
+}
+
+static always_inline bool was_left(const struct call *earlier, const struct call *call)
+{
+    return earlier->stack <= call->stack && (earlier->site != call->site || earlier->hook_site == call->hook_site);
+}
+
+static never_inline void pop_those_left(const struct call *call)
+{
+    stack_t signal_stack;
+
+    /* A signal's own stack may lie above the one that it interrupted. */
+    if (!SYSCALL(sigaltstack, NULL, &signal_stack) && signal_stack.ss_flags & SS_ONSTACK)
+        return;
+    while (own.used && was_left(&own.calls[own.used - 1], call))
+        pop();
+}
+
+static void miss_call(void)
+{
+    guard_miss(&call_source);
+    guard_miss(&return_source);
+}
+
+static always_inline void enter(struct call call, const struct calls *wanted)
+{
+    const struct function *function = function_find((uintptr_t)call.function);
+
+    if (own.used && unlikely(was_left(&own.calls[own.used - 1], &call)))
+        pop_those_left(&call);
+    if (unlikely(!function || own.used == own.room) && !(function = prepare(call.function, wanted)))
+        return miss_call();
+    call.is_chosen = function->size;
+    own.chosen += call.is_chosen;
+    call.is_written = call.is_chosen && (!wanted->max_depth || own.chosen <= wanted->max_depth);
+    own.calls[own.used++] = call;
+    if (call.is_written)
+        write_event(&call_source, function, call.function);
+}
+
+/* A compiler may jump to the hook once the function's frame is gone. The hook then has the caller's stack pointer. */
+static never_inline void leave_slowly(void *function, void *site, uintptr_t stack, bool is_frame_gone)
+{
+    size_t found = own.used;
+
+    for (size_t at = own.used; at--;) {
+        const struct call *call = &own.calls[at];
+
+        if (is_frame_gone && call->stack >= stack && found < own.used)
+            break;
+        if (call->function == function && call->site == site) {
+            found = at;
+            if (call->stack >= stack)
+                break;
+        }
+    }
+    pop_to(found);
+}
+
+static always_inline void leave(void *function, void *site, uintptr_t stack, bool is_frame_gone)
+{
+    const struct call *top = &own.calls[own.used - 1];
+    bool is_live = is_frame_gone ? own.used == 1 || top[-1].stack >= stack : top->stack >= stack;
+
+    if (likely(top->function == function && is_live))
+        pop();
+    else
+        leave_slowly(function, site, stack, is_frame_gone);
+}
+
+EXPORTED void __cyg_profile_func_enter(void *function, void *site)
+{
+    if (unlikely(load_acquire(state) != SET_UP))
+        set_up();
+    if (likely(load_relaxed(state) == SET_UP)) {
+        if (likely(guard_enter())) {
+            const struct calls *wanted = current_choice();
+            uintptr_t stack = (uintptr_t)__builtin_dwarf_cfa();
+
+            if (wanted)
+                enter((struct call){function, site, __builtin_return_address(0), .stack = stack}, wanted);
+            guard_leave();
+        } else if (load_relaxed(choice)) {
+            miss_call();
+        }
+    }
+    if (next_enter)
+        next_enter(function, site);
+}
+
+EXPORTED void __cyg_profile_func_exit(void *function, void *site)
+{
+    if (own.used && guard_enter()) {
+        leave(function, site, (uintptr_t)__builtin_dwarf_cfa(), __builtin_return_address(0) == site);
+        guard_leave();
+    }
+    if (next_exit)
+        next_exit(function, site);
+}
+
+bool functions_are_open(void)
+{
+    return own.used;
+}
+
+/* A function that calls setjmp is never inlined. So one that shares its frame was inlined into it, and is left too. */
+void functions_jump_to(uintptr_t stack)
+{
+    size_t depth = own.used;
+
+    if (!guard_enter())
+        return;
+    /* From the bottom, as a signal's own stack may lie anywhere. */
+    for (size_t at = depth; at--;)
+        if (own.calls[at].stack < stack)
+            depth = at;
+    const struct call *calls = own.calls;
+    while (depth > 1 && calls[depth - 1].stack == stack && calls[depth - 2].site == calls[depth - 1].site
+        && calls[depth - 2].function != calls[depth - 1].function)
+        depth--;
+    pop_to(depth);
+    guard_leave();
+}

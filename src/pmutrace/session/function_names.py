@@ -1,0 +1,158 @@
+"""Tell instrumented programs what their functions are called, and which of them to record.
+
+A program asks before its first call is timed, and again only for a library that it loads later. So no
+name is looked up, demangled or matched in the program. native/preload/function_names.c is the other side.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+import socket
+import struct
+import threading
+import time
+
+from pmutrace.control.settings import Calls
+from pmutrace.errors import Error
+from pmutrace.symbols import elf, frame, mappings, modules, resolver, symtab
+from pmutrace.symbols.demangling import signature
+from pmutrace.symbols.frame import Frame
+
+_VARIABLE = "PMUTRACE_NAMES"
+_HOOK = "__cyg_profile_func_enter"
+_REQUEST = struct.Struct("=16sQQ")  # the secret, an address, and whether every file's functions are wanted
+_FUNCTION = struct.Struct("=QQQ")  # its address, and the place and size of its name
+_CREDENTIALS = struct.Struct("=i8x")
+_CLIENT_SECONDS = 10
+
+
+class _File:
+    def __init__(self, path: str, table: symtab.Table, is_instrumented: bool) -> None:
+        self.path, self.table, self.is_instrumented = path, table, is_instrumented
+        self._functions: dict[int, Frame] = {}
+        if is_instrumented:
+            # The last of several names for one function is the plainest.
+            self._functions = {
+                each.start: self._frame(each) for each in table.symbols if ".cold" not in each.name
+            }
+
+    def functions(self, start: int, end: int) -> dict[int, Frame]:
+        return {offset: each for offset, each in self._functions.items() if start <= offset < end}
+
+    def at(self, offset: int) -> Frame:
+        if (symbol := self.table.find(offset)) and symbol.start == offset:
+            return self._frame(symbol)
+        return Frame(f"[{os.path.basename(self.path)}+{offset:#x}]", module=self.path)
+
+    def _frame(self, symbol: symtab.Symbol) -> Frame:
+        found = resolver.function(symbol, self.path, self.table.build_id)
+        # One constructor or destructor is several functions to the linker.
+        return found._replace(symbol=signature(symbol.name), start=0)
+
+
+class Server:
+    """Make one before the command's process, and `start` it after the last fork."""
+
+    def __init__(self, calls: Calls) -> None:
+        self._name, self._secret = os.urandom(8).hex(), os.urandom(8).hex()
+        self._include, self._exclude = (
+            re.compile("|".join(map(fnmatch.translate, globs))) if globs else None
+            for globs in (calls.include, calls.exclude)
+        )
+        self._files: dict[object, _File] = {}
+        self._listener: socket.socket | None = None
+
+    def environment(self) -> dict[str, str]:
+        return {_VARIABLE: self._name + self._secret}
+
+    def start(self) -> None:
+        self._listener = listener = socket.socket(socket.AF_UNIX)
+        listener.bind(f"\0{self._name}")
+        listener.listen(socket.SOMAXCONN)
+        threading.Thread(target=self._serve, args=(listener,), daemon=True).start()
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.shutdown(socket.SHUT_RDWR)
+            self._listener = None
+
+    def _serve(self, listener: socket.socket) -> None:
+        with listener:
+            while True:
+                try:
+                    client = listener.accept()[0]
+                except OSError:
+                    return
+                with client:
+                    try:
+                        self._answer(client)
+                    except (OSError, struct.error):
+                        continue  # The program has ended, or says in the summary that it got no answer.
+
+    def _answer(self, client: socket.socket) -> None:
+        client.settimeout(_CLIENT_SECONDS)
+        secret, address, wants_all = _REQUEST.unpack(client.recv(_REQUEST.size))
+        if secret == self._secret.encode():
+            credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            if names := self._names(_CREDENTIALS.unpack(credentials)[0], address, bool(wants_all)):
+                client.sendall(_encoded(names))
+
+    def _names(self, pid: int, address: int, wants_all: bool) -> dict[int, str]:
+        """The name at each address; an empty one for a function that is not to be recorded."""
+        mapped = {each: self._file(pid, each) for each in mappings.of_process(pid) if each.inode}
+        home = next((each for each in mapped if each.start <= address < each.end), None)
+        if home is None:
+            return {}
+        offset = address - home.start + home.offset
+        is_listed = bool(mapped[home].functions(offset, offset + 1))
+        everyone = {
+            each.start + at - each.offset: function
+            for each, file in (mapped.items() if wants_all or is_listed else ())
+            for at, function in file.functions(each.offset, each.offset + each.end - each.start).items()
+        }
+        if not is_listed:
+            everyone[address] = mapped[home].at(offset)
+        labels = frame.labels(everyone.values())
+        return {
+            at: labels[function] if self._is_chosen(function, labels[function]) else ""
+            for at, function in everyone.items()
+            if wants_all or home.start <= at < home.end
+        }
+
+    def _is_chosen(self, function: Frame, label: str) -> bool:
+        path = function.module or ""
+        names = (function.name, label, function.symbol or "", path, os.path.basename(path))
+        if self._exclude and any(map(self._exclude.match, names)):
+            return False
+        return not self._include or any(map(self._include.match, names))
+
+    def _file(self, pid: int, mapping: mappings.Mapping) -> _File:
+        path = mapping.path.removesuffix(" (deleted)")
+        # The process waits for us, so a file with its inode number is the one that it has mapped.
+        if not (stream := modules.open_mapped(pid, mapping, time.time_ns())):
+            return _File(path, symtab.Table(), False)
+        with stream:
+            status = os.fstat(stream.fileno())
+            key = (path, status.st_dev, status.st_ino, status.st_mtime_ns)
+            if key not in self._files:
+                try:
+                    with elf.reading(path, stream) as file:
+                        is_instrumented = _HOOK in file.imports()
+                        # Inline functions of the C++ library have their addresses there.
+                        is_needed = is_instrumented or "c++" in os.path.basename(path)
+                        table = symtab.of_elf(file) if is_needed else symtab.Table()
+                        self._files[key] = _File(path, table, is_instrumented)
+                except Error:
+                    self._files[key] = _File(path, symtab.Table(), False)
+            return self._files[key]
+
+
+def _encoded(names: dict[int, str]) -> bytes:
+    functions, text = bytearray(), bytearray()
+    for address, name in sorted(names.items()):
+        encoded = name.encode(errors="backslashreplace") + b"\0" if name else b""
+        functions += _FUNCTION.pack(address, len(text), len(encoded))
+        text += encoded
+    return struct.pack("=QQ", len(names), len(text)) + functions + text
