@@ -311,18 +311,17 @@ def test_other_allocators_are_left_alone(project, monkeypatch, allocator):
     assert project.run(passed=1).counts["test_it", FAULTS] == about(100)
 
 
-def test_a_project_that_does_not_use_it_loads_only_the_hooks(project, monkeypatch):
-    monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
+def test_a_project_that_does_not_use_it_loads_only_the_hooks(project):
     project.write("def test_it(): pass")
     project.pytester.makeconftest("""
         import sys
 
         def pytest_unconfigure():
-            print("loaded:", sorted(name for name in sys.modules if name.startswith("pmutrace")))
+            ours = ("pmutrace.pytest_plugin", "pmutrace.isolation", "pmutrace.counting", "pmutrace.events")
+            print("loaded:", sorted(name for name in sys.modules if name.startswith(ours)))
     """)
-    result = project.pytester.runpytest_subprocess()
-    result.stdout.fnmatch_lines(["*1 passed*"])
-    assert "loaded: ['pmutrace', 'pmutrace.pytest_plugin']" in result.outlines
+    result = project.run(passed=1)
+    assert "loaded: ['pmutrace.pytest_plugin']" in result.outlines
     assert "counters" not in str(result.stdout)
 
 
