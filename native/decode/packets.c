@@ -180,7 +180,8 @@ static bool enter_packet(Stream *self)
     note_loss(self, 0, packets, self->previous_end, begin);
     /* CTF says only that events were lost between the ends of two packets, so every step there is suspect. */
     self->gaps += self->is_lossy || events || packets;
-    self->is_lossy = events > 0 && (begin != end || end == NO_TIME); /* A packet of one instant ends at its first event. */
+    /* A packet of one instant ends at its first event. */
+    self->is_lossy = events > 0 && (begin != end || end == NO_TIME);
 
     self->has_previous = true;
     self->previous_file = self->file;
