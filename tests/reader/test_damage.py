@@ -179,5 +179,5 @@ def test_a_path_with_no_trace_is_an_error(tmp_path):
         open_trace(tmp_path)
     with pytest.raises(Error, match="No such file"):
         open_trace(tmp_path / "absent")
-    with pytest.raises(Error, match=r"Not a directory.*folder"):
+    with pytest.raises(Error, match=r"does not start as a perf.data file.*folder"):
         open_trace(bare(tmp_path, "u8 n;") / "metadata")
