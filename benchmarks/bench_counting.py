@@ -69,3 +69,4 @@ def rows(scratch: Path) -> Iterator[Row]:
     yield Row("A page fault under mapped reads", "the same, with them off", ring, counter, "ns", None)
     yield start_up_row("`stat -e task-clock -- true`", ["stat", "-e", "task-clock", "--", "true"], 4, 3)
     yield start_up_row("`stat -- true`", ["stat", "--", "true"], 4, 3)
+    yield start_up_row("`stat -M ipc -- true`", ["stat", "-M", "ipc", "--", "true"], 4)

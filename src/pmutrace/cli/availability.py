@@ -43,12 +43,27 @@ class Prober:
         try:
             events = resolve_on(self._machine, spec)
             # The instances of an uncore PMU are alike, and the kinds of core are not.
-            narrowed = [self._open(event) for event in (events[:1] if events[0].uncore else events)]
+            narrowed, lacking = self._open_each(events[:1] if events[0].uncore else events)
         except Refusal as refusal:
             return _by_other_means(events[0]) or Verdict(refusal.status, refusal.cause)
         except Error as error:
             return Verdict(UNSUPPORTED, str(error).partition("\n")[0])
-        return Verdict(OPENS, "for this user it counts user space only" * any(narrowed))
+        notes = [f"the cores of {pmu} lack it" for pmu in lacking]
+        if narrowed:
+            notes.append("for this user it counts user space only")
+        return Verdict(OPENS, "; ".join(notes))
+
+    def _open_each(self, events: list[Event]) -> tuple[bool, list[str]]:
+        """Whether kernel mode had to be left out, and the kinds of core that lack the event."""
+        narrowed, lacking = False, list[str]()
+        for event in events:
+            try:
+                narrowed |= self._open(event)
+            except Refusal as refusal:
+                if refusal.status != UNSUPPORTED or len(lacking) == len(events) - 1:
+                    raise
+                lacking.append(event.pmu)
+        return narrowed, lacking
 
     def _open(self, event: Event) -> bool:
         """Whether kernel mode had to be left out."""
