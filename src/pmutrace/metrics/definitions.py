@@ -51,7 +51,8 @@ class Definitions:
 
     def in_group(self, group: str) -> list[Definition]:
         wanted = builtin.key(group)
-        return [d for d in self.all() if d.groups and wanted in map(builtin.key, d.groups.split(";"))]
+        names = (n for n, found in self._by_name.items() if any(_is_in(d, wanted) for d in found.values()))
+        return [d for name in sorted(names) for d in self.named(name) if _is_in(d, wanted)]
 
     def groups(self) -> dict[str, list[str]]:
         """Each group's metrics, by name."""
@@ -60,3 +61,7 @@ class Definitions:
             for group in filter(None, definition.groups.split(";")):
                 members.setdefault(group, {})[definition.name] = None
         return {group: list(members[group]) for group in sorted(members, key=str.lower)}
+
+
+def _is_in(definition: Definition, group: str) -> bool:
+    return bool(group) and group in builtin.key(definition.groups).split(";")

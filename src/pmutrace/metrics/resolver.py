@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pmutrace.errors import Error, did_you_mean
-from pmutrace.events import groups, identity
+from pmutrace.events import generic, groups, identity
 from pmutrace.events.machine import Machine
 from pmutrace.events.resolver import resolve_on
 from pmutrace.events.vendor import Definition
 from pmutrace.metrics import constants, language
 from pmutrace.metrics.definitions import TOPDOWN_GROUPS, Definitions
 from pmutrace.metrics.formula import ABSENT, INPUT, NUMBER, Formula
+from pmutrace.syntax import specs
 from pmutrace.system.sysfs import read
 
 TYPE_CHECKING = False
@@ -239,6 +240,12 @@ class _Names(language.Names):
         return count
 
     def _count_sources(self, name: str) -> int:
+        # A failed look-up is slow, since it searches for what was meant.
+        word = identity.split(name)[0]
+        is_plain = "/" not in word and ":" not in word and word.lower() not in generic.TOOLS
+        is_raw = word.startswith("r") and specs.is_hex(word[1:])
+        if is_plain and not (is_raw or generic.loose(word) or self._resolver.machine.pmus_with(word)):
+            return 0
         try:
             return len(self._resolver.events(name, self._pmu))
         except Error:
