@@ -286,3 +286,12 @@ def test_each_kind_of_damage_is_located(tmp_path, old, new, place):
 def test_an_endless_file_is_refused():
     with pytest.raises(Error, match="larger than 64 MiB"):
         _baseline.load("/dev/zero")
+
+
+def test_a_baseline_knows_a_counter_by_its_identity_and_not_its_label(project):
+    project.write(SCALED)
+    project.run(SAVE, "--counters-events=page-faults/name=x/", passed=1)
+    strictly = (COMPARE, "--counters-strict")
+    project.run(*strictly, "--counters-events=faults", passed=1)
+    other = project.run(*strictly, "--counters-events=minor-faults/name=x/", failed=1)
+    assert "it is page-faults in the baseline, and minor-faults now" in other.text

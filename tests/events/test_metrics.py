@@ -60,7 +60,9 @@ def test_arithmetic_agrees_with_python_and_survives_being_stored():
 
     for text in (made(5) for _ in range(200)):
         formula = language.parse(text)
-        assert formula.evaluate(counts) == language.parse(formula.text()).evaluate(counts) == eval(text, counts)
+        assert (
+            formula.evaluate(counts) == language.parse(formula.text()).evaluate(counts) == eval(text, counts)
+        )
 
 
 def test_names_are_typed_as_in_specs_and_one_counter_is_one_input(skylake):
@@ -126,7 +128,8 @@ def test_each_kind_of_core_has_its_own_metric(machines):
 
 
 @pytest.mark.parametrize(
-    "spec", ["topdown-retiring", "topdown-retiring,cs,slots", "{topdown-retiring,cycles}", "cs,topdown-retiring:u"]
+    "spec",
+    ["topdown-retiring", "topdown-retiring,cs,slots", "{topdown-retiring,cycles}", "cs,topdown-retiring:u"],
 )
 def test_a_topdown_event_is_counted_behind_slots(spec, rapids, monkeypatch):
     monkeypatch.setattr(resolver, "Machine", lambda *_: Machine(rapids))

@@ -111,7 +111,9 @@ def _check_thread(contexts: Sequence[Context], leaders: list[list[Event]]) -> tu
             for part in parts:
                 having = [other.event.name for other in parts if not other.refusal]
                 if part.refusal and part.refusal.status == kinds.UNSUPPORTED and having:
-                    raise _refused(context, f"{part.event.pmu} lacks it; {having[0]} counts on the other cores")
+                    raise _refused(
+                        context, f"{part.event.pmu} lacks it; {having[0]} counts on the other cores"
+                    )
                 if part.refusal:
                     raise _refused(context, part.refusal.cause)
             if value is None:

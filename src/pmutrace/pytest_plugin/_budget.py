@@ -226,9 +226,11 @@ class Budget:
         settings, test = self._settings, _naming.of_call(self._test, self._started)
         before = self._before()
         is_any_counted = any(result.figure for result in results)
+        labels = {result.event for result in results}
         rows = []
         for spec, event, figure, note in results:
-            old = before.pop(event, None)
+            identity = _events.identity_of(spec, event) if figure else ""
+            old = before.pop(_verdict.label_in(before, event, identity, labels), None)
             row = Row(test, event, _verdict.ALONE, limit=self._limits.get(spec), note=note)
             row = row._replace(old=old.value if old else None)
             if figure is None:
@@ -236,7 +238,7 @@ class Budget:
                 required = bool(self._asked) or is_compared or (spec == _events.ALWAYS and not is_any_counted)
                 rows.append(row._replace(verdict=_verdict.NOT_COUNTED, required=required))
                 continue
-            row = row._replace(**figure._asdict())
+            row = row._replace(**figure._replace(identity=identity)._asdict())
             if settings.mismatch:
                 row = row._replace(verdict=_verdict.NOT_COMPARED)
             elif settings.baseline:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import TYPE_CHECKING
 
 from pmutrace import isolation
 from pmutrace.errors import Error
+from pmutrace.events import identity
 from pmutrace.events.gauges import BYTECODES, PEAK_BYTES
 from pmutrace.events.resolver import resolve
 from pmutrace.syntax import specs
 
 if TYPE_CHECKING:
     import pytest
+
+    from pmutrace.events.event import Event
 
 ALWAYS = "page-faults"
 WITH_A_PMU = "instructions:u"
@@ -29,6 +33,18 @@ def _count_events(spec: str) -> int:
         return sum(len(group.members) for group in specs.parse(spec))
     except Error as error:
         raise Error(f"counter_budget: {error}") from None
+
+
+def identity_of(spec: str, label: str) -> str:
+    """The identity of one of a spec's counters. `count` calls the second one with a label `LABEL#2`."""
+    name, _, repeat = label.partition("#")
+    counters: dict[int, list[Event]] = {}
+    with contextlib.suppress(Error):
+        for event in resolve(spec):
+            if event.label == name:
+                counters.setdefault(event.origin, []).append(event)
+    found = [counters[origin] for origin in sorted(counters)][int(repeat or 1) - 1 :]
+    return identity.of(found[0]) if found else ""
 
 
 def apart(spec: str) -> list[tuple[str, str | None]]:

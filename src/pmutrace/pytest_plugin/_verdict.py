@@ -52,11 +52,23 @@ class Row(NamedTuple):
         )
 
 
+def label_in(baseline: dict[str, Figure], label: str, identity: str, taken: set[str]) -> str:
+    """The label that a baseline has for a counter: the same, or else another one with its identity."""
+    if label in baseline or not identity:
+        return label
+    return next(
+        (key for key, old in baseline.items() if old.identity == identity and key not in taken), label
+    )
+
+
 def compared(row: Row, old: Figure | None, tolerance: float) -> Row:
     """A counted row with the verdict of a baseline from this machine."""
     assert row.value is not None
     if old is None:
         return row._replace(verdict=NEW)
+    if old.identity and row.identity and old.identity != row.identity:
+        note = f"it is {old.identity} in the baseline, and {row.identity} now; save a new baseline"
+        return row._replace(verdict=NOT_COMPARED, old=old.value, note=note)
     if old.user_only != row.user_only:
         which = "the baseline" if old.user_only else "this run"
         note = f"only {which} left kernel mode out, for want of privilege; save and compare as the same user"
