@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find native -name '*.[ch]')
 
-.PHONY: demo test test-hardware proofs lint bench stress
+.PHONY: demo test test-hardware test-kernels test-many-cpus proofs lint bench stress
 
 demo: $(VENV)/.installed
 	rm -rf build/demo-trace
@@ -16,6 +16,12 @@ test: $(VENV)/.tools
 
 test-hardware: $(VENV)/.tools
 	@$(BIN)/python tests/hardware/run
+
+test-kernels: $(VENV)/.tools
+	@$(BIN)/python tests/machines/run --jobs 2
+
+test-many-cpus: $(VENV)/.tools
+	@$(BIN)/python tests/machines/run --cpus $(or $(CPUS),255) -- -s tests/machines/test_guest_many_cpus.py
 
 proofs: $(VENV)/.tools
 	PMUTRACE_PROOFS=1 $(BIN)/python -m pytest -m proof $(PYTEST_FLAGS)

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -72,18 +73,31 @@ static void add(const char *folder, size_t length, bool is_standing)
     slot->is_standing = is_standing;
 }
 
+/* After `unshare -Ur` an ordinary user has uid 0, and keeps state under the uid outside. So does control/home.py. */
+static uid_t state_owner(void)
+{
+    struct stat status;
+    char text[64], *rest;
+
+    if (user != 0 || SYSTEM(stat("/run", &status)) || status.st_uid == 0
+        || file_read_text("/proc/self/uid_map", text, sizeof text) <= 0)
+        return user;
+    return strtoul(text, &rest, 10) == 0 ? strtoul(rest, NULL, 10) : user;
+}
+
 static void add_standing_boards(void)
 {
     char path[PATH_MAX + sizeof "/4294967295"];
     const char *home = chosen_home[0] ? chosen_home : ROOTS_HOME;
 
     user = geteuid();
+    uid_t owner = state_owner();
     for_each_board (board)
         board->is_standing = false;
-    if (chosen_home[0] || user == 0)
-        snprintf(path, sizeof path, "%s/%u", home, user);
+    if (chosen_home[0] || owner == 0)
+        snprintf(path, sizeof path, "%s/%u", home, owner);
     else
-        snprintf(path, sizeof path, "/tmp/pmutrace-%u", user);
+        snprintf(path, sizeof path, "/tmp/pmutrace-%u", owner);
     add(path, strlen(path), true);
     snprintf(path, sizeof path, "%s/public", home);
     if (user != 0)

@@ -13,7 +13,10 @@
 #define MAX_EVENT (3 * 8 * MAX_FRAMES + 4096)
 
 /* The steps of a plan, as kernel/sampling/plan.py writes them. */
-enum step { IP = 'i', PID = 'p', TID = 't', PERIOD = 'w', NAME = 'n', COUNTER = 'c', STACK = 's', KERNEL_STACK = 'k', USER_STACK = 'u' };
+enum step {
+    IP = 'i', PID = 'p', TID = 't', VPID = 'P', VTID = 'T', PERIOD = 'w', NAME = 'n', COUNTER = 'c',
+    STACK = 's', KERNEL_STACK = 'k', USER_STACK = 'u',
+};
 
 struct plan {
     unsigned short event_id;
@@ -40,6 +43,7 @@ struct frames {
 struct batch {
     PyObject *plans, *names, *readings, *hits, *note;
     uint64_t lost, throttles;
+    Py_buffer host_ids; /* By the id in our pid namespace. If it is empty, ids stay as they are. */
     union {
         struct sample sample;
         uint64_t words[65536 / 8];
@@ -57,6 +61,13 @@ struct __attribute__((packed)) record {
 static char *put(char *at, const void *data, size_t size)
 {
     return (char *)memcpy(at, data, size) + size;
+}
+
+static char *put_host_id(char *at, const struct batch *batch, uint32_t id)
+{
+    const uint32_t *table = batch->host_ids.buf;
+
+    return put(at, id < batch->host_ids.len / sizeof id ? &table[id] : &id, sizeof id);
 }
 
 static char *put_frames(char *at, const uint64_t *address, uint32_t count)
@@ -181,8 +192,10 @@ static char *convert_sample(struct batch *batch, char *start)
     for (const char *step = plan.steps; at && *step; step++) {
         switch ((enum step)*step) {
         case IP: at = put(at, &sample->ip, 8); break;
-        case PID: at = put(at, &sample->pid, 4); break;
-        case TID: at = put(at, &sample->tid, 4); break;
+        case PID: at = put_host_id(at, batch, sample->pid); break;
+        case TID: at = put_host_id(at, batch, sample->tid); break;
+        case VPID: at = put(at, &sample->pid, 4); break;
+        case VTID: at = put(at, &sample->tid, 4); break;
         case PERIOD: at = put(at, &period, 8); break;
         case NAME: at = put_name(at, batch->names, sample); break;
         case COUNTER: at = put(at, totals++, 8); break;
@@ -207,8 +220,10 @@ static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *args)
 
     if (!batch)
         return PyErr_NoMemory();
-    if (!PyArg_ParseTuple(args, "y#KO!OO!O!O", &data, &size, &batch->lost, &PyDict_Type, &batch->plans, &batch->names,
-                          &PyDict_Type, &batch->readings, &PyDict_Type, &batch->hits, &batch->note)
+    batch->host_ids = (Py_buffer){0};
+    if (!PyArg_ParseTuple(args, "y#KO!OO!O!O|y*", &data, &size, &batch->lost, &PyDict_Type, &batch->plans,
+                          &batch->names, &PyDict_Type, &batch->readings, &PyDict_Type, &batch->hits, &batch->note,
+                          &batch->host_ids)
         || !(events = PyByteArray_FromStringAndSize(NULL, 0)))
         goto fail;
     batch->throttles = 0;
@@ -234,10 +249,12 @@ static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *args)
     }
     PyObject *result = Py_BuildValue("y#KK", PyByteArray_AS_STRING(events), used, batch->lost, batch->throttles);
     Py_DECREF(events);
+    PyBuffer_Release(&batch->host_ids);
     PyMem_Free(batch);
     return result;
 fail:
     Py_XDECREF(events);
+    PyBuffer_Release(&batch->host_ids);
     PyMem_Free(batch);
     return NULL;
 }

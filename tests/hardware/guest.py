@@ -1,8 +1,7 @@
 """Run pytest inside the guest, ending with the one line that the host judges."""
 
-import json
 import platform
-from pathlib import Path
+import sys
 
 import pytest
 
@@ -21,10 +20,9 @@ class Tally:
 def main():
     print(f"guest: Linux {platform.release()} on {platform.machine()}")
     tally = Tally()
-    arguments = json.loads(Path("arguments.json").read_text())
     options = ["-v", "--tb=short", "-pno:cacheprovider", "-otestpaths=tests/hardware"]
     options.append("-Wignore:Unknown config option")  # Those of plugins that the guest does without.
-    status = pytest.main([*options, *arguments], plugins=[tally])
+    status = pytest.main([*options, *sys.argv[1:]], plugins=[tally])
     failed = tally.count("failed", "error") or int(status != pytest.ExitCode.OK)
     skipped = tally.count("skipped", "xfailed", "xpassed")
     print(f"{tally.count('passed')} passed, {failed} failed, {skipped} skipped")

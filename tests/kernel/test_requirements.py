@@ -7,7 +7,8 @@ import pytest
 from kernel.driving import channel, events, record
 
 from pmutrace import Error
-from pmutrace.kernel import requirements
+from pmutrace.kernel import features
+from pmutrace.kernel.bpf import objects
 from pmutrace.system import btf, syscalls
 
 from support import PMUTRACE, run, unprivileged
@@ -51,22 +52,26 @@ def failing_loads(monkeypatch, code, after):
     monkeypatch.setattr(syscalls, "bpf", bpf)
 
 
-def test_on_an_old_kernel(tmp_path, monkeypatch):
-    failing_loads(monkeypatch, errno.EINVAL, after=0)
-    monkeypatch.setattr(requirements, "_release", lambda: (5, 4))
-    with pytest.raises(Error, match=r"need Linux 5\.11 or later"):
+@pytest.mark.needs("bpf")
+def test_on_a_kernel_without_rings(tmp_path, monkeypatch):
+    def refuse(self, size):
+        raise OSError(errno.EINVAL, "no such type of map")
+
+    monkeypatch.setattr(objects.Objects, "ring", refuse)
+    with pytest.raises(Error, match=r"need Linux 5\.10 or later"):
         record(tmp_path, ["true"], WANTED)
 
 
 @pytest.mark.needs("bpf")
 def test_a_refusal_by_the_verifier_is_put_in_plain_words(tmp_path, monkeypatch):
-    failing_loads(monkeypatch, errno.EACCES, after=4)
+    features.has_typed_task()
+    failing_loads(monkeypatch, errno.EACCES, after=5)
     with pytest.raises(Error, match="cannot record sched_switch: this kernel does not accept"):
         record(tmp_path, ["true"], WANTED)
 
 
 @pytest.mark.needs("bpf")
 def test_skipped_hits_are_unknown_where_the_kernel_does_not_count_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(requirements, "_release", lambda: (6, 1))
+    monkeypatch.setattr(features, "counts_skipped_hits", lambda: False)
     assert "unknown before Linux 6.7" in record(tmp_path, ["true"], WANTED).tally.notes[0]
     assert 'skipped_hits = "unknown"' in (tmp_path / "kernel/channel0/metadata").read_text()

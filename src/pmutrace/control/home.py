@@ -16,9 +16,27 @@ def chosen() -> str:
     return os.path.abspath(home) if home else ""
 
 
+def is_root() -> bool:
+    """Whether this user is in charge here. After `unshare -Ur` an ordinary user has uid 0, and is not."""
+    return _user() == 0
+
+
+def _user() -> int:
+    """The uid that state is kept under. native/core/board.c has the same rule."""
+    uid = os.geteuid()
+    try:
+        if uid == 0 and os.stat(os.path.dirname(_ROOTS_HOME)).st_uid != 0:
+            with open("/proc/self/uid_map") as file:
+                inner, outer, *_ = map(int, file.read().split())
+            return outer if inner == 0 else uid
+    except OSError:
+        pass
+    return uid
+
+
 def private_path() -> str:
     # Not under $HOME: containers share that, and sudo may keep it. Not $XDG_RUNTIME_DIR: services lack it.
-    uid = os.geteuid()
+    uid = _user()
     return f"{chosen() or _ROOTS_HOME}/{uid}" if chosen() or uid == 0 else f"/tmp/pmutrace-{uid}"
 
 
@@ -31,7 +49,7 @@ def private() -> str:
     """This user's state folder, made if need be."""
     path = private_path()
     try:
-        make_folder(os.path.dirname(path), 0o711 if os.geteuid() == 0 else 0o700)
+        make_folder(os.path.dirname(path), 0o711 if is_root() else 0o700)
         make_folder(path, 0o700)
     except OSError as error:
         raise Error(f"cannot keep state in {path}: {error.strerror}; set PMUTRACE_HOME to a folder") from None
@@ -62,7 +80,7 @@ def check(path: str, owner: int, forbidden_mode: int) -> None:
         raise _unsafe(path, f"is not a folder that belongs to uid {owner}")
     if status.st_mode & forbidden_mode:
         raise _unsafe(path, f"is open to other users (mode {stat.S_IMODE(status.st_mode):o})")
-    if os.geteuid() != 0:
+    if not is_root():
         return
     for above in {path, os.path.realpath(path)}:
         while (above := os.path.dirname(above)) != "/":

@@ -15,7 +15,7 @@ from pmutrace._native.isolation import with_spare_frames
 from pmutrace.counting import kinds, opening, readings
 from pmutrace.counting.opening import Refusal
 from pmutrace.counting.readings import Reading, Sample
-from pmutrace.counting.switches import SwitchCounter
+from pmutrace.counting.switches import open_switches
 from pmutrace.counting.thread import Part, ThreadCounters
 from pmutrace.errors import Error, NotCounted
 from pmutrace.events.resolver import for_counting, resolve
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from typing import ParamSpec, TypeVar
 
     from pmutrace.counting.gauges import Gauges
+    from pmutrace.counting.switches import Switches
     from pmutrace.events.event import Event
 
     Arguments = ParamSpec("Arguments")
@@ -240,12 +241,12 @@ def _groups(events: list[Event]) -> list[list[int]]:
     return list(groups.values())
 
 
-def _inherited_switches(parts: Iterable[Part]) -> SwitchCounter | None:
+def _inherited_switches(parts: Iterable[Part]) -> Switches | None:
     wanting = [part for part in parts if part.refusal and part.refusal.has_other_source]
     if not wanting:
         return None
     try:
-        counter = SwitchCounter(wanting[0].event, [0], inherit=True)
+        counter = open_switches(wanting[0].event, [0], inherit=True)
     except Refusal as refusal:
         for part in wanting:
             part.refusal = refusal.detached()

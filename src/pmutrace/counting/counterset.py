@@ -10,7 +10,7 @@ import time
 from pmutrace.counting import host, kinds, opening
 from pmutrace.counting.opening import Refusal
 from pmutrace.counting.readings import Sample
-from pmutrace.counting.switches import SwitchCounter
+from pmutrace.counting.switches import open_switches
 from pmutrace.counting.targets import Target, on_cpu
 from pmutrace.errors import Error
 from pmutrace.system import syscalls
@@ -19,6 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from pmutrace.counting.switches import Switches
     from pmutrace.events.event import Event
 
     Samples = dict[tuple[int, Target], Sample]  # By the event's index and where it counts.
@@ -54,7 +55,7 @@ class CounterSet:
         self._groups: list[_Group] = []
         self._problems: Samples = {}
         self._wanting_switches: dict[int, list[Target]] = {}
-        self._switches: list[tuple[int, Target, SwitchCounter]] = []
+        self._switches: list[tuple[int, Target, Switches]] = []
         self._last_switches: list[tuple[int, int]] = []
         self._last_ns = 0
         self._gone: dict[Target, Refusal] = {}
@@ -185,7 +186,7 @@ class CounterSet:
             for together in [[target] for target in targets] if per_thread else [targets]:
                 tids = [target.tid for target in together]
                 try:
-                    counter = SwitchCounter(
+                    counter = open_switches(
                         event, tids, inherit=self._inherit, from_exec=self._from_exec, small=per_thread
                     )
                 except Refusal as refusal:

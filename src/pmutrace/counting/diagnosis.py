@@ -91,7 +91,7 @@ def diagnose_bpf(error: OSError) -> str:
         )
     if code == errno.ENOMEM:
         return "there is not enough memory for the BPF buffers; use smaller ones, or raise the cgroup's limit"
-    return f"the kernel refused the BPF call ({os.strerror(code)}); it needs Linux 5.11 or later, with BTF"
+    return f"the kernel refused the BPF call ({os.strerror(code)}); it needs Linux 5.10 or later, with BTF"
 
 
 def no_pmu() -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pmutrace.system import sysfs
 
 PROC, SYS = "/proc", "/sys"
-CAP_SYS_ADMIN, CAP_PERFMON, CAP_BPF = 21, 38, 39
+CAP_IPC_LOCK, CAP_SYS_ADMIN, CAP_PERFMON, CAP_BPF = 14, 21, 38, 39
 
 
 def text_of(path: str) -> str:
@@ -30,10 +30,14 @@ def in_user_namespace() -> bool:
     return text_of(f"{PROC}/self/uid_map").split() not in ([], ["0", "0", "4294967295"])
 
 
+def holds(capability: int) -> bool:
+    """Whether it is held in the first user namespace, where perf and BPF ask."""
+    return bool(int(status("CapEff") or "0", 16) & 1 << capability) and not in_user_namespace()
+
+
 def capable(capability: int) -> bool:
-    """Whether it, or CAP_SYS_ADMIN, is held in the first user namespace, where perf and BPF ask."""
-    held = int(status("CapEff") or "0", 16)
-    return bool(held & (1 << capability | 1 << CAP_SYS_ADMIN)) and not in_user_namespace()
+    """Whether it is held, or CAP_SYS_ADMIN, which stands in for CAP_PERFMON and CAP_BPF."""
+    return holds(capability) or holds(CAP_SYS_ADMIN)
 
 
 def has_seccomp_filter() -> bool:

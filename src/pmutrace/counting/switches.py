@@ -14,14 +14,34 @@ from pmutrace.system import syscalls
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import TypeAlias
 
+    from pmutrace.counting.tallied_switches import TalliedSwitches
     from pmutrace.events.event import Event
+
+    Switches: TypeAlias = "SwitchCounter | TalliedSwitches"
 
 _SET_OUTPUT = 0x2405
 _SWITCH_SIZE, _TASK_SIZE = 8, 32
 _TASK_PAGES = 8
+_FEW_CPUS = 4
 _RECORD_EXIT = 4
 _TYPE_BYTE = 0 if sys.byteorder == "little" else 3
+
+
+def open_switches(
+    event: Event, tids: Sequence[int], *, inherit: bool, from_exec: bool = False, small: bool = False
+) -> Switches:
+    """The counter that costs a new task least. Raises Refusal."""
+    if inherit and len(host.online_cpus()) > _FEW_CPUS:
+        from pmutrace.counting import tallied_switches
+
+        try:
+            if tallied_switches.is_offered():
+                return tallied_switches.TalliedSwitches(tids, from_exec=from_exec)
+        except OSError:  # It locks a ring for each thread, which may be too many.
+            pass
+    return SwitchCounter(event, tids, inherit=inherit, from_exec=from_exec, small=small)
 
 
 class SwitchCounter:

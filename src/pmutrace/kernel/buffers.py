@@ -48,6 +48,10 @@ class Buffers:
         self.ring_array = owner.by_cpu(objects.ARRAY_OF_MAPS, self.rings)
         self.state = owner.shared(self.slots * SLOT_SIZE)
 
+    def lost_without_ring(self) -> dict[int, int]:
+        """The events of each CPU that came online later, if it had any."""
+        return {cpu: lost for cpu in range(self.slots) if cpu not in self.rings and (lost := self.lost(cpu))}
+
     def lost(self, cpu: int) -> int:
         return int(struct.unpack_from("Q", self.state.memory, cpu * SLOT_SIZE + LOST)[0])
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from pmutrace.control.settings import KERNEL, Channel, Context
-from pmutrace.kernel import contexts, emit, frame, statedump
-from pmutrace.kernel.bpf.assembler import Label, Program
+from pmutrace.kernel import contexts, emit, features, frame, statedump
+from pmutrace.kernel.bpf.assembler import FRAME, Label, Program
 from pmutrace.kernel.bpf.objects import Objects
 from pmutrace.kernel.buffers import Buffers
 from pmutrace.kernel.counters import Counters
@@ -15,9 +15,13 @@ from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.source import BtfTracepoint, Hook, Syscall
-from pmutrace.kernel.values import Callstack, Emit, Scalar, Value, Writable, fields_of
+from pmutrace.kernel.values import Callstack, Emit, Scalar, String, Value, Writable, fields_of
 from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.kernel.syscall_table import Record
 
 
 class Compiled(NamedTuple):
@@ -36,6 +40,10 @@ class Shared(NamedTuple):
     gate: Gate
 
 
+def _user_strings(choice: Choice) -> tuple[String, ...]:
+    return tuple(value for value in choice.source.values if isinstance(value, String) and value.flags_fault)
+
+
 class CompiledChannel:
     def __init__(self, settings: Channel, choices: list[Choice], buffers: Buffers, shared: Shared) -> None:
         self.settings, self.buffers = settings, buffers
@@ -43,6 +51,9 @@ class CompiledChannel:
         self._owner, self._counters, self._scope, gate = shared
         self._emitter = emit.Emitter(buffers, gate)
         self._described: dict[str, model.Counter] = {}
+        # By the id of a system call's entry, that of the event for its strings that were not in memory.
+        late = (id_ for id_, choice in enumerate(choices) if _user_strings(choice))
+        self._late_ids = {id_: late_id for late_id, id_ in enumerate(late, len(choices) + 1)}
 
     def _contexts(self, own: tuple[Context, ...]) -> tuple[tuple[Value, ...], tuple[int, ...]]:
         """The values of the channel's contexts and then an event's own, with the counters that they read."""
@@ -69,6 +80,12 @@ class CompiledChannel:
             for id_, choice in enumerate(self._choices)
         ]
         events.append(model.EventClass(len(events), statedump.NAME, fields_of(statedump.values())))
+        for id_, late_id in self._late_ids.items():
+            from pmutrace.kernel.syscalls import late_name
+
+            choice = self._choices[id_]
+            fields = fields_of(_user_strings(choice))
+            events.append(events[id_]._replace(id=late_id, name=late_name(choice.source), fields=fields))
         counters = tuple(self._described.values())
         env += model.metrics_env(self.settings.metrics)
         return model.Layout(KERNEL, model.CPU_PACKET_CONTEXT, fields_of(shared), tuple(events), counters, env)
@@ -94,27 +111,44 @@ class CompiledChannel:
             p.place(done)
             # Any other result would hide the event from everyone else's perf.
             yield Compiled(source.name, source.hook, p.finish(1), choice.by_glob)
-        for tracepoint, choices in syscalls.items():
-            yield Compiled(
-                "system calls", BtfTracepoint(tracepoint), self._syscalls(tracepoint, choices), False
-            )
+        # Entries first: late strings must be attached before the exits, to come before them in the trace.
+        for tracepoint, choices in sorted(syscalls.items()):
+            for name, code in self._syscalls(tracepoint, choices):
+                yield Compiled("system calls", BtfTracepoint(name), code, False)
 
-    def _syscalls(self, tracepoint: str, choices: dict[int, Choice]) -> bytes:
+    def _syscalls(self, tracepoint: str, choices: dict[int, Choice]) -> Iterator[tuple[str, bytes]]:
         from pmutrace.kernel.syscall_table import SyscallTable
 
-        table = SyscallTable(self._owner, tracepoint, choices)
+        table = SyscallTable(self._owner, tracepoint, choices, self._late_ids)
         p, done = emit.begin(), Label()
         self._scope.guard(p, next(iter(choices.values())).source, done)
         table.look_up(p, done)
-        self._emitter.enter(p, done)
-        table.dispatch(p, partial(self._record, ready=self._work_out_once(p)), done)
+        record = self._enter_call(p, done)
+        if self._late_ids.keys() & choices.keys():
+            from pmutrace.kernel.late_strings import LateStrings
+
+            late = LateStrings(self._owner, table)
+            p.store(FRAME, frame.FAULTED, 0, 4)
+            table.dispatch(p, record, recorded := Label())
+            p.place(recorded)
+            late.leave_note(p, done)
+            yield from late.programs(self._enter_call)
+        else:
+            table.dispatch(p, record, done)
         p.place(done)
-        return p.finish(0)
+        yield tracepoint, p.finish(0)
+
+    def _enter_call(self, p: Program, skip: Label) -> Record:
+        self._emitter.enter(p, skip)
+        return partial(self._record, ready=self._work_out_once(p))
 
     def _work_out_once(self, p: Program) -> dict[str, Value]:
         ready: dict[str, Value] = {}
+        # Where a helper reads each member of a task, all contexts are long. Filters' room holds them.
+        is_all = not features.has_typed_task() and not any(choice.filters for choice in self._choices)
         for value in self._contexts(())[0]:
-            if value.name in contexts.LONG_CODE and isinstance(value, Scalar):
+            is_long = is_all or value.name in contexts.LONG_CODE
+            if is_long and isinstance(value, Scalar) and value.type.size <= 4:
                 ready[value.name] = emit.set_aside(p, value, frame.READY + 4 * len(ready))
         return ready
 
@@ -128,6 +162,9 @@ class CompiledChannel:
         ready: dict[str, Value],
     ) -> None:
         if choice.filters:
+            for string in _user_strings(choice):
+                if any(string.name in each.fields for each in choice.filters):
+                    string.flag_fault(p)
             self._filter(p, choice, skip)
         values, arrays = self._contexts(choice.contexts)
         values = tuple(ready.get(value.name, value) for value in values)

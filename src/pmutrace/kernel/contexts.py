@@ -40,7 +40,7 @@ def _hostname(p: Program) -> None:
 def _pid_namespace(p: Program) -> None:
     missing, done = Label(), Label()
     tasks.follow(p, current, "group_leader.thread_pid", missing)
-    p.load(R4, R0, tasks.offset("level", "pid"), 4)
+    tasks.fetch(p, R4, R0, tasks.offset("level", "pid"), 4, keep=(R0,))
     tasks.upid(p, "ns")
     p.address(R3, R0, tasks.offset("ns.inum", "pid_namespace"))
     tasks.peek(p, 4)

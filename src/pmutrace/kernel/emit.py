@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pmutrace.kernel import buffers, frame
+from pmutrace.kernel import buffers, features, frame
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
 from pmutrace.kernel.frame import ARGUMENTS, CURRENT, CURSOR, RECORD
 from pmutrace.kernel.gate import Gate
@@ -43,7 +43,7 @@ def set_aside(p: Program, value: Scalar, slot: int) -> Scalar:
 def begin() -> Program:
     p = Program()
     p.move(ARGUMENTS, R1)
-    p.call("get_current_task_btf")
+    p.call("get_current_task_btf" if features.has_typed_task() else "get_current_task")
     p.move(CURRENT, R0)
     return p
 

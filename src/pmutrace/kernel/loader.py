@@ -7,7 +7,8 @@ import os
 
 from pmutrace.counting.diagnosis import diagnose, diagnose_bpf
 from pmutrace.errors import Error
-from pmutrace.kernel import requirements
+from pmutrace.events.event import Event
+from pmutrace.kernel import features
 from pmutrace.kernel.bpf import objects
 from pmutrace.kernel.source import BtfTracepoint, Hook, Probe, Tracepoint
 from pmutrace.system import btf
@@ -59,7 +60,7 @@ class Loader:
 
     def skipped_hits(self) -> int | None:
         """How often the kernel ran no program because one was running already; None if it does not count."""
-        if not requirements.counts_skipped_hits():
+        if not features.counts_skipped_hits():
             return None
         return sum(objects.recursion_misses(program) for program in self._attached)
 
@@ -79,4 +80,5 @@ def _refusal(error: OSError, hook: Hook) -> str:
         return "it has as many BPF programs as the kernel allows; stop another tracer"
     if error.errno in (errno.EINVAL, errno.ENOENT):
         return f"the kernel attaches no program there ({os.strerror(error.errno)})"
-    return diagnose(error, None, -1, 0)[1]
+    event = Event(type=_PERF_TYPE_TRACEPOINT, pmu=hook.pmu if isinstance(hook, Probe) else "tracepoint")
+    return diagnose(error, event, -1, min(os.sched_getaffinity(0)))[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import resource
 import time
@@ -44,6 +45,7 @@ class Recorder:
         self.warnings: list[str] = []
         self._run = run
         self._subjects = selection.Subjects(() if run.scope.from_exec else run.scope.pids or (), program)
+        self._began = time.monotonic_ns()
         self._objects = objects.Objects()
         self._loader = Loader(self._objects)
         self._channels: list[CompiledChannel] = []
@@ -61,7 +63,7 @@ class Recorder:
 
     def _prepare(self, after: Gate | None) -> None:
         requirements.check()
-        scope, online, began = self._run.scope, sysfs.online_cpus(), time.monotonic_ns()
+        scope, online = self._run.scope, sysfs.online_cpus()
         if offline := set(scope.cpus or ()) - set(online):
             raise Error(f"CPU {min(offline)} is not online; the highest that is, is {online[-1]}")
         # Each event takes two descriptors, and each CPU one for every ring, file and counter.
@@ -78,7 +80,7 @@ class Recorder:
             channel = CompiledChannel(settings, choices, buffers, shared)
             self._channels.append(channel)
             for cpu, ring in buffers.rings.items():
-                stream = drain.Stream(ring, buffers.sizes[cpu], cpu, began)
+                stream = drain.Stream(ring, buffers.sizes[cpu], cpu, self._began)
                 stream.watch_loss(*buffers.place_of_loss(cpu))
                 if settings.overwrite:
                     self._files.append((channel, StreamMemory(settings, cpu, stream, buffers.asked_size)))
@@ -99,6 +101,15 @@ class Recorder:
         }
         for channel in self._channels:
             self._attach(channel)
+
+    def host_ids(self) -> mmap.mmap | None:
+        """In a pid namespace, the host's id for each of its threads, for as long as this recorder is open."""
+        from pmutrace.kernel import host_ids
+
+        try:
+            return host_ids.track(self._objects, self._loader)
+        except OSError as error:
+            raise Error(f"cannot record kernel events: {diagnose_bpf(error)}") from error
 
     def _attach(self, channel: CompiledChannel) -> None:
         refusals, attached = [], False
@@ -157,7 +168,20 @@ class Recorder:
             self.drain(-1)
         for channel in overwriting:
             self._write_trace(output, channel)
+            self._write_late_cpus(output, channel)
         return ()
+
+    def _write_late_cpus(self, output: str, channel: CompiledChannel) -> None:
+        """A CPU that came online meanwhile has no ring. Its stream holds only the count of its events."""
+        for cpu, lost in channel.buffers.lost_without_ring().items():
+            files = StreamFiles(channel.settings, cpu, drain.Stream(-1, 0, cpu, self._began))
+            try:
+                files.begin(self._folder(output, channel))
+                files.stream.finish(time.monotonic_ns(), lost)
+            except OSError:  # The summary says it all the same.
+                pass
+            finally:
+                files.close()
 
     def drain(self, stop_fd: int) -> None:
         """Move events to the trace, without the GIL, until `stop_fd` is readable."""
@@ -175,6 +199,9 @@ class Recorder:
         now = time.monotonic_ns()
         for channel, files in self._files:
             files.stream.finish(now, channel.buffers.lost(files.cpu))
+        for channel in self._channels:
+            if not channel.settings.overwrite:
+                self._write_late_cpus(self._run.output, channel)
         skipped = self._loader.skipped_hits()
         if skipped != 0:
             self._note_skipped_hits("unknown" if skipped is None else skipped)
@@ -194,8 +221,12 @@ class Recorder:
         streams = [files.stream for _, files in self._files]
         overrun = sum(c.buffers.lost(cpu) for c in self._channels for cpu in range(c.buffers.slots))
         notes = []
-        if overrun:
-            notes.append(f"{overrun:,} events found a kernel buffer full; give it a larger size")
+        late = [each for channel in self._channels for each in channel.buffers.lost_without_ring().items()]
+        if unbuffered := sum(lost for _, lost in late):
+            cpus = sysfs.format_ranges(tuple(sorted({cpu for cpu, _ in late})))
+            notes.append(f"{unbuffered:,} events were on CPU {cpus}, which came online later; record again")
+        if full := overrun - unbuffered:
+            notes.append(f"{full:,} events found a kernel buffer full; give it a larger size")
         if errors := [stream.error for stream in streams if stream.error]:
             notes.append(f"the trace could not be written to its end: {os.strerror(errors[0])}")
         elif any(stream.dropped for stream in streams):

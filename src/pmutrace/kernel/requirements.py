@@ -3,40 +3,52 @@
 from __future__ import annotations
 
 import errno
+import mmap
 import os
 
-from pmutrace.counting.diagnosis import diagnose_bpf
+from pmutrace.counting import host
+from pmutrace.counting.diagnosis import LOCKED_DOWN, diagnose_bpf
 from pmutrace.errors import Error
-from pmutrace.kernel import emit
+from pmutrace.kernel import features
 from pmutrace.kernel.bpf import objects
+from pmutrace.kernel.bpf.assembler import FRAME, R1, R2, R3, Program
+from pmutrace.kernel.frame import SCRATCH
 from pmutrace.system import btf
-
-_OLDEST = (5, 11)
-_COUNTS_SKIPPED_HITS = (6, 7)
 
 
 def check() -> None:
-    """Load the least program that uses the newest helper that we need."""
+    try:
+        features.try_helper("get_current_task")
+    except OSError as error:
+        raise _refused(diagnose_bpf(error)) from None
+    btf.kernel()
     owner = objects.Objects()
     try:
-        owner.load(objects.TRACEPOINT, emit.begin().finish(1))
+        owner.ring(mmap.PAGESIZE)
     except OSError as error:
-        cause = diagnose_bpf(error)
-        if error.errno not in (errno.EPERM, errno.EACCES, errno.ENOSYS):
-            if _release() < _OLDEST:
-                cause = f"they need Linux 5.11 or later, and this is {os.uname().release}"
-            else:
-                btf.kernel()
-        raise Error(f"cannot record kernel events: {cause}") from None
+        owner.close()
+        if error.errno != errno.EINVAL:
+            raise _refused(diagnose_bpf(error)) from None
+        release = os.uname().release
+        raise _refused(f"they need Linux 5.10 or later, and this is {release}") from None
+    try:
+        owner.load(objects.TRACEPOINT, _reading_memory())
+    except OSError as error:
+        # Every kernel with rings has this helper, and only lockdown hides it. securityfs may not be mounted.
+        is_hidden = error.errno == errno.EINVAL and host.lockdown() in ("", "confidentiality")
+        raise _refused(LOCKED_DOWN if is_hidden else diagnose_bpf(error)) from None
     finally:
         owner.close()
-    btf.kernel()
 
 
-def counts_skipped_hits() -> bool:
-    """Whether the kernel counts a tracepoint's hit that it skips. No probe can tell but a real skip."""
-    return _release() >= _COUNTS_SKIPPED_HITS
+def _reading_memory() -> bytes:
+    p = Program()
+    p.address(R1, FRAME, SCRATCH)
+    p.move(R2, 8)
+    p.move(R3, 0)
+    p.call("probe_read_kernel")
+    return p.finish(1)
 
 
-def _release() -> tuple[int, ...]:
-    return tuple(int(part) for part in os.uname().release.replace("-", ".").split(".")[:2] if part.isdigit())
+def _refused(cause: str) -> Error:
+    return Error(f"cannot record kernel events: {cause}")

@@ -21,13 +21,13 @@ from pmutrace.system.cgroups import identify
 
 Introduce = Callable[[Program, tuple[Value, ...]], None]  # Records a state dump event with these fields.
 
-# Offsets in the shared state, 4 bytes each but for the marks.
+# Offsets in the shared state, 4 bytes each.
 _RECORDER = 0  # our own process
 _WAITING = 4  # the command, until its exec
 _SEEDING = 8  # whether the iterator is to look for the pids that were given
-_MARKS = 64
-_PID_MAX_LIMIT = 1 << 22
-_ITERATED_TASK = 8  # in struct bpf_iter__task
+_STATE_SIZE = 64
+PID_MAX_LIMIT = 1 << 22  # As bytes, also the largest value that an array may have before Linux 6.0.
+ITERATED_TASK = 8  # in struct bpf_iter__task
 
 
 _MAX_PIDS = 2000
@@ -44,7 +44,8 @@ class Tracker:
         self._scope = scope
         self._cgroup = identify(scope.cgroup) if scope.cgroup else 0
         self.is_machine = scope.pids is None and not scope.cgroup
-        self._state = owner.shared(_MARKS + (0 if self.is_machine else _PID_MAX_LIMIT), _MARKS)
+        self._state = owner.shared(_STATE_SIZE)
+        self._marks = -1 if self.is_machine else owner.shared(PID_MAX_LIMIT, 1).fd
 
     def set_seeding(self, seeding: bool) -> None:
         self._state.memory[_SEEDING] = seeding
@@ -59,7 +60,7 @@ class Tracker:
         if self._cgroup:
             cgroups.if_inside(p, current, self._cgroup, keep)
         else:
-            p.load(R0, CURRENT, tasks.offset("pid"), 4)
+            tasks.member(current, "pid")(p)
             self._if_marked(p, keep)
         if source.target:
             p.load(R0, ARGUMENTS, source.target, 4)
@@ -70,10 +71,10 @@ class Tracker:
     def iterator(self, introduce: Introduce) -> bytes:
         """The program that visits each task that the recorder can see. It runs in the recorder."""
         p, done = emit.begin(), Label()
-        p.load(R0, CURRENT, tasks.offset("tgid"), 4)
+        tasks.member(current, "tgid")(p)
         p.map_value(R1, self._state.fd)
         p.store(R1, _RECORDER, R0, 4)
-        p.load(R0, ARGUMENTS, _ITERATED_TASK)
+        p.load(R0, ARGUMENTS, ITERATED_TASK)
         p.jump_if(R0, "==", 0, done)
         p.store(FRAME, frame.SUBJECT, R0)
         if self._cgroup:
@@ -112,7 +113,7 @@ class Tracker:
         for number in (tasks.vpid, tasks.vtid):
             number(subject, current)(p)
             for pid in self._scope.pids or ():
-                if 0 < pid <= _PID_MAX_LIMIT:
+                if 0 < pid <= PID_MAX_LIMIT:
                     p.jump_if(R0, "==", pid, wanted)
         p.jump(done)
         p.place(wanted)
@@ -127,9 +128,9 @@ class Tracker:
         p, inherits, outside, done = _begin_with_subject(0), Label(), Label(), Label()
         if not self._scope.descendants:
             tasks.member(subject, "tgid")(p)
-            p.load(R1, CURRENT, tasks.offset("tgid"), 4)
+            tasks.fetch(p, R1, CURRENT, tasks.offset("tgid"), 4, keep=(R0,))
             p.jump_if(R0, "!=", R1, outside)
-        p.load(R0, CURRENT, tasks.offset("pid"), 4)
+        tasks.member(current, "pid")(p)
         self._if_marked(p, inherits)
         p.place(outside)
         self._mark(p, False)
@@ -177,8 +178,8 @@ class Tracker:
 
     def _find_mark(self, p: Program) -> None:
         """Point R1 to the mark of the tid in R0."""
-        p.apply(R0, "&", _PID_MAX_LIMIT - 1)
-        p.map_value(R1, self._state.fd, _MARKS)
+        p.apply(R0, "&", PID_MAX_LIMIT - 1)
+        p.map_value(R1, self._marks)
         p.apply(R1, "+", R0)
 
     def _if_marked(self, p: Program, label: Label) -> None:

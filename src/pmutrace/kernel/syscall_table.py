@@ -21,8 +21,9 @@ from pmutrace.tuples import NamedTuple
 
 Record = Callable[[Program, Choice, Emit, tuple[Writable, ...], Label], None]
 
-_ROW = struct.Struct("<HH6B6x")  # the variant of code, counted from 1; the event's id; each argument's size
-_VARIANT, _ID, _SIZES = 0, 2, 4
+# The variant of code, counted from 1; the event's id; each argument's size; the id for its late strings.
+_ROW = struct.Struct("<HH6BH4x")
+VARIANT, _ID, _SIZES, LATE_ID = 0, 2, 4, 10
 # A size is two bits that are each worth 4 bytes, so the verifier sees that it is at most 8.
 _SIZE_CODES = {0: 0b0000, 4: 0b0100, 8: 0b1100}
 
@@ -77,16 +78,18 @@ def _shared_values(choices: Sequence[Choice]) -> tuple[Writable, ...]:
 
 
 class SyscallTable:
-    def __init__(self, owner: Objects, tracepoint: str, choices: dict[int, Choice]) -> None:
-        """`choices` are by event id."""
+    def __init__(
+        self, owner: Objects, tracepoint: str, choices: dict[int, Choice], late_ids: dict[int, int]
+    ) -> None:
+        """`choices` and `late_ids` are by event id."""
         self._tracepoint = tracepoint
         self._table = owner.shared(syscalls.ROWS * _ROW.size)
         variants: dict[Hashable, dict[int, Choice]] = {}
         for id_, choice in choices.items():
             variants.setdefault(_variant(choice), {})[id_] = choice
-        self._variants = sorted(variants.values(), key=len, reverse=True)
+        self.variants = sorted(variants.values(), key=len, reverse=True)
         known = set(syscall_numbers.numbers(registers.native().name).values())
-        for variant, members in enumerate(self._variants, 1):
+        for variant, members in enumerate(self.variants, 1):
             for id_, choice in members.items():
                 sizes = [0] * 6
                 for at, value in enumerate(choice.source.values if _has_arguments(choice) else ()):
@@ -95,7 +98,9 @@ class SyscallTable:
                 if rows == [syscalls.UNKNOWN]:
                     rows += set(range(syscalls.UNKNOWN)) - known
                 for row in rows:
-                    _ROW.pack_into(self._table.memory, row * _ROW.size, variant, id_, *sizes)
+                    _ROW.pack_into(
+                        self._table.memory, row * _ROW.size, variant, id_, *sizes, late_ids.get(id_, 0)
+                    )
 
     def look_up(self, p: Program, skip: Label) -> None:
         """Make the call's row the subject, or go to `skip` if it is not wanted."""
@@ -111,16 +116,16 @@ class SyscallTable:
         p.apply(R0, "*", _ROW.size)
         p.map_value(R1, self._table.fd)
         p.apply(R1, "+", R0)
-        p.load(R0, R1, _VARIANT, 2)
+        p.load(R0, R1, VARIANT, 2)
         p.jump_if(R0, "==", 0, skip)
         p.store(FRAME, frame.SUBJECT, R1)
 
     def dispatch(self, p: Program, record: Record, done: Label) -> None:
-        for variant, members in enumerate(self._variants, 1):
+        for variant, members in enumerate(self.variants, 1):
             choices, other = list(members.values()), Label()
-            if variant < len(self._variants):
+            if variant < len(self.variants):
                 p.load(R0, FRAME, frame.SUBJECT)
-                p.load(R0, R0, _VARIANT, 2)
+                p.load(R0, R0, VARIANT, 2)
                 p.jump_if(R0, "!=", variant, other)
             # A call that has its code to itself needs no sizes from the table.
             values = choices[0].source.values if len(choices) == 1 else _shared_values(choices)

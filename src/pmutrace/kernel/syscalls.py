@@ -58,7 +58,7 @@ def _argument(field: formats.Field, register: str) -> Value:
     if (words == ["const", "char", "*"] and field.name not in _BUFFERS) or (
         field.name in _WRITABLE_STRINGS and words == ["char", "*"]
     ):
-        return String(field.name, _register(register, R3), PATH_MAX, "user", nullable=True)
+        return String(field.name, _register(register, R3), PATH_MAX, "user", nullable=True, flags_fault=True)
     plain = " ".join(word for word in words if word != "const")
     if "*" in words or (field.name in _ADDRESSES and plain == "unsigned long"):
         type_ = model.ADDRESS
@@ -69,6 +69,18 @@ def _argument(field: formats.Field, register: str) -> Value:
 
 def event_name(tracepoint: str, name: str) -> str:
     return _PREFIXES[tracepoint] + name
+
+
+def strings(source: Source) -> tuple[String, ...]:
+    """The arguments of a call's entry that may not be in memory yet."""
+    if not isinstance(source.hook, Syscall):
+        return ()
+    return tuple(value for value in source.values if isinstance(value, String))
+
+
+def late_name(entry: Source) -> str:
+    """The name of the event that has those strings as the call ends."""
+    return "syscall_strings_" + entry.name.removeprefix(_PREFIXES[ENTER])
 
 
 def source(tracepoint: str, name: str, number: int) -> Source:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from pmutrace.kernel import features
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, R4, Label, Program, Register
-from pmutrace.kernel.frame import CURRENT, SCRATCH, SUBJECT
+from pmutrace.kernel.frame import CURRENT, FETCHED, SCRATCH, SUBJECT
 from pmutrace.kernel.values import Block, Emit, Scalar
 from pmutrace.system import btf
 from pmutrace.trace import model
@@ -30,20 +31,41 @@ def offset(path: str, structure: str = "task_struct") -> int:
     return btf.kernel().member(structure, path).offset
 
 
-def approach(p: Program, task: Task, path: str, missing: Label) -> tuple[Register, btf.Member]:
+Kept = tuple[Register, ...]  # Up to two of R0 to R5, whose values are still needed afterwards.
+
+
+def fetch(p: Program, target: Register, base: Register, at: int, size: int = 8, keep: Kept = ()) -> None:
+    """Load from a structure that was reached from a task. It may clobber R0 to R5, but for `keep`."""
+    if features.has_typed_task():
+        p.load(target, base, at, size)
+        return
+    for index, register in enumerate(keep):
+        p.store(FRAME, SCRATCH + 8 * index, register)
+    p.address(R3, base, at)
+    p.address(R1, FRAME, FETCHED)
+    p.move(R2, size)
+    p.call("probe_read_kernel")
+    p.load(target, FRAME, FETCHED, size)
+    for index, register in enumerate(keep):
+        p.load(register, FRAME, SCRATCH + 8 * index)
+
+
+def approach(
+    p: Program, task: Task, path: str, missing: Label, keep: Kept = ()
+) -> tuple[Register, btf.Member]:
     """Follow the pointers on the way to a member. The verifier wants some checked, so all are."""
     member, base = btf.kernel().member("task_struct", path), task(p)
     for hop in member.hops:
-        p.load(R0, base, hop)
+        fetch(p, R0, base, hop, keep=keep)
         p.jump_if(R0, "==", 0, missing)
         base = R0
     return base, member
 
 
-def follow(p: Program, task: Task, path: str, missing: Label) -> None:
+def follow(p: Program, task: Task, path: str, missing: Label, keep: Kept = ()) -> None:
     """Load a pointer that is not null into R0."""
-    base, member = approach(p, task, path, missing)
-    p.load(R0, base, member.offset)
+    base, member = approach(p, task, path, missing, keep)
+    fetch(p, R0, base, member.offset, keep=keep)
     p.jump_if(R0, "==", 0, missing)
 
 
@@ -59,7 +81,7 @@ def member(task: Task, path: str, less: int = 0) -> Emit:
     def load(p: Program) -> None:
         missing, done = Label(), Label()
         base, found = approach(p, task, path, missing)
-        p.load(R0, base, found.offset, found.size)
+        fetch(p, R0, base, found.offset, found.size)
         if less:
             p.apply(R0, "-", less)
         if missing.used:
@@ -74,7 +96,7 @@ def identifier(name: str, task: Task, path: str) -> Scalar:
 
 
 def comm(name: str, task: Task) -> Block:
-    return Block(name, model.Text(16), task, offset("comm"))
+    return Block(name, model.Text(16), task, offset("comm"), features.has_typed_task)
 
 
 def peek(p: Program, size: int, space: str = "kernel") -> None:
@@ -102,13 +124,13 @@ def virtual_id(task: Task, host_path: str, pid_path: str, viewer: Task | None = 
         nested, outside, gone, done = Label(), Label(), Label(), Label()
         # A thread that is switched out for the last time has no pid left, but its leader may have.
         follow(p, viewer or task, "group_leader.thread_pid", gone)
-        p.load(R4, R0, offset("level", "pid"), 4)
+        fetch(p, R4, R0, offset("level", "pid"), 4)
         p.jump_if(R4, "!=", 0, nested)
         member(task, host_path)(p)
         p.jump(done)
         p.place(nested)
-        follow(p, task, pid_path, gone)
-        p.load(R1, R0, offset("level", "pid"), 4)
+        follow(p, task, pid_path, gone, keep=(R4,))
+        fetch(p, R1, R0, offset("level", "pid"), 4, keep=(R0, R4))
         p.jump_if(R1, "<", R4, outside)
         upid(p, "nr")
         otherwise(p, outside, 0, done)

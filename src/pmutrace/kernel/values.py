@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, R4, Label, Program, Register
-from pmutrace.kernel.frame import ARGUMENTS, CURSOR
+from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, R4, Label, Program, Register
+from pmutrace.kernel.frame import ARGUMENTS, CURSOR, FAULTED, SCRATCH
 from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
@@ -89,12 +89,13 @@ class Words(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A fixed number of bytes that the program may load directly."""
+    """A fixed number of bytes in kernel memory."""
 
     name: str
     type: model.Text | model.Array
     base: Callable[[Program], Register]
     offset: int
+    is_loadable: Callable[[], bool] = lambda: True  # Otherwise it takes a helper to read them.
 
     def fields(self) -> tuple[model.Field, ...]:
         return (model.Field(self.name, self.type),)
@@ -104,6 +105,13 @@ class Block(NamedTuple):
 
     def write(self, pen: Pen) -> None:
         base, at, end = self.base(pen.program), self.offset, self.offset + self.room(True)
+        if not self.is_loadable():
+            pen.program.address(R3, base, at)
+            pen.program.address(R1, CURSOR, pen.offset)
+            pen.program.move(R2, end - at)
+            pen.program.call("probe_read_kernel")
+            pen.offset += end - at
+            return
         while at < end:
             # Loads from a tracepoint's record must be aligned.
             size = next(size for size in (8, 4, 2, 1) if at % size == 0 and at + size <= end)
@@ -118,6 +126,7 @@ class String(NamedTuple):
     limit: int  # with the NUL
     space: str = "kernel"  # or "user"
     nullable: bool = False
+    flags_fault: bool = False  # Set FAULTED if it cannot be read.
 
     def fields(self) -> tuple[model.Field, ...]:
         return (model.Field(self.name, model.String()),)
@@ -141,11 +150,24 @@ class String(NamedTuple):
         for label, text in ((null, NULL), (unreadable, UNREADABLE)):
             p.jump(done)
             p.place(label)
+            if self.flags_fault and label is unreadable:
+                p.store(FRAME, FAULTED, 1, 4)
             p.move(R0, int.from_bytes(text, "little"))
             p.store(CURSOR, pen.offset, R0)
             p.move(R0, len(text) + 1)
         p.place(done)
         p.apply(CURSOR, "+", R0)
+
+    def flag_fault(self, p: Program) -> None:
+        """Set FAULTED if it begins in a page that is not in memory."""
+        self.locate(p)
+        p.jump_if(R3, "==", 0, fine := Label())
+        p.address(R1, FRAME, SCRATCH)
+        p.move(R2, 1)
+        p.call(f"probe_read_{self.space}")
+        p.jump_if(R0, "==", 0, fine)
+        p.store(FRAME, FAULTED, 1, 4)
+        p.place(fine)
 
 
 class Items(NamedTuple):

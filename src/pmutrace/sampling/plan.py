@@ -40,8 +40,9 @@ def _stack(step: str, name: str) -> Piece:
     return Piece(step, (Field(length, model.U32), Field(name, model.Sequence(model.ADDRESS, length))))
 
 
+_ID_STEPS = {"pid": "p", "tid": "t", "vpid": "P", "vtid": "T"}
 _TASK_CONTEXTS = {
-    **{name: Piece(name[-3], (Field(name, model.S32),)) for name in ("pid", "tid", "vpid", "vtid")},
+    **{name: Piece(step, (Field(name, model.S32),)) for name, step in _ID_STEPS.items()},
     "procname": Piece("n", (Field("procname", model.Text(16)),)),
     "callstack-kernel": _stack("k", "callstack_kernel"),
     "callstack-user": _stack("u", "callstack_user"),

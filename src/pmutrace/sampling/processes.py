@@ -6,6 +6,7 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 
+from pmutrace.counting.targets import live_threads
 from pmutrace.symbols import mappings
 
 _LOST, _COMM, _EXIT, _FORK, _MMAP2 = 2, 3, 4, 7, 10  # PERF_RECORD_*
@@ -38,7 +39,10 @@ class Processes:
         """The mappings of a process that was there before us come from /proc."""
         if pid not in self.spaces and pid != mappings.KERNEL_PID:
             self.spaces.exec(pid, 0)
-            for mapping in mappings.of_process(pid):
+            # A main thread that has exited shows no mappings.
+            for mapping in mappings.of_process(pid) or mappings.of_process(
+                min(live_threads(pid), default=pid)
+            ):
                 self.spaces.map(pid, 0, mapping)
             self.names[pid]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import mmap
-import os
 import resource
 import select
 import time
@@ -11,8 +10,8 @@ import time
 from pmutrace._native import drain, samples
 from pmutrace.control.settings import KERNEL, Run, Tally
 from pmutrace.control.streams import StreamFiles
-from pmutrace.counting import opening
 from pmutrace.counting.contexts import identity_of
+from pmutrace.counting import host, opening
 from pmutrace.errors import Error
 from pmutrace.sampling import plan, symbolize
 from pmutrace.sampling.processes import Processes
@@ -22,8 +21,8 @@ from pmutrace.trace import model, private
 from pmutrace.trace.ctf1 import metadata
 
 _ROUND_SECONDS = 0.1
-# An ordinary user may lock 516 KiB for each CPU, which the side-band ring shares.
-_ROOTS_RING, _USERS_RING, _MAX_RING = 4 << 20, 256 << 10, 1 << 30
+# Without CAP_IPC_LOCK a user may lock 516 KiB for each CPU, which the side-band ring shares.
+_LARGE_RING, _SMALL_RING, _MAX_RING = 4 << 20, 256 << 10, 1 << 30
 
 
 class Sampler:
@@ -32,11 +31,12 @@ class Sampler:
     def __init__(self, run: Run) -> None:
         [self._channel] = run.channels
         self._run = run
+        self.host_ids: mmap.mmap | None = None  # The ids to write, by those of our pid namespace.
         self._folder = f"{run.output}/kernel/{run.trace_name(self._channel)}-samples"
         online = list(sysfs.online_cpus())
         if offline := set(run.scope.cpus or ()) - set(online):
             raise Error(f"CPU {min(offline)} is not online")
-        wanted = self._channel.buffer_size or (_ROOTS_RING if os.geteuid() == 0 else _USERS_RING)
+        wanted = self._channel.buffer_size or (_LARGE_RING if host.holds(host.CAP_IPC_LOCK) else _SMALL_RING)
         if wanted > _MAX_RING:
             raise Error("a buffer for samples can hold up to 1 GiB for each CPU")
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -63,6 +63,7 @@ class Sampler:
         self._readings: dict[tuple[int, int], bytes] = {}
         self._lost = dict.fromkeys(self._rings.samples, 0)
         self._throttles = 0
+        self._late_cpus: set[int] = set()
 
     def start(self) -> None:
         private.make_folder(self._folder)
@@ -97,7 +98,8 @@ class Sampler:
             self._lost[cpu] = max(self._lost[cpu], lost or 0)
             files.stream.finish(time.monotonic_ns(), self._lost[cpu])
         try:
-            self._hits.store(self._folder, self._run.clock.offset)
+            with memoryview(self.host_ids or b"").cast("I") as host_ids:
+                self._hits.store(self._folder, self._run.clock.offset, host_ids)
         except OSError as error:
             notes.append(f"the samples' symbols could not be stored: {error.strerror}")
         streams = [files.stream for files in self._files.values()]
@@ -109,8 +111,19 @@ class Sampler:
             f"the kernel paused sampling {self._throttles:,} times, as it was too frequent": self._throttles,
             "some samples' symbols or names may be missing or out of date": self._processes.lost_records,
         }
+        if self._late_cpus:
+            notes.append(self._note_late_cpus())
         notes += [note for note, holds in conditions.items() if holds]
         return Tally(sum(stream.written for stream in streams), overrun + dropped, tuple(notes))
+
+    def _note_late_cpus(self) -> str:
+        cpus, layout = sysfs.format_ranges(tuple(sorted(self._late_cpus))), self._layout()
+        noted = layout._replace(env=(*layout.env, ("unsampled_cpus", cpus)))
+        try:
+            metadata.publish(self._folder, metadata.render(noted, self._run.clock))
+        except OSError:  # The summary says it all the same.
+            pass
+        return f"no samples were taken on CPU {cpus}, which came online later; record again"
 
     def close(self) -> None:
         while self._files:
@@ -124,8 +137,11 @@ class Sampler:
         side_band = (samples.take(ring.memory) for ring in self._rings.side_band.values() if ring.leaders)
         self._hits.expire(self._processes.update(side_band))
         shared = (self._rings.plans, self._processes.names, self._readings, self._hits.noted, self._hits.note)
+        if self._run.scope.cpus is None:
+            self._late_cpus |= set(sysfs.online_cpus()) - set(self._rings.samples)
+        ids = self.host_ids or b""
         for cpu, records in taken.items():
-            events, self._lost[cpu], throttles = samples.convert(records, self._lost[cpu], *shared)
+            events, self._lost[cpu], throttles = samples.convert(records, self._lost[cpu], *shared, ids)
             self._throttles += throttles
             done = 0
             while (done := self._files[cpu].stream.feed(events, done)) < len(events):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pmutrace.sampling.processes import Processes
 from pmutrace.symbols import modules, stored
@@ -31,8 +31,16 @@ class Hits:
             for address in self._addresses.pop(pid, ()):
                 del self.noted[pid, address]
 
-    def store(self, folder: str, clock_offset: int) -> None:
-        stored.store(folder, self._resolver.symbols(clock_offset))
+    def store(self, folder: str, clock_offset: int, host_ids: Sequence[int] = ()) -> None:
+        """`host_ids` gives the pids that the samples were written with, if those are not ours."""
+        symbols = self._resolver.symbols(clock_offset)
+        if host_ids:
+            places = {
+                (host_ids[pid] if pid < len(host_ids) else pid, address): history
+                for (pid, address), history in symbols.places.items()
+            }
+            symbols = stored.Symbols(places, symbols.labels)
+        stored.store(folder, symbols)
 
     def close(self) -> None:
         self._resolver.close()

@@ -67,16 +67,24 @@ def _recorders(
         traced = tuple(part.traced for part in parts if part.traced.rules)
         sampled = [part.sampled for part in parts if part.sampled.rules]
         warnings += [warning for part in parts for warning in part.warnings]
-    samplers: list[BufferedRecorder] = []
+    samplers = []
     for channel in sampled:
         from pmutrace.sampling.sampler import Sampler
 
         samplers.append(Sampler(run._replace(channels=(channel,))))
     if sampled and not traced:
-        return samplers, None
+        return [*samplers], None
     from pmutrace.kernel.recorder import Recorder
 
-    return samplers, Recorder(run._replace(channels=traced), after, program)
+    tracer = Recorder(run._replace(channels=traced), after, program)
+    try:
+        host_ids = tracer.host_ids() if samplers else None
+    except BaseException:
+        tracer.close()
+        raise
+    for sampler in samplers:
+        sampler.host_ids = host_ids
+    return [*samplers], tracer
 
 
 class KernelRun:

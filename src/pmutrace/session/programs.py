@@ -272,12 +272,12 @@ def sweep(stored_tokens: set[str]) -> None:
 
 
 def _standing_boards() -> _Boards:
-    return _Boards(home.private(), home.public() if os.geteuid() == 0 else "")
+    return _Boards(home.private(), home.public() if home.is_root() else "")
 
 
 def _private_boards(token: str) -> _Boards:
     home.private()
-    return _Boards(_own_board(token), f"{spool.path(token)}/board" if os.geteuid() == 0 else "")
+    return _Boards(_own_board(token), f"{spool.path(token)}/board" if home.is_root() else "")
 
 
 def _own_board(token: str) -> str:

@@ -31,7 +31,7 @@ def make(token: str) -> str:
 
 
 def remove(token: str) -> None:
-    if os.geteuid() == 0:
+    if home.is_root():
         remove_tree(path(token))
 
 
@@ -50,7 +50,7 @@ def remove_tree(folder: str) -> None:
 def used_by(token: str) -> str | None:
     """A run's spool, if another user has written there."""
     folder = path(token)
-    if os.geteuid() != 0 or not os.path.isdir(f"{folder}/ust") or not os.listdir(f"{folder}/ust"):
+    if not home.is_root() or not os.path.isdir(f"{folder}/ust") or not os.listdir(f"{folder}/ust"):
         return None
     home.check(folder, 0, 0o066)
     return folder

@@ -10,6 +10,7 @@ if _signal.getsignal(_signal.SIGHUP) != _signal.SIG_IGN:  # as it is under nohup
     _ENDING.add(_signal.SIGHUP)
 _AWAITED = _ENDING | {_signal.SIGCHLD}
 _SI_KERNEL = 0x80
+_THREADS = 17  # in /proc/PID/stat, counted from the state
 _GRACE_SECONDS = 0.5
 _POLL_SECONDS = 0.1
 
@@ -41,8 +42,10 @@ def until_signal(pids: tuple[int, ...] | None) -> None:
 
 
 def is_running(pid: int) -> bool:
+    """A main thread that has exited is a zombie, while the other threads may go on."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
-            return file.read().rpartition(b") ")[2][:1] != b"Z"
+            fields = file.read().rpartition(b") ")[2].split()
     except OSError:
         return False
+    return fields[0] != b"Z" or int(fields[_THREADS]) > 1

@@ -28,6 +28,8 @@ def root() -> str:
 
 
 def _cause(error: OSError) -> str:
+    if (sysfs.read("/proc/self/uid_map") or "").split()[2:] not in ([], ["4294967295"]):
+        return "tracefs is open to the host's root alone, and capabilities in a user namespace do not count"
     if os.geteuid() != 0:
         return "tracefs is open to root alone here; run this with sudo"
     if isinstance(error, PermissionError):

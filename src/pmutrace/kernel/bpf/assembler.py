@@ -17,6 +17,7 @@ _HELPERS = {
     "ktime_get_ns": 5,
     "get_smp_processor_id": 8,
     "perf_event_read": 22,
+    "get_current_task": 35,
     "get_stack": 67,
     "probe_read_user": 112,
     "probe_read_kernel": 113,

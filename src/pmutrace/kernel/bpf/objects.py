@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
+import errno
 import mmap
 import os
+import resource
 import struct
 
 from pmutrace.system import syscalls
@@ -43,6 +46,55 @@ def _bpf(command: int, layout: str, *fields: int | bytes) -> int:
     return syscalls.bpf(command, bytearray(struct.pack(layout, *fields)))
 
 
+def _create(command: int, layout: str, *fields: int | bytes) -> int:
+    """Before Linux 5.11, maps and programs count as locked memory, and the usual limit is 64 KiB."""
+    try:
+        return _bpf(command, layout, *fields)
+    except PermissionError as error:
+        if error.errno != errno.EPERM:
+            raise
+    limits = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    try:
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
+    except ValueError:  # That takes CAP_SYS_RESOURCE.
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (limits[1],) * 2)
+    try:
+        return _bpf(command, layout, *fields)
+    finally:
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, limits)
+
+
+def _put(array: int, cpu: int, fd: int) -> None:
+    pair = struct.pack("<II", cpu, fd)
+    address = syscalls.address_of(pair)
+    _bpf(_MAP_UPDATE_ELEM, "<I4xQQQ", array, address, address + 4, 0)
+
+
+def _put_at_once(array: int, fds: dict[int, int]) -> None:
+    """Each update of an array of maps waits for an RCU grace period. Those of many threads share one."""
+    errors: list[OSError] = []
+
+    def put(cpu: int, done: _thread.LockType) -> None:
+        try:
+            _put(array, cpu, fds[cpu])
+        except OSError as error:
+            errors.append(error)
+        finally:
+            done.release()
+
+    locks = {cpu: _thread.allocate_lock() for cpu in fds}
+    for cpu, done in locks.items():
+        done.acquire()
+        try:
+            _thread.start_new_thread(put, (cpu, done))
+        except RuntimeError:  # No more threads are allowed.
+            put(cpu, done)
+    for done in locks.values():
+        done.acquire()
+    if errors:
+        raise errors[0]
+
+
 class Objects:
     """Nothing is pinned, so the kernel detaches it all however this process ends. Methods raise OSError."""
 
@@ -62,12 +114,12 @@ class Objects:
             os.close(self._fds.pop())
 
     def _map(self, type_: int, key: int, value: int, entries: int, flags: int = 0, inner: int = 0) -> int:
-        return self.own(_bpf(_MAP_CREATE, "<7I16s", type_, key, value, entries, flags, inner, 0, _NAME))
+        return self.own(_create(_MAP_CREATE, "<7I16s", type_, key, value, entries, flags, inner, 0, _NAME))
 
-    def shared(self, size: int, mapped: int = 0) -> Shared:
-        """An array of one value, of which we address the first `mapped` bytes, or all."""
-        fd = self._map(ARRAY, 4, size, 1, _MMAPABLE)
-        return self._mapped(fd, mapped or size)
+    def shared(self, size: int, mapped: int = 0, rows: int = 1) -> Shared:
+        """An array of `rows` values, of which we address the first `mapped` bytes, or all."""
+        fd = self._map(ARRAY, 4, size, rows, _MMAPABLE)
+        return self._mapped(fd, mapped or size * rows)
 
     def share(self, other: Shared) -> Shared:
         """Another owner's array, which then lasts as long as either does."""
@@ -90,16 +142,17 @@ class Objects:
         """An array of rings or of counters."""
         inner = next(iter(fds.values())) if type_ == ARRAY_OF_MAPS else 0
         array = self._map(type_, 4, 4, max(fds) + 1, inner=inner)
-        for cpu, fd in fds.items():
-            pair = struct.pack("<II", cpu, fd)
-            address = syscalls.address_of(pair)
-            _bpf(_MAP_UPDATE_ELEM, "<I4xQQQ", array, address, address + 4, 0)
+        if type_ == ARRAY_OF_MAPS:
+            _put_at_once(array, fds)
+        else:
+            for cpu, fd in fds.items():
+                _put(array, cpu, fd)
         return array
 
     def load(self, kind: Kind, code: bytes, btf_id: int = 0) -> int:
         where = syscalls.address_of(code), syscalls.address_of(_LICENCE)
         fields = kind.type, len(code) // 8, *where, _NAME, kind.attach_type, btf_id
-        return self.own(_bpf(_PROG_LOAD, "<IIQQ24x16s4xI36xI", *fields))
+        return self.own(_create(_PROG_LOAD, "<IIQQ24x16s4xI36xI", *fields))
 
     def attach_btf_tracepoint(self, program: int) -> None:
         self.own(_bpf(_RAW_TRACEPOINT_OPEN, "<QI4x", 0, program))
