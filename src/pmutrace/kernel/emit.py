@@ -48,20 +48,9 @@ def begin() -> Program:
     return p
 
 
-def _clock_shift() -> int:
-    """How far our time namespace is ahead of the clock that programs read."""
-    try:
-        with open("/proc/self/timens_offsets") as file:
-            _, seconds, nanoseconds = file.readline().split()
-    except FileNotFoundError:
-        return 0
-    return int(seconds) * 10**9 + int(nanoseconds)
-
-
 class Emitter:
     def __init__(self, memory: buffers.Buffers, gate: Gate) -> None:
         self._buffers, self._gate = memory, gate
-        self._clock_shift = _clock_shift()
 
     def enter(self, p: Program, skip: Label, even_disabled: bool = False) -> None:
         """Find this CPU's slot and ring. This comes before `record`."""
@@ -134,9 +123,6 @@ class Emitter:
         p.move(RECORD, R0)
 
         p.call("ktime_get_ns")
-        if self._clock_shift:
-            p.move(R1, self._clock_shift)
-            p.apply(R0, "+", R1)
         p.store(RECORD, _TIMESTAMP, R0)
         for index, array in enumerate(counters):
             _read_counter(p, array)

@@ -24,7 +24,7 @@ from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.source import BtfTracepoint
 from pmutrace.kernel.values import Value
 from pmutrace.system import sysfs
-from pmutrace.trace import private
+from pmutrace.trace import clock, private
 from pmutrace.trace.ctf1 import metadata
 
 _IN_FLIGHT_SECONDS = 1.0  # How long a stop waits for a program that was preempted in the middle of an event.
@@ -45,7 +45,7 @@ class Recorder:
         self.warnings: list[str] = []
         self._run = run
         self._subjects = selection.Subjects(() if run.scope.from_exec else run.scope.pids or (), program)
-        self._began = time.monotonic_ns()
+        self._began = clock.now()
         self._objects = objects.Objects()
         self._loader = Loader(self._objects)
         self._channels: list[CompiledChannel] = []
@@ -177,7 +177,7 @@ class Recorder:
             files = StreamFiles(channel.settings, cpu, drain.Stream(-1, 0, cpu, self._began))
             try:
                 files.begin(self._folder(output, channel))
-                files.stream.finish(time.monotonic_ns(), lost)
+                files.stream.finish(clock.now(), lost)
             except OSError:  # The summary says it all the same.
                 pass
             finally:
@@ -196,7 +196,7 @@ class Recorder:
         while not all(files.stream.is_empty() for _, files in self._files) and time.monotonic() < deadline:
             time.sleep(0.001)
             self.drain(-1)
-        now = time.monotonic_ns()
+        now = clock.now()
         for channel, files in self._files:
             files.stream.finish(now, channel.buffers.lost(files.cpu))
         for channel in self._channels:

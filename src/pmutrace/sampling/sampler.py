@@ -5,19 +5,18 @@ from __future__ import annotations
 import mmap
 import resource
 import select
-import time
 
 from pmutrace._native import drain, samples
 from pmutrace.control.settings import KERNEL, Run, Tally
 from pmutrace.control.streams import StreamFiles
-from pmutrace.counting.contexts import identity_of
 from pmutrace.counting import host, opening
+from pmutrace.counting.contexts import identity_of
 from pmutrace.errors import Error
 from pmutrace.sampling import plan, symbolize
 from pmutrace.sampling.processes import Processes
 from pmutrace.sampling.rings import Rings
 from pmutrace.system import sysfs
-from pmutrace.trace import model, private
+from pmutrace.trace import clock, model, private
 from pmutrace.trace.ctf1 import metadata
 
 _ROUND_SECONDS = 0.1
@@ -69,7 +68,7 @@ class Sampler:
         private.make_folder(self._folder)
         metadata.publish(self._folder, metadata.render(self._layout(), self._run.clock))
         for cpu in self._rings.samples:
-            self._files[cpu] = StreamFiles(self._channel, cpu, drain.Stream(-1, 0, cpu, time.monotonic_ns()))
+            self._files[cpu] = StreamFiles(self._channel, cpu, drain.Stream(-1, 0, cpu, clock.now()))
             self._files[cpu].begin(self._folder)
         for pid in self._run.scope.pids or ():
             self._processes.learn(pid)
@@ -96,7 +95,7 @@ class Sampler:
             if (lost := self._rings.lost(cpu)) is None:
                 notes.append(f"sampling stopped early on CPU {cpu}: {opening.LOST_PMU}")
             self._lost[cpu] = max(self._lost[cpu], lost or 0)
-            files.stream.finish(time.monotonic_ns(), self._lost[cpu])
+            files.stream.finish(clock.now(), self._lost[cpu])
         try:
             with memoryview(self.host_ids or b"").cast("I") as host_ids:
                 self._hits.store(self._folder, self._run.clock.offset, host_ids)
