@@ -22,4 +22,4 @@ def test_confidentiality_is_named_as_the_cause(tmp_path):
         record(tmp_path, ["sync"], channel("syscall_entry_sync"))
     with library.count("task-clock") as counts:
         sum(range(10_000))
-    assert counts["task-clock"] > 0
+    assert counts["task-clock"].value > 0

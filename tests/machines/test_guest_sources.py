@@ -21,7 +21,7 @@ VERSION = os.environ["PMUTRACE_GUEST_KERNEL"]
 def test_probing_finds_what_this_kernel_is_known_to_have():
     assert features.has_typed_task() == (VERSION != "5.10")
     assert features.counts_skipped_hits() == (VERSION == "6.12")
-    assert tallied_switches.is_offered() == (VERSION != "5.10")
+    assert tallied_switches.is_offered()  # The stable series of 5.10 has it as a backport.
 
 
 def test_every_context_has_its_value_with_little_locked_memory(tmp_path):
@@ -76,4 +76,4 @@ def test_fresh_pages_are_counted(inherit):
     with library.count("page-faults", inherit=inherit) as counts:
         for at in range(0, len(memory), mmap.PAGESIZE):
             memory[at] = 1
-    assert 1000 <= counts["page-faults"] <= 1010
+    assert 1000 <= counts["page-faults"].value <= 1010
