@@ -100,7 +100,6 @@ def test_spans_that_end_in_any_order(tmp_path, seed):
 
 
 def test_many_open_spans_that_end_oldest_first(tmp_path):
-    """With a cost for each span that grows with those that are open, this takes minutes."""
     source = """
         import pmutrace
         for _ in range(3):
