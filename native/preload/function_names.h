@@ -25,7 +25,7 @@ static always_inline const struct function *function_find(uintptr_t address)
     const struct function_table *table = load_acquire(function_table);
     const struct function *found = NULL;
 
-    for (size_t slot = function_slot(address); table && (found = load_acquire(table->slots[slot & table->mask])); slot++)
+    for (size_t at = function_slot(address); table && (found = load_acquire(table->slots[at & table->mask])); at++)
         if (likely(load_relaxed(found->address) == address))
             break;
     return found;

@@ -16,7 +16,7 @@ from support import pmutrace, run
 pytestmark = pytest.mark.needs("bpf", "cc", "c++", "nm", "objdump")
 
 SHOP = """
-    #include <stdlib.h>
+    #include <unistd.h>
     struct Item { long id; const char *name; };
     namespace shop {
         __attribute__((noipa)) int add(int a, char b) { return a + b; }
@@ -28,7 +28,7 @@ SHOP = """
         char who[] = "ann", name[] = "tea";
         Item item = {7, name};
         shop::add(1, 2), shop::add(3L), shop::sell(who, &item, -3), plain(1);
-        void *volatile kept = malloc(54321);
+        close(54321);
     }
 """
 
@@ -89,13 +89,15 @@ def test_a_bad_probe_gets_its_cause(shop, text, message):
 
 def test_arguments_and_results_have_the_types_that_are_given(shop, tmp_path):
     entry = "who=$arg1:string id=+0($arg2):u64 name=+0(+8($arg2)):string $arg3:s16 bad=$arg3:string"
+    entry += " lost=+0($arg3):u8"
     specs = f"{shop}:shop::sell {entry},{shop}:shop::sell%return $retval:s32"
-    pmutrace("record", "-o", tmp_path, "-e", specs, "-e", "libc:malloc", shop)
+    pmutrace("record", "-o", tmp_path, "-e", specs, "-e", "libc:close", shop)
     [sold] = events(tmp_path, "shop::sell")
     assert [sold[key] for key in ("id", "arg3", "bad")] == [7, -3, "(fault)"]
+    assert (sold["id_fault"], sold["lost_fault"]) == (0, 1)
     assert (sold["who"], sold["name"]) == ("ann", "tea")
     assert [event["ret"] for event in events(tmp_path, "shop::sell__return")] == [-20]
-    assert 54321 in [event["arg1"] for event in events(tmp_path, "malloc")]
+    assert 54321 in [event["arg1"] for event in events(tmp_path, "close")]
 
 
 def test_a_compilers_copy_of_a_function_is_probed_with_it(tmp_path):
@@ -130,7 +132,8 @@ def linked(tmp_path):
     return compiled(tmp_path, source, *flags, f"-Wl,-rpath,{library.parent}")
 
 
-def test_a_probe_goes_on_the_library_that_the_command_loads(linked, tmp_path, shop):
+def test_a_probe_goes_on_the_library_that_the_command_loads(linked, tmp_path, shop, monkeypatch):
+    monkeypatch.delenv("LD_PRELOAD", raising=False)
     subjects = Subjects(program=str(linked))
     [source], warnings = select("libshop:sell", subjects)
     assert (source.hook.place, warnings) == (str(tmp_path / "own/libshop.so"), [])

@@ -42,14 +42,16 @@ FAULTS = "perf_cpu_page_faults"
 def trace(tmp_path):
     program = compiled(tmp_path, SOURCE)
     probes = [f"{program}:{name}{end}" for name in ("touch", "outer", "jump") for end in ("", "%return")]
-    specs = ",".join([*probes, "syscalls:sys_*_madvise"])
-    pmutrace("record", "-o", tmp_path / "t", "-e", specs, "-t", "perf:cpu:page-faults", program)
+    specs = ",".join([*probes, "syscalls:sys_*_sched_setaffinity"])
+    command = ["env", "-u", "LD_PRELOAD", program]  # A sanitizer would add faults of its own.
+    pmutrace("record", "-o", tmp_path / "t", "-e", specs, "-t", "perf:cpu:page-faults", *command)
     return tmp_path / "t"
 
 
 def test_a_call_has_its_own_counts_across_sleeps_and_cpus(trace):
     rows = {row["name"]: row for row in json.loads(pmutrace("report", trace, "--json").stdout)["rows"]}
-    assert [rows[name]["calls"] for name in ("outer", "touch", "jump", "madvise")] == [1] * 4
+    assert [rows[name]["calls"] for name in ("outer", "touch", "jump")] == [1] * 3
+    assert rows["sched_setaffinity"]["calls"] == 8
     assert "touch__return" not in rows
     assert rows["touch"]["total"][FAULTS] == pytest.approx(4000, abs=8)
     assert rows["outer"]["total"][FAULTS] == pytest.approx(4000, abs=15)

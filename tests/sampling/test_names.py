@@ -34,9 +34,12 @@ def build(path, source, *flags, compiler="cc", suffix=".c"):
 
 
 def faults(trace, *arguments):
+    """The rows with many faults, of the files beside the trace and of generated code."""
     pmutrace("record", "-o", trace, "-e", "page-faults/period=1/u", *arguments)
     rows = json.loads(pmutrace("report", trace, "--json").stdout)["rows"]
-    return {row["name"]: row["calls"] for row in rows if row["calls"] >= 100}
+    labels = stored.load(next(trace.glob("kernel/*"))).labels
+    own = {name for each, name in labels.items() if str(each.module).startswith((str(trace.parent), "[jit]"))}
+    return {row["name"]: row["calls"] for row in rows if row["calls"] >= 100 and row["name"] in own}
 
 
 def test_libraries_that_take_turns_at_one_address_keep_their_own_names(tmp_path):

@@ -6,8 +6,8 @@ import re
 
 from pmutrace.errors import Error
 from pmutrace.kernel import registers, tasks
-from pmutrace.kernel.bpf.assembler import R0, R3, Program
-from pmutrace.kernel.frame import ARGUMENTS
+from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Program
+from pmutrace.kernel.frame import ARGUMENTS, SCRATCH
 from pmutrace.kernel.values import Emit, Scalar, String, Value
 from pmutrace.trace import model
 
@@ -43,14 +43,14 @@ def parse(texts: list[str], on_return: bool, space: str) -> tuple[Value, ...]:
     """`space` is where pointers point: "user" or "kernel"."""
     if len(texts) > _MOST:
         raise Error(f"a probe can have {_MOST} arguments, and this has {len(texts)}")
-    values = tuple(_value(text, at, on_return, space) for at, text in enumerate(texts, 1))
+    values = tuple(each for at, text in enumerate(texts, 1) for each in _values(text, at, on_return, space))
     names = ["ip"] * (not on_return) + [value.name for value in values]
     if twice := [name for name in names if names.count(name) > 1]:
         raise Error(f"a probe has two fields called {twice[0]!r}: name one, as in 'size=$arg1'")
     return values
 
 
-def _value(text: str, position: int, on_return: bool, space: str) -> Value:
+def _values(text: str, position: int, on_return: bool, space: str) -> list[Value]:
     if not (match := _ARGUMENT.fullmatch(text)) or text.count("(") > _DEEPEST:
         raise Error(f"bad probe argument {text!r}: write [NAME=]PLACE[:TYPE], with up to {_DEEPEST} '('")
     place, type_name = match[2], (match[3] or "x64").lower()
@@ -58,12 +58,25 @@ def _value(text: str, position: int, on_return: bool, space: str) -> Value:
     name = match[1] or usual
     if type_name in ("string", "ustring"):
         locate, space = _address(place, on_return, "user" if type_name == "ustring" else space)
-        return String(name, locate, _LONGEST_STRING, space, nullable=True)
+        return [String(name, locate, _LONGEST_STRING, space, nullable=True)]
     if not (number := re.fullmatch(r"([sux])(8|16|32|64)?", type_name)):
         raise Error(f"{text!r} has an unknown type: give u8 to u64, s8 to s64, x8 to x64, string or ustring")
     size = int(number[2] or 64) // 8
     type_ = model.Integer(size, signed=number[1] == "s", base=16 if number[1] == "x" else 10)
-    return Scalar(name, type_, _load(place, size, on_return, space))
+    value = Scalar(name, type_, _load(place, size, on_return, space))
+    if not _MEMORY.fullmatch(place):
+        return [value]
+    locate, space = _address(place, on_return, space)
+
+    def has_failed(p: Program) -> None:
+        locate(p)
+        p.address(R1, FRAME, SCRATCH)
+        p.move(R2, size)
+        p.call(f"probe_read_{space}")
+        p.apply(R0, ">>", 63)
+
+    # Memory that cannot be read gives 0, which must not pass for its value.
+    return [value, Scalar(f"{name}_fault", model.Integer(1), has_failed)]
 
 
 def _address(place: str, on_return: bool, space: str) -> tuple[Emit, str]:

@@ -26,6 +26,7 @@ _REQUEST = struct.Struct("=16sQQ")  # the secret, an address, and whether every 
 _FUNCTION = struct.Struct("=QQQ")  # its address, and the place and size of its name
 _CREDENTIALS = struct.Struct("=i8x")
 _CLIENT_SECONDS = 10
+_UNREAD = symtab.Table()
 
 
 class _File:
@@ -101,10 +102,11 @@ class Server:
 
     def _names(self, pid: int, address: int, wants_all: bool) -> dict[int, str]:
         """The name at each address; an empty one for a function that is not to be recorded."""
-        mapped = {each: self._file(pid, each) for each in mappings.of_process(pid) if each.inode}
-        home = next((each for each in mapped if each.start <= address < each.end), None)
+        files = [each for each in mappings.of_process(pid) if each.inode]
+        home = next((each for each in files if each.start <= address < each.end), None)
         if home is None:
             return {}
+        mapped = {each: self._file(pid, each, each is home) for each in files}
         offset = address - home.start + home.offset
         is_listed = bool(mapped[home].functions(offset, offset + 1))
         everyone = {
@@ -128,7 +130,8 @@ class Server:
             return False
         return not self._include or any(map(self._include.match, names))
 
-    def _file(self, pid: int, mapping: mappings.Mapping) -> _File:
+    def _file(self, pid: int, mapping: mappings.Mapping, is_asked_for: bool) -> _File:
+        """An inline function can have its address in a library that is not instrumented."""
         path = mapping.path.removesuffix(" (deleted)")
         # The process waits for us, so a file with its inode number is the one that it has mapped.
         if not (stream := modules.open_mapped(pid, mapping, time.time_ns())):
@@ -136,13 +139,11 @@ class Server:
         with stream:
             status = os.fstat(stream.fileno())
             key = (path, status.st_dev, status.st_ino, status.st_mtime_ns)
-            if key not in self._files:
+            if key not in self._files or (is_asked_for and self._files[key].table is _UNREAD):
                 try:
                     with elf.reading(path, stream) as file:
                         is_instrumented = _HOOK in file.imports()
-                        # Inline functions of the C++ library have their addresses there.
-                        is_needed = is_instrumented or "c++" in os.path.basename(path)
-                        table = symtab.of_elf(file) if is_needed else symtab.Table()
+                        table = symtab.of_elf(file) if is_instrumented or is_asked_for else _UNREAD
                         self._files[key] = _File(path, table, is_instrumented)
                 except Error:
                     self._files[key] = _File(path, symtab.Table(), False)

@@ -30,6 +30,10 @@ def explain_nothing(run: Run, needs_boot: bool) -> str:
         cause = f"the disk of {run.output} is full"
     elif needs_boot:
         cause = "no Python program ran what was asked for, or it ran with -E, -I or -S, or without PYTHONPATH"
+        if any(channel.calls for channel in run.channels):
+            cause += (
+                "; C and C++ need -finstrument-functions and dynamic linking, and --native under a script"
+            )
     else:
         cause = (
             "no Python program within reach hit an enabled tracepoint or span (record --calls needs neither)"

@@ -58,9 +58,6 @@ class Elf:
         headers = (section.header for section in self._file.iter_sections())
         return any(h.sh_flags & _EXECUTABLE and 0 <= address - h.sh_addr < h.sh_size for h in headers)
 
-    def interpreter(self) -> str:
-        return next((str(each.get_interp_name()) for each in self._file.iter_segments("PT_INTERP")), "")
-
     def build_id(self) -> str:
         holders = list(self._file.iter_sections("SHT_NOTE")) or self._file.iter_segments("PT_NOTE")
         notes = (note for holder in holders for note in holder.iter_notes())

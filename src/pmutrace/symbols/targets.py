@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from functools import cached_property
 
 from pmutrace.errors import Error
@@ -90,11 +89,8 @@ def _reach(pid: int, path: str, mapping: mappings.Mapping) -> str:
 
 def _libraries(program: str) -> list[str]:
     """Our own loader lists them. It runs nothing of the program's, which the program's loader might."""
-    try:
-        with elf.opened(sys.executable) as own:
-            loader = own.interpreter()
-    except Error:
-        return []
+    own = (mapping.path for mapping in mappings.of_process(os.getpid()))
+    loader = next((path for path in own if os.path.basename(path).startswith("ld-")), "")
     listing = _output(loader, "--list", os.path.realpath(program)) if loader else ""
     return [os.path.abspath(path) for path in re.findall(r"(?m)^\t(?:.* => )?(.*/.*) \(0x", listing)]
 
