@@ -1,4 +1,4 @@
-"""`report` and `view` of a perf.data file with call chains, beside perf's own commands. Times are CPU times."""
+"""`report` and `view` of a perf.data file with call chains, beside perf's own, in CPU time."""
 
 from __future__ import annotations
 

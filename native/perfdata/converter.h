@@ -134,6 +134,7 @@ typedef struct {
     Queue queue;
     Stream **streams;
     uint32_t stream_count;
+    unsigned switch_classes; /* a bit for each that was written */
     uint64_t now, samples, lost, lost_by_counters, unknown, malformed, guests, cut_stacks, throttles;
 } Converter;
 

@@ -130,9 +130,9 @@ static PyObject *converter_finish(Converter *self, PyObject *owner)
         result = end_packet(self, self->streams[i]);
     PyObject *outcome = NULL;
     if (result == 0 && reserve(&self->hits, 0))
-        outcome = Py_BuildValue("iy#KKKKKK", self->has_cpus > 0, self->hits.bytes, (Py_ssize_t)self->hits.size,
+        outcome = Py_BuildValue("iy#KKKKKKI", self->has_cpus > 0, self->hits.bytes, (Py_ssize_t)self->hits.size,
                                 self->samples, self->unknown, self->malformed, self->guests, self->cut_stacks,
-                                self->throttles);
+                                self->throttles, self->switch_classes);
     busy_end(&self->is_busy);
     return outcome;
 }

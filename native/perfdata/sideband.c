@@ -46,7 +46,9 @@ static int write_switch(Converter *self, const Record *record, Bytes *in)
 {
     bool has_other = record->type == PERF_RECORD_SWITCH_CPU_WIDE;
     Stream *stream = stream_for(self, record->cpu, record->time);
-    uint8_t *out = stream ? begin_event(self, stream, has_other ? CPU_SWITCH_CLASS : SWITCH_CLASS, record, 18) : NULL;
+    uint16_t class = has_other ? CPU_SWITCH_CLASS : SWITCH_CLASS;
+    self->switch_classes |= 1 << class;
+    uint8_t *out = stream ? begin_event(self, stream, class, record, 18) : NULL;
     if (!out)
         return -1;
     PUT(out, int32_t, record->pid);

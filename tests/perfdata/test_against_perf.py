@@ -83,7 +83,9 @@ def names(event):
 
 @pytest.mark.parametrize("path", PUBLIC, ids=lambda path: path.name)
 def test_public_files_have_the_samples_of_perf_script(path):
-    perf = os.environ.get("PMUTRACE_TEST_NEWER_PERF") or missing("needs a newer perf")
+    perf = "perf"  # The newest refuses some old pipes.
+    if path.name.startswith("sleep"):
+        perf = os.environ.get("PMUTRACE_TEST_NEWER_PERF") or missing("needs a newer perf")
     theirs = script(path, perf)
     assert theirs
     for ours, known in zip(samples(path), theirs, strict=True):
@@ -97,8 +99,9 @@ def test_public_files_have_the_samples_of_perf_script(path):
     [
         [*FAULTS, "-g", "-z"],
         ["-e", "cpu-clock,minor-faults", "-d", "--phys-data", "--sample-cpu", "-W", "-I", "--all-cgroups"],
+        [*FAULTS, "--threads"],
     ],
-    ids=["compressed", "many fields"],
+    ids=["compressed", "many fields", "folder"],
 )
 def test_forked_programs_have_the_samples_of_perf_script(record, programs, options):
     path = record(*options, command=["sh", "-c", f"{programs}/omit 3000 & {programs}/no-omit 3000; wait"])
@@ -190,7 +193,7 @@ def test_a_copy_that_is_too_small_is_said_to_be_cut(record, programs):
 
 def test_every_command_takes_the_file(record, tmp_path):
     path = record(*FAULTS, "-g")
-    assert "touch" in pmutrace("diff", path, path).stdout
+    assert re.match(r"\d\d+ same", pmutrace("diff", path, path).stdout)
     for format_ in ("folded", "parquet", "perfetto"):
         with open(path, "rb") as file:
             pmutrace("export", "-", "--format", format_, "-o", tmp_path / format_, stdin=file)

@@ -36,11 +36,25 @@ def test_every_field_is_decoded_or_stepped_over(saved, order, form, is_compresse
     assert (event.name, event.timestamp) == ("house:knock", 5)
     assert event.context == {"cpu_id": 3, "procname": "worker", "perf_cpu_instructions": 900}
     assert event.fields == {
-        "ip": 0x1234, "pid": 7, "tid": 7, "period": 40, "addr": 0xADD, "stack_cut": 0,
-        "_callchain_length": 2, "callchain": [2**63 + 1, 0x1234],
-        "weight": 14, "data_src": 15, "transaction": 17, "phys_addr": 19, "cgroup": 21,
-        "data_page_size": 22, "code_page_size": 23,
-        "_branch_from_length": 2, "branch_from": [10, 12], "_branch_to_length": 2, "branch_to": [11, 13],
+        "ip": 0x1234,
+        "pid": 7,
+        "tid": 7,
+        "period": 40,
+        "addr": 0xADD,
+        "stack_cut": 0,
+        "_callchain_length": 2,
+        "callchain": [2**63 + 1, 0x1234],
+        "weight": 14,
+        "data_src": 15,
+        "transaction": 17,
+        "phys_addr": 19,
+        "cgroup": 21,
+        "data_page_size": 22,
+        "code_page_size": 23,
+        "_branch_from_length": 2,
+        "branch_from": [10, 12],
+        "_branch_to_length": 2,
+        "branch_to": [11, 13],
         **KNOCK,
     }
     assert [frame["kind"] for frame in event.stack] == ["kernel", "native"]
@@ -103,6 +117,13 @@ def test_a_count_that_a_sample_lacks_is_absent(saved):
         (event["period"], event["perf_cpu_instructions"]) for event in open_trace(saved(writer.as_file()))
     ]
     assert found == [(10, 100), (15, None), (20, 130)]
+
+
+def test_a_file_with_no_samples_has_its_events_names(saved):
+    writer = Writer()
+    writer.end_round()
+    path = saved(writer.as_file())
+    assert (open_trace(path).names, list(open_trace(path).events("cpu-clock"))) == (["cpu-clock"], [])
 
 
 def test_aux_data_is_skipped_with_a_note(saved):

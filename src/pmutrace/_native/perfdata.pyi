@@ -33,5 +33,5 @@ class Converter:
     ) -> None: ...
     def feed(self, owner: Owner, data: bytes, at: int, /) -> int:
         """Take records up to one that is incomplete, impossible or the perf tool's own. Returns its place."""
-    def finish(self, owner: Owner, /) -> tuple[int, bytes, int, int, int, int, int, int]:
+    def finish(self, owner: Owner, /) -> tuple[int, bytes, int, int, int, int, int, int, int]:
         """Write all that waits. Returns the members of `conversion.Outcome`."""

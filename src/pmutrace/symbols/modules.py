@@ -251,6 +251,7 @@ def _kernel_table(mapping: Mapping) -> symtab.Table:
         if table.symbols and not anchor:
             return table
         if (start := table.start_of(anchor)) is not None and mapping.offset:
-            shift = mapping.offset - start
+            if not (shift := mapping.offset - start):
+                return table
             return symtab.Table(s._replace(start=s.start + shift, end=s.end + shift) for s in table.symbols)
     return symtab.Table()

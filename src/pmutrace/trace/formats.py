@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 def open_contents(path: str) -> Contents:
     if path == "-":
         path = STANDARD_INPUT
+    # 'perf record --kcore' and '--threads' write a folder.
+    if any(os.path.exists(os.path.join(path, name)) for name in ("kcore_dir", "data.0")):
+        path = data if os.path.isfile(data := os.path.join(path, "data")) else path
     if os.path.isdir(path) or not os.path.exists(path):
         return Catalog(path)
     from pmutrace.trace.perfdata import contents

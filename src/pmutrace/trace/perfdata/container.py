@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import shutil
 import stat
@@ -27,7 +28,7 @@ def read(path: str, file: IO[bytes], streams: list[IO[bytes]]) -> tuple[Conversi
     if start[:8] not in _ORDERS or len(start) < _PIPE_HEADER_SIZE:
         cause = "it does not start as a perf.data file does" if start else "it is empty"
         if start.startswith(b"PERFFILE"):
-            cause = "it is from a perf older than 3.4; convert it with 'perf inject'"
+            cause = "it is from a perf older than 3.4"
         raise Error(f"cannot read {path}: {cause}; give a trace's folder or a perf.data file")
     status, order = os.fstat(file.fileno()), _ORDERS[start[:8]]
     is_regular = stat.S_ISREG(status.st_mode)
@@ -36,12 +37,25 @@ def read(path: str, file: IO[bytes], streams: list[IO[bytes]]) -> tuple[Conversi
     if Bytes(start, order).number("8xQ") == _PIPE_HEADER_SIZE:
         return conversion, _read_records(conversion, file, _PIPE_HEADER_SIZE, None)
     if is_regular:
-        return conversion, _File(conversion, file).read()
+        damage = _File(conversion, file).read()
+        return conversion, damage + _read_more_files(conversion)
     # The events' descriptions follow the samples, which cannot be read without them.
     with tempfile.TemporaryFile() as copy:
         copy.write(start)
         shutil.copyfileobj(file, copy)
         return conversion, _File(conversion, copy).read()
+
+
+def _read_more_files(conversion: Conversion) -> list[Damage]:
+    path, damage = conversion.header.path, []
+    if not conversion.header.has_more_files:
+        return []
+    if not (others := sorted(filter(os.path.isfile, glob.glob(f"{glob.escape(path)}.[0-9]*")))):
+        raise Error(f"cannot read {path}: its samples are in other files; give the folder that perf wrote")
+    for other in others:
+        with open(other, "rb") as file:
+            damage += [place._replace(path=other) for place in _read_records(conversion, file, 0, None)]
+    return damage
 
 
 def _read_records(conversion: Conversion, file: IO[bytes], at: int, end: int | None) -> list[Damage]:

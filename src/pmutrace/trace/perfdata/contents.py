@@ -23,6 +23,7 @@ from pmutrace.trace.layout import Layout, MetadataError
 from pmutrace.trace.perfdata import attrs, classes, container, mappings
 from pmutrace.trace.perfdata.conversion import Conversion, Outcome
 
+_SORTED_AT_ONCE = 160 << 20  # Records that fit native/perfdata/queue.c's limit, with their index.
 _PERF_CLOCK = Clock("00000000-0000-0000-0000-000000000000", 0)
 
 
@@ -41,7 +42,7 @@ class PerfData:
 
         counted = classes.counters(header, conversion.shapes)
         counters = tuple(dict.fromkeys(counted.values()))
-        built = _layout(conversion, counted, bool(outcome.has_cpus))
+        built = _layout(conversion, counted, outcome)
         env: dict[str, str | int] = {"domain": "kernel", "pmutrace_format": model.FORMAT_VERSION}
         env |= {key: text.encode(errors="replace").decode() for key, text in header.texts.items()}
         changes = [
@@ -96,11 +97,12 @@ def _convert(
             ) from None
 
 
-def _layout(conversion: Conversion, counted: dict[int, model.Counter], has_cpus: bool) -> Layout:
+def _layout(conversion: Conversion, counted: dict[int, model.Counter], outcome: Outcome) -> Layout:
     header = conversion.header
     events = [classes.sample(header, index, shape, counted) for index, shape in conversion.shapes.items()]
-    packet = model.CPU_PACKET_CONTEXT if has_cpus else model.CPU_PACKET_CONTEXT[:-1]
-    described = model.Layout("kernel", packet, classes.CONTEXT, (*classes.SWITCHES, *events))
+    events += [event for event in classes.SWITCHES if outcome.switch_classes >> event.id & 1]
+    packet = model.CPU_PACKET_CONTEXT if outcome.has_cpus else model.CPU_PACKET_CONTEXT[:-1]
+    described = model.Layout("kernel", packet, classes.CONTEXT, tuple(events))
     try:
         source = tsdl.Source(metadata.render(described, _PERF_CLOCK))
         return layout.build(source.parse(source.take_env()), frozenset(c.field for c in counted.values()))
@@ -117,11 +119,13 @@ def _notes(conversion: Conversion, outcome: Outcome) -> Iterator[str]:
             f"{outcome.cut_stacks:,} of {outcome.samples:,} stacks are cut, so outer functions lack samples: "
             "the copy of the stack was too small, or a program or its unwind data was not found"
         )
+    if header.has_more_files and conversion.size > _SORTED_AT_ONCE:
+        yield "the threads' files are too large to merge exactly: procname may be wrong, and stack copies cut"
     if outcome.guests:
         yield f"{outcome.guests:,} samples are from virtual machines, but have the host's names"
     if outcome.throttles:
         yield f"the kernel throttled sampling {outcome.throttles:,} times, so sums of periods are too low"
-    for index, shape in conversion.shapes.items():
+    for index, shape in conversion.shapes.items() if outcome.samples else ():
         attr, name = header.attrs[index], header.name_of(index)
         if attr.type == attrs.TRACEPOINT and attr.sample_type & attrs.RAW and not shape.tracepoint:
             yield f"the file does not describe the tracepoint {name}, so its fields are left out"

@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
     guests: int
     cut_stacks: int
     throttles: int
+    switch_classes: int  # a bit for each that was written
 
 
 class Conversion:
@@ -40,6 +41,7 @@ class Conversion:
         self.header, self.recorded = header, recorded
         self.shapes: dict[int, Shape] = {}
         self.changes: list[Mapped | Began] = []
+        self.size = 0  # of the kernel's records so far, decompressed
         self._files = files
         self._malformed = 0
         self._converter = Converter(header.order == ">")
@@ -61,10 +63,14 @@ class Conversion:
         )
 
     def feed(self, data: bytes, at: int) -> int:
-        return self._converter.feed(self, data, at)
+        end = self._converter.feed(self, data, at)
+        self.size += end - at
+        return end
 
     def finish(self) -> Outcome:
         outcome = Outcome(*self._converter.finish(self))
+        if not self.shapes:  # With no sample at all, the events are still known by name.
+            self.shapes = dict.fromkeys(range(len(self.header.attrs)), Shape([], False, None))
         return outcome._replace(malformed=outcome.malformed + self._malformed)
 
     def new_stream(self) -> int:

@@ -27,6 +27,7 @@ class Header:
         self.build_ids: dict[str, str] = {}  # by path
         self.tracepoints: dict[int, tracepoints.Tracepoint] = {}
         self.has_aux = False
+        self.has_more_files = False  # 'perf record --threads' writes one for each thread.
         self._names: dict[int, str] = {}  # by the attr's index
         self._names_by_id: dict[bytes, str] = {}
 
@@ -72,10 +73,7 @@ class Header:
         elif feature == AUXTRACE:
             self.has_aux = True
         elif feature == DIR_FORMAT:
-            raise Error(
-                f"cannot read {self.path}: 'perf record --threads' spread its samples over several files; "
-                "join them with 'perf inject -i FOLDER -o FILE'"
-            )
+            self.has_more_files = True
 
     def add_build_id(self, misc: int, body: bytes) -> None:
         source = Bytes(body, self.order)
