@@ -114,7 +114,9 @@ static void append(const struct attempt *attempt, const struct value *contexts)
     char *cursor = put(stream->cursor, &header, sizeof header);
     for (size_t i = 0; i < binding->context_count; i++)
         cursor = put_value(cursor, &contexts[i], counters);
-    for (size_t place = 0; place < class->field_count; place++)
+    if (class->layout)
+        cursor = put(cursor, attempt->event->payload.text, attempt->event->payload.length);
+    for (size_t place = 0; !class->layout && place < class->field_count; place++)
         cursor = put_value(cursor, &attempt->event->fields[stored_field(class, place)], NULL);
     append_commit(stream, cursor, header.timestamp);
     if (counters && unlikely(counters->has_news))
@@ -177,8 +179,9 @@ static int store(const struct attempt *attempt)
 {
     const struct binding *binding = attempt->binding;
     struct event *event = attempt->event;
+    const struct event_class *class = event->source->subject.class;
     struct value contexts[MAX_CONTEXTS];
-    size_t size = sizeof(struct event_header);
+    size_t size = sizeof(struct event_header) + event->payload.length;
 
     if (!event->fields)
         return count_loss(attempt);
@@ -190,7 +193,7 @@ static int store(const struct attempt *attempt)
     }
     if (event->supplies.needed)
         return EVENT_NEEDS_CONTEXT;
-    for (size_t i = 0; i < event->source->subject.class->field_count; i++)
+    for (size_t i = 0; !class->layout && i < class->field_count; i++)
         size += value_size(&event->fields[i]);
     /* Taking over a stream is too quick to be worth a pause. */
     if (!attempt->own->stream && equip(attempt, false) == START_AGAIN)

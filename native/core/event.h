@@ -12,6 +12,7 @@ struct event {
     uint64_t wanted;            /* A bit for each channel that may get it. Those that are done with are cleared. */
     uint64_t newest_channel;    /* If not 0, no channel that was opened after this epoch gets it. */
     struct supplies supplies;
+    struct string payload; /* Of a class with a layout. `fields` are then only for filters. */
 
     uint64_t taken, epoch; /* The channels that took it, whether it was then written or lost, and when. */
 };

@@ -69,50 +69,57 @@ static const char *put_string(char **cursor, const char *string)
     return copy;
 }
 
-static struct event_class *make(enum source_kind kind, const char *name, const char *const *fields, const char *codes)
+static struct event_class *make(const struct declaration *declaration, struct layout layout)
 {
+    const char *name = declaration->name, *codes = declaration->codes;
+    const char *const *fields = declaration->fields;
     size_t count = strlen(codes), size = sizeof(struct event_class) + strlen(name) + 1 + 2 * count + 1;
 
     for (size_t i = 0; i < count; i++)
         size += sizeof *fields + strlen(fields[i]) + 1;
-    struct event_class *class = memory_allocate(size);
+    struct event_class *class = memory_allocate(size + (layout.text ? strlen(layout.text) + 1 : 0));
     if (!class)
         return NULL;
     const char **names = (const char **)(class + 1);
     char *cursor = (char *)(names + count);
-    *class = (struct event_class){.kind = kind, .field_count = count, .fields = names};
+    *class = (struct event_class){.kind = declaration->kind, .field_count = count, .fields = names};
+    class->level = layout.level;
     class->name = put_string(&cursor, name);
     class->codes = put_string(&cursor, codes);
     for (size_t i = 0; i < count; i++)
         names[i] = put_string(&cursor, fields[i]);
-    if (has_clash(class)) {
+    if (layout.text) {
+        class->layout = put_string(&cursor, layout.text);
+    } else if (has_clash(class)) {
         sort_fields(class, (uint8_t *)cursor);
         class->stored_order = (uint8_t *)cursor;
     }
     return class;
 }
 
-static bool is_same(const struct event_class *class, const char *name, const char *const *fields, const char *codes)
+static bool is_same(const struct event_class *class, const struct declaration *declaration, struct layout layout)
 {
-    bool same = !strcmp(class->name, name) && !strcmp(class->codes, codes);
+    bool same = class->kind == declaration->kind && !strcmp(class->name, declaration->name)
+        && !strcmp(class->codes, declaration->codes) && !strcmp(class->layout ?: "", layout.text ?: "");
 
     for (size_t i = 0; same && i < class->field_count; i++)
-        same = !strcmp(class->fields[i], fields[i]);
+        same = !strcmp(class->fields[i], declaration->fields[i]);
     return same;
 }
 
-const struct event_class *event_class_find(
-    enum source_kind kind, const char *name, const char *const *fields, const char *codes)
+const struct event_class *event_class_find(const struct declaration *declaration, struct layout layout)
 {
+    const char *name = declaration->name, *codes = declaration->codes;
+    enum source_kind kind = declaration->kind;
     uint64_t hash = hash_bytes(hash_bytes(HASH_START + kind, name, strlen(name) + 1), codes, strlen(codes));
     struct event_class *class;
 
     for (size_t i = 0; codes[i]; i++)
-        hash = hash_bytes(hash, fields[i], strlen(fields[i]) + 1);
+        hash = hash_bytes(hash, declaration->fields[i], strlen(declaration->fields[i]) + 1);
     for (; (class = (struct event_class *)table_get(&classes, hash)); hash++)
-        if (class->kind == kind && is_same(class, name, fields, codes))
+        if (is_same(class, declaration, layout))
             return class;
-    if (!table_make_room(&classes) || !(class = make(kind, name, fields, codes)))
+    if (!table_make_room(&classes) || !(class = make(declaration, layout)))
         return NULL;
     table_put(&classes, hash, (uintptr_t) class);
     if (kind == SOURCE_TRACEPOINT) {

@@ -4,6 +4,19 @@
 
 #define MAX_FIELDS 64                 /* that a program can give an event */
 #define MAX_ALL_FIELDS (MAX_FIELDS + 3) /* with those that a span adds */
+#define DEFAULT_LEVEL 13                /* LTTng's, for an event that has been given none */
+
+struct declaration {
+    enum source_kind kind;
+    const char *name, *codes;
+    const char *const *fields;
+};
+
+/* For a payload that the caller lays out. */
+struct layout {
+    const char *text; /* The last lines of the event's metadata. */
+    int level;
+};
 
 /* There is one of these for each different declaration, and it is never freed. */
 struct event_class {
@@ -13,12 +26,13 @@ struct event_class {
     const char *codes; /* An `enum code` for each field. */
     const char *const *fields;
     const uint8_t *stored_order; /* NULL if the fields are stored as they were declared. */
+    const char *layout;          /* NULL if the codes say how the fields are stored. */
+    int level;
     const struct event_class *next_tracepoint;
 };
 
 /* These need the tracer's lock. The first returns NULL without memory. */
-const struct event_class *event_class_find(
-    enum source_kind kind, const char *name, const char *const *fields, const char *codes);
+const struct event_class *event_class_find(const struct declaration *declaration, struct layout layout);
 const struct event_class *tracepoint_after(const struct event_class *class); /* After NULL, the first. */
 
 static inline size_t stored_field(const struct event_class *class, size_t place)

@@ -60,6 +60,7 @@ static struct operand from_value(struct value value)
 {
     switch (value.code) {
     case CODE_NONE:
+    case CODE_INTEGERS:
         return failed;
     case CODE_STRING:
     case CODE_PROCNAME:
@@ -125,6 +126,18 @@ static struct operand apply(const struct filter *filter, struct operand operand)
     }
 }
 
+static const struct value *field_of(const struct filter *filter, const struct filter_input *input)
+{
+    return &input->fields[input->field_places[filter->number]];
+}
+
+static struct operand element_of(const struct value *list, uint64_t index)
+{
+    if (index >= list->length)
+        return failed;
+    return from_value(value_of_integer(list->text + index * list->element.size, list->element));
+}
+
 static struct operand evaluate(const struct filter *filter, const struct filter_input *input)
 {
     enum operation operation = filter->operation;
@@ -132,7 +145,10 @@ static struct operand evaluate(const struct filter *filter, const struct filter_
     if (operation == OP_INTEGER || operation == OP_REAL)
         return (struct operand){operation == OP_REAL ? REAL : UNSIGNED, .bits = filter->number};
     if (operation == OP_FIELD)
-        return from_value(input->fields[input->field_places[filter->number]]);
+        return from_value(*field_of(filter, input));
+    if (operation == OP_ELEMENT && filter->left->operation == OP_FIELD
+        && field_of(filter->left, input)->code == CODE_INTEGERS)
+        return element_of(field_of(filter->left, input), filter->number);
     if (operation == OP_CONTEXT)
         return from_value(input->get_context(filter->context, input->argument));
     struct operand left = evaluate(filter->left, input);

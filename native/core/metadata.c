@@ -81,6 +81,8 @@ static uint64_t hash_declaration(const struct plan_channel *channel, const struc
     hash = hash_bytes(hash, class->codes, class->field_count + 1);
     for (size_t i = 0; i < class->field_count; i++)
         hash = hash_bytes(hash, class->fields[i], strlen(class->fields[i]) + 1);
+    if (class->layout)
+        hash = hash_bytes(hash, class->layout, strlen(class->layout));
     for (size_t i = channel->common_contexts; i < channel->context_count; i++)
         if (contexts >> i & 1)
             hash = hash_bytes(hash, channel->contexts[i].declaration, strlen(channel->contexts[i].declaration));
@@ -101,7 +103,7 @@ static size_t count_fields(const struct plan_channel *channel, const struct even
     size_t count = 4 + channel->context_count + class->field_count;
 
     for (size_t i = 0; i < class->field_count; i++)
-        if (class->codes[i] == CODE_BYTES)
+        if (class->codes[i] == CODE_BYTES || class->codes[i] == CODE_IN_PAYLOAD)
             count += 2;
     return count;
 }

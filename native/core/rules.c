@@ -9,8 +9,10 @@ static bool names(const struct name_pattern *name, const struct subject *subject
 
 bool rule_selects(const struct rule *rule, const struct subject *subject)
 {
-    if (!(rule->kinds >> subject->class->kind & 1) || subject->level < rule->lowest_level
-        || subject->level > rule->highest_level || !names(&rule->name, subject))
+    int64_t level = subject->class->kind == SOURCE_LOG ? subject->level : subject->class->level;
+
+    if (!(rule->kinds >> subject->class->kind & 1) || level < rule->lowest_level || level > rule->highest_level
+        || !names(&rule->name, subject))
         return false;
     for (size_t i = 0; i < rule->exclusion_count; i++)
         if (names(&rule->exclusions[i], subject))

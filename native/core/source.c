@@ -5,13 +5,17 @@
 
 #include "base/memory.h"
 
-const struct event_class *source_declare(const struct declaration *declaration)
+const struct event_class *source_declare_with_layout(const struct declaration *declaration, struct layout layout)
 {
     tracer_lock();
-    const struct event_class *class
-        = event_class_find(declaration->kind, declaration->name, declaration->fields, declaration->codes);
+    const struct event_class *class = event_class_find(declaration, layout);
     tracer_unlock();
     return class;
+}
+
+const struct event_class *source_declare(const struct declaration *declaration)
+{
+    return source_declare_with_layout(declaration, (struct layout){NULL, DEFAULT_LEVEL});
 }
 
 void source_init(struct source *source, struct subject subject)

@@ -36,14 +36,9 @@ struct source {
     bool skips_filters; /* A span's end goes wherever its beginning went. */
 };
 
-struct declaration {
-    enum source_kind kind;
-    const char *name, *codes;
-    const char *const *fields;
-};
-
 /* NULL without memory. */
 const struct event_class *source_declare(const struct declaration *declaration);
+const struct event_class *source_declare_with_layout(const struct declaration *declaration, struct layout layout);
 void source_init(struct source *source, struct subject subject);
 void source_free(struct source *source);
 

@@ -99,11 +99,15 @@ static always_inline struct thread *tracer_thread(void)
 
 void tracer_catch_up(void);
 
+static always_inline bool tracer_is_behind(void)
+{
+    return clock_read(CLOCK_MONOTONIC_COARSE) - load_relaxed(tracer.coarse_tick_start) >= TICK_NS || boards_moved();
+}
+
 /* Whether any run may want an event. This is all that an event costs when none does. */
 static always_inline bool tracer_is_recording(void)
 {
-    if (unlikely(clock_read(CLOCK_MONOTONIC_COARSE) - load_relaxed(tracer.coarse_tick_start) >= TICK_NS
-            || boards_moved()))
+    if (unlikely(tracer_is_behind()))
         tracer_catch_up();
     return load_relaxed(tracer.is_recording);
 }

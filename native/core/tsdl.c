@@ -31,7 +31,7 @@ static size_t character_length(const unsigned char *text)
 }
 
 /* The text never has the end of a comment in it, since metadata.c may put it inside one. */
-static void add_quoted(struct text *text, const char *string)
+void tsdl_add_quoted(struct text *text, const char *string)
 {
     const unsigned char *start = (const unsigned char *)string;
 
@@ -73,7 +73,7 @@ void tsdl_add_header(
         procname[strlen(procname) - 1] = 0;
     text_add(text, channel->metadata_head);
     text_add(text, "\tprocname = ");
-    add_quoted(text, procname);
+    tsdl_add_quoted(text, procname);
     text_add(text, ";\n\tvpid = ");
     text_add_number(text, pid);
     for (size_t slot = 0; slot < channel->counter_count; slot++) {
@@ -82,12 +82,12 @@ void tsdl_add_header(
         if (counters)
             status = counters_status(counters, slot);
         add_counter_key(text, slot, "_field = ");
-        add_quoted(text, channel->counters[slot].field);
+        tsdl_add_quoted(text, channel->counters[slot].field);
         add_counter_key(text, slot, "_spec = ");
-        add_quoted(text, channel->counters[slot].spec);
+        tsdl_add_quoted(text, channel->counters[slot].spec);
         add_counter_key(text, slot, "_scope = \"thread\"");
         add_counter_key(text, slot, "_source = ");
-        add_quoted(text, status.source);
+        tsdl_add_quoted(text, status.source);
         add_counter_key(text, slot, status.user_only ? "_user_only = 1" : "_user_only = 0");
     }
     text_add(text, ";\n");
@@ -95,7 +95,7 @@ void tsdl_add_header(
 }
 
 /* Readers drop one leading underscore, which lets a field be called `struct`. For three names it makes a keyword. */
-static void add_field_name(struct text *text, const char *name)
+void tsdl_add_field_name(struct text *text, const char *name)
 {
     bool is_safer_bare = !strcmp(name, "Bool") || !strcmp(name, "Complex") || !strcmp(name, "Imaginary");
 
@@ -119,7 +119,7 @@ static void add_field(struct text *text, const char *name, char code)
     }
     text_add(text, "\t\t");
     text_add(text, types[(int)code]);
-    add_field_name(text, name);
+    tsdl_add_field_name(text, name);
     if (code == CODE_BYTES) {
         text_add(text, "[");
         add_length_name(text, name);
@@ -132,7 +132,7 @@ void tsdl_add_event(struct text *text, const struct plan_channel *channel, const
     uint64_t contexts, unsigned id)
 {
     text_add(text, "\nevent {\n\tname = ");
-    add_quoted(text, class->name);
+    tsdl_add_quoted(text, class->name);
     text_add(text, ";\n\tid = ");
     text_add_number(text, id);
     text_add(text, ";\n\tstream_id = 0;\n");
@@ -142,6 +142,11 @@ void tsdl_add_event(struct text *text, const struct plan_channel *channel, const
             if (contexts >> i & 1)
                 text_add(text, channel->contexts[i].declaration);
         text_add(text, "\t};\n");
+    }
+    if (class->layout) {
+        text_add(text, class->layout);
+        text_add(text, "};\n");
+        return;
     }
     text_add(text, "\tfields := struct {\n");
     for (size_t place = 0; place < class->field_count; place++)

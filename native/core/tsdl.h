@@ -11,3 +11,7 @@ void tsdl_add_header(
 /* `contexts` has a bit for each of the channel's contexts that only some events have, and that this one has. */
 void tsdl_add_event(struct text *text, const struct plan_channel *channel, const struct event_class *class,
     uint64_t contexts, unsigned id);
+
+/* For a caller that lays out a payload itself. A field's name gets a space before it. */
+void tsdl_add_quoted(struct text *text, const char *string);
+void tsdl_add_field_name(struct text *text, const char *name);

@@ -14,10 +14,17 @@ enum code {
     CODE_STRING = 's',
     CODE_BYTES = 'y',
     CODE_PROCNAME = 'p',
+    CODE_IN_PAYLOAD = 'x', /* Of a field whose bytes the caller lays out. */
+    CODE_INTEGERS = 'a',   /* `text` has `length` of them. Only a filter ever sees this. */
     CODE_COUNTER = 'c', /* `integer` is the counter's slot. It is read last of all. */
 };
 
 #define PROCNAME_SIZE 17
+
+struct integer_format {
+    uint8_t size;
+    bool is_signed, is_reversed;
+};
 
 struct value {
     union {
@@ -27,12 +34,25 @@ struct value {
     };
     uint32_t length;
     char code;
+    struct integer_format element; /* of CODE_INTEGERS */
     void *owner; /* For the caller, to keep `text` alive. */
 };
 
 static inline struct value value_number(char code, uint64_t number)
 {
     return (struct value){.integer = number, .code = code};
+}
+
+static inline struct value value_of_integer(const char *bytes, struct integer_format format)
+{
+    unsigned spare_bits = 64 - 8 * SMALLER(format.size, 8);
+    uint64_t bits = 0;
+
+    for (size_t i = 0; i < format.size; i++)
+        bits = bits << 8 | (uint8_t)bytes[format.is_reversed ? i : format.size - 1 - i];
+    if (format.is_signed)
+        return value_number(CODE_S64, (int64_t)(bits << spare_bits) >> spare_bits);
+    return value_number(CODE_U64, bits);
 }
 
 static inline struct value value_text(const char *text, size_t length)

@@ -1,4 +1,4 @@
-/* Notice the ways in which instrumented functions go away without a word: longjmp and dlclose. */
+/* Notice the instrumented functions that longjmp leaves without a word. */
 #include <dlfcn.h>
 
 #include "function_names.h"
@@ -11,8 +11,6 @@ __attribute__((returns_twice)) int save_place(uintptr_t *buffer) __asm__("_setjm
 #define JUMPS(X) X(longjmp) X(_longjmp) X(siglongjmp) X(__longjmp_chk)
 #define DECLARE(name) static jump *next_##name;
 JUMPS(DECLARE)
-
-static int (*next_dlclose)(void *);
 
 /* glibc hides the stack pointer in a jump buffer, with a secret of the process. */
 #if defined(__x86_64__)
@@ -37,7 +35,6 @@ __attribute__((constructor)) static void find_next(void)
 {
 #define FIND(name) next_##name = dlsym(RTLD_NEXT, #name);
     JUMPS(FIND)
-    FIND(dlclose)
 }
 
 #define WRAP(name)                                                            \
@@ -51,19 +48,3 @@ __attribute__((constructor)) static void find_next(void)
         next_##name(buffer, value);                                           \
     }
 JUMPS(WRAP)
-
-/* Another library may be loaded at the same address. */
-EXPORTED int dlclose(void *library)
-{
-    if (!next_dlclose)
-        find_next();
-    int outcome = next_dlclose(library);
-
-    if (load_relaxed(function_table) && guard_enter()) {
-        tracer_pause(own_thread);
-        functions_forget_unmapped();
-        tracer_resume(own_thread);
-        guard_leave();
-    }
-    return outcome;
-}

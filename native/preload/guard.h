@@ -28,7 +28,7 @@ void guard_release_signals(void);
 /* Count an event for which guard_enter has returned false. The source must never be freed. */
 void guard_miss(struct source *source);
 
-/* Returns false if the thread is inside already. The caller must then keep out of the core, and not call guard_leave. */
+/* Returns false if the thread is inside already. The caller must then use neither the core nor guard_leave. */
 static always_inline bool guard_enter(void)
 {
     if (unlikely(load_relaxed(guard.is_inside)))

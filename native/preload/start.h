@@ -5,6 +5,15 @@
 extern bool preload_has_started;
 bool preload_start_now(void);
 
+/* Have the summary of each run say something. The caller is outside the guard. */
+#define preload_note(...)                       \
+    ({                                          \
+        if (preload_start() && guard_enter()) { \
+            tracer_note(__VA_ARGS__);           \
+            guard_leave();                      \
+        }                                       \
+    })
+
 /* Call this before any use of the core, since another library's constructor may run before ours. Returns false if the
  * core cannot be used. The caller is outside the guard. */
 static always_inline bool preload_start(void)

@@ -287,7 +287,7 @@ def test_a_signal_from_outside_the_container_reaches_the_command(tmp_path):
 def test_a_command_that_removes_the_trace_is_reported(tmp_path):
     said = pmutrace("record", "-o", tmp_path / "t", "--", "rm", "-r", tmp_path / "t").stderr
     assert "was removed" in said
-    assert "no Python program" not in said
+    assert "no program within reach" not in said
 
 
 def test_a_program_whose_environment_was_cleared_is_named(tmp_path, home):

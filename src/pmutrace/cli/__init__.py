@@ -21,6 +21,8 @@ COMMANDS = {
     "doctor": "what works here, why the rest does not, and the remedy",
     "stat": "count events while a command runs",
     "record": "trace a command, with counters on every event",
+    "run": "start a C or C++ program so that sessions can record it",
+    "config": "where pmutrace.h and the library to preload are",
     "view": "print a trace's events",
     "report": "sum a trace's counters per span, function, thread or field",
     "diff": "compare two traces",

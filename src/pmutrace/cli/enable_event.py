@@ -7,6 +7,7 @@ import os
 import sys
 
 from pmutrace.cli import lttng, values, warn
+from pmutrace.control import levels
 from pmutrace.control.settings import KERNEL, Rule
 from pmutrace.errors import EXIT_ERROR, EXIT_PARTIAL, Error
 from pmutrace.session import edits, state
@@ -36,8 +37,8 @@ def parser() -> lttng.SessionParser:
     add("--gc", action="store_true", help="with -u, garbage collections")
     add("-f", "--filter", metavar="EXPR", default="", help="only events for which this holds")
     add("-x", "--exclude", metavar="NAME[,NAME]...", type=values.names, action="extend", help="not these")
-    add("--loglevel", metavar="LEVEL", type=_level, help="with -p, this level and those more severe")
-    add("--loglevel-only", metavar="LEVEL", type=_level, help="with -p, this level alone")
+    add("--loglevel", metavar="LEVEL", help="with -u or -p, this level and those more severe")
+    add("--loglevel-only", metavar="LEVEL", help="with -u or -p, this level alone")
     return parser
 
 
@@ -79,13 +80,6 @@ def _place(text: str) -> str:
     return prefix + ":".join([os.path.abspath(path) if os.path.isfile(path) else path, *names])
 
 
-def _level(text: str) -> int:
-    name = text.strip().upper().removeprefix("PYTHON_")
-    if name not in _LEVELS and not name.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a Python log level: {', '.join(_LEVELS)}")
-    return _LEVELS[name] if name in _LEVELS else int(name)
-
-
 def _rules(args: argparse.Namespace, domain: str) -> list[Rule]:
     given = {
         kind: getattr(args, kind.replace("-", "_")) for kind in ("tracepoint", "syscall", "gc", *_PROBES)
@@ -121,8 +115,25 @@ def _rules(args: argparse.Namespace, domain: str) -> list[Rule]:
 def _levels(args: argparse.Namespace) -> tuple[int, int] | None:
     if args.loglevel is None and args.loglevel_only is None:
         return None
-    if not args.python:
-        raise Error("--loglevel and --loglevel-only are supported only with -p: other events have no level")
+    if args.kernel or args.gc:
+        raise Error("--loglevel and --loglevel-only go with -u or -p: other events have no level")
     if args.loglevel is not None and args.loglevel_only is not None:
         raise Error("choose one of --loglevel and --loglevel-only")
-    return (args.loglevel, 2**31 - 1) if args.loglevel is not None else (args.loglevel_only,) * 2
+    level = _level(args.loglevel_only if args.loglevel is None else args.loglevel, args.python)
+    if args.loglevel is None:
+        return level, level
+    return (level, 2**31 - 1) if args.python else (0, level)
+
+
+def _level(text: str, is_python: bool) -> int:
+    name = text.strip().upper()
+    if is_python:
+        known, name = _LEVELS, name.removeprefix("PYTHON_")
+    else:
+        known = {each: number for number, each in enumerate(levels.NAMES)}
+        name = name.removeprefix("LTTNG_UST_TRACEPOINT_LOGLEVEL_").removeprefix("TRACE_")
+    if name in known:
+        return known[name]
+    if name.isdecimal() and len(name) < 10 and (is_python or int(name) in known.values()):
+        return int(name)
+    raise Error(f"{text!r} is not a {'Python' if is_python else 'tracepoint'} log level: {', '.join(known)}")

@@ -17,7 +17,7 @@ from pmutrace.events.machine import Machine
 from pmutrace.syntax.specs import MAX_WORD, is_glob
 from pmutrace.trace import vocabulary
 
-_USER = "user"
+_USER, _RUNNING = "user", "running"
 _TITLES = {
     catalog.HARDWARE: "Hardware events",
     catalog.SOFTWARE: "Software events",
@@ -27,6 +27,7 @@ _TITLES = {
     catalog.VENDOR: "Vendor events",
     catalog.TRACEPOINT: "Kernel tracepoints",
     catalog.SYSCALL: "System calls",
+    _RUNNING: "Tracepoints of running programs",
     _USER: "Python events",
     catalog.FORM: "Other forms",
 }
@@ -55,7 +56,7 @@ def parser() -> Parser:
     parser = Parser("list", "pmutrace list cache\npmutrace list -k 'sched:*'", notes=_NOTES)
     parser.add_argument("pattern", metavar="PATTERN", nargs="?", default="", help="list only what matches")
     parser.add_argument("-k", "--kernel", action="store_true", help="list the kernel's tracepoints")
-    parser.add_argument("-u", "--userspace", action="store_true", help="list the events of Python programs")
+    parser.add_argument("-u", "--userspace", action="store_true", help="list the events of programs")
     parser.add_argument("--syscall", action="store_true", help="list the system calls")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     event_tables.add_option(parser)
@@ -82,11 +83,15 @@ def run(args: Namespace) -> int:
     only = _SHORT_KINDS.get(pattern.lower())
     known = catalog.entries(machine, problems, kinds or ((only,) if only else catalog.KINDS))
     known += [Entry(_USER, name, description=text) for name, text in _USER_EVENTS if _USER in kinds]
+    if _USER in kinds:
+        known += _running_tracepoints()
     if problems and not known:
         raise Error(problems[0])
     chosen = [entry for entry in known if _matches(entry, pattern.lower())]
     prober = Prober(machine)
-    verdicts = [None if entry.kind in (catalog.FORM, _USER) else prober.verdict(entry) for entry in chosen]
+    verdicts = [
+        None if entry.kind in (catalog.FORM, _USER, _RUNNING) else prober.verdict(entry) for entry in chosen
+    ]
     is_overview = not (pattern or kinds)
     if args.json:
         _print_json(chosen, verdicts)
@@ -111,6 +116,18 @@ def _sessions() -> list[str]:
         return state.names()
     except (Error, OSError):
         return []  # Events can be listed without a usable home.
+
+
+def _running_tracepoints() -> list[Entry]:
+    from pmutrace.control import levels, listings
+
+    owners: dict[tuple[str, int], list[str]] = {}
+    for each in listings.running():
+        owners.setdefault((each.name, each.level), []).append(f"{each.program} ({each.pid})")
+    return [
+        Entry(_RUNNING, name, description=f"{levels.name(level)}, in {', '.join(programs)}")
+        for (name, level), programs in sorted(owners.items())
+    ]
 
 
 def _kinds(args: Namespace) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ from pmutrace.control.settings import (
 )
 from pmutrace.counting import contexts as counters
 from pmutrace.errors import Error
-from pmutrace.session import oneshot, output, supervise
+from pmutrace.session import oneshot, output, preload, supervise
 from pmutrace.system.launch import find_program
 
 TYPE_CHECKING = False
@@ -48,7 +48,7 @@ def parser() -> Parser:
         "pmutrace record -o trace -t vtid -t perf:thread:page-faults -- python app.py\n"
         "sudo pmutrace record -e sched:sched_switch -t prio -t perf:cpu:cycles -- make",
         usage="%(prog)s [OPTION]... [[--] COMMAND]",
-        notes="The command's own Python tracepoints and spans are always recorded.",
+        notes="The command's own tracepoints and spans are always recorded.",
     )
     add = parser.add_argument
     add("-o", "--output", metavar="DIR", help="the trace's folder (default: a new one in pmutrace-traces)")
@@ -138,10 +138,14 @@ def run(args: argparse.Namespace) -> int:
             "--native is for a command: give one after '--', or start the program with 'pmutrace run'"
         )
     folder, account = output.absolute(shown), _account(args)
-    outcome = oneshot.record(folder, user, kernel, scope, args.command, account, warn, args.native)
+    is_native, obstacle = _examine(args, account)
+    preloads = is_native and (not obstacle or obstacle.may_preload)
+    outcome = oneshot.record(folder, user, kernel, scope, args.command, account, warn, preloads)
     tallies = outcome.tallies
     if kernel and args.type and not tallies[USER].written:
         _warn_of_unused(chosen)
+    if obstacle and (is_native or not (kernel or tallies[USER].written)):
+        tallies[USER] = Tally(notes=(obstacle.describe(args.command[0]),)).plus(tallies[USER])
     if kernel and tallies[USER] == Tally():
         del tallies[USER]  # Most commands are not Python programs.
     summary.show(tallies, args.quiet)
@@ -158,6 +162,15 @@ def _warn_of_unused(chosen: dict[str, tuple[Context, ...]]) -> None:
             per_cpu = context.text.replace("perf:thread:", "perf:cpu:", 1)
             remedy = f"; for kernel events and samples, write {per_cpu}" if per_cpu != context.text else ""
             warn(f"no event has {context.text!r}: it is for a program's own events, and none came{remedy}")
+
+
+def _examine(args: argparse.Namespace, account: struct_passwd | None) -> tuple[bool, preload.Obstacle | None]:
+    """Whether the command needs the preloaded library, and what would keep that out."""
+    if not args.command:
+        return False, None
+    path = find_program(args.command[0])
+    obstacle = preload.obstacle(path, *((account.pw_uid, account.pw_gid) if account else ()))
+    return args.native or preload.uses_lttng(path), obstacle
 
 
 def _buffer_size(text: str) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from pmutrace.cli import lttng
+from pmutrace.control import levels
 from pmutrace.control.settings import KERNEL, USER, Channel, Context, Rule
 from pmutrace.errors import Error
 from pmutrace.session import lifecycle, recorder_process, state
@@ -75,12 +76,20 @@ def _describe_channel(channel: Channel) -> str:
     return _describe(channel.enabled, "overwrite" if channel.overwrite else "discard", details)
 
 
+def _describe_levels(rule: Rule) -> str:
+    if not rule.levels:
+        return ""
+    lowest, highest = rule.levels
+    least_severe = str(lowest) if rule.kind == "logging" else levels.name(highest)
+    return least_severe if lowest == highest else f"{least_severe} and above"
+
+
 def _describe_rule(rule: Rule) -> str:
     details: dict[str, object] = {
         "at": rule.target,
         "filter": rule.filter,
         "excluding": ", ".join(rule.exclude),
-        "level": rule.levels and f"{rule.levels[0]}{' and above' * (rule.levels[0] != rule.levels[1])}",
+        "level": _describe_levels(rule),
         "contexts": _texts(rule.contexts),
     }
     return _describe(rule.enabled, rule.kind, details)

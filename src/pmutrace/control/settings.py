@@ -40,7 +40,7 @@ class Rule(NamedTuple):
     target: str = ""
     filter: str = ""
     exclude: tuple[str, ...] = ()
-    levels: tuple[int, int] | None = None  # For logging: the lowest and highest level to keep.
+    levels: tuple[int, int] | None = None  # The lowest and highest to keep: Python's for logging, or LTTng's.
     contexts: tuple[Context, ...] = ()  # For these events alone.
     enabled: bool = True
     within: str = ""  # The glob of the rule that this one was split from, to carry contexts.

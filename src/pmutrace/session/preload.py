@@ -3,14 +3,70 @@
 from __future__ import annotations
 
 import os
+import stat
 from importlib.machinery import EXTENSION_SUFFIXES
 
 from pmutrace import _native
 from pmutrace.errors import Error
+from pmutrace.system import loader
+from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
+
+
+class Obstacle(NamedTuple):
+    """Why a program will not load the library."""
+
+    cause: str
+    may_preload: bool = True  # For its children. Some loaders would complain, or stop.
+
+    def describe(self, name: str) -> str:
+        return f"the tracepoints and spans of {name} cannot be recorded: {self.cause}"
+
+
+def obstacle(path: str, uid: int | None = None, gid: int | None = None) -> Obstacle | None:
+    """`uid` and `gid` are those that it is started with, if not ours."""
+    program, own = loader.read_program(path), loader.own_program()
+    if not (program and own):
+        return None
+    if program.machine != own.machine:
+        return Obstacle("it is built for another kind of processor, or for 32 bits", may_preload=False)
+    if not program.loader:
+        return Obstacle("it is linked statically")
+    if own.loader and os.path.basename(program.loader) != os.path.basename(own.loader):
+        return Obstacle("it is built for another C library", may_preload=False)
+    if os.statvfs(path).f_flag & os.ST_NOSUID:
+        return None
+    status = os.stat(path)
+    uid, gid = os.getuid() if uid is None else uid, os.getgid() if gid is None else gid
+    if status.st_mode & stat.S_ISUID and status.st_uid != uid:
+        return Obstacle("it is setuid, so the loader preloads nothing")
+    if status.st_mode & stat.S_ISGID and status.st_gid != gid:
+        return Obstacle("it is setgid, so the loader preloads nothing")
+    if uid and _has_capabilities(path):
+        return Obstacle("its file has capabilities, so the loader preloads nothing")
+    return None
+
+
+def _has_capabilities(path: str) -> bool:
+    try:
+        return bool(os.getxattr(path, "security.capability"))
+    except OSError:
+        return False
+
+
+def uses_lttng(path: str) -> bool:
+    """Whether a program loads LTTng-UST at its start, by itself or through another library."""
+    program = loader.read_program(path)
+    if program and program.loader:
+        return any(name.startswith("liblttng-ust") for name in loader.libraries(path))
+    return "liblttng-ust" in os.environ.get("LD_PRELOAD", "")
+
+
+def header_folder() -> str:
+    return os.path.abspath(f"{_native.__path__[0]}/../include")
 
 
 def library() -> str:

@@ -36,6 +36,7 @@ def explain_nothing(run: Run, needs_boot: bool) -> str:
             )
     else:
         cause = (
-            "no Python program within reach hit an enabled tracepoint or span (record --calls needs neither)"
+            "no program within reach hit an enabled tracepoint or span "
+            "(Python's calls need record --calls; C and C++ need record --native, or pmutrace run)"
         )
     return f"no user events were recorded: {cause}"

@@ -13,6 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
     from pwd import struct_passwd
+    from typing import NoReturn
 
 _NOT_RUN = 127
 _COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
@@ -46,6 +47,16 @@ def given_environment() -> dict[str, str]:
         del environment["LC_CTYPE"]
         environment |= {name: value for name, value in given.items() if name == "LC_CTYPE"}
     return environment
+
+
+def replace_process(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
+    """Become a command, with this pid."""
+    program = find_program(argv[0])
+    _restore_signals()
+    try:
+        os.execve(program, list(argv), env)
+    except OSError as error:
+        raise _not_run(argv[0], error.errno or errno.EINVAL) from None
 
 
 class Command:
@@ -97,7 +108,7 @@ class Command:
         self._close()
         if failure:
             self.wait()
-            raise Error(f"cannot run {self._name!r}: {os.strerror(failure[0])}{_HINTS.get(failure[0], '')}")
+            raise _not_run(self._name, failure[0])
 
     def abandon(self) -> None:
         """End a command that was never let run. One that was runs on."""
@@ -123,12 +134,20 @@ class Command:
         self._gate = self._failure = -1
 
 
-def _become(
-    program: str, argv: Sequence[str], env: Mapping[str, str], user: struct_passwd | None, gate: int
-) -> None:
+def _not_run(name: str, number: int) -> Error:
+    return Error(f"cannot run {name!r}: {os.strerror(number)}{_HINTS.get(number, '')}")
+
+
+def _restore_signals() -> None:
     # Python ignores these two, and an ignored signal stays ignored across exec.
     _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
     _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
+
+
+def _become(
+    program: str, argv: Sequence[str], env: Mapping[str, str], user: struct_passwd | None, gate: int
+) -> None:
+    _restore_signals()
     if user is not None and user.pw_uid != os.getuid():
         os.initgroups(user.pw_name, user.pw_gid)
         os.setgid(user.pw_gid)

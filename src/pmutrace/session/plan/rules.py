@@ -26,7 +26,7 @@ def _rule(rule: Rule, channel: Channel, fields: dict[str, int]) -> bytes:
     kinds = ["tracepoint", "span"] if rule.kind == "tracepoint" else [rule.kind]
     if rule.kind == "tracepoint" and rule.name.startswith(_GC_PREFIX):
         kinds.append("gc")
-    levels = rule.levels if rule.levels and rule.kind == "logging" else _ANY_LEVEL
+    levels = rule.levels or _ANY_LEVEL
     own = {context.field for context in rule.contexts} - {context.field for context in channel.contexts}
     tree = None
     if rule.filter:

@@ -1,0 +1,178 @@
+/* Put off a signal that comes while its thread is in the core.
+ *
+ * A handler may hit tracepoints, fork, exit or jump away, and none of that is safe under the core's locks. To block
+ * signals around each event would cost two system calls. So each handler that the program installs gets a function of
+ * ours in front. Inside the guard, that blocks all signals and sends this one again, and guard_leave unblocks them.
+ */
+#include "signals.h"
+
+#include <dlfcn.h>
+#include <string.h>
+#include <time.h>
+#include <ucontext.h>
+
+#include "guard.h"
+
+#define FIRST_QUEUED_SIGNAL 32
+#define BIT(number) (1ull << ((number) - 1))
+#define FAULTS (BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE) | BIT(SIGTRAP) | BIT(SIGSYS))
+
+typedef void handler_with_details(int number, siginfo_t *details, void *context);
+
+int __sigaction(int number, const struct sigaction *action, struct sigaction *old);
+
+/* By whether the program asked for SA_SIGINFO. */
+static void *handlers[2][NSIG];
+static unsigned long open_handlers;
+
+static int (*next_sigaction)(int, const struct sigaction *, struct sigaction *);
+
+static int real_sigaction(int number, const struct sigaction *action, struct sigaction *old)
+{
+    return (load_relaxed(next_sigaction) ?: __sigaction)(number, action, old);
+}
+
+static long send_again(int number, siginfo_t *details)
+{
+    return SYSCALL(rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), number, details);
+}
+
+/* Later signals of this number may be waiting. They are moved behind it, up to a mark that shows where they end. */
+static bool send_to_front(int number, siginfo_t *details)
+{
+    siginfo_t mark = {.si_signo = number, .si_code = SI_QUEUE}, next;
+    uint64_t only = BIT(number);
+
+    mark.si_value.sival_ptr = &mark;
+    bool is_marked = number >= FIRST_QUEUED_SIGNAL && !send_again(number, &mark);
+    bool is_sent = !send_again(number, details);
+    while (is_marked && SYSCALL(rt_sigtimedwait, &only, &next, &(struct timespec){0}, sizeof only) > 0
+        && next.si_value.sival_ptr != &mark)
+        send_again(number, &next);
+    return is_sent;
+}
+
+/* Returns false if the handler must run now. */
+static never_inline bool put_off(int number, siginfo_t *details, ucontext_t *context, handler_with_details *ours)
+{
+    uint64_t all = UINT64_MAX, before, blocked;
+    struct sigaction action;
+
+    /* A fault cannot wait, and to block one would end the program. */
+    if (BIT(number) & FAULTS || SYSCALL(rt_sigprocmask, SIG_BLOCK, &all, &before, sizeof all))
+        return false;
+    if (!send_to_front(number, details)) {
+        SYSCALL(rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof before);
+        return false;
+    }
+    if (!real_sigaction(number, NULL, &action) && action.sa_flags & SA_RESETHAND && action.sa_handler == SIG_DFL) {
+        action.sa_sigaction = ours;
+        action.sa_flags |= SA_SIGINFO;
+        real_sigaction(number, &action, NULL);
+    }
+    /* The kernel restores this mask when the handler returns. */
+    memcpy(&blocked, &context->uc_sigmask, sizeof blocked);
+    guard.mask = blocked;
+    guard.holds_signals = true;
+    blocked |= ~FAULTS;
+    memcpy(&context->uc_sigmask, &blocked, sizeof blocked);
+    return true;
+}
+
+static void on_signal(int number, siginfo_t *details, void *context, handler_with_details *ours, void **handler)
+{
+    if (load_relaxed(guard.is_inside) && details && context && put_off(number, details, context, ours))
+        return;
+    fetch_add(open_handlers, 1);
+    ((handler_with_details *)load_acquire(*handler))(number, details, context);
+    fetch_add(open_handlers, -1);
+}
+
+static void on_plain_signal(int number, siginfo_t *details, void *context)
+{
+    on_signal(number, details, context, on_plain_signal, &handlers[false][number]);
+}
+
+static void on_detailed_signal(int number, siginfo_t *details, void *context)
+{
+    on_signal(number, details, context, on_detailed_signal, &handlers[true][number]);
+}
+
+bool signals_have_open_handler(void)
+{
+    return load_relaxed(open_handlers);
+}
+
+static bool is_ours(const void *handler)
+{
+    return handler == on_plain_signal || handler == on_detailed_signal;
+}
+
+static bool is_the_programs(const void *handler)
+{
+    return handler != SIG_DFL && handler != SIG_IGN && handler != SIG_ERR && !is_ours(handler);
+}
+
+static void wrap(int number, struct sigaction *action)
+{
+    bool wants_details = action->sa_flags & SA_SIGINFO;
+
+    store_release(handlers[wants_details][number], (void *)action->sa_handler);
+    action->sa_sigaction = wants_details ? on_detailed_signal : on_plain_signal;
+    action->sa_flags |= SA_SIGINFO;
+}
+
+EXPORTED int sigaction(int number, const struct sigaction *action, struct sigaction *old)
+{
+    struct sigaction wrapped;
+
+    if (number <= 0 || number >= NSIG)
+        return real_sigaction(number, action, old);
+    void *before[] = {load_relaxed(handlers[false][number]), load_relaxed(handlers[true][number])};
+    if (action && is_the_programs(action->sa_handler)) {
+        wrapped = *action;
+        wrap(number, &wrapped);
+        action = &wrapped;
+    }
+    int outcome = real_sigaction(number, action, old);
+    if (!outcome && old && is_ours(old->sa_handler)) {
+        if (old->sa_sigaction == on_plain_signal)
+            old->sa_flags &= ~SA_SIGINFO;
+        old->sa_handler = before[old->sa_sigaction == on_detailed_signal];
+    }
+    return outcome;
+}
+
+/* libc's other ways to set a handler do not go through sigaction. Each is left to set its own flags. */
+static sighandler_t install_through(sighandler_t (*install)(int, sighandler_t), int number, sighandler_t handler)
+{
+    sighandler_t old = install(number, handler);
+    struct sigaction action;
+
+    if (is_ours(old))
+        old = load_relaxed(handlers[(void *)old == on_detailed_signal][number]);
+    if (old != SIG_ERR && !real_sigaction(number, NULL, &action) && is_the_programs(action.sa_handler)) {
+        wrap(number, &action);
+        real_sigaction(number, &action, NULL);
+    }
+    return old;
+}
+
+#define FOR_EACH_INSTALLER(apply) \
+    apply(signal) apply(bsd_signal) apply(ssignal) apply(sysv_signal) apply(__sysv_signal) apply(sigset)
+
+#define DEFINE_INSTALLER(name)                                                           \
+    static void *next_##name;                                                            \
+    EXPORTED sighandler_t name(int number, sighandler_t handler)                         \
+    {                                                                                    \
+        return install_through(next_##name ?: dlsym(RTLD_NEXT, #name), number, handler); \
+    }
+FOR_EACH_INSTALLER(DEFINE_INSTALLER)
+
+/* They are found now, since a handler may call them and dlsym is not safe there. */
+__attribute__((constructor)) static void find_installers(void)
+{
+#define FIND_INSTALLER(name) next_##name = dlsym(RTLD_NEXT, #name);
+    FOR_EACH_INSTALLER(FIND_INSTALLER)
+    store_relaxed(next_sigaction, dlsym(RTLD_NEXT, "sigaction"));
+}

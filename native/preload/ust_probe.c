@@ -1,0 +1,213 @@
+/* Gather an event's payload as its probe writes it, and give it to the core when it is whole.
+ *
+ * Between two writes a probe runs the program's own expressions. These may hit tracepoints, wait, crash or never
+ * return. So the payload is gathered on the side, with no lock held.
+ */
+#include "ust_probe.h"
+
+#include "base/memory.h"
+#include "emit.h"
+#include "guard.h"
+#include "quick.h"
+#include "ust_fields.h"
+
+#define PADS 2
+#define PAD_SIZE 512
+
+static __thread char pads[PADS][PAD_SIZE];
+static __thread bool is_taken[PADS];
+
+static never_inline char *allocate(size_t size)
+{
+    if (!guard_enter())
+        return NULL;
+    tracer_pause(own_thread);
+    char *room = memory_allocate(size);
+    tracer_resume(own_thread);
+    guard_leave();
+    return room;
+}
+
+/* A signal handler that comes between the test and the store has given its pad back before the store. */
+static always_inline char *take_room(size_t size)
+{
+    for (int i = 0; i < PADS; i++) {
+        if (likely(size <= PAD_SIZE && !is_taken[i])) {
+            is_taken[i] = true;
+            __atomic_signal_fence(__ATOMIC_SEQ_CST);
+            return pads[i];
+        }
+    }
+    return allocate(size);
+}
+
+/* What was allocated was taken outside the guard, and so is given back there. */
+static always_inline void give_back(const char *room)
+{
+    uintptr_t offset = (uintptr_t)room - (uintptr_t)pads;
+
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    if (likely(offset < sizeof pads)) {
+        is_taken[offset / PAD_SIZE] = false;
+    } else if (guard_enter()) {
+        memory_free((char *)room);
+        guard_leave();
+    }
+}
+
+static never_inline bool look_again(struct source *source)
+{
+    if (!guard_enter())
+        return true;
+    bool is_enabled = tracer_is_recording() && source_is_enabled(source);
+    /* With no run, it is bound all the same, so that its next event does not come here. */
+    if (!is_enabled && !source_is_bound(source))
+        source_bind(source);
+    guard_leave();
+    return is_enabled;
+}
+
+/* An event that some channel took last time learns of any change when it is written. */
+static always_inline bool is_wanted(struct source *source)
+{
+    if (likely(source_is_bound(source))) {
+        if (load_relaxed(source->bindings))
+            return true;
+        if (likely(!tracer_is_behind()))
+            return false;
+    }
+    return look_again(source);
+}
+
+static never_inline void count_loss(struct source *source)
+{
+    if (!guard_enter())
+        return guard_miss(source);
+    event_write(guard_thread(), &(struct event){source, .wanted = ALL_CHANNELS});
+    guard_leave();
+}
+
+/* Only a probe with fields that are not in the payload calls this. It then overwrites its arguments. */
+static enum ust_verdict keep_arguments(
+    struct ust_event *event, const char *arguments, struct ust_call *call, void *unused)
+{
+    struct tracepoint *tracepoint = (struct tracepoint *)event->recorder;
+    char *room;
+
+    (void)unused;
+    if (!is_wanted(&tracepoint->source))
+        return UST_REJECT;
+    if (!(room = take_room(tracepoint->size_of_arguments))) {
+        count_loss(&tracepoint->source);
+        return UST_REJECT;
+    }
+    call->arguments = memcpy(room, arguments, tracepoint->size_of_arguments);
+    return UST_ACCEPT;
+}
+
+static int reserve(struct ust_reservation *reservation)
+{
+    struct tracepoint *tracepoint = (struct tracepoint *)reservation->recorder;
+
+    if (is_wanted(&tracepoint->source)) {
+        if (likely(reservation->start = reservation->cursor = take_room(reservation->size)))
+            return 0;
+        count_loss(&tracepoint->source);
+    }
+    if (tracepoint->size_of_arguments)
+        give_back(reservation->call->arguments);
+    return -1;
+}
+
+static void write_bytes(struct ust_reservation *reservation, const void *bytes, size_t size, size_t alignment)
+{
+    char *cursor = reservation->cursor;
+
+    (void)alignment;
+    reservation->cursor += size;
+    if (size == 8)
+        memcpy(cursor, bytes, 8);
+    else if (size == 4)
+        memcpy(cursor, bytes, 4);
+    else if (size)
+        memcpy(cursor, bytes, size);
+}
+
+/* Another thread may change the text meanwhile. What is stored still has just this size, and no NUL before its end. */
+static void write_padded(struct ust_reservation *reservation, const char *text, size_t size, char padding)
+{
+    char *cursor = reservation->cursor;
+
+    if (!size)
+        return;
+    size_t length = strnlen(text, size);
+    length = strnlen(memcpy(cursor, text, length), length);
+    if (length < size)
+        memset(cursor + length, padding, size - length);
+    reservation->cursor += size;
+}
+
+static void write_string(struct ust_reservation *reservation, const char *string, size_t size)
+{
+    write_padded(reservation, string, size - 1, '#');
+    *reservation->cursor++ = 0;
+}
+
+static void write_text(struct ust_reservation *reservation, const char *text, size_t size)
+{
+    write_padded(reservation, text, size, 0);
+}
+
+static never_inline void commit_slowly(struct tracepoint *tracepoint, const struct ust_reservation *reservation)
+{
+    struct value values[tracepoint->class->field_count + 1];
+    struct event event = {&tracepoint->source, values, .wanted = ALL_CHANNELS,
+        .payload = {reservation->start, reservation->cursor - reservation->start}};
+
+    ust_read_values(values, tracepoint->class, reservation->start, reservation->call->arguments);
+    emit(guard_thread(), &event, reservation->call->ip);
+}
+
+static always_inline char *put_payload(char *cursor, const char *payload, size_t size)
+{
+    return size <= 64 ? put_short(cursor, payload, size) : put(cursor, payload, size);
+}
+
+static void commit(struct ust_reservation *reservation)
+{
+    struct tracepoint *tracepoint = (struct tracepoint *)reservation->recorder;
+    size_t size = reservation->cursor - reservation->start;
+    struct quick_event event;
+    char *cursor;
+
+    if (likely(guard_enter())) {
+        if (likely(own_thread && (cursor = quick_begin(&event, &tracepoint->source, own_thread, 0, size))))
+            quick_commit(&event, put_payload(cursor, reservation->start, size));
+        else
+            commit_slowly(tracepoint, reservation);
+        guard_leave();
+    } else {
+        guard_miss(&tracepoint->source);
+    }
+    give_back(reservation->start);
+    if (tracepoint->size_of_arguments)
+        give_back(reservation->call->arguments);
+}
+
+void tracepoint_init(struct tracepoint *tracepoint, const struct ust_class *class, struct subject subject)
+{
+    static const struct ust_writer writer
+        = {sizeof writer, NULL, reserve, commit, write_bytes, write_string, write_text};
+    static const struct ust_session session = {sizeof session, .is_active = true};
+    static const struct ust_channel channel = {sizeof channel, .is_enabled = true, .session = &session};
+    static const struct ust_buffer buffer = {sizeof buffer, &channel, .writer = &writer};
+    size_t size = ust_size_of_arguments(class);
+
+    *tracepoint = (struct tracepoint){
+        .recorder = {sizeof tracepoint->recorder, &tracepoint->event, .buffer = &buffer},
+        .event = {sizeof tracepoint->event, NULL, 0, &tracepoint->recorder, true, size > 0, keep_arguments},
+        .class = class,
+        .size_of_arguments = size,
+    };
+    source_init(&tracepoint->source, subject);
+}

@@ -1,0 +1,49 @@
+"""Find the tracepoints of running native programs, in the files that native/preload/listing.c keeps open."""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace.tuples import NamedTuple
+
+_LINK = "/memfd:pmutrace-tracepoints-1 (deleted)"
+_MAX_SIZE = 16 << 20
+
+
+class Tracepoint(NamedTuple):
+    name: str
+    level: int
+    pid: int
+    program: str
+
+
+def running() -> list[Tracepoint]:
+    """Those of every process whose descriptors this user may see."""
+    found = []
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdecimal()):
+        try:
+            found += _of_process(pid)
+        except OSError:
+            continue  # It has ended, or it is another user's.
+    return found
+
+
+def _of_process(pid: int) -> list[Tracepoint]:
+    for entry in list(os.scandir(f"/proc/{pid}/fd")):
+        try:
+            if os.readlink(entry.path) != _LINK:
+                continue
+        except FileNotFoundError:
+            continue
+        program = _read(f"/proc/{pid}/comm")[0]
+        lines = (line.partition(" ") for line in _read(entry.path))
+        known = {name: int(level) for level, _, name in lines if level.isdecimal() and len(level) < 10}
+        return [Tracepoint(name, level, pid, program) for name, level in sorted(known.items())]
+    return []
+
+
+def _read(path: str) -> list[str]:
+    """Lines that are safe to print."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+        lines = (file.read(_MAX_SIZE) or b"").decode(errors="replace").split("\n")
+    return [line if line.isprintable() else ascii(line)[1:-1] for line in lines]

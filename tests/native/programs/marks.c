@@ -1,0 +1,14 @@
+/* Mark the time in which the providers of LTTng's wrappers are registered, with two sizes that malloc is asked for. */
+#include <stdlib.h>
+
+void *volatile block;
+
+__attribute__((constructor)) static void begin(void)
+{
+    block = malloc(123451);
+}
+
+__attribute__((destructor)) static void end(void)
+{
+    block = malloc(123452);
+}
