@@ -8,12 +8,12 @@
 
 #include <dlfcn.h>
 #include <string.h>
-#include <time.h>
 #include <ucontext.h>
 
 #include "guard.h"
 
 #define FIRST_QUEUED_SIGNAL 32
+#define KEPT_SIGNALS 4
 #define BIT(number) (1ull << ((number) - 1))
 #define FAULTS (BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE) | BIT(SIGTRAP) | BIT(SIGSYS))
 
@@ -24,6 +24,11 @@ int __sigaction(int number, const struct sigaction *action, struct sigaction *ol
 /* By whether the program asked for SA_SIGINFO. */
 static void *handlers[2][NSIG];
 static unsigned long open_handlers;
+
+static __thread struct kept {
+    siginfo_t details; /* The place is free if its number is 0. */
+    pid_t pid;
+} kept[KEPT_SIGNALS];
 
 static int (*next_sigaction)(int, const struct sigaction *, struct sigaction *);
 
@@ -37,19 +42,38 @@ static long send_again(int number, siginfo_t *details)
     return SYSCALL(rt_tgsigqueueinfo, getpid(), syscall(SYS_gettid), number, details);
 }
 
-/* Later signals of this number may be waiting. They are moved behind it, up to a mark that shows where they end. */
-static bool send_to_front(int number, siginfo_t *details)
+static struct kept *find_kept(int number)
 {
-    siginfo_t mark = {.si_signo = number, .si_code = SI_QUEUE}, next;
-    uint64_t only = BIT(number);
+    for (struct kept *place = kept; place < kept + KEPT_SIGNALS; place++)
+        if (place->details.si_signo == number)
+            return place;
+    return NULL;
+}
 
-    mark.si_value.sival_ptr = &mark;
-    bool is_marked = number >= FIRST_QUEUED_SIGNAL && !send_again(number, &mark);
-    bool is_sent = !send_again(number, details);
-    while (is_marked && SYSCALL(rt_sigtimedwait, &only, &next, &(struct timespec){0}, sizeof only) > 0
-        && next.si_value.sival_ptr != &mark)
-        send_again(number, &next);
-    return is_sent;
+/* A queued signal that was sent again would come after later ones. So it is kept, and a mark is sent in its place. */
+static bool send_later(int number, siginfo_t *details)
+{
+    struct kept *place = number >= FIRST_QUEUED_SIGNAL && !find_kept(number) ? find_kept(0) : NULL;
+    siginfo_t mark = {.si_signo = number, .si_code = SI_QUEUE};
+
+    mark.si_value.sival_ptr = kept;
+    if (send_again(number, place ? &mark : details))
+        return false;
+    if (place)
+        *place = (struct kept){*details, getpid()};
+    return true;
+}
+
+/* Until the mark comes, each signal changes places with the one that is kept. So all come in their order. */
+static never_inline void take_turn(struct kept *place, siginfo_t *details)
+{
+    struct kept earlier = *place;
+
+    place->details = *details;
+    if (earlier.pid != getpid() || (details->si_code == SI_QUEUE && details->si_value.sival_ptr == kept))
+        place->details.si_signo = 0;
+    if (earlier.pid == getpid()) /* A fork inherits no signal. */
+        *details = earlier.details;
 }
 
 /* Returns false if the handler must run now. */
@@ -61,7 +85,7 @@ static never_inline bool put_off(int number, siginfo_t *details, ucontext_t *con
     /* A fault cannot wait, and to block one would end the program. */
     if (BIT(number) & FAULTS || SYSCALL(rt_sigprocmask, SIG_BLOCK, &all, &before, sizeof all))
         return false;
-    if (!send_to_front(number, details)) {
+    if (!send_later(number, details)) {
         SYSCALL(rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof before);
         return false;
     }
@@ -83,6 +107,8 @@ static void on_signal(int number, siginfo_t *details, void *context, handler_wit
 {
     if (load_relaxed(guard.is_inside) && details && context && put_off(number, details, context, ours))
         return;
+    if (details && find_kept(number))
+        take_turn(find_kept(number), details);
     fetch_add(open_handlers, 1);
     ((handler_with_details *)load_acquire(*handler))(number, details, context);
     fetch_add(open_handlers, -1);
