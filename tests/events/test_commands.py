@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 
 import pytest
 
@@ -94,6 +95,25 @@ def test_list_filters_by_part_glob_alias_and_kind():
     assert "cycles" in listed("cpu-cycles")
     assert {event["kind"] for event in listed("sw").values()} == {"software"}
     assert "'page-faults'" in pmutrace("list", "page-fualts", check=1).stderr
+
+
+def test_list_shows_the_gauges():
+    assert "Gauges, for pmutrace.count" in pmutrace("list", "bytecodes").stdout
+    for pattern in ("gauge", "Gauges", "python/*"):
+        opens = {name: event["opens"] for name, event in listed(pattern).items()}
+        assert opens == {"python/bytecodes/": True, "python/peak-bytes/": True}
+
+
+def test_list_marks_a_metric_whose_events_do_not_open(monkeypatch, capsys):
+    def open_only_software(attr, *_):
+        if int.from_bytes(bytes(attr)[:4], sys.byteorder) != 1:
+            raise FileNotFoundError(2, "No such file or directory")
+        return os.open(os.devnull, os.O_RDONLY)
+
+    monkeypatch.setattr(syscalls, "perf_event_open", open_only_software)
+    assert cli.main(["list", "metric"]) == 0
+    lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
+    assert "not here: " in lines["cache_miss_rate"] and "not here" not in lines["cs_per_second"]
 
 
 @pytest.mark.needs("perf", "root")

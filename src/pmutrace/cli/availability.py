@@ -30,16 +30,16 @@ class Prober:
 
     def verdict(self, entry: Entry) -> Verdict:
         if entry.kind not in (catalog.TRACEPOINT, catalog.SYSCALL):
-            return self._try(entry.name)
+            return self.of_spec(entry.name)
         # Closing a tracepoint takes the kernel tens of milliseconds, and one rule of access covers them all
         # but those of system calls. So the first of either sort answers for the rest.
         spec = entry.name if entry.kind == catalog.TRACEPOINT else f"syscalls:sys_enter_{entry.name}"
         is_syscall = spec.startswith("syscalls:")
         if is_syscall not in self._of_tracepoints:
-            self._of_tracepoints[is_syscall] = self._try(spec)
+            self._of_tracepoints[is_syscall] = self.of_spec(spec)
         return self._of_tracepoints[is_syscall]
 
-    def _try(self, spec: str) -> Verdict:
+    def of_spec(self, spec: str) -> Verdict:
         try:
             events = resolve_on(self._machine, spec)
             # The instances of an uncore PMU are alike, and the kinds of core are not.

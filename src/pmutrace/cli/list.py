@@ -22,6 +22,7 @@ _TITLES = {
     catalog.HARDWARE: "Hardware events",
     catalog.SOFTWARE: "Software events",
     catalog.TOOL: "Times that stat measures itself",
+    catalog.GAUGE: "Gauges, for pmutrace.count and budgets in pytest",
     catalog.CACHE: "Cache events",
     catalog.PMU: "PMU events",
     catalog.VENDOR: "Vendor events",
@@ -31,7 +32,12 @@ _TITLES = {
     _USER: "Python events",
     catalog.FORM: "Other forms",
 }
-_SHORT_KINDS = {"hw": catalog.HARDWARE, "sw": catalog.SOFTWARE, "hwcache": catalog.CACHE}
+_SHORT_KINDS = {
+    "hw": catalog.HARDWARE,
+    "sw": catalog.SOFTWARE,
+    "hwcache": catalog.CACHE,
+    "gauges": catalog.GAUGE,
+}
 _USER_EVENTS = (
     ("PROVIDER:NAME", "each pmutrace.tracepoint that a program declares"),
     (vocabulary.SPAN_BEGIN, "a pmutrace.span starts"),
@@ -46,8 +52,9 @@ _USER_EVENTS = (
     (vocabulary.LOG_RECORD, "a record of the logging module, with enable-event -p"),
 )
 _NOTES = """\
-PATTERN is part of a name, a glob, or a kind: hw, sw, tool, cache, pmu, vendor,
-tracepoint, form, metric or metricgroup. A session's exact name shows that session."""
+PATTERN is part of a name, a glob, or a kind: hw, sw, tool, gauge, cache, pmu,
+vendor, tracepoint, form, metric or metricgroup. A session's exact name shows
+that session."""
 _METRIC_KINDS = ("metric", "metrics", "metricgroup", "metricgroups")
 _WIDEST_NAME = 56
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import textwrap
 
+from pmutrace.cli.availability import OPENS, Prober
 from pmutrace.events.machine import Machine
-from pmutrace.metrics.resolver import Resolver
+from pmutrace.metrics.resolver import Metric, Resolver
 
 
 def show(kind: str, as_json: bool) -> None:
@@ -15,6 +17,13 @@ def show(kind: str, as_json: bool) -> None:
         _groups(resolver.definitions.groups(), as_json)
         return
     metrics = [resolver.build(definition) for definition in resolver.definitions.all()]
+    probe = functools.cache(Prober(resolver.machine).of_spec)
+
+    def obstacle(metric: Metric) -> str:
+        verdicts = ((spec, probe(spec)) for spec in metric.specs.values())
+        refusals = (f"{spec}: {verdict.note}" for spec, verdict in verdicts if verdict.status != OPENS)
+        return metric.problem.partition("\n")[0] or next(refusals, "")
+
     entries = [
         {
             "name": metric.name,
@@ -23,7 +32,7 @@ def show(kind: str, as_json: bool) -> None:
             "formula": metric.definition.formula,
             "description": metric.definition.description,
             "events": list(metric.specs.values()),
-            "note": metric.problem.partition("\n")[0],
+            "note": obstacle(metric),
         }
         for metric in metrics
     ]
@@ -32,9 +41,10 @@ def show(kind: str, as_json: bool) -> None:
         return
     print("Metrics ('pmutrace explain NAME' shows a formula and its events)")
     width = max(len(metric.name) for metric in metrics)
+    unit_width = max(len(metric.unit) for metric in metrics)
     for metric, entry in zip(metrics, entries, strict=True):
-        about = f"not here: {entry['note']}" if metric.problem else ", ".join(entry["groups"])
-        print(f"  {metric.name:<{width}}  {metric.unit:<4}  {about}".rstrip())
+        about = f"not here: {entry['note']}" if entry["note"] else ", ".join(entry["groups"])
+        print(f"  {metric.name:<{width}}  {metric.unit:<{unit_width}}  {about}".rstrip())
 
 
 def _groups(groups: dict[str, list[str]], as_json: bool) -> None:

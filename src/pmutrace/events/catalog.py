@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from pmutrace.errors import Error
-from pmutrace.events import generic, vendor
+from pmutrace.events import gauges, generic, vendor
 from pmutrace.events.machine import Machine
 from pmutrace.system.sysfs import Damaged
 
-HARDWARE, SOFTWARE, TOOL, CACHE = "hardware", "software", "tool", "cache"
+HARDWARE, SOFTWARE, TOOL, GAUGE, CACHE = "hardware", "software", "tool", "gauge", "cache"
 PMU, VENDOR, TRACEPOINT, SYSCALL, FORM = "pmu", "vendor", "tracepoint", "syscall", "form"
 NAMED_KINDS = (HARDWARE, SOFTWARE, TOOL, CACHE, PMU, VENDOR, TRACEPOINT)
-KINDS = (*NAMED_KINDS, FORM)
+KINDS = (*NAMED_KINDS, GAUGE, FORM)
 
 _FORMS = (
     ("rNNN", "the core's raw event code, in hex"),
@@ -52,6 +52,7 @@ def entries(machine: Machine, problems: list[str], kinds: tuple[str, ...] = KIND
         VENDOR: _from_tables,
         TRACEPOINT: _tracepoints,
         SYSCALL: _syscalls,
+        GAUGE: _gauges,
         FORM: _forms,
     }
     for kind, source in sources.items():
@@ -104,6 +105,10 @@ def _syscalls(machine: Machine, problems: list[str]) -> list[Entry]:
     return [
         Entry(SYSCALL, name.removeprefix("sys_enter_")) for name in names if name.startswith("sys_enter_")
     ]
+
+
+def _gauges(machine: Machine, problems: list[str]) -> list[Entry]:
+    return [Entry(GAUGE, name, description=text) for name, text in gauges.DESCRIPTIONS.items()]
 
 
 def _forms(machine: Machine, problems: list[str]) -> list[Entry]:
