@@ -47,7 +47,9 @@ def test_the_header_is_what_python_would_write(post, launch):
     text, (context,) = text_of(run), run.run.channels[0].contexts
     source = re.search(r'counter_0_source = "(.*)"', text)[1]
     counter = model.Counter(context.field, context.source, "thread", source, "_user_only = 1" in text)
-    env = (("trace_name", "test"), ("procname", "address"), ("vpid", driver.process.pid))
+    counter = counter._replace(identity="page-faults")
+    planned = (("trace_name", "test"), ("counter_0_identity", "page-faults"))
+    env = (*planned, ("procname", "address"), ("vpid", driver.process.pid))
     layout = model.Layout(
         "user", model.PACKET_CONTEXT, (model.Field(context.field, model.U64),), (), (counter,), env
     )
@@ -93,4 +95,6 @@ def test_kinds_past_the_readers_limits_are_counted_as_lost(post, launch, count, 
 
 def test_the_binding_names_events_as_the_vocabulary_does():
     in_c = re.findall(r'^#define \w+ "(\w+:\w+)"$', (CORE.parent / "python" / "agent.h").read_text(), re.M)
-    assert sorted(in_c) == sorted(value for name, value in vars(vocabulary).items() if name.isupper())
+    for source in (CORE.parent / "preload").glob("*.c"):
+        in_c += re.findall(r'"(\w+:\w+)"', source.read_text())
+    assert set(in_c) == {value for name, value in vars(vocabulary).items() if name.isupper() and ":" in value}
