@@ -89,3 +89,14 @@ def test_one_counter_with_two_labels_is_added_and_compared(labelled, recorded):
     assert totals["perf_thread_x"] == pytest.approx(2 * PAGES["many"], abs=20)
     rows = json.loads(pmutrace("diff", "--json", labelled[0], recorded).stdout)["rows"]
     assert {row["name"] for row in rows if row["counter"] == "perf_thread_x"} == PAGES.keys()
+
+
+def test_a_formula_can_divide_by_the_calls(recorded):
+    rows, _ = report(recorded, "--by", "host", "-M", "faults / Calls")
+    [row] = rows.values()
+    assert row["calls"] > 1
+    assert row["metrics"] == {"faults / Calls": row["total"]["perf_thread_page_faults"] / row["calls"]}
+
+
+def test_a_misspelt_sort_key_is_offered_the_metrics(recorded):
+    assert "'cpus_utilized'" in pmutrace("report", recorded, "--sort", "cpus_utilised", check=1).stderr

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pmutrace.analysis import labels
-from pmutrace.analysis.rows import ELAPSED, TIME, Ratio
+from pmutrace.analysis.rows import CALLS, ELAPSED, TIME, Ratio
 from pmutrace.events import identity
 from pmutrace.metrics import builtin
 from pmutrace.metrics.formula import INPUT, Formula
@@ -60,7 +60,7 @@ def bind(name: str, unit: str, formula: Formula, counters: Collection[Counter]) 
 
 def measures_by_name(of_scope: Collection[Counter], counters: Collection[Counter]) -> dict[str, str]:
     """The measure that each input of a formula stands for."""
-    fields = {TIME: TIME, ELAPSED: ELAPSED, DURATION: ELAPSED}
+    fields = {CALLS: CALLS, TIME: TIME, ELAPSED: ELAPSED, DURATION: ELAPSED}
     fields |= {counter.field: counter.field for counter in counters}
     for identify in (labels.asked, labels.counted):
         fields |= {identify(counter): counter.field for counter in reversed(list(of_scope))}

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # The measures that are no counters. No field or event spec can have such a name.
 TIME = "(time)"  # ns for which a frame was open, and its task was the thread's current one
 ELAPSED = "(elapsed)"  # ns from a call's beginning to its end
+CALLS = "(calls)"  # only in formulas
 SWITCHES = "(switches)"
 STATES = RUNNING, WAITING, SLEEPING, BLOCKED = "(running)", "(waiting)", "(sleeping)", "(blocked)"
 
@@ -73,7 +74,9 @@ class Ratio(NamedTuple):
         return f"{self.name} ({self.unit})" if self.unit else self.name
 
     def formula_for(self, measures: Container[str]) -> Formula | None:
-        return next((each for each in self.formulas if all(m in measures for m in each.inputs)), None)
+        return next(
+            (each for each in self.formulas if all(m in measures or m == CALLS for m in each.inputs)), None
+        )
 
     def is_shown(self, measures: Container[str]) -> bool:
         return not self.is_quotient or self.formula_for(measures) is not None
@@ -108,14 +111,19 @@ class Row(NamedTuple):
         is_same_calls = self.kind in ("span", "function", "syscall")
         return more._replace(calls=more.calls if is_same_calls else self.calls + other.calls, cells=cells)
 
+    def _total(self, measure: str) -> int | None:
+        if measure == CALLS:
+            return self.calls
+        return self.cells[measure].total if measure in self.cells else None
+
     def ratio(self, ratio: Ratio) -> float | None:
         formula = ratio.formula_for(self.cells)
-        return formula.evaluate({m: self.cells[m].total for m in formula.inputs}) if formula else None
+        return formula.evaluate({m: self._total(m) for m in formula.inputs}) if formula else None
 
     def why_no(self, ratio: Ratio) -> str:
         """The reason that `ratio` gives None."""
         formula = ratio.formula_for(self.cells) or ratio.formulas[0]
-        missing = [label(m) for m in formula.inputs if m not in self.cells or self.cells[m].total is None]
+        missing = [label(m) for m in formula.inputs if self._total(m) is None]
         return (
             f"{', '.join(missing)} was not counted there" if missing else "its formula divides by zero there"
         )
@@ -123,7 +131,7 @@ class Row(NamedTuple):
     def ratio_doubts(self, ratio: Ratio) -> int:
         formula, doubts = ratio.formula_for(self.cells), 0
         for measure in formula.inputs if formula else ():
-            doubts |= self.cells[measure].doubts
+            doubts |= 0 if measure == CALLS else self.cells[measure].doubts
         return doubts
 
     def as_json(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pmutrace.analysis import labels, ratios
+from pmutrace.analysis.rows import CALLS
 from pmutrace.errors import Error
 from pmutrace.events import identity
 from pmutrace.metrics import builtin, language
@@ -71,6 +72,8 @@ class _Names(language.Names):
             return add("/", add(INPUT, key), add(NUMBER, 1e9))
         if found := self._identities.get(identity.of_text(name)):
             return add(INPUT, found)
+        if key == "calls":
+            return add(INPUT, CALLS)
         if metric := self._recorded.get(key):
             stored = language.Names()
             stored.builder = self.builder

@@ -75,7 +75,11 @@ def _keys(summary: Summary, rows: list[Row], text: str | None) -> list[Callable[
             return [lambda row: row.ratio(known)]  # noqa: B023
     statistic, _, rest = text.partition(":")
     if _plain(statistic) not in STATISTICS:
-        return [_value(find_measure(summary, rows, text), "total")]
+        try:
+            return [_value(find_measure(summary, rows, text), "total")]
+        except Error as error:
+            others = ["name", "calls", *(known.name for known in summary.ratios)]
+            raise Error(f"{error}\n  --sort also takes {', '.join(map(repr, others))}") from None
     return [
         _value(measure, _plain(statistic))
         for measure in ([find_measure(summary, rows, rest)] if rest else usual)
