@@ -359,3 +359,27 @@ def test_the_command_in_a_failure_leads_diff_to_the_function(project, monkeypatc
     assert new[culprit][1] - old[culprit][1] == about(100 * new[culprit][0], 20)
     diff = next(line for line in failure if line.startswith("  pmutrace diff "))
     assert "culprit" in pmutrace(*shlex.split(diff)[1:]).stdout.splitlines()[1]
+
+
+def test_a_name_that_no_machine_can_count_is_an_error_and_not_a_skip(project):
+    causes = {
+        "python/peak_bytes/": "did you mean 'peak-bytes'?",
+        "python/bytecodes/u": "a gauge takes no modifiers",
+        "bytecodes": "'bytecodes': did you mean the gauge 'python/bytecodes/'?",
+        "python/bytecodes": "'python/bytecodes': did you mean the gauge",
+        "Python:Peak_Bytes": "did you mean the gauge 'python/peak-bytes/'?",
+        "page-fualts": "did you mean 'page-faults'?",
+        "instrutions:u": "did you mean 'instructions'?",
+        "IPC": "'IPC' is a metric",
+    }
+    project.write(f"""
+        def limited(*specs):
+            return [pytest.param(s, marks=pytest.mark.counter_budget({{s: 1e6}})) for s in specs]
+
+        @pytest.mark.parametrize("spec", limited(*{list(causes)}, "other_cpus.event", "page-faults"))
+        def test_it(spec):
+            pass
+    """)
+    text = project.run(errors=len(causes), skipped=1, passed=1).text
+    assert [cause for cause in causes.values() if cause not in text] == []
+    assert "1,000,000  ok" in text

@@ -205,3 +205,27 @@ def test_list_and_explain_show_metrics(rapids):
     assert "Generic" in [group["name"] for group in output("list", "metricgroup")["metricgroups"]]
     explained = output("explain", "tma_retiring", "--sysfs", rapids, "--cpuid", RAPIDS)
     assert (explained["unit"], explained["events"][0]["config"]) == ("%", 0x400)
+
+
+def test_a_formula_takes_events_as_list_shows_them(skylake):
+    metric = pmutrace.metric("python/peak-bytes/ / max(python/bytecodes/, 1) + (cpu/tx-start/) - 1", skylake)
+    assert [event.name for event in metric.events] == [
+        "python/peak-bytes/",
+        "python/bytecodes/",
+        "cpu/tx-start/",
+    ]
+    assert metric.evaluate([12, 4, 5]) == 7
+    assert language.split("msr/tsc/,a/b/c,cs/msr/tsc/") == ["msr/tsc/", "a/b/c", "cs/msr/tsc/"]
+    assert language.parse("a/b/ -c + a/b/(c)").evaluate({"a": 8, "b": 2, "c": 4}) == 0
+
+
+@pytest.mark.parametrize(
+    ("formula", "hint"), [("rate = faults / cs", "no name"), ("faults/10**6", "no powers")]
+)
+def test_a_sign_from_another_language_gets_a_hint(formula, hint):
+    with pytest.raises(pmutrace.Error, match=hint):
+        pmutrace.metric(formula)
+
+
+def test_stat_sends_a_metric_to_its_own_option():
+    assert "use -M" in support.pmutrace("stat", "-e", "cs,CPUs_utilized", "true", check=1).stderr

@@ -103,13 +103,24 @@ def _events(args: Namespace, on_cpus: bool) -> list[Event]:
     events: list[Event] = []
     for spec in [*specs, *_DETAILED[: args.detailed]]:
         first, origin = len(events), max((event.origin + 1 for event in events), default=0)
-        for event in kinds.bind_members(resolve(spec)):
+        for event in kinds.bind_members(_resolved(spec)):
             event.leader += first
             event.origin += origin
             events.append(event)
     for message in dict.fromkeys(message for event in events for message in event.warnings):
         warn(message)
     return for_counting(events)
+
+
+def _resolved(spec: str) -> list[Event]:
+    try:
+        return resolve(spec)
+    except Error as error:
+        from pmutrace.metrics.mistakes import is_metric
+
+        if name := next(filter(is_metric, map(str.strip, spec.split(","))), ""):
+            raise Error(f"{error}\n  {name!r} names a metric or a group of them: use -M") from None
+        raise
 
 
 def _layout(args: Namespace) -> layouts.Layout:

@@ -16,6 +16,15 @@ DESCRIPTIONS = {
 ONLY_INSIDE = "only pmutrace.count and the pytest plugin have it, since it is measured inside Python"
 
 
+def resembled_by(text: str) -> str:
+    """The gauge that `text` is but for its case, its punctuation and the word python, or ""."""
+
+    def letters(name: str) -> str:
+        return "".join(filter(str.isalnum, name.lower())).removeprefix(PMU).removesuffix("s")
+
+    return next((gauge for gauge in DESCRIPTIONS if letters(gauge) == letters(text)), "")
+
+
 def event_of(selector: Selector) -> Event:
     names = [gauge.split("/")[1] for gauge in DESCRIPTIONS]
     choice = f"write {BYTECODES} or {PEAK_BYTES}"

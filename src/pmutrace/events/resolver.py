@@ -38,6 +38,11 @@ def resolve_on(machine: Machine, spec: str) -> list[Event]:
                 raise Error(
                     f"{spec!r} is spelt as in Intel's files; perf's spelling is {respelt!r}"
                 ) from None
+        if isinstance(spec, str) and spec.count("/") < 2:
+            from pmutrace.events import gauges
+
+            if gauge := gauges.resembled_by(spec):
+                raise Error(f"unknown event {spec!r}: did you mean the gauge {gauge!r}?") from None
         raise
 
 

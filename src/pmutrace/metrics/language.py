@@ -12,7 +12,12 @@ MAX_DEPTH = 100
 _QUESTIONS = ("source_count", "has_event", "strcmp_cpuid_str")
 _WORD = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:@")
 _TERMS = _WORD | frozenset("=,-")
+_ALIAS = (_WORD | {"-"}) - {"@", ":"}
 _MOST_HYPHENS = 6
+_SIGN_HINTS = {
+    "=": "a formula has no name, no '=' and no '=='",
+    "**": "there are no powers: multiply, and write 1e6 for a million",
+}
 
 
 class Names:
@@ -73,14 +78,26 @@ def _run_end(text: str, at: int, alphabet: frozenset[str]) -> int:
     return min(at, len(text))
 
 
+def _ends_a_value(text: str, at: int) -> bool:
+    while text[at : at + 1].isspace():
+        at += 1
+    return text[at : at + 1] in "+*/%<>&|^),"
+
+
 def _word_end(text: str, start: int) -> int:
-    """A name can hold terms with no backslashes: between two '@', or between two '/' if one has a '='."""
+    """A name can hold terms with no backslashes: between two '@', or between two '/' if one has a '='.
+
+    `PMU/EVENT/` is a name too where no divisor follows it.
+    """
     end = _run_end(text, start, _WORD)
     if text.count("@", start, end) == 1:
         close = _run_end(text, end, _TERMS - {"@"})
         if text.startswith("@", close):
             return _run_end(text, close, _WORD)
     elif text.startswith("/", end):
+        close = _run_end(text, end + 1, _ALIAS)
+        if start < end < close - 1 and text.startswith("/", close) and _ends_a_value(text, close + 1):
+            return close + 1
         close = _run_end(text, end + 1, _TERMS)
         if (
             text.startswith("/", close)
@@ -225,7 +242,9 @@ class _Parser:
 
     def expected(self, what: str) -> Error:
         found = repr(self.peek()) if self.peek() else "the end"
-        return self.error(self.at, f"expected {what} in the formula, but found {found}")
+        near = self.text[max(0, self.at - 1) : self.at + 1]
+        hint = next((hint for sign, hint in _SIGN_HINTS.items() if near.endswith(sign)), "")
+        return self.error(self.at, f"expected {what} in the formula, but found {found}", hint)
 
     def error(self, start: int, cause: str, hint: str = "") -> Error:
         return pointing_at(self.text, start, self.at, cause, hint)

@@ -7,8 +7,8 @@ import math
 from typing import TYPE_CHECKING
 
 from pmutrace import isolation
-from pmutrace.errors import Error
-from pmutrace.events import identity
+from pmutrace.errors import Error, did_you_mean
+from pmutrace.events import gauges, generic, identity
 from pmutrace.events.gauges import BYTECODES, PEAK_BYTES
 from pmutrace.events.resolver import resolve
 from pmutrace.syntax import specs
@@ -30,9 +30,31 @@ _FORM = 'write @pytest.mark.counter_budget({"page-faults": 200})'
 def _count_events(spec: str) -> int:
     """How many events a spec names. Bad syntax is an error; what a name means depends on the machine."""
     try:
+        _refuse_a_mistake(spec.strip())
         return sum(len(group.members) for group in specs.parse(spec))
     except Error as error:
         raise Error(f"counter_budget: {error}") from None
+
+
+def _refuse_a_mistake(spec: str) -> None:
+    """A name that no machine can count would skip its test for ever. Any other may be of another CPU."""
+    try:
+        resolve(spec)
+    except Error:
+        import difflib
+
+        from pmutrace.metrics.mistakes import is_metric
+
+        if spec.lower().startswith(f"{gauges.PMU}/") or gauges.resembled_by(spec):
+            raise
+        if is_metric(spec):
+            raise Error(f"{spec!r} is a metric, and a budget limits a count: name its events") from None
+        # Other hardware names are left out, since some PMUs have events that are spelt nearly the same.
+        common = ["instructions", *(names[0] for names in generic.SOFTWARE_NAMES)]
+        word = spec.partition(":")[0].lower()
+        near = difflib.get_close_matches(word, common, cutoff=0.85) if word not in common else []
+        if near and "/" not in word:
+            raise Error(f"unknown event {spec!r}: {did_you_mean(word, near)}") from None
 
 
 def identity_of(spec: str, label: str) -> str:
@@ -50,16 +72,16 @@ def identity_of(spec: str, label: str) -> str:
 def apart(spec: str) -> list[tuple[str, str | None]]:
     """A spec in parts that can have calls of their own, each with the gauge that it is, if it is one."""
     events = resolve(spec)
-    gauges = {event.origin: event.tool for event in events if event.tool in GAUGES}
-    if not gauges:
+    by_origin = {event.origin: event.tool for event in events if event.tool in GAUGES}
+    if not by_origin:
         return [(spec, None)]
     parts: list[tuple[str, str | None]] = []
     origin = 0
     for group in specs.parse(spec):
         others = []
         for member in group.members:
-            if origin in gauges:
-                parts.append((member.span.text, gauges[origin]))
+            if origin in by_origin:
+                parts.append((member.span.text, by_origin[origin]))
             else:
                 others.append(member.span.text)
             origin += 1
@@ -86,5 +108,5 @@ def limits(markers: list[pytest.Mark]) -> dict[str, float]:
                 raise Error(f"counter_budget: {spec!r} names several events: give each its own limit")
             if isinstance(limit, bool) or not isinstance(limit, int | float) or not 0 <= limit < math.inf:
                 raise Error(f"counter_budget: the limit for {spec!r} is {limit!r}, not a number of 0 or more")
-            found[spec.strip()] = limit
+            found[spec.strip()] = int(limit) if limit == int(limit) else limit
     return found
