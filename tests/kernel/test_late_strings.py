@@ -30,19 +30,24 @@ UNTOUCHED = """
 
 
 def test_each_comes_between_its_entry_and_its_exit(tmp_path):
-    record(tmp_path, python(UNTOUCHED), channel("syscalls:*", contexts=["vuid"]))
+    rules = [Rule(name, "syscall") for name in ("openat", "renameat2", "execve", "access", "newfstatat")]
+    record(tmp_path, python(UNTOUCHED), channel(*rules, contexts=["vuid"]))
     found = events(tmp_path)
-    late = [at for at, event in enumerate(found) if event.name.startswith("syscall_strings_")]
-    assert [(found[at].name.removeprefix("syscall_strings_"), *found[at].fields.values()) for at in late][
-        -5:
-    ] == [
+    late = {
+        at: (event.name.removeprefix("syscall_strings_"), *event.fields.values())
+        for at, event in enumerate(found)
+        if event.name.startswith("syscall_strings_")
+    }
+    # The loader and the interpreter have literals of their own.
+    ours = {at: each for at, each in late.items() if each[1].startswith(("/no/", "/bin/true"))}
+    assert list(ours.values()) == [
         ("openat", "/no/such/file"),
         ("openat", "/no/other/file"),
         ("renameat2", "/no/from", "/no/to"),
         ("execve", "/no/program"),
         ("execve", "/bin/true"),
     ]
-    for at in late[-5:]:
+    for at in ours:
         assert found[at - 1].name == found[at].name.replace("strings", "entry")
         assert "(fault)" in found[at - 1].fields.values()
         assert found[at + 1].name == found[at].name.replace("strings", "exit")

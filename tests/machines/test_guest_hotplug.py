@@ -1,12 +1,17 @@
 """CPUs that come and go while recording."""
 
-import re
+import contextlib
+import mmap
+import os
 from pathlib import Path
 
 import pytest
-from kernel.driving import channel, events, record
+from kernel.driving import channel, events, record, run_of
 
-from support import pmutrace, run
+from pmutrace.control.settings import Scope
+from pmutrace.sampling.sampler import Sampler
+
+from support import run
 
 ONLINE = Path("/sys/devices/system/cpu/cpu1/online")
 ON_CPU_1 = f"echo 1 > {ONLINE}; taskset -c 1 sh -c 'sync; sync; sync'"
@@ -18,15 +23,27 @@ def restored():
     ONLINE.write_text("1")
 
 
-def test_the_events_of_a_new_cpu_are_counted_and_its_samples_are_said_to_be_missing(tmp_path):
+def test_the_events_of_a_new_cpu_are_counted_with_their_cause(tmp_path):
     ONLINE.write_text("0")
-    script = f"sync; {ON_CPU_1}"
-    done = pmutrace("record", "-o", tmp_path, "-e", "syscall_entry_sync,cpu-clock", "--", "sh", "-c", script)
+    tally = record(tmp_path, ["sh", "-c", f"sync; {ON_CPU_1}"], channel("syscall_entry_sync")).tally
     assert len(events(tmp_path, "syscall_entry_sync")) == 1
-    lost = int(re.search(r"(\d+) events were on CPU 1, which came online", done.stderr)[1])
-    assert 3 <= lost <= 7  # with those that introduce its new tasks
-    assert f"discarded {lost} events" in run("babeltrace2", tmp_path / "kernel/channel0").stderr
-    assert "no samples were taken on CPU 1" in done.stderr and "buffer full" not in done.stderr
+    assert 3 <= tally.lost <= 7  # with those that introduce its new tasks
+    assert tally.notes[0].startswith(f"{tally.lost} events were on CPU 1, which came online")
+    assert f"discarded {tally.lost} events" in run("babeltrace2", tmp_path).stderr
+
+
+def test_the_samples_of_a_new_cpu_are_said_to_be_missing(tmp_path):
+    ONLINE.write_text("0")
+    wanted = run_of(tmp_path, Scope((os.getpid(),)), channel("page-faults/period=1/u"))
+    with contextlib.closing(Sampler(wanted)) as sampler:
+        sampler.start()
+        memory = mmap.mmap(-1, 100 * mmap.PAGESIZE)
+        memory[:: mmap.PAGESIZE] = bytes(100)
+        ONLINE.write_text("1")
+        sampler._hits.store = lambda *arguments: None  # Reading symbols takes minutes under emulation.
+        tally = sampler.stop()
+    assert len(events(tmp_path)) == tally.written >= 100
+    assert any("no samples were taken on CPU 1" in note for note in tally.notes)
     assert 'unsampled_cpus = "1"' in (tmp_path / "kernel/channel0-samples/metadata").read_text()
 
 

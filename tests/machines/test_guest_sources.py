@@ -1,8 +1,10 @@
 """Each source on each kernel, in few processes, since one takes seconds to start under emulation."""
 
+import contextlib
 import mmap
 import os
 import resource
+import struct
 
 import pytest
 from kernel.driving import DUMP, channel, events, record
@@ -10,10 +12,9 @@ from kernel.driving import DUMP, channel, events, record
 import pmutrace as library
 from pmutrace.control.settings import Rule
 from pmutrace.counting import tallied_switches
-from pmutrace.kernel import contexts, features
-from pmutrace.symbols import stored
-
-from support import PMUTRACE, run
+from pmutrace.kernel import contexts, features, host_ids
+from pmutrace.kernel.bpf.objects import Objects
+from pmutrace.kernel.loader import Loader
 
 VERSION = os.environ["PMUTRACE_GUEST_KERNEL"]
 
@@ -59,14 +60,14 @@ def test_a_cgroup(tmp_path):
     assert len(events(tmp_path, "syscall_entry_sync")) == 2
 
 
-def test_samples_beside_tracepoints_in_a_pid_namespace(tmp_path):
-    arguments = ["record", "-o", tmp_path, "-e", "page-faults/period=1/u,sched_process_exec", "--", "true"]
-    run("unshare", "-pf", "--mount-proc", *PMUTRACE, *arguments)
-    (executed,) = events(tmp_path, "sched_process_exec")
-    samples = [event for event in events(tmp_path) if "ip" in event.fields]
-    assert len(samples) > 20 and {event["tid"] for event in samples} == {executed["tid"]}
-    names = stored.load(str(next(tmp_path.glob("kernel/*-samples"))))
-    assert stored.UNKNOWN not in {names.name(e["pid"], e["ip"], e.timestamp) for e in samples}
+def test_the_table_of_host_ids_follows_new_tasks(monkeypatch):
+    monkeypatch.setattr(host_ids, "_FIRST_NAMESPACE", 0)
+    with contextlib.closing(Objects()) as owner:
+        table = host_ids.track(owner, Loader(owner))
+        child = os.posix_spawn("/bin/true", ["true"], {})
+        os.waitpid(child, 0)
+        pids = [os.getpid(), child, child + 1000]
+        assert [struct.unpack_from("I", table, 4 * pid)[0] for pid in pids] == [os.getpid(), child, 0]
 
 
 @pytest.mark.parametrize("inherit", [False, True])
