@@ -38,6 +38,7 @@ def test_each_comes_between_its_entry_and_its_exit(tmp_path):
         for at, event in enumerate(found)
         if event.name.startswith("syscall_strings_")
     }
+    assert "(fault)" not in [each[1] for each in late.values()]  # as the empty path of an fstat would be
     # The loader and the interpreter have literals of their own.
     ours = {at: each for at, each in late.items() if each[1].startswith(("/no/", "/bin/true"))}
     assert list(ours.values()) == [

@@ -136,17 +136,23 @@ class String(NamedTuple):
 
     def write(self, pen: Pen) -> None:
         p, room = pen.program, self.room(pen.overflow is None)
-        null, unreadable, done = Label(), Label(), Label()
+        null, short, unreadable, done = Label(), Label(), Label(), Label()
         self.locate(p)
         if self.nullable:
             p.jump_if(R3, "==", 0, null)
         p.address(R1, CURSOR, pen.offset)
         p.move(R2, room)
         p.call(f"probe_read_{self.space}_str")
-        p.jump_if(R0, "s<", 1, unreadable)
+        p.jump_if(R0, "s<", 1, short)
         if pen.overflow and room < self.limit:
             p.jump_if(R0, ">=", room, pen.overflow)
         p.jump_if(R0, ">", room, unreadable)
+        p.jump(done)
+        p.place(short)
+        # Older kernels give 0, and not 1, for an empty string in user memory.
+        p.jump_if(R0, "!=", 0, unreadable)
+        p.store(CURSOR, pen.offset, 0, 1)
+        p.move(R0, 1)
         for label, text in ((null, NULL), (unreadable, UNREADABLE)):
             p.jump(done)
             p.place(label)
