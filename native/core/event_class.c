@@ -7,6 +7,8 @@
 #include "base/table.h"
 #include "base/text.h"
 
+const struct event_class *task_switch_class;
+
 static struct table classes;
 static struct event_class *first_tracepoint, *last_tracepoint;
 
@@ -129,6 +131,8 @@ const struct event_class *event_class_find(const struct declaration *declaration
             first_tracepoint = class;
         last_tracepoint = class;
     }
+    if (kind == SOURCE_TASK)
+        task_switch_class = class;
     return class;
 }
 

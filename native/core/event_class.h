@@ -34,6 +34,7 @@ struct event_class {
 /* These need the tracer's lock. The first returns NULL without memory. */
 const struct event_class *event_class_find(const struct declaration *declaration, struct layout layout);
 const struct event_class *tracepoint_after(const struct event_class *class); /* After NULL, the first. */
+extern const struct event_class *task_switch_class; /* NULL in a language that has no tasks. */
 
 static inline size_t stored_field(const struct event_class *class, size_t place)
 {

@@ -178,6 +178,9 @@ int metadata_declare(
 
         if (!error && !(error = add_event(metadata, fd, declarer->channel, class, contexts, 1)))
             add_other_tracepoints(metadata, fd, declarer->channel);
+        /* A script that asks a trace with spans for its task switches must get none, and no error. */
+        if (!error && task_switch_class && (class->kind == SOURCE_SPAN || class->kind == SOURCE_CALL))
+            add_event(metadata, fd, declarer->channel, task_switch_class, declarer->channel->task_contexts, 2);
         file_put_down(&metadata->file);
         if (error)
             return error;

@@ -15,6 +15,7 @@ from pmutrace.trace import clock, model
 from pmutrace.trace.ctf1 import metadata
 
 _STREAM = "stream_0"
+_HIDDEN_STREAM = f".{_STREAM}"  # babeltrace2 looks into hidden folders, but skips hidden files.
 
 
 def reserve(user: Folder, run: Run) -> None:
@@ -24,7 +25,7 @@ def reserve(user: Folder, run: Run) -> None:
     layout = model.Layout("user", model.PACKET_CONTEXT, (), (), env=(("trace_name", run.session),))
     with user.make_folder(_name(run)) as folder:
         try:
-            with folder.create(_STREAM) as stream, folder.create(files.METADATA) as file:
+            with folder.create(_HIDDEN_STREAM) as stream, folder.create(files.DRAFT) as file:
                 stream.write(_empty_packet(clock.now(), 0))
                 file.write(metadata.render(layout, run.clock).encode())
         except OSError:
@@ -35,9 +36,14 @@ def reserve(user: Folder, run: Run) -> None:
 def publish(user: Folder, run: Run, lost: int) -> None:
     """Make it a trace that has lost so many events between the run's start and now. Raises OSError."""
     reserve(user, run)
-    if lost:
-        with Folder(_name(run), user) as folder, folder.open(_STREAM, os.O_RDWR) as stream:
-            stream.write(_empty_packet(clock.now(), lost), HEADER_SIZE)
+    with Folder(_name(run), user) as folder:
+        if _HIDDEN_STREAM in folder.names():
+            folder.rename(_HIDDEN_STREAM, _STREAM)
+        if lost:
+            with folder.open(_STREAM, os.O_RDWR) as stream:
+                stream.write(_empty_packet(clock.now(), lost), HEADER_SIZE)
+        if files.DRAFT in folder.names():
+            folder.rename(files.DRAFT, files.METADATA)
     name = run.trace_name(run.channels[0]) if run.channels else f"run{run.number}"
     user.rename(_name(run), f"{name}-lost" if lost else f"{name}-empty")
 
