@@ -7,6 +7,7 @@ import os
 import sys
 
 from pmutrace.errors import Error
+from pmutrace.trace.formats import is_perf_data
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def check(path: str) -> None:
     # CTF readers take every file beside the metadata for a stream.
     if os.path.isfile(os.path.join(folder, "metadata")):
         raise Error(f"{folder} holds a trace, which another file would make unreadable: write elsewhere")
+    if is_perf_data(path):
+        raise Error(f"{path} is a recording of perf's, which would be lost: give another file to write")
 
 
 @contextlib.contextmanager

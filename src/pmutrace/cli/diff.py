@@ -21,8 +21,8 @@ def parser() -> Parser:
     parser = Parser(
         "diff", "pmutrace diff before after\npmutrace diff before after --compare median --by route"
     )
-    parser.add_argument("old", metavar="OLD", help="a folder or a session")
-    parser.add_argument("new", metavar="NEW", help="a folder or a session")
+    parser.add_argument("old", metavar="OLD", help="a folder, a session or a perf.data file")
+    parser.add_argument("new", metavar="NEW", help="a folder, a session or a perf.data file")
     parser.add_argument("--json", action="store_true", help="print one JSON object, with unchanged rows too")
     parser.add_argument("--by", default="name", help="what to group by, as for report (default: name)")
     parser.add_argument(

@@ -42,7 +42,10 @@ _NOTES = "Parquet from several traces is a new folder, with a file for each."
 def parser() -> Parser:
     parser = Parser("export", _EXAMPLE, notes=_NOTES)
     parser.add_argument(
-        "traces", nargs="*", metavar="TRACE", help="folders or sessions (default: the newest)"
+        "traces",
+        nargs="*",
+        metavar="TRACE",
+        help="folders, sessions or perf.data files (default: the newest)",
     )
     parser.add_argument(
         "--format", required=True, choices=list(_FORMATS), type=lambda text: text.strip().lower()

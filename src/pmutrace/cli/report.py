@@ -32,7 +32,10 @@ A COUNTER is a field, a context or an event (page-faults), or 'time'.
 def parser() -> Parser:
     parser = Parser("report", _EXAMPLE, notes=_NOTES)
     parser.add_argument(
-        "traces", nargs="*", metavar="TRACE", help="folders or sessions (default: the newest)"
+        "traces",
+        nargs="*",
+        metavar="TRACE",
+        help="folders, sessions or perf.data files (default: the newest)",
     )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print one JSON object")
@@ -45,7 +48,7 @@ def parser() -> Parser:
     parser.add_argument(
         "--sort",
         metavar="KEY",
-        help="name, calls, a metric, or [total:|self:|median:|p99:]COUNTER (default: the first self count)",
+        help="name, calls or samples, a metric, or [total:|self:|median:|p99:]COUNTER (default: the first self count)",
     )
     parser.add_argument(
         "--top",

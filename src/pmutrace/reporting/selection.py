@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from pmutrace.analysis import rows as measures
 from pmutrace.analysis.plan import field_name
 from pmutrace.analysis.ratios import quotient
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from pmutrace.analysis.summary import Summary
 
 _TIMES = (measures.TIME, measures.ELAPSED, *measures.STATES, measures.SWITCHES)
+_MODIFIERS = r"(:[ukhpPGHSDIWeb]+/?|/[ukhpPGHSDIWeb]+)$"
+_OTHER_HEADINGS = ("samples", "events")  # of the column of calls
 
 
 def measures_of(summary: Summary, rows: list[Row]) -> list[str]:
@@ -28,15 +32,20 @@ def _plain(text: str) -> str:
     return field_name(text).lower()
 
 
+def _matches(summary: Summary, known: list[str], text: str) -> list[str]:
+    counters, name = list(filter(is_counter, known)), _plain(text)
+    ending = f"_{name.removeprefix('perf_')}"
+    return (
+        [measure for measure in known if _plain(measure) == name]
+        or [c for c in counters if _plain(summary.sources[c].spec) == name or _plain(c).endswith(ending)]
+        or [c for c in counters if f"_{_plain(re.sub(_MODIFIERS, '', c))}".endswith(ending)]
+    )
+
+
 def find_measure(summary: Summary, rows: list[Row], text: str) -> str:
-    """A counter can be named by its field, its context or its event."""
+    """A counter can be named by its field, its context or its event, with or without its modifiers."""
     known = measures_of(summary, rows) or [*summary.counters, *_TIMES]
-    found = [measure for measure in known if _plain(measure) == _plain(text)] or [
-        measure
-        for measure in filter(is_counter, known)
-        if _plain(summary.sources[measure].spec) == _plain(text)
-        or _plain(measure).endswith(f"_{_plain(text).removeprefix('perf_')}")
-    ]
+    found = _matches(summary, known, text)
     if len(found) == 1:
         return found[0]
     cause = f"{text!r} could be several counters" if found else f"this report has no counter {text!r}"
@@ -68,11 +77,15 @@ def _keys(summary: Summary, rows: list[Row], text: str | None) -> list[Callable[
     usual = measures_of(summary, rows)
     if text is None:
         return [_value(measure, "self") for measure in usual]
-    if _plain(text) in ("name", "calls"):
-        return [lambda row: row.calls] * (_plain(text) == "calls")
+    if _plain(text) == "name":
+        return []
+    if _plain(text) == "calls":
+        return [lambda row: row.calls]
     for known in summary.ratios:
         if _plain(text) in (_plain(known.name), "ipc" if known.name == "instructions per cycle" else None):
             return [lambda row: row.ratio(known)]  # noqa: B023
+    if _plain(text) in _OTHER_HEADINGS and not _matches(summary, usual, text):
+        return [lambda row: row.calls]
     statistic, _, rest = text.partition(":")
     if _plain(statistic) not in STATISTICS:
         try:

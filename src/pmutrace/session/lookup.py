@@ -7,6 +7,8 @@ import os
 from pmutrace.errors import Error
 from pmutrace.session import output, state
 
+_PERF_DEFAULT = "perf.data"
+
 
 def trace_folder(name: str | None) -> str:
     """A session's trace. With no name, the newer of the current session's and the last that `record` made."""
@@ -23,8 +25,13 @@ def trace_folder(name: str | None) -> str:
         session = state.load(None)
         if not found or session.snapshots or (session.runs and not session.is_snapshot):
             found.append(_of_session(session))
+    if not found and os.path.exists(_PERF_DEFAULT):
+        return _PERF_DEFAULT
     if not found:
-        raise Error(f"name a trace: there is no current session, and nothing in ./{output.DEFAULT_PARENT}")
+        raise Error(
+            f"name a trace: there is no current session, and nothing in ./{output.DEFAULT_PARENT}"
+            f" or ./{_PERF_DEFAULT}"
+        )
     return max(found, key=_last_change)
 
 

@@ -133,7 +133,10 @@ class Catalog:
             raise Error(refusals[0])
         if self.damage:
             raise Error(f"cannot read {self.damage[0].path}: {self.damage[0].cause}")
-        raise Error(f"no trace in {path}: no file there or below is called 'metadata'; give a trace's folder")
+        raise Error(
+            f"no trace in {path}: no file there or below is called 'metadata'; "
+            "give a trace's folder, or a perf.data file itself"
+        )
 
     def _load(self, path: str) -> tuple[dict[str, str | int], Layout, Decoder]:
         text, cut = metadata_file.read(path)

@@ -29,6 +29,14 @@ if TYPE_CHECKING:
             """A pass over some streams. `wanted` has a flag for each class."""
 
 
+def is_perf_data(path: str) -> bool:
+    """Whether a regular file starts as perf's do, in either byte order."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return file.read(8) in (b"PERFILE2", b"2ELIFREP", b"PERFFILE")
+
+
 def open_contents(path: str) -> Contents:
     if path == "-":
         path = STANDARD_INPUT

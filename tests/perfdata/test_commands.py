@@ -1,0 +1,53 @@
+"""What a user of perf types."""
+
+import json
+
+import pytest
+from perfdata.writer import Writer
+
+from pmutrace.analysis.summary import summarize
+from pmutrace.reporting import selection
+
+from support import pmutrace
+
+
+@pytest.fixture
+def writer():
+    writer = Writer()
+    writer.map(1, "/none/often")
+    writer.map(1, "/none/heavy", start=0x2000)
+    writer.sample(2, period=1)
+    writer.sample(3, period=1)
+    writer.sample(4, ip=0x2234, period=100)
+    return writer
+
+
+@pytest.fixture
+def path(writer, tmp_path):
+    (tmp_path / "perf.data").write_bytes(writer.as_file())
+    return tmp_path / "perf.data"
+
+
+@pytest.mark.parametrize("command", [("report", "--html"), ("export", "--format", "folded", "-o")])
+def test_no_output_replaces_a_recording(path, command):
+    before = path.read_bytes()
+    done = pmutrace(*command, path, path, check=False)
+    assert (done.returncode, "would be lost" in done.stderr) == (1, True)
+    assert path.read_bytes() == before
+
+
+def test_the_default_file_of_perf_is_read_when_there_is_no_other_trace(path):
+    rows = json.loads(pmutrace("report", "--json", cwd=path.parent).stdout)["rows"]
+    assert [row["name"] for row in rows] == ["[heavy]", "[often]"]
+
+
+def test_rows_sort_by_the_heading_of_their_count(path):
+    assert [row.name for row in selection.ordered(summarize(str(path)), "Samples")] == ["[often]", "[heavy]"]
+
+
+@pytest.mark.parametrize("name", ["cycles:P", "cycles:ppp", "cpu_core/cycles:ppp/", "cpu/cycles/u"])
+def test_an_event_is_found_without_its_modifiers(path, name):
+    summary = summarize(str(path))
+    [source] = summary.sources.values()
+    summary.sources = {name: source._replace(spec=name)}
+    assert selection.find_measure(summary, [], "cycles") == name
