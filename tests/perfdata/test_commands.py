@@ -1,10 +1,12 @@
 """What a user of perf types."""
 
 import json
+import os
 
 import pytest
 from perfdata.writer import Writer
 
+from pmutrace import open_trace
 from pmutrace.analysis.summary import summarize
 from pmutrace.reporting import selection
 
@@ -51,3 +53,24 @@ def test_an_event_is_found_without_its_modifiers(path, name):
     [source] = summary.sources.values()
     summary.sources = {name: source._replace(spec=name)}
     assert selection.find_measure(summary, [], "cycles") == name
+
+
+def test_a_diff_of_samples_does_not_speak_of_calls(path, writer, tmp_path):
+    writer.sample(5, period=50)
+    (tmp_path / "new.data").write_bytes(writer.as_file())
+    text = pmutrace("diff", path, tmp_path / "new.data").stdout
+    assert ("samples" in text, "2 -> 3" in text, "calls" in text) == (True, True, False)
+
+
+@pytest.mark.parametrize("has_changed", [False, True])
+def test_a_note_names_sampled_files_that_changed_after_the_recording(tmp_path, has_changed):
+    writer, path = Writer(), tmp_path / "perf.data"
+    for name, start in (("busy.so", 0x1000), ("idle.so", 0x2000)):
+        (tmp_path / name).touch()
+        writer.map(1, str(tmp_path / name), start=start, inode=(tmp_path / name).stat().st_ino)
+    writer.sample(2)
+    path.write_bytes(writer.as_file())
+    if has_changed:
+        os.utime(path, (1, 1))
+    notes = [note.partition(":")[0] for note in open_trace(path).notes]
+    assert notes == ["functions in busy.so have no names"] * has_changed

@@ -132,12 +132,14 @@ class Comparison:
         tally = ", ".join(counts) or "nothing to compare"
         yield f"{tally} (by {self._statistic}; a change under {self._threshold:g}% is none)"
         yield from table.legend(reason for change in self.changes for reason in change.reasons)
-        if self._statistic in ("total", "self") and any(0 < c.old_calls != c.new_calls > 0 for c in shown):
+        called = [change for change in shown if change.kind != "sample"]
+        if self._statistic in ("total", "self") and any(0 < c.old_calls != c.new_calls > 0 for c in called):
             yield "note: the numbers of calls differ; '--compare mean' compares the cost of one"
         yield from (f"note: {printable(note)}" for note in self.notes)
 
     def _columns(self, changes: list[Change]) -> list[Column]:
-        headings = ("counter", "calls", "old", "new", "change", "%", "")
+        counted = "samples" if all(change.kind == "sample" for change in changes) else "calls"
+        headings = ("counter", counted, "old", "new", "change", "%", "")
         cells = zip(*map(self._cells, changes), strict=True)
         return [
             Column(h, list(column), h in ("counter", "")) for h, column in zip(headings, cells, strict=True)

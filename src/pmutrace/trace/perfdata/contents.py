@@ -20,7 +20,7 @@ from pmutrace.trace.catalog import Damage, EventClass, Part, Stream
 from pmutrace.trace.clock import Clock
 from pmutrace.trace.ctf1 import layout, metadata, tsdl
 from pmutrace.trace.layout import Layout, MetadataError
-from pmutrace.trace.perfdata import attrs, classes, container, mappings
+from pmutrace.trace.perfdata import attrs, classes, container, doubted, mappings
 from pmutrace.trace.perfdata.conversion import Conversion, Outcome
 
 _SORTED_AT_ONCE = 160 << 20  # Records that fit native/perfdata/queue.c's limit, with their index.
@@ -50,7 +50,8 @@ class PerfData:
             for change in conversion.changes
         ]
         addresses = Addresses(changes, outcome.hits, conversion.recorded)
-        self.parts = [Part(path, env, counters, addresses, tuple(_notes(conversion, outcome)))]
+        notes = (*_notes(conversion, outcome), *doubted.notes(addresses))
+        self.parts = [Part(path, env, counters, addresses, notes)]
         self.classes = [
             EventClass(index, event.name, 0, event.fields, event.payload_start)
             for index, event in enumerate(built.streams[0].events)
