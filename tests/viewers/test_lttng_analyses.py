@@ -98,19 +98,19 @@ def test_block_events_have_lttngs_flags_and_the_kernels_letters(recorded):
     if not (issued := events(folder, "block_rq_issue")):
         pytest.skip("the temporary folder is on no block device")
     known = {"WS": 33, "W": 1, "R": 4, "RA": 12, "RM": 68, "RAM": 76, "WSM": 97, "FF": 1280, "WFS": 545}
-    assert any(event["rwbs_text"] == "WS" for event in issued)
+    assert any(event["rwbs"] == "WS" for event in issued)
     for event in issued:
-        assert event["rwbs"] == known.get(event["rwbs_text"], event["rwbs"])
+        assert event["rwbs_flags"] == known.get(event["rwbs"], event["rwbs_flags"])
         assert event.fields["tid"] == workload["tid"]
 
 
-@pytest.mark.parametrize("test", ['rwbs == "WS"', "rwbs == 33"])
+@pytest.mark.parametrize("test", ['rwbs == "WS"', "rwbs == 33", "rwbs_flags == 33"])
 def test_a_filter_takes_flags_or_letters(recorded, tmp_path, test):
     if not events(recorded[0], "block_rq_issue"):
         pytest.skip("the temporary folder is on no block device")
     write = ["dd", "if=/dev/zero", f"of={tmp_path}/data", "bs=4k", "count=5", "oflag=direct"]
     pmutrace("record", "-o", tmp_path / "t", "-e", "block_rq_issue", "--filter", test, "--", *write)
-    assert {event["rwbs_text"] for event in events(tmp_path / "t", "block_rq_issue")} == {"WS"}
+    assert {event["rwbs"] for event in events(tmp_path / "t", "block_rq_issue")} == {"WS"}
 
 
 @pytest.mark.parametrize(

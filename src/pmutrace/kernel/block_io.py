@@ -7,8 +7,7 @@ from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, Label, Program
 from pmutrace.kernel.frame import ARGUMENTS
 from pmutrace.kernel.values import Block, Scalar, Value
 from pmutrace.trace import model
-
-FLAGS, LETTERS = "rwbs", "rwbs_text"
+from pmutrace.trace.block_names import STORED_FLAGS, STORED_LETTERS
 
 # The kernel spells a request as an optional F, its operation, then its options. These are LTTng's bits.
 _PREFLUSH = 1024
@@ -46,7 +45,7 @@ def _flags(offset: int) -> Scalar:
         for letter, bit in _OPTIONS.items():
             _take_one(p, {letter: bit})
 
-    return Scalar(FLAGS, model.U32, load)
+    return Scalar(STORED_FLAGS, model.U32, load)
 
 
 def as_lttng(values: tuple[Value, ...]) -> tuple[Value, ...]:
@@ -54,9 +53,9 @@ def as_lttng(values: tuple[Value, ...]) -> tuple[Value, ...]:
     changed: list[Value] = []
     added: list[Value] = []
     for value in values:
-        if value.name == FLAGS and isinstance(value, Block):
+        if value.name == STORED_FLAGS and isinstance(value, Block):
             changed.append(_flags(value.offset))
-            added.append(value._replace(name=LETTERS))
+            added.append(value._replace(name=STORED_LETTERS))
         else:
             changed.append(value)
         if value.name == "comm":

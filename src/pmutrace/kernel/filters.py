@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 
 from pmutrace.control.settings import Context
 from pmutrace.errors import Error, did_you_mean, pointing_at
-from pmutrace.kernel import block_io, contexts, frame, matching, tasks
+from pmutrace.kernel import contexts, frame, matching, tasks
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
 from pmutrace.kernel.source import Source
 from pmutrace.kernel.tracepoints import SCHED_FIELDS
 from pmutrace.kernel.values import Block, Items, Scalar, String, Value, Words
 from pmutrace.syntax import filter as syntax
 from pmutrace.syntax.filter import Binary, Name, Node, Number, Pattern, Unary
-from pmutrace.trace import model
+from pmutrace.trace import block_names, model
 
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _LOGICAL = ("&&", "||")
@@ -86,8 +86,10 @@ class Filter:
                 raise self.error(name, f"the kernel domain has no context {name.name!r}", hint)
             return counter(name.name) or contexts.task_context(name.name, name.name)
         fields = {value.name: value for value in source.values}
-        if name.name == block_io.FLAGS and name in self._matched and block_io.LETTERS in fields:
-            return fields[block_io.LETTERS]
+        if block_names.STORED_LETTERS in fields and block_names.STORED_FLAGS in fields:
+            if name.name == block_names.STORED_FLAGS and name not in self._matched:
+                return fields[name.name]
+            fields = {block_names.SHOWN.get(stored, stored): value for stored, value in fields.items()}
         if found := fields.get(name.name) or fields.get(SCHED_FIELDS.get(name.name, "")):
             return found
         hint = f"did you mean '$ctx.{name.name}'?" if name.name in contexts.NAMES else ""

@@ -6,7 +6,7 @@ import os
 
 from pmutrace._native.decode import Cursor, Decoder
 from pmutrace.errors import Error
-from pmutrace.trace import metadata_file, model
+from pmutrace.trace import block_names, metadata_file, model
 from pmutrace.trace.addresses import Addresses
 from pmutrace.trace.ctf1 import layout, tsdl
 from pmutrace.trace.fields import INTEGER, Field
@@ -152,9 +152,12 @@ class Catalog:
         _check_format(env)
         counters = frozenset(counter.field for counter in _declared_counters(env))
         # Each process has a folder of its own, and they mostly differ in `env` alone.
-        key = (source.key(), counters)
+        renames = block_names.apply_to(env)
+        key = (source.key(), counters, renames)
         if key not in self._compiled:
             built = layout.build(source.parse(env), counters)
+            if renames:
+                block_names.show(built)
             self._compiled[key] = built, Decoder(built)
         return env, *self._compiled[key]
 
