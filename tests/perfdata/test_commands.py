@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from perfdata.writer import Writer
+from perfdata.writer import CALLCHAIN, USER_MARK, USUAL, Writer
 
 from pmutrace import open_trace
 from pmutrace.analysis.summary import summarize
@@ -74,3 +74,16 @@ def test_a_note_names_sampled_files_that_changed_after_the_recording(tmp_path, h
         os.utime(path, (1, 1))
     notes = [note.partition(":")[0] for note in open_trace(path).notes]
     assert notes == ["functions in busy.so have no names"] * has_changed
+
+
+@pytest.mark.parametrize("word", ["module", " DSO"])
+def test_samples_are_grouped_by_module_and_a_stack_counts_once_for_each(tmp_path, word):
+    writer = Writer(USUAL | CALLCHAIN)
+    writer.map(1, "/none/main")
+    writer.map(1, "/none/lib.so", start=0x2000)
+    writer.sample(2, ip=0x2001, period=5, chain=[USER_MARK, 0x2001, 0x1001, 0x2801, 0x1801])
+    writer.sample(3, ip=0x1001, period=2, chain=[USER_MARK, 0x1001, 0x1801])
+    (tmp_path / "perf.data").write_bytes(writer.as_file())
+    rows = summarize(str(tmp_path / "perf.data"), word).rows
+    found = {row.name: (cell.total, cell.own) for row in rows for cell in row.cells.values()}
+    assert found == {"lib.so": (5, 5), "main": (7, 2)}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 from pmutrace.analysis import labels, ratios, threads, timeline
 from pmutrace.analysis.part import PartSums, Request
-from pmutrace.analysis.plan import ROLL_UPS, field_name
+from pmutrace.analysis.plan import ROLL_UPS, Plan, field_name
 from pmutrace.analysis.rows import label
 from pmutrace.analysis.tree import Node
 from pmutrace.errors import Error, did_you_mean
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from pmutrace.trace.catalog import EventClass
 
 _GROUPINGS = ("name", "cpu", *ROLL_UPS)
+_MODULE, _PERFS_MODULE = "module", "dso"
 _THREADLESS = "some events do not say their thread, so no counts are theirs: add the context vtid"
 
 
@@ -171,11 +174,15 @@ def summarize(
     `naming` gives the name of a sampled frame, in place of the one that reports show.
     """
     trace = Reader(folder)
-    summary = Summary(_grouping(trace, by))
+    is_by_module = _is_by_module(trace, by)
+    summary = Summary(_MODULE if is_by_module else _grouping(trace, by))
+    request = Request(summary.by, tree, buckets, progress or (lambda events: None), naming)
+    if is_by_module:
+        request = request._replace(by="name", naming=_module_name)
     origins: dict[object, list[PartSums]] = {}
-    for part in _fold_parts(
-        trace, Request(summary.by, tree, buckets, progress or (lambda events: None), naming)
-    ):
+    for part in _fold_parts(trace, request):
+        if is_by_module:
+            part.rows = [row for row in part.rows if row.kind == "sample"]
         origins.setdefault(part.origin, []).append(part)
     for parts in origins.values():
         for channels in _concurrent(parts):
@@ -200,6 +207,20 @@ def combine(summaries: Iterable[Summary]) -> Summary:
         whole = whole or Summary(summary.by)
         whole.add(summary)
     return whole or Summary()
+
+
+def _is_by_module(trace: Reader, by: str) -> bool:
+    """Samples can be grouped by their program or library, unless a field has taken the word."""
+    word = by.strip().lower()
+    if word not in (_MODULE, _PERFS_MODULE):
+        return False
+    if any(field.name.lower().strip("_") == word for class_ in trace.classes for field in class_.fields):
+        return False
+    return any(Plan(trace.parts[class_.part], [class_], "name").sampled for class_ in trace.classes)
+
+
+def _module_name(frame: Frame) -> str:
+    return os.path.basename(frame.module or "") or "[unknown]"
 
 
 def _grouping(trace: Reader, by: str) -> str:

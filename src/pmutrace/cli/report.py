@@ -43,7 +43,9 @@ def parser() -> Parser:
         "--html", metavar="FILE", help="write a page with a flame graph, a timeline and a table"
     )
     parser.add_argument(
-        "--by", default="name", help="name (the default), thread, process, cpu, host, or any field or context"
+        "--by",
+        default="name",
+        help="name (the default), thread, process, cpu, host, module, or any field or context",
     )
     parser.add_argument(
         "--sort",
