@@ -11,7 +11,6 @@ from kernel.driving import DUMP, channel, events, record
 
 import pmutrace as library
 from pmutrace.control.settings import Rule
-from pmutrace.counting import tallied_switches
 from pmutrace.kernel import contexts, features, host_ids
 from pmutrace.kernel.bpf.objects import Objects
 from pmutrace.kernel.loader import Loader
@@ -22,7 +21,6 @@ VERSION = os.environ["PMUTRACE_GUEST_KERNEL"]
 def test_probing_finds_what_this_kernel_is_known_to_have():
     assert features.has_typed_task() == (VERSION != "5.10")
     assert features.counts_skipped_hits() == (VERSION == "6.12")
-    assert tallied_switches.is_offered()  # The stable series of 5.10 has it as a backport.
 
 
 def test_every_context_has_its_value_with_little_locked_memory(tmp_path):

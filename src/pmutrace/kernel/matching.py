@@ -34,7 +34,7 @@ def _read(p: Program, text: String, size: int, fails: Label, to: int = frame.TEX
     p.move(R2, size)
     p.move(R3, _ADDRESS)
     p.call(f"probe_read_{text.space}_str")
-    p.jump_if(R0, "s<", 1, fails)
+    p.jump_if(R0, "s<", 0, fails)  # Older kernels give 0 for an empty string in user memory.
 
 
 def _conclude(p: Program, fails: Label) -> None:
