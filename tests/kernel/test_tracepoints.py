@@ -14,6 +14,7 @@ from pmutrace.kernel.bpf import objects
 from pmutrace.kernel.recorder import Recorder
 from pmutrace.system import tracefs
 
+import support
 from support import babeltrace, perf, python
 
 pytestmark = pytest.mark.needs("bpf")
@@ -65,8 +66,12 @@ def test_a_wrong_name_gets_its_cause(rule, message):
 def test_a_term_that_is_not_honoured_warns():
     selection.select(channel("sched:sched_switch/max-stack=2/"), warnings := [])
     assert "every hit is recorded" in warnings[0]
-    selection.select(channel("sched:sched_switch", sample_period=100), warnings := [])
-    assert "-c and -F" in warnings[0]
+
+
+@pytest.mark.parametrize(("events", "count"), [("sched_switch", 1), ("sched_switch,cpu-clock", 0)])
+def test_a_rate_warns_once_and_only_if_nothing_is_sampled(tmp_path, events, count):
+    result = support.pmutrace("record", "-o", tmp_path / "t", "-e", events, "-F", "99", "--", "true")
+    assert result.stderr.count("every hit") == count
 
 
 def test_commas_split_only_between_events():

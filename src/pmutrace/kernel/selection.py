@@ -81,8 +81,6 @@ def select(channel: Channel, warnings: list[str], subjects: Subjects = _ANYONE) 
         if names := [name for name in errors if name not in recorded]:
             listed = ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
             warnings.append(f"not recorded, for want of the fields in the filter {text!r}: {listed}")
-    if chosen and (channel.sample_period or channel.sample_freq):
-        warnings.append("-c and -F apply to sampled events: every hit of a tracepoint or probe is recorded")
     for own in {(), *(choice.contexts for choice in chosen.values())}:
         _check_contexts(channel.contexts + own)
     return list(chosen.values())
