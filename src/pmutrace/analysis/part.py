@@ -69,7 +69,8 @@ class PartSums:
     def __init__(
         self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int], request: Request
     ) -> None:
-        self._part = part = trace.parts[classes[0].part]
+        self.index = classes[0].part
+        self._part = part = trace.parts[self.index]
         self._by = request.by
         self._plan = plan = Plan(part, classes, request.by)
         folded = self._fold(trace, classes, streams, request)
@@ -78,7 +79,7 @@ class PartSums:
         self.host = str(part.env.get("hostname", part.env.get("host", "")))
         self.first, self.last, self.events = folded.first, folded.last, folded.events
         self.counters: tuple[Counter, ...] = plan.counters
-        self.sampled = plan.sampled
+        self.sampled, self.is_per_cpu = plan.sampled, plan.is_per_cpu
         self.threads = [self._thread(raw) for raw in reversed(folded.threads)]
         # Parts of one origin that ran at the same time are channels, which saw the same work.
         pids = frozenset(thread.pid for thread in self.threads)

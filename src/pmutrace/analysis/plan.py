@@ -74,6 +74,8 @@ _UNUSUAL_RETURNS = {
     "rt_sigreturn": RETURNS_UNNAMED,  # It replaces the registers, with the call's number among them.
     **dict.fromkeys(("execve", "execveat"), MAY_REPLACE_THREAD),  # The caller takes its main thread's id.
 }
+# The kernel makes these calls itself, to run a probe.
+_PROBE_CALLS = ("uprobe", "uretprobe")
 # `perf data convert --to-ctf` keeps the kernel's own names, and has no contexts.
 _PERF_EVENTS: _Meanings = {
     "sched:sched_switch": (
@@ -158,6 +160,7 @@ class Plan:
         elif self.is_per_cpu and (syscall := _SYSCALL.fullmatch(class_.name)):
             is_paired = f"{syscall[1]}syscall_exit_{syscall[3]}" in self._names
             action = SYSCALL_EXIT if syscall[2] == "exit" else SYSCALL_ENTRY if is_paired else SYSCALL_ALONE
+            action = PLAIN if syscall[3] in _PROBE_CALLS else action
         elif self.is_per_cpu and action == PLAIN and (probe := calls.probe(class_.name, self._probes)):
             action = ENTER if probe[0] else LEAVE
         slots = _payload(class_, fields)

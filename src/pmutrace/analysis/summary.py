@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pmutrace.analysis import labels, ratios, threads, timeline
+from pmutrace.analysis import labels, namespaces, ratios, threads, timeline
 from pmutrace.analysis.part import PartSums, Request
 from pmutrace.analysis.plan import ROLL_UPS, Plan, field_name
 from pmutrace.analysis.rows import label
@@ -180,7 +180,9 @@ def summarize(
     if is_by_module:
         request = request._replace(by="name", naming=_module_name)
     origins: dict[object, list[PartSums]] = {}
-    for part in _fold_parts(trace, request):
+    folded = list(_fold_parts(trace, request))
+    namespaces.use_host_ids(trace, folded)
+    for part in folded:
         if is_by_module:
             part.rows = [row for row in part.rows if row.kind == "sample"]
         origins.setdefault(part.origin, []).append(part)
