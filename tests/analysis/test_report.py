@@ -185,3 +185,16 @@ def test_diff_doubts_a_verdict_across_a_loss(pair, tmp_path):
     app.lose()
     app.end(span)
     assert "better?" in pmutrace("diff", pair[0], app.save(tmp_path / "lossy")).stdout
+
+
+def test_rows_of_plain_events_say_that_they_have_the_work_before_them(tmp_path):
+    app = Process()
+    for query in ("slow", "quick"):
+        app.emit("db:begin", sql=query)
+        app.span(query, 5)
+    trace = app.save(tmp_path / "t")
+    assert (
+        "since the last one with sql: the work before it" in pmutrace("report", trace, "--by", "sql").stdout
+    )
+    for by in ("name", "span_name", "thread"):
+        assert "the work before it" not in pmutrace("report", trace, "--by", by).stdout

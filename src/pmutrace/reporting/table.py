@@ -47,6 +47,9 @@ def lines(summary: Summary, rows: list[Row], hidden: int = 0, most: int | None =
     if summary.by == "name" and "event" in tables:
         yield "note: with no spans, calls or samples, an event has the counts since the one before it"
         yield "note: --by thread sums them per thread"
+    elif summary.by != "cpu" and "event" in tables:
+        field = printable(summary.by)
+        yield f"note: an event has the counts since the last one with {field}: the work before it, not after it"
     elif summary.events and not rows and not hidden:
         field = "cpu_id" if summary.by == "cpu" else printable(summary.by)
         yield f"note: nothing that was counted has {field}; if it is a context, record with -t {field}"
