@@ -67,3 +67,12 @@ def test_perfetto_draws_a_call_as_one_slice(trace, tmp_path):
                 from slice s join slice p on p.id = s.parent_id where s.name = 'touch'"""
     [[(parent, faults)]] = ask(tmp_path / "out", query)
     assert (parent, faults) == ("outer", pytest.approx(4000, abs=8))
+
+
+@pytest.mark.parametrize(("context", "has_switches"), [("procname", True), ("tid", False)])
+def test_a_call_has_its_time_whatever_the_contexts(tmp_path, context, has_switches):
+    program, trace = compiled(tmp_path, SOURCE), tmp_path / "t"
+    pmutrace("record", "-o", trace, "-e", f"{program}:touch,{program}:touch%return", "-t", context, program)
+    [row] = json.loads(pmutrace("report", trace, "--json").stdout)["rows"]
+    assert row["total"]["time"] >= 8 * 2_000_000  # Its sleeps.
+    assert ("sched_switch" in pmutrace("view", trace).stdout) == has_switches

@@ -70,8 +70,9 @@ def select(channel: Channel, warnings: list[str], subjects: Subjects = _ANYONE) 
             choice = Choice(source, own, (test,) if test else (), catalog.is_glob(rule.name))
             key = source.name, source.hook
             chosen[key] = _merged(chosen[key], choice) if key in chosen else choice
-    if any(context.kind == "counter" for context in channel.contexts) and _has_call(chosen.values()):
-        # Counters are a CPU's, so only the switches tell which counts were the calling thread's.
+    has_counters = any(context.kind == "counter" for context in channel.contexts)
+    if (has_counters or not shared & {"tid", "vtid"}) and _has_call(chosen.values()):
+        # Only the switches tell which of a CPU's counts were the calling thread's, or which thread called.
         for source in known.tracepoints("sched:sched_switch"):
             chosen.setdefault((source.name, source.hook), Choice(source, (), (), False))
     recorded = {choice.source.name for choice in chosen.values()}
