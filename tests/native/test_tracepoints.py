@@ -191,3 +191,11 @@ def test_the_library_has_no_python_and_does_not_allocate():
     assert "mmap" in needed or "mmap64" in needed
     assert not needed & {"malloc", "calloc", "realloc", "free", "pthread_mutex_lock", "__tls_get_addr"}
     assert not [name for name in needed if "Py" in name]
+
+
+def test_a_counter_alone_is_enough_for_a_report(app, trace):
+    record(trace, "-t", "perf:thread:page-faults", app, "fields")
+    counts = [event["context"]["perf_thread_page_faults"] for event in view(trace)]
+    report = json.loads(pmutrace("report", trace, "--json").stdout)
+    assert report["notes"] == []
+    assert sum(row["total"]["perf_thread_page_faults"] for row in report["rows"]) == counts[-1] - counts[0]

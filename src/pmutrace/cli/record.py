@@ -140,6 +140,8 @@ def run(args: argparse.Namespace) -> int:
     folder, account = output.absolute(shown), _account(args)
     is_native, obstacle = _examine(args, account)
     preloads = is_native and (not obstacle or obstacle.may_preload)
+    if preloads:
+        user = user._replace(contexts=_with_thread(user.contexts))
     outcome = oneshot.record(folder, user, kernel, scope, args.command, account, warn, preloads)
     tallies = outcome.tallies
     if kernel and args.type and not tallies[USER].written:
@@ -152,6 +154,14 @@ def run(args: argparse.Namespace) -> int:
     if not args.quiet:
         print(f"pmutrace: the trace is in {shown}", file=sys.stderr)
     return outcome.status
+
+
+def _with_thread(chosen: tuple[Context, ...]) -> tuple[Context, ...]:
+    """A native tracepoint does not say its thread, and a thread's counter means nothing without that."""
+    thread = contexts.parse("vtid", USER)
+    if any(c.kind == "counter" for c in chosen) and all(c.field != thread.field for c in chosen):
+        return (*chosen, thread)
+    return chosen
 
 
 def _warn_of_unused(chosen: dict[str, tuple[Context, ...]]) -> None:
