@@ -75,6 +75,8 @@ def test_list_shows_the_tracepoints_of_a_program_while_it_runs(server):
     lines = [line for line in pmutrace("list", "-u").stdout.splitlines() if f"app ({server.pid})" in line]
     levels = {line.split()[0]: line.split()[1] for line in lines}
     assert (levels["app:tick"], levels["app:tock"]) == ("TRACE_INFO,", "TRACE_DEBUG_LINE,")
+    assert not [name for name in levels if "statedump" in name]
+    assert "native:call" in pmutrace("list", "-u").stdout
     server.stdin.close()
     server.wait()
     assert f"({server.pid})" not in pmutrace("list", "-u").stdout

@@ -29,7 +29,7 @@ _TITLES = {
     catalog.TRACEPOINT: "Kernel tracepoints",
     catalog.SYSCALL: "System calls",
     _RUNNING: "Tracepoints of running programs",
-    _USER: "Python events",
+    _USER: "Events that pmutrace gives programs",
     catalog.FORM: "Other forms",
 }
 _SHORT_KINDS = {
@@ -40,13 +40,15 @@ _SHORT_KINDS = {
 }
 _USER_EVENTS = (
     ("PROVIDER:NAME", "each pmutrace.tracepoint that a program declares"),
-    (vocabulary.SPAN_BEGIN, "a pmutrace.span starts"),
-    (vocabulary.SPAN_END, "a pmutrace.span ends"),
+    (vocabulary.SPAN_BEGIN, "a span starts, in Python or from pmutrace.h"),
+    (vocabulary.SPAN_END, "a span ends"),
     (vocabulary.TASK_SWITCH, "a thread turns to another asyncio task"),
     (vocabulary.CALL, "a function is called, with record --calls"),
     (vocabulary.RETURN, "a function returns or raises, with record --calls"),
     (vocabulary.YIELD, "a generator yields or a coroutine awaits, with record --calls"),
     (vocabulary.RESUME, "a generator or coroutine goes on, with record --calls"),
+    (vocabulary.NATIVE_CALL, "an instrumented C or C++ function is called, with record --calls"),
+    (vocabulary.NATIVE_RETURN, "it returns or is left, with record --calls"),
     (vocabulary.GC_BEGIN, "a garbage collection starts"),
     (vocabulary.GC_END, "a garbage collection ends"),
     (vocabulary.LOG_RECORD, "a record of the logging module, with enable-event -p"),
@@ -130,6 +132,8 @@ def _running_tracepoints() -> list[Entry]:
 
     owners: dict[tuple[str, int], list[str]] = {}
     for each in listings.running():
+        if each.name.startswith("lttng_ust_statedump:"):
+            continue  # Only LTTng's daemon can ask for these.
         owners.setdefault((each.name, each.level), []).append(f"{each.program} ({each.pid})")
     return [
         Entry(_RUNNING, name, description=f"{levels.name(level)}, in {', '.join(programs)}")

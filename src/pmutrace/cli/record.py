@@ -64,7 +64,7 @@ def parser() -> Parser:
     add = parser.add_argument_group("kernel events").add_argument
     tagged = {"dest": "selection", "action": "append", "default": []}
     add("-e", "--event", metavar="SPEC", type=Rule, help="tracepoints, probes or samples", **tagged)  # type: ignore[arg-type]
-    add("--filter", metavar="EXPR", help="filter the events before it; with no -e, Python's", **tagged)  # type: ignore[arg-type]
+    add("--filter", metavar="EXPR", help="filter the events before it; with no -e, the program's", **tagged)  # type: ignore[arg-type]
     add("-a", "--all-cpus", action="store_true", help="the whole machine, with its Python programs")
     add("-p", "--pid", metavar="PIDS", type=values.pids, action="extend", help="processes that already run")
     add(
@@ -80,12 +80,13 @@ def parser() -> Parser:
     add("-c", "--count", metavar="N", type=values.positive, default=0, help="one sample in N events")
     add("-g", dest="call_graph", action="store_true", help="call stacks, by frame pointers")
     add("--call-graph", metavar="fp", type=_unwinding, help="the same as -g")
-    add = parser.add_argument_group("Python events").add_argument
-    add("--calls", action="store_true", help="every function call")
+    add = parser.add_argument_group("calls in Python, C and C++").add_argument
+    add("--calls", action="store_true", help="every call; C needs -finstrument-functions")
     add("--include", metavar="GLOB", action="append", default=[], help="only these functions or files")
     add("--exclude", metavar="GLOB", action="append", default=[], help="not these functions or files")
     add("--max-depth", metavar="N", type=values.positive, default=0, help="no calls deeper than this")
-    add("--c-calls", action="store_true", help="calls of C functions too")
+    add = parser.add_argument_group("Python events").add_argument
+    add("--c-calls", action="store_true", help="Python's calls of C functions too")
     add("--logging", action="store_true", help="the logging module's records")
     add("--gc", action="store_true", help="garbage collections")
     event_tables.add_option(parser)
@@ -224,7 +225,7 @@ def _scope(args: argparse.Namespace) -> Scope | None:
 
 
 def _rules(selection: list[Rule | str]) -> tuple[tuple[Rule, ...], str]:
-    """The kernel's rules, and the filter for Python events.
+    """The kernel's rules, and the filter for the program's own events.
 
     A filter covers each -e since the filter before it. One that comes before any -e covers them all.
     """
@@ -250,7 +251,7 @@ def _contexts(texts: list[str], domains: tuple[str, ...]) -> dict[str, tuple[Con
     for text in texts:
         context, homes = contexts.read(text)
         if not set(homes) & set(domains):
-            remedy = "; Python's counters are perf:thread:NAME" * (context.kind == "counter")
+            remedy = "; a program's own counters are perf:thread:NAME" * (context.kind == "counter")
             raise Error(f"{context.text!r} is a context of kernel events: name some with -e{remedy}")
         for domain in set(homes) & set(domains):
             if earlier := chosen[domain].get(context.field):
