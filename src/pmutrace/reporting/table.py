@@ -49,7 +49,7 @@ def lines(summary: Summary, rows: list[Row], hidden: int = 0, most: int | None =
         yield "note: --by thread sums them per thread"
     elif summary.by != "cpu" and "event" in tables:
         field = printable(summary.by)
-        yield f"note: an event has the counts since the last one with {field}: the work before it, not after it"
+        yield f"note: an event has the counts since the last one with {field}: the work before it"
     elif summary.events and not rows and not hidden:
         field = "cpu_id" if summary.by == "cpu" else printable(summary.by)
         yield f"note: nothing that was counted has {field}; if it is a context, record with -t {field}"
