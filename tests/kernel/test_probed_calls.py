@@ -74,5 +74,5 @@ def test_a_call_has_its_time_whatever_the_contexts(tmp_path, context, has_switch
     program, trace = compiled(tmp_path, SOURCE), tmp_path / "t"
     pmutrace("record", "-o", trace, "-e", f"{program}:touch,{program}:touch%return", "-t", context, program)
     [row] = json.loads(pmutrace("report", trace, "--json").stdout)["rows"]
-    assert row["total"]["time"] >= 8 * 2_000_000  # Its sleeps.
+    assert row["time"]["total"] >= 8 * 2_000_000  # Its sleeps.
     assert ("sched_switch" in pmutrace("view", trace).stdout) == has_switches
