@@ -189,7 +189,10 @@ def test_the_library_has_no_python_and_does_not_allocate():
     library = pmutrace("config", "--preload").stdout.strip()
     needed = {line.split()[-1].partition("@")[0] for line in run("nm", "-Du", library).stdout.splitlines()}
     assert "mmap" in needed or "mmap64" in needed
-    assert not needed & {"malloc", "calloc", "realloc", "free", "pthread_mutex_lock", "__tls_get_addr"}
+    assert not needed & {"malloc", "calloc", "realloc", "free", "pthread_mutex_lock"}
+    # These would have the loader find a thread's variables. The linker may name __tls_get_addr without them.
+    relocations = run("readelf", "-rW", library).stdout
+    assert [kind for kind in ("DTPMOD", "TLSDESC") if kind in relocations] == []
     assert not [name for name in needed if "Py" in name]
 
 
