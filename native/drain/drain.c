@@ -85,7 +85,7 @@ static void tell_new_loss(Stream *stream, uint64_t lost)
     struct timespec now;
 
     if (Py_MAX(lost, stream->lost) + stream->dropped > stream->told && !clock_gettime(CLOCK_MONOTONIC, &now))
-        tell_loss(stream, now.tv_sec * UINT64_C(1000000000) + now.tv_nsec, lost);
+        tell_loss(stream, now.tv_sec * UINT64_C(1000000000) + now.tv_nsec - stream->namespace_offset, lost);
 }
 
 /* False if the record must wait for another file. */
@@ -381,6 +381,7 @@ static PyMethodDef stream_methods[] = {
 };
 
 static PyMemberDef stream_members[] = {
+    {"namespace_offset", T_LONGLONG, offsetof(Stream, namespace_offset), 0, NULL},
     {"limit", T_ULONGLONG, offsetof(Stream, limit), 0, NULL},
     {"size", T_ULONGLONG, offsetof(Stream, size), READONLY, NULL},
     {"written", T_ULONGLONG, offsetof(Stream, written), READONLY, NULL},

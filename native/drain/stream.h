@@ -27,6 +27,7 @@ typedef struct {
     struct cpu_packet last_header; /* as it was first written */
     bool has_event_packet;         /* Unlike `has_events`, this leaves out the packet that is being built. */
     bool is_amended;               /* `tell_loss` has written since the last packet. */
+    long long namespace_offset;    /* this process's CLOCK_MONOTONIC less the trace's clock */
     uint64_t told;                 /* the count of lost events that the file ends with */
 
     uint64_t sequence, time;

@@ -33,6 +33,11 @@ def test_samples_symbols_and_spans(tmp_path):
     check_private(tmp_path, os.geteuid(), "kernel/*/.symbols*", "ust/*/*/metadata")
 
 
+def test_a_folder_that_record_makes_is_private_too(tmp_path):
+    pmutrace("record", "-o", tmp_path / "new", "--", *PROGRAM)
+    check_private(tmp_path, os.geteuid(), "new/ust/*/*/metadata")
+
+
 def test_a_recording_of_a_block(tmp_path):
     source = f"import pmutrace\nwith pmutrace.recording({str(tmp_path)!r}), pmutrace.span('x'): pass"
     run(*python(source))

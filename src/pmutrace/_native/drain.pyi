@@ -7,6 +7,7 @@ class Stream:
     """
 
     limit: int  # The most bytes for this file. At 0, events are dropped and counted.
+    namespace_offset: int  # This process's CLOCK_MONOTONIC less the trace's clock.
     error: int  # The errno of a failed write, after which events are dropped and counted.
     @property
     def size(self) -> int: ...

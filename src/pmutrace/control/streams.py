@@ -9,7 +9,7 @@ from collections import deque
 from pmutrace._native import drain
 from pmutrace.control.settings import Channel
 from pmutrace.system import syscalls
-from pmutrace.trace import private
+from pmutrace.trace import clock, private
 
 _NO_LIMIT = 2**63
 _SMALLEST_FILE = 1024
@@ -20,6 +20,7 @@ class StreamFiles:
     """One file on disk, or a series of them."""
 
     def __init__(self, channel: Channel, cpu: int, stream: drain.Stream) -> None:
+        stream.namespace_offset = clock.namespace_offset()
         self.cpu, self.stream = cpu, stream
         self._channel = channel
         self._stem = ""

@@ -103,7 +103,7 @@ def _claim(output: str | os.PathLike[str]) -> str:
     if not os.fspath(output) or "\0" in folder:
         raise Error(f"cannot record into {output!r}: name a folder")
     try:
-        os.makedirs(folder, exist_ok=True)
+        os.makedirs(folder, 0o700, exist_ok=True)
         if os.listdir(folder):
             raise Error(
                 f"{folder} is not empty, and may hold a trace; remove it, or record into another folder"

@@ -42,14 +42,14 @@ def check(folder: str) -> None:
 
 
 def make(folder: str) -> None:
-    """Make a folder and its parents. Under sudo, a new parent belongs to the user who ran sudo."""
+    """Make a private folder, and its parents. Under sudo, each new one belongs to the user who ran sudo."""
     missing = []
     nearest = folder
     while not os.path.lexists(nearest):
         missing.append(nearest)
         nearest = os.path.dirname(nearest)
     try:
-        os.makedirs(folder, exist_ok=True)
+        os.makedirs(folder, 0o700, exist_ok=True)
     except OSError as error:
         raise Error(f"cannot write a trace to {folder}: {error.strerror}; choose another folder") from None
     if owner := _sudo_user():

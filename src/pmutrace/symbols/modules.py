@@ -14,6 +14,7 @@ from typing import BinaryIO
 from pmutrace.errors import Error
 from pmutrace.symbols import elf, mappings, symtab
 from pmutrace.symbols.mappings import Mapping
+from pmutrace.trace import clock
 
 VDSO, KERNEL = "[vdso]", "[kernel.kallsyms]"
 _DELETED = " (deleted)"
@@ -92,11 +93,11 @@ class Modules:
 
 
 class LiveModules(Modules):
-    """The modules of processes that run now, or did a moment ago. Times are CLOCK_MONOTONIC's."""
+    """The modules of processes that run now, or did a moment ago. Times are on the recording's clock."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._began = time.monotonic_ns()
+        self._began = clock.now()
         self._seen: dict[tuple[Mapping, int], Module] = {}
         self._jit: dict[int, symtab.Table] = {}
 
@@ -179,7 +180,7 @@ def _version(file: BinaryIO) -> tuple[int, int]:
 
 
 def _wall(monotonic: int) -> int:
-    return monotonic + time.time_ns() - time.monotonic_ns()
+    return monotonic + time.time_ns() - clock.now()
 
 
 def _started(pid: int, otherwise: float) -> float:

@@ -19,14 +19,14 @@ def measure() -> Clock:
         boot_id = file.read().strip()
     tries = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(5)]
     before, wall, after = min(tries, key=lambda reads: reads[2] - reads[0])
-    return Clock(boot_id, wall - (before + after) // 2 + _namespace_offset())
+    return Clock(boot_id, wall - (before + after) // 2 + namespace_offset())
 
 
 def now() -> int:
-    return time.monotonic_ns() - _namespace_offset()
+    return time.monotonic_ns() - namespace_offset()
 
 
-def _namespace_offset() -> int:
+def namespace_offset() -> int:
     try:
         with open("/proc/self/timens_offsets") as file:
             _, seconds, nanoseconds = file.readline().split()
