@@ -195,7 +195,7 @@ def test_a_hybrid_context_has_a_counter_for_each_core_type(machine):
     entries = [entry[:3] for entry in struct.iter_unpack(native.RECIPE_ENTRY_FORMAT, recipe)]
     assert entries == [(0, 0, native.WAY_READ), (0, 1, native.WAY_READ)]
     kernel.refuse = lambda event: errno.ENOENT * (event.config >> 32 == 10)
-    with pytest.raises(pmutrace.Error, match="do not have this event"):
+    with pytest.raises(pmutrace.Error, match="cpu_atom lacks it; cpu_core/instructions/ counts"):
         contexts.check(context, "user")
 
 
