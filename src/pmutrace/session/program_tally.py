@@ -37,7 +37,7 @@ def explain_nothing(run: Run, needs_boot: bool) -> str:
     else:
         cause = (
             "no program within reach hit an enabled tracepoint or span "
-            "(Python's calls need record --calls; C and C++ need record --native or pmutrace run, "
+            "(record --calls needs neither; C and C++ need record --native or pmutrace run, "
             "and a script must add to LD_PRELOAD, not replace it)"
         )
     return f"no user events were recorded: {cause}"
