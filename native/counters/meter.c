@@ -167,7 +167,7 @@ static always_inline int start_block(Meter *self)
     uint64_t *start = self->starts + self->depth++ * self->words;
     start[1] = extra[0];
     start[2] = extra[1];
-    if (unlikely(!snapshot(self, start)) && self->depth == 1)
+    if (unlikely(!snapshot(self, start) || disabling_suspected(&self->reader->core)) && self->depth == 1)
         snapshot_afresh(self, start);
     return 0;
 }

@@ -72,6 +72,22 @@ def test_a_block_is_not_counted_until_its_counters_are_enabled_again(specs, enab
     assert last.value >= 100
 
 
+def test_enabling_between_blocks_does_not_spoil_the_next(specs):
+    def work():
+        counts, values = pmutrace.count(specs), []
+        for _ in range(20):
+            for _ in range(1000):
+                with counts:
+                    pass
+            prctl(ENABLE, 0, 0, 0, 0)
+            with counts:
+                time.sleep(0.001)
+            values.append(counts.values()[0].value)
+        return values
+
+    assert None not in on_own_thread(work)
+
+
 def test_sleeps_prefaulted_pages_and_other_counters_raise_no_alarm(specs):
     def work():
         reader, counts = started(*specs.split(",")), pmutrace.count(specs)

@@ -23,7 +23,7 @@ void disabling_watch(struct reader *reader)
 
 static bool take_enabling(struct reader *reader)
 {
-    if (!reader->sentinel || reader->sentinel->lock == reader->sentinel_lock)
+    if (!disabling_suspected(reader))
         return false;
     disabling_watch(reader);
     return true;

@@ -178,7 +178,7 @@ static always_inline void read_own_group(struct reader *reader, struct group *gr
     bool kept_pace = gained && (!group->was_read || llabs(passed - gained) < PACE_SLACK_NS);
     group->was_read = true;
     group->called_ns = reader->checked_ns = now_ns;
-    if (unlikely(!kept_pace || (reader->sentinel && reader->sentinel->lock != reader->sentinel_lock)))
+    if (unlikely(!kept_pace || disabling_suspected(reader)))
         disabling_check_time(reader, kept_pace, !kept_pace && time_stands_still(reader, group, now_ns));
 }
 

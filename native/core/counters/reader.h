@@ -131,6 +131,12 @@ void disabling_watch(struct reader *reader);
 void disabling_check_time(struct reader *reader, bool kept_pace, bool stands_still);
 void disabling_check_usage(struct reader *reader, uint64_t now_ns);
 
+/* Has the program enabled the thread's counters since they were last checked? */
+static inline bool disabling_suspected(const struct reader *reader)
+{
+    return reader->sentinel && reader->sentinel->lock != reader->sentinel_lock;
+}
+
 static inline uint64_t ring_count(const struct member *member)
 {
     return member->page->data_head >> member->ring_shift;
