@@ -1,7 +1,8 @@
 /* Go from a frame to its caller's. */
 #pragma once
+#include "unwinding.h" /* It has Python.h, which must come before the C library's headers. */
+
 #include "frames.h"
-#include "unwinding.h"
 
 typedef struct {
     uint64_t ip, sp, fp, lr;
