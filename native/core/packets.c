@@ -5,7 +5,6 @@
 #include "window.h"
 
 #define RING_SLOTS 8
-#define MAX_TOUCH_AHEAD (128 * 1024)
 
 void stream_init(struct stream *stream, struct stream_set *set)
 {
@@ -93,9 +92,8 @@ int stream_make_room(struct stream *stream, size_t size, struct clock *clock)
         begin_packet(stream, clock);
     }
     stream->must_begin_packet = false;
-    size_t ahead = SMALLER(size + stream->touch_ahead, (size_t)(stream->window.end - stream->cursor));
-    stream->touch_ahead = SMALLER(2 * stream->touch_ahead + size, MAX_TOUCH_AHEAD);
-    while (stream->limit < stream->cursor + ahead) {
+    /* Only the pages of this event: writeback could protect any later ones again before they are used. */
+    while (stream->limit < stream->cursor + size) {
         touch_for_writing(stream->limit);
         stream->limit = (char *)whole_pages((uintptr_t)stream->limit + 1);
     }

@@ -15,9 +15,12 @@ static int open_own_folder(const struct plan *plan, char path[PATH_MAX])
 {
     if (snprintf(path, PATH_MAX, "%s/ust/%u", plan->output, geteuid()) >= PATH_MAX)
         return -ENAMETOOLONG;
-    if (SYSTEM(mkdir(path, 0700)) == 0)
+    int error = SYSTEM(mkdir(path, 0700));
+    if (!error)
         SYSTEM(chmod(path, 0700));
-    return file_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
+    int fd = file_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
+    /* A full disk must not look like an output that is gone, or the process would never try again. */
+    return fd == -ENOENT && error && error != -EEXIST ? error : fd;
 }
 
 int run_move(struct run *run, const struct plan *plan)

@@ -53,7 +53,6 @@ struct stream {
     uint64_t own_count, own_end;
     uint64_t placed_losses; /* Those that an event has followed. */
     bool must_begin_packet;
-    size_t touch_ahead; /* How far past the next event to touch pages. It grows while events come quickly. */
 
     struct stream_state unshared; /* It stands in until there is a state file. */
 };
@@ -76,7 +75,6 @@ void stream_count_loss(struct stream *stream, struct clock *clock);
 static inline void stream_expect_faults(struct stream *stream)
 {
     stream->limit = stream->cursor;
-    stream->touch_ahead = 0;
 }
 
 static inline bool stream_is_open(const struct stream *stream)

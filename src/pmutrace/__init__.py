@@ -19,6 +19,7 @@ __all__ = [
 # Importing typing would cost every traced program milliseconds.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pmutrace._native import isolation as _isolation_native  # noqa: F401  (for tools that freeze programs)
     from pmutrace._native.tracer import span, tracepoint
     from pmutrace.agent.providers import provide_context
     from pmutrace.analysis.opening import open_trace
@@ -60,7 +61,11 @@ else:
             native = create(_IsolationSpec)
             fill(native)
             modules.setdefault(_IsolationSpec.name, native)
-            modules.setdefault(name, native.run_file(name, f"{__path__[0]}/isolation.py", _builtins))
+            path = f"{__path__[0]}/isolation.py"
+            if native.original_names(modules["posix"])["access"](path, 0):
+                modules.setdefault(name, native.run_file(name, path, _builtins))
+            else:  # A frozen program has no source files.
+                __import__(name)
         return modules[name]
 
     def __getattr__(name):

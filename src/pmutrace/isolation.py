@@ -4,6 +4,7 @@
 copy too, and comes from this package or from the interpreter's own library, never from `sys.path`. So the
 program's mocks do not reach our code, and its own `struct.py` is neither used nor replaced. Modules need no
 special style for this. A test that replaces one of our functions must do so in the copy that `load` gives.
+In a frozen program, `load` gives the program's own modules.
 
 This file may import only the modules that every interpreter has loaded when it starts.
 """
@@ -24,10 +25,15 @@ _Module = sys.__class__
 _IMMUTABLE_TYPE = 1 << 8
 _SUFFIX = _native.original_names(_imp)["extension_suffixes"]()[0]
 _OUR_FOLDER = sys.modules["pmutrace"].__path__[0].rpartition("/")[0]
-_LIBRARY = sys._stdlib_dir  # type: ignore[attr-defined]
+_LIBRARY = sys._stdlib_dir or ""  # type: ignore[attr-defined]
 _EXTENSIONS = f"{sys.base_exec_prefix}/{sys.platlibdir}/{_LIBRARY.rpartition('/')[2]}/lib-dynload"
 # _json looks for its exception in the program's `json`. The library works without it.
 _REFUSED = ("_json",)
+# A frozen program keeps its modules in an archive, which only its own import system can read.
+_HAS_FILES = all(
+    _native.original_names(sys.modules["posix"])["access"](path, 0)
+    for path in (f"{_OUR_FOLDER}/pmutrace/isolation.py", f"{_LIBRARY}/os.py")
+)
 
 program_modules = sys.modules
 _modules: "dict[str, Any]" = {}
@@ -69,6 +75,8 @@ class _Builtins({}.__class__):  # type: ignore[misc]
 @_native.with_spare_frames  # type: ignore[untyped-decorator]
 def load(name: str) -> "Any":
     """The private copy of a module of pmutrace or of the standard library."""
+    if not _HAS_FILES:
+        return __import__(name, fromlist=["__name__"])
     process = _modules["posix"].getpid()
     with _locks.get(process) or _first_lock(process):
         if name not in _modules:
@@ -227,4 +235,5 @@ _IMPORTLIB_CALLS = {
     "_call_with_frames_removed": lambda function, *args, **keywords: function(*args, **keywords),
 }
 _PRIVATE_BUILTINS = _Builtins()
-_start()
+if _HAS_FILES:
+    _start()

@@ -53,6 +53,11 @@ def follow_changes(driver, run):
     run.change(run.run.channels[0]._replace(rules=(Rule("test:*", filter="n >= 0"),)))
     driver("end_tick")
     driver.emit(2, PAGE)
+    # A process that has not joined by now could never learn of a run whose plan is gone.
+    driver("pause_faults", 1)
+    driver("end_tick")
+    driver.emit()
+    driver("pause_faults", 0)
     board.withdraw(home.private(), run.run.token)
     board.announce(home.private())
     driver.emit(2)

@@ -80,13 +80,17 @@ def read_sites(command):
     ]
 
 
+def came_late(notes):
+    return any("joined late" in note or "could not join" in note for note in notes)
+
+
 def check_ring(driver, run):
     snapshot = run.path / "snapshot"
-    run.recorder.snapshot(str(snapshot))
-    tally = run.stop()
+    notes = run.recorder.snapshot(str(snapshot))
+    run.stop()
     # The first events are in rings that may have been evicted.
-    wanted = set(range(driver.emitted - 10, driver.emitted)) - driver.disturbed
-    assert wanted <= {event["n"] for event in events_in(snapshot)}, tally
+    wanted = set(range(driver.emitted - (1 if came_late(notes) else 10), driver.emitted)) - driver.disturbed
+    assert wanted <= {event["n"] for event in events_in(snapshot)}, notes
 
 
 def check_trace(driver, run, began):
@@ -98,7 +102,7 @@ def check_trace(driver, run, began):
     # The time namespace is 1000 s ahead.
     assert all(abs(event.timestamp - began) < 500 * 10**9 for event in events)
     run.check_packets()
-    if any("joined late" in note or "could not join" in note for note in tally.notes):
+    if came_late(tally.notes):
         assert tally.written + tally.lost <= driver.emitted
     else:
         assert tally.written + tally.lost == driver.emitted, tally

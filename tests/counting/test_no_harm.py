@@ -1,9 +1,13 @@
 """A program behaves under `count` as it does without it. Each test has the first use in its process."""
 
+import compileall
+import shutil
 import sys
 import textwrap
 
 import pytest
+
+import pmutrace
 
 from support import python, run
 
@@ -203,3 +207,22 @@ def test_a_decorated_function_and_its_readings_go_to_another_process():
         assert (size, items, reading.status) == (1 << 26, [1], "counted") and reading.value >= 32
         print("right")
     """)
+
+
+def test_a_frozen_program_that_has_no_source_files_can_count_and_record(tmp_path):
+    package = tmp_path / "pmutrace"
+    shutil.copytree(pmutrace.__path__[0], package, ignore=shutil.ignore_patterns("__pycache__"))
+    compileall.compile_dir(package, legacy=True, quiet=1)
+    for source in package.rglob("*.py"):
+        source.unlink()
+    (tmp_path / "app.py").write_text(
+        PRELUDE
+        + textwrap.dedent("""
+            with pmutrace.recording("trace"), pmutrace.span("work"), pmutrace.count("page-faults") as counts:
+                touch(*FRESH.pop())
+            print(pmutrace.__file__, counts["page-faults"].value, len(list(pmutrace.open_trace("trace"))))
+        """)
+    )
+    file, faults, events = run(sys.executable, "app.py", cwd=tmp_path).stdout.split()
+    assert file == str(package / "__init__.pyc")
+    assert (int(faults), events) == (pytest.approx(200, abs=10), "2")

@@ -54,6 +54,11 @@ def read_ledgers(output: str) -> Tally:
     return total
 
 
+def read_notes(run: Run) -> list[str]:
+    """What the programs that could not join have reported so far."""
+    return [note for user in users_in(run.output) for note in _notes_of(user, run, remove=False)]
+
+
 def _ledgers(output: str) -> Iterator[File]:
     for user in users_in(output):
         try:
@@ -82,7 +87,7 @@ def _collect_user(user: Folder, run: Run, deadline: float) -> Collected:
             total = total.plus(
                 _noted(f"the streams of {len(ended)} processes were not merged: {error.strerror}")
             )
-    return total.plus(_noted(*_take_notes(user, run)))
+    return total.plus(_noted(*_notes_of(user, run, remove=True)))
 
 
 def _noted(*notes: str) -> Collected:
@@ -128,12 +133,13 @@ def _finish_stream(folder: Folder, suffix: str, file: File, alive: bool) -> Coll
     return Collected(Tally(written, state.lost, tuple(notes)))
 
 
-def _take_notes(user: Folder, run: Run) -> Iterator[str]:
+def _notes_of(user: Folder, run: Run, *, remove: bool) -> Iterator[str]:
     for name in user.names():
         if name.startswith(files.note_prefix(run.token)):
             try:
                 text = ledger.printable(user.read(name, _MAX_NOTE_SIZE).partition(b"\0")[0])
-                user.unlink(name)
+                if remove:
+                    user.unlink(name)
             except OSError:
                 continue
             yield text or "a program could write nothing, not even why, and its events are not counted"

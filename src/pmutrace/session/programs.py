@@ -104,16 +104,18 @@ class ProgramRecorder:
         return ["a command was cut short, so Python programs do not record by these settings"]
 
     def snapshot(self, output: str) -> tuple[str, ...]:
-        from pmutrace.agent import rings
+        from pmutrace.agent import collecting, rings
 
         rings.snapshot(self._run, output)
+        ledger = self._ledger or Ledger.find(_ledger_path(self._run.token))
+        notes = (*(ledger.tally().notes if ledger else ()), *collecting.read_notes(self._run))
         if not (folder := spool.used_by(self._run.token)):
-            return ()
+            return notes
         unchecked = f"{self._run.output}/unchecked"
         try:
             os.makedirs(f"{unchecked}/ust", 0o700, exist_ok=True)
             rings.snapshot(self._run._replace(output=folder), unchecked)
-            return spool.bring(unchecked, output)
+            return (*notes, *collecting.read_ledgers(folder).notes, *spool.bring(unchecked, output))
         finally:
             spool.remove_tree(unchecked)
 
