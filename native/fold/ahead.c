@@ -4,11 +4,11 @@
 #include <sched.h>
 #include <signal.h>
 
-enum { BATCHES = 4, BATCH_SIZE = 256 << 10, EVENT_ROOM = 8 << 10, TEXT_SLOTS = 4 };
+enum { BATCHES = 4, BATCH_SIZE = 256 << 10, EVENT_ROOM = 8 << 10, TEXT_SLOTS = 4, TEXT_FIELDS = 12 };
 
 /* Which of a class's values to keep. */
 typedef struct {
-    int value_count, text_count, texts[TEXT_SLOTS];
+    int value_count, text_count, texts[TEXT_SLOTS + TEXT_FIELDS];
 } Shape;
 
 typedef struct Ahead {
@@ -35,7 +35,23 @@ static Shape shape_of(const Fold *fold, const Step *step)
     for (int i = 0; i < TEXT_SLOTS; i++)
         if (texts[i] != NO_SLOT)
             shape.texts[shape.text_count++] = texts[i];
+    for (int i = 0; i < step->field_count; i++) {
+        REACH(fields[i].slot)
+        if (step->fields[i].is_text && step->fields[i].slot != step->key)
+            shape.texts[shape.text_count++] = step->fields[i].slot;
+    }
     return shape;
+}
+
+static bool can_copy(const Step *step)
+{
+    int texts = 0;
+    for (int i = 0; i < step->field_count; i++) {
+        if (step->fields[i].is_array)
+            return false;
+        texts += step->fields[i].is_text;
+    }
+    return step->stack == NO_SLOT && texts <= TEXT_FIELDS;
 }
 
 /* Pass a batch on, and wait until at most `pending` are with the fold. False if it wants no more. */
@@ -105,7 +121,7 @@ void ahead_start(Fold *fold, Cursor *cursor)
     if (sizeof(Copy) + (cursor->most_values + 1) * sizeof(Value) > EVENT_ROOM)
         return;
     for (size_t i = 0; i < fold->step_count; i++)
-        if (fold->steps[i].stack != NO_SLOT)
+        if (!can_copy(&fold->steps[i]))
             return;
     Ahead *self = allocate(fold, sizeof(Ahead));
     self->cursor = cursor;

@@ -1,6 +1,7 @@
 /* What happens at every event: two readings make a delta, for the thread that ran between them. */
 #pragma once
 #include "quad.h"
+#include "slices.h"
 
 static inline Frame *top_of(const Strand *strand)
 {
@@ -80,6 +81,8 @@ static inline Py_ALWAYS_INLINE void thread_charge(Fold *fold, Thread *thread, De
         if (top)
             top->node->inexact |= delta->doubts.any;
     }
+    if (unlikely(fold->slices) && top)
+        slice_charge(fold, top, delta);
     if (!top || !top->row)
         return;
     top->row->counted |= delta->counted;

@@ -105,6 +105,8 @@ typedef struct Frame {
     uint64_t serial, first_held, last_held;  /* its own, and those of the spans that it yielded inside */
     int64_t began, left;
     Doubts doubts;  /* since it was last entered; the frames below it have them all */
+    size_t slice;   /* its row in slices.c plus 1, or 0 */
+    uint64_t slice_id, slice_depth; /* of the nearest slice, for those inside it */
     uint64_t unfit; /* the measures for which this call is known only in part */
     uint64_t sums[]; /* the call's measures so far, then the strand's `spent` when they were last settled */
 } Frame;
@@ -174,6 +176,12 @@ typedef struct Cpu {
     Lane *lane;
 } Cpu;
 
+/* A field of a span, and the column of slices.c that it goes to. */
+typedef struct {
+    int slot, column;
+    bool is_text, is_array;
+} SliceField;
+
 /* What to do with one class of events. The fields of SLOTS say where its values are. */
 #define SLOTS(X) X(tid) X(pid) X(comm) X(cpu) X(key) X(name) X(id) X(state) X(other_tid) X(other_pid) \
     X(other_comm) X(address) X(stack) X(period)
@@ -190,6 +198,8 @@ typedef struct {
     int *counters;       /* a slot for each measure */
     bool has_all_counters;
     Return returns;
+    SliceField *fields;
+    int field_count;
 } Step;
 
 typedef struct Block {
@@ -210,6 +220,12 @@ typedef struct {
     int64_t (*windows)[2]; /* when events were lost, in order of their beginning */
     size_t window_count;
     PyObject *symbol, *last_symbol;
+    struct Slices *slices; /* NULL if none are wanted */
+    struct {
+        int64_t begin;
+        bool is_early;                /* No event has reached it yet. */
+        uint64_t events, last_serial; /* of the events and the frames before it */
+    } window;
 
     /* Failure unwinds to `escape`, and all memory is freed through `blocks`. */
     jmp_buf escape;
@@ -220,6 +236,9 @@ typedef struct {
 
     Map rows_by_key, nodes_by_row, threads_by_id, cpus_by_stream, tasks_by_id, spans_by_id;
     Map rows_by_address, sources_by_stream; /* for samples */
+    Map late_rows;                          /* by a span's id */
+    const Step *step;                       /* of the event that is being folded, or NULL after the last */
+    const Event *event;
     Row *rows, **rows_end, *other_rows[ROW_KINDS];
     Node *root, **nodes_end;
     Thread *threads, *last_thread;
@@ -295,6 +314,14 @@ Row *row_of_address(Fold *, int64_t pid, uint64_t address, RowKind);
 
 /* calls.c */
 void fold_call(Fold *, Strand *, Step *, const Event *);
+
+/* late.c */
+void late_read(Fold *, Cursor *);
+Row *late_row(const Fold *, const Step *, const Event *);
+
+/* window.c */
+void window_open(Fold *);
+void window_cut(Fold *, Frame *);
 
 /* result.c */
 PyObject *result_of(Fold *);

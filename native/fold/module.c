@@ -2,6 +2,7 @@
 #include "ahead.h"
 #include "map.h"
 #include "module_slots.h"
+#include "slices.h"
 
 /* Signals and progress are seen to between turns. A trace that outlasts the first is worth a second thread. */
 enum { FIRST_TURN = 1 << 13, EVENTS_PER_TURN = 1 << 18, MAX_BUCKETS = 1 << 16 };
@@ -71,14 +72,23 @@ static inline void fold_event(Fold *fold, const Event *event)
     if (index >= fold->step_count)
         return;
     if (!fold->events++)
-        fold->first = fold->now = event->timestamp;
+        fold->first = fold->now = Py_MAX(event->timestamp, fold->window.begin);
+    Step *step = &fold->steps[index];
+    if (unlikely(fold->window.is_early)) {
+        if (event->timestamp >= fold->window.begin)
+            window_open(fold);
+        fold->window.events += fold->window.is_early;
+        if (fold->window.is_early && (step->action == SAMPLE || step->action == PLAIN))
+            return;
+    }
     fold->now = Py_MAX(fold->now, event->timestamp);
     for (; fold->next_window < fold->window_count && fold->windows[fold->next_window][0] < fold->now;
          fold->next_window++)
         fold->lost_until = Py_MAX(fold->lost_until, fold->windows[fold->next_window][1]);
     if (fold->buckets)
         timeline_reach(fold);
-    Step *step = &fold->steps[index];
+    fold->step = step;
+    fold->event = event;
     if (step->action == SAMPLE)
         fold_sample(fold, step, event);
     else if (fold->is_per_cpu)
@@ -123,6 +133,7 @@ static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
         require(fold, answer);
         Py_DECREF(answer);
     }
+    fold->step = NULL;
     if (fold->is_per_cpu)
         finish_kernel(fold);
     else
@@ -133,7 +144,8 @@ static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
     return result_of(fold);
 }
 
-static PyObject *attempt(Fold *fold, Cursor *cursor, PyObject *steps, PyObject *windows, PyObject *progress)
+static PyObject *attempt(Fold *fold, Cursor *cursor, Cursor *late, PyObject *steps, PyObject *windows,
+                         PyObject *slices, PyObject *progress)
 {
     if (setjmp(fold->escape)) {
         if (fold->released)
@@ -141,6 +153,10 @@ static PyObject *attempt(Fold *fold, Cursor *cursor, PyObject *steps, PyObject *
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
     }
     set_up(fold, steps, windows);
+    if (slices != Py_None)
+        require(fold, PyTuple_Check(slices) && slices_start(fold, slices));
+    if (late)
+        late_read(fold, late);
     return run(fold, cursor, progress);
 }
 
@@ -148,23 +164,35 @@ static PyObject *fold_cursor(PyObject *Py_UNUSED(module), PyObject *args, PyObje
 {
     static char *names[] = {"cursor", "steps", "first_class", "measures", "grouping", "is_per_cpu",
                             "has_switches", "follows_tasks", "is_foreign", "windows", "tree", "buckets",
-                            "symbol", "progress", NULL};
+                            "symbol", "progress", "slices", "late", "begin", NULL};
     Fold fold = {0};
-    PyObject *object, *steps, *windows, *progress;
+    PyObject *object, *steps, *windows, *progress, *slices = Py_None, *late_object = Py_None;
+    long long begin = INT64_MIN;
     Py_ssize_t first_class;
     int grouping;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO!niippppO!piOO", names, &object, &PyTuple_Type, &steps,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO!niippppO!piOO|OOL", names, &object, &PyTuple_Type, &steps,
                                      &first_class, &fold.measures, &grouping, &fold.is_per_cpu,
                                      &fold.has_switches, &fold.follows_tasks, &fold.is_foreign, &PyTuple_Type,
-                                     &windows, &fold.wants_tree, &fold.buckets, &fold.symbol, &progress))
+                                     &windows, &fold.wants_tree, &fold.buckets, &fold.symbol, &progress, &slices,
+                                     &late_object, &begin))
         return NULL;
-    Cursor *cursor = cursor_of(object);
-    if (!cursor || !cursor_claim(cursor))
+    Cursor *cursor = cursor_of(object), *late = late_object == Py_None ? NULL : cursor_of(late_object);
+    if (PyErr_Occurred() || !cursor_claim(cursor))
         return NULL;
+    if (late && !cursor_claim(late)) {
+        cursor_release(cursor);
+        return NULL;
+    }
+    fold.window.begin = begin;
+    fold.window.is_early = begin != INT64_MIN;
     fold.first_class = first_class;
     fold.grouping = grouping;
-    PyObject *result = attempt(&fold, cursor, steps, windows, progress);
+    PyObject *result = attempt(&fold, cursor, late, steps, windows, slices, progress);
     ahead_stop(&fold);
+    if (fold.slices)
+        slices_free(&fold);
+    if (late)
+        cursor_release(late);
     cursor_release(cursor);
     Py_XDECREF(fold.last_symbol);
     release_all(&fold);

@@ -1,5 +1,5 @@
 /* A finished fold as Python's tuples, which fold.pyi describes. */
-#include "fold.h"
+#include "slices.h"
 
 static PyObject *numbers(const uint64_t *values, int count)
 {
@@ -84,10 +84,11 @@ static PyObject *cpus_of(const Fold *fold)
 
 PyObject *result_of(Fold *fold)
 {
-    PyObject *rows = rows_of(fold), *nodes = rows ? nodes_of(fold) : NULL;
+    PyObject *slices = fold->slices ? slices_result(fold) : Py_NewRef(Py_None);
+    PyObject *rows = slices ? rows_of(fold) : NULL, *nodes = rows ? nodes_of(fold) : NULL;
     PyObject *threads = nodes ? threads_of(fold) : NULL, *cpus = threads ? cpus_of(fold) : NULL;
-    return Py_BuildValue("NNNNNiLLKKKi", rows, nodes, threads, cpus, amounts_of(fold, fold->shared_lane),
+    return Py_BuildValue("NNNNNiLLKKKiN", rows, nodes, threads, cpus, amounts_of(fold, fold->shared_lane),
                          fold->shift, (long long)fold->first, (long long)fold->now,
-                         (unsigned long long)fold->events, (unsigned long long)fold->unmatched,
-                         (unsigned long long)fold->threadless, fold->is_tree_cut);
+                         (unsigned long long)(fold->events - fold->window.events), (unsigned long long)fold->unmatched,
+                         (unsigned long long)fold->threadless, fold->is_tree_cut, slices);
 }

@@ -154,6 +154,10 @@ static inline Py_ALWAYS_INLINE void leave(Fold *fold, Frame *frame)
 
 static inline Py_ALWAYS_INLINE void retire(Fold *fold, Frame *frame)
 {
+    if (unlikely(frame->serial <= fold->window.last_serial))
+        window_cut(fold, frame);
+    if (unlikely(fold->slices))
+        slice_close(fold, frame);
     if (frame->is_call) {
         frame->sums[ELAPSED] = time_between(frame->began, frame->left);
         frame->row->counted |= BIT(ELAPSED);
@@ -198,6 +202,8 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
         row->calls++;
     if (kind == SPAN_ROW)
         frames_append(fold, &fold->unfiled, frame);
+    if (unlikely(fold->slices))
+        slice_open(fold, frame);
     return frame;
 }
 
@@ -219,8 +225,9 @@ void strand_close(Fold *fold, Frame *frame, bool is_finished)
         fold->unfiled.used--;
     else if (frame->kind == SPAN_ROW && span_of(fold, frame->strand->process, frame->identity) == frame)
         map_remove(&fold->spans_by_id, frame->strand->process, frame->identity);
-    if (!is_finished && frame->row) {
+    if (!is_finished)
         frame->unfit = UINT64_MAX;
+    if (!is_finished && frame->row) {
         doubt(&frame->row->doubts, UNFINISHED, UINT64_MAX);
         frame->node->inexact = UINT64_MAX;
     }

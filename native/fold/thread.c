@@ -35,6 +35,10 @@ void thread_rename(Thread *thread, const Value *name)
 
 void source_read_slowly(const Fold *fold, Source *source, const Step *step, const Event *event, Delta *delta)
 {
+    if (fold->window.is_early) {
+        *delta = (Delta){.begin = fold->now, .end = fold->now};
+        return;
+    }
     bool has_begun = source->has_begun;
     delta->begin = has_begun ? (int64_t)source->last[TIME] : fold->now;
     delta->end = fold->now;

@@ -47,6 +47,9 @@ static void switch_task(Fold *fold, Thread *thread, uint64_t id)
 
 static inline Row *frame_row(Fold *fold, Step *step, const Event *event, RowKind kind)
 {
+    Row *late = unlikely(fold->late_rows.used) ? late_row(fold, step, event) : NULL;
+    if (late)
+        return late;
     if (fold->grouping != BY_NAME)
         return fold->grouping == BY_FIELD ? row_of_field(fold, step, event, SPAN_ROW) : NULL;
     if (step->name == NO_SLOT)

@@ -1,7 +1,7 @@
 """Turn one CTF trace's cumulative counters into sums."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from pmutrace._native.decode import Cursor
 
@@ -14,6 +14,12 @@ RawRow: TypeAlias = tuple[int, int, bytes, int, int, _Numbers, list[_Cell]]
 RawNode: TypeAlias = tuple[int, int, int, _Numbers]
 # Tid, pid, name, events, switches, counted, doubts, sums, time in each state, lane.
 RawThread: TypeAlias = tuple[int, int, bytes, int, int, int, _Numbers, _Numbers, _Numbers, bytes]
+# The number of slices, of dropped ones, the longest that a dropped one lasted, the fixed columns' names, the
+# columns, and the texts' bytes and offsets. A column is a buffer, or None if it is all zero.
+RawSlices: TypeAlias = tuple[int, int, int, str, list[Any], Any, Any]
+# A mask of kinds, how many to keep or 0, whether self counts are wanted, the number of fields' columns,
+# and for each step its fields' slots, columns and forms.
+_WantedSlices: TypeAlias = tuple[int, int, bool, int, tuple[tuple[tuple[int, int, int], ...], ...]]
 
 def fold(
     cursor: Cursor,
@@ -30,6 +36,9 @@ def fold(
     buckets: int,
     symbol: Callable[[int, int, int], tuple[bytes, int, int]],
     progress: Callable[[int], object],
+    slices: _WantedSlices | None = None,
+    late: Cursor | None = None,
+    begin: int = ...,
 ) -> tuple[
     list[RawRow],
     list[RawNode],
@@ -43,9 +52,11 @@ def fold(
     int,
     int,
     int,
+    RawSlices | None,
 ]:
     """The members of `analysis.part.Folded`. A lane is doubles, by bucket and then by series.
 
+    `late` gives the ends of spans that have the field which rows are grouped by. Sums start at `begin`.
     The steps' slots are trusted to hold values of the right kinds.
     """
 

@@ -14,12 +14,15 @@ from pmutrace.analysis.plan import (
     OTHER_FORMAT,
     REST_FORMAT,
     ROLL_UPS,
+    SPAN_END,
     TEXT_FORMAT,
     WAKE,
     Plan,
 )
 from pmutrace.analysis.rows import ELAPSED, STATES, SWITCHES, TIME, Cell, Row
+from pmutrace.analysis.slices import MAX_FIELD_COLUMNS, Layout, Slices, Wanted
 from pmutrace.analysis.tree import Node
+from pmutrace.analysis.window import Window
 from pmutrace.errors import Error
 from pmutrace.trace import vocabulary
 from pmutrace.trace.fields import FLOAT
@@ -29,7 +32,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from pmutrace._native.fold import RawNode, RawRow, RawThread
+    from pmutrace._native.fold import RawNode, RawRow, RawSlices, RawThread
     from pmutrace.symbols.frame import Frame
     from pmutrace.trace.catalog import EventClass
     from pmutrace.trace.model import Counter
@@ -46,6 +49,8 @@ class Request(NamedTuple):
     buckets: int
     progress: Callable[[int], object]
     naming: Callable[[Frame], str] | None = None
+    slices: Wanted | None = None
+    window: Window = Window()
 
 
 class Folded(NamedTuple):
@@ -61,6 +66,7 @@ class Folded(NamedTuple):
     unmatched: int  # ends of spans whose beginning is not in the trace
     threadless: int  # events of an unknown thread
     is_tree_cut: int
+    slices: RawSlices | None
 
 
 class PartSums:
@@ -73,6 +79,7 @@ class PartSums:
         self._part = part = trace.parts[self.index]
         self._by = request.by
         self._plan = plan = Plan(part, classes, request.by)
+        self._layout = layout = Layout(request.slices, plan, classes) if request.slices else None
         folded = self._fold(trace, classes, streams, request)
         pid = part.env.get("vpid", part.env.get("pid"))
         self._pid = pid if isinstance(pid, int) and not plan.is_per_cpu else None
@@ -81,12 +88,17 @@ class PartSums:
         self.counters: tuple[Counter, ...] = plan.counters
         self.sampled, self.is_per_cpu = plan.sampled, plan.is_per_cpu
         self.threads = [self._thread(raw) for raw in reversed(folded.threads)]
+        self.slices = (
+            [Slices(folded.slices, layout, self.host, self._pid)] if folded.slices and layout else []
+        )
         # Parts of one origin that ran at the same time are channels, which saw the same work.
         pids = frozenset(thread.pid for thread in self.threads)
         self.origin = (self.host, "kernel" if plan.is_per_cpu else pids - {None} or part.folder)
 
         rows = [self._row(raw) for raw in folded.rows]
         self.tree = self._tree(folded.nodes, rows)
+        # A window, or the first pass for a field that is set late, can leave rows with nothing in them.
+        rows = [row for row in rows if row.calls or not all(cell.is_blank for cell in row.cells.values())]
         # An event by itself says less than a span that has the same field, and they would count twice.
         has_frames = plan.grouping == BY_FIELD and any(row.kind != "event" for row in rows)
         self.rows = [row for row in rows if not (has_frames and row.kind == "event")]
@@ -115,7 +127,12 @@ class PartSums:
             (_EARLIEST if loss.begin is None else loss.begin, _LATEST if loss.end is None else loss.end)
             for loss in (trace.losses_in(streams) if threads_move else ())
         ]
-        cursor = trace.cursor(streams=streams)
+        late = [
+            class_.index_
+            for class_, step in zip(classes, plan.steps, strict=True)
+            if step.action == SPAN_END and step.key > max(step.name, step.id, step.tid)
+        ]
+        cursor = trace.cursor(end=request.window.end, streams=streams)
         try:
             result = fold(
                 cursor,
@@ -132,6 +149,9 @@ class PartSums:
                 buckets=request.buckets,
                 symbol=self._symbols(trace, classes, streams, request),
                 progress=request.progress,
+                slices=self._layout.for_fold if self._layout else None,
+                late=trace.cursor(late, streams=streams) if late else None,
+                begin=_EARLIEST if request.window.begin is None else request.window.begin,
             )
         except MemoryError:
             raise Error(
@@ -253,6 +273,8 @@ class PartSums:
             notes.append(f"the kernel skipped up to {skipped} nested tracepoint hits, at unknown times")
         if any(raw[1] == OTHER_FORMAT for raw in folded.rows):
             notes.append(f"names after the first 20,000 are summed in {_OTHER}")
+        if self._layout and self._layout.is_cut:
+            notes.append(f"single spans show only the first {MAX_FIELD_COLUMNS:,} fields that a process used")
         if folded.is_tree_cut:
             notes.append(
                 "the call tree ends at 256 levels and 100,000 nodes; the rest is summed in the callers"

@@ -9,6 +9,7 @@ from pmutrace.analysis.part import PartSums, Request
 from pmutrace.analysis.plan import ROLL_UPS, Plan, field_name
 from pmutrace.analysis.rows import label
 from pmutrace.analysis.tree import Node
+from pmutrace.analysis.window import Window
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.trace.fields import FLOAT, INTEGER, STRING, TEXT
 from pmutrace.trace.model import Counter, Metric, metrics_in
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from pmutrace.analysis.rows import Ratio, Row
+    from pmutrace.analysis.slices import Slices, Wanted
     from pmutrace.symbols.frame import Frame
     from pmutrace.trace.catalog import EventClass
 
@@ -39,6 +41,7 @@ class Summary:
         self.damage: list[str] = []
         self.tree = Node()
         self.timelines: list[timeline.Timeline] = []
+        self.slices: list[Slices] = []
         self.extra_ratios: tuple[Ratio, ...] = ()
         self.recorded: dict[Metric, None] = {}  # those of `record -M`
         self._rows: dict[tuple[str, str], Row] = {}
@@ -97,18 +100,27 @@ class Summary:
         self._lacks_threads |= other._lacks_threads
         self.damage += other.damage
         self.timelines += other.timelines
+        groups = self._slice_groups
+        for slices in other.slices:
+            slices.group += groups
+        self.slices += other.slices
         self._add_sums(other._rows.values(), other._threads, other.tree)
 
     def relabel(self, known: dict[str, Counter], *, as_asked: bool = False) -> None:
         """Share a label with another summary's counter exactly where it is the same counter."""
         if names := labels.fit(known, self.sources.values(), join=True, as_asked=as_asked):
             series = [lane.series for each in self.timelines for lane in each.lanes]
+            series += [table for slices in self.slices for table in slices.by_measure]
             labels.rename(
                 names, [*(r.cells for r in (*self._rows.values(), *self._threads)), *series], self.tree
             )
             counters = [c._replace(field=names.get(c.field, c.field)) for c in self.sources.values()]
             self.sources = {counter.field: counter for counter in counters}
             self.remarks |= labels.remarks(known, names)
+
+    @property
+    def _slice_groups(self) -> int:
+        return self.slices[-1].group + 1 if self.slices else 0
 
     def _with_ratios(self, rows: list[Row]) -> list[Row]:
         wanted = self.ratios
@@ -125,13 +137,17 @@ class Summary:
         """Parts that saw the same work at the same time are laid over each other, and then added."""
         rows: dict[tuple[str, str], Row] = {}
         thread_rows: dict[object, Row] = {}
-        tree = Node()
+        tree, group = Node(), self._slice_groups
         for part in channels:
+            for slices in part.slices:
+                slices.group = group
+                self.slices.append(slices)
             self.events += part.events
             self._lacks_threads |= part.lacks_threads
             self.remarks |= dict.fromkeys(part.notes)
             if names := labels.fit(self.sources, part.counters, join=False):
                 cells = [row.cells for row in (*part.rows, *part.threads)]
+                cells += [table for slices in part.slices for table in slices.by_measure]
                 labels.rename(names, [*cells, *(piece.series for piece in part.pieces)], part.tree)
                 part.counters = tuple(c._replace(field=names.get(c.field, c.field)) for c in part.counters)
                 self.remarks |= labels.remarks(self.sources, names)
@@ -168,6 +184,8 @@ def summarize(
     buckets: int = 0,
     progress: Callable[[int], object] | None = None,
     naming: Callable[[Frame], str] | None = None,
+    slices: Wanted | None = None,
+    window: Window | None = None,
 ) -> Summary:
     """Fold the traces under a folder. `progress` is told now and then how many events are done.
 
@@ -177,6 +195,7 @@ def summarize(
     is_by_module = _is_by_module(trace, by)
     summary = Summary(_MODULE if is_by_module else _grouping(trace, by))
     request = Request(summary.by, tree, buckets, progress or (lambda events: None), naming)
+    request = request._replace(slices=slices, window=window or Window())
     if is_by_module:
         request = request._replace(by="name", naming=_module_name)
     origins: dict[object, list[PartSums]] = {}
@@ -196,7 +215,9 @@ def summarize(
     if tree:
         summary.remarks |= dict.fromkeys(_overlaps(summary))
     summary.remarks |= dict.fromkeys(trace.notes)
-    summary.lost, summary.lost_packets = trace.lost_events, trace.lost_packets
+    summary.remarks |= dict.fromkeys(request.window.notes)
+    losses = [loss for loss in trace.losses if request.window.touches(loss.begin, loss.end)]
+    summary.lost, summary.lost_packets = sum(x.events for x in losses), sum(x.packets for x in losses)
     summary.recorded = {metric: None for part in trace.parts for metric in metrics_in(part.env)}
     summary.damage = [str(place) for place in trace.damage]
     return summary

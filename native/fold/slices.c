@@ -1,0 +1,343 @@
+/* Write a slice's row as its frame opens and closes, so that rows are in the order of their beginning. */
+#include "slices.h"
+#include "column.h"
+#include "map.h"
+#include <inttypes.h>
+
+/* The columns that every slice has, with their widths. Python learns their order from the result. */
+#define FIXED(X) X(name, 4) X(kind, 1) X(begin, 8) X(end, 8) X(id, 8) X(parent, 8) X(pid, 4) X(tid, 4) X(task, 8) \
+    X(depth, 4) X(unfinished, 1) X(inexact, 8) X(absent, 8)
+#define INDEX(name, width) COLUMN_##name,
+#define WIDTH(name, width) WIDTH_##name = width,
+enum { FIXED(INDEX) FIXED_COLUMNS };
+enum { FIXED(WIDTH) };
+#define PUT(name, row, value) column_put(fold, &self->columns[COLUMN_##name], WIDTH_##name, row, value)
+#define GET(name, row) column_get(&self->columns[COLUMN_##name], WIDTH_##name, row)
+
+enum { STILL_OPEN = 2 }; /* as `unfinished`. Then `end` is the frame's address. */
+enum { NUMBER_FIELD, TEXT_FIELD, BYTES_FIELD };
+
+typedef struct Slices {
+    unsigned kinds; /* a bit for each RowKind */
+    int wants_own;
+    size_t most, count, open, dropped;
+    uint64_t shortest; /* Once some were dropped, a slice is kept only if it lasts longer. */
+    /* After the fixed columns come these, and then each field's values and whether it is present. */
+    Column *columns, *total, *own, *caused, *waits, *fields;
+    size_t column_count;
+    /* Each distinct text once. Text n is the bytes from offset n to offset n + 1. */
+    Column text_bytes, text_offsets;
+    size_t text_count;
+    Map texts_by_hash;
+} Slices;
+
+static size_t width_of(const Slices *self, size_t index)
+{
+#define ITEM(name, width) width,
+    static const uint8_t fixed[] = {FIXED(ITEM)};
+    if (index < FIXED_COLUMNS)
+        return fixed[index];
+    return self->columns + index >= self->fields && (self->columns + index - self->fields) % 2 ? 1 : 8;
+}
+
+static bool take_fields(Fold *fold, Step *step, PyObject *tuple, int columns)
+{
+    if (!PyTuple_Check(tuple))
+        return PyErr_BadArgument();
+    step->field_count = PyTuple_GET_SIZE(tuple);
+    step->fields = allocate(fold, step->field_count * sizeof *step->fields);
+    for (int i = 0; i < step->field_count; i++) {
+        SliceField *field = &step->fields[i];
+        int form;
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(tuple, i), "iii", &field->slot, &field->column, &form))
+            return false;
+        if (field->column < 0 || field->column >= columns)
+            return PyErr_BadArgument();
+        field->is_text = form == TEXT_FIELD;
+        field->is_array = form == BYTES_FIELD;
+    }
+    return true;
+}
+
+bool slices_start(Fold *fold, PyObject *wanted)
+{
+    Slices *self = allocate(fold, sizeof(Slices));
+    PyObject *fields;
+    Py_ssize_t most;
+    int columns;
+    if (!PyArg_ParseTuple(wanted, "InpiO!", &self->kinds, &most, &self->wants_own, &columns, &PyTuple_Type, &fields))
+        return false;
+    if (most < 0 || columns < 0 || (size_t)PyTuple_GET_SIZE(fields) != fold->step_count)
+        return PyErr_BadArgument();
+    for (size_t i = 0; i < fold->step_count; i++)
+        if (!take_fields(fold, &fold->steps[i], PyTuple_GET_ITEM(fields, i), columns))
+            return false;
+    self->most = most;
+    self->column_count = FIXED_COLUMNS + 3 * fold->measures + SLICE_WAITS + 2 * (size_t)columns;
+    self->columns = allocate(fold, self->column_count * sizeof(Column));
+    self->total = self->columns + FIXED_COLUMNS;
+    self->own = self->total + fold->measures;
+    self->caused = self->own + fold->measures;
+    self->waits = self->caused + fold->measures;
+    self->fields = self->waits + SLICE_WAITS;
+    fold->slices = self;
+    return true;
+}
+
+void slices_free(Fold *fold)
+{
+    Slices *self = fold->slices;
+    for (size_t i = 0; i < self->column_count; i++)
+        column_free(&self->columns[i]);
+    column_free(&self->text_bytes);
+    column_free(&self->text_offsets);
+}
+
+static uint32_t text_number(Fold *fold, Slices *self, const char *text, size_t size)
+{
+    uint64_t hash = hash_text(text, size), twin = 0;
+    for (uintptr_t found; (found = (uintptr_t)map_get(&self->texts_by_hash, hash, twin)); twin++) {
+        const uint64_t *end = (uint64_t *)self->text_offsets.bytes + found;
+        if (end[0] - end[-1] == size && (!size || !memcmp(self->text_bytes.bytes + end[-1], text, size)))
+            return found - 1;
+    }
+    size_t offset = column_get(&self->text_offsets, 8, self->text_count);
+    if (offset + size >= self->text_bytes.size)
+        column_grow(fold, &self->text_bytes, offset + size + 1);
+    if (size)
+        memcpy(self->text_bytes.bytes + offset, text, size);
+    if (!self->text_offsets.bytes)
+        column_grow(fold, &self->text_offsets, 1);
+    column_put(fold, &self->text_offsets, 8, ++self->text_count, offset + size);
+    map_put(fold, &self->texts_by_hash, hash, twin, (void *)self->text_count);
+    return self->text_count - 1;
+}
+
+static uint32_t bytes_number(Fold *fold, Slices *self, const Value *array)
+{
+    char *bytes = allocate(fold, array->size);
+    for (size_t i = 0; i < array->size; i++)
+        bytes[i] = array->items[i].u;
+    uint32_t number = text_number(fold, self, bytes, array->size);
+    release(fold, bytes);
+    return number;
+}
+
+static inline void put_fields(Fold *fold, Slices *self, size_t row)
+{
+    for (int i = 0; i < fold->step->field_count; i++) {
+        const SliceField *field = &fold->step->fields[i];
+        const Value *value = &fold->event->values[field->slot];
+        uint64_t stored = field->is_text    ? text_number(fold, self, value->text, value->size)
+                          : field->is_array ? bytes_number(fold, self, value)
+                                            : value->u;
+        column_put(fold, &self->fields[2 * field->column], 8, row, stored);
+        /* The end's value wins over the beginning's, also where it has another type. */
+        column_put(fold, &self->fields[2 * field->column + 1], 1, row, fold->step->action == SPAN_END ? 2 : 1);
+    }
+}
+
+static inline uint32_t name_of(Fold *fold, Slices *self, const Frame *frame)
+{
+    const Step *step = fold->step;
+    const Value *values = fold->event->values;
+    if (step->name != NO_SLOT)
+        return text_number(fold, self, values[step->name].text, values[step->name].size);
+    if (step->address == NO_SLOT)
+        return text_number(fold, self, step->label, step->label_size);
+    if (fold->grouping == BY_NAME && frame->row->format == TEXT_FORMAT)
+        return text_number(fold, self, frame->row->key, frame->row->key_size);
+    char address[24];
+    return text_number(fold, self, address, sprintf(address, "0x%" PRIx64, values[step->address].u));
+}
+
+static int longest_first(const void *a, const void *b)
+{
+    return (*(const uint64_t *)a < *(const uint64_t *)b) - (*(const uint64_t *)a > *(const uint64_t *)b);
+}
+
+static void clear_rows(Slices *self, size_t first, size_t end)
+{
+    for (size_t i = 0; i < self->column_count; i++) {
+        Column *column = &self->columns[i];
+        size_t width = column->size ? width_of(self, i) : 0;
+        if (first * width < column->size)
+            memset(column->bytes + first * width, 0, Py_MIN(end * width, column->size) - first * width);
+    }
+}
+
+/* Keep the `most` longest of the closed slices, and all open ones. */
+static void drop_shorter(Fold *fold, Slices *self)
+{
+    uint64_t *numbers = allocate(fold, self->count * sizeof *numbers);
+    size_t closed = 0, kept = 0, ties = 0;
+    for (size_t row = 0; row < self->count; row++)
+        if (GET(unfinished, row) != STILL_OPEN)
+            numbers[closed++] = GET(end, row) - GET(begin, row);
+    qsort(numbers, closed, sizeof *numbers, longest_first);
+    uint64_t least = numbers[self->most - 1];
+    while (ties < self->most && numbers[self->most - 1 - ties] == least)
+        ties++;
+    for (size_t row = 0; row < self->count; row++) {
+        uint64_t elapsed = GET(end, row) - GET(begin, row);
+        if (GET(unfinished, row) == STILL_OPEN)
+            ((Frame *)(uintptr_t)GET(end, row))->slice = kept + 1;
+        else if (elapsed < least || (elapsed == least && !ties))
+            continue;
+        else if (elapsed == least)
+            ties--;
+        numbers[kept++] = row;
+    }
+    for (size_t i = 0; i < self->column_count; i++) {
+        Column *column = &self->columns[i];
+        size_t width = width_of(self, i);
+        for (size_t row = 0; column->size && row < kept; row++)
+            column_put(fold, column, width, row, column_get(column, width, numbers[row]));
+    }
+    release(fold, numbers);
+    clear_rows(self, kept, self->count);
+    self->dropped += self->count - kept;
+    self->count = kept;
+    self->shortest = Py_MAX(self->shortest, least);
+}
+
+void slice_open(Fold *fold, Frame *frame)
+{
+    Slices *self = fold->slices;
+    const Strand *strand = frame->strand;
+    const Frame *parent = frame->below ? frame->below : strand->beneath ? strand->beneath->stack.top : NULL;
+    uint64_t parent_id = parent ? parent->slice_id : 0;
+    uint32_t depth = frame->below ? frame->below->slice_depth : 0;
+    if (!(self->kinds & BIT(frame->kind))) {
+        frame->slice = 0;
+        frame->slice_id = parent_id;
+        frame->slice_depth = depth;
+        return;
+    }
+    if (unlikely(self->most && self->count - self->open >= 2 * self->most))
+        drop_shorter(fold, self);
+    const Strand *of_thread = strand->beneath ? strand->beneath : strand;
+    const Thread *thread = (const Thread *)((const char *)of_thread - offsetof(Thread, strand));
+    size_t row = self->count++;
+    self->open++;
+    frame->slice = row + 1;
+    frame->slice_id = frame->kind == SPAN_ROW ? frame->identity : frame->serial;
+    frame->slice_depth = depth + 1;
+    PUT(name, row, name_of(fold, self, frame));
+    PUT(kind, row, frame->kind);
+    PUT(begin, row, frame->began);
+    PUT(id, row, frame->slice_id);
+    PUT(parent, row, parent_id);
+    PUT(pid, row, thread->pid + 1 ? thread->pid : 0);
+    PUT(tid, row, thread->tid);
+    PUT(task, row, strand->task_id);
+    PUT(depth, row, depth);
+    if (self->most) {
+        PUT(unfinished, row, STILL_OPEN);
+        PUT(end, row, (uintptr_t)frame);
+    }
+    put_fields(fold, self, row);
+}
+
+void slice_charge(Fold *fold, const Frame *frame, const Delta *delta)
+{
+    Slices *self = fold->slices;
+    if (!self->wants_own || !frame->slice)
+        return;
+    for (int m = TIME; m < fold->measures; m++)
+        if (delta->of[m])
+            column_put(fold, &self->own[m], 8, frame->slice - 1,
+                       column_get(&self->own[m], 8, frame->slice - 1) + delta->of[m]);
+}
+
+/* The column holds only what `caused` adds, which is mostly nothing. */
+void slice_set_caused(Fold *fold, const Frame *frame, const uint64_t *caused)
+{
+    for (int m = TIME; frame->slice && m < fold->measures; m++)
+        if (caused[m] > frame->sums[m])
+            column_put(fold, &fold->slices->caused[m], 8, frame->slice - 1, caused[m] - frame->sums[m]);
+}
+
+void slice_set_waits(Fold *fold, const Frame *frame, const uint64_t *waits)
+{
+    for (int kind = 0; frame->slice && kind < SLICE_WAITS; kind++)
+        column_put(fold, &fold->slices->waits[kind], 8, frame->slice - 1, waits[kind]);
+}
+
+void slice_set_parent(Fold *fold, const Frame *frame, const Frame *cause)
+{
+    Slices *self = fold->slices;
+    if (frame->slice)
+        PUT(parent, frame->slice - 1, cause->slice_id);
+}
+
+void slice_close(Fold *fold, Frame *frame)
+{
+    Slices *self = fold->slices;
+    if (!frame->slice)
+        return;
+    size_t row = frame->slice - 1;
+    uint64_t elapsed = time_between(frame->began, frame->left), absent = 0;
+    bool is_before_window = fold->window.is_early || (frame->serial <= fold->window.last_serial && !elapsed);
+    frame->slice = 0;
+    self->open--;
+    if (unlikely(is_before_window || (self->dropped && elapsed <= self->shortest)) && row + 1 == self->count) {
+        clear_rows(self, row, self->count--);
+        self->dropped += !is_before_window;
+        return;
+    }
+    for (int m = TIME; m < fold->measures; m++) {
+        column_put(fold, &self->total[m], 8, row, frame->sums[m]);
+        if (unlikely(frame->doubts.of[UNREAD] & BIT(m)) && !frame->sums[m])
+            absent |= BIT(m);
+    }
+    PUT(end, row, frame->began + elapsed);
+    PUT(unfinished, row, frame->unfit == UINT64_MAX);
+    PUT(inexact, row, frame->unfit | frame->doubts.any);
+    PUT(absent, row, absent);
+    if (fold->step && fold->step->action == SPAN_END && fold->event->values[fold->step->id].u == frame->identity)
+        put_fields(fold, self, row);
+}
+
+/* Drop the slices that ended before the window, and could not be dropped then since others followed them. */
+static void drop_early(Fold *fold, Slices *self)
+{
+    size_t kept = 0;
+    for (size_t row = 0; row < self->count; row++) {
+        if ((int64_t)GET(end, row) <= fold->window.begin)
+            continue;
+        for (size_t i = 0; kept < row && i < self->column_count; i++) {
+            size_t width = width_of(self, i);
+            column_put(fold, &self->columns[i], width, kept, column_get(&self->columns[i], width, row));
+        }
+        kept++;
+    }
+    self->count = kept;
+}
+
+PyObject *slices_result(Fold *fold)
+{
+#define NAME(name, width) #name " "
+    Slices *self = fold->slices;
+    if (fold->window.last_serial)
+        drop_early(fold, self);
+    /* From here on the columns hold the whole of `caused`. */
+    for (int m = TIME; m < fold->measures; m++)
+        for (size_t row = 0; self->caused[m].size && row < self->count; row++)
+            column_put(fold, &self->caused[m], 8, row,
+                       column_get(&self->caused[m], 8, row) + column_get(&self->total[m], 8, row));
+    PyObject *type = column_type_new(), *columns = type ? PyList_New(self->column_count) : NULL;
+    for (size_t i = 0; columns && i < self->column_count; i++) {
+        PyObject *column = column_export(&self->columns[i], self->count * width_of(self, i), type);
+        if (column)
+            PyList_SET_ITEM(columns, i, column);
+        else
+            Py_CLEAR(columns);
+    }
+    size_t text_size = column_get(&self->text_offsets, 8, self->text_count);
+    PyObject *bytes = columns ? column_export(&self->text_bytes, text_size, type) : NULL;
+    PyObject *offsets = bytes ? column_export(&self->text_offsets, 8 * (self->text_count + 1), type) : NULL;
+    Py_XDECREF(type);
+    return Py_BuildValue("nnKsNNN", (Py_ssize_t)self->count, (Py_ssize_t)self->dropped,
+                         (unsigned long long)self->shortest, FIXED(NAME), columns, bytes, offsets);
+}

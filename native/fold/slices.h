@@ -1,0 +1,23 @@
+/* Keep each span or call by itself, as a *slice*: one row of a set of columns.
+ *
+ * Call these only where `fold->slices` is set. analysis/slices.py describes the columns.
+ */
+#pragma once
+#include "fold.h"
+
+enum { SLICE_WAITS = 7 };
+
+/* `wanted` is the tuple that fold.pyi describes. False with an exception set. */
+bool slices_start(Fold *, PyObject *wanted);
+PyObject *slices_result(Fold *);
+void slices_free(Fold *);
+
+/* The frame has just been entered, by the event that is being folded. */
+void slice_open(Fold *, Frame *);
+/* A delta goes to the self count of the frame. */
+void slice_charge(Fold *, const Frame *, const Delta *);
+/* These three may come between slice_open and slice_close. `caused` is by measure, and includes the total. */
+void slice_set_caused(Fold *, const Frame *, const uint64_t *caused);
+void slice_set_waits(Fold *, const Frame *, const uint64_t *waits);
+void slice_set_parent(Fold *, const Frame *, const Frame *cause);
+void slice_close(Fold *, Frame *);
