@@ -49,7 +49,7 @@ def test_lttng_s_options(tmp_path):
     bare(tmp_path, "u8 n;", b"\7")
     assert pmutrace("view", "--trace-path", tmp_path).stdout == "e: { n = 7 }\n"
     assert "not both" in pmutrace("view", tmp_path, "-t", tmp_path, check=1).stderr
-    assert "--viewer is not supported" in pmutrace("view", "-e", "less", check=1).stderr
+    assert pmutrace("view", "-e", "echo at", "-t", "t").stdout == "at t\n"
 
 
 def test_json_has_strings_for_the_numbers_that_it_lacks(tmp_path):

@@ -8,6 +8,8 @@ METADATA = "metadata"
 DRAFT = ".draft"  # The metadata, until it is whole.
 RING_METADATA = ".layout"  # A ring is no trace until a snapshot has put its packets in order.
 LEDGER = ".ledger"  # Of a user who writes for root's run.
+ARCHIVES = "archives"  # Under OUTPUT: the chunks that rotation has finished.
+CHUNK_DRAFT = ".chunk-"  # Under OUTPUT, with its number: a chunk until it is whole.
 
 
 def state_prefix(token: str) -> str:
@@ -19,6 +21,12 @@ def stream_suffix(name: str) -> str:
     """The suffix of a file called CHANNEL_NUMBER[-STREAM]. A process's first stream has none."""
     _, dash, stream = name.rpartition("_")[2].partition("-")
     return dash + stream
+
+
+def file_number(name: str) -> int:
+    """A file's place among those of its stream."""
+    number = name.rpartition("_")[2].partition("-")[0]
+    return int(number) if number.isdecimal() and len(number) < 20 else 0
 
 
 def ring_name(suffix: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import time
 
@@ -12,6 +13,13 @@ from pmutrace.cli.arguments import Parser
 from pmutrace.errors import Error
 from pmutrace.reporting import colour
 from pmutrace.trace.reader import Loss, Reader
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from pmutrace._native.decode import Cursor
+    from pmutrace.session.following import Follower
 
 _LOSSES_SHOWN = 10
 
@@ -29,32 +37,82 @@ def parser() -> Parser:
         help="a folder, a session or a perf.data file (default: the latest)",
     )
     parser.add_argument("-t", "--trace-path", metavar="DIR", help="LTTng's way to give TRACE")
-    parser.add_argument("-e", "--viewer", help=argparse.SUPPRESS)
+    parser.add_argument("-e", "--viewer", metavar="COMMAND", help="run this on the trace's folder instead")
     parser.add_argument("--json", action="store_true", help="print one JSON object per event")
+    parser.add_argument(
+        "-f", "--follow", action="store_true", help="print events as they are written, until recording stops"
+    )
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.viewer is not None:
-        raise Error("--viewer is not supported: run the viewer on the folder that 'pmutrace status' shows")
     if args.trace is not None and args.trace_path is not None:
         raise Error("give either TRACE or --trace-path, not both")
-    trace = Reader(traces.locate(args.trace) if args.trace_path is None else args.trace_path)
-    cursor = trace.cursor()
-    cursor.name_stacks(Stacks(trace))
-    by_part = [_origin(part.env) for part in trace.parts]
-    origins = tuple(by_part[stream.part] for stream in trace.streams)
-    coloured = colour.is_wanted()
-    while lines := cursor.json() if args.json else cursor.text(origins, coloured):
-        sys.stdout.buffer.write(lines)
-    sys.stdout.flush()
-    trace.finish(cursor)
+    if args.viewer is not None:
+        return _run_viewer(args)
+    if args.follow and (growing := _growing(args)):
+        return _follow(*growing, args.json)
+    trace = Reader(_path(args))
+    _print(trace, trace.cursor(), args.json)
     _report_losses(trace.losses)
     traces.report_notes(trace.notes)
     if skipped := next((part.env["skipped_hits"] for part in trace.parts if "skipped_hits" in part.env), 0):
         number = f"up to {skipped}" if isinstance(skipped, int) else "an unknown number of"
         warn(f"the kernel skipped {number} tracepoint hits that came while it handled another")
     return traces.report_damage(trace.damage)
+
+
+def _path(args: argparse.Namespace) -> str:
+    return traces.locate(args.trace) if args.trace_path is None else str(args.trace_path)
+
+
+def _print(trace: Reader, cursor: Cursor, as_json: bool) -> None:
+    cursor.name_stacks(Stacks(trace))
+    by_part = [_origin(part.env) for part in trace.parts]
+    origins = tuple(by_part[stream.part] for stream in trace.streams)
+    coloured = colour.is_wanted()
+    while lines := cursor.json() if as_json else cursor.text(origins, coloured):
+        sys.stdout.buffer.write(lines)
+    sys.stdout.flush()
+    trace.finish(cursor)
+
+
+def _run_viewer(args: argparse.Namespace) -> int:
+    if args.json or args.follow or not (words := args.viewer.split()):
+        raise Error("--viewer takes a command, and goes with neither --json nor --follow")
+    try:
+        os.execvp(words[0], [*words, _path(args)])
+    except OSError as error:
+        raise Error(f"cannot run the viewer {words[0]!r}: {error.strerror}") from None
+
+
+def _growing(args: argparse.Namespace) -> tuple[Follower, Callable[[], bool]] | None:
+    from pmutrace.session import following, state
+
+    if args.trace_path is None and (args.trace in state.names() or (not args.trace and state.current_name())):
+        session = state.load(args.trace)
+        if args.trace or session.active or not session.runs:
+            return following.of_session(session)
+    given = args.trace_path or args.trace
+    if given and not os.path.exists(given):
+        return following.of_folder(given)  # A session makes its folder when it starts.
+    return following.of_folder(_path(args))
+
+
+def _follow(follower: Follower, is_growing: Callable[[], bool], as_json: bool) -> int:
+    lost, status = 0, 0
+    with follower:
+        for batch in follower.batches(is_growing):
+            _print(batch.trace, batch.cursor(), as_json)
+            status |= traces.report_damage(batch.trace.damage)
+            if follower.lost > lost:
+                warn(f"the tracer lost {_amount(follower.lost - lost, 0)}")
+                lost = follower.lost
+    if follower.lost > lost:
+        warn(f"the tracer lost {_amount(follower.lost - lost, 0)}")
+    if follower.has_missed_files:
+        warn("some events were not shown, as their files were removed before they were read")
+    return status
 
 
 def _origin(env: dict[str, str | int]) -> bytes:

@@ -24,7 +24,7 @@ def create(name: str, folder: str | None, is_snapshot: bool) -> Session:
     parent = os.path.join(home.chosen() or os.path.expanduser("~"), output.DEFAULT_PARENT)
     folder = output.absolute(folder or output.dated(parent, name))
     output.check(folder)
-    for other in _readable_sessions():
+    for other in state.readable():
         if os.path.commonpath([other.output, folder]) == folder:
             raise Error(f"session {other.name} already writes to {other.output}: choose another folder")
     session = Session(name, os.urandom(8).hex(), folder, clock.measure(), is_snapshot)
@@ -142,16 +142,6 @@ def _kept(session: Session) -> str:
     return f"{home.private_path()}/{session.token}.kept"
 
 
-def _readable_sessions() -> list[Session]:
-    sessions = []
-    for name in state.names():
-        try:
-            sessions.append(state.load(name))
-        except Error:
-            continue
-    return sessions
-
-
 def troubles(session: Session) -> list[str]:
     """Why an active session does not record all that it should."""
     return Recording.of_session(session).troubles() if session.active else []
@@ -159,8 +149,8 @@ def troubles(session: Session) -> list[str]:
 
 def sweep() -> None:
     """End the runs that no session knows: those of a damaged session, or of a killed `record -p`."""
-    live = {run.token for each in _readable_sessions() for run in (each.kernel_run, each.user_run) if run}
-    if len(_readable_sessions()) < len(state.names()):
+    live = {run.token for each in state.readable() for run in (each.kernel_run, each.user_run) if run}
+    if len(state.readable()) < len(state.names()):
         return
     programs.sweep(live)
     recorder_process.sweep(live)

@@ -57,7 +57,7 @@ def record(
 
     # Without it, programs would write for ever to the trace of a recording that was killed.
     watchdog = background.Watchdog(clean_up)
-    status, unused = 0, False
+    status, unused, in_use = 0, False, -1
     try:
         if kernel_channel:
             from pmutrace.session.kernel_run import KernelRun
@@ -73,7 +73,7 @@ def record(
                 warn(warning)
         supervise.hold_signals()
         output.claim(folder)
-        unused = True
+        unused, in_use = True, output.mark_in_use(folder)
         recording.start()
         if names:
             names.start()
@@ -100,6 +100,7 @@ def record(
             names.close()
         recording.close()
         watchdog.cancel()
+        output.unmark(in_use)
     return Outcome(status, tallies)
 
 

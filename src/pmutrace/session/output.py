@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import time
 
@@ -64,6 +65,41 @@ def claim(folder: str) -> None:
         os.mkdir(f"{folder}/ust", 0o700)
     except FileExistsError:
         raise _taken(folder) from None
+
+
+def mark_in_use(folder: str) -> int:
+    """Tell followers that the trace grows, until `unmark` gets the result or this process ends."""
+    fd = -1
+    try:
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _whole_file(fcntl.F_RDLCK))
+    except OSError:
+        pass  # Some file systems have no locks.
+    return fd
+
+
+def unmark(fd: int) -> None:
+    """A fork may have a copy of the descriptor, so closing it is not enough."""
+    if fd < 0:
+        return
+    try:
+        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _whole_file(fcntl.F_UNLCK))
+    except OSError:
+        pass
+    os.close(fd)
+
+
+def is_in_use(folder: str) -> bool:
+    fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return fcntl.fcntl(fd, fcntl.F_OFD_GETLK, _whole_file(fcntl.F_WRLCK))[0] != fcntl.F_UNLCK
+    finally:
+        os.close(fd)
+
+
+def _whole_file(lock_type: int) -> bytes:
+    """A `struct flock`."""
+    return lock_type.to_bytes(32, "little")
 
 
 def removal(folder: str) -> list[str]:

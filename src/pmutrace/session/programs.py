@@ -273,6 +273,11 @@ def sweep(stored_tokens: set[str]) -> None:
             _clear(token)
 
 
+def is_alive(token: str) -> bool:
+    """Whether the process that started a run still lives."""
+    return ledger.is_locked(_ledger_path(token))
+
+
 def _standing_boards() -> _Boards:
     return _Boards(home.private(), home.public() if home.is_root() else "")
 

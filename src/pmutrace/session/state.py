@@ -110,6 +110,16 @@ def load(name: str | None) -> Session:
     return session
 
 
+def readable() -> list[Session]:
+    sessions = []
+    for name in names():
+        try:
+            sessions.append(load(name))
+        except (Error, FileNotFoundError):
+            continue
+    return sessions
+
+
 def save(session: Session) -> None:
     stored.save(_path(session.name), session)
 

@@ -73,14 +73,15 @@ class _Found(NamedTuple):
 class Catalog:
     """All that is known of a folder's traces before their events are read."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, compiled: dict[object, tuple[Layout, Decoder]] | None = None) -> None:
+        """Catalogs that share `compiled` parse no metadata twice."""
         self.parts: list[Part] = []
         self.classes: list[EventClass] = []
         self.streams: list[Stream] = []
         self.sources: list[tuple[int, Decoder, int, tuple[bytes, ...]]] = []  # `streams`, for a cursor
         self.damage: list[Damage] = []
         self.size = 0
-        self._compiled: dict[object, tuple[Layout, Decoder]] = {}
+        self._compiled = {} if compiled is None else compiled
 
         # The chunks of a rotated LTTng session are folders with one UUID, whose streams run on.
         traces: dict[tuple[bool, str], list[_Found]] = {}

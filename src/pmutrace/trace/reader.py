@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
     from pmutrace._native.decode import Cursor
+    from pmutrace.trace.formats import Contents
 
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
@@ -44,9 +45,9 @@ def _matches(pattern: str, name: str) -> bool:
 class Reader:
     """The traces under one folder, and what passes over them have found."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], contents: Contents | None = None) -> None:
         self.path = os.fsdecode(path)
-        self._catalog = catalog = open_contents(self.path)
+        self._catalog = catalog = contents or open_contents(self.path)
         self._damage = dict.fromkeys(catalog.damage)
         self._losses: dict[int, list[Loss]] = {}  # of the streams that a pass has finished
         self.parts, self.classes, self.streams = catalog.parts, catalog.classes, catalog.streams
