@@ -65,7 +65,7 @@ static inline Py_ALWAYS_INLINE void thread_charge(Fold *fold, Thread *thread, De
     thread->last_seen = fold->now;
     thread->counted |= delta->counted;
     if (unlikely(fold->buckets))
-        lane_charge_thread(fold, thread, delta);
+        timeline_charge_thread(fold, thread, delta);
 
     /* A task runs on top of its thread's frames, so those go on counting. */
     Frame *of_thread = top_of(&thread->strand), *of_task = top_of(thread->task);

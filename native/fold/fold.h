@@ -26,8 +26,7 @@ typedef enum { RETURNS, ENDS_THREAD, RETURNS_UNNAMED, MAY_REPLACE_THREAD } Retur
 typedef enum { BY_NAME, BY_FIELD, BY_CPU } Grouping;
 enum { LOST, UNREAD, UNFINISHED, UNSEEN, SHARED, REASONS };
 enum { RUNNING, WAITING, SLEEPING, BLOCKED, STATES, UNKNOWN = STATES };
-/* A lane's series are the measures, then these. */
-enum { RUNNING_SERIES, WAITING_SERIES, EVENTS_SERIES, INEXACT_SERIES, EXTRA_SERIES };
+enum { RATE_TABLE, STATE_TABLE, STACK_TABLE, TIMELINE_TABLES };
 
 enum {
     NO_SLOT = -1,
@@ -39,7 +38,6 @@ enum {
     MAX_TREE_DEPTH = 256,
     MAX_STACK = 65536,
     MAX_PARKED = 256,
-    MAX_LANES = 256,
     NAME_SIZE = 64,
 };
 
@@ -146,10 +144,13 @@ typedef struct {
     uint64_t of[TIME + MAX_MEASURES];
 } Delta;
 
-typedef struct Lane {
-    struct Lane *next;
-    double amounts[]; /* by bucket, then by series */
-} Lane;
+/* One of the timeline's tables. */
+typedef struct {
+    char *bytes;
+    uint32_t *slots;
+    size_t used, size, slot_count;
+    int shift; /* a bucket is 2**shift ns */
+} Stretches;
 
 typedef struct Thread {
     struct Thread *next;
@@ -164,7 +165,7 @@ typedef struct Thread {
     uint64_t events, switches, losses, counted, in_state[STATES];
     Doubts doubts;
     Delta *carried; /* see count_event */
-    Lane *lane;
+    uint64_t lane; /* on the timeline, or 0 */
 } Thread;
 
 typedef struct Cpu {
@@ -173,7 +174,7 @@ typedef struct Cpu {
     Source source;
     Thread *current;
     Delta *carried; /* for events of an unknown thread */
-    Lane *lane;
+    uint64_t lane; /* on the timeline, or 0 */
 } Cpu;
 
 /* A field of a span, and the column of slices.c that it goes to. */
@@ -251,9 +252,8 @@ typedef struct {
     bool is_tree_cut;
     int64_t first, now, lost_until;
 
-    Lane *lanes, *shared_lane;
-    size_t lane_count;
-    int shift; /* a bucket is 2**shift ns */
+    Stretches stretches[TIMELINE_TABLES];
+    uint64_t lane_count;
 } Fold;
 
 /* memory.c */
@@ -296,13 +296,14 @@ void thread_rename(Thread *, const Value *);
 void source_read_slowly(const Fold *, Source *, const Step *, const Event *, Delta *);
 
 /* timeline.c */
-void timeline_reach(Fold *);
-size_t timeline_length(const Fold *);
-Lane *lane_new(Fold *);
-Lane *lane_of(Fold *, Thread *);
-void lane_add(const Fold *, Lane *, int series, int64_t begin, int64_t end, double amount);
-void lane_charge_thread(Fold *, Thread *, const Delta *);
-void lane_charge(const Fold *, Lane *, const Delta *);
+void timeline_charge_thread(Fold *, Thread *, const Delta *);
+void timeline_charge_cpu(Fold *, Cpu *, const Delta *);
+void timeline_add_sample(Fold *, Thread *, const Node *, const Delta *weights);
+void timeline_add_state(Fold *, uint64_t *lane, int state, int64_t begin, int64_t end);
+void timeline_mark_frame(Fold *, const Frame *, uint64_t calls, uint64_t inexact);
+void timeline_renumber(Fold *, const size_t *new_index); /* of each node, by its old index */
+PyObject *timeline_result(const Fold *);
+PyObject *coarsen(PyObject *module, PyObject *args);
 
 /* user.c, kernel.c, sample.c */
 void fold_user(Fold *, Step *, const Event *);

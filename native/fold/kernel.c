@@ -21,9 +21,8 @@ static void change_state(Fold *fold, Thread *thread, int state)
     if (thread->state != UNKNOWN && thread->state != RUNNING && thread->tid != 0) {
         uint64_t time = time_between(thread->state_since, fold->now);
         thread->in_state[thread->state] += time;
-        if (fold->buckets && thread->state == WAITING && thread->is_in_scope)
-            lane_add(fold, lane_of(fold, thread), fold->measures + WAITING_SERIES, thread->state_since,
-                     fold->now, time);
+        if (fold->buckets && thread->is_in_scope)
+            timeline_add_state(fold, &thread->lane, thread->state, thread->state_since, fold->now);
     }
     thread->state = state;
     thread->state_since = fold->now;
@@ -50,7 +49,6 @@ static Cpu *cpu_of(Fold *fold, const Step *step, const Event *event)
     cpu = allocate(fold, sizeof(Cpu) + fold->width * sizeof(uint64_t));
     cpu->id = id;
     cpu->source.last = (uint64_t *)(cpu + 1);
-    cpu->lane = fold->buckets ? lane_new(fold) : NULL;
     cpu->next = fold->cpus;
     map_put(fold, &fold->cpus_by_stream, event->stream_index, id, cpu);
     return fold->cpus = cpu;
@@ -130,10 +128,9 @@ static void charge(Fold *fold, Cpu *cpu, Thread *thread, Delta *delta)
     thread->events++;
     thread->last_cpu = cpu->id;
     thread->in_state[RUNNING] += running;
-    if (fold->buckets && fold->has_switches && thread->is_in_scope && thread->tid != 0) {
-        int series = fold->measures + RUNNING_SERIES;
-        lane_add(fold, lane_of(fold, thread), series, delta->begin, delta->end, running);
-        lane_add(fold, cpu->lane, series, delta->begin, delta->end, running);
+    if (fold->buckets && fold->has_switches && thread->is_in_scope && thread->tid != 0 && running) {
+        timeline_add_state(fold, &thread->lane, RUNNING, delta->begin, delta->end);
+        timeline_add_state(fold, &cpu->lane, RUNNING, delta->begin, delta->end);
     }
     /* A system call's time goes on while its thread sleeps. */
     delta->of[TIME] = time_between(thread->last_seen, fold->now);
@@ -256,8 +253,8 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
     bool is_all_ours = !fold->follows_tasks, wants_all = is_all_ours && fold->grouping == BY_CPU;
     if (wants_all)
         count_event(fold, step, event, &delta, &cpu->carried);
-    if (is_all_ours && cpu->lane)
-        lane_charge(fold, cpu->lane, &delta);
+    if (is_all_ours && fold->buckets)
+        timeline_charge_cpu(fold, cpu, &delta);
 
     Thread *thread = attribute(fold, cpu, step, event, &delta);
     if (thread) {
@@ -265,8 +262,8 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
             thread->pid = values[step->pid].i;
         thread_name(thread, event, step->comm);
         charge(fold, cpu, thread, &delta);
-        if (!is_all_ours && thread->is_in_scope && cpu->lane)
-            lane_charge(fold, cpu->lane, &delta);
+        if (!is_all_ours && thread->is_in_scope && fold->buckets)
+            timeline_charge_cpu(fold, cpu, &delta);
     } else {
         fold->threadless++;
         doubt(&delta.doubts, SHARED, ~BIT(TIME));

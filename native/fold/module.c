@@ -5,7 +5,7 @@
 #include "slices.h"
 
 /* Signals and progress are seen to between turns. A trace that outlasts the first is worth a second thread. */
-enum { FIRST_TURN = 1 << 13, EVENTS_PER_TURN = 1 << 18, MAX_BUCKETS = 1 << 16 };
+enum { FIRST_TURN = 1 << 13, EVENTS_PER_TURN = 1 << 18, MAX_BUCKETS = 1 << 20 };
 
 static void require(Fold *fold, bool holds)
 {
@@ -85,8 +85,6 @@ static inline void fold_event(Fold *fold, const Event *event)
     for (; fold->next_window < fold->window_count && fold->windows[fold->next_window][0] < fold->now;
          fold->next_window++)
         fold->lost_until = Py_MAX(fold->lost_until, fold->windows[fold->next_window][1]);
-    if (fold->buckets)
-        timeline_reach(fold);
     fold->step = step;
     fold->event = event;
     if (step->action == SAMPLE)
@@ -201,6 +199,7 @@ static PyObject *fold_cursor(PyObject *Py_UNUSED(module), PyObject *args, PyObje
 
 static PyMethodDef methods[] = {
     {"fold", (PyCFunction)(void (*)(void))fold_cursor, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"coarsen", coarsen, METH_VARARGS, NULL},
     {"percentiles", percentiles, METH_VARARGS, NULL},
     {0},
 };

@@ -52,25 +52,19 @@ static PyObject *nodes_of(const Fold *fold)
     return nodes;
 }
 
-static PyObject *amounts_of(const Fold *fold, const Lane *lane)
-{
-    size_t size = lane ? timeline_length(fold) * (fold->measures + EXTRA_SERIES) * sizeof(double) : 0;
-    return PyBytes_FromStringAndSize(lane ? (const char *)lane->amounts : "", size);
-}
-
 static PyObject *threads_of(const Fold *fold)
 {
     PyObject *threads = PyList_New(0);
     for (const Thread *thread = fold->threads; threads && thread; thread = thread->next)
         if (thread->is_in_scope)
             append(&threads,
-                   Py_BuildValue("LLy#KKKNNNN", (long long)thread->tid, (long long)thread->pid, thread->name,
+                   Py_BuildValue("LLy#KKKNNNK", (long long)thread->tid, (long long)thread->pid, thread->name,
                                  (Py_ssize_t)thread->name_size, (unsigned long long)thread->events,
                                  (unsigned long long)thread->switches, (unsigned long long)thread->counted,
                                  numbers(thread->doubts.of, REASONS),
                                  numbers(thread->strand.spent, fold->measures),
                                  numbers(thread->in_state, STATES),
-                                 amounts_of(fold, thread->lane == fold->shared_lane ? NULL : thread->lane)));
+                                 (unsigned long long)thread->lane));
     return threads;
 }
 
@@ -78,7 +72,7 @@ static PyObject *cpus_of(const Fold *fold)
 {
     PyObject *cpus = PyList_New(0);
     for (const Cpu *cpu = fold->cpus; cpus && cpu; cpu = cpu->next)
-        append(&cpus, Py_BuildValue("LN", (long long)cpu->id, amounts_of(fold, cpu->lane)));
+        append(&cpus, Py_BuildValue("LK", (long long)cpu->id, (unsigned long long)cpu->lane));
     return cpus;
 }
 
@@ -87,8 +81,8 @@ PyObject *result_of(Fold *fold)
     PyObject *slices = fold->slices ? slices_result(fold) : Py_NewRef(Py_None);
     PyObject *rows = slices ? rows_of(fold) : NULL, *nodes = rows ? nodes_of(fold) : NULL;
     PyObject *threads = nodes ? threads_of(fold) : NULL, *cpus = threads ? cpus_of(fold) : NULL;
-    return Py_BuildValue("NNNNNiLLKKKiN", rows, nodes, threads, cpus, amounts_of(fold, fold->shared_lane),
-                         fold->shift, (long long)fold->first, (long long)fold->now,
+    return Py_BuildValue("NNNNNLLKKKiN", rows, nodes, threads, cpus, timeline_result(fold),
+                         (long long)fold->first, (long long)fold->now,
                          (unsigned long long)(fold->events - fold->window.events), (unsigned long long)fold->unmatched,
                          (unsigned long long)fold->threadless, fold->is_tree_cut, slices);
 }

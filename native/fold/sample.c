@@ -107,4 +107,6 @@ void fold_sample(Fold *fold, Step *step, const Event *event)
     add_delta(fold, row->own, &weights);
     add_delta(fold, node->own, &weights);
     node->inexact |= weights.doubts.any;
+    if (fold->buckets && fold->wants_tree)
+        timeline_add_sample(fold, thread, node, &weights);
 }

@@ -200,6 +200,8 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
     frame->is_call = row && is_call && (fold->grouping == BY_NAME || frame->is_outermost);
     if (frame->is_call)
         row->calls++;
+    if (unlikely(fold->buckets) && frame->is_call)
+        timeline_mark_frame(fold, frame, 1, 0);
     if (kind == SPAN_ROW)
         frames_append(fold, &fold->unfiled, frame);
     if (unlikely(fold->slices))
@@ -230,6 +232,8 @@ void strand_close(Fold *fold, Frame *frame, bool is_finished)
     if (!is_finished && frame->row) {
         doubt(&frame->row->doubts, UNFINISHED, UINT64_MAX);
         frame->node->inexact = UINT64_MAX;
+        if (fold->buckets)
+            timeline_mark_frame(fold, frame, 0, UINT64_MAX);
     }
     retire(fold, frame);
 }

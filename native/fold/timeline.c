@@ -1,94 +1,227 @@
-/* Amounts per bucket of time, in a fixed number of buckets that widen as the trace goes on.
+/* What each thread and CPU did when, in a bounded number of stretches of time.
  *
- * Widths are powers of two and edges are their multiples, so the timelines of two folds can be joined.
+ * At first each delta is a stretch. When a table is full, its buckets widen, and the stretches of one lane and tag
+ * that begin in one bucket and end in one bucket become one. Sums stay exact, and only their times get coarser.
+ * analysis/timeline.py reads the same layout.
  */
 #include "charge.h"
+#include "map.h"
 
-static inline size_t series_count(const Fold *fold)
+enum { WIDEST_SHIFT = 63, FIRST_SIZE = 256 };
+
+typedef struct {
+    uint64_t lane, tag;
+    int64_t begin, end;
+    uint64_t inexact, calls, amounts[]; /* a mask of measures; how many began; by measure */
+} Stretch;
+
+static inline size_t stretch_size(const Fold *fold)
 {
-    return fold->measures + EXTRA_SERIES;
+    return sizeof(Stretch) + fold->measures * sizeof(uint64_t);
 }
 
-static inline uint64_t bucket_of(const Fold *fold, int64_t time)
+static inline Stretch *stretch_at(const Fold *fold, const Stretches *table, size_t at)
 {
-    return (uint64_t)(time >> fold->shift) - (uint64_t)(fold->first >> fold->shift);
+    return (Stretch *)(table->bytes + at * stretch_size(fold));
 }
 
-size_t timeline_length(const Fold *fold)
+/* The slot that has, or would have, the place plus one of the stretch that this one is part of. */
+static inline uint32_t *slot_of(const Fold *fold, const Stretches *table, const Stretch *key)
 {
-    return fold->buckets && fold->events ? bucket_of(fold, fold->now) + 1 : 0;
-}
-
-/* Widen the buckets until the present is in one. */
-void timeline_reach(Fold *fold)
-{
-    size_t count = series_count(fold);
-    for (; bucket_of(fold, fold->now) >= (uint64_t)fold->buckets; fold->shift++) {
-        int odd = fold->first >> fold->shift & 1;
-        for (Lane *lane = fold->lanes; lane; lane = lane->next)
-            for (int bucket = 1; bucket < fold->buckets; bucket++)
-                for (size_t series = 0; series < count; series++) {
-                    double amount = lane->amounts[bucket * count + series];
-                    lane->amounts[bucket * count + series] = 0;
-                    lane->amounts[(bucket + odd) / 2 * count + series] += amount;
-                }
+    int shift = table->shift;
+    int64_t begin = key->begin >> shift, end = key->end >> shift;
+    for (size_t at = mix(mix(key->lane << 32 ^ key->tag, begin), end);; at++) {
+        uint32_t *slot = &table->slots[at & (table->slot_count - 1)];
+        if (!*slot)
+            return slot;
+        const Stretch *known = stretch_at(fold, table, *slot - 1);
+        if (known->tag == key->tag && known->lane == key->lane && known->begin >> shift == begin &&
+            known->end >> shift == end)
+            return slot;
     }
 }
 
-Lane *lane_new(Fold *fold)
+/* The table has room. The stretch may lie in the table's unused part, and `amounts` may be NULL. */
+static inline void put(const Fold *fold, Stretches *table, const Stretch *more, const uint64_t *amounts)
 {
-    Lane *lane = allocate(fold, sizeof(Lane) + fold->buckets * series_count(fold) * sizeof(double));
-    lane->next = fold->lanes;
-    return fold->lanes = lane;
-}
-
-Lane *lane_of(Fold *fold, Thread *thread)
-{
-    if (thread->lane)
-        return thread->lane;
-    if (fold->lane_count++ < MAX_LANES)
-        return thread->lane = lane_new(fold);
-    if (!fold->shared_lane)
-        fold->shared_lane = lane_new(fold);
-    return thread->lane = fold->shared_lane;
-}
-
-/* Spread an amount evenly over a time that has passed. */
-void lane_add(const Fold *fold, Lane *lane, int series, int64_t begin, int64_t end, double amount)
-{
-    if (amount == 0)
-        return;
-    size_t count = series_count(fold);
-    begin = Py_MIN(Py_MAX(begin, fold->first), end);
-    uint64_t first = bucket_of(fold, begin), last = bucket_of(fold, end);
-    double *amounts = lane->amounts + series;
-    if (first == last) {
-        amounts[first * count] += amount;
+    uint32_t *slot = slot_of(fold, table, more);
+    if (!*slot) {
+        Stretch *fresh = stretch_at(fold, table, table->used);
+        *slot = ++table->used;
+        memmove(fresh, more, sizeof *more);
+        fresh->amounts[ELAPSED] = 0;
+        for (int m = TIME; m < fold->measures; m++)
+            fresh->amounts[m] = amounts ? amounts[m] : 0;
         return;
     }
-    uint64_t width = UINT64_C(1) << fold->shift;
-    double rate = amount / time_between(begin, end);
-    amounts[first * count] += rate * (width - (begin & (width - 1)));
-    for (uint64_t bucket = first + 1; bucket < last; bucket++)
-        amounts[bucket * count] += rate * width;
-    amounts[last * count] += rate * (end & (width - 1));
+    Stretch *known = stretch_at(fold, table, *slot - 1);
+    known->begin = Py_MIN(known->begin, more->begin);
+    known->end = Py_MAX(known->end, more->end);
+    known->inexact |= more->inexact;
+    known->calls += more->calls;
+    for (int m = TIME; amounts && m < fold->measures; m++)
+        known->amounts[m] += amounts[m];
 }
 
-void lane_charge_thread(Fold *fold, Thread *thread, const Delta *delta)
+static void refile(const Fold *fold, Stretches *table)
 {
-    if (!thread->is_in_scope || thread->tid == 0)
+    size_t count = table->used;
+    table->used = 0;
+    memset(table->slots, 0, table->slot_count * sizeof *table->slots);
+    for (size_t at = 0; at < count; at++) {
+        const Stretch *stretch = stretch_at(fold, table, at);
+        put(fold, table, stretch, stretch->amounts);
+    }
+}
+
+static void grow(Fold *fold, Stretches *table, size_t size)
+{
+    char *larger = allocate(fold, size * stretch_size(fold));
+    if (table->used)
+        memcpy(larger, table->bytes, table->used * stretch_size(fold));
+    release(fold, table->bytes);
+    release(fold, table->slots);
+    table->bytes = larger;
+    table->size = size;
+    for (table->slot_count = 1; table->slot_count < 2 * size;)
+        table->slot_count *= 2;
+    table->slots = allocate(fold, table->slot_count * sizeof *table->slots);
+    refile(fold, table);
+}
+
+/* With more lanes and tags than `buckets`, no width is enough, and the table grows past that. */
+static void make_room(Fold *fold, Stretches *table)
+{
+    size_t most = fold->buckets, enough = table->size - table->size / 4;
+    if (table->size < most) {
+        grow(fold, table, Py_MIN(Py_MAX(4 * table->size, (size_t)FIRST_SIZE), most));
         return;
-    Lane *lane = lane_of(fold, thread);
-    lane_charge(fold, lane, delta);
-    if (top_of(&thread->strand) || top_of(thread->task))
-        lane_add(fold, lane, TIME, fold->now - delta->of[TIME], fold->now, delta->of[TIME]);
+    }
+    uint64_t length = time_between(fold->first, fold->now);
+    /* Buckets that are far more than the stretches would join almost none. */
+    while (length >> table->shift > 16 * most)
+        table->shift++;
+    /* Past the trace's length, wider buckets would only cost detail in what is still to come. */
+    while (table->used > enough && table->shift < WIDEST_SHIFT && length >> table->shift) {
+        table->shift++;
+        refile(fold, table);
+    }
+    if (table->used > enough)
+        grow(fold, table, 2 * table->size);
 }
 
-void lane_charge(const Fold *fold, Lane *lane, const Delta *delta)
+static inline void add(Fold *fold, int which, Stretch *stretch, const uint64_t *amounts)
 {
+    Stretches *table = &fold->stretches[which];
+    if (unlikely(table->used == table->size))
+        make_room(fold, table);
+    stretch->begin = Py_MIN(Py_MAX(stretch->begin, fold->first), stretch->end);
+    put(fold, table, stretch, amounts);
+}
+
+static inline uint64_t lane_of(Fold *fold, uint64_t *lane)
+{
+    return *lane ? *lane : (*lane = ++fold->lane_count);
+}
+
+static void add_rates(Fold *fold, uint64_t *lane, const Delta *delta, uint64_t time)
+{
+    uint64_t amounts[MAX_MEASURES];
+    amounts[TIME] = time;
     for (int m = FIRST_COUNTER; m < fold->measures; m++)
-        lane_add(fold, lane, m, delta->begin, delta->end, delta->of[m]);
-    if (delta->doubts.any)
-        lane_add(fold, lane, fold->measures + INEXACT_SERIES, delta->begin, delta->end, 1);
-    lane_add(fold, lane, fold->measures + EVENTS_SERIES, delta->end, delta->end, 1);
+        amounts[m] = delta->of[m];
+    add(fold, RATE_TABLE, &(Stretch){lane_of(fold, lane), 0, delta->begin, delta->end, delta->doubts.any, 1}, amounts);
+}
+
+void timeline_charge_cpu(Fold *fold, Cpu *cpu, const Delta *delta)
+{
+    add_rates(fold, &cpu->lane, delta, 0);
+}
+
+void timeline_charge_thread(Fold *fold, Thread *thread, const Delta *delta)
+{
+    const Frame *top = top_of(thread->task) ? top_of(thread->task) : top_of(&thread->strand);
+    if (thread->is_in_scope && thread->tid != 0)
+        add_rates(fold, &thread->lane, delta, top ? delta->of[TIME] : 0);
+    if (!top || !top->row || !fold->wants_tree)
+        return;
+    /* A system call's time began before its thread came back to a CPU. */
+    int64_t begin = Py_MIN(delta->begin, (int64_t)((uint64_t)delta->end - delta->of[TIME]));
+    Stretch stretch = {lane_of(fold, &thread->lane), top->node->index, begin, delta->end, delta->doubts.any, 0};
+    add(fold, STACK_TABLE, &stretch, delta->of);
+}
+
+void timeline_add_sample(Fold *fold, Thread *thread, const Node *node, const Delta *weights)
+{
+    Stretch stretch = {lane_of(fold, &thread->lane), node->index, weights->begin, weights->end, weights->doubts.any, 1};
+    add(fold, STACK_TABLE, &stretch, weights->of);
+}
+
+void timeline_mark_frame(Fold *fold, const Frame *frame, uint64_t calls, uint64_t inexact)
+{
+    Strand *strand = frame->strand->beneath ? frame->strand->beneath : frame->strand;
+    Thread *thread = (Thread *)((char *)strand - offsetof(Thread, strand));
+    if (fold->wants_tree && frame->node->row == frame->row) {
+        Stretch stretch = {lane_of(fold, &thread->lane), frame->node->index, frame->began, fold->now, inexact, calls};
+        add(fold, STACK_TABLE, &stretch, NULL);
+    }
+}
+
+void timeline_add_state(Fold *fold, uint64_t *lane, int state, int64_t begin, int64_t end)
+{
+    uint64_t amounts[MAX_MEASURES];
+    memset(amounts, 0, fold->measures * sizeof *amounts);
+    if ((amounts[TIME] = time_between(begin, end)))
+        add(fold, STATE_TABLE, &(Stretch){lane_of(fold, lane), state, begin, end, 0, 0}, amounts);
+}
+
+void timeline_renumber(Fold *fold, const size_t *new_index)
+{
+    Stretches *table = &fold->stretches[STACK_TABLE];
+    for (size_t at = 0; at < table->used; at++)
+        stretch_at(fold, table, at)->tag = new_index[stretch_at(fold, table, at)->tag];
+    if (table->used)
+        refile(fold, table);
+}
+
+static PyObject *bytes_of(const Fold *fold, const Stretches *table)
+{
+    return PyBytes_FromStringAndSize(table->bytes, table->used * stretch_size(fold));
+}
+
+PyObject *timeline_result(const Fold *fold)
+{
+    const Stretches *tables = fold->stretches;
+    return Py_BuildValue("NNN", bytes_of(fold, &tables[RATE_TABLE]), bytes_of(fold, &tables[STATE_TABLE]),
+                         bytes_of(fold, &tables[STACK_TABLE]));
+}
+
+static PyObject *coarsened(Fold *fold, const Py_buffer *given, size_t most)
+{
+    if (setjmp(fold->escape))
+        return PyErr_NoMemory();
+    Stretches *table = &fold->stretches[0];
+    size_t count = given->len / stretch_size(fold);
+    grow(fold, table, count + 1);
+    if (count)
+        memcpy(table->bytes, given->buf, count * stretch_size(fold));
+    table->used = count;
+    for (refile(fold, table); table->used > most && table->shift < WIDEST_SHIFT; refile(fold, table))
+        table->shift++;
+    return bytes_of(fold, table);
+}
+
+PyObject *coarsen(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Fold fold = {0};
+    Py_buffer given;
+    Py_ssize_t most;
+    unsigned short measures;
+    if (!PyArg_ParseTuple(args, "y*Hn", &given, &measures, &most))
+        return NULL;
+    fold.measures = Py_MAX(measures, FIRST_COUNTER);
+    PyObject *result = coarsened(&fold, &given, most);
+    release_all(&fold);
+    PyBuffer_Release(&given);
+    return result;
 }

@@ -1,7 +1,6 @@
 """Fold events that come in no sensible order, with the build of the fold that the first argument names."""
 
 import importlib.util
-import math
 import random
 import sys
 from pathlib import Path
@@ -55,9 +54,9 @@ def check(summary, is_all_in_scope):
     cells = [row.cells[counter] for row in summary.rows]
     assert all((cell.own or 0) <= (cell.total or 0) for cell in cells)
     counted = sum(row.cells[counter].total or 0 for row in summary.threads if row.tid != 0)
-    lanes = [lane for timeline in summary.timelines for lane in timeline.lanes if lane.kind == "thread"]
     if is_all_in_scope:
-        assert math.isclose(sum(sum(lane.series.get(counter, ())) for lane in lanes), counted, abs_tol=0.01)
+        found = [each for timeline in summary.timelines for each in synthetic.stretches(timeline, RATES, counter)]
+        assert sum(amount for lane, *_, amount in found if not lane.startswith("CPU")) == counted
     if any(row.kind in ("span", "function", "syscall") for row in summary.rows):
         in_tree = sum(node.own.get(counter, 0) for _, node in summary.tree.walk())
         assert in_tree == sum(cell.own or 0 for cell in cells)
@@ -72,6 +71,7 @@ if __name__ == "__main__":
     from analysis import synthetic
 
     from pmutrace.analysis.summary import summarize
+    from pmutrace.analysis.timeline import RATES
 
     for seed in range(int(rounds)):
         dice = random.Random(seed)

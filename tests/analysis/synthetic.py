@@ -3,6 +3,7 @@
 import json
 import struct
 
+from pmutrace.analysis.timeline import BEGIN, END, LANE, TAG
 from pmutrace.trace import model
 from pmutrace.trace.clock import Clock
 from pmutrace.trace.ctf1 import metadata
@@ -148,3 +149,10 @@ def sums(summary, counter=FAULTS):
 
 def report(*arguments, **options):
     return json.loads(pmutrace("report", *arguments, "--json", **options).stdout)
+
+
+def stretches(timeline, table, measure):
+    """The lane's name, the tag, the two times and the amount of each stretch that has one."""
+    columns = [timeline.column(table, word) for word in (LANE, TAG, BEGIN, END)]
+    found = zip(*columns, timeline.amounts(table, measure), strict=True)
+    return [(timeline.lanes[lane].name, *rest) for lane, *rest in found if rest[-1]]

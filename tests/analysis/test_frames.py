@@ -5,11 +5,12 @@ import pickle
 import random
 
 import pytest
-from analysis.synthetic import FAULTS, Process, by_name, sums
+from analysis.synthetic import FAULTS, Process, by_name, stretches, sums
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pmutrace.analysis.summary import summarize
+from pmutrace.analysis.timeline import RATES
 
 
 @pytest.fixture
@@ -322,11 +323,10 @@ def test_the_timeline_puts_counts_where_they_happened(app, fold):
     app.now += 1_000_000
     app.span("late", 900)
     [timeline] = fold(buckets=16).timelines
-    [lane] = timeline.lanes
-    faults = lane.series[FAULTS]
-    assert (lane.name, len(faults)) == ("app (100)", timeline.length)
-    assert timeline.start <= 1000 < app.now < timeline.start + timeline.width * timeline.length
-    assert [faults[0], sum(faults[1:-2]), sum(faults[-2:])] == pytest.approx([100, 0, 900])
+    assert stretches(timeline, RATES, FAULTS) == [
+        ("app (100)", 0, 1000, 2000, 100),
+        ("app (100)", 0, 1_002_000, 1_011_000, 900),
+    ]
 
 
 STEPS = st.tuples(st.sampled_from(["begin", "end", "work", "task", "thread"]), st.integers(0, 3))

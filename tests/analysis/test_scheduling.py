@@ -1,9 +1,12 @@
 """Per-CPU counters go to the thread that had the CPU."""
 
+from collections import Counter
+
 import pytest
-from analysis.synthetic import CPU_FAULTS, Machine, Process, by_name, sums
+from analysis.synthetic import CPU_FAULTS, Machine, Process, by_name, stretches, sums
 
 from pmutrace.analysis.summary import summarize
+from pmutrace.analysis.timeline import STATES
 
 SLEEPS, BLOCKS, PREEMPTED = 1, 2, 256
 
@@ -60,9 +63,11 @@ def test_time_off_the_cpu_is_split_by_its_cause(kernel, fold):
         kernel.switch(0, 0, 10)
     expected = {"switches": 3, "running": 300, "waiting": 270, "sleeping": 5000, "blocked": 700}
     assert by_name(fold("thread"))["t10 (10)"]["scheduling"] == expected
-    lanes = {lane.name: lane.series for lane in fold(buckets=8).timelines[0].lanes}
-    assert [sum(lanes["t10 (10)"][name]) for name in ("(running)", "(waiting)")] == pytest.approx([300, 270])
-    assert sum(lanes["CPU 0"]["(running)"]) == pytest.approx(300)
+    times = Counter()
+    for lane, state, _, _, time in stretches(fold(buckets=8).timelines[0], STATES, "(time)"):
+        times[lane, state] += time
+    assert [times["t10 (10)", state] for state in range(4)] == [300, 270, 5000, 700]
+    assert times["CPU 0", 0] == 300
 
 
 def test_a_followed_command_takes_in_no_other_work(kernel, fold):

@@ -26,7 +26,7 @@ def test_a_thread_in_a_pid_namespace_has_one_row(tmp_path, by):
     summary = summarize(str(contained(tmp_path, 500)), by, buckets=8)
     [row] = [row for row in summary.rows if row.pid]
     assert (row.pid, row.cells[FAULTS].total, row.cells["perf_cpu_page_faults"].total) == (500, 4, 5)
-    assert sum(lane.kind == "thread" for lane in summary.timelines[0].lanes) == 1
+    assert [lane.number for lane in summary.timelines[0].lanes[1:] if lane.kind == "thread"] == [500]
 
 
 def test_an_id_of_two_namespaces_is_not_guessed(tmp_path):

@@ -1,5 +1,6 @@
 """Turn one CTF trace's cumulative counters into sums."""
 
+from array import array
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ RawRow: TypeAlias = tuple[int, int, bytes, int, int, _Numbers, list[_Cell]]
 # Parent (0 is the root, 1 the first node), row, mask of inexact measures, self counts.
 RawNode: TypeAlias = tuple[int, int, int, _Numbers]
 # Tid, pid, name, events, switches, counted, doubts, sums, time in each state, lane.
-RawThread: TypeAlias = tuple[int, int, bytes, int, int, int, _Numbers, _Numbers, _Numbers, bytes]
+RawThread: TypeAlias = tuple[int, int, bytes, int, int, int, _Numbers, _Numbers, _Numbers, int]
 # The number of slices, of dropped ones, the longest that a dropped one lasted, the fixed columns' names, the
 # columns, and the texts' bytes and offsets. A column is a buffer, or None if it is all zero.
 RawSlices: TypeAlias = tuple[int, int, int, str, list[Any], Any, Any]
@@ -43,9 +44,8 @@ def fold(
     list[RawRow],
     list[RawNode],
     list[RawThread],
-    list[tuple[int, bytes]],
-    bytes,
-    int,
+    list[tuple[int, int]],
+    tuple[bytes, bytes, bytes],
     int,
     int,
     int,
@@ -54,11 +54,14 @@ def fold(
     int,
     RawSlices | None,
 ]:
-    """The members of `analysis.part.Folded`. A lane is doubles, by bucket and then by series.
+    """The members of `analysis.part.Folded`. `buckets` bounds each of the timeline's tables.
 
     `late` gives the ends of spans that have the field which rows are grouped by. Sums start at `begin`.
     The steps' slots are trusted to hold values of the right kinds.
     """
+
+def coarsen(stretches: array[int], measures: int, most: int, /) -> bytes:
+    """One of the timeline's tables, with neighbours joined until at most so many are left, if that can be."""
 
 def percentiles(pairs: bytes, low: int, high: int, /) -> tuple[int, int]:
     """For two percents, the least values that so many of a cell's calls stay within."""

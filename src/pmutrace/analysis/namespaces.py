@@ -56,4 +56,5 @@ def _renumber(part: PartSums, described: dict[_Ids, set[tuple[int, int]]], unkno
             [(pid, tid)] = threads
             part.threads[at] = row._replace(pid=pid, tid=tid)
             lanes["thread", row.tid] = ("thread", tid)
-    part.pieces = [piece._replace(key=lanes.get(piece.key, piece.key)) for piece in part.pieces]
+    for piece in part.pieces:
+        piece.keys.update({lane: lanes.get(key, key) for lane, key in piece.keys.items()})

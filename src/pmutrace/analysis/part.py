@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import struct
-from array import array
-from operator import add
 
 from pmutrace._native.fold import fold
 from pmutrace.analysis import timeline
@@ -57,9 +55,8 @@ class Folded(NamedTuple):
     rows: list[RawRow]
     nodes: list[RawNode]
     threads: list[RawThread]
-    cpus: list[tuple[int, bytes]]
-    shared_lane: bytes
-    shift: int
+    cpus: list[tuple[int, int]]  # the number and the lane of each
+    stretches: tuple[bytes, bytes, bytes]
     first: int
     last: int
     events: int
@@ -102,7 +99,7 @@ class PartSums:
         # An event by itself says less than a span that has the same field, and they would count twice.
         has_frames = plan.grouping == BY_FIELD and any(row.kind != "event" for row in rows)
         self.rows = [row for row in rows if not (has_frames and row.kind == "event")]
-        self.pieces = self._pieces(folded) if request.buckets else []
+        self.pieces = [self._piece(folded, rows)] if request.buckets else []
         self.notes = self._notes(folded, request)
         self.lacks_threads = bool(folded.threadless and self.counters) and self._needs_threads()
 
@@ -146,7 +143,7 @@ class PartSums:
                 is_foreign=plan.is_foreign,
                 windows=tuple(sorted(windows)),
                 tree=request.tree,
-                buckets=request.buckets,
+                buckets=timeline.share(request.buckets, len(trace.parts)),
                 symbol=self._symbols(trace, classes, streams, request),
                 progress=request.progress,
                 slices=self._layout.for_fold if self._layout else None,
@@ -234,20 +231,12 @@ class PartSums:
                     node.inexact.add(measure)
         return nodes[0]
 
-    def _pieces(self, folded: Folded) -> list[timeline.Piece]:
-        lanes = [(("thread", raw[0]), raw[-1]) for raw in folded.threads]
-        lanes += [(("cpu", cpu), amounts) for cpu, amounts in folded.cpus]
-        lanes.append((timeline.OTHER_THREADS, folded.shared_lane))
-        # A thread can have several records.
-        joined: dict[tuple[str, int], dict[str, array[float]]] = {}
-        for key, amounts in lanes:
-            for name, column in timeline.split(amounts, self._plan.measures).items():
-                known = joined.setdefault(key, {}).get(name)
-                joined[key][name] = array("d", map(add, known, column)) if known else column
-        joined.pop(("thread", 0), None)
-        return [
-            timeline.Piece(key, self.first, self.last, folded.shift, series) for key, series in joined.items()
-        ]
+    def _piece(self, folded: Folded, rows: list[Row]) -> timeline.Piece:
+        keys = {raw[9]: ("thread", raw[0]) for raw in folded.threads if raw[9] and raw[0]}
+        keys |= {lane: ("cpu", cpu) for cpu, lane in folded.cpus if lane}
+        measures = {measure: place for place, measure in enumerate(self._plan.measures)}
+        stacks = [(raw[0], rows[raw[1]].name) for raw in folded.nodes]
+        return timeline.Piece(self.first, self.last, measures, keys, stacks, folded.stretches)
 
     def _notes(self, folded: Folded, request: Request) -> list[str]:
         notes = [

@@ -109,7 +109,7 @@ class Summary:
     def relabel(self, known: dict[str, Counter], *, as_asked: bool = False) -> None:
         """Share a label with another summary's counter exactly where it is the same counter."""
         if names := labels.fit(known, self.sources.values(), join=True, as_asked=as_asked):
-            series = [lane.series for each in self.timelines for lane in each.lanes]
+            series = [each.measures for each in self.timelines]
             series += [table for slices in self.slices for table in slices.by_measure]
             labels.rename(
                 names, [*(r.cells for r in (*self._rows.values(), *self._threads)), *series], self.tree
@@ -148,7 +148,7 @@ class Summary:
             if names := labels.fit(self.sources, part.counters, join=False):
                 cells = [row.cells for row in (*part.rows, *part.threads)]
                 cells += [table for slices in part.slices for table in slices.by_measure]
-                labels.rename(names, [*cells, *(piece.series for piece in part.pieces)], part.tree)
+                labels.rename(names, [*cells, *(piece.measures for piece in part.pieces)], part.tree)
                 part.counters = tuple(c._replace(field=names.get(c.field, c.field)) for c in part.counters)
                 self.remarks |= labels.remarks(self.sources, names)
             for counter in (*(Counter(s, s, "sample", "perf_event") for s in part.sampled), *part.counters):
@@ -209,9 +209,7 @@ def summarize(
         for channels in _concurrent(parts):
             summary._add_channels(channels)
     summary._threads = threads.join(summary._threads)
-    summary.timelines = list(
-        _timelines(summary, [part for parts in origins.values() for part in parts], buckets)
-    )
+    summary.timelines = list(_timelines(summary, folder, folded, buckets))
     if tree:
         summary.remarks |= dict.fromkeys(_overlaps(summary))
     summary.remarks |= dict.fromkeys(trace.notes)
@@ -304,8 +302,12 @@ def _overlaps(summary: Summary) -> Iterator[str]:
             yield f"{both} each have {label(measure)}, so the call tree counts the work that they share twice"
 
 
-def _timelines(summary: Summary, parts: list[PartSums], buckets: int) -> Iterator[timeline.Timeline]:
+def _timelines(
+    summary: Summary, folder: str, parts: list[PartSums], most: int
+) -> Iterator[timeline.Timeline]:
     for host in dict.fromkeys(part.host for part in parts if part.pieces):
         names = {row.tid: row.name for row in summary.threads if row.host == host and row.tid is not None}
         pieces = [piece for part in parts if part.host == host for piece in part.pieces]
-        yield timeline.join(host, pieces, names, buckets)
+        joined = timeline.Timeline(folder, host, pieces, names)
+        joined.shrink(most)
+        yield joined

@@ -1,89 +1,185 @@
-"""Join the lanes of a trace's parts into one timeline."""
+"""Join what the parts of a trace did when into one timeline.
+
+A *stretch* is what one *lane*, a thread or a CPU, counted between two times. native/fold/timeline.c makes
+three tables of them: of all counts, of the scheduler's states, and of the self counts of each stack.
+"""
 
 from __future__ import annotations
 
 from array import array
 
-from pmutrace.analysis.rows import RUNNING, TIME, WAITING
+from pmutrace._native.fold import coarsen
+from pmutrace.analysis.rows import ELAPSED, TIME
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Iterator, Mapping, Sequence
 
-EVENTS, INEXACT = "(events)", "(inexact)"
-EXTRA_SERIES = (RUNNING, WAITING, EVENTS, INEXACT)  # as in native/fold/fold.h
+RATES, STATES, STACKS = TABLES = range(3)
+# A stretch's words. Its tag is a state, or a stack's number. Its amounts follow, one for each measure.
+LANE, TAG, BEGIN, END, INEXACT, CALLS, AMOUNTS = range(7)
 OTHER_THREADS = ("thread", -1)
-_MAX_THREADS = 200
+_MAX_THREADS = 500
+_FEW_PARTS, _FEW_STRETCHES = 8, 1000
+_LAST_BIT = 63
+
+_Key = tuple[str, int]  # "thread" and a tid, or "cpu" and its number
+_Stack = tuple[int, str]  # the number of the caller's stack, and a name. The empty stack is 0.
 
 
 class Lane(NamedTuple):
     kind: str  # "thread" or "cpu"
+    number: int
     name: str
-    series: dict[str, array[float]]  # the amount in each bucket
-
-
-class Timeline(NamedTuple):
-    host: str
-    start: int  # ns since the epoch
-    width: int  # of a bucket, in ns
-    length: int
-    lanes: list[Lane]
 
 
 class Piece(NamedTuple):
-    """One lane of one part. Its buckets begin at multiples of ``2**shift`` ns."""
+    """What one part adds to a timeline."""
 
-    key: tuple[str, int]
     first: int
     last: int
-    shift: int
-    series: dict[str, array[float]]
+    measures: dict[str, int]  # the place of each among the amounts
+    keys: dict[int, _Key]  # by lane
+    stacks: list[_Stack]
+    tables: Sequence[bytes]
 
 
-def split(amounts: bytes, measures: Sequence[str]) -> dict[str, array[float]]:
-    """The series of one of the fold's lanes that are not all zero."""
-    names, numbers = [*measures, *EXTRA_SERIES], array("d", amounts)
-    columns = {name: numbers[index :: len(names)] for index, name in enumerate(names)}
-    return {name: column for name, column in columns.items() if any(column)}
+class Timeline:
+    """The stretches of one host in one trace. Times are in ns since the epoch."""
+
+    def __init__(self, trace: str, host: str, pieces: Sequence[Piece], names: Mapping[int, str]) -> None:
+        self.trace, self.host = trace, host
+        self.first, self.last = min(piece.first for piece in pieces), max(piece.last for piece in pieces)
+        measures = dict.fromkeys([ELAPSED, TIME, *(m for piece in pieces for m in piece.measures)])
+        self.measures = {measure: place for place, measure in enumerate(measures)}
+        self._width = AMOUNTS + len(measures)
+        keys: dict[_Key, int] = {OTHER_THREADS: 0}
+        stacks: dict[_Stack, int] = {(-1, ""): 0}
+        converted = [self._convert(piece, keys, stacks) for piece in pieces]
+        self.lanes = [Lane(*key, _name(key, names)) for key in keys]
+        self.stacks = list(stacks)
+        self._tables = [array("Q") for _ in TABLES]
+        for which, table in enumerate(self._tables):
+            tables = [each[which] for each in converted]
+            self._count_once(pieces, tables)
+            for each in tables:
+                table += each
+
+    def column(self, table: int, word: int) -> array[int]:
+        words = self._tables[table][word :: self._width]
+        return array("q", words.tobytes()) if word in (BEGIN, END) else words
+
+    def amounts(self, table: int, measure: str) -> array[int]:
+        return self.column(table, AMOUNTS + self.measures[measure])
+
+    def inexact(self, table: int, measure: str) -> list[int]:
+        bit = min(self.measures[measure], _LAST_BIT)
+        return [mask >> bit & 1 for mask in self.column(table, INEXACT)]
+
+    def shrink(self, most: int) -> None:
+        """Leave about `most` stretches in each table. Where they cannot have one each, idle threads share."""
+        kept = _MAX_THREADS
+        while True:
+            if len(self.lanes) > kept:
+                self._keep_lanes(set(self._busiest()[kept:]))
+            # Each lane and tag needs a stretch at the least.
+            pairs = max(len(set(self._keys(table))) for table in self._tables)
+            if pairs <= most or not kept:
+                break
+            kept = min(kept, len(self.lanes)) // 2
+        least = max(most, pairs)
+        self._tables = [array("Q", coarsen(table, len(self.measures), least)) for table in self._tables]
+
+    def _busiest(self) -> list[int]:
+        """The threads' lanes, by their largest share of any count or of the time spent running."""
+        rates, states = self.column(RATES, LANE), self.column(STATES, LANE)
+        series = [
+            list(zip(rates, self.amounts(RATES, m), strict=True)) for m in self.measures if m != ELAPSED
+        ]
+        spells = zip(states, self.column(STATES, TAG), self.amounts(STATES, TIME), strict=True)
+        series.append([(lane, time) for lane, state, time in spells if not state])
+        shares = {at: 0.0 for at, lane in enumerate(self.lanes) if at and lane.kind == "thread"}
+        for amounts in series:
+            sums = [0] * len(self.lanes)
+            for lane, amount in amounts:
+                sums[lane] += amount
+            whole = sum(sums) or 1
+            shares = {lane: max(share, sums[lane] / whole) for lane, share in shares.items()}
+        return sorted(shares, key=lambda lane: -shares[lane])
+
+    def _keep_lanes(self, dropped: set[int]) -> None:
+        kept = [at for at in range(len(self.lanes)) if at not in dropped]
+        places = dict.fromkeys(dropped, 0) | {old: new for new, old in enumerate(kept)}
+        for table in self._tables if dropped else ():
+            table[LANE :: self._width] = array("Q", map(places.__getitem__, table[LANE :: self._width]))
+        self.lanes = [self.lanes[at] for at in kept]
+
+    def _convert(self, piece: Piece, keys: dict[_Key, int], stacks: dict[_Stack, int]) -> list[array[int]]:
+        """A piece's tables with this timeline's lanes, stacks and measures."""
+        lanes = {lane: keys.setdefault(key, len(keys)) for lane, key in piece.keys.items()}
+        tags = [0]
+        for parent, name in piece.stacks:
+            tags.append(stacks.setdefault((tags[parent], name), len(stacks)))
+        places = [(place, self.measures[measure]) for measure, place in piece.measures.items()]
+        width, converted = AMOUNTS + len(places), []
+        for which, raw in enumerate(piece.tables):
+            old = array("Q", raw)
+            masks = {
+                mask: sum({1 << min(new, _LAST_BIT) for place, new in places if mask >> place & 1})
+                for mask in set(old[INEXACT::width])
+            }
+            columns = {word: old[word::width] for word in (TAG, BEGIN, END, CALLS)}
+            columns |= {AMOUNTS + new: old[AMOUNTS + place :: width] for place, new in places}
+            columns[LANE] = array("Q", [lanes.get(lane, 0) for lane in old[LANE::width]])
+            columns[INEXACT] = array("Q", map(masks.__getitem__, old[INEXACT::width]))
+            if which == STACKS:
+                columns[TAG] = array("Q", map(tags.__getitem__, columns[TAG]))
+            converted.append(table := array("Q", [0]) * (len(old) // width * self._width))
+            for word, column in columns.items():
+                table[word :: self._width] = column
+        return converted
+
+    def _count_once(self, pieces: Sequence[Piece], tables: list[array[int]]) -> None:
+        """Channels that ran at the same time saw the same work. Each count stays in the one that saw most."""
+        seers: dict[int, list[int]] = {}
+        for at, table in enumerate(tables):
+            for lane in set(table[LANE :: self._width]) - {0}:
+                seers.setdefault(lane, []).append(at)
+        rivals = {
+            (a, b)
+            for group in set(map(tuple, seers.values()))
+            for a in group
+            for b in group
+            if a < b and pieces[a].first < pieces[b].last and pieces[b].first < pieces[a].last
+        }
+        for pair in sorted(rivals):
+            for word in range(CALLS, self._width):
+                first, second = (self._sums(tables[at], word) for at in pair)
+                shared = first.keys() & second.keys()
+                lost = {key for key in shared if first[key] < second[key]}
+                for at, keys in zip(pair, (lost, shared - lost), strict=True):
+                    for row, key in enumerate(self._keys(tables[at]) if keys else ()):
+                        if key in keys:
+                            tables[at][row * self._width + word] = 0
+
+    def _keys(self, table: array[int]) -> Iterator[tuple[int, int]]:
+        return zip(table[LANE :: self._width], table[TAG :: self._width], strict=True)
+
+    def _sums(self, table: array[int], word: int) -> dict[tuple[int, int], int]:
+        sums: dict[tuple[int, int], int] = {}
+        for key, amount in zip(self._keys(table), table[word :: self._width], strict=True):
+            if amount:
+                sums[key] = sums.get(key, 0) + amount
+        return sums
 
 
-def join(host: str, pieces: Sequence[Piece], names: Mapping[int, str], buckets: int) -> Timeline:
-    first, last = min(piece.first for piece in pieces), max(piece.last for piece in pieces)
-    shift = max(piece.shift for piece in pieces)
-    while (last >> shift) - (first >> shift) >= buckets:
-        shift += 1
-    length = (last >> shift) - (first >> shift) + 1
-    kept = _busiest(pieces)
-    lanes: dict[tuple[str, int], dict[str, array[float]]] = {}
-    covered: dict[tuple[tuple[str, int], str], int] = {}
-    for piece in sorted(pieces, key=lambda piece: piece.first):
-        key = piece.key if piece.key in kept else OTHER_THREADS
-        for name, amounts in piece.series.items():
-            widened = [0.0] * length
-            for bucket, amount in enumerate(amounts, piece.first >> piece.shift):
-                widened[(bucket >> shift - piece.shift) - (first >> shift)] += amount
-            if (before := lanes.setdefault(key, {}).get(name)) is not None:
-                # Channels that ran at the same time saw the same work.
-                is_same = key != OTHER_THREADS and name != EVENTS and piece.first < covered[key, name]
-                widened = list(map(max if is_same else float.__add__, before, widened))
-            lanes[key][name] = array("d", widened)
-            covered[key, name] = max(covered.get((key, name), piece.last), piece.last)
-    order = sorted(lanes, key=lambda key: (key == OTHER_THREADS, key))
-    named = [Lane(key[0], _name(key, names), lanes[key]) for key in order]
-    return Timeline(host, first >> shift << shift, 1 << shift, length, named)
+def share(buckets: int, parts: int) -> int:
+    """How many stretches one of so many parts may keep, since all are in memory at once."""
+    return buckets if parts <= _FEW_PARTS or buckets < _FEW_STRETCHES else buckets // _FEW_PARTS
 
 
-def _busiest(pieces: Sequence[Piece]) -> set[tuple[str, int]]:
-    work: dict[tuple[str, int], float] = {}
-    for piece in pieces:
-        amount = sum(sum(piece.series.get(name, ())) for name in (RUNNING, TIME, EVENTS))
-        work[piece.key] = work.get(piece.key, 0) + amount
-    threads = sorted((key for key in work if key[0] == "thread"), key=lambda key: -work[key])
-    return set(work) - set(threads[_MAX_THREADS:])
-
-
-def _name(key: tuple[str, int], names: Mapping[int, str]) -> str:
+def _name(key: _Key, names: Mapping[int, str]) -> str:
     kind, number = key
     if kind == "cpu":
         return f"CPU {number}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 from array import array
-from operator import add
 
 from pmutrace.analysis.plan import ROLL_UPS
 from pmutrace.analysis.rows import (
@@ -15,10 +14,11 @@ from pmutrace.analysis.rows import (
     STATISTICS,
     SWITCHES,
     TIME,
+    WAITING,
     is_counter,
     label,
 )
-from pmutrace.analysis.timeline import EVENTS, Lane
+from pmutrace.analysis.timeline import BEGIN, END, LANE, RATES, TAG
 from pmutrace.reporting.columns import printable
 from pmutrace.reporting.selection import measures_of
 from pmutrace.reporting.table import is_time
@@ -77,34 +77,32 @@ def _flame(tree: Node, measures: list[str]) -> dict[str, Any]:
 
 
 def _timeline(timeline: Timeline, room: int) -> dict[str, Any]:
-    threads = [lane for lane in timeline.lanes if lane.kind == "thread"]
-    threads.sort(key=lambda lane: (lane.name == _OTHER_THREADS, -_work(lane)))
-    if len(threads) > room + 1:
-        rest: dict[str, array[float]] = {}
-        for lane in threads[room:]:
-            for name, amounts in lane.series.items():
-                rest[name] = array("d", map(add, rest[name], amounts)) if name in rest else amounts
-        threads[room:] = [Lane("thread", _OTHER_THREADS, rest)]
+    width = (timeline.last - timeline.first) // 1000 + 1
+    lanes: dict[int, dict[str, array[float]]] = {}
+    drawn = [(RATES, 0, m, m) for m in timeline.measures] + [(1, 0, TIME, RUNNING), (1, 1, TIME, WAITING)]
+    for table, wanted, measure, name in drawn:
+        columns = [timeline.column(table, word) for word in (LANE, TAG, BEGIN, END)]
+        for lane, tag, begin, end, amount in zip(*columns, timeline.amounts(table, measure), strict=True):
+            if amount and tag == wanted:
+                series = lanes.setdefault(lane, {}).setdefault(name, array("d", [0]) * 1000)
+                for at in range((begin - timeline.first) // width, (end - timeline.first) // width + 1):
+                    since = timeline.first + at * width
+                    inside = min(end, since + width) - max(begin, since)
+                    series[at] += amount * inside / (end - begin) if end > begin else amount
     return {
         "host": printable(timeline.host),
-        "startMs": timeline.start // 10**6,
-        "width": timeline.width,
-        "length": timeline.length,
+        "startMs": timeline.first // 10**6,
+        "width": width,
+        "length": 1000,
         "lanes": [
             {
-                "kind": lane.kind,
-                "name": printable(lane.name),
-                "series": {
-                    name: _packed(amounts) for name, amounts in lane.series.items() if name != ELAPSED
-                },
+                "kind": timeline.lanes[at].kind,
+                "name": printable(timeline.lanes[at].name),
+                "series": {name: _packed(amounts) for name, amounts in lanes[at].items()},
             }
-            for lane in (*(lane for lane in timeline.lanes if lane.kind == "cpu"), *threads)
+            for at in sorted(lanes, key=lambda at: timeline.lanes[at])[:room]
         ],
     }
-
-
-def _work(lane: Lane) -> float:
-    return max(sum(lane.series.get(name, ())) for name in (RUNNING, TIME, EVENTS))
 
 
 def _packed(amounts: array[float]) -> tuple[int, str]:
