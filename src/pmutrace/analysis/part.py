@@ -232,11 +232,14 @@ class PartSums:
         return nodes[0]
 
     def _piece(self, folded: Folded, rows: list[Row]) -> timeline.Piece:
-        keys = {raw[9]: ("thread", raw[0]) for raw in folded.threads if raw[9] and raw[0]}
+        keys = {raw[9]: ("thread", raw[0]) for raw in folded.threads if raw[9]}
         keys |= {lane: ("cpu", cpu) for cpu, lane in folded.cpus if lane}
         measures = {measure: place for place, measure in enumerate(self._plan.measures)}
         stacks = [(raw[0], rows[raw[1]].name) for raw in folded.nodes]
-        return timeline.Piece(self.first, self.last, measures, keys, stacks, folded.stretches)
+        lanes = {raw[0]: raw[9] for raw in folded.threads if raw[9]}
+        return timeline.Piece(
+            self.first, self.last, measures, keys, stacks, folded.stretches, self.slices, lanes
+        )
 
     def _notes(self, folded: Folded, request: Request) -> list[str]:
         notes = [

@@ -16,10 +16,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
 
+    from pmutrace.analysis.slices import Slices
+
 RATES, STATES, STACKS = TABLES = range(3)
 # A stretch's words. Its tag is a state, or a stack's number. Its amounts follow, one for each measure.
 LANE, TAG, BEGIN, END, INEXACT, CALLS, AMOUNTS = range(7)
-OTHER_THREADS = ("thread", -1)
+OTHER_THREADS, _IDLE = ("thread", -1), ("thread", 0)
 _MAX_THREADS = 500
 _FEW_PARTS, _FEW_STRETCHES = 8, 1000
 _LAST_BIT = 63
@@ -43,6 +45,8 @@ class Piece(NamedTuple):
     keys: dict[int, _Key]  # by lane
     stacks: list[_Stack]
     tables: Sequence[bytes]
+    slices: list[Slices]
+    lanes: dict[int, int]  # by the tid that the slices have
 
 
 class Timeline:
@@ -59,6 +63,12 @@ class Timeline:
         converted = [self._convert(piece, keys, stacks) for piece in pieces]
         self.lanes = [Lane(*key, _name(key, names)) for key in keys]
         self.stacks = list(stacks)
+        # With each part's slices, the id that its threads have here: see namespaces.py.
+        self.slices = [
+            (slices, {tid: piece.keys[lane][1] for tid, lane in piece.lanes.items()})
+            for piece in pieces
+            for slices in piece.slices
+        ]
         self._tables = [array("Q") for _ in TABLES]
         for which, table in enumerate(self._tables):
             tables = [each[which] for each in converted]
@@ -118,6 +128,7 @@ class Timeline:
     def _convert(self, piece: Piece, keys: dict[_Key, int], stacks: dict[_Stack, int]) -> list[array[int]]:
         """A piece's tables with this timeline's lanes, stacks and measures."""
         lanes = {lane: keys.setdefault(key, len(keys)) for lane, key in piece.keys.items()}
+        idle = {lane for lane, key in piece.keys.items() if key == _IDLE}
         tags = [0]
         for parent, name in piece.stacks:
             tags.append(stacks.setdefault((tags[parent], name), len(stacks)))
@@ -125,6 +136,10 @@ class Timeline:
         width, converted = AMOUNTS + len(places), []
         for which, raw in enumerate(piece.tables):
             old = array("Q", raw)
+            # A CPU's first events can turn out to have been its idle thread's.
+            if which != STACKS and idle:
+                rows = (old[at : at + width] for at in range(0, len(old), width) if old[at] not in idle)
+                old = array("Q", b"".join(rows))
             masks = {
                 mask: sum({1 << min(new, _LAST_BIT) for place, new in places if mask >> place & 1})
                 for mask in set(old[INEXACT::width])
