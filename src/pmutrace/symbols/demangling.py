@@ -8,9 +8,8 @@ import os
 import re
 from collections.abc import Callable
 
-_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
-_RUST_ESCAPE = re.compile(r"\$(SP|BP|RF|LT|GT|LP|RP|C|u[0-9a-f]{2})\$")
-_RUST_SIGNS = {"SP": "@", "BP": "*", "RF": "&", "LT": "<", "GT": ">", "LP": "(", "RP": ")", "C": ","}
+_RUST = re.compile(r"(_ZN.*17h[0-9a-f]{16}E|_R[A-Z]\w+)(\..*)?")
+_STUB = "@plt"
 _QUALIFIERS = re.compile(r"(?: (?:const|volatile|&&|&))*$")
 _OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|[-+*/%^&|~!=<>,]+ ?|\"\" ?| [^(<]*)")
 _TAG = re.compile(r"\[abi:\w+\]")
@@ -28,23 +27,22 @@ def signature(symbol: str) -> str:
 def demangle(symbol: str) -> str:
     """`shop::total`: without the return type and the parameters, as perf shows it."""
     text, suffix = _demangled(symbol)
-    return symbol if text == symbol else _name_alone(_TAG.sub("", text)) + suffix
+    if text + suffix == symbol or _RUST.fullmatch(symbol.removesuffix(_STUB)):
+        return text + suffix
+    return _name_alone(_TAG.sub("", text)) + suffix
 
 
 def _demangled(symbol: str) -> tuple[str, str]:
-    if not symbol.startswith("_Z"):
-        return symbol, ""
-    # Rust's names hold dots of their own, before the hash that ends them.
-    rust = re.fullmatch(r"(_ZN.*17h[0-9a-f]{16}E)(\..*)?", symbol)
-    stem = rust[1] if rust else symbol.partition(".")[0]
-    if (text := _demangler()(stem)) is None:
-        return symbol, ""
-    return (_as_rust(text), "") if rust else (text, symbol[len(stem) :])
+    if symbol.endswith(_STUB):
+        return _demangled(symbol.removesuffix(_STUB))[0], _STUB
+    if rust := _RUST.fullmatch(symbol):
+        from demangle import demangle as demangle_rust  # slow to import
 
-
-def _as_rust(text: str) -> str:
-    text = re.sub(r"(^|::)_\$", r"\1$", _RUST_HASH.sub("", text)).replace("..", "::")
-    return _RUST_ESCAPE.sub(lambda found: _RUST_SIGNS.get(found[1]) or chr(int(found[1][1:], 16)), text)
+        return demangle_rust(rust[1], language="rust"), ""
+    stem = symbol.partition(".")[0]
+    if not symbol.startswith("_Z") or (text := _demangler()(stem)) is None:
+        return symbol, ""
+    return text, symbol[len(stem) :]
 
 
 def _name_alone(text: str) -> str:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import io
+import lzma
 import os
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from operator import itemgetter
 from typing import Any, BinaryIO, NamedTuple
 
 from pmutrace.errors import Error
+from pmutrace.symbols import debug_files, plt
 
 _SYMBOL = struct.Struct("<IBxHQQ")  # name, info, section, value, size
-_FUNCTION, _SOURCE_FILE, _INDIRECT_FUNCTION = 2, 4, 10
+_SYMBOL_32 = struct.Struct("<IIIBxH")  # name, value, size, info, section
+_LABEL, _FUNCTION, _SOURCE_FILE, _INDIRECT_FUNCTION = 0, 2, 4, 10
 _EXECUTABLE = 4  # SHF_EXECINSTR
 _MARK = struct.Struct("<QQQ")  # a USDT note's address, base and semaphore
 _MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
-_DEBUG_FILES = "/usr/lib/debug"
+_MAX_UNPACKED = 256 << 20
 
 
 class Function(NamedTuple):
@@ -55,8 +60,7 @@ class Elf:
         return [(h.p_vaddr, h.p_vaddr + h.p_filesz, h.p_offset - h.p_vaddr) for h in headers]
 
     def is_code(self, address: int) -> bool:
-        headers = (section.header for section in self._file.iter_sections())
-        return any(h.sh_flags & _EXECUTABLE and 0 <= address - h.sh_addr < h.sh_size for h in headers)
+        return any(start <= address < end for start, end in self.code_ranges())
 
     def build_id(self) -> str:
         holders = list(self._file.iter_sections("SHT_NOTE")) or self._file.iter_segments("PT_NOTE")
@@ -65,16 +69,51 @@ class Elf:
 
     def functions(self) -> list[Function]:
         """Those that it defines, with those of its separate debug file."""
-        found = self._own_functions()
-        build_id = self.build_id()
-        for path in filter(os.path.isfile, self._debug_paths(build_id) if build_id else ()):
-            try:
-                with open(path, "rb") as stream, reading(path, stream) as debug:
-                    if debug.build_id() == build_id:
-                        return found + debug._own_functions()
-            except (Error, OSError):
-                continue
+        found = self.own_functions()
+        if stream := self.debug_file():
+            with stream, suppress(Error), reading(self._path, stream) as debug:
+                found += debug.own_functions()
         return found
+
+    def debug_file(self, roots: Sequence[str] = ("",)) -> BinaryIO | None:
+        """The separate debug file of this very build, open."""
+        build_id, section = self.build_id(), self._file.get_section_by_name(".gnu_debuglink")
+        link = section.data() if section else b""
+        name, checksum = os.fsdecode(link.partition(b"\0")[0]), int.from_bytes(link[-4:], "little")
+        for stream in debug_files.candidates(self._path, build_id, name, roots):
+            with suppress(Error), reading(self._path, stream, any_class=True) as debug:
+                if debug.build_id() == build_id if build_id else debug_files.checksum(stream) == checksum:
+                    return stream
+            stream.close()
+        return None
+
+    def packed_symbols(self) -> BinaryIO | None:
+        """The small ELF file that Fedora and its relatives leave in a stripped one."""
+        if not (section := self._file.get_section_by_name(".gnu_debugdata")):
+            return None
+        try:
+            return io.BytesIO(lzma.LZMADecompressor().decompress(section.data(), _MAX_UNPACKED))
+        except lzma.LZMAError:
+            return None
+
+    def code_ranges(self) -> list[tuple[int, int]]:
+        headers = (section.header for section in self._file.iter_sections())
+        return [(h.sh_addr, h.sh_addr + h.sh_size) for h in headers if h.sh_flags & _EXECUTABLE]
+
+    def stubs(self) -> list[Function]:
+        return [Function(name, address, False, size, None) for address, size, name in plt.stubs(self._file)]
+
+    def labels(self) -> list[Function]:
+        """The places that assembly code names and gives no size. Only a full table tells where each ends."""
+        return [
+            Function(_text(names, at), address, False, 0, None)
+            for names, symbols in self._tables("SHT_SYMTAB")
+            for at, info, section, address, size in symbols
+            if not size
+            and section
+            and info & 0xF in (_LABEL, _FUNCTION)
+            and names[at : at + 1] not in b"\0$."
+        ]
 
     def imports(self) -> set[str]:
         """The names that it takes from other files."""
@@ -85,19 +124,19 @@ class Elf:
             if at and not section
         }
 
-    def _debug_paths(self, build_id: str) -> Iterator[str]:
-        yield debug_path(build_id)
-        if link := self._file.get_section_by_name(".gnu_debuglink"):
-            name, folder = os.fsdecode(link.data().partition(b"\0")[0]), os.path.dirname(self._path)
-            yield from (f"{each}/{name}" for each in (folder, f"{folder}/.debug", _DEBUG_FILES + folder))
-
     def _tables(self, *kinds: str) -> Iterator[tuple[bytes, Iterator[tuple[int, ...]]]]:
         # The library takes a hundred times as long to make an object of each symbol.
         for kind in kinds:
             for table in self._file.iter_sections(kind):
-                yield table.stringtable.data(), _SYMBOL.iter_unpack(table.data())
+                if self._file.elfclass == 64:
+                    yield table.stringtable.data(), _SYMBOL.iter_unpack(table.data())
+                else:
+                    yield (
+                        table.stringtable.data(),
+                        map(itemgetter(0, 3, 4, 1, 2), _SYMBOL_32.iter_unpack(table.data())),
+                    )
 
-    def _own_functions(self) -> list[Function]:
+    def own_functions(self) -> list[Function]:
         found = []
         for names, symbols in self._tables("SHT_SYMTAB", "SHT_DYNSYM"):
             source = None
@@ -132,18 +171,14 @@ def _text(names: bytes, at: int) -> str:
     return names[at : names.index(0, at)].partition(b"@")[0].decode(errors="replace")
 
 
-def debug_path(build_id: str) -> str:
-    return f"{_DEBUG_FILES}/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
-
-
 def same_build(own: str, recorded: str) -> bool:
     """perf pads a short build id with zeros to 20 bytes, and cuts a longer one."""
     return bool(own) and own.ljust(40, "0")[:40] == recorded.ljust(40, "0")[:40]
 
 
 @contextmanager
-def reading(path: str, stream: BinaryIO, native: bool = False) -> Iterator[Elf]:
-    """A 64-bit little-endian file. Damage that is met while it is open becomes an Error."""
+def reading(path: str, stream: BinaryIO, native: bool = False, any_class: bool = False) -> Iterator[Elf]:
+    """A little-endian file, 64-bit unless `any_class`. Damage met while it is open becomes an Error."""
     from elftools.common.exceptions import ELFError
     from elftools.construct import ConstructError
     from elftools.elf.elffile import ELFFile
@@ -154,8 +189,8 @@ def reading(path: str, stream: BinaryIO, native: bool = False) -> Iterator[Elf]:
             raise Error(f"{path} is no ELF file; to probe a script, name its interpreter")
         file = ELFFile(stream)
         is_foreign = native and file["e_machine"] != _MACHINES.get(os.uname().machine)
-        is_code = file.elfclass == 64 and file.little_endian and file["e_type"] in ("ET_EXEC", "ET_DYN")
-        if is_foreign or not is_code:
+        is_code = file.little_endian and file["e_type"] in ("ET_EXEC", "ET_DYN")
+        if is_foreign or not is_code or not (any_class or file.elfclass == 64):
             raise Error(f"{path} is not a 64-bit program or library for this machine")
         yield Elf(path, file)
     except OSError as error:

@@ -1,9 +1,9 @@
-"""A frame: the function that an address lies in."""
+"""A frame: the function and the line that an address lies in."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from pmutrace.symbols.demangling import signature
@@ -20,6 +20,21 @@ class Frame(NamedTuple):
     symbol: str | None = None  # as the linker spells it, if that differs from `name`
     start: int | None = None  # the function's offset in its module
     build_id: str | None = None
+    first_line: int | None = None  # where the function is defined
+    first_file: str | None = None  # likewise, if that is not `file`
+    inlined_in: Frame | None = None  # the caller, at the line of the call
+
+    @property
+    def home(self) -> str | None:
+        """The source file that defines the function."""
+        return self.first_file or self.file
+
+    def chain(self) -> Iterator[Frame]:
+        """This frame, then those that it was inlined in."""
+        each: Frame | None = self
+        while each:
+            yield each
+            each = each.inlined_in
 
 
 UNKNOWN = Frame("[unknown]")
@@ -28,7 +43,7 @@ UNKNOWN = Frame("[unknown]")
 def _with_source(frame: Frame) -> str:
     if not frame.file:
         return frame.name
-    return f"{frame.name} ({frame.file}:{frame.line})" if frame.line else f"{frame.name} ({frame.file})"
+    return f"{frame.name} ({frame.file}{f':{frame.first_line}' if frame.first_line else ''})"
 
 
 def _module(frame: Frame) -> str:
@@ -43,21 +58,49 @@ _SPELLINGS: tuple[Callable[[Frame], str], ...] = (
     lambda frame: f"{frame.name} ({frame.module})",
     lambda frame: f"{frame.name} ({_module(frame)}+{frame.start or 0:#x})",
     lambda frame: f"{frame.name} ({frame.module}+{frame.start or 0:#x}, build {(frame.build_id or '')[:8]})",
+    lambda frame: f"{_with_source(frame)} ({frame.module}+{frame.start or 0:#x})",
 )
 
 
 def labels(frames: Iterable[Frame]) -> dict[Frame, str]:
     """Each frame's name in a report. Functions that share a name get the least that tells them apart."""
-    namesakes: dict[str, set[Frame]] = {}
+    namesakes: dict[str, dict[str, set[Frame]]] = {}
     for frame in frames:
-        namesakes.setdefault(frame.name, set()).add(frame)
+        for each in frame.chain():
+            namesakes.setdefault(each.name, {}).setdefault(each.kind, set()).add(each)
     found = {}
-    for name, group in namesakes.items():
-        functions = {frame for frame in group if frame.start is not None}
-        found.update(dict.fromkeys(group, name))
-        for spell in _SPELLINGS if len(functions) > 1 else ():
-            spelled = {frame: spell(frame) for frame in functions}
-            if len(set(spelled.values())) == len(functions):
-                found.update(spelled)
-                break
+    for name, by_kind in namesakes.items():
+        # A Python program's `main` keeps its name beside the interpreter's.
+        first = next((kind for kind in (PYTHON, NATIVE) if kind in by_kind), KERNEL)
+        for kind, group in by_kind.items():
+            functions = _functions(group)
+            spelled = _spell(set(functions.values()))
+            for frame in group:
+                label = spelled.get(functions.get(frame, UNKNOWN), name)
+                found[frame] = (
+                    f"{name} ({_module(frame) or kind})" if label == name and kind != first else label
+                )
     return found
+
+
+def _functions(namesakes: set[Frame]) -> dict[Frame, Frame]:
+    """The function of each frame, where that is known. An inlined copy is the same as the original."""
+    found = {
+        frame: frame._replace(file=frame.home, line=None, first_file=None, inlined_in=None)
+        for frame in namesakes
+        if frame.start is not None or frame.file
+    }
+    originals = {function.file: function for function in found.values() if function.start is not None}
+    for frame in found:
+        if frame.inlined_in:
+            found[frame] = originals.get(frame.file) or Frame(frame.name, file=frame.file)
+    return found
+
+
+def _spell(functions: set[Frame]) -> dict[Frame, str]:
+    spelled: dict[Frame, str] = {}
+    for spell in _SPELLINGS if len(functions) > 1 else ():
+        spelled = {function: spell(function) for function in functions}
+        if len(set(spelled.values())) == len(functions):
+            break
+    return spelled

@@ -5,14 +5,15 @@ from __future__ import annotations
 import ctypes
 import io
 import os
-import stat
 import struct
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from pmutrace.errors import Error
-from pmutrace.symbols import elf, mappings, symtab
+from pmutrace.symbols import debug_files, elf, jit, lines, mappings, symtab
+from pmutrace.symbols.debug_files import open_regular
 from pmutrace.symbols.mappings import Mapping
 from pmutrace.trace import clock
 
@@ -28,13 +29,22 @@ class Module:
     def __init__(self, mapping: Mapping) -> None:
         self.path = mapping.path.removesuffix(_DELETED)
         self._mapping = mapping
-        self._held: BinaryIO | None = None
+        self.file: BinaryIO | None = None
+        self._debug: BinaryIO | None = None
         self._version = (0, 0)
         self._table: symtab.Table | None = None
+        self._slide = 0  # how far the kernel was from where its table has it
+        self._lines: lines.Lines | None = None
 
-    def hold(self, file: BinaryIO) -> None:
-        """Keep the file open, so that it can be read after it was deleted or replaced."""
-        self._held, self._version = file, _version(file)
+    def hold(self, file: BinaryIO, root: str = "") -> None:
+        """Keep the file open, so that it can be read after it was deleted or replaced.
+
+        A container's `root` goes when its processes do, so a debug file there is opened now.
+        """
+        self.file, self._version = file, _version(file)
+        if root:
+            with suppress(Error), elf.reading(self.path, file, any_class=True) as opened:
+                self._debug = opened.debug_file([root])
 
     @property
     def table(self) -> symtab.Table:
@@ -42,25 +52,48 @@ class Module:
             self._table = self._read()
         return self._table
 
+    def find(self, offset: int) -> symtab.Symbol | None:
+        return self.table.find(offset - self._slide)
+
+    def locations(self, address: int) -> list[lines.Location]:
+        """The source of an address as the linker gave it, innermost first. Call `find` first."""
+        return self._lines.at(address) if self._lines else []
+
     def close(self) -> None:
-        if self._held:
-            self._held.close()
-            self._held = None
+        for file in filter(None, (self.file, self._debug)):
+            file.close()
+        self.file = self._debug = self._lines = None
 
     def _read(self) -> symtab.Table:
-        if self._held:
-            table = _table(self.path, self._held)
+        if self.file:
+            table = self._symbols_in(self.file)
             # A file that was overwritten in place is another file.
-            return table if _version(self._held) == self._version else symtab.Table()
+            return table if _version(self.file) == self._version else symtab.Table()
         build_id = self._mapping.build_id
         if self.path.startswith(KERNEL):
-            return _kernel_table(self._mapping)
+            table, self._slide = _kernel_table(self._mapping)
+            return table
         for path in (self.path, *_cached(build_id, "elf", "vdso", "debug")) if build_id else ():
             if file := _own_vdso() if path == VDSO else open_regular(path):
                 with file:
-                    table = _table(self.path, file, build_id, self._mapping.is_linked)
-                if table.symbols:
-                    return table
+                    if table := self._symbols_in(file, build_id):
+                        return table
+        return symtab.Table()
+
+    def _symbols_in(self, file: BinaryIO, build_id: str = "") -> symtab.Table:
+        with suppress(Error), ExitStack() as stack:
+            main = stack.enter_context(elf.reading(self.path, file, any_class=True))
+            if build_id and not elf.same_build(main.build_id(), build_id):
+                return symtab.Table()
+            self._debug = self._debug or main.debug_file()
+            files = {file: main}
+            for more in filter(None, (self._debug, main.packed_symbols())):
+                with suppress(Error):
+                    files[more] = stack.enter_context(elf.reading(self.path, more, any_class=True))
+            dwarf = next((each for each, opened in files.items() if opened.has_section(".debug_line")), None)
+            if dwarf and not isinstance(dwarf, io.BytesIO) and lines.are_available():
+                self._lines = lines.Lines(self.path, dwarf)
+            return symtab.of_all_code(main, list(files.values())[1:], self._mapping.is_linked)
         return symtab.Table()
 
 
@@ -83,6 +116,9 @@ class Modules:
                 module.hold(file)
         return self._known[key]
 
+    def hold_jit(self, pid: int) -> None:
+        """The process ran generated code."""
+
     def jit(self, pid: int) -> symtab.Table:
         """The names of a process's generated code."""
         return symtab.Table()
@@ -99,22 +135,25 @@ class LiveModules(Modules):
         super().__init__()
         self._began = clock.now()
         self._seen: dict[tuple[Mapping, int], Module] = {}
-        self._jit: dict[int, symtab.Table] = {}
+        self._jit: dict[int, jit.LiveMap] = {}
 
     def of(self, pid: int, mapping: Mapping, since: int) -> Module:
         if (mapping, since) not in self._seen:
             self._seen[mapping, since] = self._take(pid, mapping, max(since, self._began))
         return self._seen[mapping, since]
 
-    def jit(self, pid: int) -> symtab.Table:
+    def hold_jit(self, pid: int) -> None:
         if pid not in self._jit:
-            self._jit[pid] = symtab.Table()
-            if file := open_regular(f"/tmp/perf-{pid}.map"):
-                with io.TextIOWrapper(file, errors="replace") as lines:
-                    # An earlier process of this pid may have left its map behind.
-                    if os.fstat(file.fileno()).st_mtime >= _started(pid, _wall(self._began) / 1e9) - 1:
-                        self._jit[pid] = symtab.of_jit_map(lines)
-        return self._jit[pid]
+            self._jit[pid] = jit.LiveMap(pid, _wall(self._began) / 1e9)
+        self._jit[pid].hold()
+
+    def jit(self, pid: int) -> symtab.Table:
+        return self._jit[pid].table if pid in self._jit else symtab.Table()
+
+    def close(self) -> None:
+        super().close()
+        for each in self._jit.values():
+            each.close()
 
     def _take(self, pid: int, mapping: Mapping, since: int) -> Module:
         if mapping.path == VDSO:
@@ -130,7 +169,7 @@ class LiveModules(Modules):
         if key not in self._known:
             self._known[key] = Module(mapping)
             if file:
-                self._known[key].hold(file)
+                self._known[key].hold(file, _foreign_root(pid) if mapping.inode else "")
         elif file:
             file.close()
         return self._known[key]
@@ -155,12 +194,14 @@ def open_mapped(pid: int, mapping: Mapping, mapped_at: int) -> BinaryIO | None:
     return None
 
 
-def open_regular(path: str) -> BinaryIO | None:
-    """Opening a device or a pipe could block, or have an effect."""
-    try:
-        return open(path, "rb") if stat.S_ISREG(os.stat(path).st_mode) else None
-    except (OSError, ValueError):
-        return None
+def _foreign_root(pid: int) -> str:
+    """The way to a process's files, if it sees others than we do."""
+    with suppress(OSError):
+        if not all(
+            os.path.samefile(f"/proc/{pid}/{each}", f"/proc/self/{each}") for each in ("ns/mnt", "root")
+        ):
+            return f"/proc/{pid}/root"
+    return ""
 
 
 def _unchanged(path: str, inode: int, since: int) -> BinaryIO | None:
@@ -181,25 +222,6 @@ def _version(file: BinaryIO) -> tuple[int, int]:
 
 def _wall(monotonic: int) -> int:
     return monotonic + time.time_ns() - clock.now()
-
-
-def _started(pid: int, otherwise: float) -> float:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            ticks = int(file.read().rpartition(b")")[2].split()[19])
-    except OSError:
-        return otherwise
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
-
-
-def _table(path: str, file: BinaryIO, build_id: str = "", by_address: bool = False) -> symtab.Table:
-    try:
-        with elf.reading(path, file) as opened:
-            if not build_id or elf.same_build(opened.build_id(), build_id):
-                return symtab.of_elf(opened, by_address)
-    except Error:
-        pass
-    return symtab.Table()
 
 
 def _cached(build_id: str, *names: str) -> Iterator[str]:
@@ -235,24 +257,23 @@ def _running_build_id() -> str:
 
 def _kernel_tables(build_id: str) -> Iterator[symtab.Table]:
     if elf.same_build(running_kernel().build_id, build_id):
-        yield symtab.of_kallsyms("/proc/kallsyms")
+        yield symtab.Kallsyms("/proc/kallsyms")
     *_, kallsyms, image = _cached(build_id, "kallsyms", "elf")
     if os.path.isfile(kallsyms):
-        yield symtab.of_kallsyms(kallsyms)
-    for path in (image, elf.debug_path(build_id)):
+        yield symtab.Kallsyms(kallsyms)
+    for path in (image, debug_files.by_build_id(build_id)):
         if file := open_regular(path):
-            with file:
-                yield _table(path, file, build_id, by_address=True)
+            with file, suppress(Error), elf.reading(path, file) as opened:
+                if elf.same_build(opened.build_id(), build_id):
+                    yield symtab.of_all_code(opened, (), by_address=True)
 
 
-def _kernel_table(mapping: Mapping) -> symtab.Table:
-    """Each boot puts the kernel at another address, so a table is moved to where the mapping's symbol was."""
+def _kernel_table(mapping: Mapping) -> tuple[symtab.Table, int]:
+    """Each boot puts the kernel at another address, which the mapping's symbol tells. Also gives how far."""
     anchor = mapping.path.removeprefix(KERNEL)
-    for table in _kernel_tables(mapping.build_id) if mapping.build_id else ():
-        if table.symbols and not anchor:
-            return table
+    for table in filter(None, _kernel_tables(mapping.build_id)) if mapping.build_id else ():
+        if not anchor:
+            return table, 0
         if (start := table.start_of(anchor)) is not None and mapping.offset:
-            if not (shift := mapping.offset - start):
-                return table
-            return symtab.Table(s._replace(start=s.start + shift, end=s.end + shift) for s in table.symbols)
-    return symtab.Table()
+            return table, mapping.offset - start
+    return symtab.Table(), 0

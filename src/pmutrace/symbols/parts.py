@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import os
 import struct
 
-from pmutrace.symbols import frame, modules, stored, symtab
+from pmutrace.symbols import frame, jit, modules, stored, symtab
+from pmutrace.symbols.debug_files import open_regular
 from pmutrace.symbols.mappings import KERNEL_PID, Mapping, Spaces
 from pmutrace.symbols.resolver import Resolver
 from pmutrace.trace import addresses
@@ -48,12 +48,9 @@ class _Modules(modules.Modules):
 
     def jit(self, pid: int) -> symtab.Table:
         if pid not in self._maps:
-            self._maps[pid] = symtab.Table()
-            if self._is_here and (file := modules.open_regular(f"/tmp/perf-{pid}.map")):
-                with io.TextIOWrapper(file, errors="replace") as lines:
-                    # A later process may have had the same pid.
-                    if os.fstat(file.fileno()).st_mtime_ns <= self._recorded:
-                        self._maps[pid] = symtab.of_jit_map(lines)
+            file = open_regular(f"/tmp/perf-{pid}.map") if self._is_here else None
+            # A later process may have had the same pid.
+            self._maps[pid] = jit.read(file, 0, self._recorded / 1e9)
         return self._maps[pid]
 
 

@@ -11,13 +11,19 @@ from pmutrace.symbols.frame import Frame
 from pmutrace.symbols.mappings import KERNEL_PID, Mapping, Spaces, owner
 from pmutrace.symbols.modules import KERNEL, Module, Modules
 from pmutrace.symbols.stored import Symbols
-from pmutrace.symbols.symtab import Symbol
+from pmutrace.symbols.symtab import Kallsyms, Symbol
+
+_NO_FILES = ("[", "/memfd:", "/dev/zero")
 
 
 class _Place(NamedTuple):
     module: Module | None  # None for memory with no file, and where nothing is known
     offset: int
     is_mapped: bool = True
+
+    @property
+    def may_be_generated(self) -> bool:
+        return self.is_mapped and (not self.module or self.module.path.startswith(_NO_FILES))
 
 
 class Resolver:
@@ -26,32 +32,55 @@ class Resolver:
     def __init__(self, spaces: Spaces, modules: Modules) -> None:
         self._spaces, self._modules = spaces, modules
         self._noted: dict[tuple[int, int], dict[int, _Place]] = {}
+        self._unsure: set[tuple[int, int]] = set()
+        self._defined: dict[tuple[int, int], Frame] = {}
+        self._frames: dict[tuple[Module, int], Frame] = {}
 
     def frame(self, pid: int, address: int, time: int) -> Frame:
         mapping, since, _ = self._spaces.at(pid, address, time)
         return self._frame(owner(pid, address), address, self._place(pid, address, mapping, since))
 
-    def note(self, pid: int, address: int, time: int) -> tuple[int, int]:
-        """Take hold of the address's file, and read nothing yet. Returns the times that this note covers."""
+    def note(self, pid: int, address: int, time: int, is_return: bool | None = None) -> tuple[int, int]:
+        """Take hold of the address's file, and read nothing yet. Returns the times that this note covers.
+
+        A return address is named by the byte before it, which is part of the call. None means either kind.
+        """
+        address -= bool(is_return and address)
         mapping, since, until = self._spaces.at(pid, address, time)
-        history = self._noted.setdefault((owner(pid, address), address), {})
+        key = (owner(pid, address), address)
+        history = self._noted.setdefault(key, {})
         if since not in history:
-            history[since] = self._place(pid, address, mapping, since)
+            history[since] = place = self._place(pid, address, mapping, since)
+            if place.may_be_generated and key[0] != KERNEL_PID:
+                self._modules.hold_jit(pid)
+        if is_return is None and address:
+            self._unsure.add(key)
         return since, until
+
+    def define(self, pid: int, address: int, named: Frame) -> None:
+        """Name an address that stands for something else, such as a Python line. Pid 0 is every process."""
+        self._defined[pid, address] = named
 
     def symbols(self, clock_offset: int = 0) -> Symbols:
         """The frames of all that was noted. `clock_offset` turns the times into those of the events."""
-        found: dict[tuple[int, int], list[tuple[int, Frame]]] = {}
-        for (pid, address), history in self._noted.items():
-            frames = found.setdefault((pid, address), [])
-            for since in sorted(history):
-                named = self._frame(pid, address, history[since])
-                if not frames or frames[-1][1] != named:
-                    frames.append((since + clock_offset if frames else 0, named))
-        return Symbols(found)
+        found = {key: self._history(key, 0, clock_offset) for key in self._noted}
+        for pid, address in self._unsure:
+            if (pid, address - 1) not in found:
+                before = self._history((pid, address), 1, clock_offset)
+                if before != found[pid, address]:
+                    found[pid, address - 1] = before
+        return Symbols(found | {key: [(0, named)] for key, named in self._defined.items()})
 
     def close(self) -> None:
         self._modules.close()
+
+    def _history(self, key: tuple[int, int], back: int, clock_offset: int) -> list[tuple[int, Frame]]:
+        frames: list[tuple[int, Frame]] = []
+        for since, place in sorted(self._noted[key].items()):
+            named = self._frame(key[0], key[1] - back, place._replace(offset=place.offset - back))
+            if not frames or frames[-1][1] != named:
+                frames.append((since + clock_offset if frames else 0, named))
+        return frames
 
     def _place(self, pid: int, address: int, mapping: Mapping | None, since: int) -> _Place:
         if mapping is None or not mapping.path or mapping.path.startswith("//anon"):
@@ -60,21 +89,43 @@ class Resolver:
         return _Place(self._modules.of(pid, mapping, since), offset)
 
     def _frame(self, pid: int, address: int, place: _Place) -> Frame:
-        module, offset, is_mapped = place
+        module, offset, _ = place
         in_kernel = pid == KERNEL_PID and bool(address >> 63)
-        # A return address can lie just past the function that made the call.
-        if module and (symbol := module.table.find(offset) or module.table.find(offset - 1)):
-            if in_kernel:
-                return Frame(symbol.name, frame.KERNEL, "[kernel]")
-            return function(symbol, module.path, module.table.build_id)
+        if module and (module, offset) in self._frames:
+            return self._frames[module, offset]
+        if module and (symbol := module.find(offset)):
+            named = _in_kernel(module, symbol) if in_kernel else _in_file(module, symbol, offset)
+            return self._frames.setdefault((module, offset), named)
         if in_kernel:
             is_module = module and not module.path.startswith(KERNEL)
             name = _bracketed(module.path) if module and is_module else "[kernel]"
             return Frame(name, frame.KERNEL, name)
-        is_generated = is_mapped and (not module or module.path.startswith(("[", "/memfd:", "/dev/zero")))
-        if is_generated and (symbol := self._modules.jit(pid).find(address)):
+        if place.may_be_generated and (symbol := self._modules.jit(pid).find(address)):
             return Frame(symbol.name, frame.NATIVE, "[jit]")
         return Frame(_bracketed(module.path), frame.NATIVE, module.path) if module else frame.UNKNOWN
+
+
+def _in_kernel(module: Module, symbol: Symbol) -> Frame:
+    is_in_module = isinstance(module.table, Kallsyms) and symbol.file
+    return Frame(demangle(symbol.name), frame.KERNEL, symbol.file if is_in_module else "[kernel]")
+
+
+def _in_file(module: Module, symbol: Symbol, offset: int) -> Frame:
+    named = function(symbol, module.path, module.table.build_id)
+    if first := module.locations(symbol.start - symbol.shift):
+        named = named._replace(file=first[-1].file, first_line=first[-1].line)
+    outer = None
+    for location in reversed(module.locations(offset - symbol.shift)):
+        if outer and location.function not in (None, outer.function):
+            inlined = demangle(location.function or "")
+            named = Frame(inlined, module=module.path, build_id=named.build_id, inlined_in=named)
+        # Otherwise the compiler split the function, and inlined one half in the other.
+        home = named.home if not named.inlined_in else None
+        named = named._replace(
+            file=location.file, line=location.line, first_file=None if home == location.file else home
+        )
+        outer = location
+    return named
 
 
 def function(symbol: Symbol, path: str, build_id: str) -> Frame:

@@ -16,6 +16,7 @@ from pmutrace.trace import bounded, private
 VERSION = 2
 UNKNOWN = frame.UNKNOWN.name
 _FILE = ".symbols.json"
+_NUMBERS = ("line", "start", "first_line")
 _MAX_SIZE = 256 << 20
 
 # For each (pid, address), what it held since when, oldest first. The kernel's addresses have pid 0.
@@ -34,15 +35,23 @@ class Symbols:
 
     def name(self, pid: int, address: int, time: int = 0) -> str:
         """The name of the function's row in a report."""
-        return self.lookup(pid, address, time)[0]
+        return self.label(self.frame(pid, address, time))
 
     def lookup(self, pid: int, address: int, time: int) -> tuple[str, int, int]:
-        """That name, with the time since which and the time until which it holds."""
         found, since, until = self.find(pid, address, time)
-        return self.labels.get(found, UNKNOWN), since, until
+        return self.label(found), since, until
 
-    def find(self, pid: int, address: int, time: int) -> tuple[Frame, int, int]:
-        history = self.places.get((owner(pid, address), address)) or [(0, frame.UNKNOWN)]
+    def label(self, found: Frame) -> str:
+        return self.labels.get(found, found.name)
+
+    def find(self, pid: int, address: int, time: int, is_return: bool = False) -> tuple[Frame, int, int]:
+        """The frame, with the time since which and the time until which it holds."""
+        pid = owner(pid, address)
+        exact = self.places.get((pid, address)) or self.places.get((0, address))
+        before = self.places.get((pid, address - 1))
+        # Only machine code has a module, and a call before its return address.
+        is_call = before and before[0][1].module and (not exact or (is_return and exact[0][1].module))
+        history = (before if is_call else exact) or [(0, frame.UNKNOWN)]
         after = bisect.bisect_right(history, time, lo=1, key=lambda entry: entry[0])
         since, found = history[after - 1]
         return found, since if after > 1 else EARLIEST, history[after][0] if after < len(history) else LATEST
@@ -63,16 +72,20 @@ def store(folder: str, symbols: Symbols) -> None:
     for place, history in sorted(symbols.places.items()):
         for since, each in history:
             places.setdefault(each, []).append((*place, since) if since else place)
-    frames = []
-    for each, at in places.items():
-        entry = {key: value for key, value in each._asdict().items() if value is not None}
-        if symbols.labels[each] != each.name:
-            entry["label"] = symbols.labels[each]
-        frames.append(entry | {"at": at})
+    frames = [_entry(each, symbols) | {"at": at} for each, at in places.items()]
     path = os.path.join(folder, _FILE)
     with open(f"{path}.draft", "w", encoding="utf-8", opener=private.opener) as file:
         file.write(json.dumps({"version": VERSION, "frames": frames}, separators=(",", ":")))
     os.replace(f"{path}.draft", path)
+
+
+def _entry(each: Frame, symbols: Symbols) -> dict[str, Any]:
+    entry = {key: value for key, value in each._asdict().items() if value is not None}
+    if each.inlined_in:
+        entry["inlined_in"] = _entry(each.inlined_in, symbols)
+    if symbols.label(each) != each.name:
+        entry["label"] = symbols.label(each)
+    return entry
 
 
 def load(folder: str) -> Symbols:
@@ -94,14 +107,23 @@ def load(folder: str) -> Symbols:
         raise Error(f"{path} is damaged ({error}); remove it to read the trace without symbols") from None
 
 
+def _frame(entry: dict[str, Any], labels: dict[Frame, str]) -> Frame:
+    values = {key: entry[key] for key in Frame._fields if key in entry}
+    for key, value in values.items():
+        if key == "inlined_in":
+            values[key] = _frame(value, labels)
+        elif type(value) is not (int if key in _NUMBERS else str):
+            raise TypeError(f"a function's {key} is not {'a number' if key in _NUMBERS else 'text'}")
+    each = Frame(**values)
+    labels[each] = str(entry.get("label", each.name))
+    return each
+
+
 def _parsed(entries: list[dict[str, Any]]) -> Symbols:
     places: Places = {}
-    labels = {}
+    labels: dict[Frame, str] = {}
     for entry in entries:
-        each = Frame(**{key: entry[key] for key in Frame._fields if key in entry})
-        if not isinstance(each.name, str):
-            raise TypeError("a function's name is not text")
-        labels[each] = str(entry.get("label", each.name))
+        each = _frame(entry, labels)
         for pid, address, *since in entry["at"]:
             time = min(max(int(since[0]), 0), LATEST) if since else 0
             bisect.insort(places.setdefault((pid, address), []), (time, each), key=lambda e: e[0])

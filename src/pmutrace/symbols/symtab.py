@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-import itertools
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ class Symbol(NamedTuple):
     end: int
     name: str
     file: str | None = None
+    shift: int = 0  # what was added to the address that the linker gave
 
 
 class Table:
@@ -23,6 +24,9 @@ class Table:
         self.symbols = sorted(symbols, key=lambda s: (s.start, s.name[:1] != "_", -len(s.name), s.name))
         self.build_id = build_id
         self._starts = [symbol.start for symbol in self.symbols]
+
+    def __bool__(self) -> bool:
+        return bool(self.symbols)
 
     def find(self, place: int) -> Symbol | None:
         index = bisect.bisect_right(self._starts, place) - 1
@@ -33,28 +37,74 @@ class Table:
 
 
 def of_elf(file: elf.Elf, by_address: bool = False) -> Table:
-    """By file offset, unless `by_address`."""
+    """Its functions, with those of its debug file. By file offset, unless `by_address`."""
+    return _placed(file, file.functions(), by_address)
+
+
+def of_all_code(file: elf.Elf, debug_files: Iterable[elf.Elf], by_address: bool) -> Table:
+    """Also names what is no function: stubs, and assembly code that has only labels."""
+    functions, labels = file.stubs(), []
+    for each in (file, *debug_files):
+        functions += each.own_functions()
+        labels += each.labels()
+    sized = Table(Symbol(f.address, f.address + f.size, f.name) for f in functions if f.size)
+    labels = [label for label in labels if not sized.find(label.address)]
+    starts = sorted(
+        {*(symbol.start for symbol in sized.symbols), *(label.address for label in labels), 2**64}
+    )
+    for first, last in file.code_ranges() if labels else ():
+        functions += [
+            label._replace(size=min(last, starts[bisect.bisect_right(starts, label.address)]) - label.address)
+            for label in labels
+            if first <= label.address < last
+        ]
+    return _placed(file, functions, by_address)
+
+
+def _placed(file: elf.Elf, functions: Iterable[elf.Function], by_address: bool) -> Table:
     loads = [(0, 2**64, 0)] if by_address else file.loads()
     symbols = (
-        Symbol(each.address + shift, each.address + shift + each.size, each.name, each.file)
-        for each in file.functions()
+        Symbol(each.address + shift, each.address + shift + each.size, each.name, each.file, shift)
+        for each in functions
         for start, end, shift in loads
         if start <= each.address < end and (each.size or by_address)
     )
     return Table(symbols, file.build_id())
 
 
-def of_kallsyms(path: str) -> Table:
-    """By address. It is empty for a user from whom the kernel hides its addresses."""
-    try:
-        with open(path, errors="replace") as file:
-            rows = sorted((int(row[0], 16), row[1], row[2]) for row in map(str.split, file))
-    except (OSError, ValueError, IndexError):
-        return Table()
-    pairs = itertools.pairwise(rows)
-    return Table(
-        Symbol(start, after[0], name) for (start, kind, name), after in pairs if kind in "tTwW" and start
-    )
+class Kallsyms(Table):
+    """By address. A symbol's `file` is its kernel module. Only the lines that are asked for are parsed."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        try:
+            with open(path, "rb") as file:
+                # All addresses have one width, so the lines sort by them.
+                self._lines = sorted(file.read().splitlines())
+        except OSError:
+            self._lines = []
+
+    def __bool__(self) -> bool:
+        """The kernel shows zeros to a user from whom it hides its addresses."""
+        return bool(self._lines) and bool(self._lines[-1].partition(b" ")[0].strip(b"0"))
+
+    def find(self, place: int) -> Symbol | None:
+        after = bisect.bisect_right(self._lines, b"%016x~" % place)
+        if not 0 < after < len(self._lines):
+            return None
+        first = bisect.bisect_left(self._lines, self._lines[after - 1][:16])
+        rows = [line.decode(errors="replace").split() for line in self._lines[first:after]]
+        try:
+            start, end = (int(self._lines[at][:16], 16) for at in (first, after))
+            return Table(Symbol(start, end, *row[2:4]) for row in rows if start and row[1] in "tTwW").find(
+                place
+            )  # type: ignore[arg-type]
+        except (ValueError, IndexError, TypeError):
+            return None
+
+    def start_of(self, name: str) -> int | None:
+        ending = re.compile(rb"([0-9a-f]+) [tTwW] " + re.escape(name.encode(errors="replace")))
+        return next((int(found[1], 16) for found in map(ending.fullmatch, self._lines) if found), None)
 
 
 def of_jit_map(lines: Iterable[str]) -> Table:

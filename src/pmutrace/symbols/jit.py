@@ -1,0 +1,66 @@
+"""Read the map in which a JIT compiler names its code, /tmp/perf-PID.map."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import time
+from functools import cached_property
+from typing import BinaryIO
+
+from pmutrace.symbols import symtab
+from pmutrace.symbols.debug_files import open_regular
+
+
+class LiveMap:
+    """That of a process which runs now, or did a moment ago. One in a container has its own /tmp and pid."""
+
+    def __init__(self, pid: int, began: float) -> None:
+        """`began` is the recording's start, in seconds since the epoch."""
+        self._started = _started(pid, began)
+        self._folder: int | None = None
+        self._path = f"/tmp/perf-{pid}.map"
+        self._file: BinaryIO | None = None
+        try:
+            with open(f"/proc/{pid}/status", "rb") as file:
+                inner = re.search(rb"(?m)^NSpid:.*\s(\d+)$", file.read())
+            self._folder = os.open(f"/proc/{pid}/root/tmp", os.O_PATH | os.O_DIRECTORY)
+            self._path = f"/proc/self/fd/{self._folder}/perf-{int(inner[1]) if inner else pid}.map"
+        except OSError:
+            pass
+
+    def hold(self) -> None:
+        """Open the file, if it is there yet. Some compilers remove it as they exit."""
+        self._file = self._file or open_regular(self._path)
+
+    @cached_property
+    def table(self) -> symtab.Table:
+        newest = open_regular(self._path) or self._file
+        # An earlier process of this pid may have left its map behind.
+        return read(newest, self._started - 1, float("inf"))
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        if self._folder is not None:
+            os.close(self._folder)
+        self._file = self._folder = None
+
+
+def read(file: BinaryIO | None, earliest: float, latest: float) -> symtab.Table:
+    """The names in a map that was last written between two times. The file is closed."""
+    if file is None:
+        return symtab.Table()
+    with io.TextIOWrapper(file, errors="replace") as lines:
+        is_timely = earliest <= os.fstat(file.fileno()).st_mtime <= latest
+        return symtab.of_jit_map(lines) if is_timely else symtab.Table()
+
+
+def _started(pid: int, otherwise: float) -> float:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            ticks = int(file.read().rpartition(b")")[2].split()[19])
+    except OSError:
+        return otherwise
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")

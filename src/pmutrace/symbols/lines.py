@@ -1,0 +1,48 @@
+"""Source lines and inlined callers, from DWARF. This needs the `debuginfo` extra."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from typing import BinaryIO, NamedTuple
+
+_MAX_INLINED = 64
+
+
+class Location(NamedTuple):
+    function: str | None
+    file: str | None
+    line: int | None
+
+
+def are_available() -> bool:
+    return importlib.util.find_spec("drgn") is not None
+
+
+class Lines:
+    """Those of one ELF file, by the addresses that its linker gave."""
+
+    def __init__(self, path: str, file: BinaryIO) -> None:
+        import drgn
+
+        self._program = drgn.Program(drgn.host_platform)
+        # The others would ask a debuginfod server.
+        self._program.set_enabled_debug_info_finders(["standard"])
+        module = self._program.extra_module(path, create=True)
+        module.address_range = (0, 1 << 63)
+        module.loaded_file_status = drgn.ModuleFileStatus.DONT_NEED
+        module.try_file(path, fd=os.dup(file.fileno()), force=True)
+        if module.debug_file_status == drgn.ModuleFileStatus.WANT_SUPPLEMENTARY:  # It was packed by dwz.
+            self._program.load_module_debug_info(module)
+        self._found: dict[int, list[Location]] = {}
+
+    def at(self, address: int) -> list[Location]:
+        """Innermost first; nothing if the file does not say."""
+        if address not in self._found:
+            try:
+                places = list(self._program.source_location(address))[-_MAX_INLINED:]
+                found = [Location(each.name(), each.filename or None, each.line or None) for each in places]
+            except Exception:  # drgn reports damaged DWARF as a plain Exception.
+                found = []
+            self._found[address] = found if found and found[0].line else []
+        return self._found[address]
