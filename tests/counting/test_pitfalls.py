@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import pmutrace
 from pmutrace._native import counters as native
 from pmutrace.cli import main
-from pmutrace.cli import stat as stat_command
+from pmutrace.cli import stat_events
 from pmutrace.control.settings import Context
 from pmutrace.counting import block, contexts, host, kinds, readings
 from pmutrace.events.attr import pack
@@ -87,7 +87,7 @@ def machine(tmp_path, monkeypatch):
             (tmp_path / path).write_text(text + "\n")
         monkeypatch.setattr(host, "SYS", str(tmp_path))
         monkeypatch.setattr(contexts, "_resolved", {})
-        for module in (stat_command, contexts, block):
+        for module in (stat_events, contexts, block):
             monkeypatch.setattr(module, "resolve", functools.partial(pmutrace.resolve, sysfs=tmp_path))
         kernel = Kernel()
         monkeypatch.setattr(syscalls, "perf_event_open", kernel.perf_event_open)

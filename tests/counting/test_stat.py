@@ -385,7 +385,7 @@ def gone():
         (["-C", "0-99999999999"], "not a list"),
         (["-A"], "needs -a"),
         (["-a", "-p", "1"], "choose one"),
-        (["-r", "0"], "between 1 and"),
+        (["-r", "-1"], "between 0 and"),
         (["-e", "page-fualts"], "did you mean"),
         (["-o", "/no/such/folder/file"], "No such file"),
         (["-e", ",".join(["faults"] * 100)], "ulimit -n"),

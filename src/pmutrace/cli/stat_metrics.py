@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pmutrace.counting import kinds
 from pmutrace.counting.rows import MetricRow
+from pmutrace.errors import Error
+from pmutrace.events import groups
 from pmutrace.events.machine import Machine
 from pmutrace.metrics.formula import DIVIDES_BY_ZERO
 from pmutrace.metrics.resolver import Resolver
@@ -11,6 +13,7 @@ from pmutrace.metrics.schedule import Schedule
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from argparse import Namespace
     from collections.abc import Sequence
 
     from pmutrace.counting.readings import Reading
@@ -20,19 +23,39 @@ if TYPE_CHECKING:
     from pmutrace.metrics.resolver import Metric
 
 
-def schedule(texts: list[str], topdown: bool, cpus: Sequence[int], events: list[Event]) -> Schedule:
+def schedules(args: Namespace, cpus: Sequence[int], events: list[Event]) -> list[Schedule]:
     """Add to `events` those that the metrics need."""
-    resolver = Resolver(Machine(), cpus)
-    return Schedule(resolver.many([*texts, resolver.topdown()] if topdown else texts), events)
+    resolver, first = Resolver(Machine(), cpus), len(events)
+    metrics = list(
+        resolver.many([*args.metrics, *_levels(resolver, args.td_level)] if args.topdown else args.metrics)
+    )
+    together = [[metric] for metric in metrics] if args.metric_no_merge else [metrics]
+    found = [Schedule(each, events) for each in together]
+    for index, event in enumerate(events[first:] if args.metric_no_group else (), first):
+        if not groups.needs_slots(event):  # The kernel counts those only in a group.
+            event.leader, event.group = index, None
+    return found
 
 
-def rows_of(plan: Schedule, rows: list[Row]) -> list[MetricRow]:
+def _levels(resolver: Resolver, deepest: int) -> list[str]:
+    """The groups of the top-down levels down to `deepest`, where 0 is all."""
+    names = [resolver.topdown()]
+    while resolver.definitions.in_group(following := f"{names[0][:-1]}{len(names) + 1}"):
+        names.append(following)
+    if not 0 <= deepest <= len(names):
+        raise Error(f"--td-level: this CPU's top-down metrics have levels 1 to {len(names)}")
+    return names[: deepest or None]
+
+
+def rows_of(plan: Schedule, rows: list[Row], cgroup: str | None) -> list[MetricRow]:
     """A row for each metric at each place. A time such as duration_time serves every place."""
     places: dict[object, Target | None] = {}
+    cpus: dict[object, int | None] = {}
     readings: dict[tuple[object, int], list[Reading]] = {}
     for row in rows:
         place: object = row.target and (row.target.cpu, row.target.tid)
         places.setdefault(place, row.target)
+        cpus.setdefault(place, row.cpus)
         readings.setdefault(("any" if row.event.tool else place, row.event.origin), []).append(row.reading)
     result = []
     for metric in plan.metrics:
@@ -40,6 +63,7 @@ def rows_of(plan: Schedule, rows: list[Row]) -> list[MetricRow]:
             origins = plan.origins[metric.name].items()
             inputs = {key: readings.get((place, at)) or readings.get(("any", at), []) for key, at in origins}
             result.append(_row(metric, target, inputs))
+            result[-1].cgroup, result[-1].cpus = cgroup, cpus.get(place)
     return result
 
 

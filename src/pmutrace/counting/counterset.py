@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import errno
 import os
 import sys
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     Samples = dict[tuple[int, Target], Sample]  # By the event's index and where it counts.
 
 _READ_ATTEMPTS = 100
+_SET_FILTER = 0x40082406  # PERF_EVENT_IOC_SET_FILTER
+_OFF = (kinds.NOT_COUNTED, "the counters were off all the time, by -D or --control")
 _NOWHERE = (kinds.NOT_COUNTED, "its PMU is on none of the chosen CPUs")
 
 
@@ -40,7 +43,10 @@ class _Group:
 
 
 class CounterSet:
-    """Opened stopped. With `from_exec`, the one thread's counters start by themselves when it execs."""
+    """Opened stopped. With `from_exec`, the one thread's counters start by themselves when it execs.
+
+    `filters` and `cgroups` are by the events' `origin`. Another thread may call `switch` at any time.
+    """
 
     def __init__(
         self,
@@ -50,20 +56,31 @@ class CounterSet:
         inherit: bool,
         from_exec: bool = False,
         per_thread: bool = False,
+        filters: dict[int, str] | None = None,
+        cgroups: dict[int, str] | None = None,
     ) -> None:
+        self._filters, self._cgroups = filters or {}, cgroups or {}
+        self._cgroup_fds: dict[str, int] = {}
         self._events, self._inherit, self._from_exec = events, inherit, from_exec
         self._groups: list[_Group] = []
         self._problems: Samples = {}
         self._wanting_switches: dict[int, list[Target]] = {}
         self._switches: list[tuple[int, Target, Switches]] = []
         self._last_switches: list[tuple[int, int]] = []
+        self._switch_gains: Samples = {}  # Since the last read, while the counters were on.
         self._last_ns = 0
+        self._is_on = self._was_on = False
+        self._lock = _thread.allocate_lock()
         self._gone: dict[Target, Refusal] = {}
         groups: dict[int, list[int]] = {}
         for index, event in enumerate(events):
             if not event.tool:
                 groups.setdefault(event.leader, []).append(index)
         try:
+            for name in dict.fromkeys(self._cgroups.values()):
+                from pmutrace.counting.cgroups import open_folder
+
+                self._cgroup_fds[name] = open_folder(name)
             for indices in groups.values():
                 self._open_everywhere(indices, targets)
             if len(self._gone) == len(targets):
@@ -80,36 +97,56 @@ class CounterSet:
         denials = [s for s in self._problems.values() if s.problem and s.problem[0] == kinds.DENIED]
         return denials[0] if denials else None
 
-    def start(self) -> None:
+    def start(self, on: bool = True) -> None:
         self._last_switches = [(0, 0) if self._from_exec else c.read() for _, _, c in self._switches]
         self._last_ns = time.monotonic_ns()
+        self._is_on = self._was_on = on
         for group in self._groups:
-            if not self._from_exec or group.target.tid < 0:
+            if on and (not self._from_exec or group.target.tid < 0):
                 syscalls.ioctl(group.fds[0], opening.ENABLE)
+
+    def switch(self, on: bool) -> None:
+        with self._lock:
+            self._take_switches()
+            self._is_on, self._was_on = on, self._was_on or on
+            for group in self._groups:
+                syscalls.ioctl(group.fds[0], opening.ENABLE if on else opening.DISABLE)
 
     def read(self) -> Samples:
         """What each counter has gained since the last read."""
-        samples = dict(self._problems)
-        for group in self._groups:
-            self._read_group(group, samples)
+        with self._lock:
+            samples: Samples = {}
+            for group in self._groups:
+                self._read_group(group, samples)
+            self._take_switches()
+            samples |= self._switch_gains
+            if not self._was_on:
+                samples = {key: Sample(sample.event, problem=_OFF) for key, sample in samples.items()}
+            self._switch_gains, self._was_on = {}, self._is_on
+            return self._problems | samples
+
+    def _take_switches(self) -> None:
+        """Records of switches cannot be turned off, so those of a pause are read and dropped."""
         now = time.monotonic_ns()
         elapsed, self._last_ns = now - self._last_ns, now
         for position, (index, target, counter) in enumerate(self._switches):
             (total, missed), (before, missed_before) = counter.read(), self._last_switches[position]
             self._last_switches[position] = max(total, before), missed
-            samples[index, target] = Sample(
-                self._events[index],
-                max(total - before, 0),
-                elapsed,
-                elapsed,
-                source=kinds.SWITCH_RECORDS,
-                missed=missed - missed_before,
-            )
-        return samples
+            empty = Sample(self._events[index], source=kinds.SWITCH_RECORDS)
+            gain = self._switch_gains.setdefault((index, target), empty)
+            if self._is_on:
+                gain.raw += max(total - before, 0)
+                gain.enabled = gain.running = gain.enabled + elapsed
+                gain.missed += missed - missed_before
 
     def drains(self) -> list[Callable[[], None]]:
         """What to call often between two reads, to keep them exact."""
-        return [counter.drain for _, _, counter in self._switches if self._inherit]
+        return [self._drain] if self._switches and self._inherit else []
+
+    def _drain(self) -> None:
+        with self._lock:
+            for _, _, counter in self._switches:
+                counter.drain()
 
     def close(self) -> None:
         for group in self._groups:
@@ -117,6 +154,8 @@ class CounterSet:
                 os.close(group.fds.pop())
         for _, _, counter in self._switches:
             counter.close()
+        while self._cgroup_fds:
+            os.close(self._cgroup_fds.popitem()[1])
 
     def _open_everywhere(self, indices: list[int], targets: list[Target]) -> None:
         events = [self._events[index] for index in indices]
@@ -140,6 +179,7 @@ class CounterSet:
         self._groups.append(group)
         for index in indices:
             event, leads = self._events[index], not group.fds
+            cgroup = self._cgroups.get(event.origin)
             try:
                 fd, user_only = opening.open_counter(
                     event,
@@ -152,6 +192,7 @@ class CounterSet:
                     exclusive=leads and event.exclusive,
                     inherit=self._inherit and target.tid >= 0,
                     enable_on_exec=leads and self._from_exec and target.tid >= 0,
+                    **{"cgroup_fd": self._cgroup_fds[cgroup]} if cgroup else {},
                 )
             except Refusal as refusal:
                 if refusal.fits_alone and not kinds.must_stay_grouped(event):
@@ -162,6 +203,8 @@ class CounterSet:
                 group.fds.append(fd)
                 group.indices.append(index)
                 group.user_only.append(user_only)
+                if event.origin in self._filters:
+                    _set_filter(fd, event, self._filters[event.origin])
         group.last = [0] * (3 + len(group.fds))
         if not group.fds:
             self._groups.pop()
@@ -223,9 +266,32 @@ class CounterSet:
             )
 
 
+def add_up(total: Samples, gains: Samples) -> None:
+    """Add one interval's samples to those of the intervals before it."""
+    for key, gain in gains.items():
+        earlier = total.get(key)
+        if earlier is None or earlier.problem == _OFF or (gain.problem and gain.problem != _OFF):
+            total[key] = gain
+        elif not gain.problem:
+            earlier.raw = gain.raw if gain.event.snapshot else earlier.raw + gain.raw
+            earlier.enabled += gain.enabled
+            earlier.running += gain.running
+            earlier.missed += gain.missed
+
+
 def nowhere(event: Event) -> Sample:
     """The sample of a counter that is open on no target."""
     return Sample(event, problem=_NOWHERE)
+
+
+def _set_filter(fd: int, event: Event, text: str) -> None:
+    try:
+        syscalls.ioctl(fd, _SET_FILTER, os.fsencode(text) + b"\0")
+    except OSError as error:
+        remedy = f"its fields are in events/{'/'.join(event.tracepoint or ())}/format in tracefs"
+        raise Error(
+            f"the kernel refused the filter {text!r} for {event.name} ({error.strerror}): {remedy}"
+        ) from None
 
 
 def _read(fd: int, size: int) -> bytes:

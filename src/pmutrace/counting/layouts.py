@@ -27,6 +27,11 @@ def _inert(name: str) -> str:
     return "'" + _printable(name) if name.lstrip().startswith(("=", "+", "-", "@")) else _printable(name)
 
 
+def _place_fields(row: Row | MetricRow) -> list[str]:
+    fields = [_inert(row.target.name)] if row.target else []
+    return fields if row.cpus is None else [*fields, str(row.cpus)]
+
+
 def _count(row: Row) -> str:
     value, scale = row.reading.value, row.reading.scale
     if value is None:
@@ -34,8 +39,37 @@ def _count(row: Row) -> str:
     return str(value) if scale == 1 else f"{value * scale:.2f}"
 
 
+def is_metric(row: Row) -> bool:
+    """Whether it has a ratio that perf counts as a metric. Rates are not."""
+    return row.ratio is not None and not row.ratio_unit.endswith(("/sec", "CPUs utilized"))
+
+
+def _ratios(rows: list[Row]) -> list[MetricRow]:
+    found = []
+    for row in rows:
+        if is_metric(row):
+            is_share = row.ratio_unit.startswith("of ")
+            metric = MetricRow(f"{row.name} {row.ratio_unit}" if is_share else row.ratio_unit, "", row.target)
+            metric.value, metric.status = row.ratio, row.reading.status
+            metric.cgroup, metric.cpus = row.cgroup, row.cpus
+            found.append(metric)
+    return found
+
+
+def _figure(row: MetricRow | None) -> str:
+    if row is None:
+        return ""
+    if row.value is None:
+        return f"<{kinds.DENIED}>" if row.status == kinds.DENIED else _ABSENT.get(row.status, _NOT_COUNTED)
+    figure = f"{row.value:.3g}" if 0 < abs(row.value) < 0.1 else f"{row.value:.3f}"
+    return f"~{figure}" if row.status == kinds.ESTIMATED else figure
+
+
 class Layout:
     """`at` is an interval's end, in ns from the start. Each method gives whole lines."""
+
+    metric_only = False  # One line for each place, with a column for each metric or ratio.
+    _has_heading = False
 
     def interval(self, rows: list[Row], at: int, metrics: Sequence[MetricRow] = ()) -> str:
         return self._lines(rows, metrics, at)
@@ -46,8 +80,34 @@ class Layout:
         return self._lines(rows, metrics, None)
 
     def _lines(self, rows: list[Row], metrics: Sequence[MetricRow], at: int | None) -> str:
-        lines = [*(self.line(row, at) for row in rows), *(self.metric(row, at) for row in metrics)]
+        if self.metric_only:
+            lines = self._metric_lines([*_ratios(rows), *metrics], at)
+        else:
+            lines = [*(self.line(row, at) for row in rows), *(self.metric(row, at) for row in metrics)]
         return "".join(f"{line}\n" for line in lines)
+
+    def _metric_lines(self, metrics: list[MetricRow], at: int | None) -> list[str]:
+        places: dict[object, dict[str, MetricRow]] = {}
+        for row in metrics:
+            place = row.target and row.target.name, row.cgroup
+            places.setdefault(place, {})[f"{row.unit}  {row.name}".strip()] = row
+        titles = list(dict.fromkeys(title for found in places.values() for title in found))
+        lines = []
+        for found in places.values():
+            first = next(iter(found.values()))
+            heading, line = self.across(first, {title: found.get(title) for title in titles}, at)
+            lines += [line] if self._has_heading or not heading else [heading, line]
+            self._has_heading = True
+        return lines
+
+    def across(
+        self, first: MetricRow, columns: dict[str, MetricRow | None], at: int | None
+    ) -> tuple[str, str]:
+        """The heading and the line of one place's metrics."""
+        raise NotImplementedError
+
+    def forget_heading(self) -> None:
+        self._has_heading = False
 
     def metric(self, row: MetricRow, at: int | None) -> str:
         raise NotImplementedError
@@ -57,16 +117,29 @@ class Layout:
 
 
 class Separated(Layout):
-    def __init__(self, separator: str) -> None:
+    def __init__(self, separator: str, names_summary: bool = False) -> None:
         self._separator = separator
+        self._untimed = [f"{'summary':>16}"] if names_summary else []
         self._has_spread = False
+
+    def _place(self, row: Row | MetricRow, at: int | None) -> list[str]:
+        return [*(self._untimed if at is None else [_stamp(at)]), *_place_fields(row)]
+
+    def across(
+        self, first: MetricRow, columns: dict[str, MetricRow | None], at: int | None
+    ) -> tuple[str, str]:
+        place = self._place(first, at) + ([] if first.cgroup is None else [_inert(first.cgroup)])
+        heading = [""] * len(place) + list(map(_inert, columns))
+        fields = place + [_figure(row).lstrip("~") for row in columns.values()]
+        return self._separator.join(map(self._quoted, heading)), self._separator.join(
+            map(self._quoted, fields)
+        )
 
     def line(self, row: Row, at: int | None) -> str:
         reading = row.reading
-        fields = [] if at is None else [_stamp(at)]
-        if row.target:
-            fields.append(_inert(row.target.name))
-        fields += [_count(row), reading.unit, _inert(row.name)]
+        fields = [*self._place(row, at), _count(row), reading.unit, _inert(row.name)]
+        if row.cgroup is not None:
+            fields.append(_inert(row.cgroup))
         if row.spread is not None:
             self._has_spread = True
             fields.append(f"{row.spread:.2f}%")
@@ -80,10 +153,10 @@ class Separated(Layout):
         return self._separator.join(map(self._quoted, fields))
 
     def metric(self, row: MetricRow, at: int | None) -> str:
-        fields = [] if at is None else [_stamp(at)]
-        if row.target:
-            fields.append(row.target.name)
-        fields += [""] * (5 if self._has_spread else 4)
+        fields = [*self._place(row, at), "", "", ""]
+        if row.cgroup is not None:
+            fields.append(_inert(row.cgroup))
+        fields += [""] * (2 if self._has_spread else 1)
         unit = f"{row.unit}  {row.name}".lstrip()
         if row.note:
             unit += f" ({row.status}: {row.note})"
@@ -105,11 +178,19 @@ class Json(Layout):
 
     def _place(self, row: Row | MetricRow, at: int | None) -> dict[str, object]:
         fields: dict[str, object] = {} if at is None else {"interval": at / 1e9}
-        if row.target and row.target.tid < 0:
-            fields["cpu"] = str(row.target.cpu)
-        elif row.target:
-            fields["thread"] = row.target.name
+        if row.target:
+            fields[row.target.kind] = str(row.target.cpu) if row.target.kind == "cpu" else row.target.name
+        if row.cpus is not None:
+            fields["aggregate-number"] = row.cpus
+        if row.cgroup is not None:
+            fields["cgroup"] = row.cgroup
         return fields
+
+    def across(
+        self, first: MetricRow, columns: dict[str, MetricRow | None], at: int | None
+    ) -> tuple[str, str]:
+        values = {title: _figure(row).lstrip("~") for title, row in columns.items()}
+        return "", self._encode(self._place(first, at) | values)
 
     def metric(self, row: MetricRow, at: int | None) -> str:
         fields = self._place(row, at) | {"metric": row.name, "unit": row.unit}
@@ -140,27 +221,31 @@ class Json(Layout):
 
 
 class Table(Layout):
-    def __init__(self, thousands: str) -> None:
-        self._thousands = thousands
+    def __init__(self, thousands: str, lists_runs: bool = False) -> None:
+        self._thousands, self._lists_runs = thousands, lists_runs
         self._noted: set[tuple[str, str]] = set()
-        self._has_heading = False
 
     def _place(self, row: Row | MetricRow, at: int | None) -> str:
         text = "" if at is None else _stamp(at) + " "
         if row.target:
             name = _printable(row.target.name)
             text += f"{name:<11}" if row.target.tid < 0 else f"{name:>24} "
-        return text
+        return text if row.cpus is None else f"{text} {row.cpus:8} "
+
+    def across(
+        self, first: MetricRow, columns: dict[str, MetricRow | None], at: int | None
+    ) -> tuple[str, str]:
+        line = self._place(first, at) + (f"{_printable(first.cgroup):<24}" if first.cgroup else "")
+        heading = " " * len(line)
+        for title, row in columns.items():
+            heading += f"  {_printable(title):>18}"
+            line += f"  {_figure(row):>{max(18, len(title))}}"
+        return heading, line
 
     def metric(self, row: MetricRow, at: int | None) -> str:
-        if row.value is None:
-            figure = (
-                f"<{kinds.DENIED}>" if row.status == kinds.DENIED else _ABSENT.get(row.status, _NOT_COUNTED)
-            )
-        else:
-            figure = f"{row.value:.3g}" if 0 < abs(row.value) < 0.1 else f"{row.value:.3f}"
-            figure = f"~{figure}" if row.status == kinds.ESTIMATED else figure
-        text = f"{self._place(row, at)}{figure:>18} {_printable(row.unit):<4} {_printable(row.name)}"
+        text = f"{self._place(row, at)}{_figure(row):>18} {_printable(row.unit):<4} {_printable(row.name)}"
+        if row.cgroup:
+            text += f"  {_printable(row.cgroup)}"
         return f"{text}  ({row.percent_running:.2f}%)" if row.percent_running < 100 else text
 
     def line(self, row: Row, at: int | None) -> str:
@@ -170,6 +255,8 @@ class Table(Layout):
             whole, point, fraction = count.partition(".")
             count = f"{int(whole):,}".replace(",", self._thousands) + point + fraction
         text += f"{count:>18} {reading.unit:<4} {_printable(row.name):<32} "
+        if row.cgroup:
+            text += f"{_printable(row.cgroup)} "
         ratio = ""
         if row.ratio is not None:
             figure = f"{row.ratio:7.2f}%" if row.is_percent else f"{row.ratio:8.3f}"
@@ -183,10 +270,12 @@ class Table(Layout):
 
     def interval(self, rows: list[Row], at: int, metrics: Sequence[MetricRow] = ()) -> str:
         heading = ""
-        if not self._has_heading:
+        if not (self._has_heading or self.metric_only):
             self._has_heading = True
             target = rows[0].target if rows else None
             place = "" if not target else f"{'CPU':<11}" if target.tid < 0 else f"{'comm-pid':>24} "
+            if target and rows[0].cpus is not None:
+                place = f"{target.kind:<11} {'cpus':>8} "
             heading = f"#           time {place}            counts unit events\n"
         notes = "".join(f"# {note}\n" for note in self._notes(rows, metrics))
         return heading + self._lines(rows, metrics, at) + notes
@@ -196,10 +285,18 @@ class Table(Layout):
     ) -> str:
         runs = f" ({len(times)} runs)" if len(times) > 1 else ""
         text = f"\n Performance counter stats for {_printable(subject)}{runs}:\n\n"
-        text += self._lines(rows, (), None)
-        if metrics:
-            text += "\n" + self._lines([], metrics, None)
+        self.forget_heading()
+        if self.metric_only or not metrics:
+            text += self._lines(rows, metrics, None)
+        else:
+            text += self._lines(rows, (), None) + "\n" + self._lines([], metrics, None)
         mean, error = mean_and_spread([run.duration_time for run in times])
+        if runs and self._lists_runs:
+            text += f"\n{'':9}# Table of individual measurements:\n"
+            for took in (run.duration_time for run in times):
+                bar = "#" * (1 + min(int(100 * abs(took - mean) / took / 5), 20))
+                text += f"{took / 1e9:18.7f} ({(took - mean) / 1e9:+.7f}) {bar}\n"
+            text += f"\n{'':9}# Final result:"
         if runs:
             spread = f"( +-{100 * error / mean:6.2f}% )"
             text += f"\n{mean / 1e9:18.7f} +- {error / 1e9:.7f} seconds time elapsed  {spread}\n"

@@ -19,6 +19,7 @@ LOST_PMU = "it lost the PMU to other pinned counters; count fewer hardware event
 # As few wake-ups as the kernel allows, for a ring that nobody waits on.
 QUIET_RING = {"watermark": 1, "wakeup_watermark": 2**31}
 
+_PID_IS_CGROUP = 4  # PERF_FLAG_PID_CGROUP
 _CROWDED = "it opens alone, but the PMU cannot count it together with its group; split the group"
 _COUNTING = {"sample_period": 0, "precise_ip": 0}
 _USER_ONLY = {"exclude_kernel": 1, "exclude_hv": 1}
@@ -52,7 +53,8 @@ def refusal(error: OSError, event: Event, pid: int, cpu: int) -> Refusal:
 def open_counter(event: Event, pid: int, cpu: int, leader: int = -1, **settings: int) -> tuple[int, bool]:
     """A descriptor, and whether kernel mode had to be left out. Raises Refusal.
 
-    An event that would open but could only ever read 0 is refused too.
+    An event that would open but could only ever read 0 is refused too. `settings` are fields of the attr,
+    and `cgroup_fd`.
     """
     try:
         return _open_counter(event, pid, cpu, leader, _COUNTING | settings)
@@ -101,10 +103,14 @@ def open_side_band(pid: int, cpu: int, **settings: int) -> int:
 
 
 def _open(event: Event, pid: int, cpu: int, leader: int, settings: dict[str, int]) -> int:
+    place: tuple[int, ...] = (pid, cpu, leader)
+    if "cgroup_fd" in settings:
+        settings = dict(settings)
+        place = (settings.pop("cgroup_fd"), cpu, leader, _PID_IS_CGROUP)
     try:
-        return syscalls.perf_event_open(pack(event, **settings), pid, cpu, leader)
+        return syscalls.perf_event_open(pack(event, **settings), *place)
     except OSError as error:
         # Some PMUs, such as Apple's, cannot count guests and want to be told not to.
         if error.errno != errno.EOPNOTSUPP or event.exclude_guest or event.exclude_host:
             raise
-    return syscalls.perf_event_open(pack(event, **settings, exclude_guest=1), pid, cpu, leader)
+    return syscalls.perf_event_open(pack(event, **settings, exclude_guest=1), *place)

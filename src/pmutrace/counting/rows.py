@@ -9,7 +9,10 @@ from pmutrace.events.modifiers import appended
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from pmutrace.counting.counterset import Samples
+    from pmutrace.counting.places import Places
     from pmutrace.counting.targets import Target
     from pmutrace.events.event import Event
 
@@ -37,10 +40,22 @@ class Times:
 
 
 class Row:
-    __slots__ = ("event", "is_percent", "ratio", "ratio_unit", "reading", "spread", "target")
+    __slots__ = (
+        "cgroup",
+        "cpus",
+        "event",
+        "is_percent",
+        "ratio",
+        "ratio_unit",
+        "reading",
+        "spread",
+        "target",
+    )
 
     def __init__(self, event: Event, reading: Reading, target: Target | None) -> None:
         self.event, self.reading, self.target = event, reading, target
+        self.cgroup: str | None = None  # "" where only other rows have one.
+        self.cpus: int | None = None  # How many it adds up, in the row of a core, a socket and so on.
         self.spread: float | None = None  # Over repeats: the standard error of the mean, in percent.
         self.ratio: float | None = None
         self.ratio_unit, self.is_percent = "", False
@@ -59,18 +74,28 @@ class Row:
 class MetricRow:
     """A metric's value at one place. `status` and `note` are as a reading's."""
 
-    __slots__ = ("name", "note", "percent_running", "status", "target", "unit", "value")
+    __slots__ = ("cgroup", "cpus", "name", "note", "percent_running", "status", "target", "unit", "value")
 
     def __init__(self, name: str, unit: str, target: Target | None) -> None:
         self.name, self.unit, self.target = name, unit, target
+        self.cgroup: str | None = None
+        self.cpus: int | None = None
         self.value: float | None = None
         self.status, self.note = kinds.NOT_COUNTED, ""
         self.percent_running = 100.0  # Of the input that ran least.
 
 
 def build(
-    events: list[Event], samples: Samples, times: Times, scope: str, *, per_target: bool, per_pmu: bool
+    events: list[Event],
+    samples: Samples,
+    times: Times,
+    scope: str,
+    *,
+    per_target: bool,
+    per_pmu: bool,
+    summed: Places | None = None,
 ) -> list[Row]:
+    """With `per_target`, each target has its row, unless `summed` gives it another."""
     by_event: dict[int, list[tuple[Target, Sample]]] = {}
     for (index, target), sample in samples.items():
         by_event.setdefault(index, []).append((target, sample))
@@ -78,19 +103,37 @@ def build(
     # A row that has no place of its own takes the first, as in perf, so that the columns stay in line.
     first = next((target for _, target in samples), None) if per_target else None
     rows = []
+
+    def shown_at(event: Event, target: Target) -> Sequence[Target | None]:
+        return summed.of(event, target) if summed else [target if per_target else None]
+
     for indices in [[index] for counter in counters for index in counter] if per_pmu else counters:
         event = events[indices[0]]
         name = event.name if per_pmu or (len(indices) == 1 and event.group is not None) else event.label
         places: dict[tuple[int, int], tuple[Target | None, list[Sample]]] = {}
+        cpus: dict[tuple[int, int], set[int]] = {}
         for target, sample in (pair for index in indices for pair in by_event.get(index, ())):
-            key, shown = ((target.cpu, target.tid), target) if per_target else ((0, 0), None)
-            places.setdefault(key, (shown, []))[1].append(sample)
+            for shown in shown_at(event, target):
+                key = (shown.cpu, shown.tid) if shown else (0, 0)
+                places.setdefault(key, (shown, []))[1].append(sample)
+                cpus.setdefault(key, set()).add(target.cpu)
         if not places:
-            places[0, 0] = first, [_tool(event, times) if event.tool else counterset.nowhere(event)]
+            sample = _tool(event, times) if event.tool else counterset.nowhere(event)
+            places[0, 0] = first and shown_at(event, first)[0], [sample]
         for key in sorted(places):
             shown, found = places[key]
             rows.append(Row(event, readings.combine(name, found, scope), shown))
+            if summed and summed.sums():
+                rows[-1].cpus = len(cpus.get(key, ())) or int(bool(event.tool))
     return rows
+
+
+def unscale(rows: list[Row]) -> None:
+    """Show each multiplexed count as it was read."""
+    for reading in (row.reading for row in rows):
+        if "multiplexed: " in reading.note:
+            reading.value = reading.raw
+            reading.note = reading.note.replace("multiplexed: ", "").replace("and scaled", "and not scaled")
 
 
 def mean_and_spread(values: list[int]) -> tuple[float, float]:
@@ -134,9 +177,11 @@ def add_ratios(rows: list[Row], elapsed: float) -> None:
     """Give a ratio to each row that has one. Both of its sides were counted, in the same modes and place."""
     counted = [row for row in rows if row.reading.value is not None]
     values = {_key(row, row.event.config): row.reading.value for row in reversed(counted)}
-    clocks = {row.target: row.reading.value for row in reversed(counted) if kinds.is_clock(row.event)}
+    clocks = {
+        (row.target, row.cgroup): row.reading.value for row in reversed(counted) if kinds.is_clock(row.event)
+    }
     for row in counted:
-        event, value, clock = row.event, row.reading.value or 0, clocks.get(row.target)
+        event, value, clock = row.event, row.reading.value or 0, clocks.get((row.target, row.cgroup))
         generic = event.config & (1 << PMU_TYPE_SHIFT) - 1
         below, factor, unit = None, 1.0, ""
         if kinds.is_clock(event):
@@ -159,7 +204,7 @@ def add_ratios(rows: list[Row], elapsed: float) -> None:
 def _key(row: Row, config: int) -> tuple[object, ...]:
     event = row.event
     modes = event.exclude_user, event.exclude_kernel or row.reading.user_only, event.exclude_host
-    return row.target, event.type, config, modes, len(row.reading.parts)
+    return row.target, row.cgroup, event.type, config, modes, len(row.reading.parts)
 
 
 def _tool(event: Event, times: Times) -> Sample:

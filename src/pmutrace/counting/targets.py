@@ -13,12 +13,13 @@ _PID_LIMIT = 2**22
 
 
 class Target:
-    """One thread on any CPU, or every thread on one CPU."""
+    """One thread on any CPU, or every thread on one CPU. A row's may be a core, a socket and so on."""
 
-    __slots__ = ("cpu", "name", "tid")
+    __slots__ = ("cpu", "kind", "name", "tid")
 
-    def __init__(self, tid: int, cpu: int, name: str) -> None:
+    def __init__(self, tid: int, cpu: int, name: str, kind: str = "") -> None:
         self.tid, self.cpu, self.name = tid, cpu, name
+        self.kind = kind or ("cpu" if tid < 0 else "thread")
 
 
 def on_cpu(cpu: int) -> Target:
@@ -58,7 +59,15 @@ def threads(pids: list[int], tids: list[int]) -> list[Target]:
     for tid in tids:
         if not is_alive(tid):
             raise Error(f"there is no thread {tid}; it may have ended")
-    names = {tid: host.text_of(f"{host.PROC}/{tid}/comm") for tid in found + tids}
+    return _named(found + tids)
+
+
+def all_threads() -> list[Target]:
+    return _named([tid for pid in os.listdir(host.PROC) if pid.isdigit() for tid in live_threads(int(pid))])
+
+
+def _named(tids: list[int]) -> list[Target]:
+    names = {tid: host.text_of(f"{host.PROC}/{tid}/comm") for tid in tids}
     return [Target(tid, -1, f"{name}-{tid}") for tid, name in names.items()]
 
 
