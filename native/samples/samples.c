@@ -1,54 +1,34 @@
 /* Turn the samples in a perf ring into trace events. */
-#include <Python.h>
-#include <linux/perf_event.h>
-#include <stdbool.h>
+#include "sample.h"
+#include "selection.h"
+
 #include <stddef.h>
 
 #include "module_slots.h"
 #include "packet.h"
+#include "stack_builder.h"
 
-#define MAX_COUNTERS 32
-#define MAX_FRAMES 1024
 #define NAME_SIZE 16
-#define MAX_EVENT (3 * 8 * MAX_FRAMES + 4096)
+#define MAX_EVENT (3 * 8 * MAX_STACK_WORDS + 4096)
 
-/* The steps of a plan, as kernel/sampling/plan.py writes them. */
+/* The steps of a plan, as sampling/plan.py writes them. */
 enum step {
-    IP = 'i', PID = 'p', TID = 't', VPID = 'P', VTID = 'T', PERIOD = 'w', NAME = 'n', COUNTER = 'c',
+    IP = 'i', PID = 'p', TID = 't', VPID = 'P', VTID = 'T', PERIOD = 'w', ADDRESS = 'a', NAME = 'n', COUNTER = 'c',
     STACK = 's', KERNEL_STACK = 'k', USER_STACK = 'u',
-};
-
-struct plan {
-    unsigned short event_id;
-    unsigned long long period; /* 0 if each sample has its own */
-    int counters, words_per_counter, has_stack, per_thread;
-    const char *steps;
-    PyObject *totals; /* a bytearray: what each counter has reached on this CPU */
-};
-
-struct sample {
-    uint64_t id, ip;
-    uint32_t pid, tid;
-    uint64_t time;
-    /* The record goes on with what the plan says it has. */
-    uint64_t rest[];
-};
-
-struct frames {
-    uint64_t address[MAX_FRAMES];
-    uint32_t count, in_kernel;
 };
 
 /* The containers are one sampler's, and only one thread at a time runs a sampler. */
 struct batch {
-    PyObject *plans, *names, *readings, *hits, *note;
-    uint64_t lost, throttles;
+    PyObject *plans, *names, *readings;
+    StackBuilder *builder;
+    int cpu;
+    unsigned long long lost, throttles;
     Py_buffer host_ids; /* By the id in our pid namespace. If it is empty, ids stay as they are. */
-    union {
-        struct sample sample;
-        uint64_t words[65536 / 8];
-    };
-    struct frames frames;
+    struct plan plan;
+    struct sample sample;
+    uint64_t stack[MAX_STACK_WORDS];
+    int stack_size;
+    uint64_t wrapped[65536 / 8]; /* a record that goes round the ring's end */
 };
 
 /* What drain.Stream.feed takes. */
@@ -63,11 +43,11 @@ static char *put(char *at, const void *data, size_t size)
     return (char *)memcpy(at, data, size) + size;
 }
 
-static char *put_host_id(char *at, const struct batch *batch, uint32_t id)
+static uint32_t host_id(const struct batch *batch, uint32_t id)
 {
     const uint32_t *table = batch->host_ids.buf;
 
-    return put(at, id < batch->host_ids.len / sizeof id ? &table[id] : &id, sizeof id);
+    return id < batch->host_ids.len / sizeof id ? table[id] : id;
 }
 
 static char *put_frames(char *at, const uint64_t *address, uint32_t count)
@@ -95,10 +75,12 @@ static char *put_name(char *at, PyObject *names, const struct sample *sample)
     return PyErr_Occurred() ? NULL : at + NAME_SIZE;
 }
 
-/* A task's counters are its own on each CPU. Their steps add up to a count that never goes back. */
-static bool accumulate(struct batch *batch, const struct plan *plan, const uint64_t *values, uint64_t *totals)
+/* A task's counters are its own on each CPU. The steps of the samples that are kept add up to a count. */
+static bool accumulate(struct batch *batch, bool is_kept)
 {
+    const struct plan *plan = &batch->plan;
     uint64_t now[MAX_COUNTERS], before[MAX_COUNTERS] = {0};
+    uint64_t *totals = (uint64_t *)PyByteArray_AS_STRING(plan->totals);
     size_t size = plan->counters * sizeof *now;
     PyObject *key = Py_BuildValue("IK", plan->per_thread ? batch->sample.tid : 0, batch->sample.id);
     PyObject *last = key ? PyDict_GetItem(batch->readings, key) : NULL;
@@ -106,8 +88,9 @@ static bool accumulate(struct batch *batch, const struct plan *plan, const uint6
     if (last && PyBytes_Check(last) && (size_t)PyBytes_GET_SIZE(last) == size)
         memcpy(before, PyBytes_AS_STRING(last), size);
     for (int i = 0; i < plan->counters; i++) {
-        now[i] = values[(i + 1) * plan->words_per_counter];
-        totals[i] += now[i] >= before[i] ? now[i] - before[i] : now[i];
+        now[i] = batch->sample.readings[(i + 1) * plan->words_per_counter];
+        if (is_kept)
+            totals[i] += now[i] >= before[i] ? now[i] - before[i] : now[i];
     }
     PyObject *reading = key ? PyBytes_FromStringAndSize((char *)now, size) : NULL;
     bool stored = reading && PyDict_SetItem(batch->readings, key, reading) == 0;
@@ -116,49 +99,14 @@ static bool accumulate(struct batch *batch, const struct plan *plan, const uint6
     return stored;
 }
 
-/* Tell Python of each address once for each mapping, so that it can find the file that was there. */
-static bool note_hit(struct batch *batch, uint64_t address)
+static bool find_plan(struct batch *batch, uint64_t kernel_id)
 {
-    uint32_t pid = address >> 63 ? 0 : batch->sample.pid;
-    unsigned long long time = batch->sample.time, since = 0, until = 0;
-    PyObject *key = Py_BuildValue("IK", pid, address);
-    PyObject *noted = key ? PyDict_GetItemWithError(batch->hits, key) : NULL;
-
-    Py_XDECREF(key);
-    if (noted ? !PyArg_ParseTuple(noted, "KK", &since, &until) : PyErr_Occurred() != NULL)
-        return false;
-    if (since <= time && time < until)
-        return true;
-    PyObject *result = PyObject_CallFunction(batch->note, "IKK", pid, address, time);
-    Py_XDECREF(result);
-    return result != NULL;
-}
-
-static bool read_frames(struct batch *batch, const uint64_t *chain)
-{
-    struct frames *frames = &batch->frames;
-    bool in_kernel = false;
-
-    for (uint64_t i = 1; i <= chain[0] && frames->count < MAX_FRAMES; i++) {
-        if (chain[i] >= (uint64_t)PERF_CONTEXT_MAX) {
-            in_kernel = chain[i] == (uint64_t)PERF_CONTEXT_KERNEL;
-        } else {
-            frames->address[frames->count++] = chain[i];
-            frames->in_kernel += in_kernel;
-            if (!note_hit(batch, chain[i]))
-                return false;
-        }
-    }
-    return true;
-}
-
-static bool find_plan(struct batch *batch, struct plan *plan)
-{
-    PyObject *id = PyLong_FromUnsignedLongLong(batch->sample.id);
+    struct plan *plan = &batch->plan;
+    PyObject *id = PyLong_FromUnsignedLongLong(kernel_id);
     PyObject *found = id ? PyObject_GetItem(batch->plans, id) : NULL;
-    bool parsed = found && PyArg_ParseTuple(found, "HKiippyY", &plan->event_id, &plan->period, &plan->counters,
-                                            &plan->words_per_counter, &plan->has_stack, &plan->per_thread,
-                                            &plan->steps, &plan->totals);
+    bool parsed = found && PyArg_ParseTuple(found, "HKKiippyYO", &plan->event_id, &plan->sample_type, &plan->period,
+                                            &plan->counters, &plan->words_per_counter, &plan->per_thread,
+                                            &plan->is_mixed, &plan->steps, &plan->totals, &plan->filter);
 
     Py_XDECREF(id);
     Py_XDECREF(found); /* `plans` keeps it alive. */
@@ -167,99 +115,190 @@ static bool find_plan(struct batch *batch, struct plan *plan)
     return parsed;
 }
 
-/* Returns the end of the event, or NULL with an exception set. */
-static char *convert_sample(struct batch *batch, char *start)
+/* 1 if the sample passes its filter, 0 if not, or -1 with an exception set. */
+static int passes(struct batch *batch)
 {
     const struct sample *sample = &batch->sample;
-    const uint64_t *rest = sample->rest;
-    struct frames *frames = &batch->frames;
-    struct plan plan;
+    char name[NAME_SIZE + 1] = {0};
 
-    if (!find_plan(batch, &plan) || !note_hit(batch, sample->ip))
-        return NULL;
-    uint64_t period = plan.period ? plan.period : *rest++;
-    uint64_t *totals = (uint64_t *)PyByteArray_AS_STRING(plan.totals);
-    if (plan.counters) {
-        if (!accumulate(batch, &plan, rest + 1, totals))
-            return NULL;
-        rest += 1 + rest[0] * plan.words_per_counter;
+    if (batch->plan.filter == Py_None)
+        return 1;
+    if (!put_name(name, batch->names, sample))
+        return -1;
+    return sample_passes(batch->plan.filter, (struct value[FIELDS]){
+        [FIELD_IP] = value_number(CODE_U64, sample->ip),
+        [FIELD_PID] = value_number(CODE_S32, host_id(batch, sample->pid)),
+        [FIELD_TID] = value_number(CODE_S32, host_id(batch, sample->tid)),
+        [FIELD_PERIOD] = value_number(CODE_U64, sample->period),
+        [FIELD_ADDR] = value_number(CODE_U64, sample->address),
+        [FIELD_VPID] = value_number(CODE_S32, sample->pid),
+        [FIELD_VTID] = value_number(CODE_S32, sample->tid),
+        [FIELD_PROCNAME] = value_text(name, strlen(name)),
+        [FIELD_CPU] = value_number(CODE_U32, batch->cpu),
+    });
+}
+
+/* Fill in what the thread was doing in user space. False, with an exception set, on failure. */
+static bool user_side(struct batch *batch, Capture *capture)
+{
+    const struct sample *sample = &batch->sample;
+
+    if (sample->register_abi == PERF_SAMPLE_REGS_ABI_64) {
+        capture->user = sample->user;
+    } else if (sample->register_abi == PERF_SAMPLE_REGS_ABI_32) {
+        /* Only the kernel can follow a 32-bit program, by its frame pointers. */
+        capture->given_count = sample->frame_count;
     }
-    frames->count = frames->in_kernel = 0;
-    if (plan.has_stack && !read_frames(batch, rest))
-        return NULL;
+    return true;
+}
 
+static bool make_stack(struct batch *batch)
+{
+    const struct sample *sample = &batch->sample;
+    StackBuilder *builder = batch->builder;
+    Capture capture = {.user.pid = sample->pid, .time = sample->time, .given = sample->frames};
+
+    if (batch->plan.is_mixed) {
+        capture.given_count = sample->in_kernel;
+        return user_side(batch, &capture) && (batch->stack_size = builder->build(builder, &capture, batch->stack)) >= 0;
+    }
+    batch->stack_size = sample->frame_count;
+    memcpy(batch->stack, sample->frames, sample->frame_count * sizeof *sample->frames);
+    return true;
+}
+
+/* Have the addresses named that the kernel found, where the trace holds them outside a built stack. */
+static bool note_frames(struct batch *batch)
+{
+    const struct sample *sample = &batch->sample;
+
+    if (batch->plan.is_mixed && !strchr(batch->plan.steps, USER_STACK))
+        return true;
+    for (uint32_t i = 0; i < sample->frame_count; i++) {
+        bool is_return = i && i != sample->in_kernel;
+        if (batch->builder->note(batch->builder, sample->pid, sample->frames[i], sample->time, is_return) < 0)
+            return false;
+    }
+    return true;
+}
+
+static char *put_event(struct batch *batch, char *start)
+{
+    const struct sample *sample = &batch->sample;
+    const uint64_t *totals = (uint64_t *)PyByteArray_AS_STRING(batch->plan.totals);
     char *at = start + sizeof(struct record);
-    for (const char *step = plan.steps; at && *step; step++) {
+
+    for (const char *step = batch->plan.steps; at && *step; step++) {
         switch ((enum step)*step) {
         case IP: at = put(at, &sample->ip, 8); break;
-        case PID: at = put_host_id(at, batch, sample->pid); break;
-        case TID: at = put_host_id(at, batch, sample->tid); break;
+        case PID: at = put(at, &(uint32_t){host_id(batch, sample->pid)}, 4); break;
+        case TID: at = put(at, &(uint32_t){host_id(batch, sample->tid)}, 4); break;
         case VPID: at = put(at, &sample->pid, 4); break;
         case VTID: at = put(at, &sample->tid, 4); break;
-        case PERIOD: at = put(at, &period, 8); break;
+        case PERIOD: at = put(at, &sample->period, 8); break;
+        case ADDRESS: at = put(at, &sample->address, 8); break;
         case NAME: at = put_name(at, batch->names, sample); break;
         case COUNTER: at = put(at, totals++, 8); break;
-        case STACK: at = put_frames(at, frames->address, frames->count); break;
-        case KERNEL_STACK: at = put_frames(at, frames->address, frames->in_kernel); break;
-        case USER_STACK: at = put_frames(at, frames->address + frames->in_kernel, frames->count - frames->in_kernel);
+        case STACK: at = put_frames(at, batch->stack, batch->stack_size); break;
+        case KERNEL_STACK: at = put_frames(at, sample->frames, sample->in_kernel); break;
+        case USER_STACK:
+            at = put_frames(at, sample->frames + sample->in_kernel, sample->frame_count - sample->in_kernel);
         }
     }
     if (at) {
-        struct record record = {batch->lost, at - start - offsetof(struct record, header), {plan.event_id, sample->time}};
+        struct event_header header = {batch->plan.event_id, sample->time};
+        struct record record = {batch->lost, at - start - offsetof(struct record, header), header};
         memcpy(start, &record, sizeof record);
     }
     return at;
 }
 
+/* Returns the end of the event, which is `start` if there is none, or NULL with an exception set. */
+static char *convert_sample(struct batch *batch, const struct perf_event_header *record, char *start)
+{
+    struct sample *sample = &batch->sample;
+
+    /* The builder reads the side band, which brings the threads' names up to date too. */
+    if (!find_plan(batch, *(const uint64_t *)(record + 1)) || !read_sample(sample, &batch->plan, record) ||
+        batch->builder->note(batch->builder, sample->pid, sample->ip, sample->time, false) < 0)
+        return NULL;
+    int is_kept = passes(batch);
+    if (is_kept < 0 || (batch->plan.counters && !accumulate(batch, is_kept)))
+        return NULL;
+    if (!is_kept)
+        return start;
+    return note_frames(batch) && make_stack(batch) ? put_event(batch, start) : NULL;
+}
+
+static void copy_out(void *to, const struct perf_event_mmap_page *page, size_t size)
+{
+    const char *data = (const char *)page + page->data_offset;
+    size_t start = page->data_tail & (page->data_size - 1), first = Py_MIN(size, page->data_size - start);
+
+    memcpy(put(to, data + start, first), data, size - first);
+}
+
+/* Records are read where they lie, since most of a stack's copy is never looked at.
+ * The kernel's rule: read the head before the data, and store the tail after. */
+static PyObject *convert_ring(struct batch *batch, struct perf_event_mmap_page *page)
+{
+    PyObject *events = PyByteArray_FromStringAndSize(NULL, 0), *result = NULL;
+    uint64_t head = __atomic_load_n(&page->data_head, __ATOMIC_ACQUIRE), held = head - page->data_tail;
+    Py_ssize_t used = 0;
+
+    while (events && page->data_tail != head) {
+        size_t start = page->data_tail & (page->data_size - 1);
+        const struct perf_event_header *record = (void *)((char *)page + page->data_offset + start);
+        if (record->size < 2 * sizeof *record || record->size > head - page->data_tail) {
+            PyErr_SetString(PyExc_ValueError, "a record overruns the ring");
+            goto end;
+        }
+        if (start + record->size > page->data_size) {
+            copy_out(batch->wrapped, page, record->size);
+            record = (void *)batch->wrapped;
+        }
+        if (record->type == PERF_RECORD_LOST) {
+            batch->lost += ((const uint64_t *)record)[2];
+        } else if (record->type == PERF_RECORD_THROTTLE) {
+            batch->throttles++;
+        } else if (record->type == PERF_RECORD_SAMPLE) {
+            if (used + MAX_EVENT > PyByteArray_GET_SIZE(events) && PyByteArray_Resize(events, 2 * used + MAX_EVENT) < 0)
+                goto end;
+            char *past = convert_sample(batch, record, PyByteArray_AS_STRING(events) + used);
+            if (!past)
+                goto end;
+            used = past - PyByteArray_AS_STRING(events);
+        }
+        __atomic_store_n(&page->data_tail, page->data_tail + record->size, __ATOMIC_RELEASE);
+    }
+    if (events)
+        result = Py_BuildValue("y#KKK", PyByteArray_AS_STRING(events), used, batch->lost, batch->throttles,
+                               (unsigned long long)held);
+end:
+    Py_XDECREF(events);
+    return result;
+}
+
 static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *args)
 {
     struct batch *batch = PyMem_Malloc(sizeof *batch);
-    PyObject *events = NULL;
-    Py_ssize_t size, used = 0;
-    const char *data;
+    PyObject *builder, *result = NULL;
+    Py_buffer ring;
 
     if (!batch)
         return PyErr_NoMemory();
-    batch->host_ids = (Py_buffer){0};
-    if (!PyArg_ParseTuple(args, "y#KO!OO!O!O|y*", &data, &size, &batch->lost, &PyDict_Type, &batch->plans,
-                          &batch->names, &PyDict_Type, &batch->readings, &PyDict_Type, &batch->hits, &batch->note,
-                          &batch->host_ids)
-        || !(events = PyByteArray_FromStringAndSize(NULL, 0)))
-        goto fail;
-    batch->throttles = 0;
-    for (struct perf_event_header header; size >= (Py_ssize_t)sizeof header; data += header.size, size -= header.size) {
-        memcpy(&header, data, sizeof header);
-        if (header.size < sizeof header || header.size > size) {
-            PyErr_SetString(PyExc_ValueError, "a record overruns the ring");
-            goto fail;
-        }
-        memcpy(batch->words, data + sizeof header, header.size - sizeof header);
-        if (header.type == PERF_RECORD_LOST) {
-            batch->lost += batch->words[1];
-        } else if (header.type == PERF_RECORD_THROTTLE) {
-            batch->throttles++;
-        } else if (header.type == PERF_RECORD_SAMPLE) {
-            if (used + MAX_EVENT > PyByteArray_GET_SIZE(events) && PyByteArray_Resize(events, 2 * used + MAX_EVENT) < 0)
-                goto fail;
-            char *end = convert_sample(batch, PyByteArray_AS_STRING(events) + used);
-            if (!end)
-                goto fail;
-            used = end - PyByteArray_AS_STRING(events);
-        }
+    if (PyArg_ParseTuple(args, "w*iKO!OO!Oy*", &ring, &batch->cpu, &batch->lost, &PyDict_Type, &batch->plans,
+                         &batch->names, &PyDict_Type, &batch->readings, &builder, &batch->host_ids)) {
+        batch->throttles = 0;
+        if ((batch->builder = stack_builder_of(builder)))
+            result = convert_ring(batch, ring.buf);
+        PyBuffer_Release(&ring);
+        PyBuffer_Release(&batch->host_ids);
     }
-    PyObject *result = Py_BuildValue("y#KK", PyByteArray_AS_STRING(events), used, batch->lost, batch->throttles);
-    Py_DECREF(events);
-    PyBuffer_Release(&batch->host_ids);
     PyMem_Free(batch);
     return result;
-fail:
-    Py_XDECREF(events);
-    PyBuffer_Release(&batch->host_ids);
-    PyMem_Free(batch);
-    return NULL;
 }
 
-/* The kernel's rule: read the head before the data, and store the tail after. */
 static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Py_buffer ring;
@@ -267,21 +306,23 @@ static PyObject *take(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "w*", &ring))
         return NULL;
     struct perf_event_mmap_page *page = ring.buf;
-    const char *data = (const char *)page + page->data_offset;
     uint64_t head = __atomic_load_n(&page->data_head, __ATOMIC_ACQUIRE);
-    size_t size = head - page->data_tail, start = page->data_tail & (page->data_size - 1);
-    size_t first = Py_MIN(size, page->data_size - start);
-    PyObject *records = PyBytes_FromStringAndSize(NULL, size);
+    PyObject *records = PyBytes_FromStringAndSize(NULL, head - page->data_tail);
 
     if (records) {
-        memcpy(put(PyBytes_AS_STRING(records), data + start, first), data, size - first);
+        copy_out(PyBytes_AS_STRING(records), page, PyBytes_GET_SIZE(records));
         __atomic_store_n(&page->data_tail, head, __ATOMIC_RELEASE);
     }
     PyBuffer_Release(&ring);
     return records;
 }
 
-static PyMethodDef methods[] = {{"convert", convert, METH_VARARGS, NULL}, {"take", take, METH_VARARGS, NULL}, {0}};
+static PyMethodDef methods[] = {
+    {"compile_filter", compile_filter, METH_O, NULL},
+    {"convert", convert, METH_VARARGS, NULL},
+    {"take", take, METH_VARARGS, NULL},
+    {0},
+};
 
 static PyModuleDef_Slot slots[] = {ISOLATED_MODULE_SLOTS};
 

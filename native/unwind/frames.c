@@ -239,6 +239,7 @@ Rule frames_rule(const Frames *self, const Machine *machine, uint64_t address)
     state.initial = state.rule;
     is_known = is_known && run(&state, state.entry.own, address);
     state.rule.is_known = is_known;
+    state.rule.function = (uintptr_t)&self->functions[low - 1];
     state.rule.is_signal = state.entry.is_signal;
     return state.rule;
 }

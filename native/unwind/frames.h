@@ -27,6 +27,7 @@ typedef struct {
 typedef struct {
     Place frame, fp, return_address; /* The frame's address is the caller's stack pointer. */
     bool is_known, is_signal;
+    uintptr_t function; /* the same for all addresses of one function */
 } Rule;
 
 typedef struct {

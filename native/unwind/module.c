@@ -1,16 +1,11 @@
 /* The module pmutrace._native.unwind, with its Unwinder type. */
-#include "step.h"
+#include "builder.h"
+#include "sections.h"
 
 #include "busy.h"
 #include "module_slots.h"
-#include "pair_table.h"
 
-enum { MAX_CACHED = 1 << 18, EM_X86_64 = 62, EM_AARCH64 = 183 };
-
-typedef struct {
-    Frames frames;
-    PyObject *bytes;
-} Module;
+enum { MAX_CACHED = 1 << 18 };
 
 /* A rule holds until its process's mappings change. */
 typedef struct {
@@ -23,19 +18,8 @@ typedef struct {
     atomic_bool is_busy;
     Machine machine;
     PyObject *locate;
-    PairTable modules, rules, generations; /* by the section's identity; by pid and address; by pid */
+    PairTable sections, rules, generations; /* by the section's identity; by pid and address; by pid */
 } Walker;
-
-static const Frames *frames_of(Walker *self, PyObject *bytes, uint64_t address)
-{
-    Module *module = pair_add(&self->modules, (uintptr_t)bytes, address);
-    if (module && !module->bytes) {
-        const uint8_t *start = (const uint8_t *)PyBytes_AS_STRING(bytes);
-        module->frames = (Frames){.section = {start, start + PyBytes_GET_SIZE(bytes), false}, .address = address};
-        module->bytes = frames_index(&module->frames) ? Py_NewRef(bytes) : NULL;
-    }
-    return module && module->bytes ? &module->frames : (PyErr_NoMemory(), NULL);
-}
 
 static const Rule *rule_at(Walker *self, int32_t pid, uint64_t generation, uint64_t address)
 {
@@ -46,7 +30,7 @@ static const Rule *rule_at(Walker *self, int32_t pid, uint64_t generation, uint6
     unsigned long long section, inside;
     const Frames *frames = NULL;
     if (found && found != Py_None && PyArg_ParseTuple(found, "SKK", &bytes, &section, &inside))
-        frames = frames_of(self, bytes, section);
+        frames = sections_get(&self->sections, bytes, section);
     Py_XDECREF(found);
     if (PyErr_Occurred())
         return NULL;
@@ -86,19 +70,18 @@ static int unwind(Unwinder *base, const StackCopy *copy, uint64_t *addresses, in
 
 static PyObject *walker_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    int machine;
+    Machine machine;
+    int number;
     PyObject *locate;
-    if (!PyArg_ParseTuple(args, "iO", &machine, &locate))
+    if (!PyArg_ParseTuple(args, "iO", &number, &locate) || !machine_of(number, &machine))
         return NULL;
-    if (machine != EM_X86_64 && machine != EM_AARCH64)
-        return PyErr_Format(PyExc_ValueError, "cannot unwind the stacks of ELF machine %d", machine);
     Walker *self = (Walker *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->base.unwind = unwind;
-    self->machine = machine == EM_X86_64 ? (Machine){.sp = 7, .fp = 6, .ip = 16} : (Machine){31, 29, 32, true};
+    self->machine = machine;
     self->locate = Py_NewRef(locate);
-    self->modules.value_size = sizeof(Module);
+    self->sections = NO_SECTIONS;
     self->rules.value_size = sizeof(Cached);
     self->generations.value_size = sizeof(uint64_t);
     return (PyObject *)self;
@@ -106,12 +89,7 @@ static PyObject *walker_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 
 static void walker_dealloc(Walker *self)
 {
-    for (size_t i = 0; i < self->modules.capacity; i++) {
-        Module *module = pair_value(&self->modules, i);
-        free(module->frames.functions);
-        Py_XDECREF(module->bytes);
-    }
-    pair_clear(&self->modules), pair_clear(&self->rules), pair_clear(&self->generations);
+    sections_clear(&self->sections), pair_clear(&self->rules), pair_clear(&self->generations);
     Py_DECREF(self->locate);
     PyTypeObject *type = Py_TYPE(self);
     type->tp_free(self);
@@ -163,15 +141,20 @@ static PyType_Spec spec = {
     .slots = type_slots,
 };
 
-static int add_type(PyObject *module)
+static int add_type(PyObject *module, PyType_Spec *described)
 {
-    PyObject *type = PyType_FromModuleAndSpec(module, &spec, NULL);
+    PyObject *type = PyType_FromModuleAndSpec(module, described, NULL);
     int result = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;
     Py_XDECREF(type);
     return result;
 }
 
-static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_type}, ISOLATED_MODULE_SLOTS};
+static int add_types(PyObject *module)
+{
+    return add_type(module, &spec) < 0 ? -1 : add_type(module, &builder_spec);
+}
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_types}, ISOLATED_MODULE_SLOTS};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pmutrace._native.unwind", .m_slots = slots};
 

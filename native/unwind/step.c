@@ -122,22 +122,37 @@ static Step leave_arm64_signal(const StackCopy *copy, Registers *now)
 Step step_out(const Machine *machine, const StackCopy *copy, const Rule *rule, Registers *now)
 {
     if (!rule->is_known)
-        return CUT;
+        return BROKEN;
     if (rule->is_signal && machine->has_link_register)
         return leave_arm64_signal(copy, now);
     if (rule->return_address.how == UNDEFINED)
         return OUTERMOST;
     Context context = {machine, copy, now};
     Registers caller = {0};
-    if (!recover(&context, &rule->frame, UINT64_MAX, 0, &caller.sp) ||
-        !recover(&context, &rule->return_address, LINK_REGISTER, caller.sp, &caller.ip))
-        return CUT;
+    if (!recover(&context, &rule->frame, UINT64_MAX, 0, &caller.sp))
+        return BROKEN;
+    if (!recover(&context, &rule->return_address, LINK_REGISTER, caller.sp, &caller.ip))
+        return caller.sp > copy->address + copy->size ? CUT : BROKEN;
     caller.has_fp = recover(&context, &rule->fp, machine->fp, caller.sp, &caller.fp);
     if (machine->has_link_register)
         caller.ip &= ARM64_ADDRESS;
     /* Only a function that keeps its return address in a register can have no frame. */
     if (!rule->is_signal && (caller.sp < now->sp || (caller.sp == now->sp && !now->has_lr)))
-        return CUT;
+        return BROKEN;
     *now = caller;
     return caller.ip ? STEPPED : OUTERMOST;
+}
+
+Step step_by_frame_pointer(const Machine *machine, const StackCopy *copy, Registers *now)
+{
+    Registers caller = {.sp = now->fp + 16, .has_fp = true};
+    if (now->has_fp && !now->fp)
+        return OUTERMOST;
+    if (!now->has_fp || now->fp < now->sp || now->fp % 8 || !load(copy, now->fp, &caller.fp) ||
+        !load(copy, now->fp + 8, &caller.ip) || !caller.ip)
+        return BROKEN;
+    if (machine->has_link_register)
+        caller.ip &= ARM64_ADDRESS;
+    *now = caller;
+    return STEPPED;
 }

@@ -9,6 +9,9 @@ typedef struct {
     bool has_fp, has_lr;
 } Registers;
 
-typedef enum { STEPPED, OUTERMOST, CUT } Step;
+/* A walk is CUT if the caller's frame lies past the end of the copy. */
+typedef enum { STEPPED, OUTERMOST, CUT, BROKEN } Step;
 
 Step step_out(const Machine *, const StackCopy *, const Rule *, Registers *);
+/* For code with no rule. */
+Step step_by_frame_pointer(const Machine *, const StackCopy *, Registers *);

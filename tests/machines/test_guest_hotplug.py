@@ -40,7 +40,7 @@ def test_the_samples_of_a_new_cpu_are_said_to_be_missing(tmp_path):
         memory = mmap.mmap(-1, 100 * mmap.PAGESIZE)
         memory[:: mmap.PAGESIZE] = bytes(100)
         ONLINE.write_text("1")
-        sampler._hits.store = lambda *arguments: None  # Reading symbols takes minutes under emulation.
+        sampler.store_names = list  # Reading symbols takes minutes under emulation.
         tally = sampler.stop()
     assert len(events(tmp_path)) == tally.written >= 100
     assert any("no samples were taken on CPU 1" in note for note in tally.notes)

@@ -80,7 +80,7 @@ def test_both_domains_share_one_folder_and_one_clock(tmp_path):
         (["-p", "4194303"], "no process"),
         (["-C", "0"], "name some with -e"),
         (["-e", "cpu-clock", "-m", "128"], "give bytes"),
-        (["-e", "cpu-clock", "--call-graph", "dwarf"], "give fp"),
+        (["-e", "cpu-clock", "--call-graph", "lbr"], "give fp or dwarf"),
     ],
 )
 def test_bad_input_stops_the_recording_before_the_command_starts(tmp_path, arguments, message):

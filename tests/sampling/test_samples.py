@@ -132,7 +132,7 @@ def test_a_running_process_is_sampled_by_pid(tmp_path):
     [
         (["-e", "duration_time"], "pmutrace stat"),
         (["-e", "cpu-clock", "-t", "nice"], "cannot carry the context 'nice'"),
-        (["-e", "cpu-clock", "--filter", "ip > 0"], "filter cannot apply"),
+        (["-e", "cpu-clock", "--filter", "prio > 0"], "a sample has no 'prio'"),
         (["-e", "cpu-clokc"], "cpu-clock"),
         (["-e", "cpu-clock/name=x/,faults/name=x/"], "two sampled events are called 'x'"),
         (["-e", "999999:1"], "cannot sample"),

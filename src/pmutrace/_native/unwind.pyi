@@ -19,3 +19,25 @@ class Unwinder:
         self, pid: int, registers: tuple[int, int, int, int], address: int, copy: bytes, /
     ) -> tuple[bytes, bool]:
         """From ip, sp, fp and lr: 64-bit addresses, innermost first, and whether they reach the outermost."""
+
+@final
+class Builder:
+    """Makes the words of a `callchain`. C code uses it through include/stack_builder.h."""
+
+    def __new__(
+        cls,
+        machine: int,
+        refresh: Callable[[], int],
+        place: Callable[[int, int, int, bool, bool], tuple[int, int, bool, tuple[bytes, int, int]]],
+        python_word: Callable[[int, int], int],
+    ) -> Builder:
+        """`refresh()` reads the changes of mappings, and gives the time up to which they are known.
+
+        `place(pid, address, time, is_return, unwinds)` gives the times between which its answer holds, whether
+        code is mapped there, and what `Unwinder`'s `locate` gives, with an empty section for none.
+        `python_word(code, instruction)` gives a Python frame's word.
+        """
+    def forget(self, pid: int, /) -> None:
+        """Say that some addresses of a process have another meaning now."""
+    def counts(self) -> tuple[int, int, int]:
+        """The stacks that were built, those that are cut, and those that are broken."""

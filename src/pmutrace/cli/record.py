@@ -21,6 +21,7 @@ from pmutrace.control.settings import (
     Tally,
 )
 from pmutrace.counting import contexts as counters
+from pmutrace.counting import host
 from pmutrace.errors import Error
 from pmutrace.session import oneshot, output, preload, supervise
 from pmutrace.system.launch import find_program
@@ -40,6 +41,9 @@ _DEFAULT_CONTEXTS = {
         *("perf:thread:context-switches", "perf:thread:cycles", "perf:thread:instructions"),
     ),
 }
+_BY_FRAME_POINTERS = ("callstack-kernel", "callstack-user")
+_STACK_CONTEXTS = {"fp": _BY_FRAME_POINTERS, "dwarf": ("stack",), "best": (*_BY_FRAME_POINTERS, "stack")}
+_MAX_STACK_SIZE = 1 << 16  # A perf record's size has 16 bits.
 
 
 def parser() -> Parser:
@@ -78,8 +82,9 @@ def parser() -> Parser:
     add("-G", "--cgroup", metavar="NAME", default="", help="the processes of a cgroup")
     add("-F", "--freq", metavar="HZ", type=_frequency, default=0, help="samples a second, or max")
     add("-c", "--count", metavar="N", type=values.positive, default=0, help="one sample in N events")
-    add("-g", dest="call_graph", action="store_true", help="call stacks, by frame pointers")
-    add("--call-graph", metavar="fp", type=_unwinding, help="the same as -g")
+    add("-d", "--data", action="store_true", help="the data address of each sample")
+    add("-g", dest="best_stacks", action="store_true", help="stacks, from Python through C into the kernel")
+    add("--call-graph", metavar="fp|dwarf[,SIZE]", type=_unwinding, help="stacks, by this method")
     add = parser.add_argument_group("calls in Python, C and C++").add_argument
     add("--calls", action="store_true", help="every call; C needs -finstrument-functions")
     add("--include", metavar="GLOB", action="append", default=[], help="only these functions or files")
@@ -101,9 +106,11 @@ def run(args: argparse.Namespace) -> int:
     elif scope is None:
         raise Error("nothing to record: give a command after '--', or -a or -p PID")
     kernel_rules, user_filter = _rules(args.selection)
-    for_kernel = (args.cpu, args.cgroup, args.freq, args.count, args.call_graph, args.buffer_size)
-    if not kernel_rules and any(for_kernel):
-        raise Error("-C, --cgroup, -F, -c, -g and -m apply to kernel events: name some with -e")
+    method, stack_size = args.call_graph or ("best" if args.best_stacks else "", 0)
+    if not kernel_rules and (args.freq or args.count or method):
+        kernel_rules = (Rule(_default_sample(args, method), "spec"),)
+    if not kernel_rules and any((args.cpu, args.cgroup, args.data, args.buffer_size)):
+        raise Error("-C, --cgroup, -d and -m apply to kernel events: name some with -e")
     if args.freq and args.count:
         raise Error("-F and -c both say how often to sample: give one of them")
     domains = (KERNEL, USER) if kernel_rules else (USER,)
@@ -117,8 +124,8 @@ def run(args: argparse.Namespace) -> int:
         chosen, metrics = record_metrics.add(args.metrics, chosen)
     elif all(any(map(counters.takes_pmu, chosen.get(domain, ()))) for domain in (KERNEL, USER)):
         chosen = _sharing_pmu(chosen, are_defaults=not args.type)
-    if args.call_graph:
-        stacks = [contexts.parse(f"callstack-{side}", KERNEL) for side in ("kernel", "user")]
+    if method:
+        stacks = [contexts.parse(name, KERNEL) for name in _STACK_CONTEXTS[method]]
         chosen[KERNEL] = tuple(dict.fromkeys((*chosen[KERNEL], *stacks)))
     kinds = ["tracepoint", *["logging"] * args.logging, *["gc"] * args.gc]
     user_rules = tuple(Rule("*", kind, filter=user_filter) for kind in kinds)
@@ -128,7 +135,11 @@ def run(args: argparse.Namespace) -> int:
     if kernel_rules:
         kernel = common._replace(domain=KERNEL, rules=kernel_rules, contexts=chosen[KERNEL])
         kernel = kernel._replace(
-            buffer_size=args.buffer_size, sample_freq=args.freq, sample_period=args.count
+            buffer_size=args.buffer_size,
+            sample_freq=args.freq,
+            sample_period=args.count,
+            stack_size=stack_size,
+            data_addresses=args.data,
         )
     if args.output == "":
         raise Error("-o needs a folder's name")
@@ -155,6 +166,13 @@ def run(args: argparse.Namespace) -> int:
     if not args.quiet:
         print(f"pmutrace: the trace is in {shown}", file=sys.stderr)
     return outcome.status
+
+
+def _default_sample(args: argparse.Namespace, method: str) -> str:
+    if method in ("best", "dwarf") and args.command and not host.holds(host.CAP_SYS_ADMIN):
+        warn("sampling cpu-clock: without root, only a timer's samples get Python frames")
+        return "cpu-clock"
+    return "cycles"
 
 
 def _with_thread(chosen: tuple[Context, ...]) -> tuple[Context, ...]:
@@ -198,12 +216,18 @@ def _frequency(text: str) -> int:
     return highest_frequency()
 
 
-def _unwinding(text: str) -> bool:
-    if text.strip().lower() != "fp":
+def _unwinding(text: str) -> tuple[str, int]:
+    """The method, and how much of the stack to copy; 0 leaves that to the recorder."""
+    method, _, size = (part.strip() for part in text.lower().partition(","))
+    if method not in ("fp", "dwarf") or (size and method == "fp"):
         raise argparse.ArgumentTypeError(
-            f"stacks are followed by frame pointers alone: give fp, not {text!r}"
+            f"give fp or dwarf, or dwarf with a size such as dwarf,16k; not {text!r}"
         )
-    return True
+    if size and not 0 < values.size(size) <= _MAX_STACK_SIZE:
+        raise argparse.ArgumentTypeError(
+            f"a stack's copy can have up to 64k, and {size!r} is not within that"
+        )
+    return method, values.size(size) if size else 0
 
 
 def _title(command: list[str]) -> str:

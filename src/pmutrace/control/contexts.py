@@ -13,7 +13,7 @@ _IDS = ("uid", "euid", "suid", "gid", "egid", "sgid")
 TASK_CONTEXTS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("pid", "tid", "ppid", "vppid", "prio", "nice", "hostname", *_IDS), (KERNEL,)),
     **dict.fromkeys(("interruptible", "preemptible", "need_reschedule", "migratable"), (KERNEL,)),
-    **dict.fromkeys(("callstack-kernel", "callstack-user"), (KERNEL,)),
+    **dict.fromkeys(("stack", "callstack-kernel", "callstack-user"), (KERNEL,)),
     **dict.fromkeys(("vpid", "vtid", "procname", *_NAMESPACES, *(f"v{name}" for name in _IDS)), _BOTH),
     **dict.fromkeys(("pthread_id", "ip", "cpu_id", "thread_name", "task_name"), (USER,)),
 }
@@ -50,7 +50,8 @@ def read(text: str) -> tuple[Context, tuple[str, ...]]:
     if folded.startswith(_APP_PREFIX):
         return _application(text), (USER,)
     if folded in TASK_CONTEXTS:
-        return Context(folded, "task", _field(folded), folded), TASK_CONTEXTS[folded]
+        field = "callchain" if folded == "stack" else _field(folded)
+        return Context(folded, "task", field, folded), TASK_CONTEXTS[folded]
     hint = "give each context its own -t" if "," in text else did_you_mean(text, TASK_CONTEXTS)
     raise pointing_at(
         text,

@@ -70,6 +70,10 @@ class Channel(NamedTuple):
     calls: Calls | None = None
     enabled: bool = True
     metrics: tuple[Metric, ...] = ()  # Those of `record -M`, for the trace's metadata.
+    stack_size: int = (
+        0  # How much of its stack a sample copies, where the kernel does that; 0 is the default.
+    )
+    data_addresses: bool = False  # Samples have `addr`.
 
 
 class Scope(NamedTuple):

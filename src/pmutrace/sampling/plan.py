@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 
 from pmutrace.control.settings import Channel, Context, Rule
+from pmutrace.counting import kinds, opening
 from pmutrace.errors import Error
 from pmutrace.events.event import BREAKPOINT, SOFTWARE, Event
 from pmutrace.events.resolver import resolve
+from pmutrace.sampling import filters
 from pmutrace.system import sysfs
 from pmutrace.trace import model
 from pmutrace.trace.model import Field
@@ -16,10 +19,16 @@ from pmutrace.tuples import NamedTuple
 
 MAX_COUNTERS = 32
 DEFAULT_FREQUENCY = 4000
+COPYING_FREQUENCY = 999  # The default where each sample takes a copy of its stack.
+MAX_COPY = 65528
 CLOCK = {"use_clockid": 1, "clockid": time.CLOCK_MONOTONIC}
 
 # PERF_SAMPLE_*
-IP, TID, TIME, READ, CALLCHAIN, PERIOD, IDENTIFIER = 1, 2, 4, 16, 32, 256, 65536
+IP, TID, TIME, ADDR, READ, CALLCHAIN, PERIOD = 1, 2, 4, 8, 16, 32, 256
+REGS_USER, STACK_USER, IDENTIFIER = 4096, 8192, 65536
+# The frame pointer, arm64's link register, the stack pointer and the instruction pointer.
+_REGISTERS = {"x86_64": 0b111 << 6, "aarch64": 0b1111 << 29}[os.uname().machine]
+_STACK = "stack"  # the context, which a sample has in its payload
 _AUX_PMUS = r"intel_pt|intel_bts|cs_etm|arm_spe|hisi_ptt"
 _CLOCKS = (0, 1)  # PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK
 _SHORTEST_TIMER = (
@@ -55,19 +64,26 @@ _PAYLOAD = (
 )
 
 
+_ADDRESS = Piece("a", (Field("addr", model.ADDRESS),))
+
+
 def can_carry(context: Context) -> bool:
-    return context.kind == "counter" or context.source in _TASK_CONTEXTS
+    return context.kind == "counter" or context.source in (*_TASK_CONTEXTS, _STACK)
 
 
 def highest_frequency() -> int:
     return int(sysfs.read(_MAX_RATE) or DEFAULT_FREQUENCY)
 
 
-def piece_of(context: Context) -> Piece:
+def pieces_of(contexts: tuple[Context, ...]) -> list[Piece]:
+    return [_piece_of(context) for context in contexts if context.source != _STACK]
+
+
+def _piece_of(context: Context) -> Piece:
     if context.kind == "counter":
         return Piece("c", (Field(context.field, model.U64),))
     if context.source not in _TASK_CONTEXTS:
-        known = ", ".join(_TASK_CONTEXTS)
+        known = ", ".join((*_TASK_CONTEXTS, _STACK))
         raise Error(f"a sample cannot carry the context {context.text!r}; it can have counters and {known}")
     return _TASK_CONTEXTS[context.source]
 
@@ -78,36 +94,67 @@ def fields_of(pieces: list[Piece]) -> tuple[Field, ...]:
 
 class Plan:
     def __init__(self, event_id: int, rule: Rule, channel: Channel) -> None:
-        if rule.filter:
-            raise Error(f"a filter cannot apply to the samples of {rule.name!r}: put --filter before that -e")
-        self.events = resolve(rule.name)  # One for each PMU that has it.
-        self.warnings = [warning for event in self.events for warning in _check(event)]
+        self.warnings: list[str] = []
+        self.events = _sampleable(rule.name, self.warnings)
+        self.warnings += [warning for event in self.events for warning in _check(event)]
         contexts = channel.contexts + rule.contexts
         self.counters = [context for context in contexts if context.kind == "counter"]
         if len(self.counters) > MAX_COUNTERS:
             raise Error(f"a sample can carry up to {MAX_COUNTERS} counters")
         first = self.events[0]
-        asks_for_stack = first.options.get("call-graph") == "fp"
-        self.has_stack = asks_for_stack or any(c.source.startswith("callstack-") for c in contexts)
-        payload = [*_PAYLOAD, *[_stack("s", "callchain")] * self.has_stack]
-        self.steps = "".join(piece.step for piece in [*map(piece_of, contexts), *payload]).encode()
-        own = fields_of([piece_of(context) for context in rule.contexts])
-        self.event_class = model.EventClass(event_id, first.label, fields_of(payload), own)
+        call_graph, sources = first.options.get("call-graph"), [context.source for context in contexts]
+        self.is_mixed = call_graph == "dwarf" or _STACK in sources
+        self._has_user_chain = "callstack-user" in sources or not self.is_mixed
+        self.has_stack = (
+            self.is_mixed or call_graph == "fp" or any(s.startswith("callstack-") for s in sources)
+        )
+        self.copy_size = 0
+        self._asked_copy = (
+            int(call_graph == "dwarf" and first.options.get("stack-size", 0)) or channel.stack_size
+        )
+        self._has_address = channel.data_addresses
+        payload = [*_PAYLOAD, *[_ADDRESS] * self._has_address, *[_stack("s", "callchain")] * self.has_stack]
+        self.steps = "".join(piece.step for piece in [*pieces_of(contexts), *payload]).encode()
+        fields = fields_of(payload)
+        self.event_class = model.EventClass(
+            event_id, first.label, fields, fields_of(pieces_of(rule.contexts))
+        )
+        self.filter = filters.compiled(rule.filter, [field.name for field in fields]) if rule.filter else None
+        self.is_timer = first.type == SOFTWARE and first.config in _CLOCKS
+        self._has_default_rate = not (first.sample_freq or channel.sample_freq)
         self.rate = self._rate(first, channel)
         # Asked for the period, software events sample every time. At 1, that spares them from throttling.
         period = self.rate.get("sample_period", 0)
         self.fixed_period = period if period > 1 else 0
 
+    def use_copies(self, size: int) -> None:
+        """`size` is for a channel that names none. The kernel takes only whole words."""
+        self.copy_size = min(-(-(self._asked_copy or size) // 8) * 8, MAX_COPY)
+        if self._has_default_rate and "sample_freq" in self.rate:
+            self.rate = {"sample_freq": min(self.rate["sample_freq"], COPYING_FREQUENCY)}
+
     def settings(self) -> dict[str, int]:
-        optional = PERIOD * (not self.fixed_period) | READ * bool(self.counters) | CALLCHAIN * self.has_stack
-        return {**self.rate, **CLOCK, "sample_type": IDENTIFIER | IP | TID | TIME | optional}
+        optional = {
+            PERIOD: not self.fixed_period,
+            ADDR: self._has_address,
+            READ: self.counters,
+            CALLCHAIN: self.has_stack,
+            REGS_USER | STACK_USER: self.copy_size,
+        }
+        sample_type = (
+            IDENTIFIER | IP | TID | TIME | sum(bit for bit, is_wanted in optional.items() if is_wanted)
+        )
+        settings = {**self.rate, **CLOCK, "sample_type": sample_type}
+        if self.copy_size:
+            settings |= {"sample_regs_user": _REGISTERS, "sample_stack_user": self.copy_size}
+        return settings | {"exclude_callchain_user": not self._has_user_chain}
 
     def _rate(self, event: Event, channel: Channel) -> dict[str, int]:
         period = event.sample_period or (not event.sample_freq and channel.sample_period)
         frequency = event.sample_freq or channel.sample_freq
         if not (period or frequency):
             period = 1 if event.type == BREAKPOINT else event.default_period
-        if 0 < period < _SHORTEST_TIMER and event.type == SOFTWARE and event.config in _CLOCKS:
+        if 0 < period < _SHORTEST_TIMER and self.is_timer:
             period = _SHORTEST_TIMER
             self.warnings.append(f"sampling {event.label} every {period} ns, as the kernel does no less")
         if period:
@@ -118,6 +165,21 @@ class Plan:
         return {"sample_freq": min(frequency or DEFAULT_FREQUENCY, most)}
 
 
+def _sampleable(spec: str, warnings: list[str]) -> list[Event]:
+    """The events of a spec, one for each PMU that has it. A timer stands in for cycles, as in perf."""
+    if not (found := re.fullmatch(r"(?i)(?:cpu-)?cycles(/[^/]*/|:|$)(\w*)", spec)):
+        return resolve(spec)
+    events = resolve(spec)
+    try:
+        os.close(opening.open_counter(events[0], 0, -1, disabled=1, sample_freq=1)[0])
+    except opening.Refusal as refusal:
+        if refusal.status == kinds.UNSUPPORTED:
+            warnings.append(f"sampling cpu-clock, as cycles cannot be sampled here: {refusal.cause}")
+            modes = "".join(letter for letter in found[2] if letter in "ukh")
+            return resolve(f"cpu-clock{found[1]}{modes}".removesuffix(":"))
+    return events
+
+
 def _check(event: Event) -> list[str]:
     """Refuse what cannot be sampled. Returns warnings."""
     if re.match(_AUX_PMUS, event.pmu):
@@ -125,6 +187,8 @@ def _check(event: Event) -> list[str]:
     if event.tool or event.uncore:
         what = "is not a kernel event" if event.tool else "belongs to no task or instruction"
         raise Error(f"cannot sample {event.label!r}: it {what}; count it with 'pmutrace stat'")
-    ignored = [f"the term {key!r}" for key, v in event.options.items() if (key, v) != ("call-graph", "fp")]
+    call_graph = event.options.get("call-graph")
+    honoured = {"fp": ("call-graph",), "dwarf": ("call-graph", "stack-size")}.get(str(call_graph), ())
+    ignored = [f"the term {key!r}" for key in event.options if key not in honoured]
     ignored += [f"the modifier {letter!r}" for letter in "WbR" if letter in event.modifiers]
     return event.warnings + [f"{what} of {event.label} has no effect on a recording" for what in ignored]

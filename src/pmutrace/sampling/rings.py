@@ -3,60 +3,36 @@
 from __future__ import annotations
 
 import errno
-import mmap
 import os
 import struct
-from itertools import chain
 
 from pmutrace.control.settings import Context, Scope
 from pmutrace.counting import opening
-from pmutrace.counting.diagnosis import diagnose_mmap
 from pmutrace.errors import Error
 from pmutrace.events.attr import pack
 from pmutrace.events.event import Event
 from pmutrace.events.resolver import resolve
 from pmutrace.sampling import plan
+from pmutrace.stacks.ring import Ring, following, threads_in
 from pmutrace.system import cgroups, syscalls
 
-_SET_OUTPUT, _GET_ID = 0x2405, 0x80082407  # PERF_EVENT_IOC_*
+_GET_ID = 0x80082407  # PERF_EVENT_IOC_*
 _FORMAT_LOST = 16
 _PID_CGROUP = 4  # PERF_FLAG_*
 _HIGHEST_PRECISION = 3
-_SIDE_BAND = {"mmap": 1, "mmap2": 1, "comm": 1, "task": 1, "sample_id_all": 1, "sample_type": plan.TIME}
-
-
-class Ring:
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.leaders: list[int] = []
-        self.memory: mmap.mmap
-
-    def wakeup(self) -> dict[str, int]:
-        return {"watermark": 1, "wakeup_watermark": self.size // 4}
-
-    def add(self, fd: int) -> None:
-        if self.leaders:
-            syscalls.ioctl(fd, _SET_OUTPUT, self.leaders[0])
-        else:
-            try:
-                self.memory = mmap.mmap(fd, mmap.PAGESIZE + self.size)
-            except OSError as error:
-                raise Error(f"cannot map a buffer for samples: {diagnose_mmap(error)}") from None
-        self.leaders.append(fd)
 
 
 class Rings:
     def __init__(self, scope: Scope, cpus: list[int], size: int) -> None:
         self.samples = {cpu: Ring(size) for cpu in cpus}
-        self.side_band = {cpu: Ring(max(size // 4, 1 << 16)) for cpu in cpus}
         self.plans: dict[int, tuple[object, ...]] = {}  # By the kernel's id, as native/samples takes them.
         self.user_only: set[str] = set()
         self.knows_loss = _has_lost_format()
         self._fds: list[int] = []
         self._scope = scope
-        self._tids = [-1] if scope.pids is None else sorted({*chain(*map(_threads, scope.pids))})
+        self._tids = threads_in(scope)
         self._cgroup = -1
-        self._common = {"disabled": 1, "enable_on_exec": scope.from_exec, "inherit": scope.pids is not None}
+        self._common = following(scope)
 
     def open(self, plans: list[plan.Plan]) -> None:
         if self._scope.cgroup:
@@ -68,11 +44,9 @@ class Rings:
                 for event in (e for e in each.events if e.cpus is None or cpu in e.cpus):
                     for tid in self._tids:
                         self._open_group(each, event, tid, cpu, ring, totals)
-            for tid in self._tids:
-                self._open_side_band(tid, cpu)
 
     def switch(self, request: int) -> None:
-        for ring in (*self.side_band.values(), *self.samples.values()):
+        for ring in self.samples.values():
             for fd in ring.leaders:
                 syscalls.ioctl(fd, request)
 
@@ -87,9 +61,8 @@ class Rings:
         return total
 
     def close(self) -> None:
-        for ring in (*self.samples.values(), *self.side_band.values()):
-            if ring.leaders:
-                ring.memory.close()
+        for ring in self.samples.values():
+            ring.close()
         while self._fds:
             os.close(self._fds.pop())
 
@@ -115,8 +88,9 @@ class Rings:
         ring.add(leader)
         identifier = bytearray(8)
         syscalls.ioctl(leader, _GET_ID, identifier)
-        shape = (len(each.counters), 1 + self.knows_loss, each.has_stack, self._common["inherit"])
-        as_native = (each.event_class.id, each.fixed_period, *shape, each.steps, totals)
+        shape = (len(each.counters), 1 + self.knows_loss, self._common["inherit"], each.is_mixed)
+        record = (each.event_class.id, settings["sample_type"], each.fixed_period)
+        as_native = (*record, *shape, each.steps, totals, each.filter)
         self.plans[int.from_bytes(identifier, "little")] = as_native
 
     def _open_leader(self, event: Event, tid: int, cpu: int, settings: dict[str, int]) -> int:
@@ -161,28 +135,12 @@ class Rings:
             ) from None
         return self._fds[-1]
 
-    def _open_side_band(self, tid: int, cpu: int) -> None:
-        ring = self.side_band[cpu]
-        try:
-            fd = opening.open_side_band(tid, cpu, **_SIDE_BAND | plan.CLOCK | self._common | ring.wakeup())
-        except ProcessLookupError:
-            return
-        self._fds.append(fd)
-        ring.add(fd)
-
 
 def _member(context: Context, cpu: int) -> Event:
     here = [event for event in resolve(context.source) if event.cpus is None or cpu in event.cpus]
     if len(here) != 1 or here[0].tool or here[0].uncore:
         raise Error(f"a sample cannot carry {context.text!r}: it must be one counter that every CPU has")
     return here[0].replace(pinned=0, exclusive=0)
-
-
-def _threads(pid: int) -> list[int]:
-    try:
-        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
-    except FileNotFoundError:
-        raise Error(f"no process has pid {pid}") from None
 
 
 def _has_lost_format() -> bool:

@@ -9,19 +9,18 @@ import select
 from pmutrace._native import drain, samples
 from pmutrace.control.settings import KERNEL, Run, Tally
 from pmutrace.control.streams import StreamFiles
-from pmutrace.counting import host, opening
+from pmutrace.counting import opening
 from pmutrace.counting.contexts import identity_of
 from pmutrace.errors import Error
-from pmutrace.sampling import plan, symbolize
-from pmutrace.sampling.processes import Processes
+from pmutrace.sampling import method, plan
 from pmutrace.sampling.rings import Rings
+from pmutrace.stacks.recorder import StackRecorder
 from pmutrace.system import sysfs
 from pmutrace.trace import clock, model, private
 from pmutrace.trace.ctf1 import metadata
 
 _ROUND_SECONDS = 0.1
-# Without CAP_IPC_LOCK a user may lock 516 KiB for each CPU, which the side-band ring shares.
-_LARGE_RING, _SMALL_RING, _MAX_RING = 4 << 20, 256 << 10, 1 << 30
+_MAX_RING = 1 << 30
 
 
 class Sampler:
@@ -35,8 +34,7 @@ class Sampler:
         online = list(sysfs.online_cpus())
         if offline := set(run.scope.cpus or ()) - set(online):
             raise Error(f"CPU {min(offline)} is not online")
-        wanted = self._channel.buffer_size or (_LARGE_RING if host.holds(host.CAP_IPC_LOCK) else _SMALL_RING)
-        if wanted > _MAX_RING:
+        if self._channel.buffer_size > _MAX_RING:
             raise Error("a buffer for samples can hold up to 1 GiB for each CPU")
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         self._plans = [
@@ -45,15 +43,17 @@ class Sampler:
         names = [each.event_class.name for each in self._plans]
         if twice := [name for name in names if names.count(name) > 1]:
             raise Error(f"two sampled events are called {twice[0]!r}: give one another with a name= term")
+        cpus = list(run.scope.cpus or online)
+        wanted = self._channel.buffer_size or method.ring_size(self._plans, len(cpus))
         size = max(mmap.PAGESIZE, 1 << (wanted - 1).bit_length())
-        self._rings = Rings(run.scope, list(run.scope.cpus or online), size)
+        self._method_notes = method.use_copies(self._plans, size)
+        self._rings = Rings(run.scope, cpus, size)
         self._files: dict[int, StreamFiles] = {}
-        self._processes = Processes()
-        self._hits = symbolize.Hits(self._processes)
         try:
             self._rings.open(self._plans)
+            self._stacks = StackRecorder(run.scope)
         except BaseException:
-            self.close()
+            self._rings.close()
             raise
         self.warnings = [warning for each in self._plans for warning in each.warnings]
         self.warnings += [
@@ -70,8 +70,7 @@ class Sampler:
         for cpu in self._rings.samples:
             self._files[cpu] = StreamFiles(self._channel, cpu, drain.Stream(-1, 0, cpu, clock.now()))
             self._files[cpu].begin(self._folder)
-        for pid in self._run.scope.pids or ():
-            self._processes.learn(pid)
+        self._stacks.start()
         if not self._run.scope.from_exec:
             self._rings.switch(opening.ENABLE)
 
@@ -81,9 +80,11 @@ class Sampler:
     def drain(self, stop_fd: int) -> None:
         with select.epoll() as waiting:
             waiting.register(stop_fd, select.EPOLLIN)
-            for ring in (*self._rings.samples.values(), *self._rings.side_band.values()):
+            for ring in self._rings.samples.values():
                 for fd in ring.leaders:
                     waiting.register(fd, select.EPOLLIN | select.EPOLLET)
+            for fd in self._stacks.descriptors:
+                waiting.register(fd, select.EPOLLIN | select.EPOLLET)
             while stop_fd not in dict(waiting.poll(_ROUND_SECONDS)):
                 self._round()
 
@@ -96,11 +97,7 @@ class Sampler:
                 notes.append(f"sampling stopped early on CPU {cpu}: {opening.LOST_PMU}")
             self._lost[cpu] = max(self._lost[cpu], lost or 0)
             files.stream.finish(clock.now(), self._lost[cpu])
-        try:
-            with memoryview(self.host_ids or b"").cast("I") as host_ids:
-                self._hits.store(self._folder, self._run.clock.offset, host_ids)
-        except OSError as error:
-            notes.append(f"the samples' symbols could not be stored: {error.strerror}")
+        notes += self._method_notes + self.store_names()
         streams = [files.stream for files in self._files.values()]
         overrun, dropped = sum(self._lost.values()), sum(stream.dropped for stream in streams)
         conditions = {
@@ -108,12 +105,15 @@ class Sampler:
             f"{dropped:,} samples were past the size limit, or could not be written": dropped,
             "samples that were lost at the very end are unknown before Linux 6.0": not self._rings.knows_loss,
             f"the kernel paused sampling {self._throttles:,} times, as it was too frequent": self._throttles,
-            "some samples' symbols or names may be missing or out of date": self._processes.lost_records,
         }
         if self._late_cpus:
             notes.append(self._note_late_cpus())
         notes += [note for note, holds in conditions.items() if holds]
         return Tally(sum(stream.written for stream in streams), overrun + dropped, tuple(notes))
+
+    def store_names(self) -> list[str]:
+        """Store the names found so far, while nothing drains. Returns what the summary must say."""
+        return self._stacks.store(self._folder, self._run.clock.offset, self.host_ids or b"")
 
     def _note_late_cpus(self) -> str:
         cpus, layout = sysfs.format_ranges(tuple(sorted(self._late_cpus))), self._layout()
@@ -128,29 +128,34 @@ class Sampler:
         while self._files:
             self._files.popitem()[1].close()
         self._rings.close()
-        self._hits.close()
+        self._stacks.close()
 
     def _round(self) -> None:
-        # Samples first: whatever they rest on is then among the side-band records.
-        taken = {cpu: samples.take(ring.memory) for cpu, ring in self._rings.samples.items() if ring.leaders}
-        side_band = (samples.take(ring.memory) for ring in self._rings.side_band.values() if ring.leaders)
-        self._hits.expire(self._processes.update(side_band))
-        shared = (self._rings.plans, self._processes.names, self._readings, self._hits.noted, self._hits.note)
+        stacks = self._stacks
+        if gone := stacks.update():
+            self._readings = {key: value for key, value in self._readings.items() if key[0] not in gone}
         if self._run.scope.cpus is None:
             self._late_cpus |= set(sysfs.online_cpus()) - set(self._rings.samples)
-        ids = self.host_ids or b""
-        for cpu, records in taken.items():
-            events, self._lost[cpu], throttles = samples.convert(records, self._lost[cpu], *shared, ids)
+        shared = (
+            self._rings.plans,
+            stacks.processes.names,
+            self._readings,
+            stacks.builder,
+            self.host_ids or b"",
+        )
+        for cpu, ring in self._rings.samples.items():
+            if not ring.leaders:
+                continue
+            events, self._lost[cpu], throttles, held = samples.convert(
+                ring.memory, cpu, self._lost[cpu], *shared
+            )
             self._throttles += throttles
             done = 0
             while (done := self._files[cpu].stream.feed(events, done)) < len(events):
                 self._files[cpu].renew()
             # The kernel tells of loss only with the next sample, so a ring that may have been full is asked.
-            was_full = 4 * len(records) >= len(self._rings.samples[cpu].memory)
+            was_full = 2 * held >= ring.size
             self._files[cpu].stream.tell_loss((self._rings.lost(cpu) or 0) if was_full else 0)
-        if gone := self._processes.forget_ended():
-            self._hits.expire(gone)
-            self._readings = {key: value for key, value in self._readings.items() if key[0] not in gone}
 
     def _layout(self) -> model.Layout:
         contexts = {context.field: context for each in self._plans for context in each.counters}
@@ -165,7 +170,7 @@ class Sampler:
             )
             for field, context in contexts.items()
         )
-        shared = plan.fields_of([plan.piece_of(context) for context in self._channel.contexts])
+        shared = plan.fields_of(plan.pieces_of(self._channel.contexts))
         scope = "machine" if self._run.scope.pids is None and not self._run.scope.cgroup else "tasks"
         env = (("scope", scope), ("trace_name", self._run.session))
         events = tuple(each.event_class for each in self._plans)

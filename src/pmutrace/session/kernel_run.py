@@ -76,6 +76,7 @@ def _recorders(
         return [*samplers], None
     from pmutrace.kernel.recorder import Recorder
 
+    traced = tuple(c._replace(contexts=tuple(x for x in c.contexts if x.source != "stack")) for c in traced)
     tracer = Recorder(run._replace(channels=traced), after, program)
     try:
         host_ids = tracer.host_ids() if samplers else None

@@ -8,11 +8,15 @@ from collections.abc import Iterable, Iterator
 
 from pmutrace.counting.targets import live_threads
 from pmutrace.symbols import mappings
+from pmutrace.trace import clock
 
 _LOST, _COMM, _EXIT, _FORK, _MMAP2 = 2, 3, 4, 7, 10  # PERF_RECORD_*
 _BY_EXEC = 1 << 13  # PERF_RECORD_MISC_COMM_EXEC
+_KEPT_NS = 1_000_000_000
 _HEADER = struct.Struct("=IHH")
 _MMAP2_BODY = struct.Struct("=IIQQQ8xQ16x")
+
+Change = tuple[int, mappings.Mapping | None]  # a time, and a new mapping; None is an exec or a fork
 
 
 class Names(dict[int, list[tuple[int, bytes]]]):
@@ -34,6 +38,7 @@ class Processes:
         self.spaces = mappings.Spaces()
         self._ended: list[int] = []
         self._forgettable: list[int] = []
+        self._forgot_at = clock.now()
 
     def learn(self, pid: int) -> None:
         """The mappings of a process that was there before us come from /proc."""
@@ -46,21 +51,25 @@ class Processes:
                 self.spaces.map(pid, 0, mapping)
             self.names[pid]
 
-    def update(self, batches: Iterable[bytes]) -> set[int]:
-        """Apply the side-band records of all CPUs, in time order. Returns the pids whose mappings changed."""
-        changed = set()
+    def update(self, batches: Iterable[bytes]) -> dict[int, list[Change]]:
+        """Apply the side-band records of all CPUs, in time order.
+
+        Returns what changed in each process's mappings.
+        """
+        changed: dict[int, list[Change]] = {}
         for time, kind, misc, body in sorted(record for batch in batches for record in _records(batch)):
             if kind == _MMAP2:
                 pid, _, start, size, offset, inode = _MMAP2_BODY.unpack_from(body)
                 path = os.fsdecode(body[_MMAP2_BODY.size :].partition(b"\0")[0])
                 self.learn(pid)
-                self.spaces.map(pid, time, mappings.Mapping(start, start + size, offset, path, inode))
-                changed.add(pid)
+                mapping = mappings.Mapping(start, start + size, offset, path, inode)
+                self.spaces.map(pid, time, mapping)
+                changed.setdefault(pid, []).append((time, mapping))
             elif kind == _COMM:
                 pid, tid = struct.unpack_from("=II", body)
                 if misc & _BY_EXEC:
                     self.spaces.exec(pid, time)
-                    changed.add(pid)
+                    changed.setdefault(pid, []).append((time, None))
                 history = self.names[tid]
                 history[:] = [*history[-8:], (time, body[8:].partition(b"\0")[0])]
             elif kind == _FORK:
@@ -69,7 +78,7 @@ class Processes:
                 if pid != parent:
                     self.learn(parent)
                     self.spaces.fork(pid, parent, time)
-                    changed.add(pid)
+                    changed.setdefault(pid, []).append((time, None))
             elif kind == _EXIT:
                 self._ended.append(struct.unpack_from("=8xI", body)[0])
             elif kind == _LOST:
@@ -77,7 +86,10 @@ class Processes:
         return changed
 
     def forget_ended(self) -> set[int]:
-        """Drop the threads that ended a round ago, whose last samples have been read. Returns them."""
+        """Drop the threads that ended a while ago, whose last events have been read. Returns them."""
+        if clock.now() < self._forgot_at + _KEPT_NS:
+            return set()
+        self._forgot_at = clock.now()
         gone = {tid for tid in self._forgettable if not os.path.exists(f"/proc/{tid}")}
         self._forgettable, self._ended = self._ended, []
         for tid in gone:

@@ -1,0 +1,76 @@
+/* What a Builder remembers of addresses and Python frames. It asks Python for the rest. */
+#include "lookup.h"
+
+enum {
+    MAX_CACHED = 1 << 16,
+    /* The C library's start-up files bring this many entries, or fewer, to a program that was built with none. */
+    START_UP_FUNCTIONS = 8,
+};
+
+static bool ask_place(Builder *self, Address *out, int32_t pid, uint64_t address, uint64_t time, bool is_return,
+                      bool unwinds)
+{
+    PyObject *bytes, *answer = PyObject_CallFunction(self->place, "iKKNN", pid, (unsigned long long)address,
+                                                     (unsigned long long)time, PyBool_FromLong(is_return),
+                                                     PyBool_FromLong(unwinds));
+    unsigned long long section, inside;
+    int is_mapped = 0;
+    bool is_good = answer && PyArg_ParseTuple(answer, "LLp(SKK)", &out->since, &out->until, &is_mapped, &bytes,
+                                              &section, &inside);
+    out->is_mapped = is_mapped;
+    if (is_good && PyBytes_GET_SIZE(bytes)) {
+        const Frames *frames = sections_get(&self->sections, bytes, section);
+        if ((is_good = frames)) {
+            /* A return address can lie just past the function that made the call. */
+            out->rule = frames_rule(frames, &self->machine, inside - is_return);
+            out->has_unwind_data = frames->count > START_UP_FUNCTIONS;
+        }
+    }
+    Py_XDECREF(answer);
+    return is_good;
+}
+
+const Address *builder_address(Builder *self, int32_t pid, uint64_t address, uint64_t time, bool is_return,
+                               bool unwinds)
+{
+    if (address >> 63)
+        pid = 0;
+    const uint64_t *changes = pair_find(&self->generations, pid, 0);
+    uint64_t key = (uint32_t)pid | (uint64_t)is_return << 32 | (uint64_t)unwinds << 33;
+    Address fresh, *known = pair_find(&self->addresses, key, address);
+
+    if (known && known->generation == (changes ? *changes : 0) && known->since <= (long long)time &&
+        (long long)time < known->until)
+        return known;
+    fresh = (Address){.generation = changes ? *changes : 0};
+    if (!ask_place(self, &fresh, pid, address, time, is_return, unwinds))
+        return NULL;
+    if (self->addresses.used >= MAX_CACHED)
+        pair_clear(&self->addresses);
+    if (!(known = pair_add(&self->addresses, key, address)))
+        return PyErr_NoMemory(), NULL;
+    *known = fresh;
+    return known;
+}
+
+const uint64_t *builder_python_word(Builder *self, const PythonFrame *frame)
+{
+    static const uint64_t unknown = PYTHON_BROKEN_WORD;
+    uint64_t *known = pair_find(&self->python_words, frame->code, frame->instruction);
+    if (known)
+        return known;
+    PyObject *answer =
+        PyObject_CallFunction(self->python_word, "KL", (unsigned long long)frame->code, (long long)frame->instruction);
+    uint64_t word = answer ? PyLong_AsUnsignedLongLong(answer) : 0;
+    Py_XDECREF(answer);
+    if (PyErr_Occurred())
+        return NULL;
+    if (word == unknown)
+        return &unknown;
+    if (self->python_words.used >= MAX_CACHED)
+        pair_clear(&self->python_words);
+    if (!(known = pair_add(&self->python_words, frame->code, frame->instruction)))
+        return PyErr_NoMemory(), NULL;
+    *known = word;
+    return known;
+}

@@ -1,0 +1,49 @@
+"""Turn a filter on samples into the tree that native/samples evaluates."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from pmutrace._native import samples
+from pmutrace.errors import did_you_mean, pointing_at
+from pmutrace.syntax import filter as syntax
+
+# In the order of `enum filter_field` in native/samples/filter.h.
+_VALUES = ("ip", "pid", "tid", "period", "addr", "vpid", "vtid", "procname", "cpu_id")
+_CONTEXTS = ("pid", "tid", "vpid", "vtid", "procname", "cpu_id")
+
+
+def compiled(text: str, fields: list[str]) -> object:
+    """`fields` are those that the samples have. Raises Error for a filter that could never be evaluated."""
+    known = {"field": [name for name in fields if name in _VALUES], "ctx": _CONTEXTS}
+
+    def place(node: syntax.Name) -> tuple[Any, ...]:
+        if node.name not in known.get(node.scope, ()):
+            usable = [*known["field"], *(f"$ctx.{name}" for name in _CONTEXTS)]
+            typed = text[node.start : node.end]
+            hint = did_you_mean(typed, usable) or f"it can use {', '.join(usable)}"
+            raise pointing_at(text, node.start, node.end, f"bad filter: a sample has no {typed!r}", hint)
+        return "field", _VALUES.index(node.name)
+
+    def tree(node: syntax.Node) -> tuple[Any, ...]:
+        match node:
+            case syntax.Number(int(value)):
+                return "integer", value
+            case syntax.Number():
+                return "real", struct.unpack("Q", struct.pack("d", node.value))[0]
+            case syntax.Name():
+                return place(node) if node.element is None else ("element", node.element, place(node))
+            case syntax.Unary():
+                return tree(node.operand) if node.operator == "+" else (node.operator, 0, tree(node.operand))
+            case syntax.Binary(right=syntax.Pattern(parts)):
+                found = (
+                    "match",
+                    tuple(part.encode(errors="surrogateescape") for part in parts),
+                    tree(node.left),
+                )
+                return found if node.operator == "==" else ("!", 0, found)
+        assert isinstance(node, syntax.Binary)
+        return node.operator, 0, tree(node.left), tree(node.right)
+
+    return samples.compile_filter(tree(syntax.parse(text)))

@@ -1,0 +1,148 @@
+"""Give a recorder's events their stacks, and store the names of all that those hold."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Callable
+
+from pmutrace._native import unwind
+from pmutrace.control.settings import Scope
+from pmutrace.stacks import unwind_data
+from pmutrace.stacks.processes import Processes
+from pmutrace.stacks.side_band import SideBand
+from pmutrace.symbols import frame, modules, stored
+from pmutrace.symbols.frame import Frame
+from pmutrace.symbols.mappings import KERNEL_PID, Mapping
+from pmutrace.symbols.resolver import Resolver
+from pmutrace.trace import callchain, clock
+
+MACHINE = {"x86_64": 62, "aarch64": 183}[os.uname().machine]  # ELF's numbers
+_MARKS = {
+    callchain.NATIVE_CUT: Frame(callchain.CUT_NAME),
+    callchain.NATIVE_BROKEN: Frame(callchain.BROKEN_NAME),
+    callchain.PYTHON_CUT: Frame(callchain.CUT_NAME, frame.PYTHON),
+    callchain.PYTHON_BROKEN: Frame(callchain.BROKEN_NAME, frame.PYTHON),
+}
+
+PythonLine = tuple[str, str, int | None, int]  # qualified name, file, line, and the function's first line
+
+
+class StackRecorder:
+    """For one thread at a time. C code gives its captures to `builder`: see include/stack_builder.h."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._side_band = SideBand(scope)
+        self.descriptors = self._side_band.descriptors  # One that is readable asks for an `update`.
+        self.processes = Processes()
+        self.processes.spaces.map(KERNEL_PID, 0, modules.running_kernel())
+        # From a frame's code and instruction. None marks the stack as broken.
+        self.describe_python: Callable[[int, int], PythonLine | None] = lambda code, instruction: None
+        # Gets a process that has forked, called exec or mapped code, or that was there before us.
+        self.on_change: Callable[[int], None] = lambda pid: None
+        self.builder = unwind.Builder(MACHINE, self._refresh, self._place, self._python_word)
+        self._modules = modules.LiveModules()
+        self._resolver = Resolver(self.processes.spaces, self._modules)
+        self._unwind_data: dict[modules.Module, unwind_data.UnwindData] = {}
+        self._python_words: dict[PythonLine, int] = {}
+        self._used: dict[int, set[Mapping | None]] = {}  # by pid: where the addresses in the builder lie
+
+    def start(self) -> None:
+        self._side_band.start()
+        for pid in self._scope.pids or ():
+            self.processes.learn(pid)
+            if not self._scope.from_exec:
+                self.on_change(pid)
+
+    def update(self) -> set[int]:
+        """Call it at least every 0.1 s. Returns threads that ended a while ago, and are now forgotten."""
+        self._refresh()
+        gone = self.processes.forget_ended()
+        for pid in gone & self._used.keys():
+            self._forget(pid)
+        return gone
+
+    def store(self, folder: str, clock_offset: int, host_ids: mmap.mmap | bytes = b"") -> list[str]:
+        """Store the names found so far. Returns what the summary must say.
+
+        `host_ids` gives the pids that the events were written with, if those are not ours.
+        """
+        for word, mark in _MARKS.items() if any(self.builder.counts()[1:]) else ():
+            self._resolver.define(KERNEL_PID, word, mark)
+        symbols = self._resolver.symbols(clock_offset)
+        with memoryview(host_ids).cast("I") as ids:
+            if ids:
+                symbols.places = {
+                    (ids[pid] if pid < len(ids) else pid, address): history
+                    for (pid, address), history in symbols.places.items()
+                }
+        try:
+            stored.store(folder, symbols)
+        except OSError as error:
+            return [f"the symbols could not be stored: {error.strerror}", *self._notes()]
+        return self._notes()
+
+    def close(self) -> None:
+        self._side_band.close()
+        self._resolver.close()
+
+    def _notes(self) -> list[str]:
+        notes = []
+        built, cut, broken = self.builder.counts()
+        if cut or broken:
+            notes.append(
+                f"of {built:,} stacks, {cut:,} ({cut / built:.1%}) are cut and {broken:,} "
+                f"({broken / built:.1%}) are broken; a frame marks each gap"
+            )
+        if self.processes.lost_records:
+            notes.append("some symbols or threads' names may be missing or out of date")
+        return notes
+
+    def _refresh(self) -> int:
+        """Returns a time before which all changes are now known."""
+        now = clock.now()
+        for pid, added in self.processes.update(self._side_band.take()).items():
+            if any(_covers(new, old) for old in self._used.get(pid, ()) for _, new in added):
+                self._forget(pid)
+            for since, mapping in added:
+                if mapping and mapping.inode:  # Its file may be gone by the time that it is first hit.
+                    self._modules.of(pid, mapping, since)
+            self.on_change(pid)
+        return now
+
+    def _forget(self, pid: int) -> None:
+        del self._used[pid]
+        self.builder.forget(pid)
+
+    def _place(
+        self, pid: int, address: int, time: int, is_return: bool, unwinds: bool
+    ) -> tuple[int, int, bool, tuple[bytes, int, int]]:
+        self.processes.learn(pid)
+        mapping, since, until = self.processes.spaces.at(pid, address, time)
+        self._used.setdefault(pid, set()).add(mapping)
+        if mapping or not (unwinds and is_return):  # The builder drops a caller that lies in no code.
+            self._resolver.note(pid, address, time, is_return)
+        if not (unwinds and mapping and (mapping.inode or mapping.path == modules.VDSO)):
+            return since, until, bool(mapping), unwind_data.NOWHERE
+        module = self._modules.of(pid, mapping, since)
+        if module not in self._unwind_data:
+            self._unwind_data[module] = (
+                unwind_data.read(module.file) if module.file else unwind_data.UnwindData()
+            )
+        return since, until, True, self._unwind_data[module].locate(address - mapping.start + mapping.offset)
+
+    def _python_word(self, code: int, instruction: int) -> int:
+        if (described := self.describe_python(code, instruction)) is None:
+            return callchain.PYTHON_BROKEN
+        if described not in self._python_words:
+            name, file, line, first_line = described
+            word = self._python_words[described] = callchain.PYTHON_FRAMES[len(self._python_words)]
+            found = Frame(name, frame.PYTHON, None, file, line, first_line=first_line)
+            self._resolver.define(KERNEL_PID, word, found)
+        return self._python_words[described]
+
+
+def _covers(new: Mapping | None, old: Mapping | None) -> bool:
+    """A `new` of None is an exec or a fork. An `old` of None is an address that lay in no mapping."""
+    return new is None or old is None or (new.start < old.end and old.start < new.end)

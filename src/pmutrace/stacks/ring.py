@@ -1,0 +1,57 @@
+"""A perf ring that several events on one CPU share."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from itertools import chain
+
+from pmutrace.control.settings import Scope
+from pmutrace.counting.diagnosis import diagnose_mmap
+from pmutrace.errors import Error
+from pmutrace.system import syscalls
+
+_SET_OUTPUT = 0x2405  # PERF_EVENT_IOC_*
+
+
+class Ring:
+    """It does not own the descriptors."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.leaders: list[int] = []
+        self.memory: mmap.mmap
+
+    def wakeup(self) -> dict[str, int]:
+        return {"watermark": 1, "wakeup_watermark": self.size // 4}
+
+    def add(self, fd: int) -> None:
+        if self.leaders:
+            syscalls.ioctl(fd, _SET_OUTPUT, self.leaders[0])
+        else:
+            try:
+                self.memory = mmap.mmap(fd, mmap.PAGESIZE + self.size)
+            except OSError as error:
+                raise Error(f"cannot map a buffer for samples: {diagnose_mmap(error)}") from None
+        self.leaders.append(fd)
+
+    def close(self) -> None:
+        if self.leaders:
+            self.memory.close()
+
+
+def threads_in(scope: Scope) -> list[int]:
+    """The threads to open events for. -1 stands for all."""
+    return [-1] if scope.pids is None else sorted({*chain(*map(_threads, scope.pids))})
+
+
+def following(scope: Scope) -> dict[str, int]:
+    """The settings of an event that follows the scope."""
+    return {"disabled": 1, "enable_on_exec": scope.from_exec, "inherit": scope.pids is not None}
+
+
+def _threads(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except FileNotFoundError:
+        raise Error(f"no process has pid {pid}") from None
