@@ -3,7 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find native -name '*.[ch]')
 
-.PHONY: demo test test-hardware test-kernels test-many-cpus proofs lint bench stress
+# These tests count context switches or watch the whole machine, so they run with no other test beside them.
+ALONE := $(addprefix tests/,budgets counting kernel record sampling)
+QUICK := $(addprefix tests/,control events test_completion.py test_surface.py counting/test_count.py \
+	user/test_spans.py user/test_tracepoints.py reader/test_ctf2.py)
+
+.PHONY: demo quick man test test-hardware test-kernels test-many-cpus proofs lint bench stress
 
 demo: $(VENV)/.installed
 	rm -rf build/demo-trace
@@ -12,7 +17,14 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.tools
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -n2 $(addprefix --ignore=,$(ALONE)) $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest $(ALONE) $(PYTEST_FLAGS)
+
+quick: $(VENV)/.tools
+	$(BIN)/python -m pytest -q -n2 $(QUICK)
+
+man: $(VENV)/.tools
+	$(BIN)/python scripts/make_man_pages.py build/man/man1
 
 test-hardware: $(VENV)/.tools
 	@$(BIN)/python tests/hardware/run
