@@ -79,6 +79,7 @@ static int choose_calls(struct channel *channel)
         chosen_calls = copy;
     }
     channel->takes_calls = wanted && wanted->max_depth == chosen_calls->max_depth
+        && wanted->min_duration == chosen_calls->min_duration
         && wanted->c_functions == chosen_calls->c_functions && is_same_text(wanted->include, chosen_calls->include)
         && is_same_text(wanted->exclude, chosen_calls->exclude);
     if (wanted && !channel->takes_calls)

@@ -204,6 +204,7 @@ static const struct calls *read_calls(struct parser *parser)
     if (calls) {
         calls->max_depth = read_number(parser);
         calls->c_functions = read_number(parser);
+        calls->min_duration = read_number(parser);
         calls->include = read_string(parser);
         calls->exclude = read_string(parser);
     }

@@ -9,7 +9,7 @@
 #include "filter.h"
 
 #define PLAN_MAGIC "pmutplan"
-#define PLAN_VERSION 2 /* Version 1 was JSON. */
+#define PLAN_VERSION 3 /* Version 1 was JSON. */
 #define MAX_PLAN_SIZE (64 << 20)
 
 enum source_kind { SOURCE_TRACEPOINT, SOURCE_SPAN, SOURCE_LOG, SOURCE_GC, SOURCE_CALL, SOURCE_TASK, SOURCE_KINDS };
@@ -32,6 +32,7 @@ struct rule {
 /* Which function calls to record. */
 struct calls {
     uint64_t max_depth, c_functions; /* A depth of 0 is no limit. */
+    uint64_t min_duration;           /* in ns; 0 keeps all. */
     struct string include, exclude;  /* Patterns for fnmatch, each with a NUL after it. */
 };
 

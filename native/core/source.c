@@ -67,6 +67,15 @@ static void list_contexts(struct binding *binding, const struct plan_channel *pl
         binding->head_size = 0;
 }
 
+/* A filter may write an underscore for a dot. */
+static bool is_field_called(const char *field, const char *name)
+{
+    for (; *field == *name || (*field == '.' && *name == '_'); field++, name++)
+        if (!*field)
+            return true;
+    return false;
+}
+
 /* Returns false if no event of this source could pass. */
 static bool list_filters(struct binding *binding, const struct plan_channel *plan, const struct subject *subject)
 {
@@ -75,7 +84,7 @@ static bool list_filters(struct binding *binding, const struct plan_channel *pla
     for (size_t i = 0; i < plan->filter_field_count; i++) {
         places[i] = NO_FIELD;
         for (size_t field = 0; field < subject->class->field_count; field++)
-            if (!strcmp(subject->class->fields[field], plan->filter_fields[i].text))
+            if (is_field_called(subject->class->fields[field], plan->filter_fields[i].text))
                 places[i] = field;
     }
     binding->field_places = places;

@@ -94,19 +94,45 @@ void tsdl_add_header(
     text_add(text, channel->metadata_tail);
 }
 
+/* CTF allows no dot in a field's name. */
+static void add_identifier(struct text *text, const char *name)
+{
+    for (const char *dot; (dot = strchr(name, '.')); name = dot + 1) {
+        text_add_bytes(text, name, dot - name);
+        text_add(text, "_");
+    }
+    text_add(text, name);
+}
+
+/* Our reader gives these fields their dots back. */
+static void add_dotted_names(struct text *text, const struct event_class *class)
+{
+    bool has_any = false;
+
+    for (size_t i = 0; i < class->field_count; i++) {
+        if (strchr(class->fields[i], '.')) {
+            text_add(text, has_any ? "," : "\tmodel.emf.uri = \"pmutrace:dotted:");
+            text_add(text, class->fields[i]);
+            has_any = true;
+        }
+    }
+    if (has_any)
+        text_add(text, "\";\n");
+}
+
 /* Readers drop one leading underscore, which lets a field be called `struct`. For three names it makes a keyword. */
 void tsdl_add_field_name(struct text *text, const char *name)
 {
     bool is_safer_bare = !strcmp(name, "Bool") || !strcmp(name, "Complex") || !strcmp(name, "Imaginary");
 
     text_add(text, is_safer_bare ? " " : " _");
-    text_add(text, name);
+    add_identifier(text, name);
 }
 
 static void add_length_name(struct text *text, const char *name)
 {
     text_add(text, "__");
-    text_add(text, name);
+    add_identifier(text, name);
     text_add(text, "_length");
 }
 
@@ -136,6 +162,8 @@ void tsdl_add_event(struct text *text, const struct plan_channel *channel, const
     text_add(text, ";\n\tid = ");
     text_add_number(text, id);
     text_add(text, ";\n\tstream_id = 0;\n");
+    if (!class->layout)
+        add_dotted_names(text, class);
     if (contexts) {
         text_add(text, "\tcontext := struct {\n");
         for (size_t i = channel->common_contexts; i < channel->context_count; i++)

@@ -12,6 +12,7 @@
 #include "emit.h"
 #include "function_names.h"
 #include "quick.h"
+#include "retraction.h"
 
 #define FIRST_ROOM 256
 
@@ -19,11 +20,14 @@ struct call {
     void *function, *site, *hook_site;
     uintptr_t stack;
     bool is_chosen, is_written; /* One that is too deep is chosen, but not written. */
+    bool is_marked;
 };
 
 static __thread struct {
     struct call *calls;
+    struct mark *marks; /* For --min-duration, one for each of `calls`. They are in the same memory. */
     size_t used, room, chosen;
+    uint64_t events;
 } own;
 
 typedef void hook(void *function, void *site);
@@ -62,12 +66,34 @@ static always_inline void write_event(struct source *source, const struct functi
     quick_commit(&event, put(cursor, &thread->tid, 4));
 }
 
+static never_inline bool retract(void)
+{
+    const struct calls *wanted = load_acquire(choice);
+    const struct mark *mark = &own.marks[own.used];
+    bool is_retracted
+        = wanted && own_thread && mark_retract(mark, &call_source, own_thread, own.events, wanted->min_duration);
+
+    own.events = is_retracted ? mark->call_events : own.events + 1;
+    return is_retracted;
+}
+
+static never_inline void set_mark(void)
+{
+    struct mark *mark = &own.marks[own.used - 1];
+
+    own.calls[own.used - 1].is_marked = true;
+    mark->stream = NULL;
+    if (own_thread)
+        mark_set(mark, &call_source, own_thread, own.events);
+    own.events++;
+}
+
 static always_inline void pop(void)
 {
     const struct call *call = &own.calls[--own.used];
 
     own.chosen -= call->is_chosen;
-    if (call->is_written)
+    if (call->is_written && !(unlikely(call->is_marked) && retract()))
         write_event(&return_source, NULL, call->function);
 }
 
@@ -157,13 +183,16 @@ static never_inline const struct function *prepare(void *address, const struct c
     tracer_pause(own_thread);
     if (own.used == own.room) {
         size_t room = own.room ? 2 * own.room : FIRST_ROOM;
-        struct call *calls = memory_allocate(room * sizeof *calls);
+        struct call *calls = memory_allocate(room * (sizeof *calls + (wanted->min_duration ? sizeof *own.marks : 0)));
 
         if (calls && own.calls) {
             memcpy(calls, own.calls, own.used * sizeof *calls);
+            if (wanted->min_duration)
+                memcpy(calls + room, own.marks, own.used * sizeof *own.marks);
             memory_free(own.calls);
         }
         if (calls) {
+            own.marks = (struct mark *)(calls + room);
             own.calls = calls;
             own.room = room;
             pthread_setspecific(stack_key, calls);
@@ -209,6 +238,8 @@ static always_inline void enter(struct call call, const struct calls *wanted)
     own.chosen += call.is_chosen;
     call.is_written = call.is_chosen && (!wanted->max_depth || own.chosen <= wanted->max_depth);
     own.calls[own.used++] = call;
+    if (unlikely(wanted->min_duration) && call.is_written)
+        set_mark();
     if (call.is_written)
         write_event(&call_source, function, call.function);
 }

@@ -7,8 +7,10 @@
 #include "compat.h"
 
 #include "quick.h"
+#include "retraction.h"
 
 #define RECENT_LABELS 128
+#define CALL_MARKS 64
 
 #define FOR_EACH_NAME(X) \
     X(__call__) X(__name__) X(_active) X(_asyncio) X(_current_tasks) X(_name) X(_signal) X(_thread) X(Logger) X(Task) \
@@ -39,6 +41,7 @@ struct agent {
         const struct calls *choice;
         struct source call, resume, leave, yield;
         uint32_t max_depth;
+        uint64_t min_duration;
         bool is_hooked;
         int tool;
         Py_ssize_t label_index;
@@ -71,7 +74,7 @@ struct agent {
 
 struct python_thread {
     uint32_t call_depth;
-    bool is_providing;
+    bool is_providing, is_muted;
     uint64_t last_span_id;
 
     struct agent *agent; /* That of the interpreter which it ran last. */
@@ -84,6 +87,13 @@ struct python_thread {
         const PyCodeObject *code;
         PyObject *label;
     } recent[RECENT_LABELS];
+
+    /* For --min-duration: where the innermost open calls began. */
+    uint64_t call_events;
+    struct call_mark {
+        struct mark mark;
+        uint32_t depth; /* 0 if it is no call's. */
+    } marks[CALL_MARKS];
 };
 
 static always_inline struct python_thread *python_thread(struct thread *thread)

@@ -8,46 +8,124 @@
 #include "monitoring.h"
 #include "tasks.h"
 
-/* `label` is NULL for the events that have none. */
-static never_inline void write_slowly(struct agent *agent, struct source *source, struct thread *thread, PyObject *label)
+/* The fields of a call's or a resumption's event. */
+struct opening {
+    const struct label *label;
+    const char *file;
+    size_t file_size;
+};
+
+/* `opening` is NULL for the events that have only a tid. */
+static never_inline void write_slowly(struct agent *agent, struct source *source, struct thread *thread,
+    const struct opening *opening)
 {
-    struct value fields[] = {{.code = CODE_NONE}, value_number(CODE_S32, 0)};
+    struct value fields[4];
 
     if (!is_enabled(agent, source))
         return;
-    if (label)
-        fields[0] = value_text(PyBytes_AS_STRING(label), PyBytes_GET_SIZE(label));
-    fields[1].integer = thread->tid;
-    emit(agent, thread, &(struct event){source, label ? fields : fields + 1, .wanted = ALL_CHANNELS});
+    if (opening) {
+        fields[0] = value_text(opening->label->text, opening->label->name_size - 1);
+        fields[2] = value_number(CODE_U32, opening->label->line);
+        fields[3] = value_text(opening->file, opening->file_size - 1);
+    }
+    fields[1] = value_number(CODE_S32, thread->tid);
+    emit(agent, thread, &(struct event){source, opening ? fields : fields + 1, .wanted = ALL_CHANNELS});
 }
 
-static always_inline void write_call(struct agent *agent, struct source *source, struct thread *thread, PyObject *label)
+static always_inline void write_call(struct agent *agent, struct source *source, struct thread *thread,
+    const struct opening *opening)
 {
-    size_t label_size = label ? PyBytes_GET_SIZE(label) + 1 : 0;
+    size_t size = opening ? opening->label->name_size + 4 + opening->file_size : 0;
     struct quick_event event;
-    char *cursor = quick_begin(&event, source, thread, (uintptr_t)task_current(agent, thread), label_size + 4);
+    char *cursor = quick_begin(&event, source, thread, (uintptr_t)task_current(agent, thread), size + 4);
 
     if (unlikely(!cursor)) {
-        write_slowly(agent, source, thread, label);
+        write_slowly(agent, source, thread, opening);
         return;
     }
-    if (label)
-        cursor = put_short(cursor, PyBytes_AS_STRING(label), label_size);
-    quick_commit(&event, put(cursor, &thread->tid, 4));
+    if (opening)
+        cursor = put_short(cursor, opening->label->text, opening->label->name_size);
+    cursor = put(cursor, &thread->tid, 4);
+    if (opening)
+        cursor = put(cursor, &opening->label->line, 4);
+    if (opening && likely(opening->file_size == 1))
+        *cursor++ = 0;
+    else if (opening)
+        cursor = put(cursor, opening->file, opening->file_size);
+    quick_commit(&event, cursor);
+}
+
+/* A path would double the size of every call's event. So it is written once in each epoch, and again about each
+ * second, for the readers of a snapshot. */
+static never_inline void write_with_file(struct agent *agent, struct source *source, struct thread *thread,
+    const struct label *label)
+{
+    write_call(agent, source, thread, &(struct opening){label, label->text + label->name_size, label->file_size});
+}
+
+static uint64_t forks;
+
+static inline uint64_t period_of(const struct thread *thread)
+{
+    return (load_relaxed(tracer.epoch) + load_relaxed(forks)) << 32 ^ thread->tick_start >> 30;
+}
+
+/* With --min-duration any event may be taken back, so each has its file. */
+static never_inline void open_marked(struct agent *agent, struct source *source, struct thread *thread,
+    const struct label *label)
+{
+    struct python_thread *own = python_thread(thread);
+    struct call_mark *call = &own->marks[own->call_depth % CALL_MARKS];
+
+    call->depth = source == &agent->calls.call ? own->call_depth : 0;
+    mark_set(&call->mark, source, thread, own->call_events++);
+    write_with_file(agent, source, thread, label);
+}
+
+/* A frame that yields may turn out to be slow, so it stays unless its caller goes. */
+static never_inline void close_marked(struct agent *agent, struct source *source, struct thread *thread)
+{
+    struct python_thread *own = python_thread(thread);
+    struct call_mark *call = &own->marks[(own->call_depth + 1) % CALL_MARKS];
+    bool is_whole_call = source == &agent->calls.leave && call->depth == own->call_depth + 1;
+
+    call->depth = 0;
+    if (is_whole_call
+        && mark_retract(&call->mark, &agent->calls.call, thread, own->call_events, agent->calls.min_duration)) {
+        own->call_events = call->mark.call_events;
+        return;
+    }
+    own->call_events++;
+    write_call(agent, source, thread, NULL);
 }
 
 static always_inline void frame_opens(struct agent *agent, struct source *source, struct thread *thread, PyObject *label)
 {
-    if (label != Py_None && ++python_thread(thread)->call_depth <= agent->calls.max_depth)
-        write_call(agent, source, thread, label);
+    struct python_thread *own = python_thread(thread);
+
+    if (label == Py_None || unlikely(own->is_muted) || ++own->call_depth > agent->calls.max_depth)
+        return;
+    struct label *parts = label_parts(label);
+    if (unlikely(agent->calls.min_duration)) {
+        open_marked(agent, source, thread, parts);
+    } else if (unlikely(load_relaxed(parts->described) != period_of(thread))) {
+        write_with_file(agent, source, thread, parts);
+        store_relaxed(parts->described, period_of(thread));
+    } else {
+        write_call(agent, source, thread, &(struct opening){parts, "", 1});
+    }
 }
 
 /* At depth 0, the frame was there before the hook or the fork. */
 static always_inline void frame_closes(struct agent *agent, struct source *source, struct thread *thread, PyObject *label)
 {
-    uint32_t *depth = &python_thread(thread)->call_depth;
+    struct python_thread *own = python_thread(thread);
 
-    if (label != Py_None && *depth && (*depth)-- <= agent->calls.max_depth)
+    if (label == Py_None || unlikely(own->is_muted) || !own->call_depth || own->call_depth-- > agent->calls.max_depth)
+        return;
+    if (unlikely(agent->calls.min_duration))
+        close_marked(agent, source, thread);
+    else
         write_call(agent, source, thread, NULL);
 }
 
@@ -224,6 +302,7 @@ void calls_arrange(struct agent *agent, const struct calls *choice)
     } else if (choice && !agent->calls.is_hooked) {
         agent->calls.choice = choice;
         agent->calls.max_depth = choice->max_depth ? SMALLER(choice->max_depth, UINT32_MAX) : UINT32_MAX;
+        agent->calls.min_duration = choice->min_duration;
         if (labels_prepare(agent))
             agent->calls.is_hooked = hook(agent);
         else
@@ -235,6 +314,7 @@ static void forget_parents_frames(void)
 {
     if (own_thread)
         python_thread(own_thread)->call_depth = 0;
+    fetch_add(forks, 1);
 }
 
 static void watch_forks(void)
@@ -245,11 +325,11 @@ static void watch_forks(void)
 int calls_init(struct agent *agent)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    static const char *const fields[] = {"function", "tid"};
+    static const char *const fields[] = {"function", "tid", "def_line", "def_file"};
 
     pthread_once(&once, watch_forks);
-    if (agent_source(&agent->calls.call, SOURCE_CALL, CALL_EVENT, "si", fields)
-        || agent_source(&agent->calls.resume, SOURCE_CALL, RESUME_EVENT, "si", fields)
+    if (agent_source(&agent->calls.call, SOURCE_CALL, CALL_EVENT, "siIs", fields)
+        || agent_source(&agent->calls.resume, SOURCE_CALL, RESUME_EVENT, "siIs", fields)
         || agent_source(&agent->calls.leave, SOURCE_CALL, RETURN_EVENT, "i", fields + 1)
         || agent_source(&agent->calls.yield, SOURCE_CALL, YIELD_EVENT, "i", fields + 1))
         return -1;

@@ -119,6 +119,11 @@ static inline PyObject *code_file(const PyCodeObject *code)
     return code->co_filename;
 }
 
+static inline int code_first_line(const PyCodeObject *code)
+{
+    return code->co_firstlineno;
+}
+
 /* How many of its first variables are positional arguments, `*args` included. */
 static inline int code_argument_count(const PyCodeObject *code)
 {

@@ -22,13 +22,22 @@ static bool is_scaffolding(const char *module)
     return !strcmp(module, "pmutrace") || !strncmp(module, "pmutrace.", strlen("pmutrace.")) || !strcmp(module, "runpy");
 }
 
-static PyObject *make_label(const struct calls *choice, const char *module, const char *name, const char *file)
+/* A function that is written in C has no file, and the line 0. */
+static PyObject *make_label(const struct calls *choice, const char *module, const char *name, const char *file,
+    int line)
 {
-    PyObject *label = PyBytes_FromFormat("%s.%s", module, name);
+    /* multiprocessing runs the main module under this name in the processes that it does not fork. */
+    if (!strcmp(module, "__mp_main__"))
+        module = "__main__";
+    size_t name_size = strlen(module) + 1 + strlen(name) + 1, file_size = (file ? strlen(file) : 0) + 1;
+    PyObject *label = PyBytes_FromStringAndSize(NULL, sizeof(struct label) + name_size + file_size + 16);
 
     if (!label)
         return NULL;
-    const char *names[] = {PyBytes_AS_STRING(label), module, name, file};
+    struct label *parts = memset(label_parts(label), 0, PyBytes_GET_SIZE(label));
+    *parts = (struct label){0, LARGER(line, 0), name_size, file_size};
+    strcpy(stpcpy(stpcpy(stpcpy(parts->text, module), "."), name) + 1, file ?: "");
+    const char *names[] = {parts->text, module, name, file};
     if (is_scaffolding(module) || (choice->include.length && !any_matches(choice->include, names))
         || any_matches(choice->exclude, names))
         Py_SETREF(label, Py_NewRef(Py_None));
@@ -44,7 +53,7 @@ static PyObject *make_code_label(struct agent *agent, PyCodeObject *code)
     if ((!module || !PyUnicode_Check(module) || value_convert(&parts[0], CODE_STRING, module))
         && value_convert(&parts[1], CODE_STRING, code_qualified_name(code))
         && value_convert(&parts[2], CODE_STRING, code_file(code)))
-        label = make_label(agent->calls.choice, parts[0].text, parts[1].text, parts[2].text);
+        label = make_label(agent->calls.choice, parts[0].text, parts[1].text, parts[2].text, code_first_line(code));
     values_release(parts, COUNT_OF(parts));
     Py_XDECREF(module);
     return label;
@@ -142,13 +151,13 @@ static PyObject *make_c_label(const struct calls *choice, PyObject *function, co
     if (!type) {
         PyObject *owner = ((PyCFunctionObject *)function)->m_module;
         const char *text = owner && PyUnicode_Check(owner) ? PyUnicode_AsUTF8(owner) : "builtins";
-        return text ? make_label(choice, text, method->ml_name, NULL) : NULL;
+        return text ? make_label(choice, text, method->ml_name, NULL, 0) : NULL;
     }
     const char *dot = strrchr(type->tp_name, '.');
     if (dot)
         snprintf(module, sizeof module, "%.*s", (int)(dot - type->tp_name), type->tp_name);
     snprintf(name, sizeof name, "%s.%s", dot ? dot + 1 : type->tp_name, method->ml_name);
-    return make_label(choice, module, name, NULL);
+    return make_label(choice, module, name, NULL, 0);
 }
 
 PyObject *label_of_c_function(struct agent *agent, struct thread *thread, PyObject *function)

@@ -1,6 +1,17 @@
-/* A function's label: its name as bytes, or None if the chosen calls leave it out. Labels are borrowed. */
+/* A function's label: a `struct label` in a bytes object, or None if the chosen calls leave it out. Labels are borrowed. */
 #pragma once
 #include "agent.h"
+
+struct label {
+    uint64_t described; /* When an event last had its file: see calls.c. */
+    uint32_t line, name_size, file_size; /* The sizes include the NULs. */
+    char text[];                         /* The name, then the file. */
+};
+
+static always_inline struct label *label_parts(PyObject *label)
+{
+    return (struct label *)PyBytes_AS_STRING(label);
+}
 
 /* It moves whenever a label is freed, since its code's address may then be used again. */
 extern uint64_t label_generation;

@@ -54,6 +54,15 @@ static PyObject *records_calls(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     return PyBool_FromLong(tracer_is_recording() && tracer_wishes().calls);
 }
 
+static PyObject *mute_calls(PyObject *Py_UNUSED(module), PyObject *is_muted)
+{
+    struct thread *thread = tracer_thread();
+
+    if (thread)
+        python_thread(thread)->is_muted = is_muted == Py_True;
+    Py_RETURN_NONE;
+}
+
 static PyObject *start(PyObject *module, PyObject *decorate)
 {
     agent_of(module)->decorate = Py_NewRef(decorate);
@@ -71,6 +80,7 @@ static PyMethodDef methods[] = {
     {"refresh", refresh, METH_O, NULL},
     {"watch_logging", watch_logging, METH_O, NULL},
     {"records_calls", records_calls, METH_NOARGS, NULL},
+    {"mute_calls", mute_calls, METH_O, NULL},
     {"start", start, METH_O, NULL},
     {0},
 };

@@ -92,7 +92,38 @@ int source_emit(Source *source, struct event *event, struct value *values, size_
 
 static bool is_field_name(PyObject *field)
 {
-    return PyUnicode_IS_ASCII(field) && PyUnicode_GET_LENGTH(field) <= MAX_NAME_LENGTH && PyUnicode_IsIdentifier(field);
+    static const char allowed[] = "0123456789._abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    const char *name = PyUnicode_DATA(field);
+    size_t length = PyUnicode_GET_LENGTH(field);
+
+    return PyUnicode_IS_ASCII(field) && length && length <= MAX_NAME_LENGTH && strspn(name, allowed) == length
+        && !strchr("0123456789.", name[0]) && name[length - 1] != '.' && !strstr(name, "..");
+}
+
+/* In the trace a dot is an underscore. Readers also mix up NAME with _NAME, and with the length of bytes. */
+static bool can_be_confused(const char *a, const char *b)
+{
+    a += strspn(a, "_");
+    b += strspn(b, "_");
+    while (*a && (*a == '.' ? '_' : *a) == (*b == '.' ? '_' : *b))
+        a++, b++;
+    return !*a && !*b;
+}
+
+static const char *lookalike(size_t place, const char *const *names, const char *codes)
+{
+    char as_stored[2][MAX_NAME_LENGTH + sizeof "_length"];
+
+    snprintf(as_stored[0], sizeof *as_stored, "%s_length", names[place]);
+    for (size_t i = 0; codes[i]; i++) {
+        snprintf(as_stored[1], sizeof *as_stored, "%s_length", names[i]);
+        if (i != place
+            && (can_be_confused(names[place], names[i])
+                || (codes[place] == CODE_BYTES && can_be_confused(as_stored[0], names[i]))
+                || (codes[i] == CODE_BYTES && can_be_confused(names[place], as_stored[1]))))
+            return names[i];
+    }
+    return NULL;
 }
 
 /* A bytes field NAME has its length in `_NAME_length`, as in LTTng. */
@@ -124,12 +155,20 @@ const struct event_class *declare_fields(struct declaration own, PyObject *owner
         PyObject *field = PyTuple_GET_ITEM(fields, i);
 
         if (!is_field_name(field))
-            return raise_error("%R cannot have the field %.80R: use up to %d ASCII letters, digits and underscores",
+            return raise_error("%R cannot have the field %.80R: use up to %d ASCII letters, digits and underscores, "
+                "with single dots between them",
                 owner, field, MAX_NAME_LENGTH);
         names[own_count + i] = PyUnicode_DATA(field);
     }
     for (size_t i = 0; i < count; i++)
         if (is_added(names[own_count + i], names, all_codes, own_count))
             return raise_error("%R cannot have the field %R, which pmutrace adds itself; rename it", owner, PyTuple_GET_ITEM(fields, i));
+    for (size_t i = own_count; i < own_count + count; i++) {
+        const char *other = strchr(names[i], '.') ? lookalike(i, names, all_codes) : NULL;
+
+        if (other)
+            return raise_error("%R cannot have the field '%s', which a trace would spell like '%s'; rename it", owner,
+                names[i], other);
+    }
     return source_declare(&(struct declaration){own.kind, own.name, all_codes, names}) ?: (void *)PyErr_NoMemory();
 }

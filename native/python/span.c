@@ -2,6 +2,7 @@
 #include "span.h"
 
 #include "exceptions.h"
+#include "span_awaitable.h"
 #include "span_sources.h"
 #include "tasks.h"
 #include "values.h"
@@ -13,6 +14,7 @@
 struct visit {
     uint64_t id, channels, epoch;
     const void *thread, *task;
+    PyObject *end; /* NULL, or a Span that stands for the end with the fields that were set. */
 };
 
 typedef struct {
@@ -23,14 +25,12 @@ typedef struct {
     PyObject *values[];
 } Span;
 
-static PyObject *span_make(PyObject *type, PyObject *const *args, size_t positional, PyObject *names)
+static always_inline PyObject *make(PyObject *type, PyObject *name, PyObject *names, PyObject *const *values,
+    bool is_end)
 {
     struct agent *agent = *(struct agent **)PyType_GetModuleState((PyTypeObject *)type);
     Py_ssize_t count = names ? PyTuple_GET_SIZE(names) : 0;
-
-    if (PyVectorcall_NARGS(positional) != 1)
-        return raise_error("a span takes its name, then fields by keyword: span('parse', size=512)");
-    Source *source = span_source(agent, args[0], names, args + 1);
+    Source *source = span_source(agent, name, names, values, is_end);
     Span *span = source ? PyObject_GC_NewVar(Span, (PyTypeObject *)type, count) : NULL;
     if (!span) {
         Py_XDECREF(source);
@@ -41,10 +41,27 @@ static PyObject *span_make(PyObject *type, PyObject *const *args, size_t positio
     span->visit_count = 0;
     span->visit_room = 1;
     for (Py_ssize_t i = 0; i < count; i++)
-        span->values[i] = Py_NewRef(args[1 + i]);
+        span->values[i] = Py_NewRef(values[i]);
     if (count)
         PyObject_GC_Track(span);
     return (PyObject *)span;
+}
+
+static PyObject *span_make(PyObject *type, PyObject *const *args, size_t positional, PyObject *names)
+{
+    if (PyVectorcall_NARGS(positional) != 1)
+        return raise_error("a span takes its name, then fields by keyword: span('parse', size=512)");
+    return make(type, args[0], names, args + 1, false);
+}
+
+static PyObject *fields_of(Span *span)
+{
+    PyObject *fields = PyDict_New();
+
+    for (Py_ssize_t i = 0; fields && i < Py_SIZE(span); i++)
+        if (PyDict_SetItem(fields, PyTuple_GET_ITEM(span->source->fields, i), span->values[i]) < 0)
+            Py_CLEAR(fields);
+    return fields;
 }
 
 static PyObject *span_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
@@ -57,6 +74,8 @@ static int span_traverse(Span *span, visitproc visit, void *arg)
     Py_VISIT(Py_TYPE(span));
     for (Py_ssize_t i = 0; i < Py_SIZE(span); i++)
         Py_VISIT(span->values[i]);
+    for (size_t i = 0; i < span->visit_count; i++)
+        Py_VISIT(span->visits[i].end);
     return 0;
 }
 
@@ -67,6 +86,8 @@ static void span_dealloc(Span *span)
     PyObject_GC_UnTrack(span);
     for (Py_ssize_t i = 0; i < Py_SIZE(span); i++)
         Py_DECREF(span->values[i]);
+    for (size_t i = 0; i < span->visit_count; i++)
+        Py_XDECREF(span->visits[i].end);
     Py_DECREF(span->source);
     if (span->visits != &span->first_visit)
         free(span->visits);
@@ -111,13 +132,18 @@ static size_t find_visit(const Span *span, const void *task)
     return best;
 }
 
+static inline size_t own_visit(const Span *span)
+{
+    if (span->visit_count == 1)
+        return 0;
+    return find_visit(span, own_thread ? task_current(span->source->agent, own_thread) : UNKNOWN_TASK);
+}
+
 static struct visit recall(Span *span)
 {
     if (!span->visit_count)
         return (struct visit){0};
-    size_t index = 0;
-    if (span->visit_count > 1)
-        index = find_visit(span, own_thread ? task_current(span->source->agent, own_thread) : UNKNOWN_TASK);
+    size_t index = own_visit(span);
     struct visit visit = span->visits[index];
     if (--span->visit_count > index)
         memmove(&span->visits[index], &span->visits[index + 1], (span->visit_count - index) * sizeof visit);
@@ -194,31 +220,87 @@ static PyObject *span_enter(Span *span, PyObject *Py_UNUSED(unused))
     Py_END_CRITICAL_SECTION();
     if (!is_remembered && visit.channels)
         subject_count_loss(&span->source->span_end.subject, visit.channels);
-    Py_RETURN_NONE;
+    return Py_NewRef(span);
 }
 
 /* An end goes only where its beginning went: not to a run that was joined since, nor from a forked child. */
 static PyObject *span_exit(Span *span, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count))
 {
     struct agent *agent = span->source->agent;
-    struct source *source = &span->source->span_end;
     struct visit visit;
+    int outcome = 0;
 
     Py_BEGIN_CRITICAL_SECTION(span);
     visit = recall(span);
     Py_END_CRITICAL_SECTION();
-    if (!visit.channels)
+    if (visit.channels) {
+        Span *end = visit.end ? (Span *)visit.end : span;
+        struct source *source = visit.end ? &end->source->source : &span->source->span_end;
+        struct thread *thread = tracer_thread();
+        bool is_written = thread && write_quickly(end, source, thread, task_current(agent, thread), &visit);
+
+        if (!is_written && is_enabled(agent, source))
+            outcome = write_slowly(end, source, thread, &visit);
+    }
+    Py_XDECREF(visit.end);
+    return outcome < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+/* The end with the earlier end's fields, if there is one, and these. */
+static PyObject *make_end(Span *span, Span *earlier, PyObject *names, PyObject *const *values)
+{
+    if (!earlier)
+        return make((PyObject *)Py_TYPE(span), span->source->name, names, values, true);
+    PyObject *fields = fields_of(earlier), *end = NULL;
+    for (Py_ssize_t i = 0; fields && i < PyTuple_GET_SIZE(names); i++)
+        if (PyDict_SetItem(fields, PyTuple_GET_ITEM(names, i), values[i]) < 0)
+            Py_CLEAR(fields);
+    PyObject *all_names = fields ? PySequence_Tuple(fields) : NULL, *all = all_names ? PyDict_Values(fields) : NULL;
+    if (all)
+        end = make_end(span, NULL, all_names, PySequence_Fast_ITEMS(all));
+    Py_XDECREF(all);
+    Py_XDECREF(all_names);
+    Py_XDECREF(fields);
+    return end;
+}
+
+static PyObject *span_set(Span *span, PyObject *const *args, Py_ssize_t positional, PyObject *names)
+{
+    PyObject *end = NULL, *earlier = NULL;
+    bool is_open;
+
+    if (positional)
+        return raise_error("set takes fields by keyword: span.set(status=200)");
+    if (!names)
         Py_RETURN_NONE;
-    struct thread *thread = tracer_thread();
-    if (!(thread && write_quickly(span, source, thread, task_current(agent, thread), &visit)) && is_enabled(agent, source))
-        write_slowly(span, source, thread, &visit);
+    Py_BEGIN_CRITICAL_SECTION(span);
+    if (span->visit_count)
+        earlier = Py_XNewRef(span->visits[own_visit(span)].end);
+    Py_END_CRITICAL_SECTION();
+    end = make_end(span, (Span *)earlier, names, args);
+    Py_XDECREF(earlier);
+    if (!end)
+        return NULL;
+    Py_BEGIN_CRITICAL_SECTION(span);
+    if ((is_open = span->visit_count)) {
+        struct visit *visit = &span->visits[own_visit(span)];
+
+        earlier = visit->end;
+        visit->end = end;
+        if (!PyObject_GC_IsTracked((PyObject *)span))
+            PyObject_GC_Track(span);
+    }
+    Py_END_CRITICAL_SECTION();
+    Py_XDECREF(is_open ? earlier : end);
+    if (!is_open && tracer_is_recording())
+        tracer_note("fields of the span '%.200s' were dropped, as they were set while it was not open",
+            span->source->name_text.text);
     Py_RETURN_NONE;
 }
 
 static PyObject *finish(Span *span, PyObject *result)
 {
-    Py_XDECREF(result);
-    return result ? Py_NewRef(span->source->agent->finished) : NULL;
+    return result ? finished_new(span->source->agent, result) : NULL;
 }
 
 static PyObject *span_async_enter(Span *span, PyObject *unused)
@@ -233,13 +315,8 @@ static PyObject *span_async_exit(Span *span, PyObject *const *args, Py_ssize_t c
 
 static PyObject *span_decorate(Span *span, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    PyObject *function, *fields;
+    PyObject *function, *fields = PyArg_ParseTuple(args, "O:span", &function) ? fields_of(span) : NULL;
 
-    if (!PyArg_ParseTuple(args, "O:span", &function) || !(fields = PyDict_New()))
-        return NULL;
-    for (Py_ssize_t i = 0; fields && i < Py_SIZE(span); i++)
-        if (PyDict_SetItem(fields, PyTuple_GET_ITEM(span->source->fields, i), span->values[i]) < 0)
-            Py_CLEAR(fields);
     return fields ? PyObject_CallFunction(span->source->agent->decorate, "OON", function, span->source->name, fields) : NULL;
 }
 
@@ -248,6 +325,8 @@ static PyMethodDef methods[] = {
     {"__exit__", AS_METHOD(span_exit), METH_FASTCALL, NULL},
     {"__aenter__", AS_METHOD(span_async_enter), METH_NOARGS, NULL},
     {"__aexit__", AS_METHOD(span_async_exit), METH_FASTCALL, NULL},
+    {"set", AS_METHOD(span_set), METH_FASTCALL | METH_KEYWORDS,
+        "set($self, /, **fields)\n--\n\nGive the open span more fields, which are written when it ends."},
     {0},
 };
 
@@ -269,24 +348,9 @@ static PyType_Spec span_spec = {
     },
 };
 
-static PyObject *nothing_next(PyObject *Py_UNUSED(self))
-{
-    return NULL;
-}
-
-/* An awaitable that has nothing to wait for. */
-static PyType_Spec finished_spec = {
-    .name = "pmutrace._native.tracer.Finished",
-    .basicsize = sizeof(PyObject),
-    .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    .slots = (PyType_Slot[]){{Py_am_await, PyObject_SelfIter}, {Py_tp_iter, PyObject_SelfIter}, {Py_tp_iternext, nothing_next}, {0}},
-};
-
 int spans_init(struct agent *agent, PyObject *module)
 {
-    PyTypeObject *finished_type = (PyTypeObject *)PyType_FromSpec(&finished_spec);
-
-    if (!finished_type || !(agent->finished = PyType_GenericAlloc(finished_type, 0)) || !(agent->spans = PyDict_New())
+    if (finished_init(agent) || !(agent->spans = PyDict_New())
         || !(agent->span_type = (PyTypeObject *)PyType_FromModuleAndSpec(module, &span_spec, NULL)))
         return -1;
     agent->span_type->tp_vectorcall = span_make;

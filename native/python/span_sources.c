@@ -23,9 +23,9 @@ static char code_of(PyObject *object)
     return PyIndex_Check(object) && !PySequence_Check(object) ? CODE_S64 : CODE_STRING;
 }
 
-static bool has_fields(const Source *source, PyObject *names, const char *codes, Py_ssize_t count)
+static bool has_fields(const Source *source, PyObject *names, const char *codes, Py_ssize_t count, bool is_end)
 {
-    if (PyTuple_GET_SIZE(source->fields) != count)
+    if (PyTuple_GET_SIZE(source->fields) != count || source->source.skips_filters != is_end)
         return false;
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *ours = PyTuple_GET_ITEM(source->fields, i), *theirs = PyTuple_GET_ITEM(names, i);
@@ -36,17 +36,18 @@ static bool has_fields(const Source *source, PyObject *names, const char *codes,
     return true;
 }
 
-static Source *declare(struct agent *agent, PyObject *name, PyObject *names, const char *codes)
+static Source *declare(struct agent *agent, PyObject *name, PyObject *names, const char *codes, bool is_end)
 {
     PyObject *fields = names ? Py_NewRef(names) : PyTuple_New(0);
-    const struct event_class *begin
-        = fields ? declare_fields((struct declaration){SOURCE_SPAN, SPAN_BEGIN, "sQi", own_fields}, name, fields, codes) : NULL;
+    struct declaration own = {SOURCE_SPAN, is_end ? SPAN_END : SPAN_BEGIN, "sQi", own_fields};
+    const struct event_class *begin = fields ? declare_fields(own, name, fields, codes) : NULL;
     const struct event_class *end = begin ? source_declare(&(struct declaration){SOURCE_SPAN, SPAN_END, "sQi", own_fields}) : NULL;
     Source *source = end ? source_new(agent, begin, name, fields, 0) : NULL;
 
     if (source) {
         source_init(&source->span_end, (struct subject){end, .name = source->source.subject.name});
         source->span_end.skips_filters = true;
+        source->source.skips_filters = is_end;
     } else if (!PyErr_Occurred()) {
         PyErr_NoMemory();
     }
@@ -54,12 +55,13 @@ static Source *declare(struct agent *agent, PyObject *name, PyObject *names, con
     return source;
 }
 
-static Source *find(struct agent *agent, PyObject *name, PyObject *names, const char *codes, Py_ssize_t count)
+static Source *find(struct agent *agent, PyObject *name, PyObject *names, const char *codes, Py_ssize_t count,
+    bool is_end)
 {
     Source *first = (Source *)dict_get(agent->spans, name), *source = first;
     int variants = 0;
 
-    for (; source && !has_fields(source, names, codes, count); source = source->same_name)
+    for (; source && !has_fields(source, names, codes, count, is_end); source = source->same_name)
         variants++;
     if (likely(source)) {
         Py_INCREF(source);
@@ -68,7 +70,7 @@ static Source *find(struct agent *agent, PyObject *name, PyObject *names, const 
     }
     tracer_pause(own_thread);
     hooks_first_use(agent);
-    if ((source = declare(agent, name, names, codes))) {
+    if ((source = declare(agent, name, names, codes, is_end))) {
         source->same_name = variants < MAX_VARIANTS ? (Source *)Py_XNewRef(first) : NULL;
         if (PyDict_GET_SIZE(agent->spans) >= MAX_NAMES)
             PyDict_Clear(agent->spans);
@@ -80,7 +82,7 @@ static Source *find(struct agent *agent, PyObject *name, PyObject *names, const 
     return source;
 }
 
-Source *span_source(struct agent *agent, PyObject *name, PyObject *names, PyObject *const *values)
+Source *span_source(struct agent *agent, PyObject *name, PyObject *names, PyObject *const *values, bool is_end)
 {
     char codes[MAX_FIELDS];
     Py_ssize_t count = names ? PyTuple_GET_SIZE(names) : 0;
@@ -93,7 +95,7 @@ Source *span_source(struct agent *agent, PyObject *name, PyObject *names, PyObje
     for (Py_ssize_t i = 0; i < SMALLER(count, MAX_FIELDS); i++)
         codes[i] = code_of(values[i]);
     PyObject *exact = PyUnicode_FromObject(name);
-    Source *source = exact ? find(agent, exact, names, codes, count) : NULL;
+    Source *source = exact ? find(agent, exact, names, codes, count, is_end) : NULL;
     Py_XDECREF(exact);
     return source;
 }

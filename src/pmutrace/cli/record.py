@@ -90,6 +90,7 @@ def parser() -> Parser:
     add("--include", metavar="GLOB", action="append", default=[], help="only these functions or files")
     add("--exclude", metavar="GLOB", action="append", default=[], help="not these functions or files")
     add("--max-depth", metavar="N", type=values.positive, default=0, help="no calls deeper than this")
+    add("--min-duration", metavar="TIME", type=values.duration, default=0, help="no calls shorter, as in 1ms")
     add = parser.add_argument_group("Python events").add_argument
     add("--c-calls", action="store_true", help="Python's calls of C functions too")
     add("--logging", action="store_true", help="the logging module's records")
@@ -322,9 +323,11 @@ def _opens(context: Context, domain: str) -> bool:
 
 
 def _calls(args: argparse.Namespace) -> Calls | None:
-    calls = Calls(tuple(args.include), tuple(args.exclude), args.max_depth, args.c_calls)
+    calls = Calls(tuple(args.include), tuple(args.exclude), args.max_depth, args.c_calls, args.min_duration)
     if not args.calls and calls != Calls():
-        raise Error("--include, --exclude, --max-depth and --c-calls choose among calls: add --calls")
+        raise Error(
+            "--include, --exclude, --max-depth, --min-duration and --c-calls choose among calls: add --calls"
+        )
     return calls if args.calls else None
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from argparse import ArgumentTypeError
 
 _MAX_CPU = 8191
 _MAX_PID = 2**22
+_DURATION = r"(\d{1,18})?(?:\.(\d{0,18}))? *(ns|us|\u00b5s|\u03bcs|ms|s|min|m|h)?"
+_NANOSECONDS = {"ns": 1, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
 
 
@@ -35,6 +38,18 @@ def size(text: str) -> int:
         return _whole(digits, 0, 2**50 // _UNITS[unit], "") * _UNITS[unit]
     except (ArgumentTypeError, ValueError):
         raise ArgumentTypeError(f"{text!r} is not a size, such as 4096, 512k or 8M") from None
+
+
+def duration(text: str, bare_unit: str | None = None) -> int:
+    """In ns, from a number with its unit."""
+    found = re.fullmatch(_DURATION, text.strip().lower())
+    if found and (found[1] or found[2]):
+        fraction = found[2] or ""
+        number, unit = int((found[1] or "") + fraction), found[3] or bare_unit
+        nanoseconds: int = number * _NANOSECONDS.get(unit or "", 1000) // 10 ** len(fraction)
+        if (unit or not number) and nanoseconds < 2**63:
+            return nanoseconds
+    raise ArgumentTypeError(f"{text!r} is not a time with its unit, such as 500us, 20ms or 1.5s")
 
 
 def name(text: str) -> str:

@@ -53,6 +53,7 @@ class Calls(NamedTuple):
     exclude: tuple[str, ...] = ()
     max_depth: int = 0  # 0 is no limit.
     c_functions: bool = False
+    min_duration: int = 0  # in ns
 
 
 class Channel(NamedTuple):

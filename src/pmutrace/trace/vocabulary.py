@@ -7,9 +7,9 @@
 SPAN_BEGIN = "span:begin"
 # span_name, span_id, tid
 SPAN_END = "span:end"
-# function ("module.qualname"), tid. A call begins.
+# function ("module.qualname"), tid, def_line, def_file. A call begins. Most events leave def_file empty.
 CALL = "python:call"
-# function, tid. A generator or coroutine goes on: a frame opens, but it is no new call.
+# The same fields. A generator or coroutine goes on: a frame opens, but it is no new call.
 RESUME = "python:resume"
 # tid. The innermost frame returns or raises.
 RETURN = "python:return"
@@ -27,5 +27,7 @@ LOG_RECORD = "lttng_python:event"
 NATIVE_CALL = "native:call"
 # tid. The innermost such function returns, or is left by an exception or a longjmp.
 NATIVE_RETURN = "native:return"
+# A key of `env`: calls that took fewer ns were dropped.
+MIN_DURATION = "min_call_duration"
 # In the kernel domain, a return probe has its function's name with this after it.
 RETURN_PROBE = "__return"

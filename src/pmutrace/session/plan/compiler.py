@@ -10,7 +10,7 @@ from pmutrace.control.settings import Calls, Channel, Context, Run
 from pmutrace.errors import Error
 from pmutrace.session.plan import contexts, rules
 from pmutrace.session.plan.encoding import listed, number, optional, string
-from pmutrace.trace import clock, model
+from pmutrace.trace import clock, model, vocabulary
 from pmutrace.trace.ctf1 import metadata
 
 DEFAULT_RING_SIZE = 4 << 20
@@ -83,13 +83,20 @@ def _channel(run: Run, channel: Channel) -> bytes:
     fields = tuple(
         model.Field(context.field, column.type) for context, column in zip(every, columns, strict=True)
     )
+    calls = channel.calls or (Calls() if rules.names_calls(channel) else None)
+    shortest = [(vocabulary.MIN_DURATION, calls.min_duration)] if calls and calls.min_duration else []
     common = len({context.field for context in channel.contexts})
     layout = model.Layout(
         "user",
         model.PACKET_CONTEXT,
         fields[:common],
         (),
-        env=(("trace_name", run.session), *_identities(counters), *model.metrics_env(channel.metrics)),
+        env=(
+            ("trace_name", run.session),
+            *shortest,
+            *_identities(counters),
+            *model.metrics_env(channel.metrics),
+        ),
     )
     ring_size = (channel.buffer_size or DEFAULT_RING_SIZE) if channel.overwrite else 0
     # Whichever counters a span has, a task switch must have them too.
@@ -106,7 +113,7 @@ def _channel(run: Run, channel: Channel) -> bytes:
                 for column, field in zip(columns, fields, strict=True)
             ),
             *map(number, (common, for_switches)),
-            optional(_calls(channel.calls) if channel.calls else None),
+            optional(_calls(calls) if calls else None),
             rules.encode(channel),
         )
     )
@@ -114,4 +121,5 @@ def _channel(run: Run, channel: Channel) -> bytes:
 
 def _calls(calls: Calls) -> bytes:
     include, exclude = ("".join(f"{each}\0" for each in group) for group in (calls.include, calls.exclude))
-    return number(calls.max_depth) + number(calls.c_functions) + string(include) + string(exclude)
+    numbers = b"".join(map(number, (calls.max_depth, calls.c_functions, calls.min_duration)))
+    return numbers + string(include) + string(exclude)

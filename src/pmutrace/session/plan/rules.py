@@ -8,8 +8,9 @@ from pmutrace.session.plan.encoding import listed, number, optional, string
 from pmutrace.syntax import stars
 from pmutrace.trace import vocabulary
 
-# Collections are recorded only on request: a rule for all of a program's events leaves them out.
-_GC_PREFIX = "python:gc"
+# Calls and collections are recorded only on request: a rule for all of a program's events leaves them out.
+_PREFIX = "python:"
+_CALL_EVENTS = (vocabulary.CALL, vocabulary.RESUME, vocabulary.RETURN, vocabulary.YIELD)
 _ANY_LEVEL = (-(2**63), 2**63 - 1)
 
 
@@ -20,11 +21,21 @@ def encode(channel: Channel) -> bytes:
     return listed(map(string, fields)) + listed(rules)
 
 
+def names_calls(channel: Channel) -> bool:
+    """Whether a rule asks for any of the events of calls, which are only of use together."""
+    return any(
+        stars.matches(rule.name, name) and not any(stars.matches(other, name) for other in rule.exclude)
+        for rule in channel.rules
+        if rule.enabled and rule.kind == "tracepoint" and rule.name.startswith(_PREFIX)
+        for name in _CALL_EVENTS
+    )
+
+
 def _rule(rule: Rule, channel: Channel, fields: dict[str, int]) -> bytes:
     if rule.kind == "gc":
         rule = rule._replace(name="*", exclude=())
     kinds = ["tracepoint", "span"] if rule.kind == "tracepoint" else [rule.kind]
-    if rule.kind == "tracepoint" and rule.name.startswith(_GC_PREFIX):
+    if rule.kind == "tracepoint" and rule.name.startswith(_PREFIX):
         kinds.append("gc")
     levels = rule.levels or _ANY_LEVEL
     own = {context.field for context in rule.contexts} - {context.field for context in channel.contexts}

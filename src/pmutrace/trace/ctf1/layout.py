@@ -82,6 +82,15 @@ def _shown(declared: Collection[str]) -> list[str]:
     return names if len(set(names)) == len(names) else list(declared)
 
 
+def _restore_dots(payload: Field | None, uri: str) -> None:
+    """CTF allows no dot in a field's name, so native/core/tsdl.c lists the names that had some."""
+    scheme, _, names = uri.rpartition(":")
+    if payload and scheme == "pmutrace:dotted":
+        dotted = {name.replace(".", "_"): name for name in names.split(",")}
+        for field in payload.members:
+            field.name = dotted.get(field.name, field.name)
+
+
 class _Builder:
     def __init__(self, declarations: tsdl.Declarations, counters: frozenset[str]) -> None:
         self._declarations = declarations
@@ -143,6 +152,7 @@ class _Builder:
             self._scopes.pop("event.context", None)
             self._scopes.pop("event.fields", None)
             self._spend(1 + len(shared))
+            _restore_dots(payload, str(event.attributes.get("model.emf.uri", "")))
             contexts = (*shared, *(context.members if context else ()))
             fields = contexts + (payload.members if payload else ())
             event_id = _number(event.attributes, "id", 0)
