@@ -16,6 +16,9 @@ struct plan {
     const char *steps;
     PyObject *totals; /* a bytearray: what each counter has reached on this CPU */
     PyObject *filter; /* or None */
+    PyObject *pauser; /* for a timer at which threads are paused, or None */
+    int is_paused;    /* It is a followed thread's own event. */
+    PyObject *on_copy; /* Told of a stack with no Python frames, it says whether to mark that. Or None. */
 };
 
 struct sample {

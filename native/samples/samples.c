@@ -1,4 +1,5 @@
 /* Turn the samples in a perf ring into trace events. */
+#include "pauser.h"
 #include "sample.h"
 #include "selection.h"
 
@@ -28,6 +29,7 @@ struct batch {
     struct sample sample;
     uint64_t stack[MAX_STACK_WORDS];
     int stack_size;
+    Pause *pause;
     uint64_t wrapped[65536 / 8]; /* a record that goes round the ring's end */
 };
 
@@ -104,15 +106,16 @@ static bool find_plan(struct batch *batch, uint64_t kernel_id)
     struct plan *plan = &batch->plan;
     PyObject *id = PyLong_FromUnsignedLongLong(kernel_id);
     PyObject *found = id ? PyObject_GetItem(batch->plans, id) : NULL;
-    bool parsed = found && PyArg_ParseTuple(found, "HKKiippyYO", &plan->event_id, &plan->sample_type, &plan->period,
-                                            &plan->counters, &plan->words_per_counter, &plan->per_thread,
-                                            &plan->is_mixed, &plan->steps, &plan->totals, &plan->filter);
+    bool parsed = found && PyArg_ParseTuple(found, "HKKiippyYOOpO", &plan->event_id, &plan->sample_type,
+                                            &plan->period, &plan->counters, &plan->words_per_counter,
+                                            &plan->per_thread, &plan->is_mixed, &plan->steps, &plan->totals,
+                                            &plan->filter, &plan->pauser, &plan->is_paused, &plan->on_copy);
 
     Py_XDECREF(id);
     Py_XDECREF(found); /* `plans` keeps it alive. */
     if (parsed && (plan->counters > MAX_COUNTERS || PyByteArray_GET_SIZE(plan->totals) != 8 * plan->counters))
         return PyErr_SetString(PyExc_ValueError, "the plan's totals do not fit its counters"), false;
-    return parsed;
+    return parsed && (plan->pauser == Py_None || pausing_of(plan->pauser));
 }
 
 /* 1 if the sample passes its filter, 0 if not, or -1 with an exception set. */
@@ -143,13 +146,24 @@ static bool user_side(struct batch *batch, Capture *capture)
 {
     const struct sample *sample = &batch->sample;
 
+    if (batch->pause) {
+        *capture = batch->pause->capture;
+        capture->time = sample->time;
+        return true;
+    }
     if (sample->register_abi == PERF_SAMPLE_REGS_ABI_64) {
         capture->user = sample->user;
     } else if (sample->register_abi == PERF_SAMPLE_REGS_ABI_32) {
         /* Only the kernel can follow a 32-bit program, by its frame pointers. */
         capture->given_count = sample->frame_count;
     }
-    return true;
+    if (batch->plan.on_copy == Py_None || !capture->user.ip)
+        return true;
+    PyObject *is_missing = PyObject_CallFunction(batch->plan.on_copy, "II", sample->pid, sample->tid);
+    if (is_missing == Py_True)
+        capture->python_end = PYTHON_BROKEN;
+    Py_XDECREF(is_missing);
+    return is_missing;
 }
 
 static bool make_stack(struct batch *batch)
@@ -222,12 +236,24 @@ static char *convert_sample(struct batch *batch, const struct perf_event_header 
     if (!find_plan(batch, *(const uint64_t *)(record + 1)) || !read_sample(sample, &batch->plan, record) ||
         batch->builder->note(batch->builder, sample->pid, sample->ip, sample->time, false) < 0)
         return NULL;
-    int is_kept = passes(batch);
+    Pausing *pausing = batch->plan.pauser == Py_None ? NULL : pausing_of(batch->plan.pauser);
+    /* A followed thread still has the event that it inherited, but its own stands for its time in user mode. */
+    bool is_double = pausing && !batch->plan.is_paused && sample->in_user_mode &&
+                     pausing_covers(pausing, sample->tid, sample->time);
+    int is_kept = is_double ? 0 : passes(batch);
     if (is_kept < 0 || (batch->plan.counters && !accumulate(batch, is_kept)))
         return NULL;
     if (!is_kept)
         return start;
-    return note_frames(batch) && make_stack(batch) ? put_event(batch, start) : NULL;
+    batch->pause = NULL;
+    if (pausing && batch->plan.is_paused) {
+        Py_BEGIN_ALLOW_THREADS
+        batch->pause = pausing_take(pausing, sample->tid, sample->time, &sample->user);
+        Py_END_ALLOW_THREADS
+    }
+    bool is_made = note_frames(batch) && make_stack(batch);
+    free(batch->pause);
+    return is_made ? put_event(batch, start) : NULL;
 }
 
 static void copy_out(void *to, const struct perf_event_mmap_page *page, size_t size)
@@ -324,7 +350,16 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyModuleDef_Slot slots[] = {ISOLATED_MODULE_SLOTS};
+static int add_type(PyObject *module)
+{
+    PyObject *type = PyType_FromModuleAndSpec(module, &pauser_spec, NULL);
+    int result = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;
+
+    Py_XDECREF(type);
+    return result;
+}
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_type}, ISOLATED_MODULE_SLOTS};
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,

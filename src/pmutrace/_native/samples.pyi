@@ -1,10 +1,43 @@
 """Turn the samples in a perf ring into trace events."""
 
+from array import array
 from collections.abc import Mapping
 from mmap import mmap
-from typing import Any
+from typing import Any, final
 
 from pmutrace._native.unwind import Builder
+
+@final
+class Pauser:
+    """Pauses threads at their samples, and keeps their stacks for `convert`. For one thread at a time."""
+
+    def __new__(cls, clock_offset: int, /) -> Pauser:
+        """`clock_offset` is this process's CLOCK_MONOTONIC less the samples' clock."""
+    def follow(
+        self,
+        pid: int,
+        tid: int,
+        address: int,
+        code_type: int,
+        minor: int,
+        offsets: object,
+        events: array[int],
+        /,
+    ) -> None:
+        """Attach to a thread, and enable its events, which must send it SIGURG. Raises OSError."""
+    def has_ended(self, tid: int, /) -> bool:
+        """Whether the thread has ended, has called exec or was released."""
+    def release(self, tid: int, /) -> None:
+        """Disable its events, and let it go. Its samples can still be converted."""
+    def forget(self, tid: int, /) -> None:
+        """Release it. Its events may then be closed."""
+    def take_codes(
+        self, forgets: bool, /
+    ) -> list[tuple[int, tuple[bytes, int], tuple[bytes, int], int, bytes]]:
+        """The new code objects: id, name and file with their character sizes, first line, line table.
+
+        With `forgets`, all count as new from now on.
+        """
 
 def take(ring: mmap, /) -> bytes:
     """Move all the records out of a mapped perf ring."""

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import resource
+import time
 
+from pmutrace.control.settings import Scope
 from pmutrace.counting import host
+from pmutrace.counting.contexts import takes_pmu
+from pmutrace.sampling.pauses import Pauses
 from pmutrace.sampling.plan import Plan
+from pmutrace.sampling.rings import Rings
+from pmutrace.stacks.recorder import StackRecorder
 
 # Without CAP_IPC_LOCK a user may lock 516 KiB for each CPU, which the side band shares, and RLIMIT_MEMLOCK.
 _LARGE_RING, _SMALL_RING = 4 << 20, 256 << 10
 _SMALLEST_COPY, _USUAL_COPY = 8 << 10, 32 << 10
 _COPIES_IN_RING = 64
+_ROUND_SECONDS, _QUICK_SECONDS, _QUICKEST_SECONDS = 0.1, 0.01, 0.002
+_START_SECONDS = 0.5
 
 
 def ring_size(plans: list[Plan], cpus: int) -> int:
@@ -25,9 +33,79 @@ def ring_size(plans: list[Plan], cpus: int) -> int:
     return 1 << min(max(room, _SMALL_RING), _LARGE_RING).bit_length() - 1
 
 
-def use_copies(plans: list[Plan], ring: int) -> list[str]:
-    """Have the kernel copy the top of the stack into each sample. Returns what the summary must say."""
+class Method:
+    """For samples that have no stacks, or only those that the kernel follows by frame pointers."""
+
+    def patience(self) -> float:
+        """How long the sampler may sleep now, in seconds."""
+        return _ROUND_SECONDS
+
+    def update(self, gone: set[int]) -> None:
+        """The rings have just been read. `gone` are threads that ended a while ago."""
+
+    def stop(self) -> None:
+        """The rings will be read once more."""
+
+    def notes(self, lost: int) -> list[str]:
+        """What the summary must say."""
+        return []
+
+    def close(self) -> None:
+        self.stop()
+
+
+class Copies(Method):
+    """The kernel copies the top of the stack into each sample. Python frames are read from outside."""
+
+    def __init__(self, scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder) -> None:
+        ring = min(each.size for each in rings.samples.values())
+        timer = next(filter(_can_pause, plans), None) if scope.pids else None
+        self._pauses = Pauses(scope, timer, rings, stacks)
+        self._has_timer = bool(timer)
+        self._began = time.monotonic()
+        for each in plans:
+            each.use_copies(min(max(ring // _COPIES_IN_RING, _SMALLEST_COPY), _USUAL_COPY, ring // 4))
+            each.on_copy = self._pauses.on_other
+        if timer:
+            timer.pauser, timer.on_copy = self._pauses.pauser, self._pauses.on_timer
+
+    def patience(self) -> float:
+        """A new thread has no Python frames until it is noticed. Most commands start their Python at once."""
+        if not self._has_timer:
+            return _ROUND_SECONDS
+        is_starting = not self._pauses.has_paused and time.monotonic() < self._began + _START_SECONDS
+        return _QUICKEST_SECONDS if is_starting else _QUICK_SECONDS
+
+    def update(self, gone: set[int]) -> None:
+        self._pauses.update(gone)
+
+    def stop(self) -> None:
+        self._pauses.release()
+
+    def notes(self, lost: int) -> list[str]:
+        pauses = self._pauses
+        conditions = {
+            "without BPF, Python threads were paused at each sample, which adds context switches; "
+            "root needs no pauses": pauses.has_paused,
+            f"{pauses.missed:,} samples lack their Python frames: the thread was new, was in the kernel, "
+            "or could not be paused": pauses.missed,
+            f"{pauses.not_timed:,} samples of Python programs lack their Python frames: without BPF, only "
+            "cpu-clock or task-clock has them, for a command or -p, with no hardware counters; "
+            "run as root": pauses.not_timed,
+            "the count of lost samples is an upper bound, as a paused thread has two timers": (
+                lost and pauses.has_paused
+            ),
+        }
+        causes = [f"Python frames are missing: {cause}" for cause in pauses.causes()]
+        return [note for note, holds in conditions.items() if holds] + causes
+
+
+def choose(scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder) -> Method:
+    """Call it before the rings are opened, as it settles what the plans ask of the kernel."""
     mixed = [each for each in plans if each.is_mixed]
-    for each in mixed:
-        each.use_copies(min(max(ring // _COPIES_IN_RING, _SMALLEST_COPY), _USUAL_COPY, ring // 4))
-    return []
+    return Copies(scope, mixed, rings, stacks) if mixed else Method()
+
+
+def _can_pause(plan: Plan) -> bool:
+    """A followed thread has its timer's group twice, and the PMU may have no room for that."""
+    return plan.is_timer and not plan.events[0].exclude_user and not any(map(takes_pmu, plan.counters))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Callable
 
 from pmutrace.control.settings import Channel, Context, Rule
 from pmutrace.counting import kinds, opening
@@ -109,6 +110,9 @@ class Plan:
             self.is_mixed or call_graph == "fp" or any(s.startswith("callstack-") for s in sources)
         )
         self.copy_size = 0
+        self.pauser: object = None  # for a timer at which threads are paused
+        # Told the pid and tid of a stack that has no Python frames, it says whether to mark that.
+        self.on_copy: Callable[[int, int], bool] | None = None
         self._asked_copy = (
             int(call_graph == "dwarf" and first.options.get("stack-size", 0)) or channel.stack_size
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import struct
+from typing import NamedTuple
 
 from pmutrace.control.settings import Context, Scope
 from pmutrace.counting import opening
@@ -22,6 +23,13 @@ _PID_CGROUP = 4  # PERF_FLAG_*
 _HIGHEST_PRECISION = 3
 
 
+class _Followed(NamedTuple):
+    """The events that one thread has to itself."""
+
+    fds: list[int]
+    leaders: dict[int, tuple[int, int]]  # descriptor and id, by CPU
+
+
 class Rings:
     def __init__(self, scope: Scope, cpus: list[int], size: int) -> None:
         self.samples = {cpu: Ring(size) for cpu in cpus}
@@ -29,6 +37,9 @@ class Rings:
         self.user_only: set[str] = set()
         self.knows_loss = _has_lost_format()
         self._fds: list[int] = []
+        self._followed: dict[int, _Followed] = {}
+        self._lost_earlier = dict.fromkeys(cpus, 0)  # by events that are closed
+        self._totals: dict[tuple[plan.Plan, int], bytearray] = {}
         self._scope = scope
         self._tids = threads_in(scope)
         self._cgroup = -1
@@ -40,10 +51,45 @@ class Rings:
             self._fds.append(self._cgroup)
         for cpu, ring in self.samples.items():
             for each in plans:
-                totals = bytearray(8 * len(each.counters))
                 for event in (e for e in each.events if e.cpus is None or cpu in e.cpus):
                     for tid in self._tids:
-                        self._open_group(each, event, tid, cpu, ring, totals)
+                        if opened := self._open_group(each, event, tid, cpu, each.settings() | self._common):
+                            ring.add(opened[0])
+
+    def follow(self, timer: plan.Plan, tid: int) -> list[int]:
+        """Give a thread a disabled timer of its own on each CPU, for user mode, with no copy of the stack."""
+        settings = timer.settings() | {
+            "disabled": 1,
+            "inherit": 0,
+            "exclude_kernel": 1,
+            "sample_stack_user": 0,
+        }
+        settings["sample_type"] &= ~plan.STACK_USER
+        followed = self._followed[tid] = _Followed([], {})
+        shared, self._fds = self._fds, followed.fds
+        try:
+            for cpu, ring in self.samples.items():
+                if not (
+                    opened := self._open_group(timer, timer.events[0], tid, cpu, settings, is_paused=True)
+                ):
+                    raise ProcessLookupError
+                followed.leaders[cpu] = opened
+                ring.redirect(opened[0])
+        finally:
+            self._fds = shared
+        return [fd for fd, _ in followed.leaders.values()]
+
+    def follows(self, tid: int) -> bool:
+        return tid in self._followed
+
+    def forget(self, tid: int) -> None:
+        """Close a thread's own events. None of their samples may be left in the rings."""
+        followed = self._followed.pop(tid, _Followed([], {}))
+        for cpu, (fd, identifier) in followed.leaders.items():
+            self._lost_earlier[cpu] += self._lost_by([fd]) or 0
+            del self.plans[identifier]
+        for fd in followed.fds:
+            os.close(fd)
 
     def switch(self, request: int) -> None:
         for ring in self.samples.values():
@@ -52,46 +98,63 @@ class Rings:
 
     def lost(self, cpu: int) -> int | None:
         """All the samples that found this CPU's ring full, or None if a pinned group lost the PMU."""
+        own = [each.leaders[cpu][0] for each in self._followed.values()]
+        total = self._lost_by([*self.samples[cpu].leaders, *own])
+        return None if total is None else total + self._lost_earlier[cpu]
+
+    def close(self) -> None:
+        for tid in list(self._followed):
+            self.forget(tid)
+        for ring in self.samples.values():
+            ring.close()
+        while self._fds:
+            os.close(self._fds.pop())
+
+    def _lost_by(self, leaders: list[int]) -> int | None:
         total = 0
-        for fd in self.samples[cpu].leaders if self.knows_loss else ():
+        for fd in leaders if self.knows_loss else ():
             if not (reading := syscalls.read(fd, 1024)):
                 return None
             # Alone, an event reads as (value, lost). A group's reading has its size before that.
             total += struct.unpack_from("Q", reading, 8 if len(reading) == 16 else 16)[0]
         return total
 
-    def close(self) -> None:
-        for ring in self.samples.values():
-            ring.close()
-        while self._fds:
-            os.close(self._fds.pop())
-
     def _open_group(
-        self, each: plan.Plan, event: Event, tid: int, cpu: int, ring: Ring, totals: bytearray
-    ) -> None:
+        self,
+        each: plan.Plan,
+        event: Event,
+        tid: int,
+        cpu: int,
+        settings: dict[str, int],
+        is_paused: bool = False,
+    ) -> tuple[int, int] | None:
+        """The leader and its id, or None if the thread has just ended."""
         read_format = _FORMAT_LOST * self.knows_loss | opening.FORMAT_GROUP * bool(each.counters)
-        settings = each.settings() | self._common | ring.wakeup() | {"read_format": read_format}
+        settings = settings | self.samples[cpu].wakeup() | {"read_format": read_format}
         settings |= {"pinned": event.pinned or bool(each.counters)}
         try:
             leader = self._open_leader(event, tid, cpu, settings)
             for context in each.counters:
-                member = {**plan.CLOCK, "inherit": self._common["inherit"], "read_format": read_format}
+                member = {**plan.CLOCK, "inherit": settings["inherit"], "read_format": read_format}
                 self._open(_member(context, cpu), context.field, tid, cpu, leader, member)
         except opening.Refusal as refusal:
-            if refusal.code == errno.ESRCH and len(self._tids) > 1:
-                return  # That thread has just ended.
+            if refusal.code == errno.ESRCH and (is_paused or len(self._tids) > 1):
+                return None
             cause = refusal.cause
-            if refusal.code == errno.EINVAL and each.counters and self._common["inherit"]:
+            if refusal.code == errno.EINVAL and each.counters and settings["inherit"]:
                 cause += " (counters on the samples of a command need Linux 6.12, or -a)"
             verb = "sample" if refusal.name == event.name else "count"
             raise Error(f"cannot {verb} {refusal.name!r}: {cause}") from None
-        ring.add(leader)
-        identifier = bytearray(8)
-        syscalls.ioctl(leader, _GET_ID, identifier)
-        shape = (len(each.counters), 1 + self.knows_loss, self._common["inherit"], each.is_mixed)
-        record = (each.event_class.id, settings["sample_type"], each.fixed_period)
-        as_native = (*record, *shape, each.steps, totals, each.filter)
-        self.plans[int.from_bytes(identifier, "little")] = as_native
+        syscalls.ioctl(leader, _GET_ID, found := bytearray(8))
+        identifier = int.from_bytes(found, "little")
+        totals = self._totals.setdefault((each, cpu), bytearray(8 * len(each.counters)))
+        # As `struct plan` in native/samples/sample.h.
+        self.plans[identifier] = (
+            *(each.event_class.id, settings["sample_type"], each.fixed_period, len(each.counters)),
+            *(1 + self.knows_loss, self._common["inherit"], each.is_mixed, each.steps, totals, each.filter),
+            *(each.pauser, is_paused, each.on_copy),
+        )
+        return leader, identifier
 
     def _open_leader(self, event: Event, tid: int, cpu: int, settings: dict[str, int]) -> int:
         for precision in range(_HIGHEST_PRECISION, event.precise_ip, -1) if "P" in event.modifiers else ():

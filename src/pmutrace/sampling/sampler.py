@@ -19,7 +19,6 @@ from pmutrace.system import sysfs
 from pmutrace.trace import clock, model, private
 from pmutrace.trace.ctf1 import metadata
 
-_ROUND_SECONDS = 0.1
 _MAX_RING = 1 << 30
 
 
@@ -46,14 +45,19 @@ class Sampler:
         cpus = list(run.scope.cpus or online)
         wanted = self._channel.buffer_size or method.ring_size(self._plans, len(cpus))
         size = max(mmap.PAGESIZE, 1 << (wanted - 1).bit_length())
-        self._method_notes = method.use_copies(self._plans, size)
         self._rings = Rings(run.scope, cpus, size)
         self._files: dict[int, StreamFiles] = {}
+        self._method = method.Method()
         try:
-            self._rings.open(self._plans)
             self._stacks = StackRecorder(run.scope)
+        except Error:
+            self._open_for_cause()
+            raise
+        try:
+            self._method = method.choose(run.scope, self._plans, self._rings, self._stacks)
+            self._rings.open(self._plans)
         except BaseException:
-            self._rings.close()
+            self.close()
             raise
         self.warnings = [warning for each in self._plans for warning in each.warnings]
         self.warnings += [
@@ -85,11 +89,12 @@ class Sampler:
                     waiting.register(fd, select.EPOLLIN | select.EPOLLET)
             for fd in self._stacks.descriptors:
                 waiting.register(fd, select.EPOLLIN | select.EPOLLET)
-            while stop_fd not in dict(waiting.poll(_ROUND_SECONDS)):
+            while stop_fd not in dict(waiting.poll(self._method.patience())):
                 self._round()
 
     def stop(self) -> Tally:
         self._rings.switch(opening.DISABLE)
+        self._method.stop()
         self._round()
         notes = []
         for cpu, files in self._files.items():
@@ -97,7 +102,7 @@ class Sampler:
                 notes.append(f"sampling stopped early on CPU {cpu}: {opening.LOST_PMU}")
             self._lost[cpu] = max(self._lost[cpu], lost or 0)
             files.stream.finish(clock.now(), self._lost[cpu])
-        notes += self._method_notes + self.store_names()
+        notes += self._method.notes(sum(self._lost.values())) + self.store_names()
         streams = [files.stream for files in self._files.values()]
         overrun, dropped = sum(self._lost.values()), sum(stream.dropped for stream in streams)
         conditions = {
@@ -127,8 +132,16 @@ class Sampler:
     def close(self) -> None:
         while self._files:
             self._files.popitem()[1].close()
+        self._method.close()
         self._rings.close()
         self._stacks.close()
+
+    def _open_for_cause(self) -> None:
+        """What denies the side band denies the samples too, and their refusal has the remedy."""
+        try:
+            self._rings.open(self._plans)
+        finally:
+            self._rings.close()
 
     def _round(self) -> None:
         stacks = self._stacks
@@ -156,6 +169,7 @@ class Sampler:
             # The kernel tells of loss only with the next sample, so a ring that may have been full is asked.
             was_full = 2 * held >= ring.size
             self._files[cpu].stream.tell_loss((self._rings.lost(cpu) or 0) if was_full else 0)
+        self._method.update(gone)
 
     def _layout(self) -> model.Layout:
         contexts = {context.field: context for each in self._plans for context in each.counters}

@@ -23,7 +23,7 @@ def hold_signals() -> None:
 def until_exit(pid: int) -> None:
     """Wait for a child without reaping it. A signal that was meant to end us is passed on to it."""
     owed = 0
-    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+    while not _has_exited(pid):
         caught = _signal.sigtimedwait(_AWAITED, _GRACE_SECONDS if owed else 3600)
         if caught is None and owed:
             os.kill(pid, owed)
@@ -32,6 +32,12 @@ def until_exit(pid: int) -> None:
             # The terminal signals the command too. A process may have, through the process group:
             # a second Ctrl-C would cut the command's own clean-up short, so it gets time to end first.
             owed = caught.si_signo
+
+
+def _has_exited(pid: int) -> bool:
+    """The pauses of a child that a sampler follows are reported here too."""
+    found = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    return found is not None and found.si_code != os.CLD_TRAPPED
 
 
 def until_signal(pids: tuple[int, ...] | None) -> None:

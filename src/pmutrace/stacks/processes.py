@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterable, Iterator
+from time import monotonic
 
 from pmutrace.counting.targets import live_threads
 from pmutrace.symbols import mappings
-from pmutrace.trace import clock
 
 _LOST, _COMM, _EXIT, _FORK, _MMAP2 = 2, 3, 4, 7, 10  # PERF_RECORD_*
 _BY_EXEC = 1 << 13  # PERF_RECORD_MISC_COMM_EXEC
-_KEPT_NS = 1_000_000_000
+_KEPT_SECONDS = 1.0
 _HEADER = struct.Struct("=IHH")
 _MMAP2_BODY = struct.Struct("=IIQQQ8xQ16x")
 
@@ -38,7 +38,7 @@ class Processes:
         self.spaces = mappings.Spaces()
         self._ended: list[int] = []
         self._forgettable: list[int] = []
-        self._forgot_at = clock.now()
+        self._forgot_at = monotonic()
 
     def learn(self, pid: int) -> None:
         """The mappings of a process that was there before us come from /proc."""
@@ -87,9 +87,9 @@ class Processes:
 
     def forget_ended(self) -> set[int]:
         """Drop the threads that ended a while ago, whose last events have been read. Returns them."""
-        if clock.now() < self._forgot_at + _KEPT_NS:
+        if monotonic() < self._forgot_at + _KEPT_SECONDS:
             return set()
-        self._forgot_at = clock.now()
+        self._forgot_at = monotonic()
         gone = {tid for tid in self._forgettable if not os.path.exists(f"/proc/{tid}")}
         self._forgettable, self._ended = self._ended, []
         for tid in gone:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 from collections.abc import Callable
+from time import monotonic_ns
 
 from pmutrace._native import unwind
 from pmutrace.control.settings import Scope
@@ -33,6 +34,7 @@ class StackRecorder:
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
+        self._namespace_offset = clock.namespace_offset()
         self._side_band = SideBand(scope)
         self.descriptors = self._side_band.descriptors  # One that is readable asks for an `update`.
         self.processes = Processes()
@@ -101,7 +103,7 @@ class StackRecorder:
 
     def _refresh(self) -> int:
         """Returns a time before which all changes are now known."""
-        now = clock.now()
+        now = monotonic_ns() - self._namespace_offset
         for pid, added in self.processes.update(self._side_band.take()).items():
             if any(_covers(new, old) for old in self._used.get(pid, ()) for _, new in added):
                 self._forget(pid)

@@ -25,9 +25,12 @@ class Ring:
     def wakeup(self) -> dict[str, int]:
         return {"watermark": 1, "wakeup_watermark": self.size // 4}
 
+    def redirect(self, fd: int) -> None:
+        syscalls.ioctl(fd, _SET_OUTPUT, self.leaders[0])
+
     def add(self, fd: int) -> None:
         if self.leaders:
-            syscalls.ioctl(fd, _SET_OUTPUT, self.leaders[0])
+            self.redirect(fd)
         else:
             try:
                 self.memory = mmap.mmap(fd, mmap.PAGESIZE + self.size)

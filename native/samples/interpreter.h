@@ -1,0 +1,56 @@
+/* Read the Python frames of a thread that is stopped. No function here needs the GIL. */
+#pragma once
+#include "stack_builder.h"
+
+#include <pthread.h>
+
+#include "pair_table.h"
+
+#define MAX_PYTHON_FRAMES 512
+
+/* Those of symbols/cpython.py that are needed here. */
+#define OFFSETS(X)                                                                                                  \
+    X(first_interpreter) X(next_interpreter) X(first_thread) X(thread_next) X(thread_id) X(thread_frame)            \
+    X(frame_previous) X(frame_code) X(frame_instruction) X(frame_owner) X(frame_is_entry) X(frame_bytecode_index)   \
+    X(cframe_frame) X(cframe_previous) X(code_file) X(code_name) X(code_lines) X(code_first_line) X(code_bytecode)  \
+    X(code_bytecodes) X(object_type) X(bytes_size) X(bytes_data) X(str_length) X(str_state) X(str_state_shift)      \
+    X(ascii_data) X(compact_data)
+
+typedef struct {
+    unsigned long long address, code_type;
+    int minor;
+#define MEMBER(name) uint32_t name;
+    OFFSETS(MEMBER)
+#undef MEMBER
+} Runtime;
+
+typedef struct {
+    char *bytes;
+    size_t size;
+    int kind; /* the bytes of one character */
+} Text;
+
+/* What names a code object's frames. */
+typedef struct Definition {
+    struct Definition *next;
+    uint64_t code;
+    int first_line;
+    Text name, file, lines;
+} Definition;
+
+/* What the readers of all threads share. */
+typedef struct {
+    pthread_mutex_t lock;
+    PairTable defined;
+    Definition *untaken;
+} Codes;
+
+typedef struct Interpreter Interpreter;
+
+/* A reader for one thread, or NULL without memory. It is released with `free`. */
+Interpreter *interpreter_new(const Runtime *, Codes *, int pid);
+
+/* Set the Python part of a capture, which lasts until the next call. `tls` is the thread's pointer to its own data. */
+void interpreter_read(Interpreter *, int tid, uint64_t tls, Capture *);
+
+void definition_free(Definition *);
