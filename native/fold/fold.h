@@ -24,6 +24,9 @@ typedef enum { SPAN_ROW, FUNCTION_ROW, SYSCALL_ROW, SAMPLE_ROW, EVENT_ROW, ROW_K
 /* How a system call ends: with its own exit event, with its thread, with one of another name, or in either way. */
 typedef enum { RETURNS, ENDS_THREAD, RETURNS_UNNAMED, MAY_REPLACE_THREAD } Return;
 typedef enum { BY_NAME, BY_FIELD, BY_CPU } Grouping;
+/* What the stack of an event that is no sample counts for. */
+typedef enum { NO_WEIGHT, BY_EVENT, BY_ABSENCE } Weight;
+enum { TOO_DEEP = 1, TOO_WIDE = 2 };
 enum { LOST, UNREAD, UNFINISHED, UNSEEN, SHARED, REASONS };
 enum { RUNNING, WAITING, SLEEPING, BLOCKED, STATES, UNKNOWN = STATES };
 enum { RATE_TABLE, STATE_TABLE, STACK_TABLE, TIMELINE_TABLES };
@@ -34,8 +37,10 @@ enum {
     OTHER_FORMAT = -2, /* The row of all that came after the limit. */
     REST_FORMAT = -3,  /* The row of the counts that no event with the field followed. */
     MAX_ROWS = 20000,  /* of each kind */
+    MAX_SITES = 500000, /* the rows of functions or lines in stacks */
     MAX_NODES = 100000,
     MAX_TREE_DEPTH = 256,
+    MAX_SAMPLE_DEPTH = 1024,
     MAX_STACK = 65536,
     MAX_PARKED = 256,
     NAME_SIZE = 64,
@@ -86,12 +91,24 @@ typedef struct Node {
     struct Node *next, *parent, *last_child;
     Row *row;
     size_t index, depth;
-    uint64_t inexact, own[];
+    uint64_t calls, inexact, own[];
 } Node;
+
+/* One frame of a sampled stack, and a whole stack, innermost first. */
+typedef struct {
+    Row *row;
+    int traits;
+} Site;
+
+typedef struct {
+    Site *sites;
+    size_t size, used;
+    int traits; /* of all its sites */
+} Path;
 
 /* One span, function call or system call. */
 typedef struct Frame {
-    struct Frame *next_free;
+    struct Frame *next_free, *next_made;
     struct Frame *above, *below; /* in its strand's stack */
     struct Strand *strand;
     Row *row; /* NULL if neither it nor a frame beneath has the field that rows are grouped by */
@@ -198,6 +215,7 @@ typedef struct {
     Row *row;            /* the row of `label` */
     int *counters;       /* a slot for each measure */
     bool has_all_counters;
+    Weight weight;
     Return returns;
     SliceField *fields;
     int field_count;
@@ -237,19 +255,23 @@ typedef struct {
 
     Map rows_by_key, nodes_by_row, threads_by_id, cpus_by_stream, tasks_by_id, spans_by_id;
     Map rows_by_address, sources_by_stream; /* for samples */
+    Map absences;                           /* by thread id */
+    Path path;
+    uint64_t stacks;
     Map late_rows;                          /* by a span's id */
     const Step *step;                       /* of the event that is being folded, or NULL after the last */
     const Event *event;
     Row *rows, **rows_end, *other_rows[ROW_KINDS];
-    Node *root, **nodes_end;
+    Node *root, **nodes_end, *other_node;
+    size_t nodes_kept; /* when the tree was last pruned */
     Thread *threads, *last_thread;
     Cpu *cpus;
     Delta *rest; /* see count_event */
-    Frame *free_frames;
+    Frame *free_frames, *all_frames;
     Frames unfiled; /* the newest open spans, which are not yet in `spans_by_id` */
     size_t row_count, rows_of_kind[ROW_KINDS], node_count, next_window;
     uint64_t serial, events, unmatched, threadless;
-    bool is_tree_cut;
+    int tree_cuts;
     int64_t first, now, lost_until;
 
     Stretches stretches[TIMELINE_TABLES];
@@ -274,7 +296,6 @@ PyObject *percentiles(PyObject *module, PyObject *args);
 Row *row_of(Fold *, RowKind, int format, const void *key, size_t size);
 Row *row_of_label(Fold *, Step *, RowKind);
 Row *row_of_field(Fold *, const Step *, const Event *, RowKind);
-Node *node_of(Fold *, Node *parent, Row *);
 void count_event(Fold *, Step *, const Event *, const Delta *, Delta **carried);
 void count_rest(Fold *);
 
@@ -311,7 +332,16 @@ void finish_user(Fold *);
 void fold_kernel(Fold *, Step *, const Event *);
 void finish_kernel(Fold *);
 void fold_sample(Fold *, Step *, const Event *);
+void fold_stack(Fold *, Step *, const Event *);
+void finish_stacks(Fold *);
+
+/* sites.c */
 Row *row_of_address(Fold *, int64_t pid, uint64_t address, RowKind);
+const Path *path_of(Fold *, int64_t pid, int64_t time, const Value *ip, const Value *chain); /* `ip` may be NULL. */
+
+/* tree.c */
+Node *node_of(Fold *, Node *parent, Row *);
+void tree_finish(Fold *);
 
 /* calls.c */
 void fold_call(Fold *, Strand *, Step *, const Event *);

@@ -20,16 +20,17 @@ static void take_step(Fold *fold, Step *step, PyObject *tuple)
 {
     PyObject *counters;
     Py_ssize_t size;
-    int action, returns;
+    int action, returns, weight;
 #define CODE(slot) "i"
 #define PLACE(slot) , &step->slot
-    require(fold, PyArg_ParseTuple(tuple, "iy#O!iii" SLOTS(CODE), &action, &step->label, &size, &PyTuple_Type,
-                                   &counters, &step->format, &step->measure, &returns SLOTS(PLACE)));
+    require(fold, PyArg_ParseTuple(tuple, "iy#O!iiii" SLOTS(CODE), &action, &step->label, &size, &PyTuple_Type,
+                                   &counters, &step->format, &step->measure, &returns, &weight SLOTS(PLACE)));
     require(fold, PyTuple_GET_SIZE(counters) == fold->measures - FIRST_COUNTER);
     require(fold, step->measure >= 0 && step->measure < fold->measures);
     step->action = action;
     step->returns = returns;
-    if (action == SAMPLE)
+    step->weight = weight;
+    if (action == SAMPLE || weight)
         fold->sampled |= BIT(step->measure);
     step->label_size = size;
     step->label_hash = hash_text(step->label, size);
@@ -93,6 +94,8 @@ static inline void fold_event(Fold *fold, const Event *event)
         fold_kernel(fold, step, event);
     else
         fold_user(fold, step, event);
+    if (unlikely(step->weight))
+        fold_stack(fold, step, event);
 }
 
 /* Fold about so many events. False at the end. */
@@ -132,6 +135,7 @@ static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
         Py_DECREF(answer);
     }
     fold->step = NULL;
+    finish_stacks(fold);
     if (fold->is_per_cpu)
         finish_kernel(fold);
     else
@@ -139,6 +143,7 @@ static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
     for (Thread *thread = fold->threads; thread; thread = thread->next)
         strand_finish(fold, &thread->strand);
     count_rest(fold);
+    tree_finish(fold);
     return result_of(fold);
 }
 

@@ -47,8 +47,9 @@ static PyObject *nodes_of(const Fold *fold)
 {
     PyObject *nodes = PyList_New(0);
     for (const Node *node = fold->root->next; nodes && node; node = node->next)
-        append(&nodes, Py_BuildValue("nnKN", (Py_ssize_t)node->parent->index, (Py_ssize_t)node->row->index,
-                                     (unsigned long long)node->inexact, numbers(node->own, fold->measures)));
+        append(&nodes, Py_BuildValue("nnKNK", (Py_ssize_t)node->parent->index, (Py_ssize_t)node->row->index,
+                                     (unsigned long long)node->inexact, numbers(node->own, fold->measures),
+                                     (unsigned long long)node->calls));
     return nodes;
 }
 
@@ -84,5 +85,5 @@ PyObject *result_of(Fold *fold)
     return Py_BuildValue("NNNNNLLKKKiN", rows, nodes, threads, cpus, timeline_result(fold),
                          (long long)fold->first, (long long)fold->now,
                          (unsigned long long)(fold->events - fold->window.events), (unsigned long long)fold->unmatched,
-                         (unsigned long long)fold->threadless, fold->is_tree_cut, slices);
+                         (unsigned long long)fold->threadless, fold->tree_cuts, slices);
 }

@@ -1,4 +1,4 @@
-/* Find the row, or the node of the call tree, that something is summed in. */
+/* Find the row that something is summed in. */
 #include "charge.h"
 #include "map.h"
 
@@ -35,7 +35,7 @@ Row *row_of(Fold *fold, RowKind kind, int format, const void *key, size_t size)
     for (Row *row = first; row; row = row->twin)
         if (row->key_size == size && is_same(row->key, key, size))
             return row;
-    if (fold->rows_of_kind[kind] >= MAX_ROWS) {
+    if (fold->rows_of_kind[kind] >= (kind == SAMPLE_ROW && fold->grouping == BY_NAME ? MAX_SITES : MAX_ROWS)) {
         if (!fold->other_rows[kind])
             fold->other_rows[kind] = row_new(fold, kind, OTHER_FORMAT, "", 0);
         return fold->other_rows[kind];
@@ -62,28 +62,6 @@ Row *row_of_field(Fold *fold, const Step *step, const Event *event, RowKind kind
     if (step->format == TEXT_FORMAT)
         return row_of(fold, kind, TEXT_FORMAT, value->text, value->size);
     return row_of(fold, kind, step->format, &value->u, sizeof value->u);
-}
-
-/* Past the tree's limits, a frame is summed in its nearest ancestor. */
-Node *node_of(Fold *fold, Node *parent, Row *row)
-{
-    if (!fold->wants_tree || !row)
-        return parent;
-    if (parent->last_child && parent->last_child->row == row)
-        return parent->last_child;
-    Node *node = map_get(&fold->nodes_by_row, parent->index, row->index);
-    if (!node) {
-        if (fold->node_count >= MAX_NODES || parent->depth >= MAX_TREE_DEPTH) {
-            fold->is_tree_cut = true;
-            return parent;
-        }
-        node = allocate(fold, sizeof(Node) + fold->width * sizeof(uint64_t));
-        *node = (Node){.parent = parent, .row = row, .index = ++fold->node_count, .depth = parent->depth + 1};
-        *fold->nodes_end = node;
-        fold->nodes_end = &node->next;
-        map_put(fold, &fold->nodes_by_row, parent->index, row->index, node);
-    }
-    return parent->last_child = node;
 }
 
 static void charge_row(const Fold *fold, Row *row, const Delta *delta)

@@ -1,45 +1,25 @@
-/* Fold samples: each stands for its period, at the symbols of its stack. */
+/* Fold stacks. A sample stands for its period, a switch for the wait that it begins, and another event for itself. */
 #include "charge.h"
 #include "map.h"
 
-/* perf marks where a call chain passes from one mode to another with the highest addresses. */
-#define PERF_CONTEXT_MAX ((uint64_t)-4095)
-enum { MAX_CACHED = 1 << 19 };
+enum { TASK_DEAD = 0x30 }; /* in sched_switch's prev_state */
 
-/* An address can hold one function after another. */
+static const Value NO_CHAIN;
+
+/* A thread that has left its CPU. */
 typedef struct {
-    Row *row;
-    long long since, until;
-} Tenure;
+    const Step *step;
+    Row *row; /* if rows are grouped by a field */
+    int64_t pid, time, since;
+    uint64_t size;
+    Value chain[];
+} Absence;
 
-Row *row_of_address(Fold *fold, int64_t pid, uint64_t address, RowKind kind)
-{
-    Tenure *known = map_get(&fold->rows_by_address, pid, address), found;
-    long long now = fold->now;
-    if (known && known->since <= now && now < known->until)
-        return known->row;
-    PyEval_RestoreThread(fold->released);
-    fold->released = NULL;
-    Py_XSETREF(fold->last_symbol,
-               PyObject_CallFunction(fold->symbol, "LKL", (long long)pid, (unsigned long long)address, now));
-    const char *name;
-    Py_ssize_t size;
-    if (!fold->last_symbol || !PyArg_ParseTuple(fold->last_symbol, "y#LL", &name, &size, &found.since, &found.until))
-        longjmp(fold->escape, 1);
-    fold->released = PyEval_SaveThread();
-    found.row = row_of(fold, kind, TEXT_FORMAT, name, size);
-    if (!known && fold->rows_by_address.used < MAX_CACHED)
-        map_put(fold, &fold->rows_by_address, pid, address, known = allocate(fold, sizeof *known));
-    if (known)
-        *known = found;
-    return found.row;
-}
-
-/* A symbol that a stack holds twice gets the weights once. */
+/* A row that a stack holds twice gets the weights once. */
 static Node *descend(Fold *fold, Node *node, Row *row, const Delta *weights)
 {
-    if (row->last_sample != fold->events) {
-        row->last_sample = fold->events;
+    if (row->last_sample != fold->stacks) {
+        row->last_sample = fold->stacks;
         row->counted |= weights->counted;
         doubts_add(&row->doubts, &weights->doubts);
         add_delta(fold, row->total, weights);
@@ -47,21 +27,27 @@ static Node *descend(Fold *fold, Node *node, Row *row, const Delta *weights)
     return node_of(fold, node, row);
 }
 
-static Node *descend_callers(Fold *fold, const Step *step, const Event *event, int64_t pid,
-                             const Delta *weights)
+static void charge_path(Fold *fold, Thread *thread, const Path *path, const Delta *weights)
 {
     Node *node = fold->root;
-    if (step->stack == NO_SLOT)
-        return node;
-    const Value *stack = &event->values[step->stack];
-    uint64_t callers = 0;
-    while (callers < stack->size && stack->items[callers].u >= PERF_CONTEXT_MAX)
-        callers++;
-    callers += callers < stack->size && stack->items[callers].u == event->values[step->address].u;
-    for (uint64_t at = stack->size; at-- > callers;)
-        if (stack->items[at].u < PERF_CONTEXT_MAX)
-            node = descend(fold, node, row_of_address(fold, pid, stack->items[at].u, SAMPLE_ROW), weights);
-    return node;
+    if (!path->used)
+        return;
+    fold->stacks++;
+    for (size_t at = path->used; at--;)
+        node = descend(fold, node, path->sites[at].row, weights);
+    Row *row = path->sites[0].row;
+    row->calls++;
+    node->calls++;
+    add_delta(fold, row->own, weights);
+    add_delta(fold, node->own, weights);
+    node->inexact |= weights->doubts.any;
+    if (fold->buckets && fold->wants_tree)
+        timeline_add_sample(fold, thread, node, weights);
+}
+
+static void charge_row(Fold *fold, Thread *thread, Row *row, const Delta *weights)
+{
+    charge_path(fold, thread, &(Path){.sites = &(Site){.row = row}, .used = row != NULL}, weights);
 }
 
 /* A sample also stands for what its group has counted since the last one of its kind on its CPU. */
@@ -80,33 +66,101 @@ static void weigh(Fold *fold, const Step *step, const Event *event, Delta *weigh
     weights->counted = (weights->counted & fold->counters) | BIT(step->measure);
 }
 
+static inline int64_t id_at(const Event *event, int slot)
+{
+    return slot == NO_SLOT ? -1 : event->values[slot].i;
+}
+
 void fold_sample(Fold *fold, Step *step, const Event *event)
 {
-    const Value *values = event->values;
-    int64_t pid = step->pid == NO_SLOT ? -1 : values[step->pid].i;
+    int64_t pid = id_at(event, step->pid);
     Delta weights;
     weigh(fold, step, event, &weights);
 
-    Thread *thread = thread_of(fold, pid, step->tid == NO_SLOT ? -1 : values[step->tid].i);
+    Thread *thread = thread_of(fold, pid, id_at(event, step->tid));
     thread->pid = pid;
     thread->is_in_scope = true;
     thread->events++;
     thread_name(thread, event, step->comm);
     thread_charge(fold, thread, &weights);
 
-    Node *node = fold->root;
-    Row *row;
-    if (fold->grouping == BY_NAME) {
-        node = descend_callers(fold, step, event, pid, &weights);
-        row = row_of_address(fold, pid, values[step->address].u, SAMPLE_ROW);
-    } else if (!(row = row_of_field(fold, step, event, SAMPLE_ROW))) {
+    const Value *chain = step->stack == NO_SLOT ? &NO_CHAIN : &event->values[step->stack];
+    if (fold->grouping == BY_NAME)
+        charge_path(fold, thread, path_of(fold, pid, fold->now, &event->values[step->address], chain), &weights);
+    else
+        charge_row(fold, thread, row_of_field(fold, step, event, SAMPLE_ROW), &weights);
+}
+
+static void weigh_as(const Fold *fold, const Step *step, int64_t begin, uint64_t amount, Delta *weights)
+{
+    memset(weights, 0, offsetof(Delta, of) + fold->width * sizeof(uint64_t));
+    weights->begin = begin;
+    weights->end = fold->now;
+    weights->of[step->measure] = amount;
+    weights->counted = BIT(step->measure);
+}
+
+/* Unless it `is_seen`, the thread came back at a time that the trace does not tell. */
+static void charge_absence(Fold *fold, int64_t tid, const Absence *absence, bool is_seen)
+{
+    Delta weights;
+    Thread *thread = thread_of(fold, 0, tid);
+    weigh_as(fold, absence->step, absence->since, is_seen ? time_between(absence->since, fold->now) : 0, &weights);
+    if (absence->since < fold->lost_until)
+        doubt(&weights.doubts, LOST, weights.counted);
+    else if (!is_seen)
+        doubt(&weights.doubts, UNSEEN, weights.counted);
+    const Value chain = {.items = absence->chain, .size = absence->size};
+    if (fold->grouping == BY_NAME)
+        charge_path(fold, thread, path_of(fold, absence->pid, absence->time, NULL, &chain), &weights);
+    else
+        charge_row(fold, thread, absence->row, &weights);
+}
+
+static void end_absence(Fold *fold, int64_t tid, bool is_seen)
+{
+    Absence *absence = map_get(&fold->absences, 0, tid);
+    if (absence && !fold->window.is_early)
+        charge_absence(fold, tid, absence, is_seen);
+    map_remove(&fold->absences, 0, tid);
+    release(fold, absence);
+}
+
+static void fold_switch(Fold *fold, const Step *step, const Event *event)
+{
+    const Value *chain = &event->values[step->stack];
+    int64_t tid = id_at(event, step->tid);
+    end_absence(fold, id_at(event, step->other_tid), true);
+    end_absence(fold, tid, false);
+    if (!tid || !chain->size || event->values[step->state].u & TASK_DEAD)
         return;
+    Absence *absence = allocate(fold, sizeof(Absence) + chain->size * sizeof(Value));
+    Row *row = fold->grouping == BY_FIELD ? row_of_field(fold, step, event, SAMPLE_ROW) : NULL;
+    *absence = (Absence){step, row, id_at(event, step->pid), event->timestamp, fold->now, chain->size};
+    memcpy(absence->chain, chain->items, chain->size * sizeof(Value));
+    map_put(fold, &fold->absences, 0, tid, absence);
+}
+
+void fold_stack(Fold *fold, Step *step, const Event *event)
+{
+    if (step->weight == BY_ABSENCE) {
+        fold_switch(fold, step, event);
+    } else if (fold->grouping == BY_NAME && !fold->window.is_early) {
+        Delta weights;
+        weigh_as(fold, step, fold->now, 1, &weights);
+        const Path *path = path_of(fold, id_at(event, step->pid), fold->now, NULL, &event->values[step->stack]);
+        if (path->used)
+            charge_path(fold, thread_of(fold, 0, id_at(event, step->tid)), path, &weights);
     }
-    node = descend(fold, node, row, &weights);
-    row->calls++;
-    add_delta(fold, row->own, &weights);
-    add_delta(fold, node->own, &weights);
-    node->inexact |= weights.doubts.any;
-    if (fold->buckets && fold->wants_tree)
-        timeline_add_sample(fold, thread, node, &weights);
+}
+
+void finish_stacks(Fold *fold)
+{
+    const Map *map = &fold->absences;
+    fold->released = PyEval_SaveThread();
+    for (size_t at = 0; at < map->size && !fold->window.is_early; at++)
+        if (map->entries[at].value)
+            charge_absence(fold, map->entries[at].b, map->entries[at].value, true);
+    PyEval_RestoreThread(fold->released);
+    fold->released = NULL;
 }

@@ -180,10 +180,13 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
     if (strand->stack.used >= MAX_STACK)
         strand_finish(fold, strand);
     Frame *frame = fold->free_frames;
-    if (frame)
+    if (frame) {
         fold->free_frames = frame->next_free;
-    else
+    } else {
         frame = allocate(fold, sizeof(Frame) + 2 * fold->width * sizeof(uint64_t));
+        frame->next_made = fold->all_frames;
+        fold->all_frames = frame;
+    }
     Frame *parent = strand->stack.used ? top_of(strand) : top_of(strand->beneath);
     frame->row = row || !parent ? row : parent->row;
     frame->kind = kind;
@@ -200,6 +203,7 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
     frame->is_call = row && is_call && (fold->grouping == BY_NAME || frame->is_outermost);
     if (frame->is_call)
         row->calls++;
+    frame->node->calls += frame->is_call && frame->node->row == row;
     if (unlikely(fold->buckets) && frame->is_call)
         timeline_mark_frame(fold, frame, 1, 0);
     if (kind == SPAN_ROW)

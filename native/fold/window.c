@@ -17,7 +17,7 @@ void window_open(Fold *fold)
         memset(row->per_call, 0, fold->measures * sizeof *row->per_call);
     }
     for (Node *node = fold->root; node; node = node->next)
-        node->inexact = 0;
+        node->inexact = node->calls = 0;
     for (Thread *thread = fold->threads; thread; thread = thread->next) {
         thread->events = thread->switches = thread->counted = 0;
         thread->doubts = (Doubts){0};

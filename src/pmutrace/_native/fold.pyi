@@ -11,8 +11,8 @@ _Numbers: TypeAlias = tuple[int, ...]
 _Cell: TypeAlias = tuple[int, int, bytes]
 # Kind, the key's format, key, calls, mask of counted measures, a mask for each reason for doubt, cells.
 RawRow: TypeAlias = tuple[int, int, bytes, int, int, _Numbers, list[_Cell]]
-# Parent (0 is the root, 1 the first node), row, mask of inexact measures, self counts.
-RawNode: TypeAlias = tuple[int, int, int, _Numbers]
+# Parent (0 is the root, 1 the first node), row, mask of inexact measures, self counts, calls or samples.
+RawNode: TypeAlias = tuple[int, int, int, _Numbers, int]
 # Tid, pid, name, events, switches, counted, doubts, sums, time in each state, lane.
 RawThread: TypeAlias = tuple[int, int, bytes, int, int, int, _Numbers, _Numbers, _Numbers, int]
 # The number of slices, of dropped ones, the longest that a dropped one lasted, the fixed columns' names, the
@@ -35,7 +35,7 @@ def fold(
     windows: tuple[tuple[int, int], ...],
     tree: bool,
     buckets: int,
-    symbol: Callable[[int, int, int], tuple[bytes, int, int]],
+    symbol: Callable[[int, int, int, bool], tuple[tuple[tuple[bytes, int], ...], int, int]] | None,
     progress: Callable[[int], object],
     slices: _WantedSlices | None = None,
     late: Cursor | None = None,

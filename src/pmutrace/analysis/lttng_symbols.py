@@ -30,16 +30,17 @@ class Functions:
 
     def lookup(self, pid: int, address: int, time: int) -> tuple[str, int, int]:
         """The name, with the time since which and the time until which it holds."""
-        _, since, until = self._spaces.at(pid, address, time)
-        found = self._resolver.frame(pid, address, time)
-        if found.start is None:
-            return hex(address), since, until
-        first = self._owners.setdefault(found.name, found)
-        return labels([first, found])[found] if first != found else found.name, since, until
+        found, since, until = self.find(pid, address, time)
+        return self.label(found), since, until
 
-    def frame(self, pid: int, address: int, time: int) -> Frame:
-        found = self._resolver.frame(pid, address, time)
-        return found._replace(name=hex(address)) if found.start is None else found
+    def find(self, pid: int, address: int, time: int, is_return: bool = False) -> tuple[Frame, int, int]:
+        _, since, until = self._spaces.at(pid, address, time)
+        *_, found = self._resolver.frame(pid, address, time).chain()
+        return found._replace(name=hex(address)) if found.start is None else found, since, until
+
+    def label(self, found: Frame) -> str:
+        first = self._owners.setdefault(found.name, found)
+        return labels([first, found])[found]
 
     def _read(self, trace: Reader, wanted: list[int], streams: Sequence[int]) -> None:
         listed: dict[tuple[int, int], tuple[int, Mapping]] = {}

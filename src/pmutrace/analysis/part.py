@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from pmutrace._native.fold import RawNode, RawRow, RawSlices, RawThread
+    from pmutrace.analysis.sites import Sites
     from pmutrace.symbols.frame import Frame
     from pmutrace.trace.catalog import EventClass
     from pmutrace.trace.model import Counter
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 _KINDS = ("span", "function", "syscall", "sample", "event")  # as in native/fold/fold.h
 _OTHER = "(other)"
+_TOO_DEEP, _TOO_WIDE = 1, 2
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
 
@@ -49,6 +51,7 @@ class Request(NamedTuple):
     naming: Callable[[Frame], str] | None = None
     slices: Wanted | None = None
     window: Window = Window()
+    by_frame: str = ""  # line, file or module
 
 
 class Folded(NamedTuple):
@@ -62,7 +65,7 @@ class Folded(NamedTuple):
     events: int
     unmatched: int  # ends of spans whose beginning is not in the trace
     threadless: int  # events of an unknown thread
-    is_tree_cut: int
+    tree_cuts: int
     slices: RawSlices | None
 
 
@@ -77,13 +80,14 @@ class PartSums:
         self._by = request.by
         self._plan = plan = Plan(part, classes, request.by)
         self._layout = layout = Layout(request.slices, plan, classes) if request.slices else None
+        self._sites = self._new_sites(trace, classes, streams, request)
         folded = self._fold(trace, classes, streams, request)
         pid = part.env.get("vpid", part.env.get("pid"))
         self._pid = pid if isinstance(pid, int) and not plan.is_per_cpu else None
         self.host = str(part.env.get("hostname", part.env.get("host", "")))
         self.first, self.last, self.events = folded.first, folded.last, folded.events
         self.counters: tuple[Counter, ...] = plan.counters
-        self.sampled, self.is_per_cpu = plan.sampled, plan.is_per_cpu
+        self.sampled, self.stacked, self.is_per_cpu = plan.sampled, plan.stacked, plan.is_per_cpu
         self.threads = [self._thread(raw) for raw in reversed(folded.threads)]
         self.slices = (
             [Slices(folded.slices, layout, self.host, self._pid)] if folded.slices and layout else []
@@ -144,7 +148,7 @@ class PartSums:
                 windows=tuple(sorted(windows)),
                 tree=request.tree,
                 buckets=timeline.share(request.buckets, len(trace.parts)),
-                symbol=self._symbols(trace, classes, streams, request),
+                symbol=self._sites.lookup if self._sites else None,
                 progress=request.progress,
                 slices=self._layout.for_fold if self._layout else None,
                 late=trace.cursor(late, streams=streams) if late else None,
@@ -158,23 +162,17 @@ class PartSums:
         trace.finish(cursor)
         return Folded(*result)
 
-    def _symbols(
+    def _new_sites(
         self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int], request: Request
-    ) -> Callable[[int, int, int], tuple[bytes, int, int]]:
-        if not (self._plan.sampled or self._plan.has_addressed_calls):
-            return lambda pid, address, time: (b"", _EARLIEST, _LATEST)
+    ) -> Sites | None:
+        if not (self._plan.has_stacks or self._plan.has_addressed_calls):
+            return None
         from pmutrace.analysis.lttng_symbols import Functions
+        from pmutrace.analysis.sites import Sites
         from pmutrace.symbols.parts import symbols_of
 
-        known = symbols_of(self._part) if self._plan.sampled else Functions(trace, classes, streams)
-
-        def lookup(pid: int, address: int, time: int) -> tuple[bytes, int, int]:
-            name, since, until = known.lookup(pid, address, time)
-            if request.naming:
-                name = request.naming(known.frame(pid, address, time))
-            return name.encode(errors="backslashreplace"), since, until
-
-        return lookup
+        known = symbols_of(self._part) if self._plan.has_stacks else Functions(trace, classes, streams)
+        return Sites(known, request.by_frame, request.naming)
 
     def _cell(
         self, index: int, counted: int, doubts: Sequence[int], total: int, own: int, bins: bytes
@@ -192,7 +190,11 @@ class PartSums:
             cells[ELAPSED] = cells[ELAPSED]._replace(own=None)
         if _KINDS[kind] == "sample":
             cells = {name: cell for name, cell in cells.items() if name != TIME and not cell.is_blank}
-        return Row(_KINDS[kind], self._name(format_, key), calls, cells)
+        else:
+            cells = {name: cell for name, cell in cells.items() if name not in self.stacked}
+        is_named = self._sites and _KINDS[kind] in ("sample", "function") and format_ == TEXT_FORMAT
+        site = self._sites.by_key.get(key) if self._sites and is_named else None
+        return Row(_KINDS[kind], self._name(format_, key), calls, cells, site=site)
 
     def _name(self, format_: int, key: bytes) -> str:
         if format_ == REST_FORMAT:
@@ -209,7 +211,8 @@ class PartSums:
         measures = self._plan.measures
         cells = {m: self._cell(i, counted, doubts, sums[i], sums[i], b"") for i, m in enumerate(measures)}
         time_doubts = cells.pop(TIME).doubts
-        del cells[ELAPSED]
+        for measure in (ELAPSED, *self.stacked):
+            del cells[measure]
         if self._plan.has_switches:
             amounts = zip((SWITCHES, *STATES), (switches, *states), strict=True)
             cells |= {measure: Cell(amount, amount, time_doubts) for measure, amount in amounts}
@@ -222,8 +225,10 @@ class PartSums:
 
     def _tree(self, raw: list[RawNode], rows: list[Row]) -> Node:
         nodes, measures = [Node()], self._plan.measures
-        for parent, row, inexact, counts in raw:
+        for parent, row, inexact, counts, calls in raw:
             nodes.append(node := nodes[parent].child(rows[row].name))
+            node.site, node.calls = rows[row].site, node.calls + calls
+            node.kind = node.site.kind if node.site else rows[row].kind
             for index, (measure, count) in enumerate(zip(measures, counts, strict=True)):
                 if count:
                     node.own[measure] = node.own.get(measure, 0) + count
@@ -267,10 +272,12 @@ class PartSums:
             notes.append(f"names after the first 20,000 are summed in {_OTHER}")
         if self._layout and self._layout.is_cut:
             notes.append(f"single spans show only the first {MAX_FIELD_COLUMNS:,} fields that a process used")
-        if folded.is_tree_cut:
+        if folded.tree_cuts & _TOO_DEEP:
             notes.append(
-                "the call tree ends at 256 levels and 100,000 nodes; the rest is summed in the callers"
+                "the call tree ends at 256 levels, or 1,024 for samples; the rest is summed in the callers"
             )
+        if folded.tree_cuts & _TOO_WIDE:
+            notes.append("the call tree keeps its 100,000 heaviest nodes; the rest is summed in the callers")
         return notes
 
 

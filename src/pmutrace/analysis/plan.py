@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from pmutrace.analysis import calls
-from pmutrace.analysis.rows import ELAPSED, TIME
+from pmutrace.analysis.rows import ELAPSED, OFF_CPU, TIME
 from pmutrace.errors import Error
 from pmutrace.trace import vocabulary
 from pmutrace.trace.fields import ARRAY, FLOAT, INTEGER, STRING, TEXT, Field
@@ -26,7 +26,9 @@ BY_NAME, BY_FIELD, BY_CPU = range(3)
 NO_SLOT = TEXT_FORMAT = -1
 OTHER_FORMAT, REST_FORMAT = -2, -3
 RETURNS, ENDS_THREAD, RETURNS_UNNAMED, MAY_REPLACE_THREAD = range(4)
+NO_WEIGHT, BY_EVENT, BY_ABSENCE = range(3)
 MAX_COUNTERS = 62
+_MOST_STACKED = 8  # With more kinds of event that have stacks, all are counted as one.
 
 ROLL_UPS = ("thread", "process", "host")
 
@@ -100,6 +102,7 @@ class Step(NamedTuple):
     format: int = TEXT_FORMAT
     measure: int = 0
     returns: int = RETURNS
+    weight: int = NO_WEIGHT
     tid: int = NO_SLOT
     pid: int = NO_SLOT
     comm: int = NO_SLOT
@@ -136,6 +139,10 @@ class Plan:
         self.sampled = list(dict.fromkeys(class_.name for class_ in classes if self._is_sample(class_)))
         self.counters = part.counters
         self.measures = [ELAPSED, TIME, *(counter.field for counter in self.counters), *self.sampled]
+        self._stacked = self._stack_measures()
+        self.stacked = list(dict.fromkeys(self._stacked.values()))  # the measures of other events' stacks
+        self.measures += self.stacked
+        self.has_stacks = bool(self.sampled or self.stacked)
         if len(self.measures) - 2 > MAX_COUNTERS:
             raise Error(f"{part.folder} has over {MAX_COUNTERS} counters, the most that a report can sum")
         self.has_switches = self.is_per_cpu and any(self._meaning(c)[0] == SWITCH for c in classes)
@@ -145,6 +152,20 @@ class Plan:
         self.has_addressed_calls = any(
             step.action == ENTER and step.address != NO_SLOT for step in self.steps
         )
+
+    def _stack_measures(self) -> dict[int, str]:
+        """For each class that has a stack and is no sample, the measure that the stack adds to."""
+        stacked = [
+            c for c in self._classes if self.is_per_cpu and not self.is_foreign and _stack(c) != NO_SLOT
+        ]
+        actions = {class_.index_: self._meaning(class_)[0] for class_ in stacked}
+        waits = {
+            c.index_: OFF_CPU for c in stacked if actions[c.index_] == SWITCH and c.slot("wait") is not None
+        }
+        # An end repeats the stack of its beginning, and --off-cpu has wake-ups only for their times.
+        idle = (SAMPLE, SYSCALL_EXIT, LEAVE, DESCRIBE, *((SWITCH, WAKE) if waits else ()))
+        counted = {c.index_: c.name for c in stacked if actions[c.index_] not in idle}
+        return waits | (dict.fromkeys(counted, "events") if len(counted) > _MOST_STACKED else counted)
 
     def _is_sample(self, class_: EventClass) -> bool:
         if self._is_perfs:
@@ -178,6 +199,9 @@ class Plan:
             label = probe[1] if (probe := calls.probe(label, self._probes)) else label if slots else ""
         elif action == SAMPLE:
             slots |= {"measure": self.measures.index(label), "stack": _stack(class_)}
+        if measure := self._stacked.get(class_.index_):
+            weight = BY_ABSENCE if measure == OFF_CPU else BY_EVENT
+            slots |= {"measure": self.measures.index(measure), "stack": _stack(class_), "weight": weight}
         # sched_switch has the host's ids, which a container's vtid cannot be matched with.
         prefixes = ("",) if self.has_switches else ("", "v") if self.is_per_cpu else ("v", "")
         contexts = {
@@ -189,7 +213,7 @@ class Plan:
         for slot, name in _PERF_CONTEXTS if self._is_perfs else ():
             contexts |= _payload(class_, {slot: name}) or {}
         counters = [_context(class_, _NUMBER, counter.field) for counter in self.counters]
-        counters += [NO_SLOT] * len(self.sampled)
+        counters += [NO_SLOT] * (len(self.sampled) + len(self.stacked))
         encoded = label.encode(errors="backslashreplace")
         return Step(action, encoded, tuple(counters), **contexts | slots | self._key(class_))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pmutrace.analysis import labels
-from pmutrace.analysis.rows import CALLS, ELAPSED, TIME, Ratio
+from pmutrace.analysis.rows import CALLS, ELAPSED, OFF_CPU, TIME, Ratio
 from pmutrace.events import identity
 from pmutrace.metrics import builtin
 from pmutrace.metrics.formula import INPUT, Formula
@@ -21,6 +21,10 @@ _SCOPES = ("thread", "cpu", "sample")
 def event_of(counter: Counter) -> str:
     """What a counter counts, whichever way it is spelt, without its modes."""
     return identity.split(labels.asked(counter))[0]
+
+
+def is_time(counter: Counter) -> bool:
+    return counter.field == OFF_CPU or event_of(counter) in ("task-clock", "cpu-clock")
 
 
 def quotient(name: str, above: str, below: str) -> Ratio:

@@ -20,6 +20,8 @@ CALLS = "(calls)"  # only in formulas
 SWITCHES = "(switches)"
 STATES = RUNNING, WAITING, SLEEPING, BLOCKED = "(running)", "(waiting)", "(sleeping)", "(blocked)"
 
+OFF_CPU = "off-cpu"  # It is shown as a counter: the ns for which threads waited with a stack.
+
 # Why a sum is inexact. The first five are in the order of native/fold/fold.h.
 REASONS = {
     "lost": "events were lost meanwhile",
@@ -82,6 +84,16 @@ class Ratio(NamedTuple):
         return not self.is_quotient or self.formula_for(measures) is not None
 
 
+class Site(NamedTuple):
+    """Where the frames of a row or of a node are. By function, `line` is where that is defined."""
+
+    kind: str  # python, native or kernel
+    function: str | None = None  # the name of its row by function
+    module: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
 class Row(NamedTuple):
     kind: str
     name: str
@@ -91,6 +103,7 @@ class Row(NamedTuple):
     pid: int | None = None
     tid: int | None = None
     ratios: tuple[Ratio, ...] = ()
+    site: Site | None = None
 
     def plus(self, other: Row) -> Row:
         """The row of this one's calls and of other ones."""
@@ -138,6 +151,7 @@ class Row(NamedTuple):
         values = {measure: cell.statistics() for measure, cell in self.cells.items()}
         counters = [measure for measure in values if is_counter(measure)]
         entry: dict[str, Any] = {"name": self.name, "kind": self.kind, "calls": self.calls}
+        entry |= {"file": self.site and self.site.file, "line": self.site and self.site.line}
         entry |= {key: {counter: values[counter][key] for counter in counters} for key in STATISTICS}
         entry |= {label(measure): values[measure] for measure in (TIME, ELAPSED) if measure in values}
         if RUNNING in values:

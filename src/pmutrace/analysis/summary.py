@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
-
-from pmutrace.analysis import labels, namespaces, ratios, threads, timeline
+from pmutrace.analysis import frame_grouping, labels, namespaces, ratios, threads, timeline
 from pmutrace.analysis.part import PartSums, Request
-from pmutrace.analysis.plan import ROLL_UPS, Plan, field_name
-from pmutrace.analysis.rows import label
+from pmutrace.analysis.plan import ROLL_UPS, field_name
+from pmutrace.analysis.rows import OFF_CPU, label
 from pmutrace.analysis.tree import Node
 from pmutrace.analysis.window import Window
 from pmutrace.errors import Error, did_you_mean
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
     from pmutrace.trace.catalog import EventClass
 
 _GROUPINGS = ("name", "cpu", *ROLL_UPS)
-_MODULE, _PERFS_MODULE = "module", "dso"
 _THREADLESS = "some events do not say their thread, so no counts are theirs: add the context vtid"
 
 
@@ -50,7 +47,7 @@ class Summary:
 
     @property
     def counters(self) -> list[str]:
-        return list(self.sources)
+        return sorted(self.sources, key=lambda counter: counter != OFF_CPU)
 
     @property
     def ratios(self) -> tuple[Ratio, ...]:
@@ -151,7 +148,8 @@ class Summary:
                 labels.rename(names, [*cells, *(piece.measures for piece in part.pieces)], part.tree)
                 part.counters = tuple(c._replace(field=names.get(c.field, c.field)) for c in part.counters)
                 self.remarks |= labels.remarks(self.sources, names)
-            for counter in (*(Counter(s, s, "sample", "perf_event") for s in part.sampled), *part.counters):
+            sampled = [Counter(s, s, "sample", "perf_event") for s in (*part.sampled, *part.stacked)]
+            for counter in (*sampled, *part.counters):
                 self.sources.setdefault(counter.field, counter)
             alone = Summary()
             alone._add_sums(part.rows, (), Node())
@@ -192,17 +190,18 @@ def summarize(
     `naming` gives the name of a sampled frame, in place of the one that reports show.
     """
     trace = Reader(folder)
-    is_by_module = _is_by_module(trace, by)
-    summary = Summary(_MODULE if is_by_module else _grouping(trace, by))
+    by_frame, remarks = frame_grouping.choose(trace, by)
+    summary = Summary(by_frame or _grouping(trace, by))
+    summary.remarks |= dict.fromkeys(remarks)
     request = Request(summary.by, tree, buckets, progress or (lambda events: None), naming)
     request = request._replace(slices=slices, window=window or Window())
-    if is_by_module:
-        request = request._replace(by="name", naming=_module_name)
+    if by_frame:
+        request = request._replace(by="name", by_frame=by_frame)
     origins: dict[object, list[PartSums]] = {}
     folded = list(_fold_parts(trace, request))
     namespaces.use_host_ids(trace, folded)
     for part in folded:
-        if is_by_module:
+        if by_frame:
             part.rows = [row for row in part.rows if row.kind == "sample"]
         origins.setdefault(part.origin, []).append(part)
     for parts in origins.values():
@@ -228,20 +227,6 @@ def combine(summaries: Iterable[Summary]) -> Summary:
         whole = whole or Summary(summary.by)
         whole.add(summary)
     return whole or Summary()
-
-
-def _is_by_module(trace: Reader, by: str) -> bool:
-    """Samples can be grouped by their program or library, unless a field has taken the word."""
-    word = by.strip().lower()
-    if word not in (_MODULE, _PERFS_MODULE):
-        return False
-    if any(field.name.lower().strip("_") == word for class_ in trace.classes for field in class_.fields):
-        return False
-    return any(Plan(trace.parts[class_.part], [class_], "name").sampled for class_ in trace.classes)
-
-
-def _module_name(frame: Frame) -> str:
-    return os.path.basename(frame.module or "") or "[unknown]"
 
 
 def _grouping(trace: Reader, by: str) -> str:

@@ -7,12 +7,17 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+    from pmutrace.analysis.rows import Site
+
 
 class Node:
-    __slots__ = ("children", "inexact", "name", "own")
+    __slots__ = ("calls", "children", "inexact", "kind", "name", "own", "site")
 
     def __init__(self, name: str = "") -> None:
         self.name = name
+        self.kind = ""  # python, native or kernel in a sampled stack, and otherwise its row's kind
+        self.site: Site | None = None
+        self.calls = 0  # or the samples that end here
         self.own: dict[str, int] = {}
         self.inexact: set[str] = set()
         self.children: dict[str, Node] = {}
@@ -38,6 +43,7 @@ class Node:
             for measure, count in theirs.own.items():
                 before = mine.own.get(measure, 0)
                 mine.own[measure] = max(before, count) if is_same_work else before + count
+            mine.calls = max(mine.calls, theirs.calls) if is_same_work else mine.calls + theirs.calls
             mine.inexact |= theirs.inexact
             for name, child in theirs.children.items():
                 if mine.children.setdefault(name, child) is not child:
@@ -45,13 +51,15 @@ class Node:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Left to itself, pickle would recurse as deep as the tree.
-        return _rebuild, ([(len(path), node.name, node.own, node.inexact) for path, node in self.walk()],)
+        return _rebuild, (
+            [(len(p), n.name, n.own, n.inexact, n.kind, n.site, n.calls) for p, n in self.walk()],
+        )
 
 
-def _rebuild(nodes: list[tuple[int, str, dict[str, int], set[str]]]) -> Node:
+def _rebuild(nodes: list[tuple[int, str, dict[str, int], set[str], str, Site | None, int]]) -> Node:
     path: list[Node] = []
-    for depth, name, own, inexact in nodes:
+    for depth, name, own, inexact, kind, site, calls in nodes:
         node = path[depth - 1].child(name) if depth else Node(name)
-        node.own, node.inexact = own, inexact
+        node.own, node.inexact, node.kind, node.site, node.calls = own, inexact, kind, site, calls
         path[depth:] = [node]
     return path[0]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from pmutrace.analysis import ratios
 from pmutrace.analysis.plan import ROLL_UPS
-from pmutrace.analysis.ratios import event_of
 from pmutrace.analysis.rows import ELAPSED, REASONS, STATES, STATISTICS, SWITCHES, TIME, is_counter, label
 from pmutrace.reporting.columns import Column, Group, amount, lay_out, printable
 from pmutrace.reporting.selection import measures_of
@@ -20,7 +20,7 @@ _CALLED = ("span", "function", "syscall")
 
 def is_time(summary: Summary, measure: str) -> bool:
     if is_counter(measure):
-        return event_of(summary.sources[measure]) in ("task-clock", "cpu-clock")
+        return ratios.is_time(summary.sources[measure])
     return measure != SWITCHES
 
 

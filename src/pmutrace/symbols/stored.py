@@ -37,10 +37,6 @@ class Symbols:
         """The name of the function's row in a report."""
         return self.label(self.frame(pid, address, time))
 
-    def lookup(self, pid: int, address: int, time: int) -> tuple[str, int, int]:
-        found, since, until = self.find(pid, address, time)
-        return self.label(found), since, until
-
     def label(self, found: Frame) -> str:
         return self.labels.get(found, found.name)
 

@@ -37,6 +37,7 @@ _MESSAGES = {
         "name": (2, "int64"),
         "system_name": (3, "int64"),
         "filename": (4, "int64"),
+        "start_line": (5, "int64"),
     },
     "Profile": {
         "sample_type": (1, "ValueType[]"),

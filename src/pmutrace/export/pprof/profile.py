@@ -15,13 +15,12 @@ from pmutrace.export.pprof.messages import new_profile
 from pmutrace.symbols.frame import Frame
 
 _FRAME_MARK = "\0"  # No text in a trace can hold it.
-_CLOCKS = ("cpu-clock", "task-clock")
 _INT64_END = 2**63
 
 
 def frame_name(frame: Frame) -> str:
     """A name for the call tree that keeps all that is known of a frame, so that traces add up by it."""
-    return _FRAME_MARK + json.dumps(frame)
+    return _FRAME_MARK + json.dumps(frame._replace(inlined_in=None))
 
 
 def _frame(name: str) -> Frame:
@@ -32,9 +31,7 @@ def encode(summary: Summary, measures: Sequence[str], default: str, comments: It
     """The summary's tree must have `frame_name`'s names."""
     profile = _Profile()
     for measure in measures:
-        is_time = measure == TIME or (
-            measure in summary.sources and ratios.event_of(summary.sources[measure]) in _CLOCKS
-        )
+        is_time = measure == TIME or (measure in summary.sources and ratios.is_time(summary.sources[measure]))
         profile.message.sample_type.add(
             type=profile.text(label(measure)), unit=profile.text("nanoseconds" if is_time else "count")
         )
@@ -88,6 +85,7 @@ class _Profile:
                 name=self.text(frame.name),
                 system_name=self.text(frame.symbol),
                 filename=self.text(frame.file),
+                start_line=0 if frame.first_file else frame.first_line or 0,
             )
         return self._functions[frame]
 

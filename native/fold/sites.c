@@ -1,0 +1,116 @@
+/* Turn the addresses of a stack into rows. analysis/sites.py names each address once. */
+#include "map.h"
+#include "return_addresses.h"
+
+enum { MAX_CACHED = 1 << 19 };
+/* As in analysis/sites.py. */
+enum { IS_PYTHON = 1, IS_NAMELESS = 2, IS_RUNTIME = 4 };
+
+/* What an address holds for some time: a function, then those that it was inlined in. */
+typedef struct {
+    long long since, until;
+    size_t count;
+    Site sites[];
+} Tenure;
+
+static Tenure *ask(Fold *fold, int64_t pid, uint64_t address, long long time, bool is_return, RowKind kind)
+{
+    PyEval_RestoreThread(fold->released);
+    fold->released = NULL;
+    Py_XSETREF(fold->last_symbol, PyObject_CallFunction(fold->symbol, "LKLi", (long long)pid,
+                                                        (unsigned long long)address, time, is_return));
+    PyObject *names;
+    long long since, until;
+    if (!fold->last_symbol || !PyArg_ParseTuple(fold->last_symbol, "O!LL", &PyTuple_Type, &names, &since, &until))
+        longjmp(fold->escape, 1);
+    Tenure *found = allocate(fold, sizeof(Tenure) + PyTuple_GET_SIZE(names) * sizeof(Site));
+    *found = (Tenure){since, until, PyTuple_GET_SIZE(names)};
+    for (size_t at = 0; at < found->count; at++) {
+        const char *name;
+        Py_ssize_t size;
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(names, at), "y#i", &name, &size, &found->sites[at].traits))
+            longjmp(fold->escape, 1);
+        found->sites[at].row = row_of(fold, kind, TEXT_FORMAT, name, size);
+    }
+    fold->released = PyEval_SaveThread();
+    return found;
+}
+
+/* The result lasts until the next call. */
+static const Tenure *tenure_of(Fold *fold, int64_t pid, uint64_t address, int64_t time, bool is_return, RowKind kind)
+{
+    Map *cache = &fold->rows_by_address;
+    uint64_t key = (address >> 63 ? 0 : (uint64_t)pid) << 1 | is_return;
+    Tenure *known = map_get(cache, key, address);
+    if (likely(known && known->since <= time && time < known->until))
+        return known;
+    if (!known && cache->used >= MAX_CACHED) {
+        for (size_t at = 0; at < cache->size; at++)
+            release(fold, cache->entries[at].value);
+        release(fold, cache->entries);
+        *cache = (Map){0};
+    }
+    Tenure *found = ask(fold, pid, address, time, is_return, kind);
+    map_put(fold, cache, key, address, found);
+    release(fold, known);
+    return found;
+}
+
+Row *row_of_address(Fold *fold, int64_t pid, uint64_t address, RowKind kind)
+{
+    const Tenure *found = tenure_of(fold, pid, address, fold->now, false, kind);
+    return found->count ? found->sites[0].row : NULL;
+}
+
+static void append(Fold *fold, Path *path, const Tenure *more)
+{
+    if (path->used + more->count > path->size) {
+        Site *larger = allocate(fold, (path->size = 2 * (path->used + more->count)) * sizeof(Site));
+        if (path->used)
+            memcpy(larger, path->sites, path->used * sizeof(Site));
+        release(fold, path->sites);
+        path->sites = larger;
+    }
+    for (size_t at = 0; at < more->count; at++) {
+        path->sites[path->used++] = more->sites[at];
+        path->traits |= more->sites[at].traits;
+    }
+}
+
+/* By line or by file, what has none is part of its caller, and so is the interpreter under Python code. */
+static void leave_out(Path *path)
+{
+    int unwanted = IS_NAMELESS | (path->traits & IS_PYTHON ? IS_RUNTIME : 0);
+    if (!(path->traits & unwanted))
+        return;
+    size_t kept = 0;
+    for (size_t at = 0; at < path->used; at++)
+        if (!(path->sites[at].traits & unwanted))
+            path->sites[kept++] = path->sites[at];
+    path->used = kept ? kept : 1;
+}
+
+static bool holds(const Value *chain, uint64_t address)
+{
+    for (uint64_t at = 0; at < chain->size; at++)
+        if (chain->items[at].u == address)
+            return true;
+    return false;
+}
+
+const Path *path_of(Fold *fold, int64_t pid, int64_t time, const Value *ip, const Value *chain)
+{
+    Path *path = &fold->path;
+    unsigned seen = 0;
+    path->used = path->traits = 0;
+    /* A chain of user space alone lacks the address of a sample in the kernel. */
+    if (ip && !holds(chain, ip->u))
+        append(fold, path, tenure_of(fold, pid, ip->u, time, false, SAMPLE_ROW));
+    for (uint64_t at = 0; at < chain->size; at++) {
+        uint64_t word = chain->items[at].u;
+        if (!is_mode_mark(word))
+            append(fold, path, tenure_of(fold, pid, word, time, is_return_address(word, &seen), SAMPLE_ROW));
+    }
+    leave_out(path);
+    return path;
+}

@@ -1,0 +1,90 @@
+"""Split what one function counted among its callers, by the call tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pmutrace.analysis.rows import ELAPSED, Cell, Row
+from pmutrace.analysis.sites import is_runtime
+from pmutrace.analysis.summary import Summary
+from pmutrace.analysis.tree import Node
+from pmutrace.errors import Error, did_you_mean
+
+_NO_CALLER = "(no caller)"
+
+
+def rows(summary: Summary, name: str) -> list[Row]:
+    """A row for each caller, with the function's own total and self counts under it. They add up to its row.
+
+    A function that calls itself is counted under the caller of its outermost call.
+    """
+    function = _function(summary, name)
+    measures = [m for m, cell in function.cells.items() if cell.total is not None and m != ELAPSED]
+    found: dict[str, Row] = {}
+    for caller, node in _calls(summary.tree, function.name):
+        below = [each for _, each in node.walk()]
+        own = [each for each in below if _function_of(each) == function.name]
+        cells = {
+            m: Cell(
+                sum(each.own.get(m, 0) for each in below),
+                sum(each.own.get(m, 0) for each in own),
+                function.cells[m].doubts,
+            )
+            for m in measures
+        }
+        calls = sum(each.calls for each in (below if function.kind == "sample" else own))
+        row = Row(
+            function.kind, caller.name if caller else _NO_CALLER, calls, cells, site=caller and caller.site
+        )
+        found[row.name] = found[row.name].plus(row) if row.name in found else row
+    return list(found.values())
+
+
+def _function_of(node: Node) -> str | None:
+    return node.site.function if node.site else node.name
+
+
+def _function(summary: Summary, name: str) -> Row:
+    """The row of that name. By line, the sum of the function's lines."""
+    known: dict[str, Row] = {}
+    for row in summary.rows:
+        if (key := row.site.function if row.site else row.name) and row.kind != "event":
+            known[key] = known[key].plus(row) if key in known else row._replace(name=key)
+    if not known:
+        raise Error("the trace has no stacks: record with -g, --calls or spans")
+    typed = name.strip()
+    bare = {key: key.partition(" (")[0] for key in known}
+    matches = (
+        [key for key in (name, typed) if key in known][:1]
+        or [key for key in known if bare[key] == typed]
+        or [key for key in known if bare[key].endswith((f".{typed}", f":{typed}"))]
+        or [key for key in known if bare[key].lower() == typed.lower()]
+    )
+    if len(matches) > 1:
+        raise Error(
+            f"{typed!r} could be several functions: choose from {', '.join(map(repr, sorted(matches)[:20]))}"
+        )
+    if not matches:
+        raise Error(
+            f"no function is called {typed!r}: {did_you_mean(typed, list(known)) or 'see the report'}"
+        )
+    return known[matches[0]]
+
+
+def _calls(tree: Node, name: str) -> Iterator[tuple[Node | None, Node]]:
+    """The function's outermost nodes, each with its caller.
+
+    Python code calls through the interpreter, which is passed over unless the function is part of that.
+    """
+    pending: list[tuple[Node, Node | None, Node | None]] = [
+        (each, None, None) for each in tree.children.values()
+    ]
+    while pending:
+        node, parent, python = pending.pop()
+        is_inside = bool(node.site and is_runtime(node.site.module))
+        if _function_of(node) == name:
+            yield parent if is_inside else python or parent, node
+            continue
+        # `python` is the Python frame from which only the interpreter's frames lead here.
+        python = node if node.kind == "python" else python if is_inside else None
+        pending += [(each, node, python) for each in node.children.values()]

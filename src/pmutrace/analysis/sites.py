@@ -1,0 +1,68 @@
+"""Name the rows of a stack's frames: by function, line, file or module."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+
+from pmutrace.analysis.lttng_symbols import Functions
+from pmutrace.analysis.rows import Site
+from pmutrace.symbols.frame import PYTHON, Frame
+from pmutrace.symbols.stored import Symbols
+
+_IS_PYTHON, _IS_NAMELESS, _IS_RUNTIME = 1, 2, 4  # as in native/fold/sites.c
+_RUNTIME = re.compile(r"(^|/)((lib)?python[\d.]*\w?|lib(c|m|pthread)|ld-[-\w]+)(\.so[\d.]*)?$|/lib-dynload/")
+_IMPORT_PATH = re.compile(r".*/(?:(?:site|dist)-packages|python3\.\d+t?)/")
+
+
+def is_runtime(module: str | None) -> bool:
+    """Whether it is the interpreter or the C library, which run all Python code."""
+    return bool(module and _RUNTIME.search(module))
+
+
+class Sites:
+    """What the fold asks for each address. `naming` gives a frame's name in place of the usual one."""
+
+    def __init__(self, known: Symbols | Functions, by: str, naming: Callable[[Frame], str] | None) -> None:
+        self._known, self._by, self._naming = known, by, naming
+        self._rows: dict[Frame, tuple[tuple[bytes, int], ...]] = {}
+        self.by_key: dict[bytes, Site] = {}
+
+    def lookup(
+        self, pid: int, address: int, time: int, is_return: bool
+    ) -> tuple[tuple[tuple[bytes, int], ...], int, int]:
+        """Each row's key and traits, innermost first, with the times since which and until which they hold."""
+        frame, since, until = self._known.find(pid, address, time, is_return)
+        if frame not in self._rows:
+            self._rows[frame] = tuple(map(self._row, frame.chain()))
+        return self._rows[frame], since, until
+
+    def _row(self, frame: Frame) -> tuple[bytes, int]:
+        name = self._naming(frame) if self._naming else self._known.label(frame)
+        site, traits = Site(frame.kind, name, frame.module, frame.home, frame.first_line), 0
+        if self._by == "module":
+            name, site = _module(frame), Site(frame.kind, None, frame.module)
+        elif self._by and not (frame.file and frame.line):
+            name, traits = f"{name} (no {self._by})", _IS_NAMELESS
+            site = site._replace(file=None, line=None)
+        elif self._by:
+            traits = _IS_PYTHON if frame.kind == PYTHON else _IS_RUNTIME if is_runtime(frame.module) else 0
+            if self._by == "line":
+                name, site = f"{frame.file}:{frame.line}", site._replace(file=frame.file, line=frame.line)
+            else:
+                name, site = str(frame.file), Site(frame.kind, None, frame.module, frame.file)
+        key = name.encode(errors="backslashreplace")
+        if not self.by_key.setdefault(key, site).line and site.line:  # An inlined copy says less.
+            self.by_key[key] = site
+        return key, traits
+
+
+def _module(frame: Frame) -> str:
+    if frame.kind != PYTHON or not frame.file:
+        return os.path.basename(frame.module or "") or (frame.name if frame.name[:1] == "[" else "[unknown]")
+    return (
+        frame.file[found.end() :]
+        if (found := _IMPORT_PATH.match(frame.file))
+        else os.path.basename(frame.file)
+    )
