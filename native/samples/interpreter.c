@@ -95,7 +95,7 @@ static bool is_running_here(Interpreter *self, uint64_t state, uint64_t tls)
     if (self->is.minor >= 13)
         return frame && (peek(self, frame + self->is.frame_owner, 1) < FIRST_ENTRY_OWNER ||
                          peek(self, frame + self->is.frame_previous, 8));
-    return frame && peek(self, frame + self->is.cframe_previous, 8);
+    return frame && peek(self, frame + self->is.entry_previous, 8);
 }
 
 /* 0 if the thread runs no Python now. */
@@ -124,7 +124,7 @@ static bool walk(Interpreter *self)
     uint64_t frame = peek(self, self->thread_state + is->thread_frame, 8), cframe = 0;
 
     if (is->minor < 13)
-        cframe = frame, frame = peek(self, cframe + is->cframe_frame, 8);
+        cframe = frame, frame = peek(self, cframe + is->entry_frame, 8);
     for (int steps = 0; frame && !self->has_failed; steps++) {
         uint64_t previous = peek(self, frame + is->frame_previous, 8);
         bool runs_code = is->minor == 11 || peek(self, frame + is->frame_owner, 1) < FIRST_ENTRY_OWNER;
@@ -141,8 +141,8 @@ static bool walk(Interpreter *self)
             if (self->count && !self->frames[self->count - 1].entry)
                 self->frames[self->count - 1].entry = is->minor == 11 ? cframe : frame;
             if (is->minor < 13) {
-                cframe = peek(self, cframe + is->cframe_previous, 8);
-                self->has_failed |= peek(self, cframe + is->cframe_frame, 8) != previous;
+                cframe = peek(self, cframe + is->entry_previous, 8);
+                self->has_failed |= peek(self, cframe + is->entry_frame, 8) != previous;
             }
         }
         frame = previous;

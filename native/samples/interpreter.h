@@ -12,13 +12,13 @@
 #define OFFSETS(X)                                                                                                  \
     X(first_interpreter) X(next_interpreter) X(first_thread) X(thread_next) X(thread_id) X(thread_frame)            \
     X(frame_previous) X(frame_code) X(frame_instruction) X(frame_owner) X(frame_is_entry) X(frame_bytecode_index)   \
-    X(cframe_frame) X(cframe_previous) X(code_file) X(code_name) X(code_lines) X(code_first_line) X(code_bytecode)  \
-    X(code_bytecodes) X(object_type) X(bytes_size) X(bytes_data) X(str_length) X(str_state) X(str_state_shift)      \
-    X(ascii_data) X(compact_data)
+    X(code_file) X(code_name) X(code_lines) X(code_first_line) X(code_bytecode) X(code_bytecodes) X(object_type)    \
+    X(bytes_size) X(bytes_data) X(str_length) X(str_state) X(str_state_shift) X(ascii_data) X(compact_data)
 
 typedef struct {
     unsigned long long address, code_type;
     int minor;
+    uint32_t entry_frame, entry_previous; /* Before 3.13, each entry has a structure that points to its frame. */
 #define MEMBER(name) uint32_t name;
     OFFSETS(MEMBER)
 #undef MEMBER

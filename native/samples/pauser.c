@@ -54,7 +54,8 @@ static PyObject *follow(Pauser *self, PyObject *args)
                           &events))
         return NULL;
 #define READ(name) read_offset(offsets, #name, &runtime.name) &&
-    bool is_read = OFFSETS(READ) true;
+    bool is_read = OFFSETS(READ) read_offset(offsets, "cframe_frame", &runtime.entry_frame) &&
+                   read_offset(offsets, "cframe_previous", &runtime.entry_previous);
 #undef READ
     if (is_read)
         error = pausing_follow(&self->pausing, pid, tid, &runtime, events.buf, events.len / sizeof(int));
