@@ -26,7 +26,7 @@ def parser() -> lttng.SessionParser:
 
 def run(args: argparse.Namespace) -> int:
     domain = lttng.domain_of(args)
-    kinds = ("logging",) if args.python else tuple(args.kinds or _KINDS)
+    kinds = ("logging",) if args.python else tuple(args.kinds or (*_KINDS, "spec"))
     if bool(args.names) == (args.all_events or kinds == ("gc",)):
         raise Error("give either names or --all-events")
     with state.Lock():

@@ -21,6 +21,7 @@ def parser() -> lttng.SessionParser:
         "enable-event",
         "pmutrace enable-event -k sched_switch,sched_waking\n"
         "pmutrace enable-event -k --syscall openat --filter '$ctx.procname == \"nginx*\"'\n"
+        "pmutrace enable-event -k cpu-clock/freq=99/\n"
         "pmutrace enable-event -u 'web:*' --exclude web:health",
     )
     add = parser.add_argument

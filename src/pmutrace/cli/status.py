@@ -92,4 +92,4 @@ def _describe_rule(rule: Rule) -> str:
         "level": _describe_levels(rule),
         "contexts": _texts(rule.contexts),
     }
-    return _describe(rule.enabled, rule.kind, details)
+    return _describe(rule.enabled, "sample" if rule.kind == "spec" else rule.kind, details)

@@ -14,8 +14,13 @@ _VALUES = ("ip", "pid", "tid", "period", "addr", "vpid", "vtid", "procname", "cp
 _CONTEXTS = ("pid", "tid", "vpid", "vtid", "procname", "cpu_id")
 
 
-def compiled(text: str, fields: list[str]) -> object:
-    """`fields` are those that the samples have. Raises Error for a filter that could never be evaluated."""
+def compiled(text: str, fields: list[str], pids: tuple[int, ...] = ()) -> object:
+    """A filter that `text` and `pids` must both pass, or None if neither is given.
+
+    `fields` are those that the samples have. Raises Error for a filter that could never be evaluated.
+    """
+    if not text:
+        return samples.compile_filter(_among(pids)) if pids else None
     known = {"field": [name for name in fields if name in _VALUES], "ctx": _CONTEXTS}
 
     def place(node: syntax.Name) -> tuple[Any, ...]:
@@ -46,4 +51,11 @@ def compiled(text: str, fields: list[str]) -> object:
         assert isinstance(node, syntax.Binary)
         return node.operator, 0, tree(node.left), tree(node.right)
 
-    return samples.compile_filter(tree(syntax.parse(text)))
+    own = tree(syntax.parse(text))
+    return samples.compile_filter(("&&", 0, _among(pids), own) if pids else own)
+
+
+def _among(pids: tuple[int, ...]) -> tuple[Any, ...]:
+    if half := len(pids) // 2:
+        return "||", 0, _among(pids[:half]), _among(pids[half:])
+    return "==", 0, ("field", _VALUES.index("vpid")), ("integer", pids[0])

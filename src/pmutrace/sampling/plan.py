@@ -94,7 +94,8 @@ def fields_of(pieces: list[Piece]) -> tuple[Field, ...]:
 
 
 class Plan:
-    def __init__(self, event_id: int, rule: Rule, channel: Channel) -> None:
+    def __init__(self, event_id: int, rule: Rule, channel: Channel, pids: tuple[int, ...] = ()) -> None:
+        """With `pids`, the samples of all other processes are left out."""
         self.warnings: list[str] = []
         self.events = _sampleable(rule.name, self.warnings)
         self.warnings += [warning for event in self.events for warning in _check(event)]
@@ -123,7 +124,7 @@ class Plan:
         self.event_class = model.EventClass(
             event_id, first.label, fields, fields_of(pieces_of(rule.contexts))
         )
-        self.filter = filters.compiled(rule.filter, [field.name for field in fields]) if rule.filter else None
+        self.filter = filters.compiled(rule.filter, [field.name for field in fields], pids)
         self.is_timer = first.type == SOFTWARE and first.config in _CLOCKS
         self._has_default_rate = not (first.sample_freq or channel.sample_freq)
         self.rate = self._rate(first, channel)

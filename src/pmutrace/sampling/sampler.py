@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
+import os
 import resource
 import select
 
 from pmutrace._native import drain, samples
 from pmutrace.control.settings import KERNEL, Run, Tally
-from pmutrace.control.streams import StreamFiles
+from pmutrace.control.streams import StreamFiles, StreamMemory
 from pmutrace.counting import opening
 from pmutrace.counting.contexts import identity_of
 from pmutrace.errors import Error
@@ -20,6 +22,7 @@ from pmutrace.trace import clock, model, private
 from pmutrace.trace.ctf1 import metadata
 
 _MAX_RING = 1 << 30
+_SNAPSHOT_SIZE = 8 << 20  # for each CPU, in a channel that names no size
 
 
 class Sampler:
@@ -36,8 +39,10 @@ class Sampler:
         if self._channel.buffer_size > _MAX_RING:
             raise Error("a buffer for samples can hold up to 1 GiB for each CPU")
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        # Threads inherit an event only if child processes do, before Linux 5.13.
+        pids = () if run.scope.descendants else run.scope.pids or ()
         self._plans = [
-            plan.Plan(index, rule, self._channel) for index, rule in enumerate(self._channel.rules)
+            plan.Plan(index, rule, self._channel, pids) for index, rule in enumerate(self._channel.rules)
         ]
         names = [each.event_class.name for each in self._plans]
         if twice := [name for name in names if names.count(name) > 1]:
@@ -46,7 +51,7 @@ class Sampler:
         wanted = self._channel.buffer_size or method.ring_size(self._plans, len(cpus))
         size = max(mmap.PAGESIZE, 1 << (wanted - 1).bit_length())
         self._rings = Rings(run.scope, cpus, size)
-        self._files: dict[int, StreamFiles] = {}
+        self._files: dict[int, StreamFiles | StreamMemory] = {}
         self._method = method.Method()
         try:
             self._stacks = StackRecorder(run.scope)
@@ -69,17 +74,33 @@ class Sampler:
         self._late_cpus: set[int] = set()
 
     def start(self) -> None:
-        private.make_folder(self._folder)
-        metadata.publish(self._folder, metadata.render(self._layout(), self._run.clock))
+        if not self._channel.overwrite:
+            self._publish(self._folder)
         for cpu in self._rings.samples:
-            self._files[cpu] = StreamFiles(self._channel, cpu, drain.Stream(-1, 0, cpu, clock.now()))
-            self._files[cpu].begin(self._folder)
+            stream = drain.Stream(-1, 0, cpu, clock.now())
+            if self._channel.overwrite:
+                size = self._channel.buffer_size or _SNAPSHOT_SIZE
+                self._files[cpu] = StreamMemory(self._channel, cpu, stream, size)
+            else:
+                self._files[cpu] = files = StreamFiles(self._channel, cpu, stream)
+                files.begin(self._folder)
         self._stacks.start()
         if not self._run.scope.from_exec:
-            self._rings.switch(opening.ENABLE)
+            self.switch(True)
+
+    def switch(self, is_on: bool) -> None:
+        self._rings.switch(opening.ENABLE if is_on else opening.DISABLE)
 
     def snapshot(self, output: str) -> tuple[str, ...]:
-        return ()  # Samples go straight to their trace, so none is held in memory.
+        if not self._channel.overwrite:
+            return ()
+        self._round()
+        folder = f"{output}/kernel/{os.path.basename(self._folder)}"
+        self._publish(folder)
+        for files in self._files.values():
+            if isinstance(files, StreamMemory):
+                files.save(folder)
+        return tuple(self._stacks.store(folder, self._run.clock.offset, self.host_ids or b""))
 
     def drain(self, stop_fd: int) -> None:
         with select.epoll() as waiting:
@@ -93,7 +114,7 @@ class Sampler:
                 self._round()
 
     def stop(self) -> Tally:
-        self._rings.switch(opening.DISABLE)
+        self.switch(False)
         self._method.stop()
         self._round()
         notes = []
@@ -102,7 +123,9 @@ class Sampler:
                 notes.append(f"sampling stopped early on CPU {cpu}: {opening.LOST_PMU}")
             self._lost[cpu] = max(self._lost[cpu], lost or 0)
             files.stream.finish(clock.now(), self._lost[cpu])
-        notes += self._method.notes(sum(self._lost.values())) + self.store_names()
+        notes += self._method.notes(sum(self._lost.values()))
+        if not self._channel.overwrite:
+            notes += self.store_names()
         streams = [files.stream for files in self._files.values()]
         overrun, dropped = sum(self._lost.values()), sum(stream.dropped for stream in streams)
         conditions = {
@@ -120,14 +143,23 @@ class Sampler:
         """Store the names found so far, while nothing drains. Returns what the summary must say."""
         return self._stacks.store(self._folder, self._run.clock.offset, self.host_ids or b"")
 
+    def _publish(self, folder: str) -> None:
+        layout = self._layout()
+        if self._late_cpus:
+            layout = layout._replace(env=(*layout.env, ("unsampled_cpus", self._late_cpu_ranges())))
+        private.make_folder(folder)
+        metadata.publish(folder, metadata.render(layout, self._run.clock))
+
+    def _late_cpu_ranges(self) -> str:
+        return sysfs.format_ranges(tuple(sorted(self._late_cpus)))
+
     def _note_late_cpus(self) -> str:
-        cpus, layout = sysfs.format_ranges(tuple(sorted(self._late_cpus))), self._layout()
-        noted = layout._replace(env=(*layout.env, ("unsampled_cpus", cpus)))
-        try:
-            metadata.publish(self._folder, metadata.render(noted, self._run.clock))
-        except OSError:  # The summary says it all the same.
-            pass
-        return f"no samples were taken on CPU {cpus}, which came online later; record again"
+        if not self._channel.overwrite:
+            with contextlib.suppress(OSError):  # The summary says it all the same.
+                self._publish(self._folder)
+        return (
+            f"no samples were taken on CPU {self._late_cpu_ranges()}, which came online later; record again"
+        )
 
     def close(self) -> None:
         while self._files:

@@ -44,7 +44,12 @@ def enable_rule(channel: Channel, rule: Rule) -> Channel | None:
         return None
     if not same:
         # Only a filter needs the contexts, whose counters take time to try.
-        _try(channel._replace(rules=(rule,), contexts=channel.contexts if rule.filter else ()))
+        try:
+            _try(channel._replace(rules=(rule,), contexts=channel.contexts if rule.filter else ()))
+        except Error:
+            if channel.domain != KERNEL or not _names_samples(rule):
+                raise
+            return enable_rule(channel, rule._replace(kind="spec"))
         return channel._replace(rules=(*channel.rules, rule))
     return _switch(channel, [old for old in channel.rules if old in same or _split_from(old, rule)], True)
 
@@ -84,7 +89,9 @@ def add_context(
             session = add_context(session, domain, leader, channel, event)
             return add_context(session, domain, context, channel, event)
     for together in dict.fromkeys(_companions(each, context) for each in changed):
-        _try(Channel(changed[0].name, domain, contexts=together))
+        # A channel that only samples needs no BPF.
+        samples = changed[0].rules if all(rule.kind == "spec" for rule in changed[0].rules) else ()
+        _try(Channel(changed[0].name, domain, tuple(r._replace(contexts=()) for r in samples), together))
         if domain == KERNEL and context.kind == "counter":
             from pmutrace.session.kernel_run import try_counters
 
@@ -116,6 +123,13 @@ def _companions(channel: Channel, context: Context) -> tuple[Context, ...]:
     """The contexts of a channel that compete with this one for room, and then itself."""
     held = dict.fromkeys([*channel.contexts, *(each for rule in channel.rules for each in rule.contexts)])
     return (*(each for each in held if each.kind == context.kind and each != context), context)
+
+
+def _names_samples(rule: Rule) -> bool:
+    """Whether a name that is no tracepoint's is that of an event to sample."""
+    from pmutrace.session.partition import is_sample
+
+    return rule.kind == "tracepoint" and not rule.exclude and is_sample(rule.name)
 
 
 def _try(channel: Channel) -> None:

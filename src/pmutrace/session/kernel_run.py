@@ -12,11 +12,21 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace.control.recorder import BufferedRecorder
     from pmutrace.kernel.recorder import Recorder
+    from pmutrace.sampling.sampler import Sampler
 
 _SIDES = ("syscall_entry_", "syscall_exit_", "syscalls:")
 
 
 def check(channel: Channel) -> None:
+    if any(rule.kind == "spec" for rule in channel.rules):
+        from pmutrace.sampling.plan import Plan
+        from pmutrace.session.partition import partition
+
+        channel, sampled, _ = partition(channel)
+        for rule in sampled.rules:
+            Plan(0, rule, sampled)
+        if not channel.rules:
+            return
     from pmutrace.kernel import recorder
 
     recorder.check(_spelled(channel))
@@ -58,7 +68,7 @@ def _spelled(channel: Channel) -> Channel:
 
 def _recorders(
     run: Run, after: Recorder | None, program: str, warnings: list[str]
-) -> tuple[list[BufferedRecorder], Recorder | None]:
+) -> tuple[list[Sampler], Recorder | None]:
     traced, sampled = tuple(map(_spelled, run.channels)), []
     if any(rule.kind == "spec" for channel in run.channels for rule in channel.rules):
         from pmutrace.session.partition import partition
@@ -73,7 +83,7 @@ def _recorders(
 
         samplers.append(Sampler(run._replace(channels=(channel,))))
     if sampled and not traced:
-        return [*samplers], None
+        return samplers, None
     from pmutrace.kernel.recorder import Recorder
 
     traced = tuple(c._replace(contexts=tuple(x for x in c.contexts if x.source != "stack")) for c in traced)
@@ -85,7 +95,7 @@ def _recorders(
         raise
     for sampler in samplers:
         sampler.host_ids = host_ids
-    return [*samplers], tracer
+    return samplers, tracer
 
 
 class KernelRun:
@@ -104,9 +114,11 @@ class KernelRun:
         """The programs are generated anew, for a new trace. Each event goes to exactly one of the two."""
         old, new = self._current, _Sources(run, self._current)
         try:
+            old.sample(False)
             new.start()
         except BaseException:
             new.close()
+            old.sample(True)
             raise
         self._current, self.warnings = new, new.warnings
         self._earlier = self._earlier.plus(old.stop())
@@ -144,9 +156,10 @@ class _Sources:
         self.warnings: list[str] = []
         self.failures: list[str] = []
         self._tracer: Recorder | None
-        self._recorders, self._tracer = _recorders(
+        self._samplers, self._tracer = _recorders(
             run, after._tracer if after else None, program, self.warnings
         )
+        self._recorders: list[BufferedRecorder] = [*self._samplers]
         if self._tracer:
             self._recorders.append(self._tracer)
         self.warnings += [warning for recorder in self._recorders for warning in recorder.warnings]
@@ -156,6 +169,11 @@ class _Sources:
         for recorder in self._recorders:
             recorder.start()
         self._resume()
+
+    def sample(self, is_on: bool) -> None:
+        """Two samplers of one event would each stand for all of its time."""
+        for sampler in self._samplers:
+            sampler.switch(is_on)
 
     def snapshot(self, output: str) -> tuple[str, ...]:
         self.pause()

@@ -39,6 +39,14 @@ def partition(channel: Channel) -> Parts:
     return Parts(_with_rules(channel, traced), _with_rules(for_samples, sampled), warnings)
 
 
+def is_sample(spec: str) -> bool:
+    """Whether a spec is valid, and names only events that are sampled."""
+    try:
+        return not partition(Channel("", KERNEL, (Rule(spec, "spec"),))).traced.rules
+    except Error:
+        return False
+
+
 def _with_rules(channel: Channel, rules: list[Rule]) -> Channel:
     """What was named twice comes out once: its samples would be summed twice."""
     known = {context.field for context in channel.contexts}

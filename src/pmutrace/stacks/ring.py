@@ -56,5 +56,5 @@ def following(scope: Scope) -> dict[str, int]:
 def _threads(pid: int) -> list[int]:
     try:
         return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
-    except FileNotFoundError:
-        raise Error(f"no process has pid {pid}") from None
+    except FileNotFoundError:  # A session may track a process that has ended.
+        return []

@@ -1,0 +1,231 @@
+"""Python frames on an ordinary user's timer samples, which are read while the thread is paused."""
+
+import collections
+import os
+import select
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+import pmutrace as library
+
+from support import PMUTRACE, run, unprivileged
+
+# A program goes on from here only once the recorder follows its thread.
+PRELUDE = """\
+import os, signal, sys, time
+def is_followed():
+    return "TracerPid:\\t0\\n" not in open("/proc/thread-self/status").read()
+def wait_until_followed():
+    while not is_followed():
+        sum(range(10000))
+def for_seconds(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        yield
+wait_until_followed()
+"""
+# The system's Python is stripped, and is linked statically.
+PYTHONS = [sys.executable, *map(str, Path("/usr/bin").glob("python3.1[1-5]"))]
+PYTHONS += map(str, sorted(Path("/opt/py").glob("3.*/bin/python3")))
+
+
+def recording(folder, source, *options, interpreter=sys.executable):
+    (folder / "app.py").write_text(PRELUDE + textwrap.dedent(source))
+    record = ["record", "-o", folder / "t", "-g", *options, "--"]
+    return [str(word) for word in (*unprivileged(), *PMUTRACE, *record, interpreter, folder / "app.py")]
+
+
+def python_stacks(folder):
+    """Each sample's Python functions, innermost first."""
+    return [
+        tuple(frame["name"] for frame in event.stack if frame["kind"] == "python")
+        for event in library.open_trace(folder / "t")
+    ]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+
+
+def check_alternating_chains(folder, interpreter, seconds, rate):
+    """Every fifth call passes through C. Returns the number of samples in the chains."""
+    source = f"""
+        for side in "aé":
+            for depth in range(30):
+                call = "list(map(%s, [0]))" if depth % 5 == 0 else "%s(0)"
+                body = call % f"{{side}}{{depth + 1}}" if depth < 29 else "sum(range(200))"
+                exec(f"def {{side}}{{depth}}(_):\\n    {{body}}")
+        for _ in for_seconds({seconds}):
+            for _ in range(20):
+                a0(0)
+                é0(0)
+    """
+    run(*recording(folder, source, "-F", rate, interpreter=interpreter), timeout=3600)
+    possible = {
+        (*(f"{side}{n}" for n in range(top, -1, -1)), "<module>") for side in "aé" for top in range(30)
+    }
+    found = collections.Counter(s for s in python_stacks(folder) if any(name[1:].isdigit() for name in s))
+    assert set(found) <= possible
+    assert {stack[0] for stack in found} >= {"a29", "é29"}
+    return found.total()
+
+
+@pytest.mark.parametrize("interpreter", PYTHONS)
+def test_two_chains_that_alternate_are_never_mixed_up(user_path, interpreter):
+    assert check_alternating_chains(user_path, interpreter, 0.2, 4000) > 100
+
+
+@pytest.mark.proof
+def test_two_chains_are_never_mixed_up_in_100_000_samples(user_path):
+    assert check_alternating_chains(user_path, sys.executable, 40, 4000) > 100_000
+
+
+def test_python_frames_stand_among_the_native_ones_with_their_lines(user_path):
+    source = """
+        import zlib
+        data = os.urandom(100000)
+        def key(_):
+            zlib.compress(data)  # planted
+        def main():
+            for _ in for_seconds(0.2):
+                sorted([1], key=key)
+        main()
+    """
+    run(*recording(user_path, source))
+    line = (user_path / "app.py").read_text().splitlines().index("    zlib.compress(data)  # planted") + 1
+    stacks = [event.stack for event in library.open_trace(user_path / "t")]
+    inside = [stack for stack in stacks if "libz" in (stack[0]["module"] or "")]
+    assert len(inside) > 30
+    for stack in inside:
+        key, main, module = (place for place, frame in enumerate(stack) if frame["kind"] == "python")
+        assert [stack[key][part] for part in ("name", "file", "line")] == ["key", f"{user_path}/app.py", line]
+        assert (stack[main]["name"], stack[-1]["name"]) == ("main", "_start")
+        assert (main > key + 2, module) == (True, main + 1)
+
+
+def test_code_objects_whose_addresses_are_used_again_keep_their_names(user_path):
+    source = """
+        for number, _ in enumerate(for_seconds(0.3)):
+            names = {}
+            exec(f"def inner{number}(): sum(range(20000))\\ndef outer{number}(): inner{number}()", names)
+            names[f"outer{number}"]()
+            names.clear()
+    """
+    run(*recording(user_path, source))
+    numbers = [
+        (int(stack[0].removeprefix("inner")), int(stack[1].removeprefix("outer")))
+        for stack in python_stacks(user_path)
+        if stack and stack[0].startswith("inner")
+    ]
+    assert all(inner == outer for inner, outer in numbers)
+    assert numbers == sorted(numbers)
+    assert len(set(numbers)) > max(20, len(numbers) // 4)
+
+
+def test_threads_and_children_are_followed_and_no_time_counts_twice(user_path):
+    source = """
+        import threading
+        def work():
+            wait_until_followed()
+            for _ in for_seconds(0.15):
+                sum(range(10000))
+        def in_thread(): work()
+        def in_child(): work()
+        thread = threading.Thread(target=in_thread)
+        thread.start()
+        thread.join()
+        if (child := os.fork()) == 0:
+            in_child()
+            os._exit(7)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+        os.execv(sys.executable, [sys.executable, "-c", "raise SystemExit(3)"])
+    """
+    run(*recording(user_path, source), check=3)
+    events = list(library.open_trace(user_path / "t"))
+    for name in ("in_thread", "in_child"):
+        inside = [event for event in events if name in (frame["name"] for frame in event.stack)]
+        assert len(inside) > 40
+        # Two timers would put samples at every distance. One puts them a period apart, on each CPU.
+        last, close = {}, 0
+        for event in inside:
+            close += event.timestamp - last.get(event["cpu_id"], 0) < event["period"] // 2
+            last[event["cpu_id"]] = event.timestamp
+        assert close < len(inside) // 5
+
+
+def test_no_system_call_is_interrupted_and_no_signal_is_added_or_lost(user_path):
+    source = """
+        import ctypes, select
+        libc, poller, caught = ctypes.CDLL(None), select.epoll(), []
+        room = ctypes.create_string_buffer(64)
+        for number in (signal.SIGURG, signal.SIGUSR1):
+            signal.signal(number, lambda number, _: caught.append(number))
+        for _ in for_seconds(0.1):
+            sum(range(20000))
+            assert libc.epoll_wait(poller.fileno(), room, 1, 1) == 0
+            os.kill(os.getpid(), signal.SIGURG)
+            signal.raise_signal(signal.SIGUSR1)
+            assert sorted(caught) == [signal.SIGUSR1, signal.SIGURG], caught
+            caught.clear()
+        assert is_followed()
+        os.kill(os.getpid(), signal.SIGTERM)
+    """
+    run(*recording(user_path, source, "-F", "4000"), check=128 + signal.SIGTERM)
+
+
+def test_a_program_can_be_stopped_and_outlives_a_killed_recorder(user_path):
+    source = """
+        print(os.getpid(), flush=True)
+        os.kill(os.getpid(), signal.SIGSTOP)
+        print("continued", flush=True)
+        while is_followed():
+            sum(range(10000))
+        print(sum(range(10**6)), flush=True)
+    """
+    with subprocess.Popen(recording(user_path, source), stdout=subprocess.PIPE, bufsize=0) as recorder:
+        pid = int(recorder.stdout.readline())
+        try:
+            # SIGCONT undoes a stop only once that was sent. A pause at a sample looks the same for a moment.
+            wait_for(lambda: all(time.sleep(0.002) or state_of(pid) in "tT" for _ in range(50)))
+            while not select.select([recorder.stdout], [], [], 0)[0]:
+                os.kill(pid, signal.SIGCONT)
+                time.sleep(0.01)
+            assert recorder.stdout.readline() == b"continued\n"
+            recorder.kill()
+            assert recorder.stdout.read() == b"499999500000\n"
+        except BaseException:
+            os.kill(pid, signal.SIGKILL)
+            raise
+
+
+def test_deep_recursion_is_marked_as_cut(user_path):
+    source = """
+        def down(depth):
+            return down(depth - 1) if depth else [sum(range(10000)) for _ in for_seconds(0.1)]
+        down(900)
+    """
+    done = run(*recording(user_path, source))
+    deep = [stack for stack in python_stacks(user_path) if stack.count("down") > 500]
+    assert len(deep) > 20
+    assert {stack[-1] for stack in deep} <= {"[cut]", "<module>"}
+    assert "[cut]" in {stack[-1] for stack in deep}
+    assert "are cut" in done.stderr
+
+
+def test_the_summary_says_which_samples_lack_python_frames(user_path):
+    faults = ["-e", "page-faults", "-c", "50", "-g", "--", sys.executable, "-c", "bytearray(10**7)"]
+    done = run(*unprivileged(), *PMUTRACE, "record", "-o", user_path, *faults)
+    assert "lack their Python frames: without BPF, only cpu-clock or task-clock" in done.stderr
