@@ -83,14 +83,12 @@ def check_alternating_chains(folder, interpreter, seconds, rate):
     return found.total()
 
 
+@pytest.mark.proof
 @pytest.mark.parametrize("interpreter", PYTHONS)
 def test_two_chains_that_alternate_are_never_mixed_up(user_path, interpreter):
-    assert check_alternating_chains(user_path, interpreter, 0.2, 4000) > 100
-
-
-@pytest.mark.proof
-def test_two_chains_are_never_mixed_up_in_100_000_samples(user_path):
-    assert check_alternating_chains(user_path, sys.executable, 40, 4000) > 100_000
+    is_full = os.environ.get("PMUTRACE_PROOFS") and interpreter == sys.executable
+    seconds, least = (40, 100_000) if is_full else (0.2, 100)
+    assert check_alternating_chains(user_path, interpreter, seconds, 4000) > least
 
 
 def test_python_frames_stand_among_the_native_ones_with_their_lines(user_path):
