@@ -39,11 +39,12 @@ proofs: $(VENV)/.tools
 	PMUTRACE_PROOFS=1 $(BIN)/python -m pytest -m proof $(PYTEST_FLAGS)
 	$(BIN)/python tests/proofs/cpython_suite.py $(ONLY)
 
-lint: $(VENV)/.tools
+lint: $(VENV)/.tools node_modules/.package-lock.json
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 bench: $(VENV)/.tools
 	@$(BIN)/python -m compileall -q src
@@ -51,6 +52,9 @@ bench: $(VENV)/.tools
 
 stress: $(VENV)/.installed
 	$(BIN)/python benchmarks/stress.py $(SECONDS)
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --no-audit --no-fund
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -103,7 +103,7 @@ def test_a_write_that_fails_midway_leaves_the_old_file(trace, tmp_path, form):
     [
         ("pyarrow", "export --format parquet -o out", "arrow"),
         ("perfetto", "export --format perfetto -o out", "perfetto"),
-        ("plotly", "report --html out", "html"),
+        ("jinja2", "report --html out", "html"),
     ],
 )
 def test_a_missing_extra_is_named(trace, tmp_path, module, arguments, extra):

@@ -98,12 +98,12 @@ class PartSums:
 
         rows = [self._row(raw) for raw in folded.rows]
         self.tree = self._tree(folded.nodes, rows)
+        self.pieces = [self._piece(folded, rows)] if request.buckets else []
         # A window, or the first pass for a field that is set late, can leave rows with nothing in them.
         rows = [row for row in rows if row.calls or not all(cell.is_blank for cell in row.cells.values())]
         # An event by itself says less than a span that has the same field, and they would count twice.
         has_frames = plan.grouping == BY_FIELD and any(row.kind != "event" for row in rows)
         self.rows = [row for row in rows if not (has_frames and row.kind == "event")]
-        self.pieces = [self._piece(folded, rows)] if request.buckets else []
         self.notes = self._notes(folded, request)
         self.lacks_threads = bool(folded.threadless and self.counters) and self._needs_threads()
 

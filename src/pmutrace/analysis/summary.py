@@ -106,7 +106,7 @@ class Summary:
     def relabel(self, known: dict[str, Counter], *, as_asked: bool = False) -> None:
         """Share a label with another summary's counter exactly where it is the same counter."""
         if names := labels.fit(known, self.sources.values(), join=True, as_asked=as_asked):
-            series = [each.measures for each in self.timelines]
+            series = [table for each in self.timelines for table in each.by_measure]
             series += [table for slices in self.slices for table in slices.by_measure]
             labels.rename(
                 names, [*(r.cells for r in (*self._rows.values(), *self._threads)), *series], self.tree

@@ -69,12 +69,19 @@ class Timeline:
             for piece in pieces
             for slices in piece.slices
         ]
+        self.lines: Timeline | None = None  # the same samples, by line
+        self.functions: dict[str, str] = {}  # of those lines
         self._tables = [array("Q") for _ in TABLES]
         for which, table in enumerate(self._tables):
             tables = [each[which] for each in converted]
             self._count_once(pieces, tables)
             for each in tables:
                 table += each
+
+    @property
+    def by_measure(self) -> list[dict[str, int]]:
+        """The tables whose keys change when a counter gets another label."""
+        return [self.measures, self.lines.measures] if self.lines else [self.measures]
 
     def column(self, table: int, word: int) -> array[int]:
         words = self._tables[table][word :: self._width]
@@ -87,9 +94,19 @@ class Timeline:
         bit = min(self.measures[measure], _LAST_BIT)
         return [mask >> bit & 1 for mask in self.column(table, INEXACT)]
 
+    def forget_callers(self) -> None:
+        """Keep only the table of stacks, and only their innermost frames."""
+        stacks: dict[_Stack, int] = {self.stacks[0]: 0}
+        tags = [0, *(stacks.setdefault((0, name), len(stacks)) for _, name in self.stacks[1:])]
+        table = self._tables[STACKS]
+        table[TAG :: self._width] = array("Q", map(tags.__getitem__, table[TAG :: self._width]))
+        self.stacks, self._tables = list(stacks), [array("Q"), array("Q"), table]
+
     def shrink(self, most: int) -> None:
         """Leave about `most` stretches in each table. Where they cannot have one each, idle threads share."""
         kept = _MAX_THREADS
+        if len(self.lanes) <= kept and max(map(len, self._tables)) <= most * self._width:
+            return
         while True:
             if len(self.lanes) > kept:
                 self._keep_lanes(set(self._busiest()[kept:]))
@@ -103,9 +120,10 @@ class Timeline:
 
     def _busiest(self) -> list[int]:
         """The threads' lanes, by their largest share of any count or of the time spent running."""
-        rates, states = self.column(RATES, LANE), self.column(STATES, LANE)
+        counts = RATES if self._tables[RATES] else STACKS
+        rates, states = self.column(counts, LANE), self.column(STATES, LANE)
         series = [
-            list(zip(rates, self.amounts(RATES, m), strict=True)) for m in self.measures if m != ELAPSED
+            list(zip(rates, self.amounts(counts, m), strict=True)) for m in self.measures if m != ELAPSED
         ]
         spells = zip(states, self.column(STATES, TAG), self.amounts(STATES, TIME), strict=True)
         series.append([(lane, time) for lane, state, time in spells if not state])

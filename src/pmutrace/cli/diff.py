@@ -23,7 +23,9 @@ def parser() -> Parser:
     )
     parser.add_argument("old", metavar="OLD", help="a folder, a session or a perf.data file")
     parser.add_argument("new", metavar="NEW", help="a folder, a session or a perf.data file")
-    parser.add_argument("--json", action="store_true", help="print one JSON object, with unchanged rows too")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print one JSON object, with unchanged rows too")
+    form.add_argument("--html", metavar="FILE", help="write a page that shows what grew and what shrank")
     parser.add_argument("--by", default="name", help="what to group by, as for report (default: name)")
     parser.add_argument(
         "--compare",
@@ -49,7 +51,15 @@ def _percent(text: str) -> float:
 
 def run(args: Namespace) -> int:
     threshold = _percent(args.threshold)
-    old, new = (summarize(folder, args.by) for folder in (locate(args.old), locate(args.new)))
+    if args.html is not None:
+        from pmutrace.reporting import page
+
+        page.check(args.html)
+    folders = [locate(args.old), locate(args.new)]
+    old, new = (summarize(folder, args.by, tree=args.html is not None) for folder in folders)
     comparison = Comparison(old, new, args.compare, threshold)
-    print(json.dumps(comparison.as_json()) if args.json else "\n".join(comparison.lines()))
+    if args.html is not None:
+        page.write_comparison(comparison, args.html, folders)
+    else:
+        print(json.dumps(comparison.as_json()) if args.json else "\n".join(comparison.lines()))
     return report_damage(old.damage + new.damage)

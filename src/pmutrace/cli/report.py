@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _TERMINAL_ROWS = 40
-_PAGE_BUCKETS = 1000
 _EXAMPLE = """\
 pmutrace report --sort self:page-faults --top 10
 pmutrace report trace-dir --by '$app.web:route'
@@ -93,7 +92,7 @@ def run(args: Namespace) -> int:
     rows = selection.ordered(summary, args.sort)
     shown = rows[: args.top or None]
     if args.html is not None:
-        page.write(summary, args.html, rows=shown, title=", ".join(traces))
+        page.write(summary, args.html, rows=shown, traces=traces)
     elif args.json:
         import json
 
@@ -119,8 +118,11 @@ def folders(names: list[str], scheduler: str | None) -> list[str]:
 
 
 def _summaries(args: Namespace, traces: list[str], skipped: list[str]) -> Iterator[Summary]:
-    is_page = args.html is not None
-    work = functools.partial(summarize, by=args.by, tree=is_page, buckets=_PAGE_BUCKETS * is_page)
+    work = functools.partial(summarize, by=args.by)
+    if args.html is not None:
+        from pmutrace.reporting import page
+
+        work = functools.partial(page.read, by=args.by)
     if len(traces) == 1 and args.scheduler is None:
         with Bar("Reading") as bar:
             yield work(os.path.abspath(traces[0]), progress=bar)

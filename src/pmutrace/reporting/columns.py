@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 _GAP, _GROUP_GAP = "  ", "   "
 _MAX_PADDING = 72  # A longer cell pushes its own line out, and not every line.
 _DURATIONS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
+# Unicode's category Zs, and the two joiners that Persian, Indic scripts and emoji need.
+_SPACES_AND_JOINERS = frozenset(
+    map(chr, [0xA0, 0x1680, *range(0x2000, 0x200B), 0x200C, 0x200D, 0x202F, 0x205F, 0x3000])
+)
 BOLD, RED, GREEN = "1", "31", "32"
 
 
@@ -31,10 +35,16 @@ class Group(NamedTuple):
     columns: list[Column]
 
 
+def visible(text: str) -> str:
+    """Text from a trace, with an escape for each character that would hide or upset others."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in _SPACES_AND_JOINERS else ascii(c)[1:-1] for c in text)
+
+
 def printable(text: str) -> str:
     """Text from a trace, with nothing in it that a terminal would obey, or that the output cannot encode."""
-    if not text.isprintable():
-        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    text = visible(text)
     encoding = sys.stdout.encoding or "utf-8"
     return text if text.isascii() else text.encode(encoding, "backslashreplace").decode(encoding)
 

@@ -44,19 +44,23 @@ class Change(NamedTuple):
     def percent(self) -> float | None:
         return 100 * self.difference / self.old if self.old and self.difference is not None else None
 
+    @property
+    def marked_verdict(self) -> str:
+        return f"{self.verdict}?" if self.reasons and self.verdict in _STYLES else self.verdict
+
 
 class Comparison:
     """Two summaries side by side. A change of less than `threshold` percent is none."""
 
     def __init__(self, old: Summary, new: Summary, statistic: str, threshold: float) -> None:
-        self._old, self._new, self._statistic, self._threshold = old, new, statistic, threshold
+        self.old, self.new, self._statistic, self._threshold = old, new, statistic, threshold
         new.relabel(old.sources, as_asked=True)
         before, after = _by_name(old), _by_name(new)
         self.notes = [f"{side}: {note}" for side, summary in self._sides() for note in summary.notes]
         for (side, summary), other in zip(self._sides(), (new, old), strict=True):
             alone = [counter for counter in summary.counters if counter not in other.counters]
             self.notes += [f"{counter} is only in the {side} trace, and is not compared" for counter in alone]
-        self._measures = [
+        self.measures = [
             measure
             for measure in measures_of(new, [*before.values(), *after.values()])
             if measure in old.counters or not (is_counter(measure) or measure == ELAPSED)
@@ -67,11 +71,11 @@ class Comparison:
         self.changes = sorted(changes, key=self._rank)
 
     def _sides(self) -> list[tuple[str, Summary]]:
-        return [("old", self._old), ("new", self._new)]
+        return [("old", self.old), ("new", self.new)]
 
     def _rank(self, change: Change) -> tuple[object, ...]:
         size = abs((change.new or 0) - (change.old or 0))
-        return _VERDICTS.index(change.verdict), self._measures.index(change.measure), -size, change.name
+        return _VERDICTS.index(change.verdict), self.measures.index(change.measure), -size, change.name
 
     def _value(self, row: Row | None, cell: Cell) -> float | None:
         if self._statistic != "mean":
@@ -79,14 +83,14 @@ class Comparison:
         return cell.total / row.calls if row and row.calls and cell.total is not None else None
 
     def _compare(self, key: tuple[str, str], old: Row | None, new: Row | None) -> Iterator[Change]:
-        for measure in self._measures:
+        for measure in self.measures:
             cells = [row.cells.get(measure, _ABSENT) if row else _ABSENT for row in (old, new)]
             if cells[0] is _ABSENT and cells[1] is _ABSENT:
                 continue
             before, after = self._value(old, cells[0]), self._value(new, cells[1])
             if old is None or new is None:
                 verdict = "new" if old is None else "gone"
-            elif before is None or after is None or self._counts_differently(measure):
+            elif before is None or after is None or not self.counts_alike(measure):
                 verdict = "unknown"
             elif before == after or abs(after - before) * 100 < self._threshold * before:
                 verdict = "same"
@@ -96,9 +100,9 @@ class Comparison:
             calls = (old.calls if old else 0, new.calls if new else 0)
             yield Change(*key, measure, *calls, before, after, reasons, verdict)
 
-    def _counts_differently(self, measure: str) -> bool:
-        old, new = self._old.sources.get(measure), self._new.sources.get(measure)
-        return old is not None and new is not None and not labels.are_same(old, new)
+    def counts_alike(self, measure: str) -> bool:
+        old, new = self.old.sources.get(measure), self.new.sources.get(measure)
+        return old is None or new is None or labels.are_same(old, new)
 
     def as_json(self) -> dict[str, Any]:
         rows = [
@@ -121,21 +125,23 @@ class Comparison:
     def lines(self) -> Iterator[str]:
         shown = [change for change in self.changes if change.verdict != "same"]
         if shown:
-            names = Column(
-                printable(self._new.by), [printable(change.name) for change in shown], is_text=True
-            )
+            names = Column(printable(self.new.by), [printable(change.name) for change in shown], is_text=True)
             styles = [_STYLES.get(change.verdict, "") for change in shown]
             yield from lay_out(Group("", [names]), [Group("", self._columns(shown))], styles)
             yield ""
+        yield from map(printable, self.footer())
+
+    def footer(self) -> Iterator[str]:
+        """The tally, and then the notes."""
         verdicts = [change.verdict for change in self.changes]
         counts = [f"{verdicts.count(verdict):,} {verdict}" for verdict in _VERDICTS if verdict in verdicts]
         tally = ", ".join(counts) or "nothing to compare"
         yield f"{tally} (by {self._statistic}; a change under {self._threshold:g}% is none)"
         yield from table.legend(reason for change in self.changes for reason in change.reasons)
-        called = [change for change in shown if change.kind != "sample"]
+        called = [change for change in self.changes if change.verdict != "same" and change.kind != "sample"]
         if self._statistic in ("total", "self") and any(0 < c.old_calls != c.new_calls > 0 for c in called):
             yield "note: the numbers of calls differ; '--compare mean' compares the cost of one"
-        yield from (f"note: {printable(note)}" for note in self.notes)
+        yield from (f"note: {note}" for note in self.notes)
 
     def _columns(self, changes: list[Change]) -> list[Column]:
         counted = "samples" if all(change.kind == "sample" for change in changes) else "calls"
@@ -147,15 +153,22 @@ class Comparison:
 
     def _cells(self, change: Change) -> list[str]:
         def number(value: float | None, sign: str = "") -> str:
-            text = amount(value, is_time=table.is_time(self._new, change.measure))
+            text = amount(value, is_time=table.is_time(self.new, change.measure))
             return text if value is None else "~" * bool(change.reasons) + sign + text
 
         calls = " -> ".join(amount(calls) for calls in dict.fromkeys((change.old_calls, change.new_calls)))
         difference = number(change.difference, "+" * ((change.difference or 0) > 0))
         percent = "-" if change.percent is None else f"{change.percent:+,.1f}%"
-        verdict = change.verdict + "?" * bool(change.reasons and change.verdict in _STYLES)
         counter = printable(label(change.measure))
-        return [counter, calls, number(change.old), number(change.new), difference, percent, verdict]
+        return [
+            counter,
+            calls,
+            number(change.old),
+            number(change.new),
+            difference,
+            percent,
+            change.marked_verdict,
+        ]
 
 
 def _by_name(summary: Summary) -> dict[tuple[str, str], Row]:

@@ -42,16 +42,21 @@ def lines(summary: Summary, rows: list[Row], hidden: int = 0, most: int | None =
         yield ""
     more = f"; {hidden:,} more rows (see --top)" * bool(hidden)
     yield f"{summary.events:,} events, {summary.lost:,} lost{more}"
+    yield from map(printable, notes(summary, rows, hidden))
+
+
+def notes(summary: Summary, rows: list[Row], hidden: int) -> Iterator[str]:
+    """What a reader of these rows should know, in a terminal or on the page."""
+    has_events = any(row.kind == "event" for row in rows)
     yield from legend(reason for row in rows for cell in row.cells.values() for reason in cell.reasons)
-    yield from (f"note: {printable(note)}" for note in summary.notes)
-    if summary.by == "name" and "event" in tables:
+    yield from (f"note: {note}" for note in summary.notes)
+    if summary.by == "name" and has_events:
         yield "note: with no spans, calls or samples, an event has the counts since the one before it"
         yield "note: --by thread sums them per thread"
-    elif summary.by != "cpu" and "event" in tables:
-        field = printable(summary.by)
-        yield f"note: an event has the counts since the last one with {field}: the work before it"
+    elif summary.by != "cpu" and has_events:
+        yield f"note: an event has the counts since the last one with {summary.by}: the work before it"
     elif summary.events and not rows and not hidden:
-        field = "cpu_id" if summary.by == "cpu" else printable(summary.by)
+        field = "cpu_id" if summary.by == "cpu" else summary.by
         yield f"note: nothing that was counted has {field}; if it is a context, record with -t {field}"
 
 

@@ -1,46 +1,40 @@
-"""A summary as one web page that needs no network."""
+"""A summary, or a comparison of two, as one web page that needs no network."""
 
 from __future__ import annotations
 
 import importlib.util
-import json
-import os
+from typing import TYPE_CHECKING
 
-from pmutrace import __version__
 from pmutrace.analysis import destination
 from pmutrace.errors import Error
-from pmutrace.reporting.page import content
+from pmutrace.reporting.page import comparison, content, document
+from pmutrace.reporting.page.reading import read
 from pmutrace.reporting.selection import ordered
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from pmutrace.analysis.rows import Row
     from pmutrace.analysis.summary import Summary
+    from pmutrace.reporting.difference import Comparison
+
+__all__ = ["check", "read", "write", "write_comparison"]
 
 
-def check(path: str | None = None) -> None:
+def check(path: str) -> None:
     """Refuse, before any trace is read, a page that could not be written."""
-    if not all(map(importlib.util.find_spec, ("jinja2", "plotly"))):
-        raise Error("--html needs plotly and Jinja2: pip install 'pmutrace[html]'")
-    if path is not None:
-        destination.check(path)
+    if not importlib.util.find_spec("jinja2"):
+        raise Error("--html needs Jinja2: pip install 'pmutrace[html]'")
+    destination.check(path)
 
 
-def write(summary: Summary, path: str, rows: list[Row] | None = None, title: str = "") -> None:
+def write(summary: Summary, path: str, rows: list[Row] | None = None, traces: Sequence[str] = ()) -> None:
     """The table starts with `rows`, in their order."""
     check(path)
-    import jinja2
-    from plotly.offline import get_plotlyjs
+    document.write(content.of(summary, ordered(summary) if rows is None else rows, traces), path)
 
-    data = content.of(summary, ordered(summary) if rows is None else rows)
-    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(os.path.dirname(__file__)), autoescape=True)
-    page = templates.get_template("page.html").render(
-        title=title,
-        summary=summary,
-        version=__version__,
-        # With no "<" in it, nothing from a trace can end the script element or open a comment.
-        data=json.dumps(data, separators=(",", ":")).replace("<", r"\u003c"),
-        plotly=get_plotlyjs(),
-    )
-    with destination.create(path) as file:
-        file.write(page.encode(errors="backslashreplace"))
+
+def write_comparison(compared: Comparison, path: str, traces: Sequence[str]) -> None:
+    """The summaries need their trees."""
+    check(path)
+    document.write(comparison.of(compared, traces), path)

@@ -1,0 +1,55 @@
+"""A call tree as columns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from pmutrace.reporting.columns import visible
+from pmutrace.reporting.page.packing import Numbers
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from pmutrace.analysis.tree import Node
+
+_KINDS = ("span", "function", "syscall", "python", "native", "kernel")
+
+
+class Frames:
+    """The nodes in the order of a walk, parents first. A frame is a name with a kind."""
+
+    def __init__(self, tree: Node) -> None:
+        self.nodes: list[Node] = []
+        self._parents: list[int] = []
+        pending = [(0, tree)]
+        while pending:
+            parent, node = pending.pop()
+            pending += [(len(self.nodes), child) for child in reversed(node.children.values())]
+            self._parents.append(parent)
+            self.nodes.append(node)
+        self._places = {id(node): at for at, node in enumerate(self.nodes)}
+
+    def places(self, stacks: Sequence[tuple[int, str]]) -> list[int]:
+        """The node of each of a timeline's stacks. One that the tree has dropped is summed in its caller."""
+        places = [0]
+        for caller, name in stacks[1:]:
+            parent = self.nodes[places[caller]]
+            places.append(self._places[id(parent.children.get(name, parent))])
+        return places
+
+    def counts(self, measures: Sequence[str], key: Callable[[str], str] = str) -> dict[str, Numbers]:
+        columns = zip(measures, map(key, measures), strict=True)
+        return {m: Numbers([node.own.get(stored, 0) for node in self.nodes]) for m, stored in columns}
+
+    def as_data(self, measures: Sequence[str]) -> dict[str, Any]:
+        frames = {("all", ""): 0}
+        keys = [(node.name, node.kind if node.kind in _KINDS else "other") for node in self.nodes[1:]]
+        return {
+            "parent": Numbers(self._parents),
+            "frame": Numbers([0, *(frames.setdefault(key, len(frames)) for key in keys)]),
+            "names": [visible(name) for name, _ in frames],
+            "kinds": [kind or "other" for _, kind in frames],
+            "own": self.counts(measures),
+            "inexact": {m: Numbers([m in node.inexact for node in self.nodes]) for m in measures},
+            "before": None,
+        }

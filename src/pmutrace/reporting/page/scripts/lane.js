@@ -1,0 +1,311 @@
+// One thread or CPU on the timeline. From the top: its rate, its state, its sums and its slices.
+
+import { view } from "page/address.js";
+import { button, element } from "page/dom.js";
+import { amount, counted, percent, rate, TIME } from "page/format.js";
+import { colourOf, FRAME_INK } from "page/palette.js";
+import { chosenSlice, toggleThread } from "page/scope.js";
+import { arrange, describeSlice, SLICE_KINDS } from "page/slices.js";
+import { rowsOf, spread, stepsFor, sumBy } from "page/stretches.js";
+
+/** What all lanes are drawn with.
+ * @typedef {{scope: Scope, measure: Measure, width: number, font: string, colours: Record<string, string>}} Scene
+ */
+
+export const STATES = ["running", "waiting", "sleeping", "blocked"];
+export const STATE_LABELS = ["running", "waiting for a CPU", "sleeping", "blocked"];
+const [RATE, STATE, ROW] = [18, 8, 18];
+const [FEW_ROWS, MOST_ROWS] = [14, 400];
+const SUM_PIXELS = 4;
+
+export class Lane {
+  /** @param {Data} data
+   * @param {Trace} trace
+   * @param {number} index
+   */
+  constructor(data, trace, index) {
+    this.data = data;
+    this.trace = trace;
+    this.index = index;
+    const { name, number, kind } = trace.lanes[index];
+    this.members = rowsOf(trace.slices, index);
+    this.rows = arrange(trace.slices, this.members);
+    this.hasStates = rowsOf(trace.states, index).length > 0;
+    const { stacks } = trace;
+    const isSample = (at = 0) => !SLICE_KINDS.includes(data.tree.kinds[data.tree.frame[stacks.tag[at]]]);
+    /** The stretches that no slice shows. */
+    this.summed = rowsOf(stacks, index).filter((at) => trace.slices.dropped || !this.members.length || isSample(at));
+    this.sumsTop = RATE + (this.hasStates ? STATE : 0) + 2;
+    this.slicesTop = this.sumsTop + (this.summed.length ? ROW : 0);
+
+    this.label = kind === "thread" ? button(name, `lane ${index}`, () => toggleThread(number)) : element("span", name);
+    this.label.className = "name";
+    this.label.title = name;
+    this.figure = element("span", "", "figure");
+    this.canvas = element("canvas");
+    this.canvas.dataset.key = `slices ${index}`;
+    if (this.members.length) this.canvas.tabIndex = 0;
+    this.canvas.setAttribute("role", "application");
+    this.canvas.setAttribute("aria-label", `Timeline of ${name}. The arrow keys choose a span, and Enter zooms to it.`);
+    this.node = element("div", "", "lane");
+    this.node.appendChild(element("div", "", "label")).append(this.label, this.figure);
+    this.node.append(this.canvas);
+
+    this.perNs = new Float64Array(1);
+    this.doubts = new Float64Array(1);
+    /** @type {Float64Array[]} */
+    this.states = [];
+    /** The slices in view, by the row that they are drawn in.
+     * @type {number[][]} */
+    this.shown = [];
+  }
+
+  /** Work out what is in view, and return the highest rate.
+   * @param {Scene} scene
+   */
+  prepare({ scope, measure, width }) {
+    const { rates, states, slices } = this.trace;
+    const rows = rowsOf(rates, this.index);
+    const count = stepsFor(rates, rows, measure, scope, width);
+    const step = (scope.to - scope.from) / count;
+    this.perNs = spread(rates, rows, rates.amounts[measure.key], scope, count).map((sum) => sum / step);
+    this.doubts = spread(rates, rows, rates.inexact[measure.key], scope, count);
+    this.states = (this.hasStates ? STATES : []).map((_, state) => {
+      const spells = rowsOf(states, this.index).filter((row) => states.tag[row] === state);
+      return spread(states, spells, states.amounts[TIME], scope, width).map(
+        (ns) => (ns * width) / (scope.to - scope.from),
+      );
+    });
+    /** @type {number[][]} */
+    const byRow = [];
+    for (let place = 0; scope.lanes[this.index] && place < this.members.length; place++) {
+      const at = this.members[place];
+      if (slices.begin[at] > scope.to) break;
+      if (slices.begin[at] + slices.length[at] < scope.from) continue;
+      byRow[this.rows[place]] ??= [];
+      byRow[this.rows[place]].push(at);
+    }
+    this.shown = byRow.filter(Boolean);
+    return this.perNs.reduce((most, value) => Math.max(most, value), 0);
+  }
+
+  /** @param {Scene} scene
+   * @param {number} highest
+   */
+  draw(scene, highest) {
+    const { scope, width, colours } = scene;
+    const isSelected = scope.hasThreads && scope.lanes[this.index] === 1;
+    const chosen = chosenSlice(this.trace);
+    const chosenRow =
+      this.trace.slices.lane[chosen] === this.index ? this.shown.findIndex((row) => row.includes(chosen)) : -1;
+    const room = Math.min(MOST_ROWS, isSelected ? MOST_ROWS : Math.max(FEW_ROWS, chosenRow + 2));
+    const hidden = this.shown.splice(room).length;
+    const height = this.slicesTop + (this.shown.length + Number(hidden > 0)) * ROW;
+    if (this.label instanceof HTMLButtonElement) this.label.setAttribute("aria-pressed", String(isSelected));
+    this.node.classList.toggle("left-out", scope.hasThreads && !isSelected);
+    this.canvas.style.height = `${height}px`;
+    this.canvas.width = Math.round(width * devicePixelRatio);
+    this.canvas.height = Math.round(height * devicePixelRatio);
+    const pen = /** @type {CanvasRenderingContext2D} */ (this.canvas.getContext("2d"));
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.font = scene.font;
+    pen.textBaseline = "middle";
+    this.drawStrips(pen, scene, highest);
+    if (this.summed.length) this.drawSums(pen, scene);
+    this.shown.forEach((members, row) => {
+      this.drawSlices(pen, scene, members, this.slicesTop + row * ROW);
+    });
+    if (chosenRow >= 0) {
+      const [left, right] = this.extent(chosen, scene);
+      pen.strokeStyle = colours.ink;
+      pen.lineWidth = 2;
+      pen.strokeRect(left, this.slicesTop + chosenRow * ROW, right - left, ROW - 1);
+    }
+    pen.fillStyle = colours.faint;
+    const remedy = isSelected ? "zoom in" : "select the thread, or zoom in";
+    if (hidden) pen.fillText(`${counted(hidden, "more row")}: ${remedy}`, 4, height - ROW / 2);
+  }
+
+  /** @param {CanvasRenderingContext2D} pen
+   * @param {Scene} scene
+   * @param {number} highest
+   */
+  drawStrips(pen, { width, colours }, highest) {
+    /** @type {(colour: string, heights: Float64Array, bottom: (at: number) => number) => void} */
+    const bars = (colour, heights, bottom) => {
+      const step = width / heights.length;
+      pen.beginPath();
+      heights.forEach((height, at) => {
+        if (height > 0) pen.rect(at * step, bottom(at) - height, step, height);
+      });
+      pen.fillStyle = colour;
+      pen.fill();
+    };
+    bars(
+      colours.rate,
+      this.perNs.map((value) => value && Math.max(1, ((RATE - 2) * value) / highest)),
+      () => RATE,
+    );
+    bars(
+      colours.alarm,
+      this.doubts.map((doubt) => doubt && 2),
+      () => RATE,
+    );
+    const filled = new Float64Array(width);
+    this.states.forEach((shares, state) => {
+      const heights = shares.map((share, at) => Math.min(share * (STATE - 1), STATE - 1 - filled[at]));
+      bars(colours[STATES[state]], heights, (at) => RATE + STATE - filled[at]);
+      for (let at = 0; at < width; at++) filled[at] += heights[at];
+    });
+  }
+
+  /** @param {CanvasRenderingContext2D} pen
+   * @param {Scene} scene
+   * @param {string} name
+   * @param {Kind} kind
+   * @param {number[]} place the left, the right and the top
+   */
+  drawBox(pen, { colours }, name, kind, [left, right, top]) {
+    const sought = view.find.trim().toLowerCase();
+    const isMatch = sought ? name.toLowerCase().includes(sought) : name !== "" && name === view.row;
+    const isPlain = sought !== "" && !isMatch;
+    pen.fillStyle = isMatch ? colours.match : isPlain ? colours.line : colourOf(kind, name);
+    pen.fillRect(left, top, right - left - (right - left > 3 ? 1 : 0), ROW - 1);
+    if (right - left < 24) return;
+    pen.save();
+    pen.beginPath();
+    pen.rect(left, top, right - left - 3, ROW);
+    pen.clip();
+    pen.fillStyle = isMatch ? "#fff" : isPlain ? colours.ink : FRAME_INK;
+    pen.fillText(name, Math.max(0, left) + 4, top + ROW / 2);
+    pen.restore();
+  }
+
+  /** For each few pixels, the innermost frame that has most of the count, by a weighted majority vote.
+   * @param {CanvasRenderingContext2D} pen
+   * @param {Scene} scene
+   */
+  drawSums(pen, scene) {
+    const { stacks } = this.trace;
+    const { frame, names, kinds } = this.data.tree;
+    const amounts = stacks.amounts[this.measureOfSums(scene).key];
+    const count = Math.ceil(scene.width / SUM_PIXELS);
+    const perNs = count / (scene.scope.to - scene.scope.from);
+    const [leaders, leads] = [new Uint32Array(count + 1), new Float64Array(count)];
+    for (const at of amounts ? this.summed : []) {
+      const left = (stacks.begin[at] - scene.scope.from) * perNs;
+      const right = left + stacks.length[at] * perNs;
+      const [vote, weight] = [frame[stacks.tag[at]], amounts[at] / Math.max(1, right - left)];
+      for (let step = Math.max(0, Math.floor(left)); weight && step <= right && step < count; step++) {
+        leads[step] += leaders[step] === vote ? weight : -weight;
+        if (leads[step] < 0) [leaders[step], leads[step]] = [vote, -leads[step]];
+      }
+    }
+    const pixels = scene.width / count;
+    for (let first = 0, step = 1; step <= count; step++) {
+      if (leaders[step] === leaders[first]) continue;
+      const place = [first * pixels, step * pixels, this.sumsTop];
+      if (leaders[first]) this.drawBox(pen, scene, names[leaders[first]], kinds[leaders[first]], place);
+      first = step;
+    }
+    // A broken lower edge tells sums from slices.
+    for (let x = 0; x < scene.width; x += 6) pen.clearRect(x, this.sumsTop + ROW - 4, 3, 3);
+  }
+
+  /** @param {Scene} scene */
+  measureOfSums({ measure }) {
+    const amounts = this.trace.stacks.amounts;
+    const isCounted = (/** @type {Measure} */ { key }) => key in amounts && this.summed.some((at) => amounts[key][at]);
+    return [measure, ...this.data.measures].find(isCounted) ?? measure;
+  }
+
+  /** @param {number} at
+   * @param {Scene} scene
+   */
+  extent(at, { scope, width }) {
+    const perNs = width / (scope.to - scope.from);
+    const left = (this.trace.slices.begin[at] - scope.from) * perNs;
+    const right = left + Math.max(1, this.trace.slices.length[at] * perNs);
+    return [Math.max(-2, left), Math.min(width + 2, right)];
+  }
+
+  /** @param {CanvasRenderingContext2D} pen
+   * @param {Scene} scene
+   * @param {number[]} members
+   * @param {number} top
+   */
+  drawSlices(pen, scene, members, top) {
+    const { names, name, kind } = this.trace.slices;
+    let painted = -Infinity;
+    for (const at of members) {
+      const [left, right] = this.extent(at, scene);
+      if (right < painted + 1) continue;
+      this.drawBox(pen, scene, names[name[at]], SLICE_KINDS[kind[at]], [left, right, top]);
+      painted = right;
+    }
+  }
+
+  /** The slice at a point of the canvas or within two pixels of it, or -1.
+   * @param {number} x
+   * @param {number} y
+   * @param {Scene} scene
+   */
+  sliceAt(x, y, scene) {
+    let [nearest, least] = [-1, 2];
+    for (const at of this.shown[Math.floor((y - this.slicesTop) / ROW)] ?? []) {
+      const [left, right] = this.extent(at, scene);
+      const distance = Math.max(0, left - x, x - right);
+      if (distance < least) [nearest, least] = [at, distance];
+    }
+    return nearest;
+  }
+
+  /** The height on the canvas of a slice's row.
+   * @param {number} at
+   */
+  topOf(at) {
+    return this.slicesTop + ROW * this.shown.findIndex((row) => row.includes(at));
+  }
+
+  /** @param {number} x
+   * @param {Scene} scene
+   */
+  describeSums(x, scene) {
+    const { stacks } = this.trace;
+    const { frame, names } = this.data.tree;
+    const count = Math.ceil(scene.width / SUM_PIXELS);
+    const step = (scene.scope.to - scene.scope.from) / count;
+    const from = scene.scope.from + Math.floor((x / scene.width) * count) * step;
+    const lanes = scene.scope.lanes.map((_, at) => Number(at === this.index));
+    const measure = this.measureOfSums(scene);
+    const scope = { ...scene.scope, from, to: from + step, lanes };
+    const sums = sumBy(
+      stacks,
+      measure.key,
+      scope,
+      stacks.tag.map((node) => frame[node]),
+      names.length,
+    );
+    const frames = [...names.keys()].filter((at) => sums.amounts[at]).sort((a, b) => sums.amounts[b] - sums.amounts[a]);
+    const lines = frames.slice(0, 6).map((at) => `${names[at]}: ${amount(sums.amounts[at], measure, sums.doubts[at])}`);
+    return lines.length ? [`Sums of ${measure.label}, self`, ...lines] : [];
+  }
+
+  /** @param {number} x
+   * @param {number} y
+   * @param {Scene} scene
+   */
+  describe(x, y, scene) {
+    const slice = this.sliceAt(x, y, scene);
+    if (slice >= 0) return describeSlice(this.trace, slice, this.data.measures);
+    const sums = y >= this.sumsTop && y < this.slicesTop ? this.describeSums(x, scene) : [];
+    if (sums.length) return sums;
+    /** @param {Float64Array} steps */
+    const here = (steps) => steps[Math.min(steps.length - 1, Math.floor((x / scene.width) * steps.length))];
+    return [
+      this.trace.lanes[this.index].name,
+      `${scene.measure.label}: ${here(this.doubts) ? "~" : ""}${rate(here(this.perNs), scene.measure)}`,
+      ...this.states.map((shares, state) => (here(shares) ? `${STATE_LABELS[state]} ${percent(here(shares))}` : "")),
+    ];
+  }
+}

@@ -1,0 +1,121 @@
+// A table's figures within the scope.
+
+import { TIME } from "page/format.js";
+import { ESTIMATED, INEXACT, sumBy } from "page/stretches.js";
+
+/** @import { Tree } from "page/tree.js" */
+
+const STATES = ["(running)", "(waiting)", "(sleeping)", "(blocked)"];
+const SAMPLED = new Set(["python", "native", "kernel"]);
+const CAPTION =
+  "For the selection. Calls are those that began in it. Other columns need a report of their own: see --begin and --end.";
+
+/** Give each row the sums of its key, and leave out the rows that have none.
+ * @param {TableData} table
+ * @param {(number | undefined)[]} keys
+ * @param {(column: Column) => Sums | null} sumsOf
+ * @param {number} estimated the bit of that reason
+ * @returns {TableData}
+ */
+function refill(table, keys, sumsOf, estimated) {
+  const filled = table.columns.map((column) => (column.unit === "text" ? null : sumsOf(column)));
+  const places = /** @type {number[]} */ (keys);
+  const rows = [...keys.keys()].filter((row) => filled.some((sums) => sums?.amounts[places[row]]));
+  const columns = table.columns.flatMap((column, at) => {
+    const sums = filled[at];
+    if (column.unit === "text") return [{ ...column, values: rows.map((row) => column.values[row]) }];
+    if (!sums) return [];
+    /** @type {Column["doubts"]} */
+    const doubts = {};
+    const values = rows.map((row, place) => {
+      const found = sums.doubts[places[row]];
+      const reasons = (found & INEXACT ? column.doubts[row] : 0) | (found & ESTIMATED ? estimated : 0);
+      if (reasons) doubts[place] = reasons;
+      return column.values[row] === null ? null : sums.amounts[places[row]];
+    });
+    return [{ ...column, values, doubts }];
+  });
+  return { ...table, columns, caption: CAPTION };
+}
+
+/** @param {Tree} tree
+ * @param {Sums} byNode
+ * @returns {Sums}
+ */
+function byFrame({ data, size, isOutermost }, byNode, isTotal = false) {
+  const sums = { amounts: new Float64Array(data.names.length), doubts: new Uint8Array(data.names.length) };
+  for (let node = 1; node < size; node++) {
+    if (isTotal && !isOutermost[node]) continue;
+    sums.amounts[data.frame[node]] += byNode.amounts[node];
+    sums.doubts[data.frame[node]] |= byNode.doubts[node];
+  }
+  return sums;
+}
+
+/** @param {TableData} table
+ * @param {Tree} tree
+ * @param {Scope} scope
+ * @param {number} estimated
+ */
+function narrowFrames(table, tree, scope, estimated) {
+  const { names, kinds } = tree.data;
+  const { stacks } = scope.trace;
+  /** @type {Map<unknown, number>} */
+  const frames = new Map();
+  for (let frame = 1; frame < names.length; frame++) {
+    if (!frames.has(names[frame]) || SAMPLED.has(kinds[frame]) === (table.holds === "samples")) {
+      frames.set(names[frame], frame);
+    }
+  }
+  /** @type {Map<string, ReturnType<Tree["weigh"]>>} */
+  const weighed = new Map();
+  /** @param {Column} column */
+  const sumsOf = ({ measure, heading, group }) => {
+    if (!group && !measure) return byFrame(tree, sumBy(stacks, null, scope, stacks.tag, tree.size));
+    if (!measure || !(measure in tree.data.own) || !["total", "self"].includes(heading)) return null;
+    const weights = weighed.get(measure) ?? tree.weigh(measure, scope);
+    weighed.set(measure, weights);
+    if (heading === "self") return byFrame(tree, { amounts: weights.own, doubts: weights.ownDoubts });
+    return byFrame(tree, { amounts: weights.total, doubts: weights.doubts }, true);
+  };
+  return refill(
+    table,
+    table.columns[0].values.map((name) => frames.get(name)),
+    sumsOf,
+    estimated,
+  );
+}
+
+/** @param {TableData} table
+ * @param {Scope} scope
+ * @param {number} estimated
+ */
+function narrowThreads(table, scope, estimated) {
+  const { lanes, rates, states } = scope.trace;
+  /** @type {Map<unknown, number>} */
+  const byName = new Map(lanes.map((lane, at) => [lane.name, at]));
+  /** @param {Column} column */
+  const sumsOf = ({ measure }) => {
+    if (!measure) return null;
+    if (STATES.includes(measure)) return sumBy(states, TIME, scope, states.lane, lanes.length, STATES.indexOf(measure));
+    return measure in rates.amounts ? sumBy(rates, measure, scope, rates.lane, lanes.length) : null;
+  };
+  const hosts = table.columns.find(({ heading, unit }) => heading === "host" && unit === "text")?.values;
+  const keys = table.columns[0].values.map((name, row) =>
+    hosts && hosts[row] !== scope.trace.host ? undefined : byName.get(name),
+  );
+  return { ...refill(table, keys, sumsOf, estimated), caption: "For the selection." };
+}
+
+/** @param {Data} data
+ * @param {TableData} table
+ * @param {Tree} tree
+ * @param {Scope} scope
+ * @returns {TableData}
+ */
+export function narrow(data, table, tree, scope) {
+  const estimated = 1 << (data.reasons.length - 1);
+  if (table.holds === "threads") return narrowThreads(table, scope, estimated);
+  if (table.holds !== "other") return narrowFrames(table, tree, scope, estimated);
+  return { ...table, caption: `This table cannot follow the selection, and is for all events. ${table.caption}` };
+}

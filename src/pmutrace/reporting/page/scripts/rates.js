@@ -1,0 +1,115 @@
+// The chart of a counter's rate, with the timeline's axis.
+
+import { byId, colour } from "page/dom.js";
+import { compact, moment, rate, TIME } from "page/format.js";
+import { rowsOf, spread, stepsFor } from "page/stretches.js";
+
+const HEIGHT = 118;
+
+export class RateChart {
+  constructor() {
+    this.area = byId("rates");
+    /** @type {import("uplot") | null} */
+    this.plot = null;
+    this.look = "";
+    this.who = "";
+    this.perNs = new Float64Array(1);
+    this.doubts = new Float64Array(1);
+    this.range = [0, 1];
+  }
+
+  /** @param {number} gutter
+   * @param {Measure} measure
+   */
+  create(gutter, measure) {
+    const axis = {
+      stroke: colour("faint"),
+      font: `11px ${getComputedStyle(document.body).fontFamily}`,
+      grid: { stroke: colour("line"), width: 1 },
+      ticks: { show: false },
+    };
+    const stepped = { paths: uPlot.paths.stepped?.({ align: 1 }), points: { show: false } };
+    /** @type {import("uplot").Options} */
+    const options = {
+      width: this.area.clientWidth,
+      height: HEIGHT,
+      padding: [8, 0, 0, 0],
+      legend: { show: false },
+      cursor: { show: false },
+      scales: {
+        x: { time: false, range: () => [this.range[0], this.range[1]] },
+        y: { range: (_plot, _least, most) => [0, most || 1] },
+      },
+      series: [
+        {},
+        { ...stepped, stroke: colour("accent"), fill: colour("wash"), width: 1.25 },
+        { ...stepped, stroke: colour("alarm"), width: 4 },
+      ],
+      axes: [
+        {
+          ...axis,
+          size: 22,
+          gap: 4,
+          space: 110,
+          values: (plot, ticks, _axis, _space, step) =>
+            ticks.map((ns) => {
+              const text = moment(ns, Number.isInteger(Math.log10(step / 2.5)) ? step / 10 : step, this.range[1]);
+              const isCut = plot.valToPos(ns, "x") + 3.5 * text.length > plot.width - gutter;
+              return isCut ? "" : text;
+            }),
+        },
+        {
+          ...axis,
+          size: gutter,
+          space: 24,
+          values: (_plot, ticks) => ticks.map((value) => `${compact(value)}${measure.isTime ? "%" : "/s"}`),
+        },
+      ],
+    };
+    this.plot?.destroy();
+    this.plot = new uPlot(options, [[], [], []], this.area);
+  }
+
+  /** @param {Scope} scope
+   * @param {Measure} measure
+   * @param {number} gutter
+   */
+  draw(scope, measure, gutter) {
+    const { rates, lanes } = scope.trace;
+    /** @param {(at: number) => unknown} counts */
+    const rowsWhere = (counts) =>
+      /** @type {number[]} */ ([]).concat(...lanes.map((_, at) => (counts(at) ? rowsOf(rates, at) : [])));
+    const hasThreads = lanes.some((lane, at) => lane.kind === "thread" && rowsOf(rates, at).length);
+    const rows = rowsWhere((at) => (hasThreads ? scope.lanes[at] : lanes[at].kind === "cpu"));
+    const count = stepsFor(rates, rows, measure, scope, this.area.clientWidth - gutter);
+    const step = (scope.to - scope.from) / count;
+    this.perNs = spread(rates, rows, rates.amounts[measure.key], scope, count).map((sum) => sum / step);
+    this.doubts = spread(rates, rows, rates.inexact[measure.key], scope, count);
+    this.range = [scope.from, scope.to];
+    this.who = !hasThreads ? "all CPUs" : scope.hasThreads ? "the selected threads" : "all threads";
+
+    const look = [gutter, this.area.clientWidth, measure.isTime, colour("accent")].join();
+    if (look !== this.look) this.create(gutter, measure);
+    this.look = look;
+    const edges = Array.from({ length: count + 1 }, (_, at) => Math.min(at, count - 1));
+    this.plot?.batch(() =>
+      this.plot?.setData([
+        edges.map((_, at) => scope.from + at * step),
+        edges.map((at) => this.perNs[at] * (measure.isTime ? 100 : 1e9)),
+        edges.map((at) => (this.doubts[at] || this.doubts[at - 1] ? 0 : null)),
+      ]),
+    );
+    const what = measure.key === TIME ? "time in spans and calls" : measure.label;
+    const doubt = this.doubts.some(Boolean) ? " (inexact where red)" : "";
+    byId("rates-title").textContent =
+      `${what}${measure.isTime ? ", as a share of elapsed time" : " per second"}, ${this.who}${doubt}`;
+  }
+
+  /** @param {number} across from 0 to 1
+   * @param {Measure} measure
+   */
+  describe(across, measure) {
+    const at = Math.min(this.perNs.length - 1, Math.floor(across * this.perNs.length));
+    return [this.who, `${this.doubts[at] ? "~" : ""}${rate(this.perNs[at], measure)}`];
+  }
+}

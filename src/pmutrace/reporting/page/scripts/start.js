@@ -1,0 +1,82 @@
+// Put the page's parts together, and draw them whenever the view changes.
+
+import { change, follow, view } from "page/address.js";
+import { load } from "page/data.js";
+import { drawChosenSlice, drawDetails } from "page/details.js";
+import { button, byId, choice, keepingFocus } from "page/dom.js";
+import { Flame } from "page/flame.js";
+import { counted, duration, moment } from "page/format.js";
+import { listen } from "page/gestures.js";
+import { scopeOf, WHOLE_RANGE } from "page/scope.js";
+import { Table } from "page/table.js";
+import { Timeline } from "page/timeline.js";
+import { hideTip } from "page/tip.js";
+import { Tree } from "page/tree.js";
+
+/** @import { View } from "page/address.js" */
+
+/** What Esc clears, one step at a time.
+ * @type {Partial<View>[]} */
+const CLEARED = [{ find: "" }, { filter: "" }, { frame: "", row: "", span: "" }, WHOLE_RANGE, { threads: "" }];
+
+const data = await load();
+const tree = new Tree(data.tree);
+const [timeline, flame, table] = [new Timeline(data), new Flame(data), new Table(data, tree)];
+
+/** What narrows the page, as buttons that undo it.
+ * @param {Scope | null} scope
+ */
+function drawSelection(scope) {
+  /** @type {[string, Partial<View>][]} */
+  const parts = [];
+  if (scope && (scope.from > 0 || scope.to < scope.trace.length)) {
+    const [from, to] = [scope.from, scope.to].map((ns) => moment(ns, (scope.to - scope.from) / 100, scope.to));
+    parts.push([`${from} to ${to} (${duration(scope.to - scope.from)})`, WHOLE_RANGE]);
+  }
+  if (scope?.hasThreads) {
+    const lanes = scope.trace.lanes.filter((_, at) => scope.lanes[at]);
+    parts.push([lanes.length > 1 ? counted(lanes.length, "thread") : lanes[0].name, { threads: "" }]);
+  }
+  if (view.row) parts.push([view.row, { row: "", span: "", frame: "" }]);
+  const chips = parts.map(([label, cleared]) => {
+    const chip = button(label, `selection ${Object.keys(cleared)}`, () => change(cleared), "chip");
+    chip.setAttribute("aria-label", `Clear ${label}`);
+    return chip;
+  });
+  byId("selection").replaceChildren(...chips);
+  // With several traces, a selection is in one of them.
+  byId("selection-trace").textContent = scope?.isNarrowed && data.traces.length > 1 ? `in ${scope.trace.label}` : "";
+}
+
+function draw() {
+  const { measures } = data;
+  const measure = measures.find(({ label }) => label === view.counter) ?? measures[0];
+  const scope = scopeOf(data);
+  const weights = tree.weigh(measure.key, scope, view.width === "old");
+  const labels = measures.map(({ label }) => label);
+  hideTip();
+  keepingFocus(() => {
+    timeline.draw(measure, scope);
+    flame.draw(weights, measure, scope?.isNarrowed ?? false);
+    table.draw(measure, scope);
+    drawChosenSlice(data, scope);
+    drawDetails(data, weights, measure, scope, () => timeline.reveal());
+    drawSelection(scope);
+    const choose = (at = 0) => change({ counter: labels[at], sort: "", rising: "" });
+    choice(byId("counters"), labels, measures.indexOf(measure), choose);
+  });
+}
+
+listen(timeline);
+byId("details-close").onclick = () => change({ row: "", span: "" });
+addEventListener("keydown", (event) => {
+  if (event.key !== "Escape") return;
+  event.preventDefault();
+  const isSet = (/** @type {string} */ key) => view[/** @type {keyof View} */ (key)];
+  change(CLEARED.find((keys) => Object.keys(keys).some(isSet)) ?? {});
+});
+addEventListener("resize", draw);
+matchMedia("(prefers-color-scheme: dark)").onchange = draw;
+follow(draw);
+byId("main").removeAttribute("aria-busy");
+performance.mark("usable");

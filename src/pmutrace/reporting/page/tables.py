@@ -1,0 +1,115 @@
+"""A summary's rows as the page's tables."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from pmutrace.analysis.plan import ROLL_UPS
+from pmutrace.analysis.rows import ELAPSED, REASONS, STATES, STATISTICS, SWITCHES, TIME, is_counter, label
+from pmutrace.reporting.columns import visible
+from pmutrace.reporting.selection import measures_of
+from pmutrace.reporting.table import is_time
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+
+    from pmutrace.analysis.rows import Ratio, Row
+    from pmutrace.analysis.summary import Summary
+
+# By the bit that a cell's doubts have for it. The scripts use the last.
+ALL_REASONS = [
+    *REASONS.values(),
+    "estimated: a count that crosses the edge of the selection is split by time",
+]
+_CALLED = ("span", "function", "syscall")
+_HOLDS = dict.fromkeys(_CALLED, "calls") | {"sample": "samples", "thread": "threads"}
+_TABLE_TITLES = {
+    "span": "Spans and functions",
+    "function": "Spans and functions",
+    "syscall": "System calls",
+    "sample": "Samples",
+    "event": "Events",
+}
+
+
+def of(summary: Summary, rows: list[Row]) -> Iterator[dict[str, Any]]:
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        title = f"By {visible(summary.by)}"
+        if summary.by == "name":
+            title = _TABLE_TITLES[row.kind]
+        elif summary.by not in ROLL_UPS and row.kind not in ("span", "function"):
+            title += f": {_TABLE_TITLES[row.kind].lower()}"
+        groups.setdefault(title, []).append(row)
+    if summary.by != "thread" and (threads := summary.threads):
+        groups["Threads"] = threads
+    # Spans are what their author wanted to see.
+    for title in sorted(groups, key=lambda title: groups[title][0].kind not in ("span", "function")):
+        yield {"title": title, **_table(summary, groups[title])}
+
+
+def _table(summary: Summary, rows: list[Row]) -> dict[str, Any]:
+    """Each column has a value for each row, and the reasons to doubt those that are inexact."""
+    kind, present = rows[0].kind, measures_of(summary, rows)
+    counted = "calls" if kind in _CALLED else "samples" if kind == "sample" else "events"
+    statistics = STATISTICS if kind in _CALLED else STATISTICS[:2] if kind == "sample" else ("total",)
+    columns = [column("", "name", "text", [visible(row.name) for row in rows])]
+    if kind != "host" and len({row.host for row in rows}) > 1:
+        columns.append(column("", "host", "text", [visible(row.host or "") for row in rows]))
+    columns.append(column("", counted, "count", [row.calls for row in rows]))
+    for measure in present:
+        cells = [row.cells.get(measure) for row in rows]
+        values = [cell.statistics() if cell else {} for cell in cells]
+        doubts = [cell.doubts if cell else 0 for cell in cells]
+        unit, group = "time" if is_time(summary, measure) else "count", visible(label(measure))
+        if measure in (*STATES, SWITCHES):
+            columns.append(
+                column("scheduling", group, unit, [v.get("total") for v in values], doubts, measure)
+            )
+        elif is_counter(measure) or measure == TIME or any(map(_waits, rows)):
+            shown = [s for s in statistics if (measure, s) != (ELAPSED, "self")]
+            columns += [column(group, s, unit, [v.get(s) for v in values], doubts, measure) for s in shown]
+    ratios = [r for r in summary.ratios if r.is_shown(present)]
+    columns += [_ratio(ratio, rows) for ratio in ratios]
+    return {
+        "columns": columns,
+        "caption": "An event has the counts since the one before it." if kind == "event" else "",
+        "holds": _HOLDS.get(kind, "other"),
+        "measure": None,
+    }
+
+
+def _waits(row: Row) -> bool:
+    return ELAPSED in row.cells and TIME in row.cells and row.cells[ELAPSED].total != row.cells[TIME].total
+
+
+def _ratio(ratio: Ratio, rows: list[Row]) -> dict[str, Any]:
+    values = [row.ratio(ratio) for row in rows]
+    doubts = [
+        0 if value is None else row.ratio_doubts(ratio) for row, value in zip(rows, values, strict=True)
+    ]
+    return column("ratios", visible(ratio.heading), "ratio", values, doubts)
+
+
+def column(
+    group: str,
+    heading: str,
+    unit: str,
+    values: Sequence[Any],
+    doubts: Sequence[int] = (),
+    measure: str | None = None,
+    *,
+    is_change: bool = False,
+) -> dict[str, Any]:
+    return {
+        "group": group,
+        "heading": heading,
+        "unit": unit,
+        "values": [
+            None if isinstance(value, float) and not math.isfinite(value) else value for value in values
+        ],
+        "doubts": {row: reasons for row, reasons in enumerate(doubts) if reasons},
+        "measure": measure,
+        "isChange": is_change,
+    }
