@@ -21,9 +21,12 @@ COMMANDS = {
     "doctor": "what works here, why the rest does not, and the remedy",
     "stat": "count events while a command runs",
     "record": "trace a command, with counters on every event",
+    "top": "a live table of the functions that move a counter",
+    "trace": "system calls as they happen, with counters",
     "run": "start a C or C++ program so that sessions can record it",
     "config": "where pmutrace.h and the library to preload are",
     "view": "print a trace's events",
+    "script": "print a trace's samples as perf script does",
     "report": "sum a trace's counters per span, function, thread or field",
     "diff": "compare two traces",
     "export": "convert traces to Perfetto, Parquet or folded stacks",
@@ -89,6 +92,9 @@ def _dispatch(argv: list[str]) -> int:
     if (name := command.partition("=")[0]) in _LTTNG_ONLY:
         raise UsageError(f"LTTng's {name!r} is not supported: see 'pmutrace --help'")
     if command not in COMMANDS:
+        from pmutrace.cli.perf_options import refuse_command
+
+        refuse_command(command)
         what = "option" if command.startswith("-") else "command"
         hint = did_you_mean(command, COMMANDS) or "see 'pmutrace --help'"
         raise UsageError(f"unknown {what} {command!r}: {hint}")

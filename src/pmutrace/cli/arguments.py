@@ -9,7 +9,11 @@ from pmutrace.errors import Error, UsageError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import NoReturn
+
+_FROM_PERF = ("stat", "record", "report", "script", "list", "top", "trace", "diff")
+_SHARE_FLAGS = ("record", "script")  # with perf, which writes their values in another way
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -22,6 +26,7 @@ class Parser(argparse.ArgumentParser):
     """A command's options. `example` closes its help, after `notes`."""
 
     def __init__(self, command: str, example: str, *, notes: str = "", usage: str | None = None) -> None:
+        self._command = command
         summary = COMMANDS[command]
         examples = "".join(f"\n  {line}" for line in example.splitlines())
         super().__init__(
@@ -32,6 +37,18 @@ class Parser(argparse.ArgumentParser):
             formatter_class=_Formatter,
             allow_abbrev=False,
         )
+
+    def parse_args(self, args: Sequence[str]) -> argparse.Namespace:  # type: ignore[override]
+        """perf's tables take time to load, so most commands use them only if their own options fail."""
+        if self._command not in _SHARE_FLAGS:
+            try:
+                return super().parse_args(args)
+            except Error:
+                if self._command not in _FROM_PERF:
+                    raise
+        from pmutrace.cli.perf_options import translate
+
+        return super().parse_args(translate(self, self._command, args))
 
     def error(self, message: str) -> NoReturn:
         kind = UsageError if message.startswith("unrecognized arguments") else Error

@@ -7,6 +7,7 @@ import os
 import sys
 
 from pmutrace.analysis.summary import Summary, combine, summarize
+from pmutrace.cli import perf_arguments
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.progress import Bar
 from pmutrace.cli.traces import locate, report_damage
@@ -70,10 +71,15 @@ def parser() -> Parser:
         help="metrics or formulas over the totals (default: those of record -M)",
     )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="read each trace on this Dask cluster")
+    perf_arguments.add_to_report(parser)
     return parser
 
 
 def run(args: Namespace) -> int:
+    if perf_arguments.is_for_report(args):
+        from pmutrace.cli import perf_report
+
+        return perf_report.run(args)
     if args.top is not None and args.top < 0:
         raise Error(f"--top takes a number of rows, or 0 for all, not {args.top}")
     if args.html is not None:

@@ -58,7 +58,7 @@ class Watch:
 
     def end_command(self) -> None:
         """End a command that outlasts its run."""
-        if self._command and self.status is None:
+        if self._command and not self._has_ended():
             os.kill(self._command.pid, _signal.SIGTERM)
             self._await_command(_GRACE_NS)
 

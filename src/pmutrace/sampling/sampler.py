@@ -68,6 +68,7 @@ class Sampler:
         self.warnings += [
             f"{name} covers user space alone: the kernel is denied" for name in self._rings.user_only
         ]
+        self.find = self._stacks.find  # Names an address, while nothing drains.
         self._readings: dict[tuple[int, int], bytes] = {}
         self._lost = dict.fromkeys(self._rings.samples, 0)
         self._throttles = 0

@@ -14,7 +14,7 @@ from pmutrace.stacks.processes import Processes
 from pmutrace.stacks.side_band import SideBand
 from pmutrace.symbols import frame, modules, stored
 from pmutrace.symbols.frame import Frame
-from pmutrace.symbols.mappings import KERNEL_PID, Mapping
+from pmutrace.symbols.mappings import EARLIEST, KERNEL_PID, LATEST, Mapping
 from pmutrace.symbols.resolver import Resolver
 from pmutrace.trace import callchain, clock
 
@@ -84,6 +84,13 @@ class StackRecorder:
         except OSError as error:
             return [f"the symbols could not be stored: {error.strerror}", *self._notes()]
         return self._notes()
+
+    def find(self, pid: int, address: int, time: int, is_return: bool) -> tuple[Frame, int, int]:
+        """As `Symbols.find`, with nothing stored. Times are CLOCK_MONOTONIC."""
+        if address in _MARKS or address in callchain.PYTHON_FRAMES:
+            return _MARKS.get(address) or self._resolver.frame(pid, address, time), EARLIEST, LATEST
+        address -= bool(is_return and address)
+        return self._resolver.frame(pid, address, time), *self.processes.spaces.at(pid, address, time)[1:]
 
     def close(self) -> None:
         self._side_band.close()

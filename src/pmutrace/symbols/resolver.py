@@ -37,6 +37,8 @@ class Resolver:
         self._frames: dict[tuple[Module, int], Frame] = {}
 
     def frame(self, pid: int, address: int, time: int) -> Frame:
+        if defined := self._defined.get((owner(pid, address), address)):
+            return defined
         mapping, since, _ = self._spaces.at(pid, address, time)
         return self._frame(owner(pid, address), address, self._place(pid, address, mapping, since))
 

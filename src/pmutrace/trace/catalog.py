@@ -28,6 +28,7 @@ class Part(NamedTuple):
     counters: tuple[model.Counter, ...]  # In LTTng's traces they are known by their names.
     addresses: Addresses | None = None  # if their names are not stored in `folder`
     notes: tuple[str, ...] = ()  # what a user must know about its numbers
+    clock_offset: int = 0  # what was added to its clock's times to get the events', in ns
 
 
 class EventClass(NamedTuple):
@@ -189,7 +190,8 @@ class Catalog:
         counters = (
             _declared_counters(fullest.env) if "pmutrace_format" in fullest.env else _named(fullest.layout)
         )
-        self.parts.append(Part(fullest.folder, fullest.env, counters))
+        offset = next((stream.clock.offset for stream in fullest.layout.streams if stream.clock), 0)
+        self.parts.append(Part(fullest.folder, fullest.env, counters, clock_offset=offset))
         for stream in fullest.layout.streams:
             for event in stream.events:
                 self.classes.append(

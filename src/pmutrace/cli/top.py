@@ -1,0 +1,226 @@
+"""`pmutrace top`: a live table of the functions that move a counter."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import re
+import select
+import shutil
+import signal
+import sys
+import termios
+import time
+import tty
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+from pmutrace.analysis import perf_samples
+from pmutrace.analysis.perf_histogram import Filter, Histogram
+from pmutrace.analysis.perf_samples import Choice, Sample
+from pmutrace.cli import event_tables, live, perf_arguments, summary, values, warn
+from pmutrace.cli import perf_samples as options
+from pmutrace.cli.arguments import Parser
+from pmutrace.control import contexts
+from pmutrace.control.settings import DEFAULT_CHANNEL, KERNEL, Channel, Rule
+from pmutrace.errors import Error
+from pmutrace.reporting import perf_table
+from pmutrace.reporting.perf_table import Style, printable
+from pmutrace.sampling.plan import highest_frequency
+from pmutrace.sampling.sampler import Sampler
+from pmutrace.session.following import Follower
+from pmutrace.session.partition import partition
+from pmutrace.symbols.frame import NATIVE, PYTHON
+
+_FREQUENCY = 99  # Not 100, to keep out of step with the program's own timers.
+_DECAY = 7 / 8  # at each refresh, as in perf
+_ROWS = 40
+_INTERPRETER = re.compile(r"/(lib)?python[\d.]*[dt]?(\.so[\d.]*)?$")
+_CLEAR_SCREEN = "\033[H\033[2J"
+
+
+def parser() -> Parser:
+    parser = Parser(
+        "top",
+        "sudo pmutrace top\npmutrace top -p 1234 -e page-faults -g",
+        usage="%(prog)s [OPTION]... [[--] COMMAND]",
+        notes="Older samples fade by an eighth at each refresh. q or Ctrl-C ends it.",
+    )
+    add, flag = parser.add_argument, "store_true"
+    add("-e", "--event", action="append", default=[], metavar="SPEC", help="what to sample (default: cycles)")
+    add("-F", "--freq", type=_frequency, default=0, metavar="HZ", help=f"or max (default: {_FREQUENCY})")
+    add("-c", "--count", type=values.positive, default=0, metavar="N", help="one sample in N events")
+    live.add_options(parser)
+    add("-t", "--tid", type=values.pids, default=(), metavar="LIST", help="these running threads")
+    add("-d", "--delay", type=_seconds, default=2.0, metavar="SECONDS", help="between refreshes (default: 2)")
+    add("-E", "--entries", type=values.positive, metavar="N", help="show this many rows")
+    add("-z", "--zero", action=flag, help="show only the samples since the last refresh")
+    add("-g", "--children", action=flag, help="add what each function's callees took")
+    add("--call-graph", metavar="fp|dwarf", help="the same, with this way to follow stacks")
+    add("--no-children", action=flag, help="show only what each function took itself")
+    add("-s", "--sort", metavar="LIST", help="the keys of a row (default: dso,symbol)")
+    add("--fields", metavar="LIST", help="the columns, such as overhead,sample,symbol")
+    add("-n", "--show-nr-samples", action=flag, help="add the number of samples")
+    add("--show-total-period", action=flag, help="add the sum of their periods")
+    add("-K", "--hide_kernel_symbols", action=flag, help="leave out the kernel's functions")
+    add("-U", "--hide_user_symbols", action=flag, help="leave out all others")
+    add("-f", "--count-filter", type=values.natural, default=0, metavar="N", help="only rows with N samples")
+    add("--percent-limit", type=float, default=0, metavar="N", help="only rows with at least this share")
+    add("--percentage", choices=("relative", "absolute"), help="shares of the chosen samples, or of all")
+    perf_arguments.add_filters(parser, "--comms --dsos --symbols --max-stack")
+    event_tables.add_option(parser)
+    parser.add_command()
+    return parser
+
+
+def _frequency(text: str) -> int:
+    return highest_frequency() if text.strip().lower() == "max" else values.positive(text)
+
+
+def _seconds(text: str) -> float:
+    if not 0.01 <= (seconds := float(text)) <= 86400:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 0.01 to 86400")
+    return seconds
+
+
+def run(args: argparse.Namespace) -> int:
+    table = _Table(args)
+    with (
+        live.prepared(args, _channel(args), list(args.tid)) as (run, watch, command),
+        closing(Sampler(run)) as sampler,
+        Follower(run.output, delay=0) as follower,
+        ThreadPoolExecutor(1) as thread,
+        _quit_key(is_wanted=not command) as chores,
+    ):
+        for warning in sampler.warnings:
+            warn(warning)
+        sampler.start()
+        if command:
+            command.open_gate()
+        tally = None
+        while not tally:
+            stop, stopper = os.pipe()
+            draining = thread.submit(sampler.drain, stop)
+            try:
+                is_over = watch.wait(time.monotonic_ns() + int(args.delay * 1e9), chores)
+            finally:
+                os.write(stopper, b"!")
+                draining.result()
+                os.close(stopper)
+                os.close(stop)
+            if is_over:
+                tally = sampler.stop()
+                if command:
+                    command.check_exec()
+            table.decay()
+            for batch in follower.poll(is_over):
+                table.add(perf_samples.read(batch.trace, Choice(max_stack=args.max_stack), sampler.find))
+            table.show(tally.lost if tally else follower.lost, follower.has_missed_files)
+        summary.show({"samples": tally}, quiet=True)
+    return 0
+
+
+def _channel(args: argparse.Namespace) -> Channel:
+    if args.freq and args.count:
+        raise Error("-F and -c both say how often to sample: give one of them")
+    method = (args.call_graph or "dwarf").partition(",")[0].strip().lower()
+    if method not in ("fp", "dwarf"):
+        raise Error(f"perf's '--call-graph {method}' is not supported: use fp or dwarf")
+    # Only a stack can tell the Python function, so one is taken even for a flat table.
+    names = ("procname", *(("callstack-kernel", "callstack-user") if method == "fp" else ("stack",)))
+    channel = Channel(
+        DEFAULT_CHANNEL,
+        KERNEL,
+        tuple(Rule(spec, "spec") for spec in args.event or ["cycles"]),
+        tuple(contexts.parse(name, KERNEL) for name in names),
+        sample_period=args.count,
+        sample_freq=0 if args.count else args.freq or _FREQUENCY,
+    )
+    parts = partition(channel)
+    for warning in parts.warnings if parts.sampled.rules else ():
+        warn(warning)
+    # A tracepoint is a counter like any other here.
+    rules = (*parts.sampled.rules, *parts.traced.rules)
+    return (parts.sampled if parts.sampled.rules else channel)._replace(rules=rules)
+
+
+@contextmanager
+def _quit_key(is_wanted: bool) -> Iterator[list[Callable[[], None]]]:
+    """The chores of a `Watch` that let q end it, if the terminal is ours."""
+    if not (is_wanted and sys.stdin.isatty() and sys.stdout.isatty() and _is_in_foreground()):
+        yield []
+        return
+
+    def look() -> None:
+        if select.select([0], [], [], 0)[0] and _is_in_foreground() and b"q" in os.read(0, 64).lower():
+            os.kill(os.getpid(), signal.SIGINT)
+
+    before = termios.tcgetattr(0)
+    tty.setcbreak(0)
+    try:
+        yield [look]
+    finally:
+        if _is_in_foreground():
+            termios.tcsetattr(0, termios.TCSAFLUSH, before)
+
+
+def _is_in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _charged_to_python(sample: Sample) -> Sample:
+    """The interpreter's own code works for the Python function that it runs."""
+    for depth, place in enumerate(sample.frames):
+        if place.kind == PYTHON and not place.name.startswith("["):
+            return sample._replace(frames=sample.frames[depth:])
+        if place.kind != NATIVE or not _INTERPRETER.search(place.module):
+            break
+    return sample
+
+
+class _Table:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args = args
+        children = bool(args.children or args.call_graph) and not args.no_children
+        self._keys, columns = options.columns_of(args, "dso,symbol", children)
+        self._style = Style(columns, None, args.percent_limit, args.percentage == "relative")
+        self._filter: Filter = options.filter_of(args)._replace(
+            pids=frozenset(),
+            tids=frozenset(),
+            hides_kernel=args.hide_kernel_symbols,
+            hides_user=args.hide_user_symbols,
+        )
+        self._histograms: dict[str, Histogram] = {}
+
+    def decay(self) -> None:
+        for histogram in self._histograms.values():
+            histogram.decay(0 if self._args.zero else _DECAY)
+
+    def add(self, samples: Iterator[Sample]) -> None:
+        args, children = self._args, "overhead_children" in self._style.columns
+        for sample in samples:
+            if not args.tid or sample.tid in args.tid or sample.pid in args.pid:
+                if (name := sample.event.name) not in self._histograms:
+                    self._histograms[name] = Histogram(self._keys, self._filter, children)
+                self._histograms[name].add(_charged_to_python(sample))
+
+    def show(self, lost: int, has_missed: bool) -> None:
+        is_terminal, size = sys.stdout.isatty(), shutil.get_terminal_size()
+        room = max(size.lines // max(len(self._histograms), 1) - 6, 1) if is_terminal else _ROWS
+        losses = f"lost: {lost}{' and more' if has_missed else ''}"
+        lines = [] if self._histograms else [f"Samples: 0, {losses}", ""]
+        for name, histogram in self._histograms.items():
+            count = f"Event count (approx.): {math.ceil(histogram.period)}"
+            lines.append(f"Samples: {histogram.samples} of event '{printable(name)}', {count}, {losses}")
+            rows = perf_table.ranked(histogram, self._style)
+            rows = [row for row in rows if row[1].samples >= self._args.count_filter]
+            lines += [*perf_table.table(histogram, rows[: self._args.entries or room], self._style), ""]
+        if is_terminal:
+            lines = [line[: size.columns] for line in lines]
+            sys.stdout.write(_CLEAR_SCREEN)
+        print("\n".join(lines), flush=True)

@@ -1,0 +1,262 @@
+"""`pmutrace trace`: system calls as they happen, with what each one counted."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+from typing import IO
+
+from pmutrace.analysis.perf_calls import Call, Pairing
+from pmutrace.cli import event_tables, live, perf_samples, summary, values, warn
+from pmutrace.cli.arguments import Parser
+from pmutrace.cli.traces import locate
+from pmutrace.control import contexts
+from pmutrace.control.settings import DEFAULT_CHANNEL, KERNEL, Channel, Context, Rule
+from pmutrace.counting import contexts as counters
+from pmutrace.counting import targets
+from pmutrace.errors import Error, UsageError
+from pmutrace.kernel import spelling, syscall_numbers
+from pmutrace.reporting import perf_trace
+from pmutrace.session import following, kernel_run
+from pmutrace.system.launch import find_program
+from pmutrace.trace.reader import Reader
+
+_COUNTERS = ("perf:cpu:page-faults", "perf:cpu:cycles", "perf:cpu:instructions")  # those that open here
+_SWITCH = "sched_switch"
+_LINES_AT_ONCE = 1000
+_USUAL_NAMES = {name: alias for alias, name in syscall_numbers.ALIASES.items() if name != "newfstatat"}
+
+
+def parser() -> Parser:
+    parser = Parser(
+        "trace",
+        "sudo pmutrace trace -e 'open*,close' -- make\n"
+        "sudo pmutrace trace -s -p 1234 -t perf:cpu:cache-misses",
+        usage="%(prog)s [OPTION]... [[--] COMMAND]",
+        notes="The calls go to standard error. Each ends with the counters that it moved.",
+    )
+    add, flag = parser.add_argument, "store_true"
+    tagged = {"dest": "selection", "action": "append", "default": []}
+    add(
+        "-e",
+        "--event",
+        "--expr",
+        metavar="LIST",
+        type=Rule,
+        help="calls or tracepoints; !LIST is all but",
+        **tagged,
+    )  # type: ignore[arg-type]
+    add("--filter", metavar="EXPR", help="filter the tracepoints of the -e before it", **tagged)  # type: ignore[arg-type]
+    add("--syscalls", action=argparse.BooleanOptionalAction, help="show all calls beside the tracepoints")
+    live.add_options(parser)
+    add(
+        "-t",
+        "--tid",
+        action="append",
+        default=[],
+        metavar="LIST",
+        help="running threads, or perf:cpu:COUNTER",
+    )
+    add("--filter-pids", type=values.pids, default=(), metavar="LIST", help="leave out these processes")
+    add("--no-inherit", action=flag, help="leave out children")
+    add("-i", "--input", metavar="TRACE", help="read a trace that 'pmutrace record' made")
+    add("-s", "--summary", action=flag, help="print only a summary for each thread")
+    add("-S", "--with-summary", action=flag, help="print the calls, and then the summary")
+    add("--errno-summary", action=flag, help="count each error in the summary")
+    add("--duration", type=float, default=0, metavar="MS", help="only calls that take longer")
+    add("--failure", action=flag, help="only calls that fail")
+    add(
+        "-D", "--delay", type=values.natural, default=0, metavar="MS", help="leave out this much at the start"
+    )
+    add("--max-events", type=values.positive, metavar="N", help="stop after this many lines")
+    add("-T", "--time", action=flag, help="print times of CLOCK_MONOTONIC, not since the first call")
+    add("--no-comm", action=flag, help="print a thread's id without its name")
+    add("-o", "--output", metavar="FILE", help="print to a file")
+    event_tables.add_option(parser)
+    parser.add_command()
+    return parser
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.command[:1] == ["record"]:
+        raise UsageError(
+            "perf's 'trace record' is not supported: use \"pmutrace record -e 'syscalls:*'\", then -i"
+        )
+    ids = [text for text in args.tid if text.strip()[:1].isdecimal()]
+    tids = targets.ids(ids) if ids else []
+    with ExitStack() as stack:
+        output: IO[str] = sys.stderr
+        if args.output:
+            output = stack.enter_context(open(args.output, "w", encoding="utf-8", errors="backslashreplace"))
+        printer = _Printer(args, output, tids)
+        if args.input is None:
+            _watch(args, printer, tids, [text for text in args.tid if text not in ids])
+            return 0
+        if (
+            args.command
+            or args.selection
+            or args.pid
+            or args.uid
+            or args.cpu
+            or args.cgroup
+            or args.filter_pids
+        ):
+            raise Error("-i shows a whole trace: choose the events and the processes when you record it")
+        trace = Reader(locate(args.input))
+        pairing, cursor = Pairing(shows_switches=False), trace.cursor()
+        printer.offset = trace.parts[0].clock_offset
+        printer.show(pairing.feed(trace, cursor))
+        trace.finish(cursor)
+        printer.finish(pairing.unfinished(), trace.lost_events > 0)
+        return perf_samples.finish(trace)
+
+
+def _watch(args: argparse.Namespace, printer: _Printer, tids: list[int], wanted: list[str]) -> None:
+    channel, shows_switches = _channel(args, wanted)
+    pairing, lost = Pairing(shows_switches), 0
+    program = os.path.abspath(find_program(args.command[0])) if args.command else ""
+    with (
+        live.prepared(args, channel, tids, not args.no_inherit) as (run, watch, command),
+        closing(kernel_run.KernelRun(run, program)) as recorder,
+        following.Follower(run.output) as follower,
+    ):
+        for warning in recorder.warnings:
+            warn(warning)
+        recorder.start()
+        printer.start = time.monotonic_ns() + args.delay * 10**6 if args.delay else 0
+        if command:
+            command.release()
+        tally = None
+        while not tally:
+            if printer.is_full or watch.wait(time.monotonic_ns() + int(following.POLL_SECONDS * 1e9), []):
+                tally = recorder.stop()
+            for batch in follower.poll(is_last=bool(tally)):
+                if follower.lost > lost:
+                    printer.output.write(f"LOST {follower.lost - lost} events!\n")
+                    lost = follower.lost
+                printer.show(pairing.feed(batch.trace, batch.cursor()))
+                if printer.is_full:
+                    break
+        printer.finish(pairing.unfinished(), bool(tally.lost or follower.has_missed_files))
+        summary.show({KERNEL: tally}, quiet=True)
+
+
+def _channel(args: argparse.Namespace, wanted: list[str]) -> tuple[Channel, bool]:
+    """Also whether the user asked for the switches, which counters need in any case."""
+    rules = _rules(args.selection, args.syscalls)
+    names = ("pid", "tid", "procname")
+    channel = Channel(DEFAULT_CHANNEL, KERNEL, (), tuple(contexts.parse(name, KERNEL) for name in names))
+    switching = [
+        rule for rule in rules if rule.kind == "spec" and _SWITCH in kernel_run.selected(channel, rule)
+    ]
+    has_calls = any(rule.kind == "syscall" for rule in rules)
+    if others := " && ".join(f"$ctx.pid != {pid}" for pid in args.filter_pids):
+        rules = [
+            rule._replace(filter=f"({rule.filter}) && {others}" if rule.filter else others) for rule in rules
+        ]
+    if not has_calls or any(rule.filter for rule in rules if rule.name in [each.name for each in switching]):
+        if wanted:
+            raise Error("counters are shown on system calls, and need every sched_switch, with no filter")
+    elif chosen := _counters(wanted):
+        channel = channel._replace(contexts=channel.contexts + chosen)
+        rules += [] if switching else [Rule(f"sched:{_SWITCH}", "spec")]
+    return channel._replace(rules=tuple(rules)), bool(switching)
+
+
+def _counters(wanted: list[str]) -> tuple[Context, ...]:
+    chosen = []
+    for text in wanted or _COUNTERS:
+        # What a call is charged is its thread's share of the CPU's counter.
+        context = contexts.parse(text.strip().replace("perf:thread:", "perf:cpu:", 1), KERNEL)
+        if context.kind != "counter":
+            raise Error(f"-t takes threads' ids, or a counter such as {_COUNTERS[0]}, not {text!r}")
+        try:
+            counters.check(context, KERNEL)
+        except Error:
+            if wanted:
+                raise
+        else:
+            chosen.append(context)
+    return tuple(dict.fromkeys(chosen))
+
+
+def _rules(selection: list[Rule | str], all_calls: bool | None) -> list[Rule]:
+    rules: list[Rule] = []
+    excluded: list[str] = []
+    first = 0  # Of the last -e.
+    for item in selection:
+        if isinstance(item, str):
+            if not any(rule.kind == "spec" for rule in rules[first:]):
+                raise Error("--filter must follow an -e that names tracepoints")
+            rules[first:] = [r._replace(filter=item) if r.kind == "spec" else r for r in rules[first:]]
+            continue
+        first, text = len(rules), item.name.strip()
+        for name in spelling.split(text.removeprefix("!")):
+            if ":" in name:
+                rules.append(Rule(name, "spec"))
+            elif text.startswith("!"):
+                excluded.append(syscall_numbers.ALIASES.get(name.lower(), name.lower()))
+            else:
+                rules.append(Rule(name, "syscall"))
+    if excluded or not rules or (all_calls and all(rule.kind == "spec" for rule in rules)):
+        rules.append(Rule("*", "syscall", exclude=tuple(excluded)))
+    rules = [rule for rule in rules if all_calls is not False or rule.kind == "spec"]
+    if not rules:
+        raise Error("--no-syscalls leaves nothing to show: name tracepoints with -e")
+    return rules
+
+
+class _Printer:
+    def __init__(self, args: argparse.Namespace, output: IO[str], tids: list[int]) -> None:
+        self.output = output
+        self.start = 0  # Earlier calls are left out.
+        self.offset = 0  # From CLOCK_MONOTONIC to the events' times.
+        self._args, self._tids = args, set() if args.pid else set(tids)
+        self._origin: int | None = None
+        self._left = args.max_events or sys.maxsize
+        self._prints_calls = args.with_summary or not (args.summary or args.errno_summary)
+        has_summary = args.summary or args.with_summary or args.errno_summary
+        self._summary = perf_trace.Summary() if has_summary else None
+
+    @property
+    def is_full(self) -> bool:
+        return not self._left
+
+    def show(self, calls: Iterable[Call]) -> None:
+        args, lines = self._args, []
+        for call in calls:
+            if self.is_full:
+                break
+            if call.time < self.start or (self._tids and call.tid not in self._tids):
+                continue
+            call.name = _USUAL_NAMES.get(call.name, call.name)
+            if self._origin is None:
+                self._origin = self.offset if args.time else call.time
+            if self._summary:
+                self._summary.add(call)
+            is_quick = args.duration and (call.duration or 0) < args.duration * 1e6
+            is_hidden = call.is_call and (is_quick or (args.failure and not perf_trace.error_of(call)))
+            if self._prints_calls and not is_hidden:
+                lines.append(perf_trace.line(call, self._origin, not args.no_comm) + "\n")
+                self._left -= 1
+            if len(lines) >= _LINES_AT_ONCE:
+                self._write(lines)
+        self._write(lines)
+
+    def finish(self, unfinished: list[Call], has_losses: bool) -> None:
+        self.show(unfinished)
+        if self._summary:
+            self._write([f"{line}\n" for line in self._summary.lines(self._args.errno_summary)])
+        if has_losses:
+            self._write(
+                ["# Events were lost: calls are missing, and those next to a gap may have wrong figures.\n"]
+            )
+
+    def _write(self, lines: list[str]) -> None:
+        self.output.write("".join(lines))
+        self.output.flush()
+        lines.clear()

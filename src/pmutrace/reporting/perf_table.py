@@ -1,0 +1,201 @@
+"""Print histograms in the layouts of `perf report --stdio` and `perf diff`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from pmutrace.analysis.perf_histogram import Entry, Histogram, Key
+
+TITLES = {
+    "overhead_children": "Children",
+    "overhead": "Overhead",
+    "sample": "Samples",
+    "period": "Period",
+    "comm": "Command",
+    "pid": "    Pid:Command",
+    "tgid": "   Tgid:Command",
+    "cpu": "CPU",
+    "dso": "Shared Object",
+    "symbol": "Symbol",
+    "srcline": "Source:Line",
+    "srcfile": "Source File",
+}
+FIGURES = {"overhead_children": 8, "overhead": 8, "sample": 12, "period": 12}  # with their widths
+_INDENT = " " * 12
+
+
+class Graph(NamedTuple):
+    """The parts of perf's --call-graph."""
+
+    style: str = "graph"  # or fractal, flat, folded, none
+    threshold: float = 0.5
+    limit: int = 0
+    order: str = "caller"
+    value: str = "percent"  # or period, count
+
+
+class Style(NamedTuple):
+    columns: list[str]  # figures and sort keys
+    separator: str | None = None
+    percent_limit: float = 0
+    is_relative: bool = False  # Shares are of the samples that pass the filters.
+    is_quiet: bool = False
+    graph: Graph = Graph("none")
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def _inert(cell: str, separator: str) -> str:
+    """A name that neither breaks its line nor is a spreadsheet's formula."""
+    cell = cell.strip().replace(separator, ".")
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) and len(cell) > 1 else cell
+
+
+def _aligned(
+    columns: list[tuple[str, int]], rows: list[list[str]], style: Style
+) -> tuple[list[str], list[str]]:
+    """The heading's lines, and one for each row. A column with a width is a figure."""
+    rows = [list(map(printable, row)) for row in rows]
+    titles = [title for title, _ in columns]
+    if separator := style.separator:
+        cells = [
+            [c if width else _inert(c, separator) for c, (_, width) in zip(r, columns, strict=True)]
+            for r in rows
+        ]
+        heading, lines = [f"# {separator.join(map(str.strip, titles))}"], list(map(separator.join, cells))
+    else:
+        widths = [
+            max(width, len(title), *(len(r[i]) for r in rows)) for i, (title, width) in enumerate(columns)
+        ]
+
+        def line(cells: list[str]) -> str:
+            parts = zip(cells, widths, columns, strict=True)
+            return "  ".join(c.rjust(w) if column[1] else c.ljust(w) for c, w, column in parts).rstrip()
+
+        heading = [f"# {line(titles)}", f"# {line(['.' * width for width in widths])}", "#"]
+        lines = [f"  {line(row)}" for row in rows]
+    return [] if style.is_quiet else heading, lines
+
+
+def _total(histogram: Histogram, style: Style) -> float:
+    return (histogram.kept_period if style.is_relative else histogram.period) or 1
+
+
+def ranked(histogram: Histogram, style: Style) -> list[tuple[Key, Entry]]:
+    """The rows to show, the largest first."""
+    total, has_children = _total(histogram, style), "overhead_children" in style.columns
+    rows = [(e.children if has_children else e.period, key, e) for key, e in histogram.entries.items()]
+    rows.sort(key=lambda row: (-row[0], row[2].period, row[1]))
+    return [(key, entry) for size, key, entry in rows if size and 100 * size / total >= style.percent_limit]
+
+
+def table(histogram: Histogram, rows: list[tuple[Key, Entry]], style: Style) -> Iterator[str]:
+    total = _total(histogram, style)
+    titles = TITLES | ({"overhead": "Self"} if "overhead_children" in style.columns else {})
+    cells = []
+    for key, entry in rows:
+        found = dict(zip(histogram.keys, key, strict=True)) | {
+            "overhead_children": f"{100 * entry.children / total:.2f}%",
+            "overhead": f"{100 * entry.period / total:.2f}%",
+            "sample": f"{entry.samples:.0f}",
+            "period": f"{entry.period:.0f}",
+        }
+        cells.append([found[column] for column in style.columns])
+    heading, lines = _aligned([(titles[c], FIGURES.get(c, 0)) for c in style.columns], cells, style)
+    yield from heading
+    for line, (_, entry) in zip(lines, rows, strict=True):
+        yield line
+        if entry.chains and style.graph.style != "none":
+            yield from map(printable, _stacks(entry, total, style.graph))
+
+
+def _stacks(entry: Entry, total: float, graph: Graph) -> Iterator[str]:
+    step = -1 if graph.order == "caller" else 1
+    chains = {chain[::step]: (period, entry.counts[chain]) for chain, period in entry.chains.most_common()}
+    if graph.style in ("graph", "fractal"):
+        yield from _tree(chains, total, graph)
+        return
+    large = [chain for chain, (period, _) in chains.items() if 100 * period / total >= graph.threshold]
+    for chain in large[: graph.limit or None]:
+        value = _value(*chains[chain], total, graph)
+        if graph.style == "folded":
+            yield f"{value} {';'.join(name.replace(';', ':') for name in chain)}"
+        else:
+            yield from (f"{_INDENT}{value}", *(f"{_INDENT}    {name}" for name in chain), "")
+
+
+def _value(period: float, count: int, total: float, graph: Graph) -> str:
+    return {"period": f"{period:.0f}", "count": str(count)}.get(graph.value, f"{100 * period / total:.2f}%")
+
+
+def _tree(chains: Mapping[Key, tuple[int, int]], total: float, graph: Graph) -> Iterator[str]:
+    """Stacks can be deeper than Python's recursion limit, so the work to do is a list."""
+    pending: list[str | tuple[list[Key], int, str]] = [(list(chains), 0, _INDENT)]
+    while pending:
+        if isinstance(item := pending.pop(), str):
+            yield item
+            continue
+        members, depth, indent = item
+        whole = sum(chains[chain][0] for chain in members)
+        branches: dict[str, list[Key]] = {}
+        periods: Counter[str] = Counter()
+        for chain in members:
+            if len(chain) > depth:
+                branches.setdefault(chain[depth], []).append(chain)
+                periods[chain[depth]] += chains[chain][0]
+        base = (whole or 1) if graph.style == "fractal" else total
+        large = [name for name, period in periods.most_common() if 100 * period / base >= graph.threshold]
+        large = large[: graph.limit or None]
+        steps: list[str | tuple[list[Key], int, str]] = []
+        for name in large:
+            if periods[name] == whole and depth:
+                steps += [indent + name, (branches[name], depth + 1, indent)]
+            elif periods[name] == whole:
+                steps += [f"{indent}|", f"{indent}---{name}", (branches[name], 1, f"{indent}   ")]
+            else:
+                bar = " " if name == large[-1] else "|"
+                value = _value(periods[name], sum(chains[chain][1] for chain in branches[name]), base, graph)
+                below = (branches[name], depth + 1, f"{indent}{bar}{'':10}")
+                steps += [f"{indent}|", f"{indent}{bar}--{value}--{name}", below]
+        pending += reversed(steps)
+    yield ""
+
+
+class Computation(NamedTuple):
+    """The parts of `perf diff --compute`, and the options that go with it."""
+
+    name: str = "delta-abs"  # or delta, ratio, wdiff
+    weights: tuple[int, int] = (1, 1)
+    shows_periods: bool = False
+    baseline_only: bool = False
+    sorts_by_baseline: bool = False
+
+
+def difference(old: Histogram, new: Histogram, style: Style, how: Computation) -> list[str]:
+    rows = []
+    for key in old.entries if how.baseline_only else old.entries | new.entries:
+        before, after = (h.entries[key].period if key in h.entries else 0 for h in (old, new))
+        share = 100 * before / _total(old, style)
+        change = 100 * after / _total(new, style) - share
+        text = f"{change:+.2f}%"
+        if how.name == "ratio":
+            change = after / before if before else 0
+            text = f"{change:.6f}" if before else "N/A"
+        elif how.name == "wdiff":
+            change = after * how.weights[1] - before * how.weights[0]
+            text = f"{change:.0f}"
+        cells = [f"{share:.2f}%" if before else "", f"{before:.0f}", text if after else "", f"{after:.0f}"]
+        size = abs(change) if how.name == "delta-abs" else change
+        order = (False, -share) if how.sorts_by_baseline else (not after, -size if after else -share)
+        rows.append((order, [*cells[:: 1 if how.shows_periods else 2], *key]))
+    title = {"delta-abs": "Delta Abs", "wdiff": "Weighted diff"}.get(how.name, how.name.title())
+    columns = [("Baseline", 8), ("Base period", 14), (title, 9), ("Period", 14)][
+        :: 1 if how.shows_periods else 2
+    ]
+    columns += [(TITLES[key], 0) for key in old.keys]
+    heading, lines = _aligned(columns, [cells for _, cells in sorted(rows)], style)
+    return heading + lines
