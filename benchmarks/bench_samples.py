@@ -40,7 +40,10 @@ def rows(scratch: Path) -> Iterator[Row]:
         raise Unavailable("needs perf and numpy")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     ours = profile([PMUTRACE, "record"], [PMUTRACE, "report"], scratch / "trace")
-    assert json.loads(cpu_and_output(PMUTRACE, "report", scratch / "trace", "--json")[1])["events"] > 3000 * SECONDS
+    assert (
+        json.loads(cpu_and_output(PMUTRACE, "report", scratch / "trace", "--json")[1])["events"]
+        > 3000 * SECONDS
+    )
     # Without --no-inline, perf asks addr2line for each address, which takes many times as long.
     report = ["perf", "report", "--stdio", "--no-inline", "-i"]
     theirs = profile(["perf", "record", "-N"], report, scratch / "perf.data")

@@ -23,6 +23,7 @@ enum {
     MAX_HELD = 32 << 20,
     KEPT_NS = 2000000000,
     PATIENCE_NS = 200000000,
+    MAX_MISSES = 4,
 };
 
 struct Followed {
@@ -35,6 +36,7 @@ struct Followed {
     uint64_t since, until, paused_at; /* The first two are 0 until they have come. */
     bool is_released, is_joined;
     bool is_silent; /* Its last sample brought no pause, perhaps because it blocks the signal. */
+    int misses;     /* samples in a row that had no pause */
     size_t event_count;
     int events[];
 };
@@ -227,7 +229,7 @@ bool pausing_has_ended(Pausing *self, int tid)
     const Followed *thread = *link_of(self, tid);
 
     pthread_mutex_lock(&self->lock);
-    bool has_ended = !thread || thread->until;
+    bool has_ended = !thread || thread->until || thread->misses >= MAX_MISSES;
     pthread_mutex_unlock(&self->lock);
     return has_ended;
 }
@@ -284,6 +286,8 @@ Pause *pausing_take(Pausing *self, int tid, uint64_t time, const StackCopy *regi
     const StackCopy *then = *link ? &(*link)->capture.user : NULL;
     if (then && (*link)->earlier < time && then->ip == registers->ip && then->sp == registers->sp)
         found = unlink_pause(self, link);
+    if (thread)
+        thread->misses = found ? 0 : thread->misses + 1;
     pthread_mutex_unlock(&self->lock);
     return found;
 }

@@ -33,7 +33,7 @@ void pausing_destroy(Pausing *);
 
 /* Attach to a thread, and enable its events. Returns 0 or an errno. The descriptors must outlive the following. */
 int pausing_follow(Pausing *, int pid, int tid, const Runtime *, const int *events, size_t count);
-/* Whether the thread has ended, or has called exec, or is not followed at all. */
+/* Whether the thread has ended, has called exec, no longer pauses, or is not followed at all. */
 bool pausing_has_ended(Pausing *, int tid);
 /* Disable its events and let it go, without interrupting it. Its pauses can still be taken. */
 void pausing_release(Pausing *, int tid);

@@ -30,12 +30,12 @@ def for_seconds(seconds):
         yield
 wait_until_followed()
 """
-# The system's Python is stripped, and is linked statically.
-PYTHONS = [sys.executable, *map(str, Path("/usr/bin").glob("python3.1[1-5]"))]
+# The system's Python is stripped and linked statically. It is the quickest to name.
+PYTHONS = [*map(str, Path("/usr/bin").glob("python3.1[1-5]")), sys.executable]
 PYTHONS += map(str, sorted(Path("/opt/py").glob("3.*/bin/python3")))
 
 
-def recording(folder, source, *options, interpreter=sys.executable):
+def recording(folder, source, *options, interpreter=PYTHONS[0]):
     (folder / "app.py").write_text(PRELUDE + textwrap.dedent(source))
     record = ["record", "-o", folder / "t", "-g", *options, "--"]
     return [str(word) for word in (*unprivileged(), *PMUTRACE, *record, interpreter, folder / "app.py")]
@@ -224,6 +224,33 @@ def test_deep_recursion_is_marked_as_cut(user_path):
 
 
 def test_the_summary_says_which_samples_lack_python_frames(user_path):
-    faults = ["-e", "page-faults", "-c", "50", "-g", "--", sys.executable, "-c", "bytearray(10**7)"]
+    faults = ["-e", "page-faults", "-c", "50", "-g", "--", PYTHONS[0], "-c", "bytearray(10**7)"]
     done = run(*unprivileged(), *PMUTRACE, "record", "-o", user_path, *faults)
     assert "lack their Python frames: without BPF, only cpu-clock or task-clock" in done.stderr
+
+
+def test_a_thread_that_blocks_signals_keeps_its_native_stacks(user_path):
+    source = """
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        while is_followed():
+            sum(range(10000))
+        for _ in for_seconds(0.3):
+            sum(range(10000))
+    """
+    done = run(*recording(user_path, source))
+    assert "a thread blocks SIGURG" in done.stderr
+    stacks = [[frame["name"] for frame in event.stack] for event in library.open_trace(user_path / "t")]
+    assert sum("_start" in stack and "[broken]" in stack for stack in stacks) > 50
+
+
+@pytest.mark.proof
+def test_the_stacks_of_a_real_program_are_complete(user_path):
+    seconds = 10 if os.environ.get("PMUTRACE_PROOFS") else 1.5
+    service = [sys.executable, Path(__file__).with_name("service.py"), seconds]
+    record = [*unprivileged(), *PMUTRACE, "record", "-o", user_path, "-g", "--"]
+    run(*record, *service, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+    stacks = [{frame["name"] for frame in event.stack} for event in library.open_trace(user_path)]
+    # How soon the recorder first has the thread depends on the machine's load.
+    followed = stacks[next(place for place, stack in enumerate(stacks) if "<module>" in stack) :]
+    assert sum("_start" in s and not s & {"[cut]", "[broken]"} for s in followed) >= 0.95 * len(followed)
+    assert any({"handle", "sqlite3_step"} <= stack for stack in stacks)

@@ -26,7 +26,7 @@ class Pauser:
     ) -> None:
         """Attach to a thread, and enable its events, which must send it SIGURG. Raises OSError."""
     def has_ended(self, tid: int, /) -> bool:
-        """Whether the thread has ended, has called exec or was released."""
+        """Whether the thread has ended, has called exec, no longer pauses, or was released."""
     def release(self, tid: int, /) -> None:
         """Disable its events, and let it go. Its samples can still be converted."""
     def forget(self, tid: int, /) -> None:

@@ -109,7 +109,7 @@ def run(args: argparse.Namespace) -> int:
     kernel_rules, user_filter = _rules(args.selection)
     method, stack_size = args.call_graph or ("best" if args.best_stacks else "", 0)
     if not kernel_rules and (args.freq or args.count or method):
-        kernel_rules = (Rule(_default_sample(args, method), "spec"),)
+        kernel_rules = (Rule(_default_sample(method), "spec"),)
     if not kernel_rules and any((args.cpu, args.cgroup, args.data, args.buffer_size)):
         raise Error("-C, --cgroup, -d and -m apply to kernel events: name some with -e")
     if args.freq and args.count:
@@ -169,8 +169,8 @@ def run(args: argparse.Namespace) -> int:
     return outcome.status
 
 
-def _default_sample(args: argparse.Namespace, method: str) -> str:
-    if method in ("best", "dwarf") and args.command and not host.holds(host.CAP_SYS_ADMIN):
+def _default_sample(method: str) -> str:
+    if method in ("best", "dwarf") and not (host.holds(host.CAP_SYS_ADMIN) or host.holds(host.CAP_BPF)):
         warn("sampling cpu-clock: without root, only a timer's samples get Python frames")
         return "cpu-clock"
     return "cycles"

@@ -9,12 +9,13 @@ from pmutrace.control.settings import Scope
 from pmutrace.counting import host
 from pmutrace.counting.contexts import takes_pmu
 from pmutrace.sampling.pauses import Pauses
-from pmutrace.sampling.plan import Plan
+from pmutrace.sampling.plan import MAX_COPY, Plan
 from pmutrace.sampling.rings import Rings
 from pmutrace.stacks.recorder import StackRecorder
 
 # Without CAP_IPC_LOCK a user may lock 516 KiB for each CPU, which the side band shares, and RLIMIT_MEMLOCK.
 _LARGE_RING, _SMALL_RING = 4 << 20, 256 << 10
+_ALLOWED = 448 << 10
 _SMALLEST_COPY, _USUAL_COPY = 8 << 10, 32 << 10
 _COPIES_IN_RING = 64
 _ROUND_SECONDS, _QUICK_SECONDS, _QUICKEST_SECONDS = 0.1, 0.01, 0.002
@@ -29,7 +30,7 @@ def ring_size(plans: list[Plan], cpus: int) -> int:
     if not has_stacks:
         return _SMALL_RING
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    room = _LARGE_RING if limit == resource.RLIM_INFINITY else limit * 3 // 4 // cpus
+    room = _LARGE_RING if limit == resource.RLIM_INFINITY else limit * 3 // 4 // cpus + _ALLOWED
     return 1 << min(max(room, _SMALL_RING), _LARGE_RING).bit_length() - 1
 
 
@@ -61,6 +62,7 @@ class Copies(Method):
         ring = min(each.size for each in rings.samples.values())
         timer = next(filter(_can_pause, plans), None) if scope.pids else None
         self._pauses = Pauses(scope, timer, rings, stacks)
+        self._plans, self._builder = plans, stacks.builder
         self._has_timer = bool(timer)
         self._began = time.monotonic()
         for each in plans:
@@ -84,9 +86,14 @@ class Copies(Method):
 
     def notes(self, lost: int) -> list[str]:
         pauses = self._pauses
+        size = min(each.copy_size for each in self._plans)
         conditions = {
+            f"samples copy {size:,} bytes of the stack; '--call-graph dwarf,64k' cuts fewer stacks": (
+                size < MAX_COPY and self._builder.counts()[1] and not pauses.has_paused
+            ),
+            "copies of stacks fill the buffer; '--call-graph dwarf,4k' or 'fp' loses fewer samples": lost,
             "without BPF, Python threads were paused at each sample, which adds context switches; "
-            "root needs no pauses": pauses.has_paused,
+            "with BPF, as root, nothing is paused": pauses.has_paused,
             f"{pauses.missed:,} samples lack their Python frames: the thread was new, was in the kernel, "
             "or could not be paused": pauses.missed,
             f"{pauses.not_timed:,} samples of Python programs lack their Python frames: without BPF, only "

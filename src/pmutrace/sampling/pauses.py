@@ -78,17 +78,20 @@ class Pauses:
         now = time.monotonic()
         for tid in [tid for tid, since in self._ended.items() if since + _KEPT_SECONDS < now]:
             self._forget(tid)
-        for tid in list(filter(self.pauser.has_ended, self._followed)):
-            self._followed.remove(tid)
-            self._ended[tid] = now
-        while self._wanted:
-            tid, pid = self._wanted.popitem()
+        for tid, pid in list(self._wanted.items()):
+            del self._wanted[tid]
             if tid in self._followed or not (runtime := self._runtime(pid)) or self._may_exec(pid, tid):
                 continue
             if tid in self._ended and self._rings.follows(tid):
-                self._forget(tid)  # It has called exec, and its earlier samples were read just now.
+                self._forget(
+                    tid
+                )  # It was released before the rings were read, so none of its samples is left.
             if tid not in self._ended:
                 self._follow(self.pauser, self._timer, pid, tid, runtime)
+        for tid in list(filter(self.pauser.has_ended, self._followed)):
+            self.pauser.release(tid)
+            self._followed.remove(tid)
+            self._ended[tid] = now
 
     def release(self) -> None:
         """Let all threads go. Their last samples can still be read."""
@@ -107,6 +110,8 @@ class Pauses:
         try:
             if len(self._followed) >= _MAX_THREADS:
                 raise Error(f"more than {_MAX_THREADS:,} threads run Python")
+            if _blocks_signal(tid):
+                raise Error("a thread blocks SIGURG, which is what pauses it")
             events = self._rings.follow(timer, tid)
             for fd in events:
                 fcntl.fcntl(fd, _SET_OWNER, struct.pack("ii", _OWNER_IS_THREAD, tid))
@@ -164,6 +169,12 @@ class Pauses:
         if not (found := self._codes.get(code) or self._older_codes.get(code)):
             return None
         return *found[:2], cpython.line_of(found[3], found[2], instruction), found[2]
+
+
+def _blocks_signal(tid: int) -> bool:
+    with open(f"/proc/{tid}/status", "rb") as file:
+        blocked = file.read().partition(b"\nSigBlk:")[2].partition(b"\n")[0]
+    return bool(int(blocked or b"0", 16) >> signal.SIGURG - 1 & 1)
 
 
 def _flags(tid: int) -> int | None:

@@ -106,7 +106,6 @@ class Plan:
         first = self.events[0]
         call_graph, sources = first.options.get("call-graph"), [context.source for context in contexts]
         self.is_mixed = call_graph == "dwarf" or _STACK in sources
-        self._has_user_chain = "callstack-user" in sources or not self.is_mixed
         self.has_stack = (
             self.is_mixed or call_graph == "fp" or any(s.startswith("callstack-") for s in sources)
         )
@@ -152,7 +151,7 @@ class Plan:
         settings = {**self.rate, **CLOCK, "sample_type": sample_type}
         if self.copy_size:
             settings |= {"sample_regs_user": _REGISTERS, "sample_stack_user": self.copy_size}
-        return settings | {"exclude_callchain_user": not self._has_user_chain}
+        return settings
 
     def _rate(self, event: Event, channel: Channel) -> dict[str, int]:
         period = event.sample_period or (not event.sample_freq and channel.sample_period)
