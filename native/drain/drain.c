@@ -1,5 +1,5 @@
 /* Move events from BPF rings into packets. */
-#include "stream.h"
+#include "stacks.h"
 
 #include <errno.h>
 #include <structmember.h>
@@ -9,23 +9,13 @@
 #include <unistd.h>
 
 #include "module_slots.h"
+#include "stack_builder.h"
 
 #define HEADER sizeof(struct cpu_packet)
 /* What a file keeps in hand for the headers and the padding of the packets around a loss. */
 #define SLACK (6 * HEADER)
 /* Programs wake us only when a ring begins to fill, so this bounds what SIGKILL can take. */
 #define FLUSH_MS 100
-
-#define RING_BUSY (1u << 31)
-#define RING_DISCARDED (1u << 30)
-#define RING_HEADER 8
-
-/* What kernel/emit.py puts in a ring. */
-struct __attribute__((packed)) record {
-    uint32_t lost; /* The low bits of this CPU's loss so far, which place a gap between two events. */
-    uint16_t size; /* of the event, from its header on */
-    struct event_header header;
-};
 
 /* The packet that is being built. */
 struct draft {
@@ -118,22 +108,27 @@ static inline bool take(Stream *stream, struct draft *draft, const struct record
     return true;
 }
 
-/* Take the finished records before `end`. False if the file is full. */
+/* Take the finished records before `end`. False if the file is full.
+ * A stream with stacks needs the GIL, and may stop early with an exception set. */
 static bool consume(Stream *stream, uint64_t end, struct workspace *space)
 {
-    const char *data = (const char *)stream->producer + getpagesize();
+    const char *data = ring_data(stream);
     struct draft draft = {.space = space, .size = HEADER};
     uint64_t at = *stream->consumer, released = at;
     bool fits = true;
 
     while (at < end) {
         const char *slot = data + (at & (stream->ring_size - 1));
-        uint32_t length = __atomic_load_n((const uint32_t *)slot, __ATOMIC_ACQUIRE);
+        uint32_t length = slot_length(slot);
         if (length & RING_BUSY)
             break;
-        if (!(length & RING_DISCARDED) && !(fits = take(stream, &draft, (const void *)(slot + RING_HEADER))))
+        const struct record *record = (const void *)(slot + RING_HEADER);
+        enum joined found = length & RING_DISCARDED ? JOIN_NO_EVENT : JOINED;
+        if (stream->builder && found == JOINED && (found = join_stack(stream, at, space, &record)) < JOIN_NO_EVENT)
             break;
-        at += ((length & ~RING_DISCARDED) + RING_HEADER + 7) & ~7u;
+        if (found == JOINED && !(fits = take(stream, &draft, record)))
+            break;
+        at += slot_size(length);
         /* Producers read our position for every event, so it is seldom stored. */
         if (at - released >= stream->ring_size / 16)
             __atomic_store_n(stream->consumer, released = at, __ATOMIC_RELEASE);
@@ -146,19 +141,40 @@ static bool consume(Stream *stream, uint64_t end, struct workspace *space)
     return fits;
 }
 
-/* Empty each ring once. The GIL is released on entry and on return. */
-static bool sweep(PyObject *streams, PyObject *renew, struct workspace *space, PyThreadState **thread)
+struct loop {
+    PyObject *streams, *renew, *update;
+    struct workspace *space;
+    PyThreadState *thread; /* The functions below are called without the GIL, and take it with this. */
+};
+
+/* Call back into Python. False with an exception set. */
+static bool call(struct loop *loop, PyObject *function, const char *format, Py_ssize_t argument)
 {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(streams); i++) {
-        Stream *stream = (Stream *)PyTuple_GET_ITEM(streams, i);
+    PyEval_RestoreThread(loop->thread);
+    PyObject *result = PyObject_CallFunction(function, format, argument);
+    bool fine = result;
+    Py_XDECREF(result);
+    loop->thread = PyEval_SaveThread();
+    return fine;
+}
+
+/* Empty each ring once. */
+static bool sweep(struct loop *loop)
+{
+    if (loop->update != Py_None && !call(loop, loop->update, NULL, 0))
+        return false;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(loop->streams); i++) {
+        Stream *stream = (Stream *)PyTuple_GET_ITEM(loop->streams, i);
         uint64_t end = __atomic_load_n(stream->producer, __ATOMIC_ACQUIRE);
-        while (!consume(stream, end, space)) {
-            PyEval_RestoreThread(*thread);
-            PyObject *result = PyObject_CallFunction(renew, "n", i);
-            bool failed = !result;
-            Py_XDECREF(result);
-            *thread = PyEval_SaveThread();
-            if (failed)
+        for (bool fits = false, failed = false; !fits;) {
+            if (stream->builder)
+                PyEval_RestoreThread(loop->thread);
+            fits = consume(stream, end, loop->space);
+            if (stream->builder) {
+                failed = PyErr_Occurred();
+                loop->thread = PyEval_SaveThread();
+            }
+            if (failed || (!fits && !call(loop, loop->renew, "n", i)))
                 return false;
         }
         tell_new_loss(stream, ring_lost(stream));
@@ -193,10 +209,10 @@ static bool is_stream(PyObject *object)
 
 static PyObject *drain(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    PyObject *streams, *renew;
+    PyObject *streams, *renew, *update = Py_None;
     int stop_fd, epoll = -1;
 
-    if (!PyArg_ParseTuple(args, "O!Oi", &PyTuple_Type, &streams, &renew, &stop_fd))
+    if (!PyArg_ParseTuple(args, "O!Oi|O", &PyTuple_Type, &streams, &renew, &stop_fd, &update))
         return NULL;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(streams); i++)
         if (!is_stream(PyTuple_GET_ITEM(streams, i)) || ((Stream *)PyTuple_GET_ITEM(streams, i))->ring_fd < 0)
@@ -206,22 +222,22 @@ static PyObject *drain(PyObject *Py_UNUSED(module), PyObject *args)
         return PyErr_NoMemory();
     bool stopping = stop_fd < 0, fine = stopping || (epoll = watch(streams, stop_fd)) >= 0;
 
-    PyThreadState *thread = PyEval_SaveThread();
-    while (fine && (fine = sweep(streams, renew, space, &thread)) && !stopping) {
+    struct loop loop = {streams, renew, update, space, PyEval_SaveThread()};
+    while (fine && (fine = sweep(&loop)) && !stopping) {
         struct epoll_event ready[64];
         int count = epoll_wait(epoll, ready, sizeof ready / sizeof *ready, FLUSH_MS);
         for (int i = 0; i < count; i++)
             stopping |= ready[i].data.u32;
         if (count < 0) {
             int error = errno;
-            PyEval_RestoreThread(thread);
+            PyEval_RestoreThread(loop.thread);
             if ((errno = error) != EINTR)
                 PyErr_SetFromErrno(PyExc_OSError);
             fine = error == EINTR && PyErr_CheckSignals() == 0;
-            thread = PyEval_SaveThread();
+            loop.thread = PyEval_SaveThread();
         }
     }
-    PyEval_RestoreThread(thread);
+    PyEval_RestoreThread(loop.thread);
     if (epoll >= 0)
         close(epoll);
     PyMem_RawFree(space);
@@ -271,6 +287,8 @@ static void stream_dealloc(PyObject *object)
         munmap((void *)self->producer, page_size + 2 * self->ring_size);
     if (self->ring_lost)
         munmap((void *)((uintptr_t)self->ring_lost & -page_size), page_size);
+    Py_XDECREF(self->builder);
+    Py_XDECREF(self->capturer);
     type->tp_free(self);
     Py_DECREF(type);
 }
@@ -308,6 +326,18 @@ static PyObject *stream_watch_loss(PyObject *object, PyObject *args)
     if (page == MAP_FAILED)
         return PyErr_SetFromErrno(PyExc_OSError);
     self->ring_lost = (const void *)(page + offset % page_size);
+    Py_RETURN_NONE;
+}
+
+static PyObject *stream_join_stacks(PyObject *object, PyObject *args)
+{
+    Stream *self = (Stream *)object;
+    PyObject *builder, *capturer;
+
+    if (!PyArg_ParseTuple(args, "OO", &builder, &capturer) || !stack_builder_of(builder))
+        return NULL;
+    Py_XSETREF(self->builder, Py_NewRef(builder));
+    Py_XSETREF(self->capturer, Py_NewRef(capturer));
     Py_RETURN_NONE;
 }
 
@@ -374,6 +404,7 @@ static PyMethodDef stream_methods[] = {
     {"begin_file", stream_begin_file, METH_VARARGS, NULL},
     {"feed", stream_feed, METH_VARARGS, NULL},
     {"finish", stream_finish, METH_VARARGS, NULL},
+    {"join_stacks", stream_join_stacks, METH_VARARGS, NULL},
     {"tell_loss", stream_tell_loss, METH_VARARGS, NULL},
     {"watch_loss", stream_watch_loss, METH_VARARGS, NULL},
     {"is_empty", stream_is_empty, METH_NOARGS, NULL},
@@ -386,6 +417,7 @@ static PyMemberDef stream_members[] = {
     {"size", T_ULONGLONG, offsetof(Stream, size), READONLY, NULL},
     {"written", T_ULONGLONG, offsetof(Stream, written), READONLY, NULL},
     {"dropped", T_ULONGLONG, offsetof(Stream, dropped), READONLY, NULL},
+    {"stacks_lost", T_ULONGLONG, offsetof(Stream, stacks_lost), READONLY, NULL},
     {"error", T_INT, offsetof(Stream, error), 0, NULL},
     {0},
 };

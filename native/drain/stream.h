@@ -9,7 +9,7 @@
 /* A write that SIGKILL cuts short ends on a page boundary, and every page size is a multiple of this. */
 #define BLOCK 4096
 
-/* For one thread at a time. No GIL guards it: it is drained and fed with the GIL released. */
+/* For one thread at a time. No GIL guards it: without stacks, it is drained and fed with the GIL released. */
 typedef struct {
     PyObject_HEAD
     int ring_fd;
@@ -30,6 +30,10 @@ typedef struct {
     long long namespace_offset;    /* this process's CLOCK_MONOTONIC less the trace's clock */
     uint64_t told;                 /* the count of lost events that the file ends with */
 
+    PyObject *builder, *capturer; /* NULL unless the ring holds captures among its events */
+    uint64_t defined_until;       /* The definitions before this position in the ring have been taken. */
+    uint64_t stacks_lost;
+
     uint64_t sequence, time;
     uint64_t written, lost, dropped; /* The ring lost `lost`; we took `dropped` from it and could not store them. */
 } Stream;
@@ -38,6 +42,7 @@ typedef struct {
 struct workspace {
     char packet[PACKET_MAX + BLOCK];
     char filler[PACKET_MAX + BLOCK];
+    char event[UINT16_MAX + 8]; /* a record with its stack */
 };
 
 /* Append a packet of `size` bytes, all but whose header is in place. False, with `error` set, if that failed. */

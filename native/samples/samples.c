@@ -5,11 +5,14 @@
 
 #include <stddef.h>
 
+#include "captures.h"
 #include "module_slots.h"
 #include "packet.h"
 #include "stack_builder.h"
 
 #define NAME_SIZE 16
+#define OUTPUT_HEADER 24 /* before what BPF wrote: the header, the id, a size and padding */
+#define MOST_NESTED 4
 #define MAX_EVENT (3 * 8 * MAX_STACK_WORDS + 4096)
 
 /* The steps of a plan, as sampling/plan.py writes them. */
@@ -30,6 +33,9 @@ struct batch {
     uint64_t stack[MAX_STACK_WORDS];
     int stack_size;
     Pause *pause;
+    PyObject *capturer, *waiting;
+    unsigned long long output;
+    PyObject *captured; /* the sample's capture by BPF, or NULL */
     uint64_t wrapped[65536 / 8]; /* a record that goes round the ring's end */
 };
 
@@ -146,6 +152,18 @@ static bool user_side(struct batch *batch, Capture *capture)
 {
     const struct sample *sample = &batch->sample;
 
+    if (batch->capturer != Py_None) {
+        Capture found = {.is_lost = true};
+        PyObject *record = batch->captured;
+        if (record && !read_capture(batch->capturer, PyBytes_AS_STRING(record), PyBytes_GET_SIZE(record), &found))
+            return false;
+        found.user.pid = sample->pid;
+        found.time = sample->time;
+        found.given = capture->given;
+        found.given_count = capture->given_count;
+        *capture = found;
+        return true;
+    }
     if (batch->pause) {
         *capture = batch->pause->capture;
         capture->time = sample->time;
@@ -227,6 +245,31 @@ static char *put_event(struct batch *batch, char *start)
     return at;
 }
 
+/* A capture comes just before its sample, unless another sample interrupts the two. */
+static bool take_output(struct batch *batch, const struct perf_event_header *record)
+{
+    const struct capture_head *head = (const void *)((const char *)record + OUTPUT_HEADER);
+    Py_ssize_t size = Py_MAX(record->size - OUTPUT_HEADER, 0);
+
+    if (size && head->type == RECORD_DEFINITION)
+        return take_definition(batch->capturer, head, size);
+    PyObject *capture = PyBytes_FromStringAndSize((const char *)head, size);
+    bool is_kept = capture && PyList_Append(batch->waiting, capture) == 0;
+    Py_XDECREF(capture);
+    return is_kept && PyList_SetSlice(batch->waiting, 0, PyList_GET_SIZE(batch->waiting) - MOST_NESTED, NULL) == 0;
+}
+
+static bool claim_capture(struct batch *batch)
+{
+    Py_ssize_t last = PyList_GET_SIZE(batch->waiting) - 1;
+
+    Py_CLEAR(batch->captured);
+    if (!batch->plan.is_mixed || last < 0)
+        return true;
+    batch->captured = Py_NewRef(PyList_GET_ITEM(batch->waiting, last));
+    return PyList_SetSlice(batch->waiting, last, last + 1, NULL) == 0;
+}
+
 /* Returns the end of the event, which is `start` if there is none, or NULL with an exception set. */
 static char *convert_sample(struct batch *batch, const struct perf_event_header *record, char *start)
 {
@@ -234,6 +277,7 @@ static char *convert_sample(struct batch *batch, const struct perf_event_header 
 
     /* The builder reads the side band, which brings the threads' names up to date too. */
     if (!find_plan(batch, *(const uint64_t *)(record + 1)) || !read_sample(sample, &batch->plan, record) ||
+        !claim_capture(batch) ||
         batch->builder->note(batch->builder, sample->pid, sample->ip, sample->time, false) < 0)
         return NULL;
     Pausing *pausing = batch->plan.pauser == Py_None ? NULL : pausing_of(batch->plan.pauser);
@@ -285,8 +329,13 @@ static PyObject *convert_ring(struct batch *batch, struct perf_event_mmap_page *
         }
         if (record->type == PERF_RECORD_LOST) {
             batch->lost += ((const uint64_t *)record)[2];
+            if (PyList_SetSlice(batch->waiting, 0, PY_SSIZE_T_MAX, NULL) < 0)
+                goto end;
         } else if (record->type == PERF_RECORD_THROTTLE) {
             batch->throttles++;
+        } else if (record->type == PERF_RECORD_SAMPLE && ((const uint64_t *)record)[1] == batch->output) {
+            if (!take_output(batch, record))
+                goto end;
         } else if (record->type == PERF_RECORD_SAMPLE) {
             if (used + MAX_EVENT > PyByteArray_GET_SIZE(events) && PyByteArray_Resize(events, 2 * used + MAX_EVENT) < 0)
                 goto end;
@@ -313,11 +362,14 @@ static PyObject *convert(PyObject *Py_UNUSED(module), PyObject *args)
 
     if (!batch)
         return PyErr_NoMemory();
-    if (PyArg_ParseTuple(args, "w*iKO!OO!Oy*", &ring, &batch->cpu, &batch->lost, &PyDict_Type, &batch->plans,
-                         &batch->names, &PyDict_Type, &batch->readings, &builder, &batch->host_ids)) {
+    if (PyArg_ParseTuple(args, "w*iKO!OO!Oy*OKO!", &ring, &batch->cpu, &batch->lost, &PyDict_Type, &batch->plans,
+                         &batch->names, &PyDict_Type, &batch->readings, &builder, &batch->host_ids,
+                         &batch->capturer, &batch->output, &PyList_Type, &batch->waiting)) {
+        batch->captured = NULL;
         batch->throttles = 0;
         if ((batch->builder = stack_builder_of(builder)))
             result = convert_ring(batch, ring.buf);
+        Py_XDECREF(batch->captured);
         PyBuffer_Release(&ring);
         PyBuffer_Release(&batch->host_ids);
     }

@@ -54,6 +54,9 @@ def convert(
     readings: dict[tuple[int, int], bytes],
     builder: Builder,
     host_ids: mmap | bytes,
+    capturer: object,
+    output: int,
+    waiting: list[bytes],
     /,
 ) -> tuple[bytes, int, int, int]:
     """Empty a ring. Gives events for `drain.Stream.feed`, the ring's loss so far, how often sampling was
@@ -61,4 +64,6 @@ def convert(
 
     `plans` is keyed by the kernel's event ids. `readings` keeps each (tid, id)'s last counter values.
     `host_ids` is a table of 32-bit ids, to write in place of those that the samples have.
+    Unless `capturer` is None, the records of the event with the id `output` come from BPF. `waiting` keeps
+    the captures whose samples have yet to be read.
     """

@@ -85,6 +85,7 @@ def parser() -> Parser:
     add("-d", "--data", action="store_true", help="the data address of each sample")
     add("-g", dest="best_stacks", action="store_true", help="stacks, from Python through C into the kernel")
     add("--call-graph", metavar="fp|dwarf[,SIZE]", type=_unwinding, help="stacks, by this method")
+    add("--off-cpu", action="store_true", help="where threads wait: switches and wake-ups, with stacks")
     add = parser.add_argument_group("calls in Python, C and C++").add_argument
     add("--calls", action="store_true", help="every call; C needs -finstrument-functions")
     add("--include", metavar="GLOB", action="append", default=[], help="only these functions or files")
@@ -110,6 +111,8 @@ def run(args: argparse.Namespace) -> int:
     method, stack_size = args.call_graph or ("best" if args.best_stacks else "", 0)
     if not kernel_rules and (args.freq or args.count or method):
         kernel_rules = (Rule(_default_sample(method), "spec"),)
+    if args.off_cpu:
+        kernel_rules += _off_cpu_rules()
     if not kernel_rules and any((args.cpu, args.cgroup, args.data, args.buffer_size)):
         raise Error("-C, --cgroup, -d and -m apply to kernel events: name some with -e")
     if args.freq and args.count:
@@ -130,6 +133,8 @@ def run(args: argparse.Namespace) -> int:
         chosen[KERNEL] = tuple(dict.fromkeys((*chosen[KERNEL], *stacks)))
     kinds = ["tracepoint", *["logging"] * args.logging, *["gc"] * args.gc]
     user_rules = tuple(Rule("*", kind, filter=user_filter) for kind in kinds)
+    if args.off_cpu:
+        user_rules += (Rule("python:wait*"),)
     common = Channel(DEFAULT_CHANNEL, USER, max_size=args.max_size, metrics=metrics)
     user = common._replace(rules=user_rules, contexts=chosen[USER], calls=_calls(args))
     kernel = None
@@ -167,6 +172,11 @@ def run(args: argparse.Namespace) -> int:
     if not args.quiet:
         print(f"pmutrace: the trace is in {shown}", file=sys.stderr)
     return outcome.status
+
+
+def _off_cpu_rules() -> tuple[Rule, ...]:
+    stack, cause = contexts.parse("stack", KERNEL), Context("wait", "wait", "wait", "wait")
+    return Rule("sched:sched_switch", contexts=(stack, cause)), Rule("sched:sched_waking", contexts=(stack,))
 
 
 def _default_sample(method: str) -> str:

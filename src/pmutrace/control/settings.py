@@ -14,7 +14,7 @@ class Context(NamedTuple):
     """A field that is added to events."""
 
     text: str  # As the user names it: "vtid", "perf:cpu:raw:r13c:x", "$app.web:route".
-    kind: str  # "task", "counter" or "app"
+    kind: str  # "task", "counter", "app", or "wait" for the cause of a switch
     field: str
     source: str  # The task context's name, the counter's event spec, or "PROVIDER:NAME".
 
@@ -75,6 +75,10 @@ class Channel(NamedTuple):
         0  # How much of its stack a sample copies, where the kernel does that; 0 is the default.
     )
     data_addresses: bool = False  # Samples have `addr`.
+
+    def has_stacks(self) -> bool:
+        contexts = (*self.contexts, *(context for rule in self.rules for context in rule.contexts))
+        return any(context.kind == "task" and context.source == "stack" for context in contexts)
 
 
 class Scope(NamedTuple):

@@ -18,6 +18,7 @@ UNANNOUNCED = 16  # 8 bytes: reserved since the recorder was last woken
 
 _MIB = 1 << 20
 _DEFAULT_SIZE, _DEFAULT_TOTAL, _MAX_SIZE = 8 * _MIB, 256 * _MIB, 1024 * _MIB
+_SIZE_FOR_STACKS = 32 * _MIB  # A capture has some kilobytes until it is unwound.
 _IDLE_SIZE = 256 * 1024  # A CPU out of scope only ever tells of new tasks.
 
 
@@ -26,11 +27,11 @@ def slot_count() -> int:
     return max(*possible, *sysfs.online_cpus()) + 1
 
 
-def ring_size(wanted: int, cpus: int) -> int:
+def ring_size(wanted: int, cpus: int, usual: int = _DEFAULT_SIZE) -> int:
     """The kernel takes a power of two, of a page or more."""
     if wanted > _MAX_SIZE:
         raise Error(f"a kernel buffer of {wanted:,} bytes for each CPU is too large: the most is 1 GiB")
-    wanted = wanted or max(_MIB, min(_DEFAULT_SIZE, _DEFAULT_TOTAL // cpus))
+    wanted = wanted or max(_MIB, min(usual, _DEFAULT_TOTAL // cpus))
     return max(mmap.PAGESIZE, 1 << (wanted - 1).bit_length())
 
 
@@ -40,9 +41,11 @@ class Buffers:
         self.slots = slot_count()
         # A CPU that comes online later has no ring, so its events are counted as lost.
         self.cpus = range(self.slots) if cpus is None else cpus
+        self.has_stacks = channel.has_stacks()
+        usual = _SIZE_FOR_STACKS if self.has_stacks else _DEFAULT_SIZE
         self.asked_size = ring_size(channel.buffer_size, len(cpus or online))
         # What an overwriting channel keeps is outside the ring, which only has to keep up.
-        self.size = ring_size(0, len(cpus or online)) if channel.overwrite else self.asked_size
+        self.size = ring_size(0 if channel.overwrite else channel.buffer_size, len(cpus or online), usual)
         self.sizes = {cpu: self.size if cpu in self.cpus else _IDLE_SIZE for cpu in online}
         self.rings = {cpu: owner.ring(size) for cpu, size in self.sizes.items()}
         self.ring_array = owner.by_cpu(objects.ARRAY_OF_MAPS, self.rings)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from pmutrace.control.settings import KERNEL, Channel, Context
@@ -15,12 +16,13 @@ from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.source import BtfTracepoint, Hook, Syscall
-from pmutrace.kernel.values import Callstack, Emit, Scalar, String, Value, Writable, fields_of
+from pmutrace.kernel.values import Callstack, Emit, Scalar, Stack, String, Value, Writable, fields_of
 from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pmutrace.kernel.event_stacks import EventStacks
     from pmutrace.kernel.syscall_table import Record
 
 
@@ -45,8 +47,15 @@ def _user_strings(choice: Choice) -> tuple[String, ...]:
 
 
 class CompiledChannel:
-    def __init__(self, settings: Channel, choices: list[Choice], buffers: Buffers, shared: Shared) -> None:
-        self.settings, self.buffers = settings, buffers
+    def __init__(
+        self,
+        settings: Channel,
+        choices: list[Choice],
+        buffers: Buffers,
+        shared: Shared,
+        stacks: EventStacks | None,
+    ) -> None:
+        self.settings, self.buffers, self.stacks = settings, buffers, stacks
         self._choices = choices
         self._owner, self._counters, self._scope, gate = shared
         self._emitter = emit.Emitter(buffers, gate)
@@ -64,6 +73,11 @@ class CompiledChannel:
                 array, self._described[context.field] = self._counters.open(context)
                 values.append(emit.counter(context.field, len(arrays)))
                 arrays.append(array)
+            elif context.kind == "wait":
+                from pmutrace.kernel import waits
+
+                assert self.stacks
+                values.append(waits.cause(context.field, self._owner, self.stacks.capturer.interpreters.fd))
             else:
                 values.append(contexts.task_context(context.source, context.field))
         return tuple(values), tuple(arrays)
@@ -107,7 +121,8 @@ class CompiledChannel:
             p, done = emit.begin(), Label()
             self._scope.guard(p, source, done)
             self._emitter.enter(p, done)
-            self._record(p, choice, id_, source.values, done, {})
+            with self._capturing(p, source.hook, done) as recorded:
+                self._record(p, choice, id_, source.values, recorded, {})
             p.place(done)
             # Any other result would hide the event from everyone else's perf.
             yield Compiled(source.name, source.hook, p.finish(1), choice.by_glob)
@@ -123,24 +138,36 @@ class CompiledChannel:
         p, done = emit.begin(), Label()
         self._scope.guard(p, next(iter(choices.values())).source, done)
         table.look_up(p, done)
-        record = self._enter_call(p, done)
-        if self._late_ids.keys() & choices.keys():
-            from pmutrace.kernel.late_strings import LateStrings
+        record = self._enter_call(p, done, has_stacks=True)
+        with self._capturing(p, BtfTracepoint(tracepoint), done) as finished:
+            if self._late_ids.keys() & choices.keys():
+                from pmutrace.kernel.late_strings import LateStrings
 
-            late = LateStrings(self._owner, table)
-            p.store(FRAME, frame.FAULTED, 0, 4)
-            table.dispatch(p, record, recorded := Label())
-            p.place(recorded)
-            late.leave_note(p, done)
-            yield from late.programs(self._enter_call)
-        else:
-            table.dispatch(p, record, done)
+                late = LateStrings(self._owner, table)
+                p.store(FRAME, frame.FAULTED, 0, 4)
+                table.dispatch(p, record, recorded := Label())
+                p.place(recorded)
+                late.leave_note(p, finished)
+                yield from late.programs(self._enter_call)
+            else:
+                table.dispatch(p, record, finished)
         p.place(done)
         yield tracepoint, p.finish(0)
 
-    def _enter_call(self, p: Program, skip: Label) -> Record:
+    @contextmanager
+    def _capturing(self, p: Program, hook: Hook, done: Label) -> Iterator[Label]:
+        """Around the code that records an event. That code ends at the label which this gives."""
+        if not self.stacks:
+            yield done
+            return
+        self.stacks.begin(p)
+        yield (recorded := Label())
+        p.place(recorded)
+        self.stacks.capture(p, hook)
+
+    def _enter_call(self, p: Program, skip: Label, has_stacks: bool = False) -> Record:
         self._emitter.enter(p, skip)
-        return partial(self._record, ready=self._work_out_once(p))
+        return partial(self._record, ready=self._work_out_once(p), has_stacks=has_stacks)
 
     def _work_out_once(self, p: Program) -> dict[str, Value]:
         ready: dict[str, Value] = {}
@@ -160,6 +187,7 @@ class CompiledChannel:
         fields: tuple[Writable, ...],
         skip: Label,
         ready: dict[str, Value],
+        has_stacks: bool = True,
     ) -> None:
         if choice.filters:
             for string in _user_strings(choice):
@@ -168,6 +196,13 @@ class CompiledChannel:
             self._filter(p, choice, skip)
         values, arrays = self._contexts(choice.contexts)
         values = tuple(ready.get(value.name, value) for value in values)
+        if self.stacks and has_stacks:
+            # An event may be kept for its target's sake, while the running task is none of our business.
+            guard = partial(self._scope.guard_running_task, source=choice.source)
+            values = tuple(
+                self.stacks.value(each.name, choice.source.hook, guard) if isinstance(each, Stack) else each
+                for each in values
+            )
         self._emitter.record(p, emit.Event(id_, values + fields, arrays))
 
     def _filter(self, p: Program, choice: Choice, skip: Label) -> None:

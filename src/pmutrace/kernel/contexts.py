@@ -8,7 +8,7 @@ from pmutrace.errors import Error
 from pmutrace.kernel import credentials, tasks
 from pmutrace.kernel.bpf.assembler import R0, R3, R4, Label, Program
 from pmutrace.kernel.tasks import current, member
-from pmutrace.kernel.values import Callstack, Scalar, String, Value
+from pmutrace.kernel.values import Callstack, Scalar, Stack, String, Value
 from pmutrace.trace import model
 
 Maker = Callable[[str], Value]  # from the field's name
@@ -71,6 +71,7 @@ _MAKERS: dict[str, Maker] = {
     "prio": lambda field: Scalar(field, model.S8, member(current, "prio", tasks.MAX_RT_PRIO)),
     "nice": lambda field: Scalar(field, model.S8, member(current, "static_prio", tasks.DEFAULT_PRIO)),
     "hostname": lambda field: String(field, _hostname, _HOSTNAME_SIZE, nullable=True),
+    "stack": Stack,
     "callstack-kernel": lambda field: Callstack(field, "kernel"),
     "callstack-user": lambda field: Callstack(field, "user"),
     "pid_ns": lambda field: Scalar(field, model.U32, _pid_namespace),

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from pmutrace.kernel import buffers, features, frame
-from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
+from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program, Register
 from pmutrace.kernel.frame import ARGUMENTS, CURRENT, CURSOR, RECORD
 from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.values import Emit, Pen, Scalar, Writable
 from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
-# struct record, of native/drain/drain.c
+# struct record, of native/drain/ring.h
 _LOST, _SIZE, _ID, _TIMESTAMP, _BODY = 0, 4, 6, 8, 16
+_TRAILER_SIZE = 8  # struct trailer, of native/drain/stacks.c
 _NO_WAKEUP, _FORCE_WAKEUP = 1, 2
 _CURRENT_CPU = 0xFFFFFFFF
 _TRIES = 3
@@ -87,14 +88,19 @@ class Emitter:
         p.place(done)
 
     def _attempt(self, p: Program, event: Event, size: int, overflow: Label | None, lost: Label) -> None:
+        trailer = size if self._buffers.has_stacks else 0
+        if trailer:
+            size += _TRAILER_SIZE
         self._reserve_and_stamp(p, event.counters, size, lost)
+        if trailer:
+            p.store(RECORD, trailer, 0, 4)
         if isinstance(event.id, int):
             p.store(RECORD, _ID, event.id, 2)
         else:
             event.id(p)
             p.store(RECORD, _ID, R0, 2)
         p.move(CURSOR, RECORD)
-        pen = Pen(p, _BODY, overflow)
+        pen = Pen(p, _BODY, overflow, trailer)
         for value in event.values:
             value.write(pen)
         p.apply(CURSOR, "-", RECORD)
@@ -143,18 +149,23 @@ class Emitter:
         p.place(stamped)
 
     def _submit(self, p: Program, size: int) -> None:
-        quiet = Label()
-        p.move(R2, _NO_WAKEUP)
-        p.load(R1, FRAME, frame.SLOT)
-        p.load(R0, R1, buffers.UNANNOUNCED)
-        p.apply(R0, "+", size)
-        p.jump_if(R0, "<", self._buffers.size // _WAKE_AT, quiet)
-        p.move(R0, 0)
-        p.move(R2, _FORCE_WAKEUP)
-        p.place(quiet)
-        p.store(R1, buffers.UNANNOUNCED, R0)
+        wake_up_flag(p, R2, size, self._buffers.size)
         p.move(R1, RECORD)
         p.call("ringbuf_submit")
+
+
+def wake_up_flag(p: Program, flag: Register, size: int, ring_size: int) -> None:
+    """Count `size` bytes, and say in `flag` whether to wake the recorder. It clobbers R0 and R1."""
+    quiet = Label()
+    p.move(flag, _NO_WAKEUP)
+    p.load(R1, FRAME, frame.SLOT)
+    p.load(R0, R1, buffers.UNANNOUNCED)
+    p.apply(R0, "+", size)
+    p.jump_if(R0, "<", ring_size // _WAKE_AT, quiet)
+    p.move(R0, 0)
+    p.move(flag, _FORCE_WAKEUP)
+    p.place(quiet)
+    p.store(R1, buffers.UNANNOUNCED, R0)
 
 
 def _read_counter(p: Program, array: int) -> None:

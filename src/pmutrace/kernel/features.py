@@ -21,11 +21,15 @@ def try_helper(name: str) -> None:
         owner.close()
 
 
-@cache
 def has_typed_task() -> bool:
     """Whether programs can follow the running task's pointers with plain loads (Linux 5.11, 3ca1032ab7ab)."""
+    return has_helper("get_current_task_btf")
+
+
+@cache
+def has_helper(name: str) -> bool:
     try:
-        try_helper("get_current_task_btf")
+        try_helper(name)
     except OSError as error:
         return error.errno != errno.EINVAL
     return True

@@ -31,12 +31,16 @@ class Loader:
                 raise Error(f"cannot record {what}: {diagnose_bpf(error)}") from None
             raise too_complex(what) from error
 
-    def attach(self, what: str, hook: Hook, code: bytes) -> None:
+    def load(self, what: str, hook: Hook, code: bytes) -> int:
         if isinstance(hook, BtfTracepoint):
-            program = self._load(what, objects.BTF_TRACEPOINT, code, btf.kernel().tracepoint(hook.name))
+            return self._load(what, objects.BTF_TRACEPOINT, code, btf.kernel().tracepoint(hook.name))
+        return self._load(what, objects.PROBE if isinstance(hook, Probe) else objects.TRACEPOINT, code)
+
+    def attach(self, what: str, hook: Hook, code: bytes) -> None:
+        program = self.load(what, hook, code)
+        if isinstance(hook, BtfTracepoint):
             self._owner.attach_btf_tracepoint(program)
         else:
-            program = self._load(what, objects.PROBE if isinstance(hook, Probe) else objects.TRACEPOINT, code)
             try:
                 self._attach_event(program, hook)
             except OSError as error:

@@ -27,6 +27,10 @@ from pmutrace.system import sysfs
 from pmutrace.trace import clock, private
 from pmutrace.trace.ctf1 import metadata
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.kernel.event_stacks import EventStacks
+
 _IN_FLIGHT_SECONDS = 1.0  # How long a stop waits for a program that was preempted in the middle of an event.
 
 
@@ -50,6 +54,8 @@ class Recorder:
         self._loader = Loader(self._objects)
         self._channels: list[CompiledChannel] = []
         self._files: list[tuple[CompiledChannel, StreamFiles | StreamMemory]] = []
+        self._host_ids: mmap.mmap | None = None
+        self._stacks: list[EventStacks] = []
         self._running = False
         try:
             self._prepare(after._gate if after else None)
@@ -77,11 +83,14 @@ class Recorder:
         shared = Shared(self._objects, Counters(self._objects, scope.cpus or online), self._scope, self._gate)
         for settings, choices in selected:
             buffers = Buffers(self._objects, settings, scope.cpus)
-            channel = CompiledChannel(settings, choices, buffers, shared)
+            stacks = self._open_stacks(settings, buffers)
+            channel = CompiledChannel(settings, choices, buffers, shared, stacks)
             self._channels.append(channel)
             for cpu, ring in buffers.rings.items():
                 stream = drain.Stream(ring, buffers.sizes[cpu], cpu, self._began)
                 stream.watch_loss(*buffers.place_of_loss(cpu))
+                if stacks:
+                    stream.join_stacks(stacks.recorder.builder, stacks.capturer)
                 if settings.overwrite:
                     self._files.append((channel, StreamMemory(settings, cpu, stream, buffers.asked_size)))
                 else:
@@ -101,13 +110,26 @@ class Recorder:
         }
         for channel in self._channels:
             self._attach(channel)
+        if self._stacks:
+            self.host_ids()
+
+    def _open_stacks(self, settings: Channel, buffers: Buffers) -> EventStacks | None:
+        if not buffers.has_stacks:
+            return None
+        from pmutrace.kernel.event_stacks import EventStacks
+
+        self._stacks.append(
+            EventStacks(self._objects, self._loader, buffers, self._run.scope, settings.stack_size)
+        )
+        return self._stacks[-1]
 
     def host_ids(self) -> mmap.mmap | None:
         """In a pid namespace, the host's id for each of its threads, for as long as this recorder is open."""
         from pmutrace.kernel import host_ids
 
         try:
-            return host_ids.track(self._objects, self._loader)
+            self._host_ids = self._host_ids or host_ids.track(self._objects, self._loader)
+            return self._host_ids
         except OSError as error:
             raise Error(f"cannot record kernel events: {diagnose_bpf(error)}") from error
 
@@ -151,6 +173,8 @@ class Recorder:
         for channel in self._channels:
             if not channel.settings.overwrite:
                 self._write_trace(self._run.output, channel)
+        for stacks in self._stacks:
+            stacks.recorder.start()
         self._scope.set_seeding(True)
         for iterator in self._iterators.values():
             objects.iterate(iterator)
@@ -169,7 +193,18 @@ class Recorder:
         for channel in overwriting:
             self._write_trace(output, channel)
             self._write_late_cpus(output, channel)
+            self._store_names(output, channel)
         return ()
+
+    def _store_names(self, output: str, channel: CompiledChannel) -> list[str]:
+        """Returns what the summary must say of the channel's stacks."""
+        if not channel.stacks:
+            return []
+        folder, offset = self._folder(output, channel), self._run.clock.offset
+        notes = channel.stacks.recorder.store(folder, offset, self._host_ids or b"")
+        if lost := sum(files.stream.stacks_lost for owner, files in self._files if owner is channel):
+            notes.append(f"{lost:,} stacks found no room in a kernel buffer; give it a larger size")
+        return notes + channel.stacks.capturer.notes()
 
     def _write_late_cpus(self, output: str, channel: CompiledChannel) -> None:
         """A CPU that came online meanwhile has no ring. Its stream holds only the count of its events."""
@@ -186,7 +221,13 @@ class Recorder:
     def drain(self, stop_fd: int) -> None:
         """Move events to the trace, without the GIL, until `stop_fd` is readable."""
         streams = tuple(files.stream for _, files in self._files)
-        drain.drain(streams, lambda index: self._files[index][1].renew(), stop_fd)
+        update = self._update_stacks if self._stacks else None
+        drain.drain(streams, lambda index: self._files[index][1].renew(), stop_fd, update)
+
+    def _update_stacks(self) -> None:
+        for stacks in self._stacks:
+            stacks.recorder.update()
+            stacks.capturer.update()
 
     def stop(self) -> Tally:
         self._running = False
@@ -199,13 +240,15 @@ class Recorder:
         now = clock.now()
         for channel, files in self._files:
             files.stream.finish(now, channel.buffers.lost(files.cpu))
+        notes = []
         for channel in self._channels:
             if not channel.settings.overwrite:
                 self._write_late_cpus(self._run.output, channel)
+                notes += self._store_names(self._run.output, channel)
         skipped = self._loader.skipped_hits()
         if skipped != 0:
             self._note_skipped_hits("unknown" if skipped is None else skipped)
-        return self._tally(skipped)
+        return self._tally(skipped).plus(Tally(notes=tuple(notes)))
 
     def _note_skipped_hits(self, skipped: int | str) -> None:
         for channel, layout in self._layouts.items():
@@ -243,4 +286,6 @@ class Recorder:
     def close(self) -> None:
         while self._files:
             self._files.pop()[1].close()
+        while self._stacks:
+            self._stacks.pop().recorder.close()
         self._objects.close()

@@ -19,6 +19,10 @@ class Architecture(NamedTuple):
     function: tuple[str, ...]
     result: str
     ip: str
+    unwinding: tuple[str, ...]  # the instruction, stack and frame pointers, and any link register
+    user_mode: tuple[str, int, int]  # a saved register, a mask, and its value in a 64-bit program
+    thread_pointer: str  # the member of a task
+    red_zone: int  # the bytes below the stack pointer that a function may use
 
     def offset(self, register: str) -> int:
         return 8 * self.saved.index(register)
@@ -39,6 +43,10 @@ X86_64 = Architecture(
     function=_names("di si dx cx r8 r9"),
     result="ax",
     ip="ip",
+    unwinding=_names("ip sp bp"),
+    user_mode=("cs", 0xFFFF, 0x33),
+    thread_pointer="thread.fsbase",
+    red_zone=128,
 )
 AARCH64 = Architecture(
     name="aarch64",
@@ -50,6 +58,10 @@ AARCH64 = Architecture(
     function=_X[:6],
     result="x0",
     ip="pc",
+    unwinding=_names("pc sp x29 x30"),
+    user_mode=("pstate", 0x1F, 0),
+    thread_pointer="thread.uw.tp_value",
+    red_zone=0,
 )
 
 

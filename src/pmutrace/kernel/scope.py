@@ -68,6 +68,11 @@ class Tracker:
         p.jump(skip)
         p.place(keep)
 
+    def guard_running_task(self, p: Program, skip: Label, source: Source) -> None:
+        """After `guard`, go to `skip` unless the running task itself is in scope."""
+        if source.target or source.incidental:
+            self.guard(p, source._replace(target=0, incidental=False), skip)
+
     def iterator(self, introduce: Introduce) -> bytes:
         """The program that visits each task that the recorder can see. It runs in the recorder."""
         p, done = emit.begin(), Label()

@@ -104,7 +104,7 @@ def _check_contexts(wanted: tuple[Context, ...]) -> None:
     if counters > frame.MAX_COUNTERS:
         raise Error(f"a kernel event can have {frame.MAX_COUNTERS} counters, and {counters} were asked for")
     for context in wanted:
-        if context.kind != "counter":
+        if context.kind == "task":
             contexts.task_context(context.source, context.field)
 
 

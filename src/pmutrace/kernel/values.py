@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, R4, Label, Program, Register
-from pmutrace.kernel.frame import ARGUMENTS, CURSOR, FAULTED, SCRATCH
+from pmutrace.kernel.frame import ARGUMENTS, CURSOR, FAULTED, RECORD, SCRATCH
 from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
@@ -28,8 +28,9 @@ NULL, UNREADABLE = b"(null)", b"(fault)"
 class Pen:
     """The place of the next field: `offset` bytes past CURSOR."""
 
-    def __init__(self, program: Program, offset: int, overflow: Label | None) -> None:
+    def __init__(self, program: Program, offset: int, overflow: Label | None, trailer: int = 0) -> None:
         self.program = program
+        self.trailer = trailer  # its offset in the record, in a channel with stacks
         self.offset = offset
         self.overflow = overflow  # Where to go if a field needs more room; None when it has all it can get.
 
@@ -68,6 +69,22 @@ class Scalar(NamedTuple):
     def write(self, pen: Pen) -> None:
         self.load(pen.program)
         pen.put(R0, self.type.size)
+
+
+class Labelled(NamedTuple):
+    name: str
+    type: model.Enum
+    load: Emit
+
+    def fields(self) -> tuple[model.Field, ...]:
+        return (model.Field(self.name, self.type),)
+
+    def room(self, whole: bool) -> int:
+        return self.type.integer.size
+
+    def write(self, pen: Pen) -> None:
+        self.load(pen.program)
+        pen.put(R0, self.type.integer.size)
 
 
 class Words(NamedTuple):
@@ -236,7 +253,33 @@ class Callstack(NamedTuple):
             p.place(done)
 
 
-Value = Scalar | Words | Block | String | Items | Callstack
+class Stack(NamedTuple):
+    """It is written empty. The record's trailer tells native/drain which capture goes where."""
+
+    name: str
+    arm: Callable[[Program, Label], None] | None = None  # Leaves the ticket in R0, or goes to the label.
+
+    def fields(self) -> tuple[model.Field, ...]:
+        length = f"_{self.name}_length"
+        return model.Field(length, model.U32), model.Field(self.name, model.Sequence(model.ADDRESS, length))
+
+    def room(self, whole: bool) -> int:
+        return model.U32.size
+
+    def write(self, pen: Pen) -> None:
+        p, done = pen.program, Label()
+        pen.put(0, model.U32.size)
+        if self.arm:
+            self.arm(p, done)
+            p.store(RECORD, pen.trailer, R0, 4)
+            p.move(R0, CURSOR)
+            p.apply(R0, "-", RECORD)
+            p.apply(R0, "+", pen.offset)
+            p.store(RECORD, pen.trailer + 4, R0, 4)
+            p.place(done)
+
+
+Value = Scalar | Labelled | Words | Block | String | Items | Callstack | Stack
 
 
 def fields_of(values: tuple[Value, ...]) -> tuple[model.Field, ...]:

@@ -8,6 +8,8 @@ import time
 from pmutrace.control.settings import Scope
 from pmutrace.counting import host
 from pmutrace.counting.contexts import takes_pmu
+from pmutrace.errors import Error
+from pmutrace.kernel.sample_stacks import SampleStacks
 from pmutrace.sampling.pauses import Pauses
 from pmutrace.sampling.plan import MAX_COPY, Plan
 from pmutrace.sampling.rings import Rings
@@ -36,6 +38,8 @@ def ring_size(plans: list[Plan], cpus: int) -> int:
 
 class Method:
     """For samples that have no stacks, or only those that the kernel follows by frame pointers."""
+
+    capturer: object = None  # for native/samples, if BPF puts captures in the rings
 
     def patience(self) -> float:
         """How long the sampler may sleep now, in seconds."""
@@ -107,10 +111,41 @@ class Copies(Method):
         return [note for note, holds in conditions.items() if holds] + causes
 
 
+class Captures(Method):
+    """A BPF program takes the Python frames and the used part of the stack, and stops no thread."""
+
+    def __init__(self, scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder) -> None:
+        ring = min(each.size for each in rings.samples.values())
+        self._program = SampleStacks(
+            stacks, scope, min(max(each.asked_copy or ring for each in plans), ring // 4)
+        )
+        self.capturer = self._program.capturer
+        rings.capture_with(self._program)
+        self._began = time.monotonic()
+
+    def patience(self) -> float:
+        """An interpreter that BPF cannot find has no Python frames until it is noticed here."""
+        return _QUICK_SECONDS if time.monotonic() < self._began + _START_SECONDS else _ROUND_SECONDS
+
+    def update(self, gone: set[int]) -> None:
+        self._program.capturer.update()
+
+    def notes(self, lost: int) -> list[str]:
+        return self._program.capturer.notes()
+
+    def close(self) -> None:
+        self._program.close()
+
+
 def choose(scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder) -> Method:
     """Call it before the rings are opened, as it settles what the plans ask of the kernel."""
     mixed = [each for each in plans if each.is_mixed]
-    return Copies(scope, mixed, rings, stacks) if mixed else Method()
+    if not mixed:
+        return Method()
+    try:
+        return Captures(scope, mixed, rings, stacks)
+    except (Error, OSError):
+        return Copies(scope, mixed, rings, stacks)
 
 
 def _can_pause(plan: Plan) -> bool:

@@ -113,7 +113,7 @@ class Plan:
         self.pauser: object = None  # for a timer at which threads are paused
         # Told the pid and tid of a stack that has no Python frames, it says whether to mark that.
         self.on_copy: Callable[[int, int], bool] | None = None
-        self._asked_copy = (
+        self.asked_copy = (
             int(call_graph == "dwarf" and first.options.get("stack-size", 0)) or channel.stack_size
         )
         self._has_address = channel.data_addresses
@@ -133,7 +133,7 @@ class Plan:
 
     def use_copies(self, size: int) -> None:
         """`size` is for a channel that names none. The kernel takes only whole words."""
-        self.copy_size = min(-(-(self._asked_copy or size) // 8) * 8, MAX_COPY)
+        self.copy_size = min(-(-(self.asked_copy or size) // 8) * 8, MAX_COPY)
         if self._has_default_rate and "sample_freq" in self.rate:
             self.rate = {"sample_freq": min(self.rate["sample_freq"], COPYING_FREQUENCY)}
 

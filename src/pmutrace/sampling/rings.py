@@ -11,14 +11,16 @@ from pmutrace.control.settings import Context, Scope
 from pmutrace.counting import opening
 from pmutrace.errors import Error
 from pmutrace.events.attr import pack
-from pmutrace.events.event import Event
+from pmutrace.events.event import SOFTWARE, Event
 from pmutrace.events.resolver import resolve
+from pmutrace.kernel.sample_stacks import SampleStacks
 from pmutrace.sampling import plan
 from pmutrace.stacks.ring import Ring, following, threads_in
 from pmutrace.system import cgroups, syscalls
 
 _GET_ID = 0x80082407  # PERF_EVENT_IOC_*
 _FORMAT_LOST = 16
+_BPF_OUTPUT, _RAW = 10, 1 << 10  # PERF_COUNT_SW_*, PERF_SAMPLE_*
 _PID_CGROUP = 4  # PERF_FLAG_*
 _HIGHEST_PRECISION = 3
 
@@ -43,7 +45,13 @@ class Rings:
         self._scope = scope
         self._tids = threads_in(scope)
         self._cgroup = -1
+        self._program: SampleStacks | None = None
+        self.outputs = dict.fromkeys(cpus, 0)  # the id of the event through which that program writes
         self._common = following(scope)
+
+    def capture_with(self, program: SampleStacks) -> None:
+        """Call it before `open`."""
+        self._program = program
 
     def open(self, plans: list[plan.Plan]) -> None:
         if self._scope.cgroup:
@@ -55,6 +63,31 @@ class Rings:
                     for tid in self._tids:
                         if opened := self._open_group(each, event, tid, cpu, each.settings() | self._common):
                             ring.add(opened[0])
+                            if self._program and each.is_mixed:
+                                self._attach(self._program, opened[0], event)
+            if self._program and ring.leaders:
+                self._open_output(self._program, cpu)
+
+    def _attach(self, program: SampleStacks, leader: int, event: Event) -> None:
+        try:
+            program.attach(leader)
+        except OSError as error:
+            cause = f"the kernel attaches no program there ({error.strerror}); try --call-graph fp"
+            raise Error(f"cannot take stacks at {event.label!r}: {cause}") from None
+
+    def _open_output(self, program: SampleStacks, cpu: int) -> None:
+        settings = {"sample_period": 1, "sample_type": plan.IDENTIFIER | _RAW, **plan.CLOCK}
+        attr = pack(
+            Event(type=SOFTWARE, config=_BPF_OUTPUT), read_format=_FORMAT_LOST * self.knows_loss, **settings
+        )
+        try:
+            self._fds.append(fd := syscalls.perf_event_open(attr, -1, cpu))
+            self.samples[cpu].add(fd)
+            program.set_output(cpu, fd)
+        except OSError as error:
+            raise Error(f"cannot take stacks on CPU {cpu}: {error.strerror}") from None
+        syscalls.ioctl(fd, _GET_ID, found := bytearray(8))
+        self.outputs[cpu] = int.from_bytes(found, "little")
 
     def follow(self, timer: plan.Plan, tid: int) -> list[int]:
         """Give a thread a disabled timer of its own on each CPU, for user mode, with no copy of the stack."""

@@ -71,6 +71,7 @@ class Sampler:
         self.find = self._stacks.find  # Names an address, while nothing drains.
         self._readings: dict[tuple[int, int], bytes] = {}
         self._lost = dict.fromkeys(self._rings.samples, 0)
+        self._waiting: dict[int, list[bytes]] = {cpu: [] for cpu in self._rings.samples}
         self._throttles = 0
         self._late_cpus: set[int] = set()
 
@@ -192,8 +193,9 @@ class Sampler:
         for cpu, ring in self._rings.samples.items():
             if not ring.leaders:
                 continue
+            captures = self._method.capturer, self._rings.outputs[cpu], self._waiting[cpu]
             events, self._lost[cpu], throttles, held = samples.convert(
-                ring.memory, cpu, self._lost[cpu], *shared
+                ring.memory, cpu, self._lost[cpu], *shared, *captures
             )
             self._throttles += throttles
             done = 0

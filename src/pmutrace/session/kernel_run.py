@@ -5,7 +5,8 @@ from __future__ import annotations
 import _thread
 import os
 
-from pmutrace.control.settings import Channel, Context, Rule, Run, Tally
+from pmutrace.control import contexts
+from pmutrace.control.settings import KERNEL, Channel, Context, Rule, Run, Tally
 from pmutrace.errors import Error
 
 TYPE_CHECKING = False
@@ -66,6 +67,12 @@ def _spelled(channel: Channel) -> Channel:
     return channel._replace(rules=tuple(rules))
 
 
+def _with_ids(channel: Channel) -> Channel:
+    """A stack's addresses mean nothing without their process."""
+    ids = [contexts.parse(name, KERNEL) for name in ("pid", "tid") if channel.has_stacks()]
+    return channel._replace(contexts=tuple(dict.fromkeys((*channel.contexts, *ids))))
+
+
 def _recorders(
     run: Run, after: Recorder | None, program: str, warnings: list[str]
 ) -> tuple[list[Sampler], Recorder | None]:
@@ -77,6 +84,10 @@ def _recorders(
         traced = tuple(part.traced for part in parts if part.traced.rules)
         sampled = [part.sampled for part in parts if part.sampled.rules]
         warnings += [warning for part in parts for warning in part.warnings]
+    if program and any(channel.has_stacks() for channel in run.channels):
+        from pmutrace.kernel.capture.warming import warm
+
+        warm(program)
     samplers = []
     for channel in sampled:
         from pmutrace.sampling.sampler import Sampler
@@ -86,7 +97,7 @@ def _recorders(
         return samplers, None
     from pmutrace.kernel.recorder import Recorder
 
-    traced = tuple(c._replace(contexts=tuple(x for x in c.contexts if x.source != "stack")) for c in traced)
+    traced = tuple(map(_with_ids, traced))
     tracer = Recorder(run._replace(channels=traced), after, program)
     try:
         host_ids = tracer.host_ids() if samplers else None

@@ -16,21 +16,27 @@ _HELPERS = {
     "map_lookup_elem": 1,
     "ktime_get_ns": 5,
     "get_smp_processor_id": 8,
+    "tail_call": 12,
+    "get_current_pid_tgid": 14,
     "perf_event_read": 22,
+    "perf_event_output": 25,
     "get_current_task": 35,
     "get_stack": 67,
     "probe_read_user": 112,
     "probe_read_kernel": 113,
     "probe_read_user_str": 114,
     "probe_read_kernel_str": 115,
+    "ringbuf_output": 130,
     "ringbuf_reserve": 131,
     "ringbuf_submit": 132,
     "ringbuf_discard": 133,
+    "ringbuf_query": 134,
     "get_current_task_btf": 158,
+    "task_pt_regs": 175,
 }
 _OPERATIONS = {
     "+": 0x00, "-": 0x10, "*": 0x20, "/": 0x30, "|": 0x40, "&": 0x50,
-    "<<": 0x60, ">>": 0x70, "^": 0xA0, "=": 0xB0, "s>>": 0xC0,
+    "<<": 0x60, ">>": 0x70, "%": 0x90, "^": 0xA0, "=": 0xB0, "s>>": 0xC0,
 }  # fmt: skip
 _CONDITIONS = {
     "==": 0x10, ">": 0x20, ">=": 0x30, "&": 0x40, "!=": 0x50, "s>": 0x60,
@@ -140,10 +146,15 @@ class Program:
         self._reachable |= label.used
         return label
 
-    def finish(self, result: int) -> bytes:
-        """End with ``return result``."""
+    def leave(self, result: int) -> None:
+        """``return result``"""
         self.move(R0, result)
         self._emit(_EXIT)
+        self._reachable = False
+
+    def finish(self, result: int) -> bytes:
+        """End with ``return result``."""
+        self.leave(result)
         for position, label in self._jumps:
             distance = (label.position - position) // _INSTRUCTION.size - 1
             if abs(distance) > _LONGEST_JUMP:

@@ -12,7 +12,7 @@ import struct
 from pmutrace.system import syscalls
 from pmutrace.tuples import NamedTuple
 
-ARRAY, PERF_EVENT_ARRAY, ARRAY_OF_MAPS, RINGBUF = 2, 4, 12, 27
+ARRAY, PROGRAM_ARRAY, PERF_EVENT_ARRAY, ARRAY_OF_MAPS, RINGBUF = 2, 3, 4, 12, 27
 
 _MAP_CREATE, _MAP_UPDATE_ELEM, _PROG_LOAD, _OBJ_GET_INFO_BY_FD = 0, 2, 5, 15
 _RAW_TRACEPOINT_OPEN, _LINK_CREATE, _ITER_CREATE = 17, 28, 33
@@ -33,6 +33,7 @@ class Kind(NamedTuple):
 
 
 PROBE, TRACEPOINT, BTF_TRACEPOINT, ITERATOR = Kind(2), Kind(5), Kind(26, 23), Kind(26, 28)
+SAMPLE = Kind(7)
 
 
 class Shared(NamedTuple):
@@ -64,8 +65,8 @@ def _create(command: int, layout: str, *fields: int | bytes) -> int:
         resource.setrlimit(resource.RLIMIT_MEMLOCK, limits)
 
 
-def _put(array: int, cpu: int, fd: int) -> None:
-    pair = struct.pack("<II", cpu, fd)
+def put(array: int, index: int, fd: int) -> None:
+    pair = struct.pack("<II", index, fd)
     address = syscalls.address_of(pair)
     _bpf(_MAP_UPDATE_ELEM, "<I4xQQQ", array, address, address + 4, 0)
 
@@ -74,9 +75,9 @@ def _put_at_once(array: int, fds: dict[int, int]) -> None:
     """Each update of an array of maps waits for an RCU grace period. Those of many threads share one."""
     errors: list[OSError] = []
 
-    def put(cpu: int, done: _thread.LockType) -> None:
+    def put_one(cpu: int, done: _thread.LockType) -> None:
         try:
-            _put(array, cpu, fds[cpu])
+            put(array, cpu, fds[cpu])
         except OSError as error:
             errors.append(error)
         finally:
@@ -86,9 +87,9 @@ def _put_at_once(array: int, fds: dict[int, int]) -> None:
     for cpu, done in locks.items():
         done.acquire()
         try:
-            _thread.start_new_thread(put, (cpu, done))
+            _thread.start_new_thread(put_one, (cpu, done))
         except RuntimeError:  # No more threads are allowed.
-            put(cpu, done)
+            put_one(cpu, done)
     for done in locks.values():
         done.acquire()
     if errors:
@@ -138,6 +139,10 @@ class Objects:
     def ring(self, size: int) -> int:
         return self._map(RINGBUF, 0, 0, size)
 
+    def descriptors(self, type_: int, count: int) -> int:
+        """An empty array of programs or of perf events, for `put`."""
+        return self._map(type_, 4, 4, count)
+
     def by_cpu(self, type_: int, fds: dict[int, int]) -> int:
         """An array of rings or of counters."""
         inner = next(iter(fds.values())) if type_ == ARRAY_OF_MAPS else 0
@@ -146,7 +151,7 @@ class Objects:
             _put_at_once(array, fds)
         else:
             for cpu, fd in fds.items():
-                _put(array, cpu, fd)
+                put(array, cpu, fd)
         return array
 
     def load(self, kind: Kind, code: bytes, btf_id: int = 0) -> int:
@@ -163,10 +168,14 @@ class Objects:
         config1 = syscalls.address_of(name) if name else 0
         attr = _PERF_ATTR.pack(pmu, _PERF_ATTR.size, config, _PERF_DISABLED, config1, offset)
         event = self.own(syscalls.perf_event_open(attr, -1, min(os.sched_getaffinity(0))))
-        syscalls.ioctl(event, _PERF_EVENT_IOC_SET_BPF, program)
+        run_at_event(program, event)
 
     def attach_iterator(self, program: int) -> int:
         return self.own(_bpf(_LINK_CREATE, "<4I", program, 0, ITERATOR.attach_type, 0))
+
+
+def run_at_event(program: int, event: int) -> None:
+    syscalls.ioctl(event, _PERF_EVENT_IOC_SET_BPF, program)
 
 
 def iterate(link: int) -> None:

@@ -1,0 +1,58 @@
+"""Give samples their stacks.
+
+The kernel runs the program at each overflow, before it writes the sample. The program puts its capture in the
+same perf ring, and native/samples joins the two.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from pmutrace.control.settings import Scope
+from pmutrace.kernel import requirements
+from pmutrace.kernel.bpf import objects
+from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, R4, R5, Label, Program
+from pmutrace.kernel.buffers import slot_count
+from pmutrace.kernel.capture import stage
+from pmutrace.kernel.capture.capturer import Capturer
+from pmutrace.kernel.frame import ARGUMENTS
+from pmutrace.stacks.recorder import StackRecorder
+
+_CURRENT_CPU = 0xFFFFFFFF
+_PADDING = 4  # The kernel puts a 4-byte size before the data, and a record is to be aligned.
+
+
+class SampleStacks:
+    """Making one raises Error or OSError if BPF cannot be had."""
+
+    def __init__(self, stacks: StackRecorder, scope: Scope, most_copied: int) -> None:
+        requirements.check()
+        self._owner = objects.Objects()
+        try:
+            self._outputs = self._owner.descriptors(objects.PERF_EVENT_ARRAY, slot_count())
+            self.capturer = Capturer(self._owner, stacks, scope, most_copied)
+            programs = self._owner.descriptors(objects.PROGRAM_ARRAY, stage.STAGES)
+            family = stage.Family(1, programs, 1, self._send, is_sample=True)
+            self._program = self.capturer.load(family, partial(self._owner.load, objects.SAMPLE))
+        except BaseException:
+            self.close()
+            raise
+
+    def attach(self, event: int) -> None:
+        objects.run_at_event(self._program, event)
+
+    def set_output(self, cpu: int, event: int) -> None:
+        """A write that fails there counts as lost, and the sample is then dropped: one loss for each."""
+        objects.put(self._outputs, cpu, event)
+
+    def close(self) -> None:
+        self._owner.close()
+
+    def _send(self, p: Program, failed: Label, is_optional: bool) -> None:
+        p.address(R4, R2, -_PADDING)
+        p.address(R5, R3, _PADDING)
+        p.move(R1, ARGUMENTS)
+        p.map(R2, self._outputs)
+        p.move(R3, _CURRENT_CPU)
+        p.call("perf_event_output")
+        p.jump_if(R0, "!=", 0, failed)
