@@ -137,7 +137,7 @@ PyObject *print_json(Merger *self, PyObject *Py_UNUSED(none))
         for (uint32_t i = class->payload_start; i < class->field_count; i++)
             put_member(out, class->fields[i], &event->values[i], i == class->payload_start);
         PUT(out, "}");
-        if (!put_stack(out, &self->stacks, class, event))
+        if (!put_stack(out, &self->stacks, class, event, true))
             break;
         PUT(out, "}\n");
     }

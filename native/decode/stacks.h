@@ -10,6 +10,6 @@ typedef struct {
 
 /* False, with an exception set, on failure. */
 bool stacks_set(Stacks *, PyObject *source);
-bool put_stack(Output *, Stacks *, const EventClass *, const Event *);
+bool put_stack(Output *, Stacks *, const EventClass *, const Event *, bool as_json);
 
 void stacks_clear(Stacks *);

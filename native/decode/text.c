@@ -1,4 +1,4 @@
-/* Write events as the lines that babeltrace2 prints. */
+/* Write events as the lines that babeltrace2 prints, with the names of a stack at the end. */
 #include "cursor.h"
 #include "output.h"
 
@@ -272,7 +272,6 @@ static void print_event(Printer *self, const Merger *merger, PyObject *origin)
             print_member(self, class->fields[slot], &merger->values[slot], slot == first);
         PUT(out, " }");
     }
-    PUT(out, "\n");
 }
 
 PyObject *print_text(Merger *self, PyObject *args)
@@ -292,6 +291,9 @@ PyObject *print_text(Merger *self, PyObject *args)
             self->printed_time = self->event.timestamp;
         }
         print_event(&printer, self, origin);
+        if (!put_stack(&printer.out, &self->stacks, self->class, &self->event, false))
+            break;
+        PUT(&printer.out, "\n");
     }
     cursor_release(&self->base);
     return output_finish(&printer.out);

@@ -13,11 +13,13 @@ from pmutrace.errors import Error, did_you_mean
 _NO_CALLER = "(no caller)"
 
 
-def rows(summary: Summary, name: str) -> list[Row]:
-    """A row for each caller, with the function's own total and self counts under it. They add up to its row.
+def split(summary: Summary, name: str) -> None:
+    """Leave a row for each caller, with the function's own total and self counts under it.
 
-    A function that calls itself is counted under the caller of its outermost call.
+    They add up to its row: a function that calls itself is counted under the caller of its outermost call.
     """
+    if summary.by not in ("name", "line"):
+        raise Error(f"--callers gives functions, or with --by frame:line their lines, and cannot go by {summary.by}")
     function = _function(summary, name)
     measures = [m for m, cell in function.cells.items() if cell.total is not None and m != ELAPSED]
     found: dict[str, Row] = {}
@@ -37,7 +39,7 @@ def rows(summary: Summary, name: str) -> list[Row]:
             function.kind, caller.name if caller else _NO_CALLER, calls, cells, site=caller and caller.site
         )
         found[row.name] = found[row.name].plus(row) if row.name in found else row
-    return list(found.values())
+    summary.replace_rows(found.values(), f"each row is what {function.name} counted under one caller")
 
 
 def _function_of(node: Node) -> str | None:

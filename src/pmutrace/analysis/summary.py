@@ -75,6 +75,11 @@ class Summary:
         threadless = [_THREADLESS] if self._lacks_threads and not hides_events else []
         return [*loss, *self.remarks, *threadless]
 
+    def replace_rows(self, rows: Iterable[Row], remark: str) -> None:
+        """Show other rows, which the remark explains."""
+        self._rows = {(row.kind, row.name): row for row in rows}
+        self.remarks[remark] = None
+
     def as_json(self, rows: Iterable[Row]) -> dict[str, Any]:
         return {
             "rows": [row.as_json() for row in rows],

@@ -54,6 +54,9 @@ def parser() -> Parser:
     parser.add_argument(
         "--counter", help="what folded stacks weigh: a field, an event or 'time' (default: the first counter)"
     )
+    parser.add_argument(
+        "--kinds", action="store_true", help="in folded stacks, end Python frames in _[p] and the kernel's in _[k]"
+    )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="read each trace on this Dask cluster")
     return parser
 
@@ -61,6 +64,8 @@ def parser() -> Parser:
 def run(args: Namespace) -> int:
     if args.counter is not None and args.format != "folded":
         raise Error(f"--counter is for folded stacks: {args.format} holds every counter, so leave it out")
+    if args.kinds and args.format != "folded":
+        raise Error(f"--kinds is for folded stacks: {args.format} tells frames apart already, so leave it out")
     if args.scheduler is not None and args.format == "perfetto":
         raise Error(
             "--scheduler is for parquet, folded and pprof: a Perfetto timeline is written in one place"
@@ -208,7 +213,7 @@ def _folded(job: _Job, args: Namespace) -> None:
     summary = _stacks(job)
     measure = _weight(summary, args.counter)
     with destination.create(args.output) as file:
-        file.writelines(line.encode() for line in folded.lines(summary.tree, measure))
+        file.writelines(line.encode() for line in folded.lines(summary.tree, measure, args.kinds))
     for remark in (*summary.remarks, *_doubts(summary, [measure])):
         warn(printable(remark))
     if args.counter is None:

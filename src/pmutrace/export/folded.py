@@ -9,12 +9,15 @@ if TYPE_CHECKING:
     from pmutrace.analysis.tree import Node
 
 
-def lines(tree: Node, measure: str) -> Iterator[str]:
+_ENDINGS = {"python": "_[p]", "kernel": "_[k]"}
+
+
+def lines(tree: Node, measure: str, with_kinds: bool = False) -> Iterator[str]:
     """One for each stack that has a self count."""
     frames: list[str] = []
     for path, node in tree.walk():
         if path:
-            frames[len(path) - 1 :] = [_frame(node.name)]
+            frames[len(path) - 1 :] = [_frame(node.name) + (_ENDINGS.get(node.kind, "") if with_kinds else "")]
             if count := node.own.get(measure):
                 yield f"{';'.join(frames)} {count}\n"
 

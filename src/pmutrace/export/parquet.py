@@ -6,6 +6,7 @@ import json
 import os
 
 from pmutrace.analysis import destination
+from pmutrace.analysis.stacks import Stacks
 from pmutrace.errors import Error
 from pmutrace.trace.arrow import batches
 from pmutrace.trace.reader import Reader
@@ -45,8 +46,12 @@ class Member(NamedTuple):
 
 def write(trace: Reader, path: str, progress: Callable[[int], object] | None = None) -> Written:
     """`progress` is told how many of the trace's bytes are done."""
-    reader = batches(trace, "*", progress=progress)
+    reader = _batches(trace, progress)
     return _store(trace, reader.schema, reader, path)
+
+
+def _batches(trace: Reader, progress: Callable[[int], object] | None = None) -> Any:
+    return Stacks(trace).widen(batches(trace, "*", progress=progress), "*")
 
 
 def convert(path: str, folder: str) -> Written:
@@ -54,7 +59,7 @@ def convert(path: str, folder: str) -> Written:
 
 
 def schema_of(folder: str) -> Any:
-    return batches(Reader(folder), "*").schema
+    return _batches(Reader(folder)).schema
 
 
 def unite(schemas: Iterable[Any]) -> tuple[Any, list[list[str]]]:
@@ -83,7 +88,7 @@ def write_member(schema: Any, members: Mapping[str, Member], folder: str) -> Wri
     if not os.path.isdir(output := os.path.dirname(member.path)):
         raise Error(f"the worker cannot see {output}: write to a file system that the cluster shares")
     trace = Reader(folder)
-    reader = batches(trace, "*")
+    reader = _batches(trace)
     if len(reader.schema) != len(member.columns):
         raise Error("it changed while it was read: stop its session first")
     hosts = {part.env.get("hostname") for part in trace.parts}
@@ -123,6 +128,15 @@ def _repeated(text: str, rows: int) -> Any:
     return pyarrow.DictionaryArray.from_arrays(zeros, [text.encode(errors="backslashreplace").decode()])
 
 
+def _leaves(path: str, type_: Any) -> list[str]:
+    """Parquet's names for the columns that hold a field."""
+    if pyarrow.types.is_list(type_):
+        return _leaves(f"{path}.list.element", type_.value_type)
+    if pyarrow.types.is_struct(type_):
+        return [leaf for member in type_ for leaf in _leaves(f"{path}.{member.name}", member.type)]
+    return [path]
+
+
 def _store(trace: Reader, schema: Any, rows: Iterable[Any], path: str) -> Written:
     counters = {counter.field: counter._asdict() for part in trace.parts for counter in part.counters}
     facts = {
@@ -142,7 +156,7 @@ def _store(trace: Reader, schema: Any, rows: Iterable[Any], path: str) -> Writte
             file,
             schema.with_metadata({"pmutrace": json.dumps(facts)}),
             compression="zstd",
-            use_dictionary=[name for name in schema.names if name not in rising],
+            use_dictionary=[path for f in schema if f.name not in rising for path in _leaves(f.name, f.type)],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
         ) as writer,
     ):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Trace:
     """The traces under one folder. Each iteration is a new pass over the files."""
 
-    def __init__(self, path: str | os.PathLike[str], stacks: Callable[[Reader], object]) -> None:
+    def __init__(self, path: str | os.PathLike[str], stacks: Callable[[Reader], Any]) -> None:
         self._reader = Reader(path)
         self._stacks = stacks(self._reader)
         self.path = self._reader.path
@@ -67,7 +67,7 @@ class Trace:
         """A `pyarrow.Table` of the events with a name, with a column for each context and field."""
         from pmutrace.trace import arrow
 
-        table = arrow.batches(self._reader, name, begin, end).read_all()
+        table = self._stacks.widen(arrow.batches(self._reader, name, begin, end), name, begin, end).read_all()
         self._warn_of_damage()
         return table
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from pmutrace.analysis import plan as actions
+from pmutrace.export.perfetto.packets import Callstack
 from pmutrace.export.perfetto.part import Drawing
 from pmutrace.export.perfetto.slices import Lane, Meter
 from pmutrace.export.perfetto.states import RUNNABLE, SLEEPING, States
 from pmutrace.export.perfetto.tracks import Graphs, is_id
-from pmutrace.symbols.parts import symbols_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace._native.decode import Event
     from pmutrace.analysis.plan import Plan
+    from pmutrace.analysis.stacks import Stacks
     from pmutrace.export.perfetto.part import Fields
     from pmutrace.export.perfetto.slices import Counts
     from pmutrace.export.perfetto.tracks import Host
@@ -47,7 +48,7 @@ def _priority(event: Event, field: str) -> int:
 
 
 class KernelDrawing(Drawing):
-    def __init__(self, host: Host, part: Part, plan: Plan, first_tids: dict[int, int]) -> None:
+    def __init__(self, host: Host, part: Part, plan: Plan, first_tids: dict[int, int], stacks: Stacks) -> None:
         """`first_tids` has the thread that each stream's first switch takes off its CPU."""
         super().__init__(host, part, plan)
         self._first_tids = first_tids
@@ -57,7 +58,7 @@ class KernelDrawing(Drawing):
         self._states = States(part.env)
         self._first: int | None = None
         self._syscall_doubts = () if plan.has_switches or not self.counters else ("shared-cpu",)
-        self._symbols = symbols_of(part)
+        self._stacks = stacks
 
     def add(self, event: Event, time: int, fields: Fields) -> None:
         action, tid = fields.action, fields.tid(event)
@@ -66,10 +67,17 @@ class KernelDrawing(Drawing):
         if self._first is None:
             self._first = time
         cpu = self._cpus.get(number := fields.cpu(event)) or self._new_cpu(number)
+        if frames := self._stacks.frames(event):
+            stack = self.host.callstacks.of(frames)
+            fields.show("callchain", lambda _: stack)
+        elif self._stacks.slots[event._class_index]:
+            fields.show("callchain", lambda _: Callstack(0))
         if action == actions.SAMPLE:
             if is_id(tid) and is_id(pid := event["pid"]):
                 track = self.host.group(f"{event.name} samples", self.host.thread(pid, tid) if tid else None)
-                name = self._symbols.name(pid, event["ip"], event.timestamp or 0)
+                name = self._stacks.label(event, frames[0]) if frames else None
+                if frames:
+                    self.packets.sample(time, max(cpu.number, 0), pid, tid, stack)
                 return self.mark(track, event, time, fields, name)
             return self.mark(cpu.track, event, time, fields)
         is_after_gap = self.follows_gap(event)
@@ -83,6 +91,10 @@ class KernelDrawing(Drawing):
         cpu.graphs.add(time, now)
         has_number = cpu.number >= 0
         if action == actions.SWITCH and has_number and is_id(tid) and is_id(event["next_tid"]):
+            if frames and tid:  # Perfetto's own record of a switch has no room for a stack.
+                pid = fields.pid(event)
+                track = self.host.group("switches", self.host.thread(pid if is_id(pid) else None, tid))
+                self.mark(track, event, time, fields)
             self._switch(cpu, event, time)
         elif action == actions.WAKE and has_number and self.plan.has_switches and is_id(event["tid"]):
             self._wake(cpu, event, time)

@@ -30,6 +30,10 @@ def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+class Callstack(int):
+    """The number of a stack, or 0. Among the arguments of a slice or an instant, it becomes its stack."""
+
+
 class Packets:
     """One machine's sequence of packets. Perfetto sorts them, keeping the order of those with one time."""
 
@@ -70,6 +74,13 @@ class Packets:
     def instant(self, track: int, time: int, name: str, arguments: Arguments = ()) -> None:
         self._named(_INSTANT, track, time, name, arguments)
 
+    def sample(self, time: int, cpu: int, pid: int, tid: int, stack: Callstack) -> None:
+        """Perfetto draws a flame graph of the samples that are selected."""
+        packet = self.packet()
+        packet.timestamp = time
+        sample = packet.perf_sample
+        sample.cpu, sample.pid, sample.tid, sample.callstack_iid = cpu, pid, tid, stack
+
     def count(self, track: int, time: int, value: int) -> None:
         packet = self.packet()
         packet.timestamp = time
@@ -99,6 +110,10 @@ class Packets:
         else:
             event.name = encodable(name)
         for key, value in arguments:
+            if type(value) is Callstack:
+                if value and not event.callstack_iid:
+                    event.callstack_iid = value
+                continue
             argument = event.debug_annotations.add()
             known = self._argument_names
             if number := known.get(key) or _intern(known, key, packet, "debug_annotation_names"):

@@ -58,6 +58,10 @@ class Fields:
             and (slot >= class_.payload_start or field.name not in _PLACE_CONTEXTS)
         ]
 
+    def show(self, name: str, get: Getter) -> None:
+        """Show another value in a field's place."""
+        self._arguments = [(key, get if key == name else known) for key, known in self._arguments]
+
     def arguments(self, event: Event) -> list[tuple[str, object]]:
         return [(name, get(event)) for name, get in self._arguments] if self._arguments else []
 

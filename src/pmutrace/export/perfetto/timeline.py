@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 from pmutrace.analysis.lttng_symbols import Functions
+from pmutrace.analysis.stacks import Stacks
 from pmutrace.analysis.plan import DESCRIBE, ENTER, FORK, SWITCH, Plan
 from pmutrace.export.perfetto.kernel import KernelDrawing
 from pmutrace.export.perfetto.packets import Packets, encodable
@@ -107,7 +108,7 @@ class Timeline:
         host, plan = self._host(source.part.env), source.plan
         drawing: KernelDrawing | UserDrawing
         if plan.is_per_cpu:
-            drawing = KernelDrawing(host, source.part, plan, source.first_tids())
+            drawing = KernelDrawing(host, source.part, plan, source.first_tids(), Stacks(source.trace))
         else:
             drawing = UserDrawing(
                 host, source.part, plan, Functions(source.trace, source.classes, source.streams)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pmutrace.export.perfetto.callstacks import Callstacks
 from pmutrace.export.perfetto.packets import encodable
 
 TYPE_CHECKING = False
@@ -23,7 +24,7 @@ class Host:
     """What all the traces of one host share, so that a thread is the same thread in each."""
 
     def __init__(self, packets: Packets) -> None:
-        self.packets = packets
+        self.packets, self.callstacks = packets, Callstacks(packets)
         self.pids: dict[int, int] = {}  # by tid
         self.outer_ids: dict[int, int] = {}  # the host's id for one of a pid namespace
         self._described: dict[tuple[int, int], str] = {}

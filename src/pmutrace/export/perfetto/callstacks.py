@@ -1,0 +1,59 @@
+"""Give Perfetto the stacks of events, each written once and then named by a number."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from pmutrace.export.perfetto.packets import Callstack, Packets, encodable
+from pmutrace.symbols.frame import PYTHON, Frame
+
+
+class Callstacks:
+    """Those of one machine's packets."""
+
+    def __init__(self, packets: Packets) -> None:
+        self._packets = packets
+        self._numbers: dict[str, dict[Hashable, int]] = {}
+        self._interned: Any = None
+
+    def of(self, frames: Sequence[Frame]) -> Callstack:
+        """The frames are innermost first. What is new in them is written now."""
+        self._interned = None
+        if not (ids := tuple(map(self._frame, reversed(frames)))):
+            return Callstack(0)
+        return Callstack(self._known("callstacks", ids) or self._add("callstacks", ids, frame_ids=ids))
+
+    def _known(self, table: str, key: Hashable) -> int:
+        return self._numbers.setdefault(table, {}).get(key, 0)
+
+    def _add(self, table: str, key: Hashable, **fields: object) -> int:
+        number = self._numbers[table][key] = len(self._numbers[table]) + 1
+        if self._interned is None:
+            self._interned = self._packets.packet().interned_data
+        getattr(self._interned, table).add(iid=number, **fields)
+        return number
+
+    def _text(self, table: str, text: str) -> int:
+        return self._known(table, text) or self._add(table, text, str=encodable(text).encode())
+
+    def _frame(self, frame: Frame) -> int:
+        if number := self._known("frames", frame):
+            return number
+        source = {"source_path_iid": self._text("source_paths", frame.file)} if frame.file else {}
+        return self._add(
+            "frames",
+            frame,
+            function_name_id=self._text("function_names", frame.name),
+            mapping_id=self._mapping("[python]" if frame.kind == PYTHON else frame.module or "[unknown]"),
+            rel_pc=len(self._numbers["frames"]),  # Perfetto joins frames that have the same.
+            line_number=min(max(frame.line or 0, 0), 2**31),
+            kind_str=encodable(frame.kind),
+            **source,
+        )
+
+    def _mapping(self, module: str) -> int:
+        if number := self._known("mappings", module):
+            return number
+        path = [self._text("mapping_paths", step) for step in module.split("/") if step]
+        return self._add("mappings", module, path_string_ids=path)
