@@ -19,7 +19,9 @@ def split(summary: Summary, name: str) -> None:
     They add up to its row: a function that calls itself is counted under the caller of its outermost call.
     """
     if summary.by not in ("name", "line"):
-        raise Error(f"--callers gives functions, or with --by frame:line their lines, and cannot go by {summary.by}")
+        raise Error(
+            f"--callers gives functions, or with --by frame:line their lines, and cannot go by {summary.by}"
+        )
     function = _function(summary, name)
     measures = [m for m, cell in function.cells.items() if cell.total is not None and m != ELAPSED]
     found: dict[str, Row] = {}

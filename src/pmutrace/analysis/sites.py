@@ -32,7 +32,7 @@ class Sites:
     def lookup(
         self, pid: int, address: int, time: int, is_return: bool
     ) -> tuple[tuple[tuple[bytes, int], ...], int, int]:
-        """Each row's key and traits, innermost first, with the times since which and until which they hold."""
+        """Each row's key and traits, innermost first, with the times from and until which they hold."""
         frame, since, until = self._known.find(pid, address, time, is_return)
         if frame not in self._rows:
             self._rows[frame] = tuple(map(self._row, frame.chain()))

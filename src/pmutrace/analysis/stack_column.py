@@ -42,7 +42,9 @@ def _column(stacks: Iterable[list[Frame]], keys: Sequence[str]) -> Any:
         is_null.append(not stack)
     members = [_member([getattr(frame, key) for frame in numbers], key) for key in keys]
     frames = pyarrow.StructArray.from_arrays(members, names=keys).take(_numbers(chosen))
-    return pyarrow.ListArray.from_arrays(_numbers(offsets), frames, mask=pyarrow.array(is_null, pyarrow.bool_()))
+    return pyarrow.ListArray.from_arrays(
+        _numbers(offsets), frames, mask=pyarrow.array(is_null, pyarrow.bool_())
+    )
 
 
 def _member(values: list[Any], key: str) -> Any:

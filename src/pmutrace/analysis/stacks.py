@@ -23,7 +23,7 @@ _MAX_CACHED = 1 << 19
 
 
 class Stacks:
-    """What a cursor asks for `event.stack`, and for the stacks that it prints. Names are read at first need."""
+    """What a cursor asks for `event.stack`, and for the stacks it prints. Names are read at first need."""
 
     def __init__(self, trace: Reader) -> None:
         self._trace = trace
@@ -93,7 +93,7 @@ class Stacks:
         return known
 
     def _slots(self, class_: EventClass) -> tuple[int, int, int, int] | None:
-        """The part of an event that has a stack, and the places of its pid, its address and its call chain."""
+        """For an event with a stack: its part, and the places of its pid, address and call chain."""
         env = self._trace.parts[class_.part].env
         if "pmutrace_format" not in env or env.get("domain") != "kernel":
             return None
@@ -105,7 +105,11 @@ class Stacks:
             chain = _NO_SLOT
         if payload.keys() >= {"ip", "pid", "tid", "period"}:
             return class_.part, payload["pid"], payload["ip"], chain
-        return (class_.part, contexts["pid"], _NO_SLOT, chain) if chain != _NO_SLOT and "pid" in contexts else None
+        return (
+            (class_.part, contexts["pid"], _NO_SLOT, chain)
+            if chain != _NO_SLOT and "pid" in contexts
+            else None
+        )
 
     def _symbols_of(self, part: int) -> Symbols:
         if part not in self._symbols:
@@ -118,7 +122,9 @@ class Stacks:
 def describe(frame: Frame) -> str:
     """`total (shop.py:12)`, or with no line `memset (libc.so.6)`."""
     module = (frame.module or "").rpartition("/")[2]
-    place = f"{frame.file}:{frame.line}" if frame.line else "" if frame.name[:1] == "[" else module.strip("[]")
+    place = (
+        f"{frame.file}:{frame.line}" if frame.line else "" if frame.name[:1] == "[" else module.strip("[]")
+    )
     return f"{frame.name} ({place})" if place else frame.name
 
 

@@ -55,7 +55,9 @@ def parser() -> Parser:
         "--counter", help="what folded stacks weigh: a field, an event or 'time' (default: the first counter)"
     )
     parser.add_argument(
-        "--kinds", action="store_true", help="in folded stacks, end Python frames in _[p] and the kernel's in _[k]"
+        "--kinds",
+        action="store_true",
+        help="in folded stacks, end Python frames in _[p] and the kernel's in _[k]",
     )
     parser.add_argument("--scheduler", metavar="ADDRESS", help="read each trace on this Dask cluster")
     return parser
@@ -65,7 +67,9 @@ def run(args: Namespace) -> int:
     if args.counter is not None and args.format != "folded":
         raise Error(f"--counter is for folded stacks: {args.format} holds every counter, so leave it out")
     if args.kinds and args.format != "folded":
-        raise Error(f"--kinds is for folded stacks: {args.format} tells frames apart already, so leave it out")
+        raise Error(
+            f"--kinds is for folded stacks: {args.format} tells frames apart already"
+        )
     if args.scheduler is not None and args.format == "perfetto":
         raise Error(
             "--scheduler is for parquet, folded and pprof: a Perfetto timeline is written in one place"

@@ -45,8 +45,9 @@ def parser() -> Parser:
     parser.add_argument(
         "--by",
         default="name",
-        help="name (the default), thread, process, cpu, host, module, or any field or context",
+        help="name (the default), thread, process, cpu, host, line, file, module, a field or a context",
     )
+    parser.add_argument("--callers", metavar="NAME", help="split one function's counts among its callers")
     parser.add_argument(
         "--sort",
         metavar="KEY",
@@ -82,6 +83,8 @@ def run(args: Namespace) -> int:
         return perf_report.run(args)
     if args.top is not None and args.top < 0:
         raise Error(f"--top takes a number of rows, or 0 for all, not {args.top}")
+    if args.html is not None and args.callers is not None:
+        raise Error("--callers is for a table or JSON: in the page, choose the function's row")
     if args.html is not None:
         from pmutrace.reporting import page
 
@@ -90,6 +93,11 @@ def run(args: Namespace) -> int:
     traces = folders(args.traces, args.scheduler)
     summary = combine(_summaries(args, traces, skipped))
     summary.remarks |= dict.fromkeys(skipped)
+    if args.callers is not None:
+        from pmutrace.analysis import callers
+
+        callers.split(summary, args.callers)
+        args.sort = args.sort or "total:"
     summary.extra_ratios = tuple(selection.ratio(summary, text) for text in args.ratio)
     if args.metrics or summary.recorded:
         from pmutrace.cli import report_metrics
@@ -124,7 +132,7 @@ def folders(names: list[str], scheduler: str | None) -> list[str]:
 
 
 def _summaries(args: Namespace, traces: list[str], skipped: list[str]) -> Iterator[Summary]:
-    work = functools.partial(summarize, by=args.by)
+    work = functools.partial(summarize, by=args.by, tree=args.callers is not None)
     if args.html is not None:
         from pmutrace.reporting import page
 

@@ -17,7 +17,9 @@ def lines(tree: Node, measure: str, with_kinds: bool = False) -> Iterator[str]:
     frames: list[str] = []
     for path, node in tree.walk():
         if path:
-            frames[len(path) - 1 :] = [_frame(node.name) + (_ENDINGS.get(node.kind, "") if with_kinds else "")]
+            frames[len(path) - 1 :] = [
+                _frame(node.name) + (_ENDINGS.get(node.kind, "") if with_kinds else "")
+            ]
             if count := node.own.get(measure):
                 yield f"{';'.join(frames)} {count}\n"
 

@@ -48,7 +48,9 @@ def _priority(event: Event, field: str) -> int:
 
 
 class KernelDrawing(Drawing):
-    def __init__(self, host: Host, part: Part, plan: Plan, first_tids: dict[int, int], stacks: Stacks) -> None:
+    def __init__(
+        self, host: Host, part: Part, plan: Plan, first_tids: dict[int, int], stacks: Stacks
+    ) -> None:
         """`first_tids` has the thread that each stream's first switch takes off its CPU."""
         super().__init__(host, part, plan)
         self._first_tids = first_tids

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 
 from pmutrace.analysis.lttng_symbols import Functions
-from pmutrace.analysis.stacks import Stacks
 from pmutrace.analysis.plan import DESCRIBE, ENTER, FORK, SWITCH, Plan
+from pmutrace.analysis.stacks import Stacks
 from pmutrace.export.perfetto.kernel import KernelDrawing
 from pmutrace.export.perfetto.packets import Packets, encodable
 from pmutrace.export.perfetto.part import Fields
