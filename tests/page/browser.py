@@ -80,7 +80,11 @@ class Browser:
         requests = self.run("return performance.getEntriesByType('resource').map((entry) => entry.name)")
         log = self.driver.get_log("browser") if self.name == "chromium" else []
         errors = [entry["message"][-300:] for entry in log if entry["level"] == "SEVERE"]
-        return [*self.run("return window.problems ?? []"), *errors, *(r for r in requests if r[:5] != "data:")]
+        return [
+            *self.run("return window.problems ?? []"),
+            *errors,
+            *(r for r in requests if r[:5] != "data:"),
+        ]
 
     def wait(self, condition):
         return WebDriverWait(self.driver, _PATIENCE_SECONDS, 0.02).until(lambda _: condition())
@@ -95,7 +99,9 @@ class Browser:
 
     def rows(self, table="#table"):
         cells = "(row) => [...row.cells].map((cell) => cell.textContent)"
-        return self.run(f"return [...document.querySelectorAll(arguments[0])].map({cells})", f"{table} tbody tr")
+        return self.run(
+            f"return [...document.querySelectorAll(arguments[0])].map({cells})", f"{table} tbody tr"
+        )
 
     def figures(self):
         """The table, by name and then by group and heading. A time is in ns, as its tooltip has it."""

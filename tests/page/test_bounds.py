@@ -39,7 +39,10 @@ def test_channels_that_saw_the_same_work_count_it_once(tmp_path):
         app.span("work", 70)
         app.save(tmp_path / channel)
     [timeline] = summarize(str(tmp_path), tree=True, buckets=100).timelines
-    assert [sum(each[-1] for each in stretches(timeline, table, FAULTS)) for table in (RATES, STACKS)] == [70, 70]
+    assert [sum(each[-1] for each in stretches(timeline, table, FAULTS)) for table in (RATES, STACKS)] == [
+        70,
+        70,
+    ]
 
 
 @pytest.fixture(scope="module")

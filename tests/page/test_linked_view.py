@@ -153,7 +153,9 @@ def contrast(*colours):
 def test_a_highlight_stands_out_and_is_easy_to_clear(page):
     page.type("#flame-search", " LOAD")
     assert page.texts("#flame-hint")[0].startswith("62.9% of")
-    match, other = ([page.style(".frame", n, p) for p in ("color", "backgroundColor")] for n in ("load", "req"))
+    match, other = (
+        [page.style(".frame", n, p) for p in ("color", "backgroundColor")] for n in ("load", "req")
+    )
     assert min(contrast(*match), contrast(*other)) > 4.5 and contrast(match[1], other[1]) > 3
     page.press(Keys.ESCAPE)
     assert page.texts(".frame.match") == []

@@ -111,7 +111,10 @@ def test_the_terminals_warnings_are_on_the_page(browser, show, tmp_path):
     arguments = (app.save(tmp_path / "t"), "--top", "2", "--sort", "time")
     show(*arguments)
     assert [row[2] for row in browser.rows()] == ["~9", "\N{EN DASH}"]
-    assert browser.texts(".frame.inexact") == ["gapped  ~9"] and "4 lost" in browser.texts("#facts")[0]
+    assert (
+        browser.texts(".frame.inexact") == ["all  ~9", "gapped  ~9"]
+        and "4 lost" in browser.texts("#facts")[0]
+    )
     printed = pmutrace("report", *arguments).stdout.partition("(see --top)\n")[2].splitlines()
     assert len(printed) >= 3
     assert browser.texts("#notes li") == [
@@ -147,7 +150,9 @@ def test_a_comparison_shows_what_grew_and_what_shrank(browser, show, tmp_path):
         if row["counter"] == FAULTS
     ]
     assert browser.texts(".frame") == ["all  -100", "up  +400", "down  -200"]
-    up, down = (json.loads(f"[{browser.style('.frame', n, 'backgroundColor')[4:-1]}]") for n in ("up", "down"))
+    up, down = (
+        json.loads(f"[{browser.style('.frame', n, 'backgroundColor')[4:-1]}]") for n in ("up", "down")
+    )
     assert up[0] > up[2] + 50 and down[2] > down[0] + 50
     browser.click("#flame-width button", "Old")
     assert browser.point(".frame", "gone")[2:] == ["old 300", "new 0", "change -300"]
@@ -176,6 +181,9 @@ def test_a_sampled_function_leads_to_its_lines(browser, sampled):
     assert {"Python", "native"} <= set(browser.texts("#flame-legend *"))
     [row] = [row for row in report(sampled / "t")["rows"] if row["name"] == "spin"]
     assert browser.figures()["spin"]["cpu-clock", "total"] == f"{row['total']['cpu-clock']:,}"
+    browser.click("#flame-brief")
+    assert browser.box(".frame", "spin")["y"] - browser.box(".frame", "outer")["y"] == 22
+    assert not [name for name in browser.texts(".frame") if name.startswith("_PyEval")]
     browser.click("#table button", "spin")
     assert [row[0] for row in browser.rows("#callers")] == ["outer"]
     assert browser.rows("#lines")[0][0] == "<string>:6"

@@ -75,8 +75,12 @@ def _function(summary: Summary, name: str) -> Row:
     return known[matches[0]]
 
 
-def _calls(tree: Node, name: str) -> Iterator[tuple[Node | None, Node]]:
-    """The function's outermost nodes, each with its caller.
+def is_in_runtime(node: Node) -> bool:
+    return bool(node.site and is_runtime(node.site.module))
+
+
+def walk(tree: Node, stop_at: str | None = None) -> Iterator[tuple[Node | None, Node]]:
+    """Each node with its caller, but none below a function called `stop_at`.
 
     Python code calls through the interpreter, which is passed over unless the function is part of that.
     """
@@ -85,10 +89,14 @@ def _calls(tree: Node, name: str) -> Iterator[tuple[Node | None, Node]]:
     ]
     while pending:
         node, parent, python = pending.pop()
-        is_inside = bool(node.site and is_runtime(node.site.module))
-        if _function_of(node) == name:
-            yield parent if is_inside else python or parent, node
-            continue
-        # `python` is the Python frame from which only the interpreter's frames lead here.
-        python = node if node.kind == "python" else python if is_inside else None
-        pending += [(each, node, python) for each in node.children.values()]
+        is_inside = is_in_runtime(node)
+        yield parent if is_inside else python or parent, node
+        if stop_at is None or _function_of(node) != stop_at:
+            # `python` is the Python frame from which only the interpreter's frames lead here.
+            python = node if node.kind == "python" else python if is_inside else None
+            pending += [(each, node, python) for each in node.children.values()]
+
+
+def _calls(tree: Node, name: str) -> Iterator[tuple[Node | None, Node]]:
+    """The function's outermost nodes, each with its caller."""
+    return ((caller, node) for caller, node in walk(tree, name) if _function_of(node) == name)

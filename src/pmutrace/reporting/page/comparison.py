@@ -61,7 +61,7 @@ def _lay(tree: Node, both: Node, key: Callable[[str], str]) -> None:
     pending = [(tree, both)]
     while pending:
         node, into = pending.pop()
-        into.kind = into.kind or node.kind
+        into.kind, into.site = into.kind or node.kind, into.site or node.site
         into.inexact |= node.inexact
         for measure, count in node.own.items():
             into.own[key(measure)] = into.own.get(key(measure), 0) + count

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from pmutrace.analysis import callers
 from pmutrace.reporting.columns import visible
 from pmutrace.reporting.page.packing import Numbers
 
@@ -44,8 +45,13 @@ class Frames:
     def as_data(self, measures: Sequence[str]) -> dict[str, Any]:
         frames = {("all", ""): 0}
         keys = [(node.name, node.kind if node.kind in _KINDS else "other") for node in self.nodes[1:]]
+        called_by = {
+            id(node): self._places[id(caller)] for caller, node in callers.walk(self.nodes[0]) if caller
+        }
         return {
             "parent": Numbers(self._parents),
+            "caller": Numbers([called_by.get(id(node), 0) for node in self.nodes]),
+            "isRuntime": Numbers([callers.is_in_runtime(node) for node in self.nodes]),
             "frame": Numbers([0, *(frames.setdefault(key, len(frames)) for key in keys)]),
             "names": [visible(name) for name, _ in frames],
             "kinds": [kind or "other" for _, kind in frames],

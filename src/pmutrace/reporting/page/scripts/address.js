@@ -14,6 +14,7 @@ const START = {
   filter: "",
   find: "",
   inverted: "",
+  brief: "",
   width: "",
   frame: "",
 };

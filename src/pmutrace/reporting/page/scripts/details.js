@@ -38,14 +38,14 @@ function busiest(table, isWanted, measure, scope) {
  * @returns {Entry[]}
  */
 function callers({ tree, total, doubts }, measure, scope) {
-  const { names, frame, parent } = tree.data;
+  const { names, frame, caller } = tree.data;
   /** @type {Map<number, {sum: number, doubts: number, nodes: number[]}>} */
   const groups = new Map();
   let all = 0;
   for (let node = 1; node < tree.size; node++) {
     if (!total[node] || !tree.isOutermost[node] || names[frame[node]] !== view.row) continue;
-    const group = groups.get(frame[parent[node]]) ?? { sum: 0, doubts: 0, nodes: [] };
-    groups.set(frame[parent[node]], group);
+    const group = groups.get(frame[caller[node]]) ?? { sum: 0, doubts: 0, nodes: [] };
+    groups.set(frame[caller[node]], group);
     group.sum += total[node];
     group.doubts |= doubts[node];
     group.nodes.push(node);
@@ -68,8 +68,8 @@ function callers({ tree, total, doubts }, measure, scope) {
   };
   return [...groups]
     .sort(([, a], [, b]) => b.sum - a.sum)
-    .map(([caller, group]) => ({
-      label: caller ? names[caller] : "(no caller)",
+    .map(([above, group]) => ({
+      label: above ? names[above] : "(no caller)",
       figures: [amount(group.sum, measure, group.doubts), percent(group.sum / all)],
       place: () => placeOf(group.nodes),
     }));

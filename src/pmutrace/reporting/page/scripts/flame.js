@@ -33,6 +33,8 @@ export class Flame {
       search.focus();
     };
     byId("flame-invert").onclick = () => change({ inverted: view.inverted ? "" : "1", frame: "" });
+    byId("flame-brief").onclick = () => change({ brief: view.brief ? "" : "1", frame: "" });
+    byId("flame-brief").hidden = !data.tree.kinds.includes("python") || !data.tree.isRuntime.includes(1);
     this.area.onmousemove = (event) => {
       const frame = this.at(event.target);
       showTip(event.clientX, event.clientY, frame ? this.describe(frame.branch) : []);
@@ -159,7 +161,7 @@ export class Flame {
       depth = Math.max(depth, path.length + Number(rest >= least));
       if (rest < least) continue;
       const filler = element("div", counted(all.length - wide.length, "more frame"), "frame plain");
-      filler.title = `${filler.textContent}: ${amount(rest, this.measure)}. Zoom in to see them.`;
+      filler.title = `${filler.textContent}: ${amount(rest, this.measure)}. Each is too narrow to draw.`;
       filler.style.cssText = `left: ${100 * left}%; width: ${(100 * rest) / focus.total}%`;
       filler.style.top = `${(path.length + 1) * ROW}px`;
       fillers.push(filler);
@@ -201,10 +203,12 @@ export class Flame {
       const choose = (at = 0) => change({ width: at ? "" : "old" });
       choice(byId("flame-width"), ["Old", "New"], Number(view.width !== "old"), choose);
     }
+    const leftOut = view.brief ? this.data.tree.isRuntime : null;
+    byId("flame-brief").setAttribute("aria-pressed", String(Boolean(leftOut)));
     let hint = `Width is ${measure.label}${before ? ` in the ${view.width === "old" ? "old" : "new"} trace` : ""}.`;
     if (this.matches) hint = `${percent(weights.under(this.matches) / this.whole)} of ${measure.label} matches.`;
     byId("flame-hint").textContent = this.whole ? hint : "";
-    if (this.whole) this.layOut(view.inverted ? weights.inverted() : weights.downward());
+    if (this.whole) this.layOut(view.inverted ? weights.inverted(leftOut) : weights.downward(leftOut));
     else {
       const none = `No stack has a count of ${measure.label}${isNarrowed ? " in this selection" : ""}.`;
       this.area.style.height = "";

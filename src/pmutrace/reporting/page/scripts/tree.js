@@ -65,46 +65,63 @@ export class Weights {
     this.other = other && tree.totals(other);
   }
 
-  /** Callers above the frames that they call.
+  /** Callers above the frames that they call. A frame that is left out is summed in its caller.
+   * @param {Float64Array | null} isLeftOut by node
    * @returns {Branch}
    */
-  downward(node = 0) {
+  downward(isLeftOut, nodes = [0]) {
     const { next, data } = this.tree;
-    const children = () => {
-      const found = [];
-      for (let child = node + 1; child < next[node]; child = next[child]) {
-        if (this.total[child]) found.push(this.downward(child));
+    const branch = { frame: data.frame[nodes[0]], total: 0, own: 0, other: 0, doubts: 0 };
+    /** @type {Map<number, number[]>} */
+    const below = new Map();
+    for (const node of nodes) {
+      branch.total += this.total[node];
+      branch.own += this.own[node];
+      branch.other += this.other?.[node] ?? 0;
+      branch.doubts |= this.doubts[node];
+      for (let child = node + 1; child < next[node]; child = isLeftOut?.[child] ? child + 1 : next[child]) {
+        if (isLeftOut?.[child]) branch.own += this.own[child];
+        else if (!this.total[child] && !this.other?.[child]) continue;
+        else if (below.has(data.frame[child])) below.get(data.frame[child])?.push(child);
+        else below.set(data.frame[child], [child]);
       }
-      return found;
-    };
-    const [total, own, doubts] = [this.total[node], this.own[node], this.doubts[node]];
-    return { frame: data.frame[node], total, own, doubts, other: this.other?.[node] ?? 0, children };
+    }
+    const children = () => [...below.values()].map((group) => this.downward(isLeftOut, group));
+    return { ...branch, children: () => children().filter(({ total }) => total) };
   }
 
   /** The frames that counted, above their callers.
+   * @param {Float64Array | null} isLeftOut
    * @returns {Branch}
    */
-  inverted() {
+  inverted(isLeftOut) {
+    const { parent } = this.tree.data;
+    /** The nearest node that is shown, from each on. */
+    const shown = new Uint32Array(this.tree.size);
     const leaves = [];
-    for (let node = 1; node < this.tree.size; node++) if (this.own[node] || this.otherOwn?.[node]) leaves.push(node);
-    const children = this.#grouping(leaves, leaves);
-    return { ...this.downward(), children };
+    for (let node = 1; node < this.tree.size; node++) {
+      shown[node] = isLeftOut?.[node] ? shown[parent[node]] : node;
+      if (this.own[node] || this.otherOwn?.[node]) leaves.push(node);
+    }
+    return { ...this.downward(null), children: this.#grouping(leaves, leaves, shown) };
   }
 
   /** @param {number[]} leaves
    * @param {number[]} reached for each leaf, how far up its stack the branch has come
+   * @param {Uint32Array} shown
    * @returns {() => Branch[]}
    */
-  #grouping(leaves, reached) {
+  #grouping(leaves, reached, shown) {
     const { frame, parent } = this.tree.data;
     return () => {
       /** @type {Map<number, Branch & {leaves: number[], above: number[]}>} */
       const groups = new Map();
-      reached.forEach((node, at) => {
+      reached.forEach((from, at) => {
+        const node = shown[from];
         if (!node) return;
         let group = groups.get(frame[node]);
         if (!group) {
-          const children = () => this.#grouping(fresh.leaves, fresh.above)();
+          const children = () => this.#grouping(fresh.leaves, fresh.above, shown)();
           /** @type {Branch & {leaves: number[], above: number[]}} */
           const fresh = { frame: frame[node], total: 0, own: 0, other: 0, doubts: 0, leaves: [], above: [], children };
           group = fresh;
@@ -112,7 +129,7 @@ export class Weights {
         }
         const leaf = leaves[at];
         group.total += this.own[leaf];
-        group.own += node === leaf ? this.own[leaf] : 0;
+        group.own += node === shown[leaf] ? this.own[leaf] : 0;
         group.other += this.otherOwn?.[leaf] ?? 0;
         group.doubts |= this.ownDoubts[leaf];
         group.leaves.push(leaf);

@@ -13,6 +13,10 @@ interface Measure {
 /** Nodes are in the order of a walk, so parents come first. The root is 0. */
 interface TreeData {
   parent: Float64Array;
+  /** The parent, or the Python frame that called by way of the interpreter. */
+  caller: Float64Array;
+  /** 1 for a frame of the interpreter or the C library. */
+  isRuntime: Float64Array;
   frame: Float64Array;
   names: string[];
   kinds: Kind[];
