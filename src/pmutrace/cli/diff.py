@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import math
+import os
 
 from pmutrace.analysis.rows import STATISTICS
 from pmutrace.analysis.summary import summarize
+from pmutrace.cli import perf_arguments
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.traces import locate, report_damage
 from pmutrace.errors import Error
@@ -21,8 +23,8 @@ def parser() -> Parser:
     parser = Parser(
         "diff", "pmutrace diff before after\npmutrace diff before after --compare median --by route"
     )
-    parser.add_argument("old", metavar="OLD", help="a folder, a session or a perf.data file")
-    parser.add_argument("new", metavar="NEW", help="a folder, a session or a perf.data file")
+    parser.add_argument("old", nargs="?", metavar="OLD", help="a folder, a session or a perf.data file")
+    parser.add_argument("new", nargs="?", metavar="NEW", help="a folder, a session or a perf.data file")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print one JSON object, with unchanged rows too")
     form.add_argument("--html", metavar="FILE", help="write a page that shows what grew and what shrank")
@@ -37,6 +39,7 @@ def parser() -> Parser:
     parser.add_argument(
         "--threshold", default="2", metavar="PERCENT", help="the least change that counts as one (default: 2)"
     )
+    perf_arguments.add_to_diff(parser)
     return parser
 
 
@@ -49,7 +52,31 @@ def _percent(text: str) -> float:
     raise Error(f"--threshold takes a percentage of 0 or more, such as 2.5, not {text!r}")
 
 
+def _operands(old: str | None, new: str | None) -> tuple[str, str]:
+    """What is left out is as in perf, or else the last two traces that `record` made here."""
+    if old is not None and new is not None:
+        return old, new
+    if os.path.exists("perf.data.old"):
+        return "perf.data.old", old or "perf.data"
+    from pmutrace.session.output import DEFAULT_PARENT
+
+    if old is None and os.path.isdir(DEFAULT_PARENT):
+        made = sorted(
+            (entry.stat().st_mtime_ns, entry.path) for entry in os.scandir(DEFAULT_PARENT) if entry.is_dir()
+        )
+        if len(made) > 1:
+            return made[-2][1], made[-1][1]
+    raise Error(
+        f"the following arguments are required: {'NEW' if old else 'OLD, NEW'} (see 'pmutrace diff --help')"
+    )
+
+
 def run(args: Namespace) -> int:
+    args.old, args.new = _operands(args.old, args.new)
+    if perf_arguments.is_for_diff(args):
+        from pmutrace.cli import perf_diff
+
+        return perf_diff.run(args, locate(args.old), locate(args.new))
     threshold = _percent(args.threshold)
     if args.html is not None:
         from pmutrace.reporting import page

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from pmutrace.cli import perf_values, values
+from pmutrace.cli import perf_record, perf_values, values
 from pmutrace.control.settings import Channel, Run, Scope
 from pmutrace.counting import targets
 from pmutrace.counting.watch import Watch
@@ -43,7 +43,7 @@ def prepared(
     args: argparse.Namespace, channel: Channel, tids: list[int], inherit: bool = True
 ) -> Iterator[Live]:
     """A run into a temporary folder, timed by CLOCK_MONOTONIC alone. A command ends with it."""
-    pids = [*args.pid, *perf_values.pids_of_threads(tids)]
+    pids = [*args.pid, *perf_record.pids_of_threads(tids)]
     targets.threads(pids, [])  # It refuses one that has ended.
     if args.uid is not None:
         pids += perf_values.pids_of_user(args.uid)

@@ -84,7 +84,6 @@ OPTIONS: dict[str, dict[str, Effect]] = {
         "-k/--clockid=": values.clock,
         "--mmap-pages=": values.pages,
         "-u/--uid=": values.processes_of_user,
-        "--tid=": values.threads,
         "-S/--snapshot=? --aux-sample=? --kcore": _AUX,
         "-b/--branch-any -j/--branch-filter=": _only_perf("branch records are not taken"),
         "-W/--weight --phys-data --data-page-size --code-page-size --transaction": _only_perf(
@@ -92,21 +91,12 @@ OPTIONS: dict[str, dict[str, Effect]] = {
         ),
         "-I/--intr-regs=? --user-regs=?": Refused("registers are not kept; a probe can record arguments"),
         "-n/--no-samples --running-time": Refused("it is for counts; use 'pmutrace stat'"),
-        "-D/--delay= --control=": Refused(
-            "a recording is not paused; use a session's 'start' and 'stop', or 'report --begin'"
-        ),
-        "-i/--no-inherit": Refused(
-            "children are always followed; choose later with 'script --tid' or 'report'"
-        ),
-        "--all-user --all-kernel": Refused("modes are set for each event; add :u or :k to its name"),
+        "--control=": Refused("a recording is not paused; use -D, or a session's 'start' and 'stop'"),
         "--user-callchains --kernel-callchains": Refused(
             "-g takes both sides; use '-t callstack-user' or '-t callstack-kernel'"
         ),
         "--all-cgroups --namespaces": Refused(
             "they are contexts here; 'pmutrace add-context --list' has them"
-        ),
-        "--switch-events": Refused(
-            "switches are a tracepoint here; add '-e sched:sched_switch', or --off-cpu"
         ),
         "--overwrite": Refused("a flight recorder is a session; use 'pmutrace create --snapshot'"),
         "--switch-output=? --switch-output-event= --switch-max-files=": Refused(
@@ -157,8 +147,7 @@ OPTIONS: dict[str, dict[str, Effect]] = {
         f"-k= {_NAMES} --guest-code --guestkallsyms= --guestmodules= --guestmount= --guestvmlinux=": _SYMBOLS,
     },
     "list": {
-        "-d/--desc -v/--long-desc --debug --deprecated": "",
-        "-j": "--json",
+        "-d -v/--long-desc --debug --deprecated": "",
         "--details": Refused("encodings are not listed; 'pmutrace explain EVENT' shows one"),
         "--cputype= --unit=": Refused("each kind of core has its PMU; give its name as the pattern"),
     },

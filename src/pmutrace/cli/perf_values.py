@@ -80,23 +80,6 @@ def processes_of_user(name: str) -> list[str]:
     return [f"--pid={','.join(map(str, pids_of_user(name)))}"]
 
 
-def pids_of_threads(tids: list[int]) -> list[int]:
-    targets.threads([], tids)  # It refuses one that has ended.
-    return list(dict.fromkeys(int(host.status("Tgid", tid) or tid) for tid in tids))
-
-
-def threads(text: str) -> list[str]:
-    tids = targets.ids([text])
-    pids = pids_of_threads(tids)
-    listed = ",".join(map(str, pids))
-    if any(tid not in tids for pid in pids for tid in targets.live_threads(pid)):
-        raise UsageError(
-            f"perf's 'record -t' is not supported for only some of a process's threads:"
-            f" record with -p {listed}, and read with 'pmutrace report --tid {text}'"
-        )
-    return [f"--pid={listed}"]
-
-
 def context_or_threads(text: str) -> list[str]:
     """No context begins with a digit."""
-    return threads(text) if text.strip()[:1].isdecimal() else [f"--type={text}"]
+    return [f"--tid={text}"] if text.strip()[:1].isdecimal() else [f"--type={text}"]

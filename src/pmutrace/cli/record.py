@@ -6,7 +6,7 @@ import argparse
 import os
 import sys
 
-from pmutrace.cli import event_tables, summary, values, warn
+from pmutrace.cli import event_tables, perf_record, summary, values, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.control import contexts
 from pmutrace.control.settings import (
@@ -96,12 +96,14 @@ def parser() -> Parser:
     add("--c-calls", action="store_true", help="Python's calls of C functions too")
     add("--logging", action="store_true", help="the logging module's records")
     add("--gc", action="store_true", help="garbage collections")
+    perf_record.add_options(parser)
     event_tables.add_option(parser)
     parser.add_command()
     return parser
 
 
 def run(args: argparse.Namespace) -> int:
+    threads = perf_record.settle_processes(args)
     scope = _scope(args)
     if args.command:
         find_program(args.command[0])
@@ -109,12 +111,13 @@ def run(args: argparse.Namespace) -> int:
         raise Error("nothing to record: give a command after '--', or -a or -p PID")
     kernel_rules, user_filter = _rules(args.selection)
     method, stack_size = args.call_graph or ("best" if args.best_stacks else "", 0)
-    if not kernel_rules and (args.freq or args.count or method):
+    if not kernel_rules and (args.freq or args.count or method or perf_record.wants_samples(args)):
         kernel_rules = (Rule(_default_sample(method), "spec"),)
     if args.off_cpu:
         kernel_rules += _off_cpu_rules()
     if not kernel_rules and any((args.cpu, args.cgroup, args.data, args.buffer_size)):
         raise Error("-C, --cgroup, -d and -m apply to kernel events: name some with -e")
+    kernel_rules = perf_record.rules_of(args, kernel_rules, scope)
     if args.freq and args.count:
         raise Error("-F and -c both say how often to sample: give one of them")
     domains = (KERNEL, USER) if kernel_rules else (USER,)
@@ -160,7 +163,9 @@ def run(args: argparse.Namespace) -> int:
     preloads = is_native and (not obstacle or obstacle.may_preload)
     if preloads:
         user = user._replace(contexts=_with_thread(user.contexts))
-    outcome = oneshot.record(folder, user, kernel, scope, args.command, account, warn, preloads)
+    outcome = oneshot.record(
+        folder, user, kernel, scope, args.command, account, warn, preloads, threads, args.delay
+    )
     tallies = outcome.tallies
     if kernel and args.type and not tallies[USER].written:
         _warn_of_unused(chosen)
@@ -270,13 +275,15 @@ def _rules(selection: list[Rule | str]) -> tuple[tuple[Rule, ...], str]:
         if isinstance(item, Rule):
             rules.append(item._replace(kind="spec", filter=leading))
             continue
+        from pmutrace.cli.perf_filters import as_ours
         from pmutrace.syntax import filter
 
-        filter.parse(item)
+        filters = [as_ours(item, rule.name) for rule in rules[unfiltered:]] or [as_ours(item, "")]
+        filter.parse(filters[0])
         if leading or (rules and unfiltered == len(rules)):
             raise Error("two filters for the same events: join them with '&&'")
-        leading = "" if rules else item
-        rules[unfiltered:] = [rule._replace(filter=item) for rule in rules[unfiltered:]]
+        leading = "" if rules else filters[0]
+        rules[unfiltered:] = [r._replace(filter=f) for r, f in zip(rules[unfiltered:], filters, strict=False)]
         unfiltered = len(rules)
     return tuple(rules), "" if rules else leading
 

@@ -13,6 +13,7 @@ from typing import IO
 from pmutrace.analysis.perf_calls import Call, Pairing
 from pmutrace.cli import event_tables, live, perf_samples, summary, values, warn
 from pmutrace.cli.arguments import Parser
+from pmutrace.cli.perf_filters import as_ours
 from pmutrace.cli.traces import locate
 from pmutrace.control import contexts
 from pmutrace.control.settings import DEFAULT_CHANNEL, KERNEL, Channel, Context, Rule
@@ -192,7 +193,9 @@ def _rules(selection: list[Rule | str], all_calls: bool | None) -> list[Rule]:
         if isinstance(item, str):
             if not any(rule.kind == "spec" for rule in rules[first:]):
                 raise Error("--filter must follow an -e that names tracepoints")
-            rules[first:] = [r._replace(filter=item) if r.kind == "spec" else r for r in rules[first:]]
+            rules[first:] = [
+                r._replace(filter=as_ours(item, r.name)) if r.kind == "spec" else r for r in rules[first:]
+            ]
             continue
         first, text = len(rules), item.name.strip()
         for name in spelling.split(text.removeprefix("!")):

@@ -34,8 +34,13 @@ def record(
     account: struct_passwd | None,
     warn: Callable[[str], None],
     native: bool = False,
+    threads: Sequence[int] | None = None,
+    delay_ms: int = 0,
 ) -> Outcome:
-    """Record until `argv` ends or, with none, until told to. With no `scope`, follow the command."""
+    """Record until `argv` ends or, with none, until told to. With no `scope`, follow the command.
+
+    Kernel events begin after `delay_ms`, and keep to `threads` if given. Empty, that is the command's first.
+    """
     output.check(folder)
     programs.check(user_channel)
     run = Run(os.urandom(8).hex(), "record", 1, folder, clock.measure(), (user_channel,))
@@ -65,7 +70,11 @@ def record(
             program = ""
             if command and scope is None:
                 program = os.path.abspath(find_program(argv[0]))
-                scope = Scope((command.pid,), descendants=True, from_exec=True)
+                scope = Scope((command.pid,), descendants=True, from_exec=not delay_ms)
+            if threads is not None:
+                from pmutrace.session.narrowing import to_threads
+
+                kernel_channel = to_threads(kernel_channel, threads or (scope and scope.pids) or ())
             recording.kernel = KernelRun(
                 run._replace(channels=(kernel_channel,), scope=scope or Scope()), program
             )
@@ -74,12 +83,15 @@ def record(
         supervise.hold_signals()
         output.claim(folder)
         unused, in_use = True, output.mark_in_use(folder)
-        recording.start()
+        (user if delay_ms else recording).start()
         if names:
             names.start()
         if command:
             command.release()
         unused = False
+        if delay_ms and recording.kernel:
+            supervise.for_a_while(delay_ms / 1000, command.pid if command else None)
+            recording.kernel.start()
         if command:
             supervise.until_exit(command.pid)
             status = command.wait()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import os
+import time
 
 _ENDING = {_signal.SIGINT, _signal.SIGTERM, _signal.SIGQUIT}
 if _signal.getsignal(_signal.SIGHUP) != _signal.SIG_IGN:  # as it is under nohup
@@ -38,6 +39,15 @@ def _has_exited(pid: int) -> bool:
     """The pauses of a child that a sampler follows are reported here too."""
     found = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     return found is not None and found.si_code != os.CLD_TRAPPED
+
+
+def for_a_while(seconds: float, child: int | None) -> None:
+    """Wait, unless the child ends first. A signal that ends us also cuts it short, and stays pending."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0 and not _ENDING & _signal.sigpending():
+        if child and os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            return
+        time.sleep(min(left, _POLL_SECONDS))
 
 
 def until_signal(pids: tuple[int, ...] | None) -> None:

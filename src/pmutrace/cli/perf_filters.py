@@ -1,0 +1,78 @@
+"""Rewrite a filter in perf's spelling as one in LTTng's. One that is LTTng's already stays as it is."""
+
+from __future__ import annotations
+
+import re
+
+from pmutrace.cli import warn
+from pmutrace.errors import Error
+from pmutrace.kernel import formats, tasks
+from pmutrace.kernel.tracepoints import PRIORITIES, SCHED_FIELDS
+from pmutrace.syntax.filter import MAX_LENGTH
+
+# What the kernel's filters know of every event.
+_COMMON = {
+    **dict.fromkeys(("COMM", "common_comm"), "$ctx.procname"),
+    **dict.fromkeys(("CPU", "common_cpu"), "$ctx.cpu_id"),
+    "common_pid": "$ctx.tid",
+}
+_UNLESS_A_FIELD = {"comm": "$ctx.procname", "cpu": "$ctx.cpu_id"}
+_COMPARISON = re.compile(
+    r"""(?x) "(?:[^"\\]|\\.)*"
+    | (?<![\w.$:]) (?P<name>[A-Za-z_]\w*) \s* (?P<operator>[=!<>]=|[<>~]|&(?!&)) \s*
+      (?P<value>"(?:[^"\\]|\\.)*" | '[^']*' | [^\s()&|"'<>=!]+)"""
+)
+_PERF_ONLY_PRIORITIES = range(40, 141)  # LTTng's end at 39.
+
+
+def as_ours(text: str, spec: str) -> str:
+    """`spec` names the events that the filter is for."""
+    if len(text) > MAX_LENGTH:
+        return text
+    fields = _fields(spec)
+    text = _COMPARISON.sub(lambda match: _comparison(match, fields), text)
+    return _COMPARISON.sub(_priority, text) if spec.strip().startswith("sched:") else text
+
+
+def _fields(spec: str) -> set[str] | None:
+    """Those of one tracepoint in perf's spelling. None for all else."""
+    if not (match := re.fullmatch(r"(\w+):(\w+)", spec.strip())):
+        return None
+    try:
+        names = {field.name for field in formats.read(*match.groups()).fields}
+    except (Error, OSError):
+        return None  # The recorder says what is wrong.
+    return names | {SCHED_FIELDS.get(name, name) for name in names}
+
+
+def _comparison(match: re.Match[str], fields: set[str] | None) -> str:
+    name, operator, value = match.groups()
+    if not name:
+        return match[0]
+    is_bare = value[0] not in "\"'$"
+    is_word = (
+        is_bare and name.lower().endswith("comm") and not (value in (fields or ()) or value.endswith("_comm"))
+    )
+    if value[0] == "'" or (is_bare and operator == "~") or is_word:
+        value = '"' + value.strip("'").replace("\\", "\\\\").replace('"', '\\"') + '"'
+    if operator == "~":
+        if "?" in value or "[" in value:
+            raise Error(f"bad filter: of perf's wildcards only '*' is supported, and {value} has others")
+        operator, value = ("!=", f'"{value[2:]}') if value.startswith('"!') else ("==", value)
+    if fields is not None and name not in fields:
+        name = _UNLESS_A_FIELD.get(name, name)
+    found = _COMMON.get(name, name), operator, value
+    return match[0] if found == match.groups() else " ".join(found)
+
+
+def _priority(match: re.Match[str]) -> str:
+    name, operator, value = match.groups()
+    if name not in PRIORITIES or operator == "&" or not re.fullmatch(r"[1-9]\d{1,2}", value, re.ASCII):
+        return match[0]
+    if int(value) not in _PERF_ONLY_PRIORITIES:
+        return match[0]
+    ours = f"{name} {operator} {int(value) - tasks.MAX_RT_PRIO}"
+    warn(
+        f"{match[0]!r} is taken as perf's; the trace has priorities less 100, as in LTTng, so it is {ours!r}"
+    )
+    return ours

@@ -1,0 +1,95 @@
+"""The options of `record` that are there for perf's scripts."""
+
+from __future__ import annotations
+
+import argparse
+
+from pmutrace.cli import values, warn
+from pmutrace.control.settings import KERNEL, Channel, Rule, Scope
+from pmutrace.counting import host, targets
+from pmutrace.errors import Error
+
+_SWITCH = "sched:sched_switch"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("kernel events, as in perf")
+    add, flag = group.add_argument, "store_true"
+    add("--tid", metavar="TIDS", type=values.pids, action="extend", help="threads that already run; also -t")
+    add("-i", "--no-inherit", action=flag, help="leave out new threads and children")
+    add("-D", "--delay", metavar="MS", type=_delay, default=0, help="begin after this long")
+    add("--switch-events", action=flag, help=f"add {_SWITCH}")
+    modes = group.add_mutually_exclusive_group()
+    modes.add_argument(
+        "--all-user", dest="mode", action="store_const", const="u", help="sample user mode only"
+    )
+    modes.add_argument(
+        "--all-kernel", dest="mode", action="store_const", const="k", help="or kernel mode only"
+    )
+
+
+def _delay(text: str) -> int:
+    if text.strip() == "-1":
+        raise argparse.ArgumentTypeError(
+            "-1 waits for --control, which is not supported; use a session's 'start'"
+        )
+    return min(values.natural(text), 2**31)
+
+
+def pids_of_threads(tids: list[int]) -> list[int]:
+    targets.threads([], tids)  # It refuses one that has ended.
+    return list(dict.fromkeys(int(host.status("Tgid", tid) or tid) for tid in tids))
+
+
+def settle_processes(args: argparse.Namespace) -> list[int] | None:
+    """Add to -p the processes of -t. Returns the threads to keep to: None for all, [] for the command's first."""
+    if not (args.tid or args.no_inherit):
+        return None
+    if not (args.tid or args.pid) and (args.all_cpus or args.cpu or args.cgroup):
+        return None  # Nothing is inherited on whole CPUs.
+    tids = [target.tid for target in targets.threads(args.pid or [], args.tid or [])]
+    args.pid = pids_of_threads(tids)
+    return tids
+
+
+def wants_samples(args: argparse.Namespace) -> bool:
+    """Whether an option makes sense only for kernel events, so that with no -e perf's default is meant."""
+    return bool(args.tid or args.no_inherit or args.delay or args.switch_events or args.mode)
+
+
+def rules_of(args: argparse.Namespace, rules: tuple[Rule, ...], scope: Scope | None) -> tuple[Rule, ...]:
+    follows_tasks = scope is None or bool(scope.pids)
+    if args.mode or args.delay:
+        from pmutrace.session.partition import partition
+
+        traced = partition(Channel("", KERNEL, rules)).traced
+        if args.mode and traced.rules:
+            raise Error("--all-user and --all-kernel are for samples: record tracepoints without them")
+        if args.delay and follows_tasks and (traced.rules or args.switch_events):
+            warn("with -D, tracepoints leave out the processes that began during the delay; samples do not")
+        if args.mode:
+            from pmutrace.kernel.spelling import split
+
+            rules = tuple(
+                r._replace(name=",".join(_in_mode(s, args.mode) for s in split(r.name))) for r in rules
+            )
+    has_filtered_switch = any(rule.filter and rule.name.strip() == _SWITCH for rule in rules)
+    if has_filtered_switch and follows_tasks and not (args.tid or args.no_inherit):
+        warn(f"unlike in perf, {_SWITCH} has the switches to these processes too, not only those from them")
+    return (*rules, Rule(_SWITCH, "spec")) if args.switch_events else rules
+
+
+def _in_mode(spec: str, mode: str) -> str:
+    """One event or group, with no other mode than this."""
+    from pmutrace.syntax import specs
+
+    def other(letters: str) -> str:
+        return "".join(letter for letter in letters if letter not in "ukh")
+
+    [group] = specs.parse(spec)
+    members = [
+        f"{member.unmodified()}{':' if member.terms is None else ''}{other(member.modifiers.text)}{mode}"
+        for member in group.members
+    ]
+    shared = other(group.modifiers.text) if group.modifiers else ""
+    return f"{{{','.join(members)}}}:{shared}" if shared else ",".join(members)
