@@ -107,7 +107,7 @@ def read(trace: Reader, choice: Choice, find: Find | None = None) -> Iterator[Sa
         else:
             context = event.context  # A payload's pid may be another process's.
             pid = context.get("pid", context.get("vpid", env.get("vpid")))
-            tid, period = context.get("tid", context.get("vtid")), 1
+            tid, period = context.get("tid", context.get("vtid", event.get("prev_tid"))), 1
         chain = event["callchain"] if has_chain else ()
         frames = names.frames(part, pid or 0, chain or ([event["ip"]] if is_sample else ()), at)
         comm = event.get("procname", env.get("procname"))

@@ -42,7 +42,7 @@ def pids_of_threads(tids: list[int]) -> list[int]:
 
 
 def settle_processes(args: argparse.Namespace) -> list[int] | None:
-    """Add to -p the processes of -t. Returns the threads to keep to: None for all, [] for the command's first."""
+    """Add the processes of -t to -p. Returns the threads to keep: None is all, and [] the command's first."""
     if not (args.tid or args.no_inherit):
         return None
     if not (args.tid or args.pid) and (args.all_cpus or args.cpu or args.cgroup):
