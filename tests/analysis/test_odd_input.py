@@ -51,9 +51,7 @@ def test_a_context_that_no_event_has_is_named(tmp_path):
     ],
 )
 def test_a_comparison_that_is_decided_in_advance(tmp_path, test, expected):
-    said = pmutrace(
-        "record", "-o", tmp_path, "-e", "sched:sched_switch", "--filter", test, "--", "true"
-    ).stderr
+    said = pmutrace("record", "-o", tmp_path, "-e", "sched_switch", "--filter", test, "--", "true").stderr
     assert all(words in said for words in expected)
     assert (" match" in said) == bool(expected)
 

@@ -79,7 +79,7 @@ def test_both_domains_share_one_folder_and_one_clock(tmp_path):
         (["--user", "no-such-user"], "no user"),
         (["-p", "4194303"], "no process"),
         (["-C", "0"], "name some with -e"),
-        (["-e", "cpu-clock", "-m", "128"], "give bytes"),
+        (["-e", "cpu-clock", "--buffer-size", "128"], "give bytes"),
         (["-e", "cpu-clock", "--call-graph", "lbr"], "give fp or dwarf"),
     ],
 )
