@@ -1,0 +1,44 @@
+"""The programs that capture stacks, on each kernel, for the whole machine."""
+
+import contextlib
+import subprocess
+
+import pytest
+from kernel.driving import channel, events, parsed, run_of
+
+from pmutrace.control.settings import Context, Rule, Scope
+from pmutrace.session.kernel_run import KernelRun
+
+SOURCE = """\
+import os, time
+def inner(_):
+    os.sync()
+    time.sleep(0.5)
+    sum(range(300_000))
+max([0], key=inner)
+"""
+
+
+def lines(event):
+    return [(frame["name"], frame["line"]) for frame in event.stack if frame["kind"] == "python"]
+
+
+@pytest.mark.needs("/usr/bin/python3")
+def test_every_source_has_python_native_and_kernel_frames(tmp_path):
+    switch = Rule("sched_switch", filter='prev_comm == "python3"', contexts=(Context(*["wait"] * 4),))
+    timer = Rule("cpu-clock", "spec", filter='$ctx.procname == "python3"')
+    settings = channel("syscall_entry_sync", switch, timer, sample_freq=200)._replace(
+        contexts=parsed("stack")
+    )
+    with contextlib.closing(KernelRun(run_of(tmp_path, Scope(), settings))) as run:
+        run.start()
+        subprocess.run(["/usr/bin/python3", "-ISc", SOURCE], check=True)
+        assert not [note for note in run.stop().notes if "Python frames are missing" in note]
+    recorded = [event for event in events(tmp_path) if event.stack]
+    [call] = [event for event in recorded if event.name == "syscall_entry_sync"]
+    [sleep] = [event for event in recorded if event.name == "sched_switch" and event["wait"] == 4]
+    sample = next(event for event in recorded if event.name == "cpu-clock" and ("inner", 5) in lines(event))
+    for event, line in ((call, 3), (sleep, 4), (sample, 5)):
+        assert lines(event) == [("inner", line), ("<module>", 6)]
+        assert event.stack[-1]["name"] == "_start"
+    assert "do_nanosleep" in [frame["name"] for frame in sleep.stack if frame["kind"] == "kernel"]
