@@ -82,8 +82,13 @@ int stream_make_room(struct stream *stream, size_t size, struct clock *clock)
     bool must_split = stream->must_begin_packet && has_events(stream);
     uintptr_t start
         = must_split ? (uintptr_t)next_packet_place(stream) + sizeof(struct packet) : (uintptr_t)stream->cursor;
+    bool is_full = start + size > (uintptr_t)stream->window.end;
+    bool wants_spare = stream->set->spare && (is_full || stream->wants_spare);
 
-    if (start + size > (uintptr_t)stream->window.end) {
+    stream->wants_spare = false;
+    if (wants_spare && !window_advance(stream, size + stream->set->spare, clock)) {
+        /* The new window has all the room that is needed. */
+    } else if (is_full) {
         int error = window_advance(stream, size, clock);
 
         if (error)

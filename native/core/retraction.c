@@ -33,11 +33,11 @@ static bool is_as_marked(const struct mark *mark, const struct stream *stream, u
 bool mark_retract(const struct mark *mark, struct source *source, struct thread *thread, uint64_t call_events,
     uint64_t duration)
 {
-    if (!mark->stream || !lock_try(&thread->lock))
+    if (!lock_try(&thread->lock))
         return false;
     struct stream *stream = only_stream(source, thread);
-    bool is_retracted = clock_now(&thread->clock) - mark->time < duration && is_as_marked(mark, stream, call_events)
-        && append_begin(stream);
+    bool is_retracted = stream && mark->stream && clock_now(&thread->clock) - mark->time < duration
+        && is_as_marked(mark, stream, call_events) && append_begin(stream);
     if (is_retracted) {
         /* A limit at the cursor asks that the next event touch its pages again. */
         if (stream->limit == stream->cursor)
@@ -46,6 +46,10 @@ bool mark_retract(const struct mark *mark, struct source *source, struct thread 
         stream->written = mark->written;
         store_release(stream->packet->content_size, 8 * (uint64_t)(stream->cursor - (char *)stream->packet));
         append_cancel(stream);
+    } else if (stream && stream->window.end - stream->cursor < SPARE_FOR_SHORT_CALLS / 2) {
+        /* All calls that are open now will stay. So this is the time to change packets, which no call can undo. */
+        stream->wants_spare = true;
+        stream_expect_faults(stream);
     }
     lock_release(&thread->lock);
     return is_retracted;

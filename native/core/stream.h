@@ -8,6 +8,7 @@
 #include "folder.h"
 #include "packet.h"
 
+#define SPARE_FOR_SHORT_CALLS (96 * 1024)
 #define STATE_VERSION 1
 
 /* A stream's hidden state file, which the recorder reads in agent/stream_files.py. */
@@ -29,6 +30,7 @@ struct stream_set {
     char stem[NAME_MAX + 1];
     uint64_t total_size;
     unsigned opened;
+    size_t spare; /* The room that a new window should have for calls that will be taken back. */
 };
 
 struct window {
@@ -52,7 +54,7 @@ struct stream {
     struct packet *holder;
     uint64_t own_count, own_end;
     uint64_t placed_losses; /* Those that an event has followed. */
-    bool must_begin_packet;
+    bool must_begin_packet, wants_spare;
 
     struct stream_state unshared; /* It stands in until there is a state file. */
 };

@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 
-enum { BATCHES = 4, BATCH_SIZE = 256 << 10, EVENT_ROOM = 8 << 10, TEXT_SLOTS = 4, TEXT_FIELDS = 12 };
+enum { BATCHES = 4, BATCH_SIZE = 256 << 10, EVENT_ROOM = 8 << 10, TEXT_SLOTS = 5, TEXT_FIELDS = 12 };
 
 /* Which of a class's values to keep. */
 typedef struct {
@@ -31,7 +31,8 @@ static Shape shape_of(const Fold *fold, const Step *step)
     SLOTS(REACH)
     for (int m = FIRST_COUNTER; m < fold->measures; m++)
         REACH(counters[m])
-    int texts[] = {step->name, step->comm, step->other_comm, step->format == TEXT_FORMAT ? step->key : NO_SLOT};
+    int texts[] = {step->name, step->comm, step->other_comm, step->file,
+                   step->format == TEXT_FORMAT ? step->key : NO_SLOT};
     for (int i = 0; i < TEXT_SLOTS; i++)
         if (texts[i] != NO_SLOT)
             shape.texts[shape.text_count++] = texts[i];

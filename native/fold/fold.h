@@ -36,6 +36,9 @@ enum {
     TEXT_FORMAT = -1,  /* A row's key is text. From 0 on it is a number, which Python formats. */
     OTHER_FORMAT = -2, /* The row of all that came after the limit. */
     REST_FORMAT = -3,  /* The row of the counts that no event with the field followed. */
+    LINE_FORMAT = -4,  /* From here down, the key is the name of a function whose first line is so much lower. */
+    MAX_LINE = 1 << 30,
+    GAPS = 1024, GAP_STEP = 4, /* A histogram of the time from any event to a call's event, in ns. */
     MAX_ROWS = 20000,  /* of each kind */
     MAX_SITES = 500000, /* the rows of functions or lines in stacks */
     MAX_NODES = 100000,
@@ -79,6 +82,9 @@ typedef struct Row {
     int format;
     char *key;
     size_t key_size, index;
+    char *file;                            /* of a Python function */
+    size_t file_size, text;                /* `text` is its name's number in slices.c plus 1, or 0 */
+    uint64_t call_events, own_call_events; /* the events of Python's calls within its total, and its self */
     uint64_t calls, counted, open, last_sample;
     Doubts doubts;
     uint64_t *total;
@@ -120,6 +126,7 @@ typedef struct Frame {
     uint64_t serial, first_held, last_held;  /* its own, and those of the spans that it yielded inside */
     int64_t began, left;
     Doubts doubts;  /* since it was last entered; the frames below it have them all */
+    uint64_t call_events; /* its strand's, when it was last settled */
     size_t slice;   /* its row in slices.c plus 1, or 0 */
     uint64_t slice_id, slice_depth; /* of the nearest slice, for those inside it */
     uint64_t unfit; /* the measures for which this call is known only in part */
@@ -143,7 +150,7 @@ typedef struct Strand {
     Frames parked;          /* generators and coroutines that have yielded */
     uint64_t process, task_id, losses_seen;
     bool is_running, has_returned;
-    uint64_t *spent;
+    uint64_t call_events, *spent;
 } Strand;
 
 /* The last readings of a thread's or a CPU's counters. */
@@ -202,7 +209,7 @@ typedef struct {
 
 /* What to do with one class of events. The fields of SLOTS say where its values are. */
 #define SLOTS(X) X(tid) X(pid) X(comm) X(cpu) X(key) X(name) X(id) X(state) X(other_tid) X(other_pid) \
-    X(other_comm) X(address) X(stack) X(period)
+    X(other_comm) X(address) X(stack) X(period) X(line) X(file)
 typedef struct {
     Action action;
 #define DECLARE(slot) int slot;
@@ -239,6 +246,7 @@ typedef struct {
     int64_t (*windows)[2]; /* when events were lost, in order of their beginning */
     size_t window_count;
     PyObject *symbol, *last_symbol;
+    uint64_t gaps[GAPS];
     struct Slices *slices; /* NULL if none are wanted */
     struct {
         int64_t begin;
@@ -345,6 +353,10 @@ void tree_finish(Fold *);
 
 /* calls.c */
 void fold_call(Fold *, Strand *, Step *, const Event *);
+
+/* functions.c */
+Row *row_of_function(Fold *, const Step *, const Event *);
+PyObject *functions_result(const Fold *);
 
 /* late.c */
 void late_read(Fold *, Cursor *);

@@ -82,8 +82,9 @@ PyObject *result_of(Fold *fold)
     PyObject *slices = fold->slices ? slices_result(fold) : Py_NewRef(Py_None);
     PyObject *rows = slices ? rows_of(fold) : NULL, *nodes = rows ? nodes_of(fold) : NULL;
     PyObject *threads = nodes ? threads_of(fold) : NULL, *cpus = threads ? cpus_of(fold) : NULL;
-    return Py_BuildValue("NNNNNLLKKKiN", rows, nodes, threads, cpus, timeline_result(fold),
+    return Py_BuildValue("NNNNNLLKKKiNN", rows, nodes, threads, cpus, timeline_result(fold),
                          (long long)fold->first, (long long)fold->now,
                          (unsigned long long)(fold->events - fold->window.events), (unsigned long long)fold->unmatched,
-                         (unsigned long long)fold->threadless, fold->tree_cuts, slices);
+                         (unsigned long long)fold->threadless, fold->tree_cuts, slices,
+                         cpus ? functions_result(fold) : NULL);
 }

@@ -6,7 +6,7 @@
 
 /* The columns that every slice has, with their widths. Python learns their order from the result. */
 #define FIXED(X) X(name, 4) X(kind, 1) X(begin, 8) X(end, 8) X(id, 8) X(parent, 8) X(pid, 4) X(tid, 4) X(task, 8) \
-    X(depth, 4) X(unfinished, 1) X(inexact, 8) X(absent, 8)
+    X(depth, 4) X(unfinished, 1) X(inexact, 8) X(reasons, 1) X(absent, 8)
 #define INDEX(name, width) COLUMN_##name,
 #define WIDTH(name, width) WIDTH_##name = width,
 enum { FIXED(INDEX) FIXED_COLUMNS };
@@ -20,8 +20,9 @@ enum { NUMBER_FIELD, TEXT_FIELD, BYTES_FIELD };
 typedef struct Slices {
     unsigned kinds; /* a bit for each RowKind */
     int wants_own;
-    size_t most, count, open, dropped;
-    uint64_t shortest; /* Once some were dropped, a slice is kept only if it lasts longer. */
+    size_t most, costliest, count, open, dropped, closed_limit;
+    /* Once some were dropped, a slice is kept only if it exceeds this in its ELAPSED, or in a measure's `caused`. */
+    uint64_t least[MAX_MEASURES];
     /* After the fixed columns come these, and then each field's values and whether it is present. */
     Column *columns, *total, *own, *caused, *waits, *fields;
     size_t column_count;
@@ -63,16 +64,19 @@ bool slices_start(Fold *fold, PyObject *wanted)
 {
     Slices *self = allocate(fold, sizeof(Slices));
     PyObject *fields;
-    Py_ssize_t most;
+    Py_ssize_t most, costliest;
     int columns;
-    if (!PyArg_ParseTuple(wanted, "InpiO!", &self->kinds, &most, &self->wants_own, &columns, &PyTuple_Type, &fields))
+    if (!PyArg_ParseTuple(wanted, "InnpiO!", &self->kinds, &most, &costliest, &self->wants_own, &columns,
+                          &PyTuple_Type, &fields))
         return false;
-    if (most < 0 || columns < 0 || (size_t)PyTuple_GET_SIZE(fields) != fold->step_count)
+    if (most < 0 || costliest < 0 || columns < 0 || (size_t)PyTuple_GET_SIZE(fields) != fold->step_count)
         return PyErr_BadArgument();
     for (size_t i = 0; i < fold->step_count; i++)
         if (!take_fields(fold, &fold->steps[i], PyTuple_GET_ITEM(fields, i), columns))
             return false;
     self->most = most;
+    self->costliest = costliest;
+    self->closed_limit = 2 * (self->most + self->costliest * (fold->measures - TIME));
     self->column_count = FIXED_COLUMNS + 3 * fold->measures + SLICE_WAITS + 2 * (size_t)columns;
     self->columns = allocate(fold, self->column_count * sizeof(Column));
     self->total = self->columns + FIXED_COLUMNS;
@@ -137,10 +141,25 @@ static inline void put_fields(Fold *fold, Slices *self, size_t row)
     }
 }
 
+/* Python gives each function that shares a name another one, so it must have a text of its own. */
+static uint32_t name_of_function(Fold *fold, Slices *self, Row *row)
+{
+    if (!row->text) {
+        char *text = allocate(fold, row->key_size + 17);
+        memcpy(text, row->key, row->key_size);
+        int tail = sprintf(text + row->key_size + 1, "%d", row->format); /* after a NUL, which no name has */
+        row->text = 1 + text_number(fold, self, text, row->key_size + 1 + tail);
+        release(fold, text);
+    }
+    return row->text - 1;
+}
+
 static inline uint32_t name_of(Fold *fold, Slices *self, const Frame *frame)
 {
     const Step *step = fold->step;
     const Value *values = fold->event->values;
+    if (fold->grouping == BY_NAME && frame->row->format <= LINE_FORMAT)
+        return name_of_function(fold, self, frame->row);
     if (step->name != NO_SLOT)
         return text_number(fold, self, values[step->name].text, values[step->name].size);
     if (step->address == NO_SLOT)
@@ -151,7 +170,7 @@ static inline uint32_t name_of(Fold *fold, Slices *self, const Frame *frame)
     return text_number(fold, self, address, sprintf(address, "0x%" PRIx64, values[step->address].u));
 }
 
-static int longest_first(const void *a, const void *b)
+static int largest_first(const void *a, const void *b)
 {
     return (*(const uint64_t *)a < *(const uint64_t *)b) - (*(const uint64_t *)a > *(const uint64_t *)b);
 }
@@ -166,28 +185,49 @@ static void clear_rows(Slices *self, size_t first, size_t end)
     }
 }
 
-/* Keep the `most` longest of the closed slices, and all open ones. */
-static void drop_shorter(Fold *fold, Slices *self)
+static uint64_t size_of(const Slices *self, int measure, size_t row)
 {
-    uint64_t *numbers = allocate(fold, self->count * sizeof *numbers);
-    size_t closed = 0, kept = 0, ties = 0;
+    if (measure == ELAPSED)
+        return GET(end, row) - GET(begin, row);
+    return column_get(&self->total[measure], 8, row) + column_get(&self->caused[measure], 8, row);
+}
+
+/* Mark the `wanted` closed slices that are largest in a measure. Of equal ones, the first are taken. */
+static void choose_largest(Slices *self, int measure, size_t wanted, uint64_t *sizes, bool *is_chosen)
+{
+    size_t closed = 0, ties = 0;
     for (size_t row = 0; row < self->count; row++)
         if (GET(unfinished, row) != STILL_OPEN)
-            numbers[closed++] = GET(end, row) - GET(begin, row);
-    qsort(numbers, closed, sizeof *numbers, longest_first);
-    uint64_t least = numbers[self->most - 1];
-    while (ties < self->most && numbers[self->most - 1 - ties] == least)
+            sizes[closed++] = size_of(self, measure, row);
+    qsort(sizes, closed, sizeof *sizes, largest_first);
+    uint64_t least = self->least[measure] = sizes[wanted - 1];
+    while (ties < wanted && sizes[wanted - 1 - ties] == least)
         ties++;
     for (size_t row = 0; row < self->count; row++) {
-        uint64_t elapsed = GET(end, row) - GET(begin, row);
+        uint64_t size = size_of(self, measure, row);
+        if (GET(unfinished, row) == STILL_OPEN || size < least || (size == least && !ties))
+            continue;
+        ties -= size == least;
+        is_chosen[row] = true;
+    }
+}
+
+/* Keep the longest and the costliest of the closed slices, and all open ones. */
+static void drop_smaller(Fold *fold, Slices *self)
+{
+    uint64_t *numbers = allocate(fold, self->count * sizeof *numbers);
+    bool *is_chosen = allocate(fold, self->count);
+    size_t kept = 0;
+    choose_largest(self, ELAPSED, self->most, numbers, is_chosen);
+    for (int m = TIME; self->costliest && m < fold->measures; m++)
+        choose_largest(self, m, self->costliest, numbers, is_chosen);
+    for (size_t row = 0; row < self->count; row++) {
         if (GET(unfinished, row) == STILL_OPEN)
             ((Frame *)(uintptr_t)GET(end, row))->slice = kept + 1;
-        else if (elapsed < least || (elapsed == least && !ties))
-            continue;
-        else if (elapsed == least)
-            ties--;
-        numbers[kept++] = row;
+        if (is_chosen[row] || GET(unfinished, row) == STILL_OPEN)
+            numbers[kept++] = row;
     }
+    release(fold, is_chosen);
     for (size_t i = 0; i < self->column_count; i++) {
         Column *column = &self->columns[i];
         size_t width = width_of(self, i);
@@ -198,7 +238,6 @@ static void drop_shorter(Fold *fold, Slices *self)
     clear_rows(self, kept, self->count);
     self->dropped += self->count - kept;
     self->count = kept;
-    self->shortest = Py_MAX(self->shortest, least);
 }
 
 void slice_open(Fold *fold, Frame *frame)
@@ -214,8 +253,8 @@ void slice_open(Fold *fold, Frame *frame)
         frame->slice_depth = depth;
         return;
     }
-    if (unlikely(self->most && self->count - self->open >= 2 * self->most))
-        drop_shorter(fold, self);
+    if (unlikely(self->most && self->count - self->open >= self->closed_limit))
+        drop_smaller(fold, self);
     const Strand *of_thread = strand->beneath ? strand->beneath : strand;
     const Thread *thread = (const Thread *)((const char *)of_thread - offsetof(Thread, strand));
     size_t row = self->count++;
@@ -271,6 +310,22 @@ void slice_set_parent(Fold *fold, const Frame *frame, const Frame *cause)
         PUT(parent, frame->slice - 1, cause->slice_id);
 }
 
+static bool is_small(const Fold *fold, const Slices *self, const Frame *frame, uint64_t elapsed)
+{
+    for (int m = TIME; self->costliest && m < fold->measures; m++)
+        if (frame->sums[m] + column_get(&self->caused[m], 8, frame->slice - 1) > self->least[m])
+            return false;
+    return elapsed <= self->least[ELAPSED];
+}
+
+static unsigned reasons_of(const Frame *frame)
+{
+    unsigned reasons = frame->unfit == UINT64_MAX ? BIT(UNFINISHED) : 0;
+    for (int reason = 0; reason < REASONS; reason++)
+        reasons |= frame->doubts.of[reason] ? BIT(reason) : 0;
+    return reasons ?: BIT(UNREAD);
+}
+
 void slice_close(Fold *fold, Frame *frame)
 {
     Slices *self = fold->slices;
@@ -279,9 +334,10 @@ void slice_close(Fold *fold, Frame *frame)
     size_t row = frame->slice - 1;
     uint64_t elapsed = time_between(frame->began, frame->left), absent = 0;
     bool is_before_window = fold->window.is_early || (frame->serial <= fold->window.last_serial && !elapsed);
-    frame->slice = 0;
     self->open--;
-    if (unlikely(is_before_window || (self->dropped && elapsed <= self->shortest)) && row + 1 == self->count) {
+    bool is_unwanted = is_before_window || (self->dropped && is_small(fold, self, frame, elapsed));
+    frame->slice = 0;
+    if (unlikely(is_unwanted) && row + 1 == self->count) {
         clear_rows(self, row, self->count--);
         self->dropped += !is_before_window;
         return;
@@ -295,6 +351,7 @@ void slice_close(Fold *fold, Frame *frame)
     PUT(unfinished, row, frame->unfit == UINT64_MAX);
     PUT(inexact, row, frame->unfit | frame->doubts.any);
     PUT(absent, row, absent);
+    PUT(reasons, row, unlikely(frame->unfit | frame->doubts.any) ? reasons_of(frame) : 0);
     if (fold->step && fold->step->action == SPAN_END && fold->event->values[fold->step->id].u == frame->identity)
         put_fields(fold, self, row);
 }
@@ -339,5 +396,5 @@ PyObject *slices_result(Fold *fold)
     PyObject *offsets = bytes ? column_export(&self->text_offsets, 8 * (self->text_count + 1), type) : NULL;
     Py_XDECREF(type);
     return Py_BuildValue("nnKsNNN", (Py_ssize_t)self->count, (Py_ssize_t)self->dropped,
-                         (unsigned long long)self->shortest, FIXED(NAME), columns, bytes, offsets);
+                         (unsigned long long)self->least[ELAPSED], FIXED(NAME), columns, bytes, offsets);
 }

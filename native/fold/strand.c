@@ -65,6 +65,9 @@ static inline void settle(const Fold *fold, Frame *frame)
         if (total)
             quad_add(total, m, more);
     }
+    if (total)
+        frame->row->call_events += frame->strand->call_events - frame->call_events;
+    frame->call_events = frame->strand->call_events;
 }
 
 /* Whether this frame or one below it has the row. */
@@ -120,6 +123,7 @@ static inline Py_ALWAYS_INLINE void enter(Fold *fold, Strand *strand, Frame *abo
         frame->doubts = above ? above->doubts : (Doubts){0};
     for_each_quad (m, fold)
         QUAD_AT(frame->sums + fold->width, m) = QUAD_AT(strand->spent, m);
+    frame->call_events = strand->call_events;
     frame->above = above;
     frame->below = below;
     *link = frame;

@@ -52,6 +52,8 @@ static inline Row *frame_row(Fold *fold, Step *step, const Event *event, RowKind
         return late;
     if (fold->grouping != BY_NAME)
         return fold->grouping == BY_FIELD ? row_of_field(fold, step, event, SPAN_ROW) : NULL;
+    if (step->line != NO_SLOT)
+        return row_of_function(fold, step, event);
     if (step->name == NO_SLOT)
         return row_of_label(fold, step, kind);
     return row_of(fold, kind, TEXT_FORMAT, event->values[step->name].text, event->values[step->name].size);
@@ -75,6 +77,20 @@ static inline void end_span(Fold *fold, const Thread *thread, Frame *span)
         strand_rebase(fold, owner->task, &owner->strand);
 }
 
+/* Each event of a call costs about the same, and that is in the time of all that is open. */
+static inline void count_call_event(Fold *fold, Thread *thread, const Delta *delta)
+{
+    Frame *top = top_of(thread->task) ? top_of(thread->task) : top_of(&thread->strand);
+    if (!(delta->counted & BIT(TIME)))
+        return;
+    fold->gaps[Py_MIN(delta->of[TIME] / GAP_STEP, (uint64_t)GAPS - 1)]++;
+    thread->strand.call_events++;
+    if (thread->task)
+        thread->task->call_events++;
+    if (top && top->row)
+        top->row->own_call_events++;
+}
+
 static inline void act(Fold *fold, Thread *thread, Step *step, const Event *event)
 {
     Strand *strand = thread->task ? thread->task : &thread->strand;
@@ -88,6 +104,11 @@ static inline void act(Fold *fold, Thread *thread, Step *step, const Event *even
         frame = newest_span(fold);
         if (!frame || frame->identity != values[step->id].u || frame->strand != strand)
             frame = span_of(fold, strand->process, values[step->id].u);
+        /* The span of the coroutine that a decorated function returns is the one that counts as its call. */
+        if (frame && unlikely(step->state != NO_SLOT) && frame->is_call) {
+            frame->is_call = false;
+            frame->row->calls -= frame->serial > fold->window.last_serial;
+        }
         if (frame)
             end_span(fold, thread, frame);
         else
@@ -96,6 +117,7 @@ static inline void act(Fold *fold, Thread *thread, Step *step, const Event *even
     case CALL:
     case RESUME: {
         uint64_t identity = hash_text(values[step->name].text, values[step->name].size);
+        identity += step->line != NO_SLOT ? values[step->line].u : 0;
         if (step->action == CALL || !strand_resume(fold, strand, identity))
             strand_open(fold, strand, FUNCTION_ROW, frame_row(fold, step, event, FUNCTION_ROW), identity,
                         step->action == CALL);
@@ -154,6 +176,8 @@ void fold_user(Fold *fold, Step *step, const Event *event)
     Delta delta;
     source_read(fold, &thread->source, step, event, &delta);
     thread_charge(fold, thread, &delta);
+    if (step->action >= CALL && step->action <= YIELD)
+        count_call_event(fold, thread, &delta);
     if (fold->grouping == BY_CPU && step->key != NO_SLOT) {
         if (thread->last_cpu >= 0 && thread->last_cpu != values[step->key].i)
             doubt(&delta.doubts, UNSEEN, UINT64_MAX);

@@ -7,6 +7,7 @@
 #include "values.h"
 
 #define VARIABLE "PMUTRACE_BOARDS"
+#define BOOT_FOLDER "/pmutrace/agent/boot"
 #define MAX_REPORTS 5 /* for each process, so that there is room for other notes */
 #define SHOWN_WORDS 3
 
@@ -46,14 +47,14 @@ static bool describe_command(PyObject *words, char *shown, size_t size)
 }
 
 /* The value that the new program will find: bytes, None, or NULL if it takes the program's code to tell. */
-static PyObject *boards_given(PyObject *environment)
+static PyObject *value_given(PyObject *environment, const char *name)
 {
     if (!PyDict_CheckExact(environment)) {
         bool is_inherited = environment == Py_None || !strcmp(Py_TYPE(environment)->tp_name, "_Environ");
 
-        return !is_inherited ? NULL : getenv(VARIABLE) ? PyBytes_FromString(getenv(VARIABLE)) : Py_NewRef(Py_None);
+        return !is_inherited ? NULL : getenv(name) ? PyBytes_FromString(getenv(name)) : Py_NewRef(Py_None);
     }
-    PyObject *text_key = PyUnicode_FromString(VARIABLE), *bytes_key = PyBytes_FromString(VARIABLE), *key, *value, *found = Py_None;
+    PyObject *text_key = PyUnicode_FromString(name), *bytes_key = PyBytes_FromString(name), *key, *value, *found = Py_None;
     Py_BEGIN_CRITICAL_SECTION(environment);
     for (Py_ssize_t at = 0; text_key && bytes_key && PyDict_Next(environment, &at, &key, &value);) {
         /* Comparing str with bytes would warn under `python -b`. */
@@ -85,16 +86,31 @@ static bool can_reach_any(const char *places)
     return false;
 }
 
+/* `record` puts that folder on PYTHONPATH when it wants the events of programs that do not import pmutrace. */
+static bool drops_boot(PyObject *environment)
+{
+    const char *ours = getenv("PYTHONPATH");
+    PyObject *theirs = ours && strstr(ours, BOOT_FOLDER) ? value_given(environment, "PYTHONPATH") : NULL;
+    bool is_dropped = theirs && (theirs == Py_None || !strstr(PyBytes_AS_STRING(theirs), BOOT_FOLDER));
+
+    Py_XDECREF(theirs);
+    return is_dropped;
+}
+
 static void check_start(PyObject *words, PyObject *environment)
 {
     static unsigned reports;
     char shown[SHOWN_WORDS * 64] = "";
-    PyObject *boards = boards_given(environment);
+    PyObject *boards = value_given(environment, VARIABLE);
+    bool is_out_of_reach = boards && (boards == Py_None || !can_reach_any(PyBytes_AS_STRING(boards)));
 
-    if (boards && (boards == Py_None || !can_reach_any(PyBytes_AS_STRING(boards))) && describe_command(words, shown, sizeof shown)
-        && fetch_add(reports, 1) < MAX_REPORTS)
+    if (is_out_of_reach && describe_command(words, shown, sizeof shown) && fetch_add(reports, 1) < MAX_REPORTS)
         tracer_note_runs(true, "'%s' was started out of the recording's reach, so its events are not counted: %s", shown,
             boards == Py_None ? "keep " VARIABLE " in its environment" : "it cannot open the folders in " VARIABLE);
+    if (!is_out_of_reach && drops_boot(environment) && describe_command(words, shown, sizeof shown)
+        && fetch_add(reports, 1) < MAX_REPORTS)
+        tracer_note_runs(true, "'%s' was started with another PYTHONPATH, so it is recorded only if it imports "
+            "pmutrace: add to that variable, and do not replace it", shown);
     Py_XDECREF(boards);
     PyErr_Clear();
 }

@@ -11,6 +11,7 @@ __all__ = [
     "open_trace",
     "provide_context",
     "recording",
+    "report",
     "resolve",
     "span",
     "tracepoint",
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from pmutrace.errors import Error
     from pmutrace.events.resolver import resolve
     from pmutrace.metrics.resolver import metric
+    from pmutrace.reporting.notebook import report
     from pmutrace.session.block import recording
 else:
     _HOMES = {
@@ -35,6 +37,7 @@ else:
         "metric": "metrics.resolver",
         "open_trace": "analysis.opening",
         "recording": "session.block",
+        "report": "reporting.notebook",
         "resolve": "events.resolver",
     }
     _PRIVATE = ("Error", "count", "recording")

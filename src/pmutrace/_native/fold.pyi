@@ -18,9 +18,12 @@ RawThread: TypeAlias = tuple[int, int, bytes, int, int, int, _Numbers, _Numbers,
 # The number of slices, of dropped ones, the longest that a dropped one lasted, the fixed columns' names, the
 # columns, and the texts' bytes and offsets. A column is a buffer, or None if it is all zero.
 RawSlices: TypeAlias = tuple[int, int, int, str, list[Any], Any, Any]
-# A mask of kinds, how many to keep or 0, whether self counts are wanted, the number of fields' columns,
-# and for each step its fields' slots, columns and forms.
-_WantedSlices: TypeAlias = tuple[int, int, bool, int, tuple[tuple[tuple[int, int, int], ...], ...]]
+# For each row: its file, its name's place in the slices' texts or -1, and the events of calls in its total
+# and self. Then the ns of each step of a histogram of those events' distances, and its counts as u64.
+RawFunctions: TypeAlias = tuple[list[tuple[bytes, int, int, int]], int, bytes]
+# A mask of kinds, how many of the longest to keep or 0, and of the costliest, whether self counts are wanted,
+# the number of fields' columns, and for each step its fields' slots, columns and forms.
+_WantedSlices: TypeAlias = tuple[int, int, int, bool, int, tuple[tuple[tuple[int, int, int], ...], ...]]
 
 def fold(
     cursor: Cursor,
@@ -53,6 +56,7 @@ def fold(
     int,
     int,
     RawSlices | None,
+    RawFunctions,
 ]:
     """The members of `analysis.part.Folded`. `buckets` bounds each of the timeline's tables.
 

@@ -11,7 +11,26 @@ if TYPE_CHECKING:
     from typing import Any
 
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200  # The flags of code objects.
+_MAX_WRAPPERS = 32
 _COPIED = ("__module__", "__name__", "__qualname__", "__doc__", "__type_params__")
+_STATES = ("cr_running", "cr_suspended", "gi_running", "gi_suspended", "ag_running", "ag_suspended")
+_CONTINUED = {"span_continues": True}  # as in trace/vocabulary.py
+
+
+async def _coroutine() -> None: ...
+
+
+async def _async_generator() -> "AsyncGenerator[None]":
+    yield
+
+
+def _coroutine_type() -> "type[Any]":
+    (sample := _coroutine()).close()
+    return type(sample)
+
+
+_CoroutineType, _AsyncGeneratorType = _coroutine_type(), type(_async_generator())
+_GeneratorType = type(each for each in ())
 
 
 def decorate(function: "Any", name: str, fields: "dict[str, object]") -> object:
@@ -32,23 +51,66 @@ def decorate(function: "Any", name: str, fields: "dict[str, object]") -> object:
 
 
 def _kind(function: "Any") -> int:
-    while any(
-        kind.__module__ == "functools" and kind.__name__ == "partial" for kind in type(function).__mro__
-    ):
-        function = function.func
-    # inspect.markcoroutinefunction leaves one of these.
-    if {"_is_coroutine_marker", "_is_coroutine_mark"} & getattr(function, "__dict__", {}).keys():
-        return _COROUTINE
+    for _ in range(_MAX_WRAPPERS):
+        # inspect.markcoroutinefunction leaves one of these.
+        if {"_is_coroutine_marker", "_is_coroutine_mark"} & getattr(function, "__dict__", {}).keys():
+            return _COROUTINE
+        if any(
+            kind.__module__ == "functools" and kind.__name__ == "partial" for kind in type(function).__mro__
+        ):
+            function = function.func
+        elif not hasattr(function, "__code__") and type(type(function).__call__) is type(_kind):
+            function = type(function).__call__
+        else:
+            break
     flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
     return flags & (_GENERATOR | _COROUTINE | _ASYNC_GENERATOR) if isinstance(flags, int) else 0
 
 
 def _wrap_function(function: "Any", name: str, fields: "dict[str, object]") -> "Callable[..., Any]":
+    """What the function returns may have all the work still before it. That gets a second span."""
+    lazy = {_CoroutineType: _COROUTINE} | _generators_behind(function)
+
     def in_span(*args: object, **keywords: object) -> object:
-        with span(name, **fields) if fields else span(name):
-            return function(*args, **keywords)
+        with span(name, **fields) if fields else span(name) as first:
+            result = function(*args, **keywords)
+            if type(type(result)) is not type or type(result) not in lazy or _has_started(result):
+                return result
+            first.set(**_CONTINUED)
+        rest = _WRAPPERS[lazy[type(result)]](_Unstarted(result), name, fields)()
+        rest.__name__, rest.__qualname__ = result.__name__, result.__qualname__
+        return rest
 
     return in_span
+
+
+def _generators_behind(function: "Any") -> "dict[type, int]":
+    """A generator that a function returns may be shared, unless it wraps a generator function."""
+    for _ in range(_MAX_WRAPPERS):
+        if not callable(function := getattr(function, "__dict__", {}).get("__wrapped__")):
+            break
+        if (kind := _kind(function)) in (_GENERATOR, _ASYNC_GENERATOR):
+            return {_GeneratorType if kind == _GENERATOR else _AsyncGeneratorType: kind}
+    return {}
+
+
+def _has_started(body: "Any") -> bool:
+    return any(getattr(body, state, False) for state in _STATES)
+
+
+class _Unstarted:
+    """Holds a body for its wrapper. If that never runs, it is the one to warn that it was never awaited."""
+
+    def __init__(self, body: "Any") -> None:
+        self._body = body
+
+    def __call__(self) -> "Any":
+        body, self._body = self._body, None
+        return body
+
+    def __del__(self) -> None:
+        if isinstance(self._body, _CoroutineType):
+            self._body.close()
 
 
 def _wrap_coroutine(function: "Any", name: str, fields: "dict[str, object]") -> "Callable[..., Any]":

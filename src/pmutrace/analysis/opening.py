@@ -3,9 +3,28 @@
 from __future__ import annotations
 
 import os
+import warnings
 
 from pmutrace.analysis.stacks import Stacks
-from pmutrace.trace.trace import Trace
+from pmutrace.trace import trace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Trace(trace.Trace):
+    """The traces under one folder. Each iteration is a new pass over the files."""
+
+    def spans(self, name: str = "*", *, begin: int | None = None, end: int | None = None) -> Any:
+        """A `pyarrow.Table` with a row for each span of this name. `*` matches any text."""
+        from pmutrace.analysis import slices, span_table, summary, window
+
+        wanted = slices.Wanted(kinds=("span",), own=False)
+        sums = summary.summarize(self.path, slices=wanted, window=window.Window(begin, end))
+        for text in (*sums.damage[:1], *sums.losses):
+            warnings.warn(text, RuntimeWarning, stacklevel=2)
+        return span_table.table(sums, name)
 
 
 def open_trace(path: str | os.PathLike[str]) -> Trace:

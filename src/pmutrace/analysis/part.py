@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 
 from pmutrace._native.fold import fold
-from pmutrace.analysis import timeline
+from pmutrace.analysis import functions, timeline
 from pmutrace.analysis.plan import (
     BY_FIELD,
     NO_SLOT,
@@ -17,8 +17,8 @@ from pmutrace.analysis.plan import (
     WAKE,
     Plan,
 )
-from pmutrace.analysis.rows import ELAPSED, STATES, SWITCHES, TIME, Cell, Row
-from pmutrace.analysis.slices import MAX_FIELD_COLUMNS, Layout, Slices, Wanted
+from pmutrace.analysis.rows import ELAPSED, STATES, SWITCHES, TIME, TRACER, Cell, Row, Site
+from pmutrace.analysis.slices import MAX_FIELD_COLUMNS, OWN_FIELDS, Layout, Slices, Wanted
 from pmutrace.analysis.tree import Node
 from pmutrace.analysis.window import Window
 from pmutrace.errors import Error
@@ -30,7 +30,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from pmutrace._native.fold import RawNode, RawRow, RawSlices, RawThread
+    from pmutrace._native.fold import RawFunctions, RawNode, RawRow, RawSlices, RawThread
     from pmutrace.analysis.sites import Sites
     from pmutrace.symbols.frame import Frame
     from pmutrace.trace.catalog import EventClass
@@ -67,6 +67,7 @@ class Folded(NamedTuple):
     threadless: int  # events of an unknown thread
     tree_cuts: int
     slices: RawSlices | None
+    functions: RawFunctions
 
 
 class PartSums:
@@ -96,7 +97,17 @@ class PartSums:
         pids = frozenset(thread.pid for thread in self.threads)
         self.origin = (self.host, "kernel" if plan.is_per_cpu else pids - {None} or part.folder)
 
-        rows = [self._row(raw) for raw in folded.rows]
+        self._unfinished = [(folded, request)]
+        self.functions = (folded.rows, folded.functions)
+
+    def finish(self, known: functions.Functions) -> None:
+        """Make the rows. What a function is called depends on the trace's other parts."""
+        (folded, request), plan = self._unfinished.pop(), self._plan
+        places = functions.places(*self.functions)
+        rows = [
+            self._with_function(self._row(raw), place, facts, known)
+            for raw, place, facts in zip(folded.rows, places, folded.functions[0], strict=True)
+        ]
         self.tree = self._tree(folded.nodes, rows)
         self.pieces = [self._piece(folded, rows)] if request.buckets else []
         # A window, or the first pass for a field that is set late, can leave rows with nothing in them.
@@ -106,6 +117,29 @@ class PartSums:
         self.rows = [row for row in rows if not (has_frames and row.kind == "event")]
         self.notes = self._notes(folded, request)
         self.lacks_threads = bool(folded.threadless and self.counters) and self._needs_threads()
+
+    def _with_function(
+        self,
+        row: Row,
+        place: functions.Place | None,
+        facts: tuple[bytes, int, int, int],
+        known: functions.Functions,
+    ) -> Row:
+        _, text, events, own_events = facts
+        if (
+            known.event_cost
+            and row.kind in ("span", "function")
+            and (time := row.cells[TIME]).total is not None
+        ):
+            total, own = (round(count * known.event_cost) for count in (events, own_events))
+            row.cells[TRACER] = Cell(min(total, time.total), min(own, time.own or 0))
+        if place is None:
+            return row
+        name, file = known.name(place), known.file(place)
+        for slices in self.slices if text >= 0 else ():
+            slices.texts.renamed[text] = name
+        site = Site("python", name, None, None if file == functions.UNKNOWN_FILE else file, place[2] or None)
+        return row._replace(name=name, site=site)
 
     def _needs_threads(self) -> bool:
         """Whether a row lacks counts because some of a program's events do not say their thread."""
@@ -131,7 +165,7 @@ class PartSums:
         late = [
             class_.index_
             for class_, step in zip(classes, plan.steps, strict=True)
-            if step.action == SPAN_END and step.key > max(step.name, step.id, step.tid)
+            if step.action == SPAN_END and step.key >= class_.payload_start and self._by not in OWN_FIELDS
         ]
         cursor = trace.cursor(end=request.window.end, streams=streams)
         try:
@@ -199,7 +233,7 @@ class PartSums:
     def _name(self, format_: int, key: bytes) -> str:
         if format_ == REST_FORMAT:
             return f"(no {self._by})"
-        if format_ in (TEXT_FORMAT, OTHER_FORMAT):
+        if format_ < 0:
             return _OTHER if format_ == OTHER_FORMAT else _text(key)
         field = self._plan.formats[format_]
         [value] = struct.unpack("d" if field.kind == FLOAT else "q" if field.signed else "Q", key)

@@ -24,7 +24,7 @@ GC_BEGIN, GC_END = range(16, 18)
 ENTER, LEAVE = range(18, 20)
 BY_NAME, BY_FIELD, BY_CPU = range(3)
 NO_SLOT = TEXT_FORMAT = -1
-OTHER_FORMAT, REST_FORMAT = -2, -3
+OTHER_FORMAT, REST_FORMAT, LINE_FORMAT = -2, -3, -4
 RETURNS, ENDS_THREAD, RETURNS_UNNAMED, MAY_REPLACE_THREAD = range(4)
 NO_WEIGHT, BY_EVENT, BY_ABSENCE = range(3)
 MAX_COUNTERS = 62
@@ -33,7 +33,7 @@ _MOST_STACKED = 8  # With more kinds of event that have stacks, all are counted 
 ROLL_UPS = ("thread", "process", "host")
 
 _NUMBER, _WORDS = (INTEGER,), (STRING, TEXT)
-_TEXT_SLOTS = {"name", "comm", "other_comm"}
+_TEXT_SLOTS = {"name", "comm", "other_comm", "file"}
 _SYSCALL = re.compile(r"((?:compat_)?)syscall_(entry|exit)_(.+)")
 
 # An event's action, and the payload field for each slot that the action reads.
@@ -117,6 +117,8 @@ class Step(NamedTuple):
     address: int = NO_SLOT
     stack: int = NO_SLOT
     period: int = NO_SLOT
+    line: int = NO_SLOT
+    file: int = NO_SLOT
 
 
 def field_name(text: str) -> str:
@@ -193,6 +195,10 @@ class Plan:
         if action in (SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE):
             label = _SYSCALL.sub(r"\1\3", label)
             slots["returns"] = _UNUSUAL_RETURNS.get(label.removeprefix("compat_"), RETURNS)
+        elif action in (CALL, RESUME):
+            slots |= _payload(class_, {"line": "def_line", "file": "def_file"}) or {}
+        elif action == SPAN_END:
+            slots |= _payload(class_, {"state": vocabulary.SPAN_CONTINUES}) or {}
         elif action in (GC_BEGIN, GC_END):
             label = _COLLECTION
         elif action in (ENTER, LEAVE):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # The measures that are no counters. No field or event spec can have such a name.
 TIME = "(time)"  # ns for which a frame was open, and its task was the thread's current one
 ELAPSED = "(elapsed)"  # ns from a call's beginning to its end
+TRACER = "(tracer)"  # ns of TIME that went into the events of calls; an estimate
 CALLS = "(calls)"  # only in formulas
 SWITCHES = "(switches)"
 STATES = RUNNING, WAITING, SLEEPING, BLOCKED = "(running)", "(waiting)", "(sleeping)", "(blocked)"
@@ -111,7 +112,7 @@ class Row(NamedTuple):
         for measure, cell in cells.items():
             if measure in self.cells and measure in other.cells:
                 cells[measure] = self.cells[measure].plus(cell)
-            elif self.kind in ("span", "function", "syscall"):
+            elif self.kind in ("span", "function", "syscall") and measure != TRACER:
                 cells[measure] = cell._replace(doubts=cell.doubts | PARTIAL)
         return self._replace(calls=self.calls + other.calls, cells=cells)
 
@@ -153,7 +154,7 @@ class Row(NamedTuple):
         entry: dict[str, Any] = {"name": self.name, "kind": self.kind, "calls": self.calls}
         entry |= {"file": self.site and self.site.file, "line": self.site and self.site.line}
         entry |= {key: {counter: values[counter][key] for counter in counters} for key in STATISTICS}
-        entry |= {label(measure): values[measure] for measure in (TIME, ELAPSED) if measure in values}
+        entry |= {label(measure): values[measure] for measure in (TIME, ELAPSED, TRACER) if measure in values}
         if RUNNING in values:
             entry["scheduling"] = {label(m): values[m]["total"] for m in (SWITCHES, *STATES)}
         if self.host is not None:

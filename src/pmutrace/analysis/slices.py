@@ -24,10 +24,10 @@ WAITS = ("cpu", "gil", "loop", "lock", "io", "sleep", "other")
 MAX_FIELD_COLUMNS = 1000
 SET_AT_END = 2  # in a field's `present`
 
-_OWN_FIELDS = ("span_name", "span_id", "tid")
+OWN_FIELDS = ("span_name", "span_id", "tid")
 _NUMBER, _TEXT, _BYTE_ARRAY = range(3)  # as in native/fold/slices.c
 _FORMATS = {"name": "I", "kind": "B", "begin": "q", "end": "q", "pid": "i", "tid": "i", "depth": "I"}
-_FORMATS |= {"unfinished": "B", "int": "q", "float": "d"}
+_FORMATS |= {"unfinished": "B", "reasons": "B", "int": "q", "float": "d"}
 
 
 class Wanted(NamedTuple):
@@ -37,6 +37,7 @@ class Wanted(NamedTuple):
     )
     own: bool = True
     fields: bool = True
+    costliest: int = 0  # With `most`, also keep so many of those that caused most of each measure.
 
 
 class FieldColumn(NamedTuple):
@@ -77,14 +78,14 @@ class Layout:
             for class_, step in zip(classes, plan.steps, strict=True)
         )
         kinds = sum(1 << KINDS.index(kind) for kind in wanted.kinds)
-        self.for_fold = (kinds, wanted.most, wanted.own, len(self.columns), fields)
+        self.for_fold = (kinds, wanted.most, wanted.costliest, wanted.own, len(self.columns), fields)
 
     def _fields(self, class_: EventClass) -> tuple[tuple[int, int, int], ...]:
         payload = list(enumerate(class_.fields))[class_.payload_start :]
-        lengths = {f"_{field.name}_length" for _, field in payload if field.kind == ARRAY}
+        lengths = {f"_{field.name.replace('.', '_')}_length" for _, field in payload if field.kind == ARRAY}
         found = []
         for slot, field in payload:
-            if field.name in _OWN_FIELDS or field.name in lengths or not (kind := _kind(field)):
+            if field.name in OWN_FIELDS or field.name in lengths or not (kind := _kind(field)):
                 continue
             if (field.name, kind) not in self.columns and len(self.columns) == MAX_FIELD_COLUMNS:
                 self.is_cut = True
@@ -117,6 +118,7 @@ class Slices:
     depth: memoryview  # the number of slices around it in its own thread or task
     unfinished: memoryview  # 1 where its beginning or its end is not known
     inexact: memoryview  # with the bit that `bits` gives for a measure
+    reasons: memoryview  # why it is inexact, with a bit for each of rows.REASONS
     absent: memoryview  # the same, for a counter that was not read
 
     def __init__(self, raw: RawSlices, layout: Layout, host: str, pid: int | None) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from pmutrace.analysis import frame_grouping, labels, namespaces, ratios, threads, timeline
+from pmutrace.analysis import frame_grouping, functions, labels, namespaces, ratios, threads, timeline
 from pmutrace.analysis.part import PartSums, Request
 from pmutrace.analysis.plan import ROLL_UPS, field_name
 from pmutrace.analysis.rows import OFF_CPU, label
 from pmutrace.analysis.tree import Node
-from pmutrace.analysis.window import Window
+from pmutrace.analysis.window import Choice, Window
 from pmutrace.errors import Error, did_you_mean
+from pmutrace.trace import vocabulary
 from pmutrace.trace.fields import FLOAT, INTEGER, STRING, TEXT
 from pmutrace.trace.model import Counter, Metric, metrics_in
 from pmutrace.trace.reader import Reader
@@ -68,12 +69,15 @@ class Summary:
         return self._with_ratios(rows)
 
     @property
-    def notes(self) -> list[str]:
+    def losses(self) -> list[str]:
         lost = [f"{n:,} {what}" for n, what in ((self.lost, "events"), (self.lost_packets, "packets")) if n]
-        loss = [f"{' and '.join(lost)} were lost, so any row may lack calls and counts"] if lost else []
+        return [f"{' and '.join(lost)} were lost, so any row may lack calls and counts"] if lost else []
+
+    @property
+    def notes(self) -> list[str]:
         hides_events = self.by == "name" and any(kind != "event" for kind, _ in self._rows)
         threadless = [_THREADLESS] if self._lacks_threads and not hides_events else []
-        return [*loss, *self.remarks, *threadless]
+        return [*self.losses, *self.remarks, *threadless]
 
     def replace_rows(self, rows: Iterable[Row], remark: str) -> None:
         """Show other rows, which the remark explains."""
@@ -188,7 +192,7 @@ def summarize(
     progress: Callable[[int], object] | None = None,
     naming: Callable[[Frame], str] | None = None,
     slices: Wanted | None = None,
-    window: Window | None = None,
+    window: Choice | Window | None = None,
 ) -> Summary:
     """Fold the traces under a folder. `progress` is told now and then how many events are done.
 
@@ -199,11 +203,17 @@ def summarize(
     summary = Summary(by_frame or _grouping(trace, by))
     summary.remarks |= dict.fromkeys(remarks)
     request = Request(summary.by, tree, buckets, progress or (lambda events: None), naming)
-    request = request._replace(slices=slices, window=window or Window())
+    request = request._replace(slices=slices, window=(window or Window()).within(trace))
     if by_frame:
         request = request._replace(by="name", by_frame=by_frame)
     origins: dict[object, list[PartSums]] = {}
     folded = list(_fold_parts(trace, request))
+    shortest = [part.env.get(vocabulary.MIN_DURATION) for part in trace.parts]
+    dropped = max((each for each in shortest if isinstance(each, int)), default=0)
+    known = functions.Functions((part.functions for part in folded), dropped)
+    summary.remarks |= dict.fromkeys(known.notes)
+    for part in folded:
+        part.finish(known)
     namespaces.use_host_ids(trace, folded)
     for part in folded:
         if by_frame:
@@ -218,8 +228,7 @@ def summarize(
         summary.remarks |= dict.fromkeys(_overlaps(summary))
     summary.remarks |= dict.fromkeys(trace.notes)
     summary.remarks |= dict.fromkeys(request.window.notes)
-    losses = [loss for loss in trace.losses if request.window.touches(loss.begin, loss.end)]
-    summary.lost, summary.lost_packets = sum(x.events for x in losses), sum(x.packets for x in losses)
+    summary.lost, summary.lost_packets = request.window.lost_in(trace)
     summary.recorded = {metric: None for part in trace.parts for metric in metrics_in(part.env)}
     summary.damage = [str(place) for place in trace.damage]
     return summary
@@ -244,7 +253,7 @@ def _grouping(trace: Reader, by: str) -> str:
     if by in scalars:
         return by
     for name in (*_GROUPINGS, *scalars):
-        if name.lower().strip("_") == field_name(by).lower():
+        if field_name(name).lower() == field_name(by).lower():
             return name
     if by in kinds:
         raise Error(f"cannot group by {by!r}, which holds several values; choose a number or a string")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from pmutrace.analysis import destination, fanout
 from pmutrace.analysis.rows import ELAPSED, REASONS, label
 from pmutrace.analysis.summary import combine, summarize
-from pmutrace.cli import warn
+from pmutrace.cli import warn, window
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.progress import Bar
 from pmutrace.cli.report import folders
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
     from pmutrace.analysis.summary import Summary
+    from pmutrace.analysis.window import Choice
     from pmutrace.export.parquet import Written
     from pmutrace.symbols.frame import Frame
 
@@ -59,6 +60,7 @@ def parser() -> Parser:
         action="store_true",
         help="in folded stacks, end Python frames in _[p] and the kernel's in _[k]",
     )
+    window.add_options(parser)
     parser.add_argument("--scheduler", metavar="ADDRESS", help="read each trace on this Dask cluster")
     return parser
 
@@ -76,7 +78,7 @@ def run(args: Namespace) -> int:
         )
     if args.output == destination.STANDARD_OUTPUT and args.format != "folded" and sys.stdout.isatty():
         raise Error(f"{args.format} is not text, and would garble the terminal: give -o a file")
-    job = _Job(folders(args.traces, args.scheduler), args.scheduler)
+    job = _Job(folders(args.traces, args.scheduler), args.scheduler, window.chosen(args))
     _FORMATS[args.format](job, args)
     lost = [f"{n:,} {what}" for n, what in ((job.lost, "events"), (job.lost_packets, "packets")) if n]
     if lost:
@@ -87,8 +89,8 @@ def run(args: Namespace) -> int:
 class _Job:
     """The traces to export, and what is missing from them."""
 
-    def __init__(self, traces: list[str], scheduler: str | None) -> None:
-        self.traces, self.scheduler = traces, scheduler
+    def __init__(self, traces: list[str], scheduler: str | None, choice: Choice) -> None:
+        self.traces, self.scheduler, self.choice = traces, scheduler, choice
         self.is_one_here = len(traces) == 1 and scheduler is None
         self.is_partial = False
         self.lost = self.lost_packets = 0
@@ -125,13 +127,16 @@ def _perfetto(job: _Job, args: Namespace) -> None:
     with destination.create(args.output) as file, Bar("Exporting", sum(t.size for t in traces)) as bar:
         timeline = Timeline(file, bar)
         for trace in traces:
-            timeline.add(trace)
+            timeline.add(trace, part := job.choice.within(trace))
             report_notes(trace.notes)
-            job.lost += trace.lost_events
-            job.lost_packets += trace.lost_packets
+            events, packets = part.lost_in(trace)
+            job.lost += events
+            job.lost_packets += packets
             job.damage += map(str, trace.damage)
         if timeline.timeless == timeline.events > 0:
             raise Error("no event has a time, so there is no timeline: try --format parquet")
+    if job.choice.begin is not None:
+        warn("spans and calls that began before --begin are not drawn")
     if timeline.timeless:
         job.is_partial = True
         warn(f"{timeline.timeless:,} events have no time, and are left out")
@@ -149,10 +154,12 @@ def _parquet(job: _Job, args: Namespace) -> None:
         trace = Reader(job.traces[0])
         report_notes(trace.notes)
         with Bar("Exporting", trace.size) as bar:
-            return job.count(parquet.write(trace, args.output, bar))
+            return job.count(parquet.write(trace, args.output, bar, job.choice))
     if args.output == destination.STANDARD_OUTPUT:
         raise Error("a worker cannot write to this command's output: give -o a file")
-    for _, written in job.each("Exporting", functools.partial(parquet.convert, os.path.abspath(args.output))):
+    for _, written in job.each(
+        "Exporting", functools.partial(parquet.convert, os.path.abspath(args.output), choice=job.choice)
+    ):
         job.count(written)
     return None
 
@@ -173,7 +180,9 @@ def _parquet_folder(job: _Job, output: str) -> None:
         members[os.path.abspath(trace)] = parquet.Member(path, trace, names)
     os.makedirs(output, exist_ok=True)
     try:
-        for _, written in job.each("Exporting", functools.partial(parquet.write_member, schema, members)):
+        for _, written in job.each(
+            "Exporting", functools.partial(parquet.write_member, schema, members, choice=job.choice)
+        ):
             job.count(written)
     finally:
         destination.tidy(output)
@@ -182,9 +191,9 @@ def _parquet_folder(job: _Job, output: str) -> None:
 def _stacks(job: _Job, naming: Callable[[Frame], str] | None = None) -> Summary:
     if job.is_one_here:
         with Bar("Reading") as bar:
-            summary = summarize(job.traces[0], tree=True, progress=bar, naming=naming)
+            summary = summarize(job.traces[0], tree=True, progress=bar, naming=naming, window=job.choice)
     else:
-        work = functools.partial(summarize, tree=True, naming=naming)
+        work = functools.partial(summarize, tree=True, naming=naming, window=job.choice)
         summary = combine(one for _, one in job.each("Reading", work))
     job.count(summary)
     if not summary.tree.children:

@@ -6,8 +6,9 @@ import functools
 import os
 import sys
 
+from pmutrace.analysis.slices import Wanted
 from pmutrace.analysis.summary import Summary, combine, summarize
-from pmutrace.cli import perf_arguments
+from pmutrace.cli import perf_arguments, values, window
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.progress import Bar
 from pmutrace.cli.traces import locate, report_damage
@@ -20,9 +21,11 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _TERMINAL_ROWS = 40
+_MOST_SLICES = 2**32
 _EXAMPLE = """\
 pmutrace report --sort self:page-faults --top 10
 pmutrace report trace-dir --by '$app.web:route'
+pmutrace report trace-dir --slowest 5 --begin 2s --end 2.5s
 pmutrace report hosts/* --by host --scheduler tcp://head:8786"""
 _NOTES = """\
 A COUNTER is a field, a context or an event (page-faults), or 'time'.
@@ -71,6 +74,13 @@ def parser() -> Parser:
         metavar="METRIC",
         help="metrics or formulas over the totals (default: those of record -M)",
     )
+    parser.add_argument(
+        "--slowest",
+        type=values.positive,
+        metavar="N",
+        help="list the N single spans that took longest, or with --sort COUNTER that cost most",
+    )
+    window.add_options(parser)
     parser.add_argument("--scheduler", metavar="ADDRESS", help="read each trace on this Dask cluster")
     perf_arguments.add_to_report(parser)
     return parser
@@ -85,6 +95,8 @@ def run(args: Namespace) -> int:
         raise Error(f"--top takes a number of rows, or 0 for all, not {args.top}")
     if args.html is not None and args.callers is not None:
         raise Error("--callers is for a table or JSON: in the page, choose the function's row")
+    if args.slowest:
+        return _list_slowest(args)
     if args.html is not None:
         from pmutrace.reporting import page
 
@@ -117,6 +129,33 @@ def run(args: Namespace) -> int:
     return report_damage(summary.damage) or EXIT_PARTIAL * bool(skipped)
 
 
+def _list_slowest(args: Namespace) -> int:
+    import json
+
+    from pmutrace.reporting import slowest
+
+    for_sums = {"--html": args.html, "--by": args.by != "name", "--top": args.top, "--callers": args.callers}
+    for flag, value in (for_sums | {"--ratio": args.ratio, "-M": args.metrics}).items():
+        if value:
+            raise Error(f"--slowest lists single spans, and {flag} is for their sums: leave one of them out")
+    traces, count = folders(args.traces, args.scheduler), min(args.slowest, _MOST_SLICES)
+    # Calls are listed only where there are no spans.
+    for kinds in (("span",), ("function", "syscall")):
+        skipped: list[str] = []
+        wanted = Wanted(kinds, most=count, costliest=count if args.sort else 0)
+        summary = combine(_summaries(args, traces, skipped, wanted))
+        if any(summary.slices) or all(row.kind not in ("function", "syscall") for row in summary.rows):
+            break
+    summary.remarks |= dict.fromkeys(skipped)
+    rows = slowest.find(summary, count, args.sort)
+    print(
+        json.dumps(summary.as_json([]) | {"rows": rows})
+        if args.json
+        else "\n".join(slowest.lines(summary, rows))
+    )
+    return report_damage(summary.damage) or EXIT_PARTIAL * bool(skipped)
+
+
 def folders(names: list[str], scheduler: str | None) -> list[str]:
     """Each folder once. A name that is not known here is left for the work to refuse, or a worker to find."""
     if len(names) < 2 and not (names and scheduler):
@@ -131,12 +170,15 @@ def folders(names: list[str], scheduler: str | None) -> list[str]:
     return list(found.values())
 
 
-def _summaries(args: Namespace, traces: list[str], skipped: list[str]) -> Iterator[Summary]:
+def _summaries(
+    args: Namespace, traces: list[str], skipped: list[str], slices: Wanted | None = None
+) -> Iterator[Summary]:
     work = functools.partial(summarize, by=args.by, tree=args.callers is not None)
+    work = functools.partial(work, window=window.chosen(args), slices=slices)
     if args.html is not None:
         from pmutrace.reporting import page
 
-        work = functools.partial(page.read, by=args.by)
+        work = functools.partial(page.read, by=args.by, window=window.chosen(args))
     if len(traces) == 1 and args.scheduler is None:
         with Bar("Reading") as bar:
             yield work(os.path.abspath(traces[0]), progress=bar)

@@ -7,6 +7,7 @@ import os
 
 from pmutrace.analysis import destination
 from pmutrace.analysis.stacks import Stacks
+from pmutrace.analysis.window import Choice, Window
 from pmutrace.errors import Error
 from pmutrace.trace.arrow import batches
 from pmutrace.trace.reader import Reader
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 
 FORMAT_VERSION = 1
+_WHOLE = Choice()
 _ORIGIN_COLUMNS = ("trace", "host")
 _LABEL = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
 
@@ -44,22 +46,25 @@ class Member(NamedTuple):
     columns: list[str]  # where each of the trace's own columns goes
 
 
-def write(trace: Reader, path: str, progress: Callable[[int], object] | None = None) -> Written:
+def write(
+    trace: Reader, path: str, progress: Callable[[int], object] | None = None, choice: Choice = _WHOLE
+) -> Written:
     """`progress` is told how many of the trace's bytes are done."""
-    reader = _batches(trace, progress)
-    return _store(trace, reader.schema, reader, path)
+    window = choice.within(trace)
+    reader = _batches(trace, window, progress)
+    return _store(trace, window, reader.schema, reader, path)
 
 
-def _batches(trace: Reader, progress: Callable[[int], object] | None = None) -> Any:
-    return Stacks(trace).widen(batches(trace, "*", progress=progress), "*")
+def _batches(trace: Reader, window: Window, progress: Callable[[int], object] | None = None) -> Any:
+    return Stacks(trace).widen(batches(trace, "*", window.begin, window.end, progress), "*", *window)
 
 
-def convert(path: str, folder: str) -> Written:
-    return write(Reader(folder), path)
+def convert(path: str, folder: str, choice: Choice = _WHOLE) -> Written:
+    return write(Reader(folder), path, choice=choice)
 
 
 def schema_of(folder: str) -> Any:
-    return _batches(Reader(folder)).schema
+    return _batches(Reader(folder), Window()).schema
 
 
 def unite(schemas: Iterable[Any]) -> tuple[Any, list[list[str]]]:
@@ -83,12 +88,13 @@ def unite(schemas: Iterable[Any]) -> tuple[Any, list[list[str]]]:
     return pyarrow.schema(types), placed
 
 
-def write_member(schema: Any, members: Mapping[str, Member], folder: str) -> Written:
+def write_member(schema: Any, members: Mapping[str, Member], folder: str, choice: Choice = _WHOLE) -> Written:
     member = members[folder]
     if not os.path.isdir(output := os.path.dirname(member.path)):
         raise Error(f"the worker cannot see {output}: write to a file system that the cluster shares")
     trace = Reader(folder)
-    reader = _batches(trace)
+    window = choice.within(trace)
+    reader = _batches(trace, window)
     if len(reader.schema) != len(member.columns):
         raise Error("it changed while it was read: stop its session first")
     hosts = {part.env.get("hostname") for part in trace.parts}
@@ -106,7 +112,7 @@ def write_member(schema: Any, members: Mapping[str, Member], folder: str) -> Wri
         ]
         return pyarrow.RecordBatch.from_arrays(arrays, schema=schema)
 
-    return _store(trace, schema, map(widened, reader), member.path)
+    return _store(trace, window, schema, map(widened, reader), member.path)
 
 
 def _widest(a: Any, b: Any) -> Any:
@@ -137,12 +143,13 @@ def _leaves(path: str, type_: Any) -> list[str]:
     return [path]
 
 
-def _store(trace: Reader, schema: Any, rows: Iterable[Any], path: str) -> Written:
+def _store(trace: Reader, window: Window, schema: Any, rows: Iterable[Any], path: str) -> Written:
     counters = {counter.field: counter._asdict() for part in trace.parts for counter in part.counters}
+    lost, lost_packets = window.lost_in(trace)
     facts = {
         "format": FORMAT_VERSION,
-        "lost": trace.lost_events,
-        "lost_packets": trace.lost_packets,
+        "lost": lost,
+        "lost_packets": lost_packets,
         "counters": list(counters.values()),
     }
     # Times and counts only rise, by little at a time: their differences pack well, and a dictionary cannot.
@@ -163,4 +170,4 @@ def _store(trace: Reader, schema: Any, rows: Iterable[Any], path: str) -> Writte
         for batch in rows:
             writer.write_batch(batch)
             events += len(batch)
-    return Written(events, trace.lost_events, trace.lost_packets, list(map(str, trace.damage)))
+    return Written(events, lost, lost_packets, list(map(str, trace.damage)))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+
 from pmutrace.analysis import labels
 from pmutrace.analysis.plan import ROLL_UPS
 from pmutrace.analysis.rows import ELAPSED, Cell, is_counter, label
@@ -12,7 +15,7 @@ from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from pmutrace.analysis.rows import Row
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
 
 _VERDICTS = ("worse", "better", "new", "gone", "unknown", "same")  # in the order shown
 _STYLES = {"worse": RED, "better": GREEN}
+_PLACED = re.compile(r"(.+) \(([^()]+):(\d{1,10})\)")
+_Key = tuple[str, str]  # a row's kind and name
 _ABSENT = Cell(None, None)
 
 
@@ -56,6 +61,8 @@ class Comparison:
         self.old, self.new, self._statistic, self._threshold = old, new, statistic, threshold
         new.relabel(old.sources, as_asked=True)
         before, after = _by_name(old), _by_name(new)
+        moved = _moved(before, after)
+        before = {moved.get(key, key): row for key, row in before.items()}
         self.notes = [f"{side}: {note}" for side, summary in self._sides() for note in summary.notes]
         for (side, summary), other in zip(self._sides(), (new, old), strict=True):
             alone = [counter for counter in summary.counters if counter not in other.counters]
@@ -169,6 +176,26 @@ class Comparison:
             percent,
             change.marked_verdict,
         ]
+
+
+def _moved(old: Iterable[_Key], new: Iterable[_Key]) -> dict[_Key, _Key]:
+    """The new name of each function whose name has a line. Namesakes keep their order as they move."""
+    before, after = _namesakes(old), _namesakes(new)
+    return {
+        was: now
+        for group, keys in before.items()
+        if len(keys) == len(after.get(group, ()))
+        for was, now in zip(keys, after[group], strict=True)
+    }
+
+
+def _namesakes(keys: Iterable[_Key]) -> dict[tuple[str, str, str], list[_Key]]:
+    placed = [(int(found[3]), found, key) for key in keys if (found := _PLACED.fullmatch(key[1]))]
+    groups: dict[tuple[str, str, str], list[_Key]] = {}
+    for _, found, key in sorted(placed, key=lambda each: (os.path.dirname(each[1][2]), each[0])):
+        if key[0] in ("function", "sample"):
+            groups.setdefault((key[0], found[1], os.path.basename(found[2])), []).append(key)
+    return groups
 
 
 def _by_name(summary: Summary) -> dict[tuple[str, str], Row]:

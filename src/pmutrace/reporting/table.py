@@ -4,13 +4,23 @@ from __future__ import annotations
 
 from pmutrace.analysis import ratios
 from pmutrace.analysis.plan import ROLL_UPS
-from pmutrace.analysis.rows import ELAPSED, REASONS, STATES, STATISTICS, SWITCHES, TIME, is_counter, label
+from pmutrace.analysis.rows import (
+    ELAPSED,
+    REASONS,
+    STATES,
+    STATISTICS,
+    SWITCHES,
+    TIME,
+    TRACER,
+    is_counter,
+    label,
+)
 from pmutrace.reporting.columns import Column, Group, amount, lay_out, printable
 from pmutrace.reporting.selection import measures_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
     from pmutrace.analysis.rows import Ratio, Row
     from pmutrace.analysis.summary import Summary
@@ -29,7 +39,13 @@ def legend(reasons: Iterable[str]) -> list[str]:
     return [f"~ inexact ({reason}): {meaning}" for reason, meaning in REASONS.items() if reason in found]
 
 
-def lines(summary: Summary, rows: list[Row], hidden: int = 0, most: int | None = None) -> Iterator[str]:
+def lines(
+    summary: Summary,
+    rows: list[Row],
+    hidden: int = 0,
+    most: int | None = None,
+    draw: Callable[[Group, list[Group]], Iterable[str]] = lay_out,
+) -> Iterator[str]:
     """A table of at `most` so many rows for each kind, then the notes. `hidden` rows are left out already."""
     tables: dict[str, list[Row]] = {}
     for row in rows:
@@ -38,7 +54,7 @@ def lines(summary: Summary, rows: list[Row], hidden: int = 0, most: int | None =
     for members in tables.values():
         hidden += len(members) - len(members[:most])
         members = members[:most]
-        yield from lay_out(_names(summary, members), list(_groups(summary, members)))
+        yield from draw(_names(summary, members), list(_groups(summary, members)))
         yield ""
     more = f"; {hidden:,} more rows (see --top)" * bool(hidden)
     yield f"{summary.events:,} events, {summary.lost:,} lost{more}"
@@ -50,6 +66,8 @@ def notes(summary: Summary, rows: list[Row], hidden: int) -> Iterator[str]:
     has_events = any(row.kind == "event" for row in rows)
     yield from legend(reason for row in rows for cell in row.cells.values() for reason in cell.reasons)
     yield from (f"note: {note}" for note in summary.notes)
+    if any(TRACER in row.cells for row in rows):
+        yield "note: the tracer's time is an estimate of how much of a row's time went into recording calls"
     if summary.by == "name" and has_events:
         yield "note: with no spans, calls or samples, an event has the counts since the one before it"
         yield "note: --by thread sums them per thread"
@@ -79,6 +97,8 @@ def _groups(summary: Summary, rows: list[Row]) -> Iterator[Group]:
             yield Group(label(measure), _columns(summary, rows, measure, ("total", "median", "p99")))
         elif measure == TIME or is_counter(measure):
             yield Group(printable(label(measure)), _columns(summary, rows, measure, statistics))
+    if any(TRACER in row.cells for row in rows):
+        yield Group("tracer's time", _columns(summary, rows, TRACER, STATISTICS[:2]))
     if SWITCHES in present:
         totals = {measure: _columns(summary, rows, measure, ("total",))[0] for measure in (*STATES, SWITCHES)}
         yield Group("scheduling", [column._replace(heading=label(m)) for m, column in totals.items()])

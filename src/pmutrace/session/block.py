@@ -10,12 +10,14 @@ import _warnings
 import os
 import sys
 
+from pmutrace._native import tracer
 from pmutrace._native.isolation import with_spare_frames
 from pmutrace.control import contexts as context_types
 from pmutrace.control import home, settings
 from pmutrace.counting import contexts as counters
 from pmutrace.errors import Error
-from pmutrace.session import programs
+from pmutrace.session import programs, spool
+from pmutrace.session.output import DOMAIN_FOLDERS
 from pmutrace.session.recording import Recording
 from pmutrace.trace import clock
 
@@ -28,12 +30,19 @@ if TYPE_CHECKING:
     Result = TypeVar("Result")
 
 
-def recording(output: str | os.PathLike[str], contexts: Iterable[str] = ()) -> _Block:
+def recording(
+    output: str | os.PathLike[str],
+    contexts: Iterable[str] = (),
+    *,
+    calls: bool = False,
+    overwrite: bool = False,
+) -> _Block:
     """Record the tracepoints and spans of this process, and of those that it starts, until the block ends.
 
-    `output` must be a new or empty folder. What was lost or went wrong is given as a RuntimeWarning.
+    With `calls`, every Python call is recorded too. `output` must be a new or empty folder, or with
+    `overwrite` hold an earlier trace. What was lost or went wrong is given as a RuntimeWarning.
     """
-    return _Block(output, contexts)
+    return _Block(output, contexts, bool(calls), bool(overwrite))
 
 
 recording.__module__ = "pmutrace"  # Where pickle finds this copy.
@@ -43,28 +52,39 @@ class _Block:
     """A context manager, or a decorator that records a call of its function."""
 
     @with_spare_frames
-    def __init__(self, output: str | os.PathLike[str], contexts: Iterable[str]) -> None:
-        self._output, self._contexts = output, contexts
+    def __init__(
+        self, output: str | os.PathLike[str], contexts: Iterable[str], calls: bool, overwrite: bool
+    ) -> None:
+        self._output, self._contexts, self._calls, self._overwrite = output, contexts, calls, overwrite
 
     @with_spare_frames
     def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         import functools
 
-        output, contexts = self._output, self._contexts
+        output, contexts, calls, overwrite = self._output, self._contexts, self._calls, self._overwrite
 
         @functools.wraps(function)
         def recorded(*args: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-            with recording(output, contexts):
+            with recording(output, contexts, calls=calls, overwrite=overwrite):
                 return function(*args, **keywords)
 
         return recorded
 
     @with_spare_frames
     def __enter__(self) -> None:
+        # Our own use of the standard library is no part of the program's calls.
+        tracer.mute_calls(True)
+        try:
+            self._start()
+        finally:
+            tracer.mute_calls(False)
+
+    def _start(self) -> None:
         channel = _channel([self._contexts] if isinstance(self._contexts, str) else self._contexts)
+        channel = channel._replace(calls=settings.Calls() if self._calls else None)
         programs.check(channel)
         home.private()  # If it is refused, no folder has been claimed.
-        folder = _claim(self._output)
+        folder = _claim(self._output, self._overwrite)
         run = settings.Run(os.urandom(8).hex(), "recording", 1, folder, clock.measure(), (channel,))
         self._recording = Recording(folder, programs.ProgramRecorder.for_block(run), hand_over=False)
         self._owner = os.getpid()
@@ -77,8 +97,12 @@ class _Block:
     @with_spare_frames
     def __exit__(self, *exception: object) -> None:
         # A forked child may leave the block too, but the recording is not its to end.
-        if os.getpid() == self._owner:
-            _end(self._recording)
+        tracer.mute_calls(True)
+        try:
+            if os.getpid() == self._owner:
+                _end(self._recording)
+        finally:
+            tracer.mute_calls(False)
 
 
 def _channel(texts: Iterable[str]) -> settings.Channel:
@@ -98,15 +122,18 @@ def _channel(texts: Iterable[str]) -> settings.Channel:
     )
 
 
-def _claim(output: str | os.PathLike[str]) -> str:
+def _claim(output: str | os.PathLike[str], overwrite: bool) -> str:
     folder = os.path.abspath(os.path.expanduser(output))
     if not os.fspath(output) or "\0" in folder:
         raise Error(f"cannot record into {output!r}: name a folder")
     try:
         os.makedirs(folder, 0o700, exist_ok=True)
+        if overwrite:
+            _remove_trace(folder)
         if os.listdir(folder):
             raise Error(
-                f"{folder} is not empty, and may hold a trace; remove it, or record into another folder"
+                f"{folder} is not empty, and may hold a trace; "
+                "remove it, give overwrite=True, or record into another folder"
             )
         os.mkdir(f"{folder}/ust", 0o700)  # Of two recordings at once, one fails here.
     except OSError as error:
@@ -114,6 +141,24 @@ def _claim(output: str | os.PathLike[str]) -> str:
             f"cannot record into {folder}: {error.strerror}; choose a folder that you can write"
         ) from None
     return folder
+
+
+def _remove_trace(folder: str) -> None:
+    """A mistaken path must not cost the user other files, nor a recording that still runs its own."""
+    for name in os.listdir(folder):
+        if name not in DOMAIN_FOLDERS or os.path.islink(path := f"{folder}/{name}") or not _holds_trace(path):
+            raise Error(f"{folder} holds {name!r}, which is no part of a trace; record into another folder")
+    if programs.is_recorded_into(folder):
+        raise Error(f"{folder} is still being recorded into; end that recording first")
+    for name in os.listdir(folder):
+        spool.remove_tree(f"{folder}/{name}")
+
+
+def _holds_trace(folder: str) -> bool:
+    """Whether each file under it is hidden, or lies beside metadata."""
+    return os.path.isdir(folder) and all(
+        "metadata" in files or all(name.startswith(".") for name in files) for _, _, files in os.walk(folder)
+    )
 
 
 def _end(block: Recording) -> None:

@@ -13,10 +13,12 @@ import socket
 import struct
 import threading
 import time
+from collections import Counter
+from typing import BinaryIO
 
 from pmutrace.control.settings import Calls
 from pmutrace.errors import Error
-from pmutrace.symbols import elf, frame, mappings, modules, resolver, symtab
+from pmutrace.symbols import elf, frame, lines, mappings, modules, resolver, symtab
 from pmutrace.symbols.demangling import signature
 from pmutrace.symbols.frame import Frame
 
@@ -38,6 +40,18 @@ class _File:
             self._functions = {
                 each.start: self._frame(each) for each in table.symbols if ".cold" not in each.name
             }
+
+    def add_lines(self, stream: BinaryIO) -> None:
+        """Static functions that share a name are told apart by their files and lines."""
+        uses = Counter(each.symbol for each in self._functions.values())
+        namesakes = [s for s in self.table.symbols if s.file and uses[signature(s.name)] > 1]
+        if namesakes and lines.are_available():
+            known = lines.Lines(self.path, stream)
+            for symbol in namesakes:
+                if symbol.start in self._functions and (found := known.at(symbol.start - symbol.shift)):
+                    self._functions[symbol.start] = self._functions[symbol.start]._replace(
+                        first_line=found[-1].line
+                    )
 
     def functions(self, start: int, end: int) -> dict[int, Frame]:
         return {offset: each for offset, each in self._functions.items() if start <= offset < end}
@@ -145,6 +159,8 @@ class Server:
                         is_instrumented = _HOOK in file.imports()
                         table = symtab.of_elf(file) if is_instrumented or is_asked_for else _UNREAD
                         self._files[key] = _File(path, table, is_instrumented)
+                        if is_instrumented:
+                            self._files[key].add_lines(stream)
                 except Error:
                     self._files[key] = _File(path, symtab.Table(), False)
             return self._files[key]

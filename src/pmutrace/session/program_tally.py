@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pmutrace.agent import collecting, output
+from pmutrace.agent.stream_files import users_in
 from pmutrace.control.ledger import Ledger
 from pmutrace.control.settings import Run, Tally
 from pmutrace.session import spool
@@ -23,6 +24,11 @@ def collect(run: Run, own_ledger: Ledger | None, *, wants_trace: bool) -> Tally:
     if lost and output.is_full(run.output):
         notes.append(f"events were dropped, as the disk of {run.output} is full")
     return Tally(collected.tally.written, lost, tuple(dict.fromkeys(notes)))
+
+
+def has_joined(run: Run, pid: int) -> bool:
+    """Whether a process has written to a run that has ended."""
+    return any(f"-{pid}-" in name for user in users_in(run.output) for name in user.names())
 
 
 def explain_nothing(run: Run, needs_boot: bool) -> str:

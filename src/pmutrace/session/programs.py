@@ -19,6 +19,7 @@ from pmutrace.session import spool
 from pmutrace.tuples import NamedTuple
 
 _FOR_STRAYS = ".strays"
+_TRACER_FILES = (b"/_native/tracer.", b"/_native/preload.", b"pmutrace._native.tracer.", b"/libpmutrace")
 
 
 class _Boards(NamedTuple):
@@ -53,6 +54,7 @@ class ProgramRecorder:
         self._counters: list[object] = []
         self._is_withdrawn = False
         self._notes: tuple[str, ...] = ()
+        self._absent: dict[int, str] = {}
 
     @classmethod
     def for_session(cls, run: Run) -> ProgramRecorder:
@@ -88,6 +90,8 @@ class ProgramRecorder:
             self._start_here()
             return
         self._post()
+        if self._expects_events and self._running and self._running.descendants:
+            self._absent = _not_joining(self._running.pids or ())
         if self._private:
             self._keep_counters_open()
             self._ask_strays_to_report()
@@ -244,8 +248,10 @@ class ProgramRecorder:
         tally = program_tally.collect(self._run, self._ledger, wants_trace=wants_trace)
         tally = tally.plus(Tally(notes=self._notes))
         if explain_empty and tally == Tally():
-            return Tally(notes=(program_tally.explain_nothing(self._run, _needs_boot(self._run)),))
-        return tally
+            tally = Tally(notes=(program_tally.explain_nothing(self._run, _needs_boot(self._run)),))
+        # A process may have imported pmutrace since the start.
+        absent = [note for pid, note in self._absent.items() if not program_tally.has_joined(self._run, pid)]
+        return Tally(notes=tuple(absent)).plus(tally)
 
 
 def check(channel: Channel) -> None:
@@ -276,6 +282,34 @@ def sweep(stored_tokens: set[str]) -> None:
 def is_alive(token: str) -> bool:
     """Whether the process that started a run still lives."""
     return ledger.is_locked(_ledger_path(token))
+
+
+def is_recorded_into(folder: str) -> bool:
+    """Whether a run of this user's that has not ended writes to the folder."""
+    from pmutrace.session.plan.encoding import string
+
+    standing = home.private()
+    tokens = {name.partition(".")[0] for name in os.listdir(standing) if name.endswith(".ledger")}
+    plans = [board.posted(standing, token) for token in tokens]
+    plans += [board.posted(_own_board(t), t) for t in tokens if ledger.is_locked(_ledger_path(t))]
+    return any(string(os.fsencode(folder)) in plan for plan in plans)
+
+
+def _not_joining(pids: tuple[int, ...]) -> dict[int, str]:
+    """A note for each of these processes that has no tracer in it."""
+    notes = {}
+    for pid in pids:
+        try:
+            with open(f"/proc/{pid}/maps", "rb") as file:
+                maps = file.read()
+        except OSError:
+            continue
+        if maps and not any(mark in maps for mark in _TRACER_FILES):
+            notes[pid] = (
+                f"process {pid} did not join, so its calls, spans and tracepoints are not recorded: "
+                "it must import pmutrace, or be started by 'pmutrace record' or 'pmutrace run'"
+            )
+    return notes
 
 
 def _standing_boards() -> _Boards:

@@ -5,8 +5,10 @@
 
 # span_name, span_id, tid, then the span's own fields. The id is unique within the process.
 SPAN_BEGIN = "span:begin"
-# span_name, span_id, tid
+# span_name, span_id, tid, then the fields that were set while it was open
 SPAN_END = "span:end"
+# A field of an end: the decorated function returned a coroutine, whose span will stand for the call.
+SPAN_CONTINUES = "span_continues"
 # function ("module.qualname"), tid, def_line, def_file. A call begins. Most events leave def_file empty.
 CALL = "python:call"
 # The same fields. A generator or coroutine goes on: a frame opens, but it is no new call.

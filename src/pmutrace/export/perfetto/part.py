@@ -5,6 +5,7 @@ from __future__ import annotations
 from operator import itemgetter
 
 from pmutrace.analysis.plan import NO_SLOT
+from pmutrace.analysis.slices import OWN_FIELDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,10 +52,11 @@ class Fields:
         self.name, self.id = _getter(class_, step.name), _getter(class_, step.id)
         self.address = _getter(class_, step.address)
         self.readings = _tuple_getter(class_, step.counters[: len(counters)])
+        self.has_late = len(class_.fields) - class_.payload_start > len(OWN_FIELDS)  # for a span's end
         self._arguments = [
             (field.name, _getter(class_, slot))
             for slot, field in enumerate(class_.fields)
-            if slot not in (step.tid, step.name, step.id, *step.counters)
+            if slot not in (step.tid, step.name, step.id, step.line, step.file, *step.counters)
             and (slot >= class_.payload_start or field.name not in _PLACE_CONTEXTS)
         ]
 

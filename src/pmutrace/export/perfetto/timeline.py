@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 
 from pmutrace.analysis.lttng_symbols import Functions
-from pmutrace.analysis.plan import DESCRIBE, ENTER, FORK, SWITCH, Plan
+from pmutrace.analysis.plan import DESCRIBE, ENTER, FORK, SWITCH, TASK_SWITCH, Plan
 from pmutrace.analysis.stacks import Stacks
+from pmutrace.analysis.window import Window
 from pmutrace.export.perfetto.kernel import KernelDrawing
 from pmutrace.export.perfetto.packets import Packets, encodable
 from pmutrace.export.perfetto.part import Fields
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import BinaryIO
 
+    from pmutrace._native.decode import Event
     from pmutrace.trace.catalog import EventClass
     from pmutrace.trace.reader import Reader
 
 _BATCH_EVENTS = 4096
+_WHOLE = Window()
 
 
 class _Source:
@@ -34,17 +37,24 @@ class _Source:
         first = next(trace.cursor(streams=streams), None)
         self.begin = (first.timestamp or 0) if first is not None else 0
 
-    def first_tids(self) -> dict[int, int]:
+    def first_tids(self, begin: int | None) -> dict[int, int]:
         """A probe's event need not say its thread, which the CPU's first switch then does."""
         actions = {each.index_: step.action for each, step in zip(self.classes, self.plan.steps, strict=True)}
         switches = [index for index, action in actions.items() if action == SWITCH]
         found = {}
         for stream in self.streams if switches and ENTER in actions.values() else ():
             if (
-                event := next(self.trace.cursor(switches, streams=[stream]), None)
+                event := next(self.trace.cursor(switches, begin, streams=[stream]), None)
             ) is not None and not event._gaps:
                 found[event._stream_index] = event["prev_tid"]
         return found
+
+    def running_tasks(self, time: int) -> list[Event]:
+        """Each thread's last change of task before a time. Without it, a span would take in other tasks."""
+        steps = zip(self.classes, self.plan.steps, strict=True)
+        switches = [class_.index_ for class_, step in steps if step.action == TASK_SWITCH]
+        events = self.trace.cursor(switches, end=time - 1, streams=self.streams) if switches else ()
+        return list({event["tid"]: event for event in events}.values())
 
 
 class Timeline:
@@ -56,7 +66,7 @@ class Timeline:
         self._bytes_done = 0
         self.events = self.timeless = 0
 
-    def add(self, trace: Reader) -> None:
+    def add(self, trace: Reader, window: Window = _WHOLE) -> None:
         classes: dict[int, list[EventClass]] = {}
         streams: dict[int, list[int]] = {}
         for class_ in trace.classes:
@@ -68,11 +78,15 @@ class Timeline:
         for source in sources:
             self._describe_threads(source)
         for source in sorted(sources, key=lambda source: (source.plan.is_per_cpu, source.begin)):
-            self._draw(source)
+            self._draw(source, window)
         part_of = {file: trace.parts[stream.part] for stream in trace.streams for file in stream.files}
         for loss in trace.losses:
             host = self._host(part_of[loss.path].env)
-            if (time := loss.end or loss.begin) is not None and time >= 0:
+            if (
+                (time := loss.end or loss.begin) is not None
+                and time >= 0
+                and window.touches(loss.begin, loss.end)
+            ):
                 facts = {"events": loss.events, "packets": loss.packets, "stream": encodable(loss.path)}
                 since = {} if loss.begin is None else {"within the last ns": time - loss.begin}
                 host.packets.instant(host.group("lost events"), time, "lost", (facts | since).items())
@@ -104,11 +118,13 @@ class Timeline:
                 if not is_fork and source.plan.follows_tasks and (inner := event.fields.get("vtid")):
                     host.outer_ids[inner] = tid
 
-    def _draw(self, source: _Source) -> None:
+    def _draw(self, source: _Source, window: Window) -> None:
         host, plan = self._host(source.part.env), source.plan
         drawing: KernelDrawing | UserDrawing
         if plan.is_per_cpu:
-            drawing = KernelDrawing(host, source.part, plan, source.first_tids(), Stacks(source.trace))
+            drawing = KernelDrawing(
+                host, source.part, plan, source.first_tids(window.begin), Stacks(source.trace)
+            )
         else:
             drawing = UserDrawing(
                 host, source.part, plan, Functions(source.trace, source.classes, source.streams)
@@ -117,7 +133,9 @@ class Timeline:
             class_.index_: Fields(class_, step, drawing.counters)
             for class_, step in zip(source.classes, plan.steps, strict=True)
         }
-        cursor = source.trace.cursor(streams=source.streams)
+        for event in source.running_tasks(window.begin) if window.begin is not None else ():
+            drawing.add(event, window.begin or 0, fields[event._class_index])
+        cursor = source.trace.cursor(begin=window.begin, end=window.end, streams=source.streams)
         while True:
             count = 0
             for event in itertools.islice(cursor, _BATCH_EVENTS):

@@ -88,6 +88,9 @@ class UserDrawing(Drawing):
             self._spans[thread.process, fields.id(event)] = span, strand, thread
             strand.open_spans += 1
         elif action == actions.SPAN_END:
+            if fields.has_late and (found := self._spans.get((thread.process, fields.id(event)))):
+                late = {name: value for name, value in fields.arguments(event) if name in event.fields}
+                found[0].arguments[:] = (dict(found[0].arguments) | late).items()
             self._end_span(thread, fields.id(event), time, now)
         elif action == actions.TASK_SWITCH:
             self._switch(thread, fields.id(event), str(event.get("task_name", "")), time, now)

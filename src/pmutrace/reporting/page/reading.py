@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from pmutrace.analysis.summary import Summary
-    from pmutrace.analysis.window import Window
+    from pmutrace.analysis.window import Choice, Window
 
 MOST_STRETCHES = 160_000  # in each table
 MOST_SLICES = 80_000
@@ -22,9 +22,9 @@ def read(
     by: str = "name",
     *,
     progress: Callable[[int], object] | None = None,
-    window: Window | None = None,
+    window: Choice | Window | None = None,
 ) -> Summary:
-    slices = Wanted(most=MOST_SLICES // 2)
+    slices = Wanted(most=MOST_SLICES // 2, costliest=1000)
     summary = summarize(
         folder, by, tree=True, buckets=MOST_STRETCHES, slices=slices, progress=progress, window=window
     )

@@ -1,0 +1,34 @@
+/* What only Python's calls have: the place of each function, and the tracer's cost for each event. */
+#include "charge.h"
+
+/* Functions with one name and different first lines get a row each. */
+Row *row_of_function(Fold *fold, const Step *step, const Event *event)
+{
+    const Value *name = &event->values[step->name], *file = &event->values[step->file];
+    int line = Py_MIN(event->values[step->line].u, (uint64_t)MAX_LINE);
+    Row *row = row_of(fold, FUNCTION_ROW, LINE_FORMAT - line, name->text, name->size);
+    if (unlikely(file->size) && !row->file) {
+        row->file = memcpy(allocate(fold, file->size), file->text, file->size);
+        row->file_size = file->size;
+    }
+    return row;
+}
+
+static PyObject *row_facts(const Row *row)
+{
+    return Py_BuildValue("y#nKK", row->file ? row->file : "", (Py_ssize_t)row->file_size, (Py_ssize_t)row->text - 1,
+                         (unsigned long long)row->call_events, (unsigned long long)row->own_call_events);
+}
+
+PyObject *functions_result(const Fold *fold)
+{
+    PyObject *rows = PyList_New(fold->row_count);
+    for (const Row *row = fold->rows; rows && row; row = row->next) {
+        PyObject *facts = row_facts(row);
+        if (facts)
+            PyList_SET_ITEM(rows, row->index, facts);
+        else
+            Py_CLEAR(rows);
+    }
+    return Py_BuildValue("Niy#", rows, GAP_STEP, (const char *)fold->gaps, (Py_ssize_t)sizeof fold->gaps);
+}

@@ -1,0 +1,74 @@
+"""What the rows of Python's calls need to know of the whole trace: their names, and the tracer's cost."""
+
+from __future__ import annotations
+
+import os
+from itertools import accumulate
+
+from pmutrace.analysis.plan import LINE_FORMAT
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from pmutrace._native.fold import RawFunctions, RawRow
+
+    Place = tuple[str, str, int]  # a function's name, file and first line
+
+UNKNOWN_FILE = "?"
+# Between the quickest events a program does next to nothing, so their distance is the tracer's cost.
+_QUICKEST_SHARE = 0.05
+_LEAST_EVENTS = 1000
+
+
+def places(rows: list[RawRow], raw: RawFunctions) -> Iterator[Place | None]:
+    """For each row of a fold. A function that is written in C has the line 0."""
+    for row, (file, *_) in zip(rows, raw[0], strict=True):
+        path = os.path.normpath(file.decode(errors="backslashreplace")) if file else UNKNOWN_FILE
+        line = LINE_FORMAT - row[1]
+        yield (row[2].decode(errors="backslashreplace"), path, line) if line >= 0 else None
+
+
+class Functions:
+    """Made from each part's rows and facts. `dropped` is the trace's --min-duration, if it has one."""
+
+    def __init__(self, folds: Iterable[tuple[list[RawRow], RawFunctions]], dropped: int) -> None:
+        self._files: dict[str, dict[int, set[str]]] = {}
+        gaps: list[int] = []
+        step = 0
+        for rows, raw in folds:
+            for name, file, line in filter(None, places(rows, raw)):
+                self._files.setdefault(name, {}).setdefault(line, set()).add(file)
+            step, counts = raw[1], memoryview(raw[2]).cast("Q").tolist()
+            gaps = list(map(int.__add__, gaps, counts)) if gaps else counts
+        self.event_cost = None if dropped else _quickest(gaps, step)  # in ns
+        self.notes = []
+        if dropped:
+            self.notes.append(
+                f"calls under {dropped:,} ns were dropped, and their counts are in their callers' self counts"
+            )
+
+    def _known_files(self, name: str, line: int) -> set[str]:
+        return self._files[name][line] - {UNKNOWN_FILE} or {UNKNOWN_FILE}
+
+    def file(self, place: Place) -> str:
+        """A process whose events with the file were lost takes it from the others."""
+        name, file, line = place
+        known = self._known_files(name, line)
+        return min(known) if len(known) == 1 else file
+
+    def name(self, place: Place) -> str:
+        name, _, line = place
+        if not line or (len(self._files[name]) == 1 and len(self._known_files(name, line)) == 1):
+            return name
+        file, others = self.file(place), self._known_files(name, line)
+        is_clear = len(set(map(os.path.basename, others))) == len(others)
+        return f"{name} ({os.path.basename(file) if is_clear else file}:{line})"
+
+
+def _quickest(gaps: list[int], step: int) -> float | None:
+    """`gaps` counts the events by the time since the one before. Its last item is for all longer times."""
+    if (events := sum(gaps)) < _LEAST_EVENTS:
+        return None
+    place = next(at for at, count in enumerate(accumulate(gaps)) if count >= events * _QUICKEST_SHARE)
+    return (place + 0.5) * step if place < len(gaps) - 1 else None

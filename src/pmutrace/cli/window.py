@@ -1,0 +1,56 @@
+"""The options --begin and --end."""
+
+from __future__ import annotations
+
+import re
+from argparse import ArgumentTypeError
+
+from pmutrace.analysis.window import SINCE_EPOCH, SINCE_MIDNIGHT, SINCE_START, Choice, Moment
+from pmutrace.cli import values
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+    from pmutrace.cli.arguments import Parser
+
+_SECOND = 10**9
+_CLOCK = r"(?:(\d{4}-\d\d-\d\d)[ t])?(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,9}))?)? ?(z|[+-]\d\d:?\d\d)?"
+_FORMS = "a time into the trace (1.5s, 200ms), a time of day (14:03:07.25), or ns since the epoch"
+
+
+def add_options(parser: Parser) -> None:
+    parser.add_argument("--begin", metavar="T", type=_moment, help=f"leave out what is before {_FORMS}")
+    parser.add_argument("--end", metavar="T", type=_moment, help="leave out what is after this time")
+
+
+def chosen(args: Namespace) -> Choice:
+    return Choice(args.begin, args.end)
+
+
+def _moment(text: str) -> Moment:
+    plain = text.strip().strip("[]").lower().removeprefix("+")
+    try:
+        if found := re.fullmatch(_CLOCK, plain):
+            return _clock_time(*found.groups())
+        if plain.isdecimal() and 16 <= len(plain) <= 19:
+            return Moment(SINCE_EPOCH, int(plain))
+        ns = values.duration(plain, bare_unit="s")
+    except (ArgumentTypeError, ValueError, OverflowError):
+        raise ArgumentTypeError(f"{text!r} is not {_FORMS}") from None
+    # No trace lasts for thirty years.
+    return Moment(SINCE_EPOCH if ns >= _SECOND * _SECOND else SINCE_START, ns)
+
+
+def _clock_time(
+    date: str | None, hour: str, minute: str, second: str | None, fraction: str | None, zone: str | None
+) -> Moment:
+    from datetime import datetime
+
+    if zone and not date:
+        raise ValueError("a zone needs a date")
+    text = f"{date or '2000-01-01'}T{hour:0>2}:{minute}:{second or '00'}{(zone or '').upper()}"
+    moment, ns = datetime.fromisoformat(text), int((fraction or "").ljust(9, "0"))
+    if date:
+        return Moment(SINCE_EPOCH, max(0, int(moment.timestamp())) * _SECOND + ns)
+    return Moment(SINCE_MIDNIGHT, (moment.hour * 3600 + moment.minute * 60 + moment.second) * _SECOND + ns)

@@ -1,0 +1,119 @@
+"""The slowest, or the costliest, single spans of a summary."""
+
+from __future__ import annotations
+
+import time
+
+from pmutrace.analysis.rows import ELAPSED, TIME, Cell, is_counter, label
+from pmutrace.analysis.slices import KINDS, WAITS
+from pmutrace.errors import Error
+from pmutrace.reporting import selection, table
+from pmutrace.reporting.columns import Column, Group, amount, lay_out, printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+    from pmutrace.analysis.slices import Slices
+    from pmutrace.analysis.summary import Summary
+
+_MAX_VALUE = 60  # characters of a field, in the table
+
+
+def find(summary: Summary, count: int, key: str | None) -> list[dict[str, Any]]:
+    """As rows of JSON. They go by `elapsed`, or by the `caused` of the counter that `key` names."""
+    measure = ELAPSED
+    if key is not None:
+        measure = selection.find_measure(summary, summary.rows, key.strip().removeprefix("caused:"))
+        if not is_counter(measure) and measure not in (ELAPSED, TIME):
+            raise Error(f"single spans have no {label(measure)}: sort them by elapsed, time or a counter")
+    ranked = [
+        (-size, slices.begin[row], place, row)
+        for place, slices in enumerate(summary.slices)
+        for row, size in enumerate(_sizes(slices, measure))
+    ]
+    found: dict[object, dict[str, Any]] = {}
+    for _, _, place, row in sorted(ranked):
+        slices = summary.slices[place]
+        # Channels that saw the same span give it the same id.
+        identity = (slices.group, slices.id[row], None if KINDS[slices.kind[row]] == "span" else place)
+        if identity in found:
+            for name, counts in _as_json(slices, row).items():
+                if name in ("total", "self", "caused"):
+                    found[identity][name] = counts | found[identity][name]
+        elif len(found) < count:
+            found[identity] = _as_json(slices, row)
+    return list(found.values())
+
+
+def _sizes(slices: Slices, measure: str) -> list[int]:
+    if measure == ELAPSED:
+        return [end - begin for begin, end in zip(slices.begin, slices.end, strict=True)]
+    return list((slices.total if measure == TIME else slices.caused).get(measure, ()))
+
+
+def _as_json(slices: Slices, row: int) -> dict[str, Any]:
+    """With the shapes that these keys have in a row of sums."""
+    entry = slices.as_json(row)
+    reasons = Cell(0, 0, slices.reasons[row]).reasons
+    return entry | {
+        "calls": 1,
+        "elapsed": {"total": entry["elapsed"]},
+        "time": {"total": entry["time"], "self": slices.own[TIME][row]},
+        "inexact": dict.fromkeys(entry["inexact"] + ["elapsed"] * entry["unfinished"], reasons),
+    }
+
+
+def lines(summary: Summary, rows: list[dict[str, Any]]) -> Iterator[str]:
+    if rows:
+        heading = " or ".join(sorted({row["kind"] for row in rows}, reverse=True))
+        names = Column(heading, [printable(row["name"]) for row in rows], is_text=True)
+        yield from lay_out(Group("", [names]), list(_groups(summary, rows)))
+        yield ""
+    yield f"{summary.events:,} events, {summary.lost:,} lost"
+    yield from table.legend(reason for row in rows for each in row["inexact"].values() for reason in each)
+    yield from (f"note: {printable(note)}" for note in summary.notes)
+    if not rows:
+        yield "note: there is no span or call to list"
+
+
+def _groups(summary: Summary, rows: list[dict[str, Any]]) -> Iterator[Group]:
+    def column(heading: str, key: str, member: str, measure: str, is_time: bool = True) -> Column:
+        cells = [
+            amount(value, is_time=is_time, is_inexact=value is not None and measure in row["inexact"])
+            for row in rows
+            for value in [row.get(key, {}).get(member)]
+        ]
+        return Column(heading, cells)
+
+    times = [column("elapsed", "elapsed", "total", "elapsed")]
+    if any(row["time"]["total"] != row["elapsed"]["total"] for row in rows):
+        times.append(column("time", "time", "total", "time"))
+    yield Group("", times)
+    for counter in summary.counters:
+        if any(counter in row["total"] for row in rows):
+            differs = any(row["caused"].get(counter) != row["total"].get(counter) for row in rows)
+            is_time = table.is_time(summary, counter)
+            keys = ("total", "caused") if differs else ("total",)
+            yield Group(printable(counter), [column(key, key, counter, counter, is_time) for key in keys])
+    if waits := [name for name in WAITS if any(row.get("waits", {}).get(name) for row in rows)]:
+        yield Group("waits", [column(name, "waits", name, "elapsed") for name in waits])
+    places = [Column("began", [_time_of_day(row["begin"]) for row in rows])]
+    yield Group("", [*places, Column("tid", [str(row["tid"]) for row in rows])])
+    if any(row["fields"] for row in rows):
+        yield Group("", [Column("fields", [_fields(row["fields"]) for row in rows], is_text=True)])
+
+
+def _time_of_day(timestamp: int) -> str:
+    """As --begin takes it."""
+    seconds, nanoseconds = divmod(timestamp, 10**9)
+    return f"{time.strftime('%H:%M:%S', time.localtime(seconds))}.{nanoseconds // 1000:06}"
+
+
+def _fields(fields: dict[str, Any]) -> str:
+    words = []
+    for name, value in fields.items():
+        text = str(value)
+        words.append(f"{name}={text if len(text) <= _MAX_VALUE else text[: _MAX_VALUE - 3] + '...'}")
+    return printable(" ".join(words))

@@ -1,0 +1,65 @@
+"""Counters on OpenTelemetry's spans, as its own exporter gets them."""
+
+import asyncio
+import mmap
+import threading
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from pmutrace.integrations.otel import CounterProcessor
+
+FAULTS, NOTE = "pmutrace.page-faults", "pmutrace.note"
+
+
+def touch(pages):
+    with mmap.mmap(-1, pages * mmap.PAGESIZE) as memory:
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        for page in range(pages):
+            memory[page * mmap.PAGESIZE] = 1
+
+
+@pytest.fixture
+def tracing():
+    provider, exporter = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    provider.add_span_processor(CounterProcessor("page-faults,task-clock"))
+    return provider.get_tracer("test"), lambda: {s.name: s.attributes for s in exporter.get_finished_spans()}
+
+
+def test_spans_get_their_counts_even_where_they_overlap(tracing):
+    tracer, exported = tracing
+    first = tracer.start_span("first")
+    touch(2000)
+    second = tracer.start_span("second")
+    touch(4000)
+    first.end()
+    touch(8000)
+    second.end()
+    assert {name: each[FAULTS] for name, each in exported().items()} == pytest.approx(
+        {"first": 6000, "second": 12_000}, abs=200
+    )
+    assert exported()["first"]["pmutrace.task-clock"] > 0
+
+
+def test_a_span_that_ends_in_another_thread_has_a_reason_and_no_count(tracing):
+    tracer, exported = tracing
+    (thread := threading.Thread(target=tracer.start_span("moved").end)).start()
+    thread.join()
+    assert list(exported()["moved"]) == [NOTE]
+
+
+def test_a_span_is_marked_just_if_other_tasks_could_run_in_it(tracing):
+    tracer, exported = tracing
+
+    async def main():
+        with tracer.start_as_current_span("straight"):
+            touch(10)
+        with tracer.start_as_current_span("awaits"):
+            await asyncio.sleep(0)
+
+    asyncio.run(main())
+    marked = {name: "other tasks" in each.get(NOTE, "") for name, each in exported().items()}
+    assert marked == {"straight": False, "awaits": True}
