@@ -21,7 +21,6 @@ from pmutrace.control.settings import (
     Tally,
 )
 from pmutrace.counting import contexts as counters
-from pmutrace.counting import host
 from pmutrace.errors import Error
 from pmutrace.session import oneshot, output, preload, supervise
 from pmutrace.system.launch import find_program
@@ -185,7 +184,9 @@ def _off_cpu_rules() -> tuple[Rule, ...]:
 
 
 def _default_sample(method: str) -> str:
-    if method in ("best", "dwarf") and not (host.holds(host.CAP_SYS_ADMIN) or host.holds(host.CAP_BPF)):
+    from pmutrace.sampling.method import may_use_bpf
+
+    if method in ("best", "dwarf") and not may_use_bpf():
         warn("sampling cpu-clock: without root, only a timer's samples get Python frames")
         return "cpu-clock"
     return "cycles"

@@ -62,7 +62,11 @@ class Method:
 class Copies(Method):
     """The kernel copies the top of the stack into each sample. Python frames are read from outside."""
 
-    def __init__(self, scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder) -> None:
+    def __init__(
+        self, scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder, obstacle: str
+    ) -> None:
+        """`obstacle` is what kept a privileged user from BPF."""
+        self._obstacle = obstacle
         ring = min(each.size for each in rings.samples.values())
         timer = next(filter(_can_pause, plans), None) if scope.pids else None
         self._pauses = Pauses(scope, timer, rings, stacks)
@@ -92,17 +96,17 @@ class Copies(Method):
         pauses = self._pauses
         size = min(each.copy_size for each in self._plans)
         conditions = {
+            f"stacks were taken without BPF: {self._obstacle}": self._obstacle,
             f"samples copy {size:,} bytes of the stack; '--call-graph dwarf,64k' cuts fewer stacks": (
                 size < MAX_COPY and self._builder.counts()[1] and not pauses.has_paused
             ),
             "copies of stacks fill the buffer; '--call-graph dwarf,4k' or 'fp' loses fewer samples": lost,
-            "without BPF, Python threads were paused at each sample, which adds context switches; "
-            "with BPF, as root, nothing is paused": pauses.has_paused,
+            "without BPF, each sample paused its Python thread, and added a context switch": pauses.has_paused,
             f"{pauses.missed:,} samples lack their Python frames: the thread was new, was in the kernel, "
             "or could not be paused": pauses.missed,
             f"{pauses.not_timed:,} samples of Python programs lack their Python frames: without BPF, only "
             "cpu-clock or task-clock has them, for a command or -p, with no hardware counters; "
-            "run as root": pauses.not_timed,
+            "BPF needs root": pauses.not_timed,
             "the count of lost samples is an upper bound, as a paused thread has two timers": (
                 lost and pauses.has_paused
             ),
@@ -144,8 +148,12 @@ def choose(scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder)
         return Method()
     try:
         return Captures(scope, mixed, rings, stacks)
-    except (Error, OSError):
-        return Copies(scope, mixed, rings, stacks)
+    except (Error, OSError) as error:
+        return Copies(scope, mixed, rings, stacks, str(error) if may_use_bpf() else "")
+
+
+def may_use_bpf() -> bool:
+    return host.holds(host.CAP_SYS_ADMIN) or (host.holds(host.CAP_BPF) and host.holds(host.CAP_PERFMON))
 
 
 def _can_pause(plan: Plan) -> bool:
