@@ -67,7 +67,8 @@ def test_many_rows_and_threads_are_in_the_counters_order(browser, show, tmp_path
     assert browser.texts(NAMES)[:2] == ["f1", "f2"]
     browser.click("#table th button", "self")
     assert browser.texts(NAMES)[0] == "f600"
-    browser.box("#table td", "f551")
+    browser.click("#table-more")
+    browser.box("#table td", "f500")
     assert browser.run("""
         const heading = document.querySelector("#table thead tr:last-child th");
         const {x, y, height} = heading.getBoundingClientRect();

@@ -170,6 +170,7 @@ export function drawChosenSlice(data, scope) {
  */
 export function drawDetails(data, weights, measure, scope, reveal) {
   byId("details").hidden = !scope || !view.row;
+  byId("rows").classList.toggle("with-details", !byId("details").hidden);
   if (!scope || !view.row) return;
   byId("details-name").textContent = view.row;
   const { slices } = scope.trace;

@@ -115,8 +115,10 @@ export class Flame {
     const sum = before ? this.growth(branch) : amount(branch.total, this.measure, branch.doubts);
     if (width * this.pixels > 7 * (name.length + sum.length + 4)) node.append(`  ${sum}`);
     node.tabIndex = -1;
-    node.dataset.kind = kinds[branch.frame];
-    node.classList.toggle("narrow", width * this.pixels < 24);
+    if (width * this.pixels < 24) {
+      node.replaceChildren();
+      node.setAttribute("aria-label", name);
+    }
     node.classList.toggle("inexact", !isAbove && (branch.doubts & INEXACT) !== 0);
     node.classList.toggle("chosen", path.length > 0 && name === view.row);
     node.style.cssText = `left: ${100 * left}%; width: ${100 * width}%; top: ${path.length * ROW}px`;

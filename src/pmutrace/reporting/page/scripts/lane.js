@@ -6,7 +6,7 @@ import { amount, counted, percent, rate, TIME } from "page/format.js";
 import { colourOf, FRAME_INK } from "page/palette.js";
 import { chosenSlice, toggleThread } from "page/scope.js";
 import { arrange, describeSlice, SLICE_KINDS } from "page/slices.js";
-import { rowsOf, spread, stepsFor, sumBy } from "page/stretches.js";
+import { rowsIn, rowsOf, spread, stepsFor, sumBy } from "page/stretches.js";
 
 /** What all lanes are drawn with.
  * @typedef {{scope: Scope, measure: Measure, width: number, font: string, colours: Record<string, string>}} Scene
@@ -33,10 +33,12 @@ export class Lane {
     this.hasStates = rowsOf(trace.states, index).length > 0;
     const { stacks } = trace;
     const isSample = (at = 0) => !SLICE_KINDS.includes(data.tree.kinds[data.tree.frame[stacks.tag[at]]]);
-    /** The stretches that no slice shows. */
-    this.summed = rowsOf(stacks, index).filter((at) => trace.slices.dropped || !this.members.length || isSample(at));
+    /** Whether no slice shows a stretch. */
+    this.isSummed = trace.slices.dropped || !this.members.length ? () => true : isSample;
+    const summed = rowsOf(stacks, index).filter(this.isSummed);
+    this.summedMeasures = data.measures.filter(({ key }) => summed.some((at) => stacks.amounts[key]?.[at]));
     this.sumsTop = RATE + (this.hasStates ? STATE : 0) + 2;
-    this.slicesTop = this.sumsTop + (this.summed.length ? ROW : 0);
+    this.slicesTop = this.sumsTop + (this.summedMeasures.length ? ROW : 0);
 
     this.label = kind === "thread" ? button(name, `lane ${index}`, () => toggleThread(number)) : element("span", name);
     this.label.className = "name";
@@ -65,13 +67,13 @@ export class Lane {
    */
   prepare({ scope, measure, width }) {
     const { rates, states, slices } = this.trace;
-    const rows = rowsOf(rates, this.index);
+    const rows = rowsIn(rates, scope, this.index);
     const count = stepsFor(rates, rows, measure, scope, width);
     const step = (scope.to - scope.from) / count;
     this.perNs = spread(rates, rows, rates.amounts[measure.key], scope, count).map((sum) => sum / step);
     this.doubts = spread(rates, rows, rates.inexact[measure.key], scope, count);
     this.states = (this.hasStates ? STATES : []).map((_, state) => {
-      const spells = rowsOf(states, this.index).filter((row) => states.tag[row] === state);
+      const spells = rowsIn(states, scope, this.index).filter((row) => states.tag[row] === state);
       return spread(states, spells, states.amounts[TIME], scope, width).map(
         (ns) => (ns * width) / (scope.to - scope.from),
       );
@@ -111,7 +113,7 @@ export class Lane {
     pen.font = scene.font;
     pen.textBaseline = "middle";
     this.drawStrips(pen, scene, highest);
-    if (this.summed.length) this.drawSums(pen, scene);
+    if (this.summedMeasures.length) this.drawSums(pen, scene);
     this.shown.forEach((members, row) => {
       this.drawSlices(pen, scene, members, this.slicesTop + row * ROW);
     });
@@ -134,12 +136,12 @@ export class Lane {
     /** @type {(colour: string, heights: Float64Array, bottom: (at: number) => number) => void} */
     const bars = (colour, heights, bottom) => {
       const step = width / heights.length;
-      pen.beginPath();
-      heights.forEach((height, at) => {
-        if (height > 0) pen.rect(at * step, bottom(at) - height, step, height);
-      });
       pen.fillStyle = colour;
-      pen.fill();
+      heights.forEach((height, at) => {
+        if (height <= 0) return;
+        const left = Math.round(at * step);
+        pen.fillRect(left, bottom(at) - height, Math.round((at + 1) * step) - left, height);
+      });
     };
     bars(
       colours.rate,
@@ -192,13 +194,18 @@ export class Lane {
     const count = Math.ceil(scene.width / SUM_PIXELS);
     const perNs = count / (scene.scope.to - scene.scope.from);
     const [leaders, leads] = [new Uint32Array(count + 1), new Float64Array(count)];
-    for (const at of amounts ? this.summed : []) {
+    const rows = rowsIn(stacks, scene.scope, this.index);
+    for (let place = 0; amounts && place < rows.length; place++) {
+      const at = rows[place];
+      if (!amounts[at] || !this.isSummed(at)) continue;
       const left = (stacks.begin[at] - scene.scope.from) * perNs;
       const right = left + stacks.length[at] * perNs;
-      const [vote, weight] = [frame[stacks.tag[at]], amounts[at] / Math.max(1, right - left)];
-      for (let step = Math.max(0, Math.floor(left)); weight && step <= right && step < count; step++) {
+      const vote = frame[stacks.tag[at]];
+      const weight = amounts[at] / Math.max(1, right - left);
+      for (let step = Math.max(0, Math.floor(left)); step <= right && step < count; step++) {
         leads[step] += leaders[step] === vote ? weight : -weight;
-        if (leads[step] < 0) [leaders[step], leads[step]] = [vote, -leads[step]];
+        if (leads[step] < 0) leaders[step] = vote;
+        leads[step] = Math.abs(leads[step]);
       }
     }
     const pixels = scene.width / count;
@@ -214,9 +221,7 @@ export class Lane {
 
   /** @param {Scene} scene */
   measureOfSums({ measure }) {
-    const amounts = this.trace.stacks.amounts;
-    const isCounted = (/** @type {Measure} */ { key }) => key in amounts && this.summed.some((at) => amounts[key][at]);
-    return [measure, ...this.data.measures].find(isCounted) ?? measure;
+    return this.summedMeasures.includes(measure) ? measure : (this.summedMeasures[0] ?? measure);
   }
 
   /** @param {number} at
@@ -235,11 +240,13 @@ export class Lane {
    * @param {number} top
    */
   drawSlices(pen, scene, members, top) {
-    const { names, name, kind } = this.trace.slices;
+    const { names, name, kind, begin, length } = this.trace.slices;
+    const nsPerPixel = (scene.scope.to - scene.scope.from) / scene.width;
     let painted = -Infinity;
     for (const at of members) {
+      // A slice within the pixels that are painted already would change nothing.
+      if (Math.max(length[at], nsPerPixel) + begin[at] - scene.scope.from < (painted + 1) * nsPerPixel) continue;
       const [left, right] = this.extent(at, scene);
-      if (right < painted + 1) continue;
       this.drawBox(pen, scene, names[name[at]], SLICE_KINDS[kind[at]], [left, right, top]);
       painted = right;
     }

@@ -2,9 +2,21 @@
 
 import { byId, colour } from "page/dom.js";
 import { compact, moment, rate, TIME } from "page/format.js";
-import { rowsOf, spread, stepsFor } from "page/stretches.js";
+import { rowsIn, rowsOf, spread, stepsFor } from "page/stretches.js";
 
 const HEIGHT = 118;
+const STEP_PIXELS = 2;
+
+/** @param {Uint32Array[]} lists */
+function joined(lists) {
+  const all = new Uint32Array(lists.reduce((count, list) => count + list.length, 0));
+  let count = 0;
+  for (const list of lists) {
+    all.set(list, count);
+    count += list.length;
+  }
+  return all;
+}
 
 export class RateChart {
   constructor() {
@@ -42,7 +54,7 @@ export class RateChart {
       },
       series: [
         {},
-        { ...stepped, stroke: colour("accent"), fill: colour("wash"), width: 1.25 },
+        { ...stepped, stroke: colour("accent"), fill: colour("wash"), width: 1 },
         { ...stepped, stroke: colour("alarm"), width: 4 },
       ],
       axes: [
@@ -76,12 +88,10 @@ export class RateChart {
    */
   draw(scope, measure, gutter) {
     const { rates, lanes } = scope.trace;
-    /** @param {(at: number) => unknown} counts */
-    const rowsWhere = (counts) =>
-      /** @type {number[]} */ ([]).concat(...lanes.map((_, at) => (counts(at) ? rowsOf(rates, at) : [])));
     const hasThreads = lanes.some((lane, at) => lane.kind === "thread" && rowsOf(rates, at).length);
-    const rows = rowsWhere((at) => (hasThreads ? scope.lanes[at] : lanes[at].kind === "cpu"));
-    const count = stepsFor(rates, rows, measure, scope, this.area.clientWidth - gutter);
+    const summed = [...lanes.keys()].filter((at) => (hasThreads ? scope.lanes[at] : lanes[at].kind === "cpu"));
+    const rows = joined(summed.map((at) => rowsIn(rates, scope, at)));
+    const count = stepsFor(rates, rows, measure, scope, (this.area.clientWidth - gutter) / STEP_PIXELS);
     const step = (scope.to - scope.from) / count;
     this.perNs = spread(rates, rows, rates.amounts[measure.key], scope, count).map((sum) => sum / step);
     this.doubts = spread(rates, rows, rates.inexact[measure.key], scope, count);

@@ -21,6 +21,11 @@ const CLEARED = [{ find: "" }, { filter: "" }, { frame: "", row: "", span: "" },
 
 const data = await load();
 const tree = new Tree(data.tree);
+/** The page opens on a counter that has something to show. */
+const first =
+  data.measures.find(({ key }) => data.tree.own[key].some(Boolean) || data.tree.before?.[key].some(Boolean)) ??
+  data.measures.find(({ key }) => data.traces.some(({ rates }) => rates.amounts[key]?.some(Boolean))) ??
+  data.measures[0];
 const [timeline, flame, table] = [new Timeline(data), new Flame(data), new Table(data, tree)];
 
 /** What narrows the page, as buttons that undo it.
@@ -50,7 +55,7 @@ function drawSelection(scope) {
 
 function draw() {
   const { measures } = data;
-  const measure = measures.find(({ label }) => label === view.counter) ?? measures[0];
+  const measure = measures.find(({ label }) => label === view.counter) ?? first;
   const scope = scopeOf(data);
   const weights = tree.weigh(measure.key, scope, view.width === "old");
   const labels = measures.map(({ label }) => label);

@@ -13,6 +13,47 @@ export function shareOf(begin, length, { from, to, trace }) {
   return Math.max(0, Math.min(begin + length, to) - Math.max(begin, from)) / length;
 }
 
+/** The stretches in a range, by lane, with the share of each.
+ * @typedef {{from: number, to: number, byLane: Uint32Array[], shares: Float64Array}} Cut
+ */
+
+/** Every part of the page asks for the same range, so the last cut of each table is kept.
+ * @type {WeakMap<Stretches, Cut>} */
+const cuts = new WeakMap();
+
+/** @param {Stretches} table
+ * @param {Scope} scope
+ */
+function cut(table, scope) {
+  const { from, to } = scope;
+  const last = cuts.get(table);
+  if (last?.from === from && last.to === to) return last;
+  const { begin, length } = table;
+  const shares = last?.shares ?? new Float64Array(begin.length);
+  const byLane = scope.trace.lanes.map((_, lane) => {
+    const rows = rowsOf(table, lane);
+    const inside = new Uint32Array(rows.length);
+    let count = 0;
+    for (let at = 0; at < rows.length; at++) {
+      const row = rows[at];
+      if (begin[row] > to || begin[row] + length[row] < from) continue;
+      shares[row] = shareOf(begin[row], length[row], scope);
+      if (shares[row]) inside[count++] = row;
+    }
+    return inside.subarray(0, count);
+  });
+  const made = { from, to, byLane, shares };
+  cuts.set(table, made);
+  return made;
+}
+
+/** The rows of one lane that lie in the scope's range.
+ * @param {Stretches} table
+ * @param {Scope} scope
+ * @param {number} lane
+ */
+export const rowsIn = (table, scope, lane) => cut(table, scope).byLane[lane];
+
 /** @param {Stretches} table
  * @param {string | null} measure null for the number of calls
  * @param {Scope} scope
@@ -21,19 +62,21 @@ export function shareOf(begin, length, { from, to, trace }) {
  * @returns {Sums}
  */
 export function sumBy(table, measure, scope, keys, size, onlyTag = -1) {
-  const sums = { amounts: new Float64Array(size), doubts: new Uint8Array(size) };
+  const [sums, doubts] = [new Float64Array(size), new Uint8Array(size)];
   const amounts = measure === null ? table.calls : table.amounts[measure];
   const inexact = measure === null ? null : table.inexact[measure];
-  const { lane, tag, begin, length } = table;
-  for (let at = 0; amounts && at < amounts.length; at++) {
-    if (!scope.lanes[lane[at]] || (onlyTag >= 0 && tag[at] !== onlyTag)) continue;
-    const share = shareOf(begin[at], length[at], scope);
-    if (!share) continue;
-    sums.amounts[keys[at]] += share * amounts[at];
-    if (share < 1 && amounts[at]) sums.doubts[keys[at]] |= ESTIMATED;
-    if (inexact?.[at]) sums.doubts[keys[at]] |= INEXACT;
+  const { byLane, shares } = cut(table, scope);
+  for (const rows of byLane.filter((_, lane) => amounts && scope.lanes[lane])) {
+    for (let at = 0; at < rows.length; at++) {
+      const row = rows[at];
+      if (onlyTag >= 0 && table.tag[row] !== onlyTag) continue;
+      const key = keys[row] | 0;
+      sums[key] += shares[row] * amounts[row];
+      if (shares[row] < 1 && amounts[row]) doubts[key] |= ESTIMATED;
+      if (inexact?.[row]) doubts[key] |= INEXACT;
+    }
   }
-  return sums;
+  return { amounts: sums, doubts };
 }
 
 /** Spread some stretches' amounts over equal steps of a range.
@@ -48,11 +91,12 @@ export function spread(table, rows, amounts, { from, to }, count) {
   const perNs = count / (to - from);
   for (let at = 0; amounts && at < rows.length; at++) {
     const row = rows[at];
+    if (!amounts[row]) continue;
     const left = (table.begin[row] - from) * perNs;
     const right = left + table.length[row] * perNs;
-    if (!amounts[row] || right < 0 || left > count + 1e-6) continue;
-    if (left === right) steps[Math.min(count - 1, Math.floor(left))] += amounts[row];
-    else {
+    if (right < 0 || left > count + 1e-6) continue;
+    if (left >= 0 && (left | 0) === (right | 0)) steps[Math.min(count - 1, left | 0)] += amounts[row];
+    else if (left < right) {
       const density = amounts[row] / (right - left);
       for (let step = Math.max(0, Math.floor(left)); step < right && step < count; step++) {
         steps[step] += density * (Math.min(right, step + 1) - Math.max(left, step));

@@ -8,7 +8,7 @@ import { toggleThread } from "page/scope.js";
 
 /** @import { Tree } from "page/tree.js" */
 
-const FIRST_ROWS = 50;
+const FIRST_ROWS = 30;
 /** @type {Record<Exclude<Column["unit"], "text">, (value: number) => string>} */
 const FORMATS = {
   count: (value) => (Math.abs(value) < 1 ? approximate : whole)(value),
@@ -99,8 +99,10 @@ export class Table {
     if (typeof value === "number" && column.unit !== "text") {
       cell.textContent = `${doubts ? "~" : ""}${column.isChange && value > 0 ? "+" : ""}${FORMATS[column.unit](value)}`;
       if (column.unit === "time") cell.title = `${whole(value)} ns`;
-      if (largest) cell.style.setProperty("--share", percent(Math.abs(value) / largest));
-      cell.classList.toggle("share", largest > 0);
+      if (largest && value) {
+        cell.classList.add("share");
+        cell.style.backgroundSize = `${percent(Math.abs(value) / largest)} 100%`;
+      }
     }
     if (doubts) {
       cell.classList.add("inexact");
@@ -145,7 +147,8 @@ export class Table {
         cell.classList.toggle("first", column.group !== columns[at - 1].group);
         return cell;
       });
-      body.appendChild(element("tr")).append(...cells);
+      const isChosen = view.row !== "" && columns[0].values[row] === view.row;
+      body.appendChild(element("tr", "", isChosen ? "chosen" : "")).append(...cells);
     }
     // The rows are one stop for Tab, and the arrow keys move between them.
     const buttons = [...body.querySelectorAll("button")];

@@ -21,6 +21,8 @@ export class Timeline {
     this.limit = FIRST_LANES;
     /** @type {Map<LaneData, Lane>} */
     this.made = new Map();
+    /** @type {Map<string, number[]>} */
+    this.orders = new Map();
     /** @type {Lane[]} */
     this.lanes = [];
     /** @type {Scene | null} */
@@ -52,14 +54,22 @@ export class Timeline {
     const { rates, states, lanes } = scope.trace;
     const all = { ...scope, lanes: new Uint8Array(lanes.length).fill(1) };
     const counts = sumBy(rates, measure.key, all, rates.lane, lanes.length);
-    const keys = [
-      counts,
-      sumBy(states, TIME, all, states.lane, lanes.length, 0),
-      sumBy(rates, TIME, all, rates.lane, lanes.length),
-      sumBy(rates, null, all, rates.lane, lanes.length),
+    const sums = [
+      () => counts,
+      () => sumBy(states, TIME, all, states.lane, lanes.length, 0),
+      () => sumBy(rates, TIME, all, rates.lane, lanes.length),
+      () => sumBy(rates, null, all, rates.lane, lanes.length),
     ];
+    /** @type {Float64Array[]} */
+    const keys = [];
     /** @type {(a: number, b: number) => number} */
-    const compare = (a, b) => keys.map(({ amounts }) => amounts[b] - amounts[a]).find(Boolean) ?? a - b;
+    const compare = (a, b) => {
+      for (const [at, sum] of sums.entries()) {
+        keys[at] ??= sum().amounts;
+        if (keys[at][a] !== keys[at][b]) return keys[at][b] - keys[at][a];
+      }
+      return a - b;
+    };
     return { counts, compare };
   }
 
@@ -69,14 +79,18 @@ export class Timeline {
    */
   choose(scope, measure) {
     const { trace } = scope;
+    const key = `${this.data.traces.indexOf(trace)} ${measure.key}`;
+    const order =
+      this.orders.get(key) ??
+      this.available().sort(this.rank({ ...scope, from: 0, to: trace.length }, measure).compare);
+    this.orders.set(key, order);
     const { counts, compare } = this.rank(scope, measure);
     const isWanted = (at = 0) => (scope.hasThreads && scope.lanes[at]) || at === trace.slices.lane[chosenSlice(trace)];
     const available = this.available().sort(compare);
     const [threads, cpus] = ["thread", "cpu"].map((kind) =>
       available.filter((at) => trace.lanes[at].kind === kind).filter((at, place) => place < this.limit || isWanted(at)),
     );
-    const inAll = this.rank({ ...scope, from: 0, to: trace.length }, measure).compare;
-    threads.sort((a, b) => Number(!a) - Number(!b) || inAll(a, b));
+    threads.sort((a, b) => Number(!a) - Number(!b) || order.indexOf(a) - order.indexOf(b));
     cpus.sort((a, b) => trace.lanes[a].number - trace.lanes[b].number);
     return [...threads, ...cpus].map((at) => {
       const lane = this.made.get(trace.lanes[at]) ?? new Lane(this.data, trace, at);
@@ -119,8 +133,8 @@ export class Timeline {
     const width = Math.max(1, list.clientWidth - gutter);
     const scene = { scope, measure, width, colours, font: `12px ${style.fontFamily}` };
     this.scene = scene;
-    this.chart.draw(scope, measure, gutter);
     const lanes = this.choose(scope, measure);
+    this.chart.draw(scope, measure, gutter);
     if (lanes.length !== this.lanes.length || lanes.some((lane, at) => lane !== this.lanes[at])) {
       list.replaceChildren(...lanes.map(({ node }) => node));
     }
