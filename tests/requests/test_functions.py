@@ -286,8 +286,8 @@ def test_overwrite_spares_other_files_and_a_recording_that_runs(tmp_path):
     for kept in ("a/thesis.txt", "b/kernel/sched.c"):
         os.makedirs(os.path.dirname(kept))
         open(kept, "w").close()
-        with pytest.raises(pmutrace.Error, match="no part of a trace"), pmutrace.recording(kept[0], overwrite=True):
-            pass
+        with pytest.raises(pmutrace.Error, match="no part of a trace"):
+            pmutrace.recording(kept[0], overwrite=True).__enter__()
         assert os.path.exists(kept)
     with pmutrace.recording("c"), pytest.raises(pmutrace.Error, match="still being recorded"):
         pmutrace.recording("c", overwrite=True).__enter__()
