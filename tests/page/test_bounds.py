@@ -87,7 +87,9 @@ def test_detail_gives_way_until_the_page_fits(crowded, monkeypatch):
     assert size() <= limit
 
 
-def test_a_terminal_shows_spaces_of_other_scripts_as_they_are(tmp_path):
+def test_the_terminal_and_folded_stacks_keep_the_spaces_of_other_scripts(tmp_path):
     app = Process()
     app.span("注文\u3000処理\u202e", 1)
     assert "注文\u3000処理\\u202e" in pmutrace("report", app.save(tmp_path / "t")).stdout
+    pmutrace("export", tmp_path / "t", "--format", "folded", "-o", tmp_path / "out")
+    assert (tmp_path / "out").read_text() == "注文\u3000処理\\u202e 1\n"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pmutrace.syntax.escapes import visible
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -26,6 +28,4 @@ def lines(tree: Node, measure: str, with_kinds: bool = False) -> Iterator[str]:
 
 def _frame(name: str) -> str:
     """The format has no quoting, so what would end a frame or a line is spelt as an escape."""
-    if not name.isprintable():
-        name = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
-    return name.replace(";", r"\x3b") or '""'
+    return visible(name).replace(";", r"\x3b") or '""'

@@ -6,6 +6,7 @@ import os
 import sys
 
 from pmutrace.reporting import colour
+from pmutrace.syntax.escapes import visible
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
@@ -15,10 +16,6 @@ if TYPE_CHECKING:
 _GAP, _GROUP_GAP = "  ", "   "
 _MAX_PADDING = 72  # A longer cell pushes its own line out, and not every line.
 _DURATIONS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
-# Unicode's category Zs, and the two joiners that Persian, Indic scripts and emoji need.
-_SPACES_AND_JOINERS = frozenset(
-    map(chr, [0xA0, 0x1680, *range(0x2000, 0x200B), 0x200C, 0x200D, 0x202F, 0x205F, 0x3000])
-)
 BOLD, RED, GREEN = "1", "31", "32"
 
 
@@ -33,13 +30,6 @@ class Group(NamedTuple):
 
     title: str
     columns: list[Column]
-
-
-def visible(text: str) -> str:
-    """Text from a trace, with an escape for each character that would hide or upset others."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c in _SPACES_AND_JOINERS else ascii(c)[1:-1] for c in text)
 
 
 def printable(text: str) -> str:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis.rows import REASONS, TIME, label
 from pmutrace.analysis.tree import Node
-from pmutrace.reporting.columns import visible
 from pmutrace.reporting.page import content, traces
 from pmutrace.reporting.page.document import Page
 from pmutrace.reporting.page.frames import Frames
 from pmutrace.reporting.page.packing import pack
 from pmutrace.reporting.page.tables import ALL_REASONS, column
 from pmutrace.reporting.table import is_time
+from pmutrace.syntax.escapes import visible
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence

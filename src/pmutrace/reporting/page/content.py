@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis.rows import TIME, label
 from pmutrace.reporting import table
-from pmutrace.reporting.columns import visible
 from pmutrace.reporting.page import tables, traces
 from pmutrace.reporting.page.document import Page
 from pmutrace.reporting.page.frames import Frames
 from pmutrace.reporting.page.packing import pack
+from pmutrace.syntax.escapes import visible
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pmutrace import __version__
 from pmutrace.analysis import destination
-from pmutrace.reporting.columns import visible
+from pmutrace.syntax.escapes import visible
 
 _HERE = Path(__file__).parent
 

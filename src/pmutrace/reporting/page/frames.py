@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis import callers
-from pmutrace.reporting.columns import visible
 from pmutrace.reporting.page.packing import Numbers
+from pmutrace.syntax.escapes import visible
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence

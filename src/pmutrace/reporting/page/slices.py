@@ -7,8 +7,8 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis.rows import TIME
-from pmutrace.reporting.columns import visible
 from pmutrace.reporting.page.packing import Numbers
+from pmutrace.syntax.escapes import visible
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -85,6 +85,7 @@ def of(timeline: Timeline, most: int) -> dict[str, Any]:
     names: dict[str, int] = {}
     field_lists: dict[tuple[str, ...], int] = {}
     tasks: dict[tuple[int, int], int] = {}
+    open_until: dict[tuple[int, ...], int] = {}
 
     def column(value: Callable[[Slices, int], int]) -> Numbers:
         return Numbers([value(part, row) for part, row in picks])
@@ -95,6 +96,13 @@ def of(timeline: Timeline, most: int) -> dict[str, Any]:
 
     def task(part: Slices, row: int) -> int:
         return part.task[row] and tasks.setdefault((id(part), part.task[row]), len(tasks) + 1)
+
+    def is_nested(part: Slices, row: int) -> bool:
+        key = (id(part), part.tid[row], part.task[row], part.name[row])
+        if key in open_until and part.begin[row] < open_until[key]:
+            return True
+        open_until[key] = part.end[row]
+        return False
 
     totals = {measure: amounts("total", measure) for measure in measures}
     return {
@@ -107,6 +115,7 @@ def of(timeline: Timeline, most: int) -> dict[str, Any]:
         "begin": column(lambda part, row: max(0, part.begin[row] - timeline.first)),
         "length": column(lambda part, row: part.end[row] - part.begin[row]),
         "unfinished": column(lambda part, row: part.unfinished[row]),
+        "isNested": column(is_nested),
         "total": {measure: Numbers(totals[measure]) for measure in measures},
         "own": {measure: Numbers(amounts("own", measure)) for measure in measures},
         "more": {m: Numbers(list(map(int.__sub__, amounts("caused", m), totals[m]))) for m in measures},

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis.plan import ROLL_UPS
 from pmutrace.analysis.rows import ELAPSED, REASONS, STATES, STATISTICS, SWITCHES, TIME, is_counter, label
-from pmutrace.reporting.columns import visible
 from pmutrace.reporting.selection import measures_of
 from pmutrace.reporting.table import is_time
+from pmutrace.syntax.escapes import visible
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence

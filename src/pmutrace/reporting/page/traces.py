@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis.rows import ELAPSED, TIME
 from pmutrace.analysis.timeline import BEGIN, CALLS, END, LANE, RATES, STACKS, STATES, TAG
-from pmutrace.reporting.columns import visible
 from pmutrace.reporting.page import slices
 from pmutrace.reporting.page.packing import Numbers
 from pmutrace.reporting.page.reading import MOST_SLICES, MOST_STRETCHES
+from pmutrace.syntax.escapes import visible
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -47,6 +47,7 @@ def of(timelines: Sequence[Timeline], frames: Frames, detail: float) -> dict[str
                 "label": visible(label),
                 "host": visible(timeline.host),
                 "start": f"{start:%Y-%m-%d %H:%M:%S}.{timeline.first % 10**9:09} UTC",
+                "epoch": str(timeline.first),
                 "length": max(1, timeline.last - timeline.first),
                 "lanes": [lane._asdict() | {"name": visible(lane.name)} for lane in timeline.lanes],
                 "rates": _stretches(timeline, RATES),

@@ -1,11 +1,12 @@
 // A table's figures within the scope.
 
 import { TIME } from "page/format.js";
-import { ESTIMATED, INEXACT, sumBy } from "page/stretches.js";
+import { ESTIMATED, INEXACT, shareOf, sumBy } from "page/stretches.js";
 
 /** @import { Tree } from "page/tree.js" */
 
 const STATES = ["(running)", "(waiting)", "(sleeping)", "(blocked)"];
+const [ELAPSED, WAITS] = ["(elapsed)", "(waits)"];
 const SAMPLED = new Set(["python", "native", "kernel"]);
 const CAPTION =
   "For the selection. Calls are those that began in it. Other columns need a report of their own: see --begin and --end.";
@@ -52,14 +53,37 @@ function byFrame({ data, size, isOutermost }, byNode, isTotal = false) {
   return sums;
 }
 
+/** Sum what belongs to whole calls. One that lies within another of its name is counted in that.
+ * @param {Scope} scope
+ * @param {Map<unknown, number>} frames by name
+ * @param {number} size
+ * @returns {(amounts: Float64Array) => Sums}
+ */
+function sumsOfSlices(scope, frames, size) {
+  const { names, name, lane, begin, length, isNested } = scope.trace.slices;
+  const frameOf = names.map((text) => frames.get(text) ?? 0);
+  return (amounts) => {
+    const sums = { amounts: new Float64Array(size), doubts: new Uint8Array(size) };
+    for (let at = 0; at < amounts.length; at++) {
+      const share = amounts[at] && scope.lanes[lane[at]] && !isNested[at] && shareOf(begin[at], length[at], scope);
+      if (!share) continue;
+      sums.amounts[frameOf[name[at]]] += share * amounts[at];
+      // Which calls are inexact is known only for their own counts, so the row's reasons stay.
+      sums.doubts[frameOf[name[at]]] |= share < 1 && amounts !== length ? INEXACT | ESTIMATED : INEXACT;
+    }
+    return sums;
+  };
+}
+
 /** @param {TableData} table
  * @param {Tree} tree
  * @param {Scope} scope
  * @param {number} estimated
+ * @param {boolean} hasAllSlices
  */
-function narrowFrames(table, tree, scope, estimated) {
+function narrowFrames(table, tree, scope, estimated, hasAllSlices) {
   const { names, kinds } = tree.data;
-  const { stacks } = scope.trace;
+  const { stacks, slices } = scope.trace;
   /** @type {Map<unknown, number>} */
   const frames = new Map();
   for (let frame = 1; frame < names.length; frame++) {
@@ -69,8 +93,18 @@ function narrowFrames(table, tree, scope, estimated) {
   }
   /** @type {Map<string, ReturnType<Tree["weigh"]>>} */
   const weighed = new Map();
-  /** @param {Column} column */
-  const sumsOf = ({ measure, heading, group }) => {
+  const ofSlices = hasAllSlices ? sumsOfSlices(scope, frames, names.length) : () => null;
+  /** @type {(column: Column) => Sums | null} */
+  const sumsOf = (column) => {
+    const { measure, heading, group } = column;
+    if (measure === WAITS) return ofSlices(slices.waits[heading] ?? []);
+    if (measure === ELAPSED) return heading === "total" ? ofSlices(slices.length) : null;
+    if (measure && heading === "caused") {
+      const [more, total] = [ofSlices(slices.more[measure] ?? []), sumsOf({ ...column, heading: "total" })];
+      if (!more || !total) return null;
+      const amounts = more.amounts.map((extra, at) => extra + total.amounts[at]);
+      return { amounts, doubts: more.doubts.map((doubts, at) => doubts | total.doubts[at] | INEXACT) };
+    }
     if (!group && !measure) return byFrame(tree, sumBy(stacks, null, scope, stacks.tag, tree.size));
     if (!measure || !(measure in tree.data.own) || !["total", "self"].includes(heading)) return null;
     const weights = weighed.get(measure) ?? tree.weigh(measure, scope);
@@ -116,6 +150,7 @@ function narrowThreads(table, scope, estimated) {
 export function narrow(data, table, tree, scope) {
   const estimated = 1 << (data.reasons.length - 1);
   if (table.holds === "threads") return narrowThreads(table, scope, estimated);
-  if (table.holds !== "other") return narrowFrames(table, tree, scope, estimated);
+  const hasAllSlices = data.by === "name" && !scope.trace.slices.dropped;
+  if (table.holds !== "other") return narrowFrames(table, tree, scope, estimated, hasAllSlices);
   return { ...table, caption: `This table cannot follow the selection, and is for all events. ${table.caption}` };
 }

@@ -101,14 +101,17 @@ export class Timeline {
     });
   }
 
-  /** @param {Trace} trace */
-  explain({ slices, states, start }) {
+  /** @param {Scope} scope */
+  explain({ trace, from, to }) {
+    const { slices, states, start, epoch } = trace;
+    const [begin, end] = [from, to].map((ns) => BigInt(epoch) + BigInt(Math.round(ns)));
+    const closer = to - from < trace.length ? `--begin ${begin} --end ${end}` : "--begin and --end";
     const kept = slices.begin.length;
     byId("timeline-start").textContent = `0 is ${start}.`;
     byId("timeline-limit").hidden = !slices.dropped;
     byId("timeline-limit").textContent =
       `The page holds the longest and costliest ${whole(kept)} of ${whole(kept + slices.dropped)} spans and calls. ` +
-      "The row with a broken edge has the sums of all. For more detail, write a page with --begin and --end.";
+      `The row with a broken edge has the sums of all. For more detail, write a page with ${closer}`;
     const items = (states.begin.length ? STATES : []).map((state, at) => {
       const item = element("span", STATE_LABELS[at]);
       item.style.setProperty("--swatch", `var(--${state})`);
@@ -145,7 +148,7 @@ export class Timeline {
     more.hidden = lanes.length === available && this.limit === FIRST_LANES;
     more.textContent =
       lanes.length < available ? `Show more of the ${whole(available)} lanes` : "Show only the busiest";
-    this.explain(scope.trace);
+    this.explain(scope);
   }
 
   /** Scroll to the chosen slice, or else to the timeline. */

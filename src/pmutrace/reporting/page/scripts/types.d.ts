@@ -48,6 +48,8 @@ interface Slices {
   begin: Float64Array;
   length: Float64Array;
   unfinished: Float64Array;
+  /** 1 for a call within another of its name. */
+  isNested: Float64Array;
   total: ByMeasure;
   own: ByMeasure;
   /** What `caused` adds to the total. */
@@ -70,6 +72,8 @@ interface Trace {
   host: string;
   label: string;
   start: string;
+  /** The start in ns since the epoch, which is too large for a number. */
+  epoch: string;
   length: number;
   lanes: LaneData[];
   rates: Stretches;
