@@ -99,6 +99,7 @@ static bool has_room(const struct attempt *attempt, size_t size)
     return load_acquire(attempt->binding->id) >= 0 && size <= (size_t)(stream->limit - stream->cursor);
 }
 
+/* The append has begun. */
 static void append(const struct attempt *attempt, const struct value *contexts)
 {
     const struct binding *binding = attempt->binding;
@@ -106,8 +107,6 @@ static void append(const struct attempt *attempt, const struct value *contexts)
     struct thread_counters *counters = attempt->own->counters;
     struct stream *stream = attempt->own->stream;
 
-    if (!append_begin(stream))
-        return;
     struct event_header header = {binding->id, clock_now(&attempt->thread->clock)};
     if (binding->has_counters && counters)
         counters_update(counters, header.timestamp);
@@ -139,9 +138,13 @@ static never_inline int append_slowly(const struct attempt *attempt, const struc
     thread_pause(thread);
     if (load_acquire(attempt->binding->id) < 0 || !own->stream || !stream_is_open(own->stream))
         outcome = equip(attempt, true);
-    if (!outcome && !(outcome = stream_make_room(own->stream, size, &thread->clock))) {
-        append(attempt, contexts);
-        stream_settle(own->stream);
+    if (!outcome && stream_begin(own->stream)) {
+        if ((outcome = stream_make_room(own->stream, size, &thread->clock))) {
+            append_cancel(own->stream);
+        } else {
+            append(attempt, contexts);
+            stream_settle(own->stream);
+        }
     }
     if (outcome < 0) {
         struct channel *channel = attempt->binding->channel;
@@ -198,7 +201,7 @@ static int store(const struct attempt *attempt)
     /* Taking over a stream is too quick to be worth a pause. */
     if (!attempt->own->stream && equip(attempt, false) == START_AGAIN)
         return START_AGAIN;
-    if (unlikely(!attempt->own->stream || !has_room(attempt, size)))
+    if (unlikely(!attempt->own->stream || !has_room(attempt, size) || !append_begin(attempt->own->stream)))
         return append_slowly(attempt, contexts, size);
     append(attempt, contexts);
     return EVENT_DONE;

@@ -41,7 +41,7 @@ int stream_open(struct stream *stream)
     stream->number = set->opened++;
     /* The recorder seals the ledger first, and then each state that it finds. It may have looked already. */
     if (ledger_is_sealed(set->folder.run->ledger))
-        store_relaxed(stream->state->is_sealed, 1);
+        store_relaxed(stream->state->orders, ORDER_SEAL);
     return 0;
 }
 
@@ -54,6 +54,35 @@ void stream_close(struct stream *stream, bool is_mapped)
     window_unmap(&stream->old_window);
     if (stream_is_open(stream))
         SYSTEM(munmap(stream->state, page_size()));
+}
+
+/* Leave the files as they are. The next is as a stream's first, and tells only of losses that they do not. */
+static void cut(struct stream *stream)
+{
+    struct stream_state *state = stream->state;
+
+    if (stream->packet) {
+        state->lost -= stream->packet->events_discarded;
+        stream->file_number++;
+    }
+    file_release(&stream->file);
+    window_unmap(&stream->window);
+    stream->packet = stream->holder = NULL;
+    stream->cursor = stream->limit = NULL;
+    stream->file_size = stream->placed_losses = 0;
+    stream->next_window_size = page_size();
+    store_release(state->first_file, stream->file_number);
+    __atomic_fetch_and(&state->orders, ~(uint64_t)ORDER_CUT, __ATOMIC_SEQ_CST);
+}
+
+bool stream_begin(struct stream *stream)
+{
+    while (!append_begin(stream)) {
+        if (load_relaxed(stream->state->orders) != ORDER_CUT)
+            return false;
+        cut(stream);
+    }
+    return true;
 }
 
 static bool has_events(const struct stream *stream)
@@ -127,7 +156,7 @@ void stream_count_loss(struct stream *stream, struct clock *clock)
 {
     struct ledger *ledger = stream->set->folder.run->ledger;
 
-    if (ledger_is_sealed(ledger) || !append_begin(stream))
+    if (ledger_is_sealed(ledger) || !stream_begin(stream))
         return;
     fetch_add(ledger->lost, 1);
     uint64_t lost = ++stream->state->lost;

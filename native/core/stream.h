@@ -11,16 +11,20 @@
 #define SPARE_FOR_SHORT_CALLS (96 * 1024)
 #define STATE_VERSION 1
 
+#define ORDER_SEAL 0x1  /* The run has ended. */
+#define ORDER_CUT 0x100 /* The files so far go to an archive, so begin another. The writer clears this. */
+
 /* A stream's hidden state file, which the recorder reads in agent/stream_files.py. */
 struct stream_state {
     uint64_t version;
-    uint64_t is_sealed; /* The recorder sets this when the run ends, then waits while `progress` is odd. */
+    uint64_t orders;    /* The recorder sets one byte of this, then waits while `progress` is odd. */
     uint64_t progress;  /* Twice the events written, plus one during an append. */
     uint64_t pending;   /* The content_size that the append in flight is about to store, or 0. */
     uint64_t lost;
     uint64_t removed_files;
     uint64_t slot_size, slot_count; /* of a ring */
     uint64_t claimed, begun;        /* How many of a ring's packets it has started, and finished, to set up. */
+    uint64_t first_file;            /* The number of the first file since the last cut. */
 };
 
 /* What the streams of one process and channel share. */
@@ -67,7 +71,11 @@ int stream_open(struct stream *stream);
 /* In a forked child the mappings are gone already, and their addresses may be in use again. */
 void stream_close(struct stream *stream, bool is_mapped);
 
-/* After this, append one event of up to `size` bytes, then call stream_settle. -EDQUOT is the plan's own limit. */
+/* As append_begin, but it obeys an order to cut. Returns false if the stream is sealed. */
+bool stream_begin(struct stream *stream);
+
+/* Call stream_begin first. After this, append one event of up to `size` bytes, then call stream_settle.
+ * -EDQUOT is the plan's own limit. */
 int stream_make_room(struct stream *stream, size_t size, struct clock *clock);
 void stream_settle(struct stream *stream);
 
@@ -89,12 +97,12 @@ static always_inline void append_cancel(struct stream *stream)
     store_release(stream->state->progress, 2 * stream->written);
 }
 
-/* Returns false if the stream is sealed. */
+/* Returns false if the stream has orders. */
 static always_inline bool append_begin(struct stream *stream)
 {
     store_relaxed(stream->state->progress, 2 * stream->written + 1);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    if (likely(!load_relaxed(stream->state->is_sealed)))
+    if (likely(!load_relaxed(stream->state->orders)))
         return true;
     append_cancel(stream);
     return false;

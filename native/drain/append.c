@@ -124,7 +124,7 @@ bool append_packet(Stream *stream, char *packet, size_t size, uint64_t begin, ui
 
     header.packet.timestamp_end = end;
     header.packet.content_size = size * 8;
-    header.packet.events_discarded = stream->lost + stream->dropped;
+    header.packet.events_discarded = stream->lost + stream->dropped - stream->archived;
     retract(stream, header.packet.events_discarded);
     if (!write_packet(stream, packet, &header, filler))
         return false;
@@ -149,7 +149,8 @@ void append_opening(Stream *stream)
 
 void tell_loss(Stream *stream, uint64_t time, uint64_t lost)
 {
-    uint64_t end = Py_MAX(time, stream->time), discarded = Py_MAX(lost, stream->lost) + stream->dropped;
+    uint64_t end = Py_MAX(time, stream->time);
+    uint64_t discarded = Py_MAX(lost, stream->lost) + stream->dropped - stream->archived;
 
     if (stream->fd < 0)
         return;

@@ -74,7 +74,8 @@ static void tell_new_loss(Stream *stream, uint64_t lost)
 {
     struct timespec now;
 
-    if (Py_MAX(lost, stream->lost) + stream->dropped > stream->told && !clock_gettime(CLOCK_MONOTONIC, &now))
+    if (Py_MAX(lost, stream->lost) + stream->dropped > stream->archived + stream->told
+        && !clock_gettime(CLOCK_MONOTONIC, &now))
         tell_loss(stream, now.tv_sec * UINT64_C(1000000000) + now.tv_nsec - stream->namespace_offset, lost);
 }
 
@@ -306,8 +307,25 @@ static PyObject *stream_begin_file(PyObject *object, PyObject *args)
     self->limit = limit;
     self->size = 0;
     self->has_events = self->has_event_packet = false;
-    if (!self->sequence)
+    if (!self->is_opened)
         append_opening(self);
+    self->is_opened = self->is_opened || self->size;
+    Py_RETURN_NONE;
+}
+
+static PyObject *stream_cut(PyObject *object, PyObject *Py_UNUSED(ignored))
+{
+    Stream *self = (Stream *)object;
+
+    tell_new_loss(self, ring_lost(self));
+    self->archived += self->told;
+    if (self->archived > self->lost + self->dropped)
+        self->lost = self->archived - self->dropped;
+    self->sequence += self->is_amended && !self->has_event_packet;
+    self->told = self->error = 0;
+    self->is_amended = self->is_opened = false;
+    self->fd = -1;
+    self->limit = 0;
     Py_RETURN_NONE;
 }
 
@@ -402,6 +420,7 @@ static PyObject *stream_is_empty(PyObject *object, PyObject *Py_UNUSED(ignored))
 
 static PyMethodDef stream_methods[] = {
     {"begin_file", stream_begin_file, METH_VARARGS, NULL},
+    {"cut", stream_cut, METH_NOARGS, NULL},
     {"feed", stream_feed, METH_VARARGS, NULL},
     {"finish", stream_finish, METH_VARARGS, NULL},
     {"join_stacks", stream_join_stacks, METH_VARARGS, NULL},

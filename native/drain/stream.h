@@ -36,6 +36,8 @@ typedef struct {
 
     uint64_t sequence, time;
     uint64_t written, lost, dropped; /* The ring lost `lost`; we took `dropped` from it and could not store them. */
+    uint64_t archived;               /* Of those two, what the files before the last cut tell of. */
+    bool is_opened;                  /* It has had its opening packet since the last cut. */
 } Stream;
 
 /* Space to build in, which the streams of one loop share. */

@@ -23,6 +23,9 @@ class Stream:
     def begin_file(self, fd: int, limit: int, /) -> None:
         """Go on in an empty file. The one before it must still be open."""
 
+    def cut(self) -> None:
+        """End the file with all its losses told. The next file begins a stream that has lost nothing."""
+
     def feed(self, records: bytes | bytearray, offset: int, /) -> int:
         """Take packed records from `offset` on. Returns the offset reached: short if the file is full."""
 

@@ -11,6 +11,7 @@ from pmutrace.agent import compaction, files
 from pmutrace.agent.stream_files import File, Folder, states_in, users_in
 from pmutrace.control import ledger
 from pmutrace.control.settings import Run, Tally
+from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
 _PATIENCE_SECONDS = 2  # For an append in flight, whose program may have been stopped.
@@ -103,9 +104,12 @@ def _finish_folder(user: Folder, folder: Folder, run: Run, deadline: float) -> t
         if state.state().slot_size:
             total = total.plus(Collected(Tally(0, state.state().lost), state.state().lost))
         else:
-            total = total.plus(_finish_stream(folder, suffix, state, alive))
+            total = total.plus(finish_stream(folder, suffix, state, alive))
             folder.unlink(files.state_prefix(run.token) + suffix)
             lives.append(alive)
+    if lives and model.LINEAGE in folder.names() and not folder.stream_names():
+        user.remove(folder)  # All its events are in archives.
+        return total, False
     if folder.names() in ([], [files.DRAFT]) and folder.name.rpartition("-")[2].isdigit():
         user.remove(folder)  # Its program could never write the metadata.
     elif user.is_open_to_all and not folder.name.startswith("."):
@@ -113,9 +117,11 @@ def _finish_folder(user: Folder, folder: Folder, run: Run, deadline: float) -> t
     return total, bool(lives) and not any(lives) and files.METADATA in folder.names()
 
 
-def _finish_stream(folder: Folder, suffix: str, file: File, alive: bool) -> Collected:
+def finish_stream(folder: Folder, suffix: str, file: File, alive: bool) -> Collected:
     state = file.state()
     written, notes = state.progress // 2, []
+    if state.is_cut:
+        state = state._replace(lost=0)  # An archive tells of them, and the ledger of any that it does not.
     if alive and state.progress % 2:
         notes.append(f"the program behind {folder.name} is stopped inside an event, which it may yet write")
     if state.removed_files:

@@ -20,7 +20,6 @@ from pmutrace.tuples import NamedTuple
 MAX_METADATA = 64 << 20
 
 _FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
-_STATE = struct.Struct("<10Q")
 _PACKET = struct.Struct("<II6Q")
 HEADER_SIZE = _PACKET.size
 
@@ -29,7 +28,7 @@ class State(NamedTuple):
     """The `struct stream_state` of native/core/stream.h."""
 
     version: int
-    sealed: int
+    orders: int
     progress: int
     pending: int
     lost: int
@@ -38,6 +37,12 @@ class State(NamedTuple):
     slot_count: int
     claimed: int
     begun: int
+    first_file: int | None = None  # The programs of older releases have none, and cannot be cut.
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the writer has an order to cut that it has yet to see."""
+        return bool(self.orders >> 8 & 1)
 
 
 class Packet(NamedTuple):
@@ -78,13 +83,17 @@ class File:
             data, offset = data[written:], offset + written
 
     def state(self) -> State:
-        data = os.pread(self.fd, _STATE.size, 0)
-        if len(data) < _STATE.size or (state := State(*_STATE.unpack(data))).version != STATE_VERSION:
+        data = os.pread(self.fd, 8 * len(State._fields), 0)
+        words = struct.unpack_from(f"<{len(data) // 8}Q", data)
+        if len(words) < len(State._fields) - 1 or words[0] != STATE_VERSION:
             raise OSError(errno.EINVAL, "its state is damaged, or from another version of pmutrace")
-        return state
+        return State(*words)
 
     def seal(self) -> None:
-        self.write(b"\1", State._fields.index("sealed") * 8)
+        self.write(b"\1", State._fields.index("orders") * 8)
+
+    def cut(self) -> None:
+        self.write(b"\1", State._fields.index("orders") * 8 + 1)
 
     def has_writer(self) -> bool:
         try:
@@ -158,6 +167,27 @@ class Folder:
     def make_folder(self, name: str) -> Folder:
         os.mkdir(name, 0o700, dir_fd=self.fd)
         return Folder(name, self)
+
+    def make_like(self, model: Folder) -> Folder:
+        """A folder in this one with the name, the owner and the mode of another. It may exist already."""
+        if not os.access(model.name, os.F_OK, dir_fd=self.fd, follow_symlinks=False):
+            os.mkdir(model.name, 0o700, dir_fd=self.fd)
+        folder = Folder(model.name, self)
+        if folder._status.st_uid != model._status.st_uid:
+            os.fchown(folder.fd, model._status.st_uid, -1)
+        os.fchmod(folder.fd, stat.S_IMODE(model._status.st_mode))
+        return folder
+
+    def replace(self, name: str, content: bytes) -> None:
+        """Write a file of the folder's owner in one step."""
+        with self.create(draft := f".new-{os.urandom(4).hex()}") as file:
+            file.write(content)
+            if (owner := os.fstat(self.fd).st_uid) != os.geteuid():
+                os.fchown(file.fd, owner, -1)
+        self.rename(draft, name)
+
+    def move(self, name: str, target: Folder) -> None:
+        os.rename(name, name, src_dir_fd=self.fd, dst_dir_fd=target.fd)
 
     def make_private(self) -> None:
         """Make the folder and its plain files this user's alone, and remove what else is in it."""

@@ -34,6 +34,9 @@ class BufferedRecorder(Recorder, Protocol):
     def drain(self, stop_fd: int) -> None:
         """Move events to the trace until `stop_fd` is readable. No other method may run meanwhile."""
 
+    def rotate(self, chunk: str) -> None:
+        """Move what has been written so far under `chunk`, as whole traces, and go on."""
+
 
 class DomainRecorder(Recorder, Protocol):
     """The recorder of a whole domain, which needs no help between `start` and `stop`."""

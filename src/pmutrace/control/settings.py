@@ -75,6 +75,7 @@ class Channel(NamedTuple):
         0  # How much of its stack a sample copies, where the kernel does that; 0 is the default.
     )
     data_addresses: bool = False  # Samples have `addr`.
+    attributes: tuple[tuple[str, str], ...] = ()  # LTTng's, as they were given. They are only shown and saved.
 
     def has_stacks(self) -> bool:
         contexts = (*self.contexts, *(context for rule in self.rules for context in rule.contexts))
@@ -120,3 +121,43 @@ class Tally(NamedTuple):
     def plus(self, other: Tally) -> Tally:
         notes = tuple(dict.fromkeys(self.notes + other.notes))
         return Tally(self.written + other.written, self.lost + other.lost, notes)
+
+
+class Rotation(NamedTuple):
+    """A session's schedules, and how far its rotations have come."""
+
+    period: int = 0  # in microseconds; 0 is never
+    size: int = 0  # in bytes; 0 is never
+    chunks: int = 0  # in the archives
+    cuts: int = 0  # Those, and the chunks that `clear` has thrown away.
+    last_chunk: str = ""  # The name of the last that was cut, unless it was thrown away.
+    began: int = 0  # When the present chunk did, in seconds since the epoch; 0 if nothing has been recorded.
+    archived: Tally = Tally()  # What the last count of the user domain's run will not find.
+
+
+class SnapshotOutput(NamedTuple):
+    """What LTTng has for a snapshot session's folder."""
+
+    id: int = 1
+    name: str = "snapshot-1"
+    max_size: int = 0  # 0 is no limit.
+
+
+class Tracker(NamedTuple):
+    """The users or groups whose processes one domain records."""
+
+    domain: str
+    attribute: str  # "uid", "vuid", "gid" or "vgid"
+    ids: tuple[int, ...]
+
+
+class Action(NamedTuple):
+    """What a trigger does."""
+
+    kind: str  # "notify", or "start-", "stop-", "rotate-" or "snapshot-session"
+    session: str = ""
+    policy: str = ""  # "every", "once-after", or neither
+    count: int = 1
+    name: str = ""  # These three are a snapshot's.
+    path: str = ""
+    max_size: int = 0

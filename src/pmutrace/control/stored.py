@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pmutrace.control.settings import Calls, Channel, Context, Rule, Run, Scope
+from pmutrace.control.settings import Action, Calls, Channel, Context, Rotation, Rule, Run, Scope, SnapshotOutput, Tally, Tracker
 from pmutrace.errors import Error
 from pmutrace.trace import bounded
 from pmutrace.trace.clock import Clock
@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-VERSION = 1
+VERSION = 2  # Version 1 lacks some keys, whose defaults mean what it did.
 _MAX_SIZE = 8 << 20
 
 # The keys that hold settings of their own.
@@ -25,6 +25,11 @@ _TYPES: dict[str, Any] = {
     "contexts": Context,
     "metrics": Metric,
     "rules": Rule,
+    "rotation": Rotation,
+    "archived": Tally,
+    "snapshot_output": SnapshotOutput,
+    "trackers": Tracker,
+    "trigger_actions": Action,
     **dict.fromkeys(("scope", "kernel_scope", "user_scope"), Scope),
     **dict.fromkeys(("run", "kernel_run", "user_run"), Run),
 }
@@ -32,8 +37,9 @@ _TYPES: dict[str, Any] = {
 
 def plain(value: Any) -> Any:
     if hasattr(value, "_asdict"):
-        # Sessions have no metrics, so their files stay as older versions read them.
-        return {key: plain(item) for key, item in value._asdict().items() if item or key != "metrics"}
+        # A recorder that an older release started knows neither of these.
+        items = value._asdict().items()
+        return {key: plain(item) for key, item in items if item or key not in ("metrics", "attributes")}
     return [plain(item) for item in value] if isinstance(value, tuple) else value
 
 
@@ -63,7 +69,7 @@ def load(path: str, kind: Any) -> Any:
     content = bounded.read(path, _MAX_SIZE)
     try:
         document = json.loads(content)
-        if (version := document.pop("version")) != VERSION:
+        if (version := document.pop("version")) not in range(1, VERSION + 1):
             raise Error(f"{path} has format version {version}; this pmutrace reads {VERSION}, so upgrade it")
         settings = rebuilt(kind, document)
         _check(settings)

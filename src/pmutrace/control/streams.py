@@ -5,11 +5,12 @@ from __future__ import annotations
 import errno
 import os
 from collections import deque
+from collections.abc import Iterable
 
 from pmutrace._native import drain
 from pmutrace.control.settings import Channel
 from pmutrace.system import syscalls
-from pmutrace.trace import clock, private
+from pmutrace.trace import clock, model, private
 
 _NO_LIMIT = 2**63
 _SMALLEST_FILE = 1024
@@ -25,7 +26,7 @@ class StreamFiles:
         self._channel = channel
         self._stem = ""
         self._fd = -1
-        self._files = 0
+        self._first = self._files = 0
         self._allowance = channel.max_size or _NO_LIMIT
 
     def begin(self, folder: str) -> None:
@@ -42,9 +43,24 @@ class StreamFiles:
             except OSError as error:
                 self.stream.error = error.errno or errno.EIO
 
+    def cut(self, folder: str) -> None:
+        """Move the files so far to another folder, and go on as a new stream."""
+        paths = [self._path(number) for number in range(self._first, self._files)]
+        self.stream.cut()
+        self._first = self._files
+        try:
+            self._next_file()
+        except OSError as error:
+            self.stream.error = error.errno or errno.EIO
+        for path in filter(os.path.exists, paths):
+            os.rename(path, f"{folder}/{os.path.basename(path)}")
+
+    def _path(self, number: int) -> str:
+        return f"{self._stem}_{number}" if self._channel.tracefile_size or number else self._stem
+
     def _next_file(self) -> None:
         size, count = self._channel.tracefile_size, self._channel.tracefile_count
-        path = f"{self._stem}_{self._files}" if size else self._stem
+        path = self._path(self._files)
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self.stream.begin_file(fd, min(max(size or _NO_LIMIT, _SMALLEST_FILE), self._allowance))
         self.close()
@@ -60,6 +76,26 @@ class StreamFiles:
         if self._fd >= 0:
             os.close(self._fd)
         self._fd = -1
+
+
+def archive(folder: str, streams: Iterable[StreamFiles], target: str, *, runs_on: bool = False) -> None:
+    """Move what a trace's streams have written to the folder `target`, and copy its other files there.
+
+    With `runs_on`, our reader takes the two for one trace.
+    """
+    import shutil
+
+    if runs_on and not os.path.exists(lineage := f"{folder}/{model.LINEAGE}"):
+        with open(lineage, "w", opener=private.opener) as file:
+            file.write(os.urandom(16).hex())
+    private.make_folder(target, exist_ok=True)
+    for entry in os.scandir(folder):
+        if entry.is_dir():
+            shutil.copytree(entry.path, f"{target}/{entry.name}", dirs_exist_ok=True)
+        elif entry.name == "metadata" or entry.name.startswith("."):
+            shutil.copy(entry.path, target)
+    for files in streams:
+        files.cut(target)
 
 
 class StreamMemory:

@@ -9,7 +9,7 @@ import time
 
 from pmutrace._native import drain
 from pmutrace.control.settings import Channel, Run, Tally
-from pmutrace.control.streams import StreamFiles, StreamMemory
+from pmutrace.control.streams import StreamFiles, StreamMemory, archive
 from pmutrace.counting.diagnosis import diagnose_bpf
 from pmutrace.errors import Error
 from pmutrace.kernel import requirements, selection, version_folder
@@ -205,6 +205,20 @@ class Recorder:
         if lost := sum(files.stream.stacks_lost for owner, files in self._files if owner is channel):
             notes.append(f"{lost:,} stacks found no room in a kernel buffer; give it a larger size")
         return notes + channel.stacks.capturer.notes()
+
+    def rotate(self, chunk: str) -> None:
+        self.drain(-1)
+        for channel in self._channels:
+            files = [each for owner, each in self._files if owner is channel and isinstance(each, StreamFiles)]
+            self._store_names(self._run.output, channel)
+            folder, target = (self._folder(top, channel) for top in (self._run.output, chunk))
+            archive(folder, files, target, runs_on=not channel.stacks)  # Each chunk has its own names.
+        if not self._scope.is_machine:  # Each chunk must say who is in scope.
+            self.dump_state()
+
+    def dump_state(self) -> None:
+        for iterator in self._iterators.values():
+            objects.iterate(iterator)
 
     def _write_late_cpus(self, output: str, channel: CompiledChannel) -> None:
         """A CPU that came online meanwhile has no ring. Its stream holds only the count of its events."""

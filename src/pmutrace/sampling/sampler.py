@@ -10,7 +10,7 @@ import select
 
 from pmutrace._native import drain, samples
 from pmutrace.control.settings import KERNEL, Run, Tally
-from pmutrace.control.streams import StreamFiles, StreamMemory
+from pmutrace.control.streams import StreamFiles, StreamMemory, archive
 from pmutrace.counting import opening
 from pmutrace.counting.contexts import identity_of
 from pmutrace.errors import Error
@@ -103,6 +103,12 @@ class Sampler:
             if isinstance(files, StreamMemory):
                 files.save(folder)
         return tuple(self._stacks.store(folder, self._run.clock.offset, self.host_ids or b""))
+
+    def rotate(self, chunk: str) -> None:
+        self._round()
+        self.store_names()
+        files = [each for each in self._files.values() if isinstance(each, StreamFiles)]
+        archive(self._folder, files, chunk + self._folder.removeprefix(self._run.output))
 
     def drain(self, stop_fd: int) -> None:
         with select.epoll() as waiting:

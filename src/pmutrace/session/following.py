@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pmutrace.agent import files
 from pmutrace.agent.tailing import Source, Tail
+from pmutrace.control import home
 from pmutrace.errors import Error
 from pmutrace.session import output, programs, spool, state
 from pmutrace.trace import clock
@@ -164,4 +165,5 @@ def of_session(session: state.Session) -> tuple[Follower, Callable[[], bool]] | 
             return False
         return now.token == session.token and (now.active or not now.runs)
 
-    return Follower(session.output), is_growing
+    others = [spool.path(session.user_run.token)] if session.user_run and home.is_root() else []
+    return Follower(*others, session.output), is_growing

@@ -11,6 +11,8 @@ from pmutrace.errors import Error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from pmutrace.control.recorder import BufferedRecorder
     from pmutrace.kernel.recorder import Recorder
     from pmutrace.sampling.sampler import Sampler
@@ -141,6 +143,12 @@ class KernelRun:
     def snapshot(self, output: str) -> tuple[str, ...]:
         return self._current.snapshot(output)
 
+    def rotate(self, chunk: str) -> None:
+        self._current.each(lambda recorder: recorder.rotate(chunk))
+
+    def dump_state(self) -> None:
+        self._current.dump_state()
+
     def stop(self) -> Tally:
         return self._earlier.plus(self._current.stop())
 
@@ -192,6 +200,18 @@ class _Sources:
             return tuple(note for recorder in self._recorders for note in recorder.snapshot(output))
         finally:
             self._resume()
+
+    def each(self, action: Callable[[BufferedRecorder], None]) -> None:
+        self.pause()
+        try:
+            for recorder in self._recorders:
+                action(recorder)
+        finally:
+            self._resume()
+
+    def dump_state(self) -> None:
+        if self._tracer:
+            self._tracer.dump_state()
 
     def stop(self) -> Tally:
         self.pause()

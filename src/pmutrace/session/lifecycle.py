@@ -7,9 +7,11 @@ Callers hold `state.Lock`. The state says "active" from before anything records 
 from __future__ import annotations
 
 import os
+import time
 
+from pmutrace.agent import files
 from pmutrace.control import home
-from pmutrace.control.settings import KERNEL, USER, Run, Tally
+from pmutrace.control.settings import KERNEL, USER, Rule, Run, SnapshotOutput, Tally
 from pmutrace.errors import Error
 from pmutrace.session import output, programs, recorder_process, spool, state
 from pmutrace.session.recording import Recording
@@ -17,21 +19,32 @@ from pmutrace.session.state import Session
 from pmutrace.trace import clock
 
 
-def create(name: str, folder: str | None, is_snapshot: bool) -> Session:
-    state.check_name(name, "session")
+def create(name: str, folder: str | None, is_snapshot: bool, has_output: bool = True) -> Session:
+    session = new(name, folder, is_snapshot or not has_output)
+    if not has_output:
+        session = session._replace(has_output=False, snapshot_output=None, snapshot_outputs_made=0)
     if name in state.names():
         raise Error(f"session {name} already exists: destroy it, or choose another name")
-    parent = os.path.join(home.chosen() or os.path.expanduser("~"), output.DEFAULT_PARENT)
-    folder = output.absolute(folder or output.dated(parent, name))
-    output.check(folder)
-    for other in state.readable():
-        if os.path.commonpath([other.output, folder]) == folder:
-            raise Error(f"session {other.name} already writes to {other.output}: choose another folder")
-    session = Session(name, os.urandom(8).hex(), folder, clock.measure(), is_snapshot)
+    check_folder(session, state.readable())
     programs.prepare()
     state.save(session)
     state.set_current(name)
     return session
+
+
+def new(name: str, folder: str | None, is_snapshot: bool) -> Session:
+    """A session that is not stored yet."""
+    state.check_name(name, "session")
+    parent = os.path.join(home.chosen() or os.path.expanduser("~"), output.DEFAULT_PARENT)
+    folder = output.absolute(folder or output.dated(parent, name))
+    return Session(name, os.urandom(8).hex(), folder, clock.measure(), is_snapshot)
+
+
+def check_folder(session: Session, others: list[Session]) -> None:
+    output.check(session.output)
+    for other in others:
+        if os.path.commonpath([other.output, session.output]) == session.output:
+            raise Error(f"session {other.name} already writes to {other.output}: choose another folder")
 
 
 def start(session: Session) -> list[str]:
@@ -44,7 +57,17 @@ def start(session: Session) -> list[str]:
         output.make(session.output)
         os.utime(session.output)
     spool.remove_tree(_kept(session))
-    return change(session, session._replace(active=True))
+    rotation = session.rotation._replace(began=session.rotation.began or int(time.time()), archived=Tally())
+    warnings = change(session, session._replace(active=True, rotation=rotation))
+    follow_schedules(state.load(session.name))
+    return warnings
+
+
+def follow_schedules(session: Session, even_none: bool = False) -> None:
+    if even_none or session.rotation.period or session.rotation.size:
+        from pmutrace.session import schedule
+
+        schedule.follow(session)
 
 
 def change(old: Session, new: Session) -> list[str]:
@@ -69,8 +92,17 @@ def change(old: Session, new: Session) -> list[str]:
 
 
 def _next_run(session: Session, domain: str, running: Run | None) -> Run | None:
+    conditions = [
+        " || ".join(f"$ctx.{tracker.attribute} == {each}" for each in tracker.ids) or "0 == 1"
+        for tracker in session.trackers
+        if tracker.domain == domain
+    ]
     channels = tuple(
-        channel._replace(overwrite=session.is_snapshot, rules=tuple(r for r in channel.rules if r.enabled))
+        channel._replace(
+            overwrite=session.is_snapshot,
+            rules=tuple(_narrowed(rule, conditions) for rule in channel.rules if rule.enabled),
+            attributes=(),
+        )
         for channel in session.channels_of(domain)
         if channel.enabled and any(rule.enabled for rule in channel.rules)
     )
@@ -84,16 +116,28 @@ def _next_run(session: Session, domain: str, running: Run | None) -> Run | None:
     return changed._replace(number=session.runs + 1) if domain == KERNEL and changed != running else changed
 
 
-def snapshot(session: Session, name: str) -> tuple[str, tuple[str, ...]]:
-    """Save the newest events. Returns their folder, and warnings."""
-    import time
+def _narrowed(rule: Rule, conditions: list[str]) -> Rule:
+    """Users and groups are tracked by a filter."""
+    if not conditions:
+        return rule
+    return rule._replace(filter=" && ".join(f"({each})" for each in (*conditions, rule.filter) if each))
 
+
+def snapshot(
+    session: Session, name: str = "", parent: str = "", max_size: int = 0
+) -> tuple[str, tuple[str, ...]]:
+    """Save the newest events. What is not given is the session's output's. Returns their folder, and warnings."""
+    chosen = SnapshotOutput() if parent else session.snapshot_output
+    if session.is_snapshot and not chosen:
+        raise Error(f"session {session.name} has no output: name a folder, or run 'snapshot add-output'")
+    chosen = chosen or SnapshotOutput()
+    name = name or ("snapshot" if chosen.name == SnapshotOutput().name else chosen.name)
     state.check_name(name, "snapshot")
     if not session.is_snapshot:
         raise Error(f"session {session.name} is not a snapshot session: create one with --snapshot")
     if not session.runs:
         raise Error(f"session {session.name} has recorded nothing yet: run 'pmutrace start'")
-    folder = f"{session.output}/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{len(session.snapshots)}"
+    folder = f"{parent or session.output}/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{len(session.snapshots)}"
     output.check(folder)
     output.make(folder)
     notes: tuple[str, ...] = ()
@@ -104,6 +148,10 @@ def snapshot(session: Session, name: str) -> tuple[str, tuple[str, ...]]:
 
         shutil.copytree(_kept(session), folder, dirs_exist_ok=True, copy_function=shutil.copy)
         os.utime(folder)
+    if max_size := max_size or chosen.max_size:
+        from pmutrace.session import snapshot_size
+
+        snapshot_size.limit(folder, max_size)
     output.hand_over(folder)
     state.save(session._replace(snapshots=(*session.snapshots, folder)))
     return folder, notes
@@ -111,12 +159,14 @@ def snapshot(session: Session, name: str) -> tuple[str, tuple[str, ...]]:
 
 def stop(session: Session, keep_buffers: bool = True) -> tuple[dict[str, Tally], list[str]]:
     """Stop an active session. Returns each domain's tally, and what kept the trace from being complete."""
+    unsaved = tuple(_schedule_troubles(session))
+    follow_schedules(session._replace(active=False))
+    session = _recovered(session)
     recording = Recording.of_session(session)
-    unsaved: tuple[str, ...] = ()
     if session.is_snapshot and keep_buffers:
         spool.remove_tree(_kept(session))
         os.makedirs(_kept(session))
-        unsaved = recording.snapshot(_kept(session))
+        unsaved += recording.snapshot(_kept(session))
     tallies, troubles = recording.stop()
     recording.close()
     if session.is_snapshot:
@@ -127,10 +177,38 @@ def stop(session: Session, keep_buffers: bool = True) -> tuple[dict[str, Tally],
     return tallies, list(dict.fromkeys([*unsaved, *troubles]))
 
 
-def destroy(session: Session) -> None:
-    """Forget an inactive session. Its traces stay."""
+def _recovered(session: Session) -> Session:
+    cuts = session.rotation.cuts
+    if not any(os.path.isdir(f"{session.output}/{files.CHUNK_DRAFT}{each}") for each in (cuts - 1, cuts)):
+        return session
+    from pmutrace.session import rotation
+
+    return rotation.recover(session)
+
+
+def clear(session: Session) -> None:
+    """Throw away what has been recorded, but for archives and snapshots."""
+    from pmutrace.session import rotation
+
+    if not session.is_snapshot:
+        rotation.clear(_recovered(session))
+    elif session.active:
+        stop(session, keep_buffers=False)
+        start(state.load(session.name))
+    else:
+        spool.remove_tree(_kept(session))
+
+
+def destroy(session: Session) -> str | None:
+    """Forget an inactive session. Its traces stay. One that rotates gets a last chunk, which is returned."""
+    session, chunk = _recovered(session), None
+    if session.rotation.chunks and session.rotation.began and os.path.isdir(session.output):
+        from pmutrace.session import rotation
+
+        chunk = rotation.last_chunk(rotation.rotate(session)[0])
     spool.remove_tree(_kept(session))
     state.forget(session.name)
+    return chunk
 
 
 def _buffers(session: Session) -> str:
@@ -144,7 +222,15 @@ def _kept(session: Session) -> str:
 
 def troubles(session: Session) -> list[str]:
     """Why an active session does not record all that it should."""
-    return Recording.of_session(session).troubles() if session.active else []
+    return Recording.of_session(session).troubles() + _schedule_troubles(session) if session.active else []
+
+
+def _schedule_troubles(session: Session) -> list[str]:
+    if not (session.rotation.period or session.rotation.size):
+        return []
+    from pmutrace.session import schedule
+
+    return schedule.troubles(session)
 
 
 def sweep() -> None:

@@ -9,9 +9,9 @@ from pmutrace.control.settings import Run, Tally
 from pmutrace.session import spool
 
 
-def collect(run: Run, own_ledger: Ledger | None, *, wants_trace: bool) -> Tally:
+def collect(run: Run, own_ledger: Ledger | None, *, wants_trace: bool, archived: Tally) -> Tally:
     """Finish the traces of a run that has ended. With `wants_trace`, leave one even if no event came."""
-    collected, counted = collecting.collect(run), Tally()
+    collected, counted = collecting.collect(run).plus(collecting.Collected(archived, archived.lost)), Tally()
     if folder := spool.used_by(run.token):
         collected = collected.plus(collecting.collect(run._replace(output=folder)))
         counted = collecting.read_ledgers(folder).plus(Tally(notes=spool.bring(folder, run.output)))

@@ -44,6 +44,7 @@ class ProgramRecorder:
         expects_events: bool = False,
     ) -> None:
         self.warnings: list[str] = []
+        self.archived = Tally()  # What rotation has taken out of the run's folders.
         self._run = run
         self._running = running  # Which of the programs that watch the standing boards join, if any do.
         self._private = _private_boards(run.token) if is_private else None
@@ -245,7 +246,7 @@ class ProgramRecorder:
         from pmutrace.session import program_tally
 
         wants_trace = explain_empty or self._in_this_process
-        tally = program_tally.collect(self._run, self._ledger, wants_trace=wants_trace)
+        tally = program_tally.collect(self._run, self._ledger, wants_trace=wants_trace, archived=self.archived)
         tally = tally.plus(Tally(notes=self._notes))
         if explain_empty and tally == Tally():
             tally = Tally(notes=(program_tally.explain_nothing(self._run, _needs_boot(self._run)),))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from socket import socket
     from typing import Any
 
-    from pmutrace.control.recorder import DomainRecorder
+    from pmutrace.session.kernel_run import KernelRun
 
 _ORPHAN_CHECK_SECONDS = 2
 _ANSWER_SECONDS = 120
@@ -86,6 +86,12 @@ class RecorderProcess:
     def snapshot(self, output: str) -> tuple[str, ...]:
         # A process that version 0.1 started answers with null.
         return tuple(_ask(self._run.token, {"request": "snapshot", "output": output}) or ())
+
+    def rotate(self, chunk: str) -> None:
+        _ask(self._run.token, {"request": "rotate", "chunk": chunk})
+
+    def dump_state(self) -> None:
+        _ask(self._run.token, {"request": "dump_state"})
 
     def stop(self) -> Tally:
         tally: Tally = stored.rebuilt(Tally, _ask(self._run.token, {"request": "stop"}))
@@ -166,10 +172,10 @@ def _ask(token: str, request: dict[str, Any]) -> Any:
 
 class _Server:
     def __init__(
-        self, token: str, listener: socket, lock: int, make: Callable[[Run], DomainRecorder]
+        self, token: str, listener: socket, lock: int, make: Callable[[Run], KernelRun]
     ) -> None:
         self._token, self._listener, self._lock, self._make = token, listener, lock, make
-        self._kernel: DomainRecorder | None = None
+        self._kernel: KernelRun | None = None
         self._folder = os.open(home.private_path(), os.O_PATH)
         os.chdir("/")  # Or the folder that `start` ran in could not be unmounted.
 
@@ -222,6 +228,14 @@ class _Server:
     def _snapshot(self, output: str) -> tuple[str, ...]:
         assert self._kernel
         return self._kernel.snapshot(output)
+
+    def _rotate(self, chunk: str) -> None:
+        assert self._kernel
+        self._kernel.rotate(chunk)
+
+    def _dump_state(self) -> None:
+        assert self._kernel
+        self._kernel.dump_state()
 
     def _stop(self) -> Any:
         kernel, self._kernel = self._kernel, None

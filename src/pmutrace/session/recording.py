@@ -33,6 +33,8 @@ class Recording:
         """The recording that earlier commands have left running for a stored session."""
         user = ProgramRecorder.for_session(session.user_run) if session.user_run else None
         recording = cls(None if session.is_snapshot else session.output, user)
+        if user:
+            user.archived = session.rotation.archived
         if session.kernel_run:
             recording.kernel = RecorderProcess(session.kernel_run)
         return recording

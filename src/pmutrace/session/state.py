@@ -9,7 +9,7 @@ import fcntl
 import os
 
 from pmutrace.control import home, stored
-from pmutrace.control.settings import KERNEL, Channel, Run, Scope
+from pmutrace.control.settings import KERNEL, Channel, Rotation, Run, Scope, SnapshotOutput, Tracker
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.trace.clock import Clock
 from pmutrace.tuples import NamedTuple
@@ -32,6 +32,11 @@ class Session(NamedTuple):
     user_run: Run | None = None
     runs: int = 0
     snapshots: tuple[str, ...] = ()
+    snapshot_output: SnapshotOutput | None = SnapshotOutput()  # It names `output`.
+    snapshot_outputs_made: int = 1
+    has_output: bool = True  # A session that was made with none is otherwise a snapshot session.
+    rotation: Rotation = Rotation()
+    trackers: tuple[Tracker, ...] = ()
 
     def channels_of(self, domain: str) -> tuple[Channel, ...]:
         return tuple(channel for channel in self.channels if channel.domain == domain)

@@ -6,7 +6,7 @@ import os
 
 from pmutrace._native.decode import Cursor, Decoder
 from pmutrace.errors import Error
-from pmutrace.trace import block_names, metadata_file, model
+from pmutrace.trace import block_names, bounded, metadata_file, model
 from pmutrace.trace.addresses import Addresses
 from pmutrace.trace.ctf1 import layout, tsdl
 from pmutrace.trace.fields import INTEGER, Field
@@ -87,7 +87,7 @@ class Catalog:
         # The chunks of a rotated LTTng session are folders with one UUID, whose streams run on.
         traces: dict[tuple[bool, str], list[_Found]] = {}
         for found in self._load_all(path):
-            uuid = found.layout.uuid
+            uuid = found.layout.uuid or _lineage(found.folder)
             traces.setdefault((not uuid, uuid or found.folder), []).append(found)
         for key in sorted(traces):
             self._add(traces[key])
@@ -185,7 +185,7 @@ class Catalog:
 
     def _add(self, chunks: list[_Found]) -> None:
         # Metadata only grows, so the fullest describes every chunk.
-        fullest = max(chunks, key=lambda chunk: sum(len(stream.events) for stream in chunk.layout.streams))
+        fullest = max(chunks, key=_fullness)
         part, first_class = len(self.parts), len(self.classes)
         counters = (
             _declared_counters(fullest.env) if "pmutrace_format" in fullest.env else _named(fullest.layout)
@@ -214,6 +214,19 @@ class Catalog:
                 (len(self.streams), fullest.decoder, first_class, tuple(map(os.fsencode, paths)))
             )
             self.streams.append(Stream(part, paths))
+
+
+def _fullness(chunk: _Found) -> tuple[int, int]:
+    return sum(len(stream.events) for stream in chunk.layout.streams), len(chunk.env)
+
+
+def _lineage(folder: str) -> str:
+    """What our own chunks have for a UUID."""
+    path = os.path.join(folder, model.LINEAGE)
+    try:
+        return bounded.read(path, 64).hex() if os.path.isfile(path) else ""
+    except (OSError, Error):
+        return ""
 
 
 def _is_stream(entry: os.DirEntry[str]) -> bool:
