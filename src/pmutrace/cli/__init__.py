@@ -42,15 +42,23 @@ COMMANDS = {
     "start": "start a session",
     "stop": "stop a session, leaving a whole trace",
     "snapshot": "save the newest events of a snapshot session",
+    "rotate": "archive what a session has recorded so far",
+    "enable-rotation": "rotate a session by time or by size",
+    "disable-rotation": "stop rotating a session on schedule",
+    "clear": "throw away what a session has recorded so far",
+    "regenerate": "read the time of day, or list the processes, again",
+    "metadata": "LTTng's old name for 'regenerate metadata'",
+    "save": "write sessions' settings to files",
+    "load": "make sessions from files that pmutrace or LTTng saved",
     "status": "show the current session",
     "destroy": "forget a session and keep its trace",
     "completion": "print the completion script for bash or zsh",
 }
-_LTTNG_ONLY = (
-    *("add-trigger", "list-triggers", "remove-trigger", "rotate", "enable-rotation", "disable-rotation"),
-    *("clear", "load", "metadata", "regenerate", "save", "--list-commands", "--list-options"),
-    *("-g", "--group", "-m", "--mi", "-v", "--verbose", "--relayd-path", "--sessiond-path"),
-)
+# LTTng's general options, and whether each takes a value. Most are about a daemon, and have no effect.
+_GENERAL = {
+    **dict.fromkeys(("-n", "--no-sessiond", "-q", "--quiet", "-v", "-vv", "-vvv", "--verbose"), False),
+    **dict.fromkeys(("-m", "--mi", "-g", "--group", "--sessiond-path", "--relayd-path"), True),
+}
 _WRITES_ALL = ("utf-8", "surrogateescape")
 _EXAMPLE = "pmutrace record -t perf:thread:page-faults -- python app.py && pmutrace report"
 
@@ -67,30 +75,63 @@ def warn(message: str) -> None:
 
 def _help() -> str:
     rows = "".join(f"  {name:<17}{summary}\n" for name, summary in COMMANDS.items())
-    usage = "pmutrace [--version] [--quiet] COMMAND [--help] ..."
+    usage = "pmutrace [--version] [--quiet] [--mi xml] COMMAND [--help] ..."
     return f"usage: {usage}\n\ncommands:\n{rows}\nexample:\n  {_EXAMPLE}"
 
 
 def _dispatch(argv: list[str]) -> int:
-    # Two of LTTng's general options, which its scripts are full of. There is never a daemon to spawn.
-    while argv and argv[0] in ("-n", "--no-sessiond", "-q", "--quiet"):
-        if argv[0] in ("-q", "--quiet"):
-            sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    given = {}
+    while argv:
+        name, has_value, value = argv[0].partition("=")
+        if name not in _GENERAL and _GENERAL.get(argv[0][:2]):
+            name, has_value, value = argv[0][:2], "=", argv[0][2:]
+        if name not in _GENERAL:
+            break
         argv = argv[1:]
+        if _GENERAL[name] and not has_value:
+            if not argv:
+                raise Error(f"{name} needs a value")
+            value, *argv = argv
+        given[name] = value
+    if (form := given.get("--mi", given.get("-m"))) is not None and argv:
+        if form.strip().lower() != "xml":
+            raise Error(f"--mi takes only 'xml', not {form!r}")
+        if not {"-h", "--help", "--list-options"} & set(argv):
+            return load("mi").run(argv[0], lambda: _run(argv))  # type: ignore[no-any-return]
+    if "-q" in given or "--quiet" in given:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    return _run(argv)
+
+
+def _print_version() -> None:
+    print(f"pmutrace {__version__}")
+    if mi := sys.modules.get("pmutrace.cli.mi"):
+        major, minor, patch, *_ = __version__.split(".")
+        numbers = {"string": __version__, "major": major, "minor": minor, "commit": "", "patchLevel": patch}
+        about = {"name": "pmutrace", "description": "Counters on every event", "url": "", "license": "MIT"}
+        mi.put(version=numbers | about)
+
+
+def _run(argv: list[str]) -> int:
     if not argv:
         print(_help(), file=sys.stderr)
         return EXIT_ERROR
     command, *rest = argv
+    if command in ("help", "version") and rest == ["--list-options"]:
+        print("--help", "-h", "--list-options", sep="\n")
+        return 0
+    if command in ("--list-commands", "--list-options"):
+        options = ("--version", "-V", "--help", "-h", *_GENERAL, "--list-options", "--list-commands")
+        print(*(options if command == "--list-options" else (*COMMANDS, "help", "version")), sep="\n")
+        return 0
     if command == "help" and rest:
         command, rest = rest[0], ["--help"]
     if command in ("-h", "--help", "help"):
         print(_help())
         return 0
     if command in ("-V", "--version", "version"):
-        print(f"pmutrace {__version__}")
+        _print_version()
         return 0
-    if (name := command.partition("=")[0]) in _LTTNG_ONLY:
-        raise UsageError(f"LTTng's {name!r} is not supported: see 'pmutrace --help'")
     if command not in COMMANDS:
         from pmutrace.cli.perf_options import refuse_command
 

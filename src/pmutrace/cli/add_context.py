@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from pmutrace.cli import event_tables, lttng, values, warn
+from pmutrace.cli import event_tables, lttng, mi, values, warn
 from pmutrace.control import contexts
 from pmutrace.errors import EXIT_PARTIAL, Error
 from pmutrace.session import edits, state
@@ -75,6 +75,11 @@ def run(args: argparse.Namespace) -> int:
                     refused.append(f"{text.strip()}: {error}")
             if added:
                 state.save(session)
+    if mi.is_on():
+        from pmutrace.session import saving
+
+        trees = (saving.context(contexts.parse(text, domain)) | {"symbol": text} for text in added)
+        mi.put(contexts={"context": [tree | {"success": True} for tree in trees]})
     for text in added:
         print(f"{lttng.TITLES[domain]} context {text} added to {' '.join(places) or 'all channels'}")
     for refusal in refused:

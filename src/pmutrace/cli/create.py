@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import time
 
-from pmutrace.cli.lttng import SessionParser
+from pmutrace.cli import mi, mi_trees, warn
+from pmutrace.cli.lttng import NO_NETWORK, SessionParser
 from pmutrace.errors import Error
 from pmutrace.session import lifecycle, state
 
@@ -18,9 +19,11 @@ def parser() -> SessionParser:
     parser.add_argument(
         "--snapshot", action="store_true", help="keep the newest events, for 'snapshot record'"
     )
-    parser.refuse("traces are written to a local folder", "--live", "-C", "--ctrl-url", "-D", "--data-url")
-    parser.refuse("a session always has a folder", "--no-output")
-    parser.refuse("a trace survives its program's crash as it is", "--shm-path")
+    parser.add_argument("--no-output", action="store_true", help="as --snapshot, but with no folder yet")
+    parser.add_argument("--no-consumer", action="store_true", help="no effect")
+    parser.add_argument("--shm-path", metavar="DIR", help="no effect: a trace survives its program's crash")
+    parser.refuse("there is no relay daemon; 'view --follow' prints events as they come", "--live")
+    parser.refuse(NO_NETWORK, "-C", "--ctrl-url", "-D", "--data-url")
     return parser
 
 
@@ -28,13 +31,19 @@ def run(args: argparse.Namespace) -> int:
     folder = args.output
     if args.set_url is not None:
         if folder is not None or not args.set_url.startswith(("file://", "/")):
-            raise Error("--set-url takes only file://DIR, in place of --output: traces are local")
+            raise Error("--set-url takes only file://DIR, in place of --output: " + NO_NETWORK)
         folder = args.set_url.removeprefix("file://")
+    if args.no_output and folder is not None:
+        raise Error("choose one of --no-output and --output")
     with state.Lock():
         name = _free_name() if args.name is None else args.name.strip()
-        session = lifecycle.create(name, folder, args.snapshot)
+        session = lifecycle.create(name, folder, args.snapshot, not args.no_output)
+    if args.shm_path is not None:
+        warn("nothing is written to --shm-path: a trace survives its program's crash in its own folder")
+    mi.put(session=mi_trees.session(session))
     print(f"Session {name} created.")
-    print(f"{'Snapshots' if args.snapshot else 'Traces'} will be written to {session.output}")
+    if session.has_output:
+        print(f"{'Snapshots' if args.snapshot else 'Traces'} will be written to {session.output}")
     return 0
 
 

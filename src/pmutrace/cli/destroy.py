@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from pmutrace.cli import lttng, stop, warn
+from pmutrace.cli import lttng, mi, mi_trees, stop, warn
 from pmutrace.errors import Error
 from pmutrace.session import lifecycle, state
 
@@ -20,6 +20,7 @@ def parser() -> lttng.SessionParser:
 def run(args: argparse.Namespace) -> int:
     if args.all and args.session:
         raise Error("give either a session or --all")
+    mi.put(sessions={"session": (done := list[object]())})
     with state.Lock():
         for name in state.names() if args.all else [state.chosen_name(args.session)]:
             try:
@@ -30,7 +31,9 @@ def run(args: argparse.Namespace) -> int:
             else:
                 if session.active:
                     stop.halt(session, keep_buffers=False)
-                lifecycle.destroy(session)
+                if chunk := lifecycle.destroy(state.load(name)):
+                    print(f"Trace chunk archive for session {name} is now readable at {chunk}")
+                done.append(mi_trees.session(session))
             print(f"Session {name} destroyed")
         lifecycle.sweep()
     return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from pmutrace.cli import lttng, values
+from pmutrace.cli import lttng, mi, values
 from pmutrace.session import edits, state
 
 
@@ -23,6 +23,7 @@ def run(args: argparse.Namespace) -> int:
         for name in args.names:
             new = new.with_channel(edits.known_channel(old, domain, name)._replace(enabled=False))
         lttng.store(old, new)
+    mi.put(channels={"channel": [{"name": name, "enabled": False, "success": True} for name in args.names]})
     for name in args.names:
         print(f"{lttng.TITLES[domain]} channel {name} disabled for session {new.name}")
     return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from pmutrace.cli import lttng, values
+from pmutrace.cli import lttng, mi, values
 from pmutrace.errors import Error
 from pmutrace.session import edits, state
 
@@ -26,7 +26,7 @@ def parser() -> lttng.SessionParser:
 
 def run(args: argparse.Namespace) -> int:
     domain = lttng.domain_of(args)
-    kinds = ("logging",) if args.python else tuple(args.kinds or (*_KINDS, "spec"))
+    kinds = ("logging",) if args.python else tuple(args.kinds or (*_KINDS, "spec", "statedump"))
     if bool(args.names) == (args.all_events or kinds == ("gc",)):
         raise Error("give either names or --all-events")
     with state.Lock():
@@ -36,6 +36,8 @@ def run(args: argparse.Namespace) -> int:
         for event in args.names or [None]:
             channel = edits.disable_rules(channel, event, kinds)
         lttng.store(old, old.with_channel(channel))
+    events = [{"name": event, "enabled": False, "success": True} for event in args.names or ["*"]]
+    mi.put(channel={"name": channel.name, "events": {"event": events}})
     title = "Python" if args.python else lttng.TITLES[domain]
     for event in args.names or ["*"]:
         print(f"{title} event {event} disabled in channel {channel.name}")

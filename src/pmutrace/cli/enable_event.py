@@ -6,13 +6,12 @@ import argparse
 import os
 import sys
 
-from pmutrace.cli import lttng, values, warn
+from pmutrace.cli import lttng, mi, mi_trees, values, warn
 from pmutrace.control import levels
 from pmutrace.control.settings import KERNEL, Rule
 from pmutrace.errors import EXIT_ERROR, EXIT_PARTIAL, Error
-from pmutrace.session import edits, state
+from pmutrace.session import edits, lttng_names, state
 
-_LEVELS = {"CRITICAL": 50, "ERROR": 40, "WARNING": 30, "INFO": 20, "DEBUG": 10, "NOTSET": 0}
 _PROBES = ("probe", "function", "userspace-probe")
 
 
@@ -34,7 +33,7 @@ def parser() -> lttng.SessionParser:
     add("--syscall", action="store_true", help="entries and exits of system calls")
     add("--probe", metavar="SYMBOL", help="a kprobe")
     add("--function", metavar="SYMBOL", help="a kprobe on a kernel function's entry and return")
-    add("--userspace-probe", metavar="PLACE", type=_place, help="[elf:]PATH:SYMBOL or sdt:PATH:PROVIDER:NAME")
+    add("--userspace-probe", metavar="PLACE", type=place, help="[elf:]PATH:SYMBOL or sdt:PATH:PROVIDER:NAME")
     add("--gc", action="store_true", help="with -u, garbage collections")
     add("-f", "--filter", metavar="EXPR", default="", help="only events for which this holds")
     add("-x", "--exclude", metavar="NAME[,NAME]...", type=values.names, action="extend", help="not these")
@@ -65,6 +64,7 @@ def run(args: argparse.Namespace) -> int:
                 warn(f"event {rule.name} is already enabled in channel {channel.name}")
         if done:
             lttng.store(old, old.with_channel(channel))
+    mi.put(events={"event": [mi_trees.rule(rule) | mi_trees.DONE for rule in done]})
     title = "Python" if args.python else lttng.TITLES[domain].replace("k", "K")
     for rule in done:
         what = "event" if rule.kind in ("tracepoint", "logging") else rule.kind
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     return 0 if not refused else EXIT_PARTIAL if refused < len(rules) else EXIT_ERROR
 
 
-def _place(text: str) -> str:
+def place(text: str) -> str:
     """With its file's whole path, since `start` may run in another folder."""
     text = text.strip()
     prefix = text[:4] if text.startswith(("elf:", "sdt:")) else ""
@@ -110,7 +110,7 @@ def _rules(args: argparse.Namespace, domain: str) -> list[Rule]:
     ]
     if domain == KERNEL and args.all and not kinds:
         rules.append(rules[0]._replace(kind="syscall"))
-    return rules
+    return [edits.recognised(rule, domain) for rule in rules]
 
 
 def _levels(args: argparse.Namespace) -> tuple[int, int] | None:
@@ -120,16 +120,16 @@ def _levels(args: argparse.Namespace) -> tuple[int, int] | None:
         raise Error("--loglevel and --loglevel-only go with -u or -p: other events have no level")
     if args.loglevel is not None and args.loglevel_only is not None:
         raise Error("choose one of --loglevel and --loglevel-only")
-    level = _level(args.loglevel_only if args.loglevel is None else args.loglevel, args.python)
+    level = level_of(args.loglevel_only if args.loglevel is None else args.loglevel, args.python)
     if args.loglevel is None:
         return level, level
     return (level, 2**31 - 1) if args.python else (0, level)
 
 
-def _level(text: str, is_python: bool) -> int:
+def level_of(text: str, is_python: bool) -> int:
     name = text.strip().upper()
     if is_python:
-        known, name = _LEVELS, name.removeprefix("PYTHON_")
+        known, name = lttng_names.PYTHON_LEVELS, name.removeprefix("PYTHON_")
     else:
         known = {each: number for number, each in enumerate(levels.NAMES)}
         name = name.removeprefix("LTTNG_UST_TRACEPOINT_LOGLEVEL_").removeprefix("TRACE_")

@@ -9,18 +9,24 @@ from pmutrace.cli import warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.control.settings import KERNEL, USER
 from pmutrace.errors import Error
-from pmutrace.session import state
+from pmutrace.session import output, state
 from pmutrace.session.state import Session
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 TITLES = {KERNEL: "kernel", USER: "UST"}
+NO_JAVA = "there is no Java domain; -p records Python's logging"
+NO_NETWORK = "there is no relay daemon; write to a folder, and copy what 'rotate' archives"
 
 
-class _Refuse(argparse.Action):
+class Refuse(argparse.Action):
     def __call__(self, parser: object, namespace: object, values: object, option: object = None) -> None:
         raise Error(f"LTTng's {option} is not supported: {self.const}")
 
 
-class _ListOptions(argparse.Action):
+class ListOptions(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         for action in parser._actions:
             if action.help != argparse.SUPPRESS:
@@ -28,10 +34,22 @@ class _ListOptions(argparse.Action):
         sys.exit(0)
 
 
+class _Print(argparse.Action):
+    def __call__(self, *_: object, **__: object) -> None:
+        print(self.const)
+        sys.exit(0)
+
+
 class SessionParser(Parser):
     def __init__(self, command: str, example: str, *, notes: str = "") -> None:
         super().__init__(command, example, notes=notes)
-        self.add_argument("--list-options", action=_ListOptions, nargs=0, help="list these options")
+        self.add_argument("--list-options", action=ListOptions, nargs=0, help="list these options")
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """As LTTng does, take options between the arguments too."""
+        if sum(not action.option_strings for action in self._actions) > 1:
+            return self.parse_intermixed_args(args, namespace)
+        return super().parse_args(args, namespace)
 
     def add_session_option(self) -> None:
         self.add_argument("-s", "--session", metavar="NAME", help="the session (default: the current one)")
@@ -44,10 +62,15 @@ class SessionParser(Parser):
         self.add_argument("-u", "--userspace", action="store_true", help="the user domain: Python programs")
         if python:
             self.add_argument("-p", "--python", action="store_true", help="records of Python's logging")
-        self.refuse("there is no Java domain", "-j", "--jul", "-l", "--log4j")
+        self.refuse(NO_JAVA, "-j", "--jul", "-l", "--log4j")
+
+    def add_actions(self, *names: str) -> None:
+        self.add_argument("action", metavar="|".join(names))
+        text = "list the actions"
+        self.add_argument("--list-commands", action=_Print, const="\n".join(names), nargs=0, help=text)
 
     def refuse(self, reason: str, *flags: str) -> None:
-        self.add_argument(*flags, action=_Refuse, const=reason, nargs="?", help=argparse.SUPPRESS)
+        self.add_argument(*flags, action=Refuse, const=reason, nargs="?", help=argparse.SUPPRESS)
 
 
 def domain_of(args: argparse.Namespace, *, kernel_wins: bool = False) -> str:
@@ -68,3 +91,9 @@ def store(old: Session, new: Session) -> None:
 
     for warning in lifecycle.change(old, new):
         warn(warning)
+
+
+def local_folder(url: str) -> str:
+    if "://" in url and not url.startswith("file://"):
+        raise Error(f"{url} is not supported: {NO_NETWORK}")
+    return output.absolute(url.removeprefix("file://"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from pmutrace.cli import mi
 from pmutrace.cli.lttng import SessionParser
 from pmutrace.session import state
 
@@ -18,5 +19,6 @@ def run(args: argparse.Namespace) -> int:
     with state.Lock():
         name = state.chosen_name(args.name)
         state.set_current(name)
+    mi.put(sessions={"session": {"name": name}})
     print(f"Session set to {name}")
     return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from pmutrace.cli import lttng, warn
+from pmutrace.cli import lttng, mi, warn
 from pmutrace.errors import Error
 from pmutrace.session import lifecycle, state
 
@@ -16,8 +16,10 @@ def parser() -> lttng.SessionParser:
 
 
 def run(args: argparse.Namespace) -> int:
+    mi.put(sessions={})
     with state.Lock():
         session = state.load(args.session)
+        mi.put(sessions={"session": {"name": session.name, "enabled": session.active}})
         if session.active:
             if troubles := lifecycle.troubles(session):
                 raise Error(f"{troubles[0]}; run 'pmutrace stop', then start again")
@@ -25,5 +27,6 @@ def run(args: argparse.Namespace) -> int:
             return 0
         for warning in lifecycle.start(session):
             warn(warning)
+        mi.put(sessions={"session": {"name": session.name, "enabled": True}})
     print(f"Tracing started for session {session.name}")
     return 0

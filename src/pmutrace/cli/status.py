@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 
-from pmutrace.cli import lttng
+from pmutrace.cli import lttng, mi, mi_trees
 from pmutrace.control import levels
-from pmutrace.control.settings import KERNEL, USER, Channel, Context, Rule
+from pmutrace.control.settings import USER, Channel, Context, Rule
 from pmutrace.errors import Error
-from pmutrace.session import lifecycle, recorder_process, state
+from pmutrace.session import lifecycle, lttng_names, recorder_process, state
 
 
 def parser() -> lttng.SessionParser:
@@ -20,37 +21,48 @@ def parser() -> lttng.SessionParser:
 
 def run(args: argparse.Namespace) -> int:
     if not args.all:
-        _show(state.load(args.session))
+        show(state.load(args.session))
         return 0
-    for name in state.names():
+    mi.put(sessions={"session": [mi_trees.whole_session(each, [], None, False) for each in state.readable()]})
+    for name in () if mi.is_on() else state.names():
         try:
-            _show(state.load(name))
+            show(state.load(name))
         except Error as error:
             print(f"Session {name}: {error}")
     return 0
 
 
-def show_session(name: str) -> bool:
-    """Show the session of this name, if there is one."""
-    if name not in state.names():
-        return False
-    _show(state.load(name))
-    return True
-
-
-def _show(session: state.Session) -> None:
+def show(
+    session: state.Session, types: Sequence[str] = (), only_channel: str | None = None, only_domains: bool = False
+) -> None:
+    """`types` are LTTng's names for the domains to show. With none, all are shown."""
+    if only_channel is not None and all(each.name != only_channel for each in session.channels):
+        raise Error(f"unknown channel {only_channel!r} in session {session.name}")
+    if mi.is_on():
+        mi.put(sessions={"session": mi_trees.whole_session(session, list(types), only_channel, only_domains)})
     mode = ("active" if session.active else "inactive") + " snapshot" * session.is_snapshot
-    print(f"Session {session.name}: [{mode}]\n  Output: {session.output}")
+    print(f"Session {session.name}: [{mode}]")
+    print(f"  Output: {session.output if session.snapshot_output else 'none'}")
     if session.kernel_run and (pid := recorder_process.pid_of(session.kernel_run.token)):
         print(f"  Kernel recorder: pid {pid}")
+    for amount, unit in ((session.rotation.period, "us"), (session.rotation.size, "bytes")):
+        if amount:
+            print(f"  Rotation: every {amount} {unit}")
     for trouble in lifecycle.troubles(session):
         print(f"  Warning: {trouble}; 'pmutrace stop' or 'pmutrace destroy' clears this")
-    for domain in (KERNEL, USER):
-        pids = session.scope(domain).pids
-        if channels := session.channels_of(domain):
-            tracked = "all" if pids is None else ", ".join(map(str, pids)) or "none"
-            print(f"\n  Domain {lttng.TITLES[domain]}, tracked pids: {tracked}")
-        for channel in channels:
+    for domain, name in lttng_names.DOMAINS.items():
+        is_wanted = not types or name in types or (domain == USER and lttng_names.PYTHON in types)
+        if is_wanted and session.channels_of(domain):
+            _show_domain(session, domain, only_channel, only_domains)
+
+
+def _show_domain(session: state.Session, domain: str, only_channel: str | None, only_domains: bool) -> None:
+    sets = {"pid": session.scope(domain).pids}
+    sets |= {each.attribute: each.ids for each in session.trackers if each.domain == domain}
+    texts = (f"{name}s: {'all' if ids is None else ', '.join(map(str, ids)) or 'none'}" for name, ids in sets.items())
+    print(f"\n  Domain {lttng.TITLES[domain]}, tracked {'; '.join(texts)}")
+    for channel in () if only_domains else session.channels_of(domain):
+        if only_channel in (None, channel.name):
             print(f"    Channel {channel.name}: {_describe_channel(channel)}")
             if channel.contexts:
                 print(f"      Contexts: {_texts(channel.contexts)}")

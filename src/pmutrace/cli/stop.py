@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from pmutrace.cli import lttng, summary, warn
+from pmutrace.cli import lttng, mi, summary, warn
 from pmutrace.errors import EXIT_PARTIAL
 from pmutrace.session import lifecycle, state
 
@@ -17,8 +17,10 @@ def parser() -> lttng.SessionParser:
 
 
 def run(args: argparse.Namespace) -> int:
+    mi.put(sessions={})
     with state.Lock():
         session = state.load(args.session)
+        mi.put(sessions={"session": {"name": session.name, "enabled": False}})
         if not session.active:
             warn(f"session {session.name} is not recording")
             return 0

@@ -4,59 +4,72 @@ from __future__ import annotations
 
 import argparse
 
-from pmutrace.cli import lttng, values, warn
-from pmutrace.control.settings import KERNEL, Scope
+from pmutrace.cli import lttng, mi, values, warn
+from pmutrace.control.settings import USER
 from pmutrace.errors import Error
-from pmutrace.session import state
+from pmutrace.session import lttng_names, state, trackers
 
 
 def parser(command: str = "track") -> lttng.SessionParser:
     parser = lttng.SessionParser(
         command,
-        f"pmutrace {command} -k --pid 1234,1240\npmutrace {command} -u --pid --all",
+        f"pmutrace {command} -k --pid 1234,1240\npmutrace {command} -u --vuid www-data\n"
+        f"pmutrace {command} -u --pid --all",
         notes="A new session records every process; the first 'track' narrows it to those named.",
     )
     parser.add_session_option()
     parser.add_domains()
-    parser.add_argument(
-        "-p",
-        "--pid",
-        "--vpid",
-        metavar="PIDS",
-        nargs="?",
-        const=(),
-        action="extend",
-        type=values.pids,
-        help="as ps shows them",
-    )
-    parser.add_argument("-a", "--all", action="store_true", help="every process")
-    parser.refuse("processes are tracked by pid alone", "--uid", "--vuid", "--gid", "--vgid")
+    for flags in (("--pid", "-p"), ("--vpid",), *((f"--{name}",) for name in trackers.IDS)):
+        is_pid = "pid" in flags[0]
+        parser.add_argument(
+            *flags,
+            metavar="PIDS" if is_pid else "IDS",
+            nargs="?",
+            const=(),
+            action="extend",
+            type=values.pids if is_pid else values.names,
+            help="as ps shows them" if is_pid else f"{'users' if 'uid' in flags[0] else 'groups'}, by name or id",
+        )
+    parser.add_argument("-a", "--all", action="store_true", help="every process, user or group")
     return parser
 
 
 def run(args: argparse.Namespace, tracking: bool = True) -> int:
     domain = lttng.domain_of(args)
-    if args.pid is None or bool(args.pid) == args.all:
-        raise Error("give either --pid PID[,PID]... or --pid --all")
+    given = {name: words for name in ("pid", "vpid", *trackers.IDS) if (words := getattr(args, name)) is not None}
+    if not given or any(bool(words) == args.all for words in given.values()):
+        raise Error("give either --pid PID[,PID]... or --pid --all, or the same with --vuid or --vgid")
+    lines, trees = [], {}
     with state.Lock():
-        old = state.load(args.session)
-        scope = Scope(_edited(tracked := old.scope(domain).pids, tuple(args.pid), tracking))
-        new = old._replace(kernel_scope=scope) if domain == KERNEL else old._replace(user_scope=scope)
+        old = new = state.load(args.session)
+        for name, words in given.items():
+            ids = tuple(trackers.id_of(name, str(word)) for word in words)
+            tracked = trackers.tracked(new, domain, name)
+            new = trackers.with_tracked(new, domain, name, _edited(tracked, ids, tracking, name))
+            label = "PID" if "pid" in name else name.upper()
+            for each in ids or [None]:
+                if each is not None and not tracking and each not in (tracked or ()):
+                    warn(f"{label.lower()} {each} was not tracked")
+                else:
+                    lines.append(f"All {label}s" if each is None else f"{label} {each}")
+            kinds = [{"id" if str(word).isdecimal() else "name": word} for word in words] or [{"all": True}]
+            trees["vpid" if (name, domain) == ("pid", USER) else name] = [
+                {"type": kind, "success": True} for kind in kinds
+            ]
         lttng.store(old, new)
-    for pid in args.pid or [None]:
-        if pid and not tracking and pid not in (tracked or ()):
-            warn(f"pid {pid} was not tracked")
-        else:
-            what = f"PID {pid}" if pid else "All PIDs"
-            print(f"{what} {'tracked' if tracking else 'untracked'} in session {old.name}")
+    mi.put(process_attr_trackers=lttng_names.trackers(trees))
+    for line in lines:
+        print(f"{line} {'tracked' if tracking else 'untracked'} in session {old.name}")
     return 0
 
 
-def _edited(tracked: tuple[int, ...] | None, pids: tuple[int, ...], tracking: bool) -> tuple[int, ...] | None:
-    if not pids:
+def _edited(
+    tracked: tuple[int, ...] | None, ids: tuple[int, ...], tracking: bool, name: str
+) -> tuple[int, ...] | None:
+    if not ids:
         return None if tracking else ()
     if tracking:
-        return tuple(sorted({*(tracked or ()), *pids}))
+        return tuple(sorted({*(tracked or ()), *ids}))
     if tracked is None:
-        raise Error("every process is tracked: run 'untrack --pid --all', then track those that you want")
-    return tuple(pid for pid in tracked if pid not in pids)
+        raise Error(f"every process is tracked: run 'untrack --{name} --all', then track those that you want")
+    return tuple(each for each in tracked if each not in ids)

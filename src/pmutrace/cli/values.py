@@ -52,6 +52,16 @@ def duration(text: str, bare_unit: str | None = None) -> int:
     raise ArgumentTypeError(f"{text!r} is not a time with its unit, such as 500us, 20ms or 1.5s")
 
 
+def microseconds(text: str) -> int:
+    """LTTng's way to give a time: a whole number of microseconds, or of us, ms, s, m or h."""
+    digits = (word := text.strip().lower()).rstrip("usmh")
+    unit = {"": 1, "us": 1, "ms": 10**3, "s": 10**6, "m": 6 * 10**7, "h": 36 * 10**8}.get(word[len(digits) :])
+    what = "a time, such as 200ms, 30s or 5m"
+    if not unit or not digits.strip().isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not {what}")
+    return _whole(digits, 0, 2**62 // unit, what) * unit
+
+
 def name(text: str) -> str:
     if not text.strip():
         raise ArgumentTypeError(f"{text!r} is no name")

@@ -37,15 +37,28 @@ def channel_for_rules(session: Session, domain: str, name: str | None) -> Channe
     return session.channel(domain, name) or new_channel(session, domain, name)
 
 
+def recognised(rule: Rule, domain: str) -> Rule:
+    """LTTng's module has events of its own, which are no tracepoints of the kernel's."""
+    if domain != KERNEL or rule.kind != "tracepoint":
+        return rule
+    if rule.name == "lttng_logger":
+        raise Error("LTTng's lttng_logger is not supported, as it needs a kernel module: use pmutrace.tracepoint")
+    if rule.name.startswith("lttng_statedump") and matches(rule.name, "lttng_statedump_process_state"):
+        return rule._replace(kind="statedump")
+    return rule
+
+
 def enable_rule(channel: Channel, rule: Rule) -> Channel | None:
     """The channel with this rule on, or None if it was on already."""
     same = [old for old in channel.rules if old._replace(contexts=(), enabled=True) == rule]
     if same and same[0].enabled:
         return None
+    if not same and rule.kind == "statedump":
+        return channel._replace(rules=(*channel.rules, rule))
     if not same:
         # Only a filter needs the contexts, whose counters take time to try.
         try:
-            _try(channel._replace(rules=(rule,), contexts=channel.contexts if rule.filter else ()))
+            check(channel._replace(rules=(rule,), contexts=channel.contexts if rule.filter else ()))
         except Error:
             if channel.domain != KERNEL or not _names_samples(rule):
                 raise
@@ -91,7 +104,7 @@ def add_context(
     for together in dict.fromkeys(_companions(each, context) for each in changed):
         # A channel that only samples needs no BPF.
         samples = changed[0].rules if all(rule.kind == "spec" for rule in changed[0].rules) else ()
-        _try(Channel(changed[0].name, domain, tuple(r._replace(contexts=()) for r in samples), together))
+        check(Channel(changed[0].name, domain, tuple(r._replace(contexts=()) for r in samples), together))
         if domain == KERNEL and context.kind == "counter":
             from pmutrace.session.kernel_run import try_counters
 
@@ -132,13 +145,13 @@ def _names_samples(rule: Rule) -> bool:
     return rule.kind == "tracepoint" and not rule.exclude and is_sample(rule.name)
 
 
-def _try(channel: Channel) -> None:
+def check(channel: Channel) -> None:
     """Raise Error now for what would otherwise fail at `start`."""
     if channel.domain == KERNEL:
-        from pmutrace.session.kernel_run import check
+        from pmutrace.session.kernel_run import check as check_domain
     else:
-        from pmutrace.session.programs import check
-    check(channel)
+        from pmutrace.session.programs import check as check_domain
+    check_domain(channel)
 
 
 def _with_context(channel: Channel, context: Context, event: str | None) -> Channel | None:

@@ -65,6 +65,7 @@ def _spelled(channel: Channel) -> Channel:
     rules = (
         rule._replace(kind="tracepoint") if rule.kind == "syscall" and rule.name.startswith(_SIDES) else rule
         for rule in channel.rules
+        if rule.kind != "statedump"
     )
     return channel._replace(rules=tuple(rules))
 

@@ -148,6 +148,8 @@ def snapshot(
 
         shutil.copytree(_kept(session), folder, dirs_exist_ok=True, copy_function=shutil.copy)
         os.utime(folder)
+    if session.has_new_clock:
+        output.set_clock(folder, session.clock.offset)
     if max_size := max_size or chosen.max_size:
         from pmutrace.session import snapshot_size
 
@@ -172,6 +174,8 @@ def stop(session: Session, keep_buffers: bool = True) -> tuple[dict[str, Tally],
     if session.is_snapshot:
         spool.remove_tree(_buffers(session))
     elif os.path.isdir(session.output):
+        if session.has_new_clock:
+            output.set_clock(session.output, session.clock.offset)
         os.utime(session.output)
     state.save(session._replace(active=False, kernel_run=None, user_run=None))
     return tallies, list(dict.fromkeys([*unsaved, *troubles]))

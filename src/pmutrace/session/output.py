@@ -37,9 +37,15 @@ def check(folder: str) -> None:
         raise Error(f"cannot write a trace to {folder}: {nearest} is not a folder")
     if not os.access(nearest, os.W_OK | os.X_OK, effective_ids=True):
         raise Error(f"cannot write a trace to {folder}: {nearest} is not writable; choose another folder")
-    for _, (path, folders, files) in zip(range(_SEARCH_LIMIT), os.walk(folder), strict=False):
-        if "metadata" in files or (path == folder and set(folders) & set(DOMAIN_FOLDERS)):
-            raise _taken(folder)
+    if holds_trace(folder):
+        raise _taken(folder)
+
+
+def holds_trace(folder: str) -> bool:
+    return any(
+        "metadata" in files or (path == folder and bool(set(folders) & set(DOMAIN_FOLDERS)))
+        for _, (path, folders, files) in zip(range(_SEARCH_LIMIT), os.walk(folder), strict=False)
+    )
 
 
 def make(folder: str) -> None:
@@ -123,6 +129,21 @@ def hand_over(folder: str) -> None:
                 if os.stat(name, dir_fd=parent, follow_symlinks=False).st_nlink == 1:
                     os.chown(name, *owner, dir_fd=parent, follow_symlinks=False)
             os.fchown(parent, *owner)
+
+
+def set_clock(folder: str, offset: int) -> None:
+    """Give the finished traces in a folder another offset from the epoch."""
+    import re
+
+    from pmutrace.agent.stream_files import MAX_METADATA, Folder
+
+    terms = b"\toffset_s = %d;\n\toffset = %d;" % divmod(offset, 10**9)
+    for name in DOMAIN_FOLDERS:
+        for path, _, files in os.walk(f"{folder}/{name}"):
+            if "metadata" in files:
+                with Folder(path) as trace:
+                    text = trace.read("metadata", MAX_METADATA)
+                    trace.replace("metadata", re.sub(rb"\toffset_s = -?\d+;\n\toffset = \d+;", terms, text, count=1))
 
 
 def _sudo_user() -> tuple[int, int] | None:

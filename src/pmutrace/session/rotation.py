@@ -135,6 +135,8 @@ def _publish(session: Session) -> None:
     cutting.tidy(draft)
     if not any(files.METADATA in names for _, _, names in os.walk(draft)):
         _write_empty_trace(session, draft)
+    if session.has_new_clock:
+        output.set_clock(draft, session.clock.offset)
     output.hand_over(draft)
     output.make(os.path.dirname(last_chunk(session)))
     os.rename(draft, last_chunk(session))

@@ -37,6 +37,7 @@ class Session(NamedTuple):
     has_output: bool = True  # A session that was made with none is otherwise a snapshot session.
     rotation: Rotation = Rotation()
     trackers: tuple[Tracker, ...] = ()
+    has_new_clock: bool = False  # `clock` has been measured again since some run began.
 
     def channels_of(self, domain: str) -> tuple[Channel, ...]:
         return tuple(channel for channel in self.channels if channel.domain == domain)

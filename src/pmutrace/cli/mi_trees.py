@@ -1,0 +1,75 @@
+"""A session's parts as the elements of LTTng's machine interface."""
+
+from __future__ import annotations
+
+from pmutrace.control import levels
+from pmutrace.control.settings import USER, Channel, Rule
+from pmutrace.session import lttng_names
+from pmutrace.session.state import Session
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.session.lttng_names import Tree
+
+DONE = {"success": True}
+
+
+def session(of: Session) -> Tree:
+    return {
+        "name": of.name,
+        "path": "" if of.is_snapshot else of.output,
+        "enabled": of.active,
+        "snapshot_mode": int(of.is_snapshot and of.has_output),
+        "live_timer_interval": 0,
+    }
+
+
+def channel(of: Channel, is_listed: bool = False) -> Tree:
+    """Losses are counted at `stop`, so those of a channel that is listed are left out."""
+    losses = {} if is_listed else {"discarded_events": 0, "lost_packets": 0}
+    return {"name": of.name, "enabled": of.enabled, "attributes": lttng_names.attributes(of) | losses}
+
+
+def rule(of: Rule) -> Tree:
+    tree: Tree = {"name": of.name, "type": lttng_names.RULE_TYPES[of.kind], "enabled": of.enabled}
+    tree["filter_expression"] = of.filter or None
+    kind = "ALL" if not of.levels else "SINGLE" if of.levels[0] == of.levels[1] else "RANGE"
+    if of.kind == "logging":
+        names = {level: f"PYTHON_{name}" for name, level in lttng_names.PYTHON_LEVELS.items()}
+        level = of.levels[0] if of.levels else lttng_names.PYTHON_LEVELS["DEBUG"]
+        tree |= {"loglevel": names.get(level, "UNKNOWN"), "loglevel_type": kind}
+    elif of.levels:
+        tree |= {"loglevel": levels.name(of.levels[1]), "loglevel_type": kind}
+    if of.target:
+        from pmutrace.session import saving
+
+        return tree | {"attributes": saving.probe_attributes(of)}
+    return tree | {"exclusions": {"exclusion": list(of.exclude)} if of.kind != "syscall" else None}
+
+
+def whole_session(of: Session, types: list[str], only_channel: str | None, only_domains: bool) -> Tree:
+    """With the domains of these types, or with all."""
+    domains = []
+    logging = [rule(each) for c in of.channels for each in c.rules if each.kind == "logging"]
+    for domain, name in [*lttng_names.DOMAINS.items(), (USER, lttng_names.PYTHON)]:
+        is_python = name == lttng_names.PYTHON
+        if (types and name not in types) or not (logging if is_python else of.channels_of(domain)):
+            continue
+        tree: Tree = {"type": name, "buffer_type": lttng_names.buffer_type(of, domain)}
+        if not only_domains:
+            tree |= {"events": {"event": logging}} if is_python else _contents(of, domain, only_channel)
+        domains.append(tree)
+    schedules = lttng_names.schedules(of.rotation) or None
+    return session(of) | {"rotation_schedules": schedules, "domains": {"domain": domains}}
+
+
+def _contents(of: Session, domain: str, only_channel: str | None) -> Tree:
+    tracked = lttng_names.tracked(of, domain)
+    values = {name: [{"type": {"id": each}} for each in ids] for name, ids in tracked.items()}
+    channels = [
+        channel(each, is_listed=bool(of.runs))
+        | {"events": {"event": [rule(one) for one in each.rules if one.kind != "logging"]}}
+        for each in of.channels_of(domain)
+        if only_channel in (None, each.name)
+    ]
+    return {"process_attr_trackers": lttng_names.trackers(values), "channels": {"channel": channels}}
