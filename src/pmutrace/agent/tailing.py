@@ -11,6 +11,7 @@ from pmutrace.tuples import NamedTuple
 
 _MAX_WAITING = 4 << 20  # bytes of one stream
 _MAX_DEPTH = 8
+_MAX_PACKETS_KNOWN = 100_000
 _EVENT_HEADER = struct.Struct("<HQ")
 _SEQUENCE_SIZE = 8
 
@@ -57,6 +58,7 @@ class _Place:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self.offset = 0
+        self.taken = 0  # of the events of the packet there
 
 
 class Tail:
@@ -68,15 +70,24 @@ class Tail:
         self._tops = tops
         self._places: dict[tuple[str, str], _Place] = {}
         self._last_numbers: dict[Stream, int] = {}
-        # The bytes taken from each packet, by its trace and its first event's time.
+        # At a recording's end, the packets of many processes move to one folder of their channel. So these are
+        # the bytes taken from the latest packets, by their channel and their first event's time.
         self._taken: dict[tuple[str, int], int] = {}
-        self._owners: dict[tuple[str, int], tuple[str, int]] = {}
+        self._found: set[tuple[str, str]] = set()  # The files, at the last look.
         self._finished_chunks: set[str] = set()
 
     def streams(self) -> list[Stream]:
         return [stream for source in self.sources.values() for stream in source.streams]
 
+    def forget_missing(self) -> None:
+        """Free what is known of the files that the last look did not find. They must never come back."""
+        self._places = {key: place for key, place in self._places.items() if key in self._found}
+        names = {name for name, _ in self._found}
+        self.sources = {name: source for name, source in self.sources.items() if name in names}
+        self._last_numbers = {each: self._last_numbers[each] for each in self.streams()}
+
     def look(self) -> None:
+        self._found.clear()
         for stream in self.streams():
             stream.is_behind = False
         for top in self._tops:
@@ -111,8 +122,10 @@ class Tail:
         source = self.sources.get(name) or self.sources.setdefault(name, Source(name))
         source.path = path
         source.metadata = source.metadata or folder.read(files.METADATA, MAX_METADATA)
+        self._found.add((name, files.METADATA))
         has_grown = False
         for file_name in folder.stream_names():
+            self._found.add((name, file_name))
             with folder.open(file_name) as file:
                 if place := self._places.get((name, file_name)) or self._add(source, file_name, file):
                     has_grown |= self._read_file(source, file, place)
@@ -152,34 +165,29 @@ class Tail:
             if stream.is_behind or waiting > _MAX_WAITING:
                 stream.is_behind = True
                 break
-            place.offset = offset
-            if packet.content_size // 8 > head_size and (piece := self._take(source, file, offset, packet)):
+            if offset != place.offset:
+                place.offset, place.taken = offset, 0
+            if packet.content_size // 8 > head_size and (piece := self._take(source, file, place, packet)):
                 stream.pieces.append(piece)
                 waiting += len(piece.events)
         return len(stream.pieces) > count
 
-    def _take(self, source: Source, file: File, offset: int, packet: Packet) -> Piece | None:
-        head_size = _head_size(source)
+    def _take(self, source: Source, file: File, place: _Place, packet: Packet) -> Piece | None:
+        head_size, offset = _head_size(source), place.offset
         start = file.read(head_size + _EVENT_HEADER.size, offset)[HEADER_SIZE:]
         if len(start) < head_size - HEADER_SIZE + _EVENT_HEADER.size:
             return None
         context, first_time = start[: -_EVENT_HEADER.size], _time_of(start[-_EVENT_HEADER.size :])
         if _is_per_cpu(source):
             context = bytes(_SEQUENCE_SIZE) + context[_SEQUENCE_SIZE:]
-            key = (f"{source.name}/{packet.stream_instance_id}/{start[:_SEQUENCE_SIZE].hex()}", first_time)
-        else:
-            # At a recording's end, the packets of many processes move to one folder of their channel.
-            key = (source.name.rsplit("-", 2)[0], first_time)
-            if "-merged-" not in source.name:
-                # Two threads may begin a packet in the same nanosecond.
-                owner = (source.name, packet.stream_instance_id)
-                if self._owners.setdefault(key, owner) != owner:
-                    key = (repr(owner), first_time)
-        taken = self._taken.get(key, 0)
+        key = (source.name.rsplit("-", 2)[0], first_time)
+        taken = self._taken.get(key, 0) if "-merged-" in source.name else place.taken
         size = packet.content_size // 8 - head_size - taken
         if size < _EVENT_HEADER.size or len(events := file.read(size, offset + head_size + taken)) < size:
             return None
-        self._taken[key] = taken + size
+        self._taken[key] = place.taken = taken + size
+        if len(self._taken) > _MAX_PACKETS_KNOWN:
+            self._taken = dict(list(self._taken.items())[_MAX_PACKETS_KNOWN // 2 :])
         # The header may have been read between the stores of one append. A later end covers every event.
         again = next(file.packets(offset), (offset, packet))[1]
         return Piece(_time_of(events), max(packet.end, again.end), context, events, packet)

@@ -46,7 +46,7 @@ def run(args: argparse.Namespace, name: str, sessions: list[str]) -> bool:
 
 
 def _kernel(of_syscalls: bool) -> object:
-    from pmutrace.kernel.lttng_names import event_name
+    from pmutrace.kernel.tracepoints import event_name
 
     problems: list[str] = []
     entries = catalog.entries(Machine(), problems, (catalog.SYSCALL if of_syscalls else catalog.TRACEPOINT,))

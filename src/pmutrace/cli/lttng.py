@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 
 from pmutrace.cli import warn
@@ -64,6 +65,9 @@ class SessionParser(Parser):
             self.add_argument("-p", "--python", action="store_true", help="records of Python's logging")
         self.refuse(NO_JAVA, "-j", "--jul", "-l", "--log4j")
 
+    def add_owner(self) -> None:
+        self.add_argument("--owner-uid", metavar="UID", type=_own_uid, help="only your own is taken")
+
     def add_actions(self, *names: str) -> None:
         self.add_argument("action", metavar="|".join(names))
         text = "list the actions"
@@ -71,6 +75,11 @@ class SessionParser(Parser):
 
     def refuse(self, reason: str, *flags: str) -> None:
         self.add_argument(*flags, action=Refuse, const=reason, nargs="?", help=argparse.SUPPRESS)
+
+
+def _own_uid(text: str) -> None:
+    if text.strip() != str(os.geteuid()):
+        raise Error("--owner-uid is not supported for another user, as no daemon is shared: run this as them")
 
 
 def domain_of(args: argparse.Namespace, *, kernel_wins: bool = False) -> str:

@@ -97,11 +97,14 @@ def _describe_levels(rule: Rule) -> str:
 
 
 def _describe_rule(rule: Rule) -> str:
-    details: dict[str, object] = {
+    return _describe(rule.enabled, "sample" if rule.kind == "spec" else rule.kind, rule_details(rule))
+
+
+def rule_details(rule: Rule) -> dict[str, object]:
+    return {
         "at": rule.target,
         "filter": rule.filter,
         "excluding": ", ".join(rule.exclude),
         "level": _describe_levels(rule),
         "contexts": _texts(rule.contexts),
     }
-    return _describe(rule.enabled, "sample" if rule.kind == "spec" else rule.kind, details)

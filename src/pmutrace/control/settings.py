@@ -31,6 +31,7 @@ class Rule(NamedTuple):
     probe, function   kernel  the event's name; `target` is a kernel symbol (function: with return)
     userspace-probe   kernel  the event's name; `target` is as LTTng's ``--userspace-probe`` takes it
     statedump         kernel  a glob for the list of processes, which every channel has
+    span              user    a glob for spans alone
     logging           user    a logger's name or a glob
     gc                user    unused
     ================  ======  =====================================================================

@@ -29,7 +29,7 @@ _TYPES: dict[str, Any] = {
     "archived": Tally,
     "snapshot_output": SnapshotOutput,
     "trackers": Tracker,
-    "trigger_actions": Action,
+    "actions": Action,
     **dict.fromkeys(("scope", "kernel_scope", "user_scope"), Scope),
     **dict.fromkeys(("run", "kernel_run", "user_run"), Run),
 }

@@ -50,13 +50,15 @@ class Follower:
     it is found. With a delay of 0, every batch is a whole trace of new events alone.
     """
 
-    def __init__(self, *folders: str, delay: float = DELAY_SECONDS) -> None:
+    def __init__(self, *folders: str, delay: float = DELAY_SECONDS, near: str | None = None) -> None:
+        """`near` is where it keeps the batches, if not among the temporary files."""
         self._tail = Tail(*folders)
         self._delay = int(delay * 1e9)
+        self._forgotten_losses = 0
         self._given_until = -1  # by the trace's clock
         self._kept: set[int] = set()  # The ids of the pieces that an earlier batch has had a part of.
         self._compiled: dict[object, tuple[Layout, Decoder]] = {}
-        self._scratch = tempfile.mkdtemp(prefix="pmutrace-follow-")
+        self._scratch = tempfile.mkdtemp(prefix=".pmutrace-follow-", dir=near)
 
     def __enter__(self) -> Follower:
         return self
@@ -67,12 +69,18 @@ class Follower:
     @property
     def lost(self) -> int:
         """The events that the tracer has lost so far."""
-        return sum(stream.lost for stream in self._tail.streams())
+        return self._forgotten_losses + sum(stream.lost for stream in self._tail.streams())
 
     @property
     def has_missed_files(self) -> bool:
         """Whether files were removed before they were read."""
         return self._tail.has_missed_files
+
+    def forget_removed(self) -> None:
+        """Free what is known of files that were gone at the last poll. Nothing may have been moving any."""
+        lost = self.lost
+        self._tail.forget_missing()
+        self._forgotten_losses += lost - self.lost
 
     def batches(self, is_growing: Callable[[], bool], interval: float = POLL_SECONDS) -> Iterator[Batch]:
         """Poll until `is_growing` says no, and then give all that is left."""
