@@ -31,7 +31,9 @@ def wait_for(condition):
 
 
 @pytest.mark.needs("babeltrace2")
-def test_each_chunk_is_a_whole_trace_of_its_own_events_and_destroy_archives_the_last(script, program, tmp_path):
+def test_each_chunk_is_a_whole_trace_of_its_own_events_and_destroy_archives_the_last(
+    script, program, tmp_path
+):
     script("create s -o t; enable-event -u app:*; start")
     app = program()
     app("emit(3)")

@@ -26,7 +26,9 @@ def span(name, body):
     return f"with pmutrace.span({name!r}): {body}"
 
 
-def test_a_slow_span_saves_a_snapshot_that_holds_it_and_so_does_one_that_stays_open(script, program, tmp_path):
+def test_a_slow_span_saves_a_snapshot_that_holds_it_and_so_does_one_that_stays_open(
+    script, program, tmp_path
+):
     script(RECORDER)
     script("add-trigger --condition=span-exceeds --name=GET* --time=100ms --action=snapshot-session web")
     script("add-trigger --name never --condition=span-exceeds --time=1000s --action=stop-session web")

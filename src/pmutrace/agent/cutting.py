@@ -144,7 +144,9 @@ def _count(folder: Folder, run: Run) -> Tally:
     total = Tally()
     try:
         for suffix, state in states_in(folder, run.token, os.O_RDONLY):
-            total = total.plus(collecting.finish_stream(folder, suffix, state, False).tally._replace(notes=()))
+            total = total.plus(
+                collecting.finish_stream(folder, suffix, state, False).tally._replace(notes=())
+            )
         return total._replace(lost=_losses(folder))
     except OSError as error:
         return Tally(notes=(f"{folder.name} was not counted: {error.strerror}",))

@@ -70,8 +70,8 @@ class Tail:
         self._tops = tops
         self._places: dict[tuple[str, str], _Place] = {}
         self._last_numbers: dict[Stream, int] = {}
-        # At a recording's end, the packets of many processes move to one folder of their channel. So these are
-        # the bytes taken from the latest packets, by their channel and their first event's time.
+        # At a recording's end, the packets of many processes move to one folder. So these are the
+        # bytes taken from the latest packets, by their channel and their first event's time.
         self._taken: dict[tuple[str, int], int] = {}
         self._found: set[tuple[str, str]] = set()  # The files, at the last look.
         self._finished_chunks: set[str] = set()

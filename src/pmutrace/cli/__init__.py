@@ -67,7 +67,8 @@ _EXAMPLE = "pmutrace record -t perf:thread:page-faults -- python app.py && pmutr
 
 
 def load(command: str) -> ModuleType:
-    name = f"pmutrace.cli.{command.replace('-', '_')}"
+    # A module called `load` would take this function's place.
+    name = f"pmutrace.cli.{'load_sessions' if command == 'load' else command.replace('-', '_')}"
     __import__(name)
     return sys.modules[name]
 

@@ -41,7 +41,12 @@ _TYPES = {
     **{
         f"{domain}syscall{site}": (KERNEL, "syscall", start)
         for domain in ("", "kernel:")
-        for site, start in {"": "", ":entry+exit": "", ":entry": "syscall_entry_", ":exit": "syscall_exit_"}.items()
+        for site, start in {
+            "": "",
+            ":entry+exit": "",
+            ":entry": "syscall_entry_",
+            ":exit": "syscall_exit_",
+        }.items()
     },
 }
 _ACTIONS = ("notify", "start-session", "stop-session", "rotate-session", "snapshot-session")
@@ -185,7 +190,9 @@ def _of_event(trigger: Trigger, args: argparse.Namespace) -> Trigger:
     domain, kind, start = args.type
     is_probe = "probe" in kind
     if is_probe != bool(args.location) or (args.event_name and not is_probe):
-        raise Error("--location is needed with a kprobe or a uprobe; it and --event-name go with nothing else")
+        raise Error(
+            "--location is needed with a kprobe or a uprobe; it and --event-name go with nothing else"
+        )
     if args.exclude_name and "*" not in args.name:
         raise Error("--exclude-name takes events out of a glob")
     if args.filter:
@@ -200,7 +207,9 @@ def _of_event(trigger: Trigger, args: argparse.Namespace) -> Trigger:
     captured = []
     for capture in args.capture:
         if not (found := conditions.CAPTURE.fullmatch(capture)):
-            raise Error(f"cannot capture {capture!r}: give FIELD, $ctx.NAME or $app.PROVIDER:NAME, and any [N]")
+            raise Error(
+                f"cannot capture {capture!r}: give FIELD, $ctx.NAME or $app.PROVIDER:NAME, and any [N]"
+            )
         if capture.startswith("$"):
             captured.append(contexts.parse(found[1].removeprefix("$ctx."), domain))
     target = enable_event.place(args.location) if kind == "userspace-probe" else args.location

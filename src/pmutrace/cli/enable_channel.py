@@ -88,7 +88,9 @@ def _configured(channel: Channel, args: argparse.Namespace, is_snapshot: bool) -
     size = 0
     if args.subbuf_size is not None or args.num_subbuf:
         usual = lttng_names.attributes(channel)
-        one = _power_of_two(usual["subbuffer_size"] if args.subbuf_size is None else max(args.subbuf_size, _PAGE))
+        one = _power_of_two(
+            usual["subbuffer_size"] if args.subbuf_size is None else max(args.subbuf_size, _PAGE)
+        )
         count = _power_of_two(max(args.num_subbuf or usual["subbuffer_count"], 2))
         if (size := one * count) > lttng_names.MAX_BUFFER:
             raise Error("a buffer (--subbuf-size times --num-subbuf) can hold up to 1G")

@@ -7,7 +7,7 @@ import sys
 from argparse import Namespace
 from collections import Counter
 
-from pmutrace.cli import event_tables, warn
+from pmutrace.cli import event_tables, list_sessions, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.availability import OPENS, Prober, Verdict
 from pmutrace.errors import Error, did_you_mean
@@ -66,8 +66,9 @@ def parser() -> Parser:
     parser.add_argument("pattern", metavar="PATTERN", nargs="?", default="", help="list only what matches")
     parser.add_argument("-k", "--kernel", action="store_true", help="list the kernel's tracepoints")
     parser.add_argument("-u", "--userspace", action="store_true", help="list the events of programs")
-    parser.add_argument("--syscall", action="store_true", help="list the system calls")
+    parser.add_argument("-S", "--syscall", action="store_true", help="list the system calls")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    list_sessions.add_options(parser)
     event_tables.add_option(parser)
     return parser
 
@@ -77,11 +78,8 @@ def run(args: Namespace) -> int:
     if len(pattern) > MAX_WORD:
         raise Error(f"the pattern is longer than the limit of {MAX_WORD} characters")
     sessions = _sessions()
-    if pattern in sessions and not args.json:
-        from pmutrace.cli.status import show_session
-
-        if show_session(pattern):
-            return 0
+    if list_sessions.run(args, pattern, sessions):
+        return 0
     if pattern.lower() in _METRIC_KINDS and not _kinds(args):
         from pmutrace.cli import list_metrics
 

@@ -6,6 +6,7 @@ import argparse
 
 from pmutrace.cli import lttng, mi, mi_trees, status, values, warn
 from pmutrace.cli.arguments import Parser
+from pmutrace.cli.list_options import ListOptions
 from pmutrace.control import levels, listings
 from pmutrace.errors import Error
 from pmutrace.events import catalog
@@ -18,7 +19,7 @@ def add_options(parser: Parser) -> None:
     add("-c", "--channel", metavar="NAME", type=values.name, help="of a session, only this channel")
     add("-d", "--domain", action="store_true", help="of a session, only the domains")
     add("-p", "--python", action="store_true", help="of a session, the rules for Python's logging")
-    add("--list-options", action=lttng.ListOptions, nargs=0, help="list these options")
+    add("--list-options", action=ListOptions, nargs=0, help="list these options")
     for reason, flags in (
         ("a program declares an event's fields when it first writes it; see 'view'", ("-f", "--fields")),
         (lttng.NO_JAVA, ("-j", "--jul", "-l", "--log4j")),
@@ -63,5 +64,7 @@ def _user() -> object:
     for each in listings.running():
         event = {"name": each.name, "type": "TRACEPOINT", "loglevel": levels.name(each.level)}
         programs.setdefault((each.pid, each.program), []).append(event)
-    pids = [{"id": pid, "name": name, "events": {"event": events}} for (pid, name), events in programs.items()]
+    pids = [
+        {"id": pid, "name": name, "events": {"event": events}} for (pid, name), events in programs.items()
+    ]
     return {"type": "UST", "buffer_type": "PER_PID", "pids": {"pid": pids}}

@@ -27,7 +27,10 @@ def run(args: argparse.Namespace) -> int:
         found = [(each, triggers.progress(each)) for each in triggers.every()]
     mi.put(triggers={"trigger": [tree(*each) for each in found]})
     for trigger, progress in found:
-        print(*("".join(c if c.isprintable() else "?" for c in line) for line in _lines(trigger, progress)), sep="\n")
+        print(
+            *("".join(c if c.isprintable() else "?" for c in line) for line in _lines(trigger, progress)),
+            sep="\n",
+        )
     return 0
 
 
@@ -39,11 +42,18 @@ def _lines(trigger: Trigger, progress: Progress) -> list[str]:
     [rule] = trigger.rules
     lines = [f"- name: {trigger.name}", f"  owner uid: {os.geteuid()}"]
     if rule.kind == "span":
-        limit = f"{trigger.count} {trigger.contexts[0].source}" if trigger.time is None else f"{trigger.time} ns"
+        limit = (
+            f"{trigger.count} {trigger.contexts[0].source}" if trigger.time is None else f"{trigger.time} ns"
+        )
         lines += ["  condition: span exceeds", f"    span: {rule.name} (limit: {limit})"]
     else:
-        details = "".join(f", {label}: {value}" for label, value in status.rule_details(rule).items() if value)
-        lines += ["  condition: event rule matches", f"    rule: {rule.name} (type: {_type(trigger)}{details})"]
+        details = "".join(
+            f", {label}: {value}" for label, value in status.rule_details(rule).items() if value
+        )
+        lines += [
+            "  condition: event rule matches",
+            f"    rule: {rule.name} (type: {_type(trigger)}{details})",
+        ]
         lines += [f"    capture: {each}" for each in trigger.captures]
     lines.append(f"    fired: {progress.fired}" + (f", last by {progress.last}" if progress.last else ""))
     problems = [f"{progress.lost} events or spans could not be looked at"] if progress.lost else []
@@ -53,7 +63,9 @@ def _lines(trigger: Trigger, progress: Progress) -> list[str]:
     for at, action in enumerate(trigger.actions):
         policy = f", rate policy: {action.policy.replace('-', ' ')} {action.count} occurrences"
         what = action.kind.replace("-", " ") + (f" `{action.session}`" if action.session else "")
-        failures = f"{progress.failed[at]}, the last: {progress.errors[at]}" if progress.failed[at] else "none"
+        failures = (
+            f"{progress.failed[at]}, the last: {progress.errors[at]}" if progress.failed[at] else "none"
+        )
         lines += [
             f"    {what}{policy if action.policy else ''}",
             f"      done: {progress.done[at]}, held back: {progress.held_back[at]}",
@@ -66,7 +78,8 @@ def _lines(trigger: Trigger, progress: Progress) -> list[str]:
 def tree(trigger: Trigger, progress: Progress | None = None) -> Tree:
     """For the machine interface."""
     actions = [
-        _action(each) | _errors("total execution failures", "Times it failed", progress and progress.failed[at])
+        _action(each)
+        | _errors("total execution failures", "Times it failed", progress and progress.failed[at])
         for at, each in enumerate(trigger.actions)
     ]
     lost = _errors("discarded tracer messages", "Events that were not looked at", progress and progress.lost)
@@ -105,17 +118,30 @@ def _condition(trigger: Trigger) -> Tree:
     if rule.exclude:
         found["name_pattern_exclusions"] = {"name_pattern_exclusion": list(rule.exclude)}
     captures = [
-        {f"event_expr_{'channel_context' if each[0] == '$' else 'payload'}_field": {"name": each.removeprefix("$ctx.")}}
+        {
+            f"event_expr_{'channel_context' if each[0] == '$' else 'payload'}_field": {
+                "name": each.removeprefix("$ctx.")
+            }
+        }
         for each in trigger.captures
     ]
     event_rule = {f"event_rule_{_type(trigger).replace(' ', '_')}": found}
-    return {"condition_event_rule_matches": {"event_rule": event_rule, "capture_descriptors": {"event_expr": captures}}}
+    return {
+        "condition_event_rule_matches": {
+            "event_rule": event_rule,
+            "capture_descriptors": {"event_expr": captures},
+        }
+    }
 
 
 def _action(action: Action) -> Tree:
     policy = {"rate_policy_every_n": {"interval": action.count}}
     if action.policy == "once-after":
         policy = {"rate_policy_once_after_n": {"threshold": action.count}}
-    output = {"name": action.name or None, "ctrl_url": action.path or None, "max_size": action.max_size or None}
+    output = {
+        "name": action.name or None,
+        "ctrl_url": action.path or None,
+        "max_size": action.max_size or None,
+    }
     parts = {"session_name": action.session or None, "output": output if any(output.values()) else None}
     return {f"action_{action.kind.replace('-', '_')}": parts | {"rate_policy": policy}}

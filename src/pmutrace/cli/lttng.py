@@ -8,6 +8,7 @@ import sys
 
 from pmutrace.cli import warn
 from pmutrace.cli.arguments import Parser
+from pmutrace.cli.list_options import ListOptions
 from pmutrace.control.settings import KERNEL, USER
 from pmutrace.errors import Error
 from pmutrace.session import output, state
@@ -25,14 +26,6 @@ NO_NETWORK = "there is no relay daemon; write to a folder, and copy what 'rotate
 class Refuse(argparse.Action):
     def __call__(self, parser: object, namespace: object, values: object, option: object = None) -> None:
         raise Error(f"LTTng's {option} is not supported: {self.const}")
-
-
-class ListOptions(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        for action in parser._actions:
-            if action.help != argparse.SUPPRESS:
-                print(*reversed(action.option_strings), sep="\n", end="\n" * bool(action.option_strings))
-        sys.exit(0)
 
 
 class _Print(argparse.Action):

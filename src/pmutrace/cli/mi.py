@@ -15,7 +15,15 @@ if TYPE_CHECKING:
 
 COMMANDS = (
     *("add-context", "add-trigger", "clear", "create", "destroy", "disable-channel", "disable-event"),
-    *("disable-rotation", "enable-channel", "enable-event", "enable-rotation", "list", "list-triggers", "load"),
+    *(
+        "disable-rotation",
+        "enable-channel",
+        "enable-event",
+        "enable-rotation",
+        "list",
+        "list-triggers",
+        "load",
+    ),
     *("metadata", "regenerate", "remove-trigger", "rotate", "save", "set-session", "snapshot", "start"),
     *("status", "stop", "track", "untrack", "version"),
 )
@@ -47,7 +55,9 @@ def run(command: str, act: Callable[[], int]) -> int:
     from pmutrace.session import xml_text
 
     if command not in COMMANDS:
-        raise Error(f"--mi goes with LTTng's session commands, not with {command!r}: see whether it has --json")
+        raise Error(
+            f"--mi goes with LTTng's session commands, not with {command!r}: see whether it has --json"
+        )
     out, status, _output = sys.stdout, None, {}
     try:
         with open(os.devnull, "w") as sys.stdout:

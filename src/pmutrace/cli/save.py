@@ -34,7 +34,9 @@ def run(args: argparse.Namespace) -> int:
             raise Error(f"{path} exists: give --force to write over it")
     private.make_folder(folder, exist_ok=True)
     for path, text in texts.items():
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=folder, prefix=".", delete=False) as draft:
+        with tempfile.NamedTemporaryFile(
+            "w", encoding="utf-8", dir=folder, prefix=".", delete=False
+        ) as draft:
             try:
                 draft.write(text)
                 draft.flush()

@@ -33,7 +33,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def show(
-    session: state.Session, types: Sequence[str] = (), only_channel: str | None = None, only_domains: bool = False
+    session: state.Session,
+    types: Sequence[str] = (),
+    only_channel: str | None = None,
+    only_domains: bool = False,
 ) -> None:
     """`types` are LTTng's names for the domains to show. With none, all are shown."""
     if only_channel is not None and all(each.name != only_channel for each in session.channels):
@@ -59,7 +62,10 @@ def show(
 def _show_domain(session: state.Session, domain: str, only_channel: str | None, only_domains: bool) -> None:
     sets = {"pid": session.scope(domain).pids}
     sets |= {each.attribute: each.ids for each in session.trackers if each.domain == domain}
-    texts = (f"{name}s: {'all' if ids is None else ', '.join(map(str, ids)) or 'none'}" for name, ids in sets.items())
+    texts = (
+        f"{name}s: {'all' if ids is None else ', '.join(map(str, ids)) or 'none'}"
+        for name, ids in sets.items()
+    )
     print(f"\n  Domain {lttng.TITLES[domain]}, tracked {'; '.join(texts)}")
     for channel in () if only_domains else session.channels_of(domain):
         if only_channel in (None, channel.name):

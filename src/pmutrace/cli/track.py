@@ -28,7 +28,9 @@ def parser(command: str = "track") -> lttng.SessionParser:
             const=(),
             action="extend",
             type=values.pids if is_pid else values.names,
-            help="as ps shows them" if is_pid else f"{'users' if 'uid' in flags[0] else 'groups'}, by name or id",
+            help="as ps shows them"
+            if is_pid
+            else f"{'users' if 'uid' in flags[0] else 'groups'}, by name or id",
         )
     parser.add_argument("-a", "--all", action="store_true", help="every process, user or group")
     return parser
@@ -36,7 +38,9 @@ def parser(command: str = "track") -> lttng.SessionParser:
 
 def run(args: argparse.Namespace, tracking: bool = True) -> int:
     domain = lttng.domain_of(args)
-    given = {name: words for name in ("pid", "vpid", *trackers.IDS) if (words := getattr(args, name)) is not None}
+    given = {
+        name: words for name in ("pid", "vpid", *trackers.IDS) if (words := getattr(args, name)) is not None
+    }
     if not given or any(bool(words) == args.all for words in given.values()):
         raise Error("give either --pid PID[,PID]... or --pid --all, or the same with --vuid or --vgid")
     lines, trees = [], {}

@@ -10,6 +10,7 @@ import time
 from pmutrace.analysis.stacks import Stacks
 from pmutrace.cli import traces, warn
 from pmutrace.cli.arguments import Parser
+from pmutrace.cli.list_options import ListOptions
 from pmutrace.errors import Error
 from pmutrace.reporting import colour
 from pmutrace.trace.reader import Loss, Reader
@@ -42,6 +43,7 @@ def parser() -> Parser:
     parser.add_argument(
         "-f", "--follow", action="store_true", help="print events as they are written, until recording stops"
     )
+    parser.add_argument("--list-options", action=ListOptions, nargs=0, help="list these options")
     return parser
 
 

@@ -77,7 +77,9 @@ class Channel(NamedTuple):
         0  # How much of its stack a sample copies, where the kernel does that; 0 is the default.
     )
     data_addresses: bool = False  # Samples have `addr`.
-    attributes: tuple[tuple[str, str], ...] = ()  # LTTng's, as they were given. They are only shown and saved.
+    attributes: tuple[
+        tuple[str, str], ...
+    ] = ()  # LTTng's, as they were given. They are only shown and saved.
 
     def has_stacks(self) -> bool:
         contexts = (*self.contexts, *(context for rule in self.rules for context in rule.contexts))

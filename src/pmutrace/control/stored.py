@@ -4,7 +4,19 @@ from __future__ import annotations
 
 import os
 
-from pmutrace.control.settings import Action, Calls, Channel, Context, Rotation, Rule, Run, Scope, SnapshotOutput, Tally, Tracker
+from pmutrace.control.settings import (
+    Action,
+    Calls,
+    Channel,
+    Context,
+    Rotation,
+    Rule,
+    Run,
+    Scope,
+    SnapshotOutput,
+    Tally,
+    Tracker,
+)
 from pmutrace.errors import Error
 from pmutrace.trace import bounded
 from pmutrace.trace.clock import Clock

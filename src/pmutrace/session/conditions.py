@@ -54,7 +54,9 @@ class EventMatches(Condition):
         return not name.startswith("python:") or self._trigger.rules[0].name.startswith("python:")
 
     def _describe(self, event: Event) -> str:
-        return ", ".join([event.name, *(f"{each} = {self._captured(event, each)}" for each in self._trigger.captures)])
+        return ", ".join(
+            [event.name, *(f"{each} = {self._captured(event, each)}" for each in self._trigger.captures)]
+        )
 
     def _captured(self, event: Event, capture: str) -> str:
         found = CAPTURE.fullmatch(capture)
@@ -110,7 +112,7 @@ class SlowSpan(_Spans):
 
 
 class CostlySpan(_Spans):
-    """The fold knows what a span has caused. It gets the batches since the oldest span that it needs began."""
+    """The fold knows what a span has caused. It gets the batches since the oldest open span began."""
 
     def __init__(self, trigger: Trigger, scratch: str) -> None:
         super().__init__(trigger, scratch)
@@ -128,7 +130,9 @@ class CostlySpan(_Spans):
             folder = self._scratch + source.removeprefix(batch.trace.path)
             private.make_folder(folder, exist_ok=True)
             shutil.copyfile(f"{source}/{files.METADATA}", f"{folder}/{files.METADATA}")
-            self._new_files.append(shutil.copyfile(path, f"{folder}/{os.path.basename(path)}_{self._batches}"))
+            self._new_files.append(
+                shutil.copyfile(path, f"{folder}/{os.path.basename(path)}_{self._batches}")
+            )
         return []
 
     def finish_poll(self, now: int) -> list[str]:
@@ -166,5 +170,7 @@ class CostlySpan(_Spans):
 
 def of(trigger: Trigger, scratch: str) -> Condition:
     """`scratch` is a folder that it may make."""
-    kind = EventMatches if trigger.rules[0].kind != "span" else CostlySpan if trigger.time is None else SlowSpan
+    kind = (
+        EventMatches if trigger.rules[0].kind != "span" else CostlySpan if trigger.time is None else SlowSpan
+    )
     return kind(trigger, scratch)

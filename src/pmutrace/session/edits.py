@@ -42,7 +42,9 @@ def recognised(rule: Rule, domain: str) -> Rule:
     if domain != KERNEL or rule.kind != "tracepoint":
         return rule
     if rule.name == "lttng_logger":
-        raise Error("LTTng's lttng_logger is not supported, as it needs a kernel module: use pmutrace.tracepoint")
+        raise Error(
+            "LTTng's lttng_logger is not supported, as it needs a kernel module: use pmutrace.tracepoint"
+        )
     if rule.name.startswith("lttng_statedump") and matches(rule.name, "lttng_statedump_process_state"):
         return rule._replace(kind="statedump")
     return rule

@@ -16,7 +16,7 @@ from pmutrace.session.programs import ProgramRecorder
 from pmutrace.session.triggers import Trigger
 from pmutrace.trace import clock, private
 
-# With no rate policy, an action that fills the disk runs so many times in a row, and then once in so many seconds.
+# With no rate policy, so many snapshots or rotations come in a row, and then one in so many seconds.
 BURST, REFILL_SECONDS = 10, 10
 
 _MOST_IN_A_POLL = 100
@@ -112,7 +112,9 @@ def _watch(watcher: watchers.Watcher, trigger: Trigger) -> None:
         _follow(watcher, trigger, run, follower, tops)
 
 
-def _follow(watcher: watchers.Watcher, trigger: Trigger, run: Run, follower: Follower, tops: list[str]) -> None:
+def _follow(
+    watcher: watchers.Watcher, trigger: Trigger, run: Run, follower: Follower, tops: list[str]
+) -> None:
     condition, actors = conditions.of(trigger, f"{run.output}/.kept"), list(map(_Actor, trigger.actions))
     told = progress = triggers.progress(trigger)
     tidied = time.monotonic()

@@ -126,7 +126,7 @@ def _narrowed(rule: Rule, conditions: list[str]) -> Rule:
 def snapshot(
     session: Session, name: str = "", parent: str = "", max_size: int = 0
 ) -> tuple[str, tuple[str, ...]]:
-    """Save the newest events. What is not given is the session's output's. Returns their folder, and warnings."""
+    """Save the newest events, by default as the session's output says. Returns their folder, and warnings."""
     chosen = SnapshotOutput() if parent else session.snapshot_output
     if session.is_snapshot and not chosen:
         raise Error(f"session {session.name} has no output: name a folder, or run 'snapshot add-output'")

@@ -222,7 +222,9 @@ def _rules(element: Element, domain: str, is_python: bool) -> list[Rule]:
 
 def _without_logger(expression: str, name: str) -> str:
     """LTTng adds the logger's name and level to a filter. Our rules have them already."""
-    expression = re.sub(r"^\((.*)\) && \(int_loglevel [>=]= \d+\)$|^int_loglevel [>=]= \d+$", r"\1", expression)
+    expression = re.sub(
+        r"^\((.*)\) && \(int_loglevel [>=]= \d+\)$|^int_loglevel [>=]= \d+$", r"\1", expression
+    )
     own = f'logger_name == "{name}"'
     return "" if expression == own else expression.removesuffix(f" && ({own})")
 
@@ -234,7 +236,9 @@ def _target(rule: Element) -> str:
     if place.tag == "location":
         return _text(place, ".")
     if place.tag == "userspace_probe_tracepoint_attributes":
-        return ":".join(["sdt", *(_text(place, each) for each in ("binary_path", "provider_name", "probe_name"))])
+        return ":".join(
+            ["sdt", *(_text(place, each) for each in ("binary_path", "provider_name", "probe_name"))]
+        )
     if place.tag == "userspace_probe_function_attributes":
         return f"{_text(place, 'binary_path')}:{_text(place, 'function_name')}"
     if address := _number(place, "address", 0):
@@ -253,8 +257,13 @@ def _context(element: Element) -> str:
     if element.find("app") is not None:
         return f"$app.{_text(element, 'app/provider_name')}:{_text(element, 'app/ctx_name')}"
     if element.find("perf") is None:
-        return _text(element, "spec", "") or _text(element, "type").lower().replace("callstack_", "callstack-")
-    field, code = _text(element, "perf/name"), (_number(element, "perf/type"), _number(element, "perf/config"))
+        return _text(element, "spec", "") or _text(element, "type").lower().replace(
+            "callstack_", "callstack-"
+        )
+    field, code = (
+        _text(element, "perf/name"),
+        (_number(element, "perf/type"), _number(element, "perf/config")),
+    )
     if found := re.fullmatch(r"perf_(cpu_|thread_|)(?:raw_r([0-9a-fA-F]+)_)?(\w+)", field):
         prefix, name = "perf:" + found[1].replace("_", ":"), found[3].replace("_", "-")
         if found[2] and code == (saving.RAW_TYPE, int(found[2], 16)):

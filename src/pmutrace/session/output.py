@@ -143,7 +143,9 @@ def set_clock(folder: str, offset: int) -> None:
             if "metadata" in files:
                 with Folder(path) as trace:
                     text = trace.read("metadata", MAX_METADATA)
-                    trace.replace("metadata", re.sub(rb"\toffset_s = -?\d+;\n\toffset = \d+;", terms, text, count=1))
+                    trace.replace(
+                        "metadata", re.sub(rb"\toffset_s = -?\d+;\n\toffset = \d+;", terms, text, count=1)
+                    )
 
 
 def _sudo_user() -> tuple[int, int] | None:

@@ -246,7 +246,9 @@ class ProgramRecorder:
         from pmutrace.session import program_tally
 
         wants_trace = explain_empty or self._in_this_process
-        tally = program_tally.collect(self._run, self._ledger, wants_trace=wants_trace, archived=self.archived)
+        tally = program_tally.collect(
+            self._run, self._ledger, wants_trace=wants_trace, archived=self.archived
+        )
         tally = tally.plus(Tally(notes=self._notes))
         if explain_empty and tally == Tally():
             tally = Tally(notes=(program_tally.explain_nothing(self._run, _needs_boot(self._run)),))

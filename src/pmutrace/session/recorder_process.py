@@ -171,9 +171,7 @@ def _ask(token: str, request: dict[str, Any]) -> Any:
 
 
 class _Server:
-    def __init__(
-        self, token: str, listener: socket, lock: int, make: Callable[[Run], KernelRun]
-    ) -> None:
+    def __init__(self, token: str, listener: socket, lock: int, make: Callable[[Run], KernelRun]) -> None:
         self._token, self._listener, self._lock, self._make = token, listener, lock, make
         self._kernel: KernelRun | None = None
         self._folder = os.open(home.private_path(), os.O_PATH)

@@ -1,7 +1,7 @@
 """Cut a session's trace into chunks.
 
-A chunk is filled in a hidden folder. Then the session's state takes in its tally, and then it is renamed. So after
-a kill at any step, the next command either fills it further or renames it. Callers hold `state.Lock`.
+A chunk is filled in a hidden folder. Then the session's state takes in its tally, and then it is renamed.
+So after a kill at any step, the next command fills it further or renames it. Callers hold `state.Lock`.
 """
 
 from __future__ import annotations
@@ -50,7 +50,11 @@ def last_chunk(session: Session) -> str:
 def recover(session: Session) -> Session:
     """Finish a rotation that was cut short."""
     _publish(session)
-    return _cut(session, keep=True)[0] if os.path.isdir(_draft(session.output, session.rotation.cuts)) else session
+    return (
+        _cut(session, keep=True)[0]
+        if os.path.isdir(_draft(session.output, session.rotation.cuts))
+        else session
+    )
 
 
 def size(session: Session) -> int:
@@ -84,7 +88,9 @@ def _cut(session: Session, keep: bool) -> tuple[Session, tuple[str, ...]]:
     _publish(session)
     old, now = session.rotation, int(time.time())
     output.make(draft := _draft(session.output, old.cuts))
-    tally = Tally(notes=_cut_kernel(session, draft)).plus(cutting.cut(session.output, session.user_run, draft))
+    tally = Tally(notes=_cut_kernel(session, draft)).plus(
+        cutting.cut(session.output, session.user_run, draft)
+    )
     for folder in _spools(session):
         tally = tally.plus(cutting.cut(folder, session.user_run, theirs := _draft(folder, old.cuts)))
         if os.path.isdir(f"{theirs}/ust"):

@@ -53,11 +53,15 @@ def _output(session: Session) -> Tree:
     if not session.is_snapshot:
         return place
     chosen = session.snapshot_output
-    return {"snapshot_outputs": {"output": chosen and {"name": chosen.name, "max_size": chosen.max_size, **place}}}
+    return {
+        "snapshot_outputs": {"output": chosen and {"name": chosen.name, "max_size": chosen.max_size, **place}}
+    }
 
 
 def _domain(session: Session, domain: str, name: str) -> Tree | None:
-    values = {key: [{"id": each} for each in ids] for key, ids in lttng_names.tracked(session, domain).items()}
+    values = {
+        key: [{"id": each} for each in ids] for key, ids in lttng_names.tracked(session, domain).items()
+    }
     if not (values or session.channels_of(domain)):
         return None
     return {
@@ -134,7 +138,7 @@ def context(of: Context) -> Tree:
 def generic_code(name: str) -> tuple[int, int] | None:
     """The type and config of one of the kernel's generic counters."""
     try:
-        attr = resolve(name)[0].attr
+        event = resolve(name)[0]
     except Error:
         return None
-    return (attr.type, attr.config & 0xFFFFFFFF) if attr.type in (0, 1, 3) else None
+    return (event.type, event.config & 0xFFFFFFFF) if event.type in (0, 1, 3) else None

@@ -14,7 +14,9 @@ def limit(folder: str, size: int) -> None:
     for parent, _, names in os.walk(folder):
         for path in (f"{parent}/{name}" for name in names if name[0] != "." and name != files.METADATA):
             with File(os.open(path, os.O_RDONLY | os.O_NOFOLLOW)) as file:
-                packets += [(each.end, offset, each.packet_size // 8, path) for offset, each in file.packets()]
+                packets += [
+                    (each.end, offset, each.packet_size // 8, path) for offset, each in file.packets()
+                ]
                 starts[path] = file.size()
     for _, offset, length, path in sorted(packets, reverse=True):
         if (size := size - length) < 0:

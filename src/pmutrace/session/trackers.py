@@ -36,7 +36,9 @@ def tracked(session: Session, domain: str, attribute: str) -> tuple[int, ...] | 
 def with_tracked(session: Session, domain: str, attribute: str, ids: tuple[int, ...] | None) -> Session:
     if attribute not in IDS:
         scope = Scope(ids)
-        return session._replace(kernel_scope=scope) if domain == KERNEL else session._replace(user_scope=scope)
+        return (
+            session._replace(kernel_scope=scope) if domain == KERNEL else session._replace(user_scope=scope)
+        )
     if domain != KERNEL and not attribute.startswith("v"):
         raise Error(f"--{attribute} is for the kernel domain: use --v{attribute}")
     if len(ids or ()) > MAX_IDS:

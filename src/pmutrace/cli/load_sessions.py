@@ -48,7 +48,11 @@ def run(args: argparse.Namespace) -> int:
         for session in sessions:
             for warning in lifecycle.start(state.load(session.name)) if session.active else ():
                 warn(warning)
-    print(f"Session {only} has been loaded successfully" if only else "All sessions have been loaded successfully")
+    print(
+        f"Session {only} has been loaded successfully"
+        if only
+        else "All sessions have been loaded successfully"
+    )
     return 0
 
 
