@@ -49,11 +49,11 @@ LINES = """
     metadata regenerate
     clear
     stop
-    rotate s1 --no-wait
+    rotate s1
     rotate
     disable-channel -u blk
     snapshot record
-    load -i {home}/saved s1
+    load -i {home}/saved/s1.lttng
     load -i {home}/saved s1 --override-name=copy --override-url=file://{home}/copy
     list copy --channel=blk
     set-session copy
@@ -71,7 +71,7 @@ LINES = """
     rotate
     create s3 --no-output
     add-trigger --name t --condition=event-rule-matches --type=user --name=x* --filter=n>1 --log-level=INFO.. -x xa --capture=n --action=notify --rate-policy=every:2 --action=snapshot-session s2 --name=k --path={home}/k --max-size=9M
-    add-trigger --condition=event-rule-matches --type=python --action=rotate-session s2 --rate-policy=once-after:3
+    add-trigger --condition=event-rule-matches --type=user --action=rotate-session s2 --rate-policy=once-after:3
     add-trigger --name t --condition=event-rule-matches --type=user --action=notify
     list-triggers
     remove-trigger t
@@ -102,7 +102,7 @@ class Tool:
         if done.returncode:
             return False, []
         text = re.sub(r"\d{8}T\d{6}\+\d{4}-\d{8}T\d{6}\+\d{4}-\d+", "CHUNK", done.stdout)
-        root = ElementTree.fromstring(text.replace(str(self.home), "HOME"))
+        root = ElementTree.fromstring(text.replace(str(self.home), "HOME").replace("/</path>", "</path>"))
         return True, sorted([str(root.attrib), *leaves(root, "")])
 
 

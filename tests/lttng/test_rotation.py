@@ -110,7 +110,7 @@ def test_regenerated_metadata_has_the_time_of_day_as_it_is_now(script, program, 
     assert view(tmp_path / "t")[0]["timestamp"] == pytest.approx(time.time_ns(), abs=600e9)
 
 
-# The count of events begun is in a mapped file, so it outlives SIGKILL. A system call carries each number too.
+# The count of events begun is in a mapped file, so it outlives SIGKILL. A system call has each number too.
 FLOOD = """
     import mmap, os, pmutrace, sys, time
     who = int(sys.argv[2])

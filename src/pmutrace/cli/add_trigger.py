@@ -145,7 +145,15 @@ def run(args: argparse.Namespace) -> int:
     if len(args.condition) != 1 or not args.action:
         raise Error("give one --condition, and at least one --action")
     actions = tuple(
-        Action(each.kind, each.session, *each.rate_policy, each.name, each.path or "", each.max_size)
+        Action(
+            each.kind,
+            each.session,
+            each.rate_policy[0],
+            each.rate_policy[1],
+            each.name,
+            each.path or "",
+            each.max_size,
+        )
         for each in args.action
     )
     for name in (each.name for each in actions if each.name):
@@ -178,7 +186,7 @@ def _of_span(trigger: Trigger, args: argparse.Namespace) -> Trigger:
     given = [each is not None for each in (args.time, args.counter, args.count)]
     if given not in ([True, False, False], [False, True, True]):
         raise Error("span-exceeds takes either --time, or --counter and --count")
-    trigger = trigger._replace(rules=(Rule(args.name, "span"),), time=args.time, count=args.count)
+    trigger = trigger._replace(rules=(Rule(args.name, "span"),), time=args.time, cost=args.count)
     if args.counter is None:
         return trigger
     spec = args.counter.strip()

@@ -43,7 +43,7 @@ def _lines(trigger: Trigger, progress: Progress) -> list[str]:
     lines = [f"- name: {trigger.name}", f"  owner uid: {os.geteuid()}"]
     if rule.kind == "span":
         limit = (
-            f"{trigger.count} {trigger.contexts[0].source}" if trigger.time is None else f"{trigger.time} ns"
+            f"{trigger.cost} {trigger.contexts[0].source}" if trigger.time is None else f"{trigger.time} ns"
         )
         lines += ["  condition: span exceeds", f"    span: {rule.name} (limit: {limit})"]
     else:
@@ -61,7 +61,7 @@ def _lines(trigger: Trigger, progress: Progress) -> list[str]:
         problems.append("events came faster than they could be looked at")
     lines += [f"    errors: {'; '.join(problems) or 'none'}", "  actions:"]
     for at, action in enumerate(trigger.actions):
-        policy = f", rate policy: {action.policy.replace('-', ' ')} {action.count} occurrences"
+        policy = f", rate policy: {action.policy.replace('-', ' ')} {action.occurrences} occurrences"
         what = action.kind.replace("-", " ") + (f" `{action.session}`" if action.session else "")
         failures = (
             f"{progress.failed[at]}, the last: {progress.errors[at]}" if progress.failed[at] else "none"
@@ -104,7 +104,7 @@ def _condition(trigger: Trigger) -> Tree:
     [rule] = trigger.rules
     if rule.kind == "span":
         counter = trigger.contexts[0].source if trigger.contexts else None
-        limits = {"time_ns": trigger.time, "counter": counter, "count": trigger.count}
+        limits = {"time_ns": trigger.time, "counter": counter, "count": trigger.cost}
         return {"condition_span_exceeds": {"name_pattern": rule.name, **limits}}
     found: Tree = {"name_pattern": rule.name, "filter_expression": rule.filter or None}
     if rule.target:
@@ -135,9 +135,9 @@ def _condition(trigger: Trigger) -> Tree:
 
 
 def _action(action: Action) -> Tree:
-    policy = {"rate_policy_every_n": {"interval": action.count}}
+    policy = {"rate_policy_every_n": {"interval": action.occurrences}}
     if action.policy == "once-after":
-        policy = {"rate_policy_once_after_n": {"threshold": action.count}}
+        policy = {"rate_policy_once_after_n": {"threshold": action.occurrences}}
     output = {
         "name": action.name or None,
         "ctrl_url": action.path or None,

@@ -21,7 +21,7 @@ def parser() -> lttng.SessionParser:
     add("-a", "--all", action="store_true", help="all that are found")
     add("-i", "--input-path", metavar="PATH", help="a file or a folder (default: ~/.lttng/sessions)")
     add("-f", "--force", action="store_true", help="destroy sessions of the same names first")
-    add("--override-url", metavar="DIR", type=lttng.local_folder, help="another folder for the trace")
+    add("--override-url", metavar="DIR", help="another folder for the trace")
     add("--override-name", metavar="NAME", help="another name for SESSION")
     return parser
 
@@ -58,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _find(path: str | None, only: str | None, args: argparse.Namespace) -> list[Session]:
     places = [path] if path else list(filter(os.path.isdir, (saving.default_folder(), _SYSTEM_FOLDER)))
+    folder = args.override_url and lttng.local_folder(args.override_url)
     found: list[Session] = []
     for place in places:
         files = [place]
@@ -66,7 +67,7 @@ def _find(path: str | None, only: str | None, args: argparse.Namespace) -> list[
             if (likeliest := f"{place}/{only}{saving.SUFFIX}") in files:
                 files.insert(0, likeliest)
         for file in files:
-            found += loading.read(file, only, args.override_name, args.override_url)
+            found += loading.read(file, only, args.override_name, folder)
             if only and found:
                 return found[:1]
     if only:

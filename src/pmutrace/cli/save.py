@@ -25,7 +25,7 @@ def parser() -> lttng.SessionParser:
 def run(args: argparse.Namespace) -> int:
     only = None if args.all else args.session
     folder = lttng.local_folder(args.output_path or saving.default_folder())
-    mi.put(save={"session": {"name": only or "*"}})
+    mi.put(save={"session": {"name": only or "*"}, "path": args.output_path})
     with state.Lock():
         sessions = list(map(state.load, [only] if only else state.names()))
     texts = {f"{folder}/{each.name}{saving.SUFFIX}": saving.text(each) for each in sessions}

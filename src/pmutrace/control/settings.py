@@ -161,7 +161,7 @@ class Action(NamedTuple):
     kind: str  # "notify", or "start-", "stop-", "rotate-" or "snapshot-session"
     session: str = ""
     policy: str = ""  # "every", "once-after", or neither
-    count: int = 1
+    occurrences: int = 1
     name: str = ""  # These three are a snapshot's.
     path: str = ""
     max_size: int = 0

@@ -77,7 +77,7 @@ class EventMatches(Condition):
 class _Spans(Condition):
     def __init__(self, trigger: Trigger, scratch: str) -> None:
         super().__init__(trigger, scratch)
-        self._limit = trigger.time or trigger.count or 0
+        self._limit = trigger.time or trigger.cost or 0
         self._open: dict[tuple[str, int], int] = {}  # When each began, the oldest first.
 
     def _pair(self, batch: Batch) -> list[tuple[tuple[str, int], int]]:

@@ -193,6 +193,8 @@ def _covers(channel: Channel, rule: Rule, event: str) -> bool:
 
         wanted = selected(channel, rule._replace(name=event))
         return bool(wanted) and wanted <= selected(channel, rule)
+    if rule.kind == "gc" and not event.startswith("python:gc"):
+        return False
     return matches(rule.name, event) and not any(matches(glob, event) for glob in rule.exclude)
 
 

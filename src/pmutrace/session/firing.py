@@ -47,9 +47,9 @@ class _Actor:
         """The condition had held `before` times, and has now held `after` times."""
         action = self._action
         if action.policy == "once-after":
-            due = int(before < action.count <= after)
+            due = int(before < action.occurrences <= after)
         else:
-            due = after // action.count - before // action.count
+            due = after // action.occurrences - before // action.occurrences
         if action.kind == "notify":
             self.done += due
             return
@@ -102,7 +102,7 @@ def _watch(watcher: watchers.Watcher, trigger: Trigger) -> None:
         else:
             recorder = ProgramRecorder.for_session(run)
             # Without it, programs would write for ever for a watcher that was killed.
-            watchdog = background.Watchdog(lambda: (recorder.close(), spool.remove_tree(folder)))
+            watchdog = background.Watchdog(lambda: _clean_up(recorder, folder))
             stack.callback(watchdog.cancel)
         stack.callback(recorder.close)
         recorder.start()
@@ -110,6 +110,11 @@ def _watch(watcher: watchers.Watcher, trigger: Trigger) -> None:
         follower = stack.enter_context(Follower(*tops, delay=0, near=folder))
         watcher.report_ready()
         _follow(watcher, trigger, run, follower, tops)
+
+
+def _clean_up(recorder: KernelRun | ProgramRecorder, folder: str) -> None:
+    recorder.close()
+    spool.remove_tree(folder)
 
 
 def _follow(

@@ -226,7 +226,9 @@ def _without_logger(expression: str, name: str) -> str:
         r"^\((.*)\) && \(int_loglevel [>=]= \d+\)$|^int_loglevel [>=]= \d+$", r"\1", expression
     )
     own = f'logger_name == "{name}"'
-    return "" if expression == own else expression.removesuffix(f" && ({own})")
+    if expression.endswith(f") && ({own})"):
+        return expression.removesuffix(f") && ({own})")[1:]
+    return "" if expression == own else expression
 
 
 def _target(rule: Element) -> str:

@@ -14,7 +14,7 @@ _SUFFIX = ".trigger"
 
 
 class Trigger(NamedTuple):
-    """With a `time` or a `count`, its condition is span-exceeds. Otherwise any event of its rule fires it."""
+    """With a `time` or a `cost`, its condition is span-exceeds. Otherwise any event of its rule fires it."""
 
     name: str
     token: str
@@ -24,7 +24,7 @@ class Trigger(NamedTuple):
     contexts: tuple[Context, ...] = ()  # The counter, or those that are captured.
     captures: tuple[str, ...] = ()
     time: int | None = None  # in ns
-    count: int | None = None
+    cost: int | None = None
 
 
 class Progress(NamedTuple):
