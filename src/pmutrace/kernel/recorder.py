@@ -209,7 +209,9 @@ class Recorder:
     def rotate(self, chunk: str) -> None:
         self.drain(-1)
         for channel in self._channels:
-            files = [each for owner, each in self._files if owner is channel and isinstance(each, StreamFiles)]
+            files = [
+                each for owner, each in self._files if owner is channel and isinstance(each, StreamFiles)
+            ]
             self._store_names(self._run.output, channel)
             folder, target = (self._folder(top, channel) for top in (self._run.output, chunk))
             archive(folder, files, target, runs_on=not channel.stacks)  # Each chunk has its own names.

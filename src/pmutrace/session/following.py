@@ -126,7 +126,7 @@ class Follower:
                     os.makedirs(folder)
                     with open(f"{folder}/{files.METADATA}", "wb") as file:
                         file.write(source.metadata)
-                    if source.name.endswith("-samples"):
+                    if source.name.startswith("kernel/"):
                         os.symlink(f"{source.path}/{_SYMBOLS}", f"{folder}/{_SYMBOLS}")
                 with open(f"{folder}/stream_{number}", "wb") as file:
                     file.writelines(packets)
