@@ -53,7 +53,7 @@ _ACTIONS = ("notify", "start-session", "stop-session", "rotate-session", "snapsh
 
 
 class _Parser(lttng.SessionParser):
-    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+    def parse_args(self, args: Any) -> Any:  # type: ignore[override]
         """The options after --condition or --action are its own, as far as it has them."""
         sections: list[list[str]] = [[]]
         for word in args:
@@ -70,7 +70,7 @@ class _Parser(lttng.SessionParser):
             own.kind = kind
             general += rest
             parsed.append(own)
-        found = super().parse_args(["--help"] if {"-h", "--help"} & set(args) else general, namespace)
+        found = super().parse_args(["--help"] if {"-h", "--help"} & set(args) else general)
         found.action = [each for each in parsed if each.kind in _ACTIONS]
         found.condition = [each for each in parsed if each.kind not in _ACTIONS]
         return found

@@ -39,11 +39,11 @@ class SessionParser(Parser):
         super().__init__(command, example, notes=notes)
         self.add_argument("--list-options", action=ListOptions, nargs=0, help="list these options")
 
-    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+    def parse_args(self, args: Any) -> Any:  # type: ignore[override]
         """As LTTng does, take options between the arguments too."""
         if sum(not action.option_strings for action in self._actions) > 1:
-            return self.parse_intermixed_args(args, namespace)
-        return super().parse_args(args, namespace)
+            return self.parse_intermixed_args(args)
+        return super().parse_args(args)
 
     def add_session_option(self) -> None:
         self.add_argument("-s", "--session", metavar="NAME", help="the session (default: the current one)")
