@@ -17,6 +17,8 @@ SCRIPT = (
     "track -u --pid --all",
     "start",
     "status",
+    "rotate",
+    "clear",
     "stop",
     "disable-event -u -a -c main",
     "disable-channel -u main",

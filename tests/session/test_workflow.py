@@ -155,16 +155,7 @@ def test_a_kernel_session_takes_syscalls_with_a_filter(script, tmp_path):
 
 @pytest.mark.parametrize(
     "command",
-    [
-        "create x --live",
-        "create x --ctrl-url tcp://localhost",
-        "enable-channel -u c --buffers-uid",
-        "enable-channel -u c --blocking-timeout=inf",
-        "enable-event -a --jul",
-        "track -u --vuid 0",
-        "snapshot record --max-size 1M",
-        "snapshot add-output",
-    ],
+    ["create other --live", "enable-event -a --jul", "snapshot record --ctrl-url x", "list --fields"],
 )
 def test_an_lttng_flag_that_we_lack_is_refused_by_name(script, command):
     name = next((word for word in command.split() if word.startswith("--")), command).split("=")[0]
@@ -228,8 +219,8 @@ def test_sessions_without_a_name_each_get_their_own(script):
 def test_lttngs_general_options_are_taken_or_refused_by_name(script):
     assert script("--no-sessiond -q create demo -o t").stdout == ""
     assert "Session demo" in script("-n status").stdout
-    for command in ("rotate", "--mi=xml status"):
-        assert "is not supported" in script(command, check=2).stderr
+    assert "<name>demo</name>" in script("-vvv -g tracing --sessiond-path=/x -mxml status").stdout
+    assert "only 'xml'" in script("--mi json status", check=1).stderr
 
 
 def test_a_session_works_with_its_standard_streams_closed(script, tmp_path):
