@@ -17,7 +17,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pwd import struct_passwd
 
+    from pmutrace.session.entering import Entries
     from pmutrace.session.function_names import Server
+
+_ENTRY_SECONDS = 1  # The command may be what wakes a process, so it is not held back for long.
 
 
 class Outcome(NamedTuple):
@@ -55,6 +58,9 @@ def record(
     environment = _environment(user, account, native or bool(names)) | (names.environment() if names else {})
     command = Command(argv, environment, account) if argv else None
 
+    running = scope.pids if scope and user_channel.calls else None
+    entries = _entries(run.token, warn) if running else None
+
     def clean_up() -> None:
         user.stop_unattended()
         user.close()
@@ -86,6 +92,11 @@ def record(
         (user if delay_ms else recording).start()
         if names:
             names.start()
+        if entries and running:
+            entries.invite(running)
+            entries.wait(_ENTRY_SECONDS if command else float("inf"))
+            if entries.are_hopeless and not (command or kernel_channel):
+                raise Error("no process joined, so there is nothing to record")
         if command:
             command.release()
         unused = False
@@ -97,6 +108,8 @@ def record(
             status = command.wait()
         else:
             supervise.until_signal(scope.pids if scope else None)
+        if entries:
+            entries.finish()
         tallies, troubles = recording.stop()
         for trouble in troubles:
             warn(trouble)
@@ -108,12 +121,20 @@ def record(
     finally:
         if command:
             command.abandon()
+        if entries:
+            entries.close()
         if names:
             names.close()
         recording.close()
         watchdog.cancel()
         output.unmark(in_use)
     return Outcome(status, tallies)
+
+
+def _entries(token: str, warn: Callable[[str], None]) -> Entries:
+    from pmutrace.session.entering import Entries
+
+    return Entries(token, warn)
 
 
 def _name_server(channel: Channel, argv: Sequence[str], native: bool) -> Server | None:

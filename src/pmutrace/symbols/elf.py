@@ -12,12 +12,15 @@ from operator import itemgetter
 from typing import Any, BinaryIO, NamedTuple
 
 from pmutrace.errors import Error
-from pmutrace.symbols import debug_files, plt
+from pmutrace.symbols import debug_files, sections
+from pmutrace.symbols.plt import Plt
 
 _SYMBOL = struct.Struct("<IBxHQQ")  # name, info, section, value, size
 _SYMBOL_32 = struct.Struct("<IIIBxH")  # name, value, size, info, section
-_LABEL, _FUNCTION, _SOURCE_FILE, _INDIRECT_FUNCTION = 0, 2, 4, 10
-_EXECUTABLE = 4  # SHF_EXECINSTR
+_FUNCTION, _SOURCE_FILE, _INDIRECT_FUNCTION = 2, 4, 10
+_NOTE, _BUILD_ID_NOTE = struct.Struct("<III"), 3
+_SEGMENTS = {64: struct.Struct("<I4xQQ8xQ16x"), 32: struct.Struct("<III4xI12x")}  # type, offset, at, size
+_LOAD = 1
 _MARK = struct.Struct("<QQQ")  # a USDT note's address, base and semaphore
 _MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
 _MAX_UNPACKED = 256 << 20
@@ -43,9 +46,10 @@ class Mark(NamedTuple):
 class Elf:
     def __init__(self, path: str, file: Any) -> None:
         self._path, self._file = path, file
+        self._sections = sections.Sections(file)
 
     def has_section(self, name: str) -> bool:
-        return self._file.get_section_by_name(name) is not None
+        return self._sections.named(name) is not None
 
     def file_offset(self, address: int) -> int:
         for offset in self._file.address_offsets(address):
@@ -56,16 +60,19 @@ class Elf:
 
     def loads(self) -> list[tuple[int, int, int]]:
         """Each loaded segment's first address, its end, and what to add to an address for its file offset."""
-        headers = (segment.header for segment in self._file.iter_segments("PT_LOAD"))
-        return [(h.p_vaddr, h.p_vaddr + h.p_filesz, h.p_offset - h.p_vaddr) for h in headers]
+        # The library's own walk parses every section, for the sake of the dynamic segment.
+        layout = _SEGMENTS[self._file.elfclass]
+        self._file.stream.seek(self._file["e_phoff"])
+        headers = layout.iter_unpack(self._file.stream.read(layout.size * self._file["e_phnum"]))
+        return [(at, at + size, offset - at) for kind, offset, at, size in headers if kind == _LOAD]
 
     def is_code(self, address: int) -> bool:
         return any(start <= address < end for start, end in self.code_ranges())
 
     def build_id(self) -> str:
-        holders = list(self._file.iter_sections("SHT_NOTE")) or self._file.iter_segments("PT_NOTE")
-        notes = (note for holder in holders for note in holder.iter_notes())
-        return next((note["n_desc"] for note in notes if note["n_type"] == "NT_GNU_BUILD_ID"), "")
+        notes = [self._sections.data(each) for each in self._sections if each.type == sections.NOTE]
+        notes = notes or [segment.data() for segment in self._file.iter_segments("PT_NOTE")]
+        return next(filter(None, map(build_id_in, notes)), "")
 
     def functions(self) -> list[Function]:
         """Those that it defines, with those of its separate debug file."""
@@ -77,8 +84,7 @@ class Elf:
 
     def debug_file(self, roots: Sequence[str] = ("",)) -> BinaryIO | None:
         """The separate debug file of this very build, open."""
-        build_id, section = self.build_id(), self._file.get_section_by_name(".gnu_debuglink")
-        link = section.data() if section else b""
+        build_id, link = self.build_id(), self._sections.data(self._sections.named(".gnu_debuglink"))
         name, checksum = os.fsdecode(link.partition(b"\0")[0]), int.from_bytes(link[-4:], "little")
         for stream in debug_files.candidates(self._path, build_id, name, roots):
             with suppress(Error), reading(self._path, stream, any_class=True) as debug:
@@ -89,64 +95,49 @@ class Elf:
 
     def packed_symbols(self) -> BinaryIO | None:
         """The small ELF file that Fedora and its relatives leave in a stripped one."""
-        if not (section := self._file.get_section_by_name(".gnu_debugdata")):
+        if not (packed := self._sections.data(self._sections.named(".gnu_debugdata"))):
             return None
         try:
-            return io.BytesIO(lzma.LZMADecompressor().decompress(section.data(), _MAX_UNPACKED))
+            return io.BytesIO(lzma.LZMADecompressor().decompress(packed, _MAX_UNPACKED))
         except lzma.LZMAError:
             return None
 
     def code_ranges(self) -> list[tuple[int, int]]:
-        headers = (section.header for section in self._file.iter_sections())
-        return [(h.sh_addr, h.sh_addr + h.sh_size) for h in headers if h.sh_flags & _EXECUTABLE]
+        return [(s.address, s.address + s.size) for s in self._sections if s.flags & sections.EXECUTABLE]
 
-    def stubs(self) -> list[Function]:
-        return [Function(name, address, False, size, None) for address, size, name in plt.stubs(self._file)]
-
-    def labels(self) -> list[Function]:
-        """The places that assembly code names and gives no size. Only a full table tells where each ends."""
-        return [
-            Function(_text(names, at), address, False, 0, None)
-            for names, symbols in self._tables("SHT_SYMTAB")
-            for at, info, section, address, size in symbols
-            if not size
-            and section
-            and info & 0xF in (_LABEL, _FUNCTION)
-            and names[at : at + 1] not in b"\0$."
-        ]
+    def plt(self) -> Plt:
+        return Plt(self._sections, self._file["e_machine"] if self._file.elfclass == 64 else "")
 
     def imports(self) -> set[str]:
         """The names that it takes from other files."""
         return {
-            _text(names, at)
-            for names, symbols in self._tables("SHT_DYNSYM")
+            sections.text(names, at)
+            for names, symbols in self.tables(sections.DYNSYM)
             for at, _, section, _, _ in symbols
             if at and not section
         }
 
-    def _tables(self, *kinds: str) -> Iterator[tuple[bytes, Iterator[tuple[int, ...]]]]:
+    def tables(self, *kinds: int) -> Iterator[tuple[bytes, Iterator[tuple[int, ...]]]]:
+        """Each symbol table's strings, and the name, info, section, value and size of each symbol in it."""
         # The library takes a hundred times as long to make an object of each symbol.
-        for kind in kinds:
-            for table in self._file.iter_sections(kind):
-                if self._file.elfclass == 64:
-                    yield table.stringtable.data(), _SYMBOL.iter_unpack(table.data())
-                else:
-                    yield (
-                        table.stringtable.data(),
-                        map(itemgetter(0, 3, 4, 1, 2), _SYMBOL_32.iter_unpack(table.data())),
-                    )
+        for table in (each for kind in kinds for each in self._sections if each.type == kind):
+            names, data = self._sections.data(self._sections.at(table.link)), self._sections.data(table)
+            if self._file.elfclass == 64:
+                yield names, _SYMBOL.iter_unpack(data)
+            else:
+                yield names, map(itemgetter(0, 3, 4, 1, 2), _SYMBOL_32.iter_unpack(data))
 
     def own_functions(self) -> list[Function]:
         found = []
-        for names, symbols in self._tables("SHT_SYMTAB", "SHT_DYNSYM"):
+        for names, symbols in self.tables(sections.SYMTAB, sections.DYNSYM):
             source = None
             for at, info, section, address, size in symbols:
                 kind, is_local = info & 0xF, info >> 4 == 0
                 if kind == _SOURCE_FILE:
-                    source = _text(names, at) or None
+                    source = sections.text(names, at) or None
                 elif section and kind in (_FUNCTION, _INDIRECT_FUNCTION):
                     file = source if is_local else None
-                    found.append(Function(_text(names, at), address, kind != _FUNCTION, size, file))
+                    found.append(Function(sections.text(names, at), address, kind != _FUNCTION, size, file))
         return found
 
     def marks(self) -> list[Mark]:
@@ -167,8 +158,16 @@ class Elf:
         return list(section.iter_notes()) if hasattr(section, "iter_notes") else []
 
 
-def _text(names: bytes, at: int) -> str:
-    return names[at : names.index(0, at)].partition(b"@")[0].decode(errors="replace")
+def build_id_in(notes: bytes) -> str:
+    at = 0
+    while at + _NOTE.size <= len(notes):
+        name_size, size, kind = _NOTE.unpack_from(notes, at)
+        name = at + _NOTE.size
+        body = name + (name_size + 3 & ~3)
+        if kind == _BUILD_ID_NOTE and notes[name : name + name_size] == b"GNU\0":
+            return notes[body : body + size].hex()
+        at = body + (size + 3 & ~3)
+    return ""
 
 
 def same_build(own: str, recorded: str) -> bool:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import re
 from typing import BinaryIO, NamedTuple
 
+_INTERPRETER = re.compile(r"(lib)?python[\d.]*\w?(\.so[\d.]*)?")
 _MAX_INLINED = 64
 
 
@@ -15,8 +17,9 @@ class Location(NamedTuple):
     line: int | None
 
 
-def are_available() -> bool:
-    return importlib.util.find_spec("drgn") is not None
+def are_wanted(path: str) -> bool:
+    """CPython's own lines are left out: Python frames say more, and its inlined ones would bury them."""
+    return not _INTERPRETER.fullmatch(os.path.basename(path)) and importlib.util.find_spec("drgn") is not None
 
 
 class Lines:

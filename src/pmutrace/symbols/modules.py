@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import io
 import os
-import struct
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -13,14 +12,14 @@ from typing import BinaryIO
 
 from pmutrace.errors import Error
 from pmutrace.symbols import debug_files, elf, jit, lines, mappings, symtab
+from pmutrace.symbols.code_names import CodeNames
 from pmutrace.symbols.debug_files import open_regular
 from pmutrace.symbols.mappings import Mapping
 from pmutrace.trace import clock
 
 VDSO, KERNEL = "[vdso]", "[kernel.kallsyms]"
 _DELETED = " (deleted)"
-_NOTE = struct.Struct("=III")
-_BUILD_ID_NOTE = 3
+_MAX_SEEN = 1 << 16
 
 
 class Module:
@@ -91,9 +90,9 @@ class Module:
                 with suppress(Error):
                     files[more] = stack.enter_context(elf.reading(self.path, more, any_class=True))
             dwarf = next((each for each, opened in files.items() if opened.has_section(".debug_line")), None)
-            if dwarf and not isinstance(dwarf, io.BytesIO) and lines.are_available():
+            if dwarf and not isinstance(dwarf, io.BytesIO) and lines.are_wanted(self.path):
                 self._lines = lines.Lines(self.path, dwarf)
-            return symtab.of_all_code(main, list(files.values())[1:], self._mapping.is_linked)
+            return CodeNames(main, list(files.values())[1:], self._mapping.is_linked)
         return symtab.Table()
 
 
@@ -139,6 +138,8 @@ class LiveModules(Modules):
 
     def of(self, pid: int, mapping: Mapping, since: int) -> Module:
         if (mapping, since) not in self._seen:
+            if len(self._seen) >= _MAX_SEEN:  # The older half is mostly of processes that have ended.
+                self._seen = dict(list(self._seen.items())[_MAX_SEEN // 2 :])
             self._seen[mapping, since] = self._take(pid, mapping, max(since, self._began))
         return self._seen[mapping, since]
 
@@ -241,18 +242,9 @@ def _own_vdso() -> BinaryIO | None:
 def _running_build_id() -> str:
     try:
         with open("/sys/kernel/notes", "rb") as file:
-            notes = file.read()
+            return elf.build_id_in(file.read())
     except OSError:
         return ""
-    at = 0
-    while at + _NOTE.size <= len(notes):
-        name_size, size, kind = _NOTE.unpack_from(notes, at)
-        name = at + _NOTE.size
-        body = name + (name_size + 3 & ~3)
-        if kind == _BUILD_ID_NOTE and notes[name : name + name_size] == b"GNU\0":
-            return notes[body : body + size].hex()
-        at = body + (size + 3 & ~3)
-    return ""
 
 
 def _kernel_tables(build_id: str) -> Iterator[symtab.Table]:
@@ -265,7 +257,7 @@ def _kernel_tables(build_id: str) -> Iterator[symtab.Table]:
         if file := open_regular(path):
             with file, suppress(Error), elf.reading(path, file) as opened:
                 if elf.same_build(opened.build_id(), build_id):
-                    yield symtab.of_all_code(opened, (), by_address=True)
+                    yield CodeNames(opened, (), by_address=True)
 
 
 def _kernel_table(mapping: Mapping) -> tuple[symtab.Table, int]:

@@ -4,36 +4,44 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from typing import Any
+
+from pmutrace.symbols import sections
 
 _RELOCATION = struct.Struct("<QIIq")  # place, type, symbol, addend
+_STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got")
 _SYMBOL_SIZE = 24
 _JUMP = b"\xff\x25"  # x86-64's jmp *OFFSET(%rip)
 _ADRP, _ADRP_MASK, _LDR, _LDR_MASK = 0x90000010, 0x9F00001F, 0xF9400211, 0xFFC003FF  # x16; x17, [x16]
 
 
-def stubs(file: Any) -> Iterator[tuple[int, int, str]]:
-    """Each stub's address, size and name, in a pyelftools ELFFile."""
-    decode = {"EM_X86_64": _x86_64, "EM_AARCH64": _arm64}.get(file["e_machine"])
-    if decode is None or file.elfclass != 64:
-        return
-    names = dict(_slots(file))
-    for section in filter(None, map(file.get_section_by_name, (".plt", ".plt.sec", ".plt.got"))):
-        if section["sh_type"] != "SHT_NOBITS":
-            for address, size, slot in decode(section.data(), section["sh_addr"], section["sh_entsize"]):
-                if slot in names:
-                    yield address, size, f"{names[slot]}@plt"
+class Plt:
+    """The bytes that name a 64-bit file's stubs. They are decoded later, if at all."""
 
+    def __init__(self, table: sections.Sections, machine: str) -> None:
+        self._decode = {"EM_X86_64": _x86_64, "EM_AARCH64": _arm64}.get(machine)
+        symbols = table.named(".dynsym") if self._decode else None
+        self._code = [(each, table.data(each)) for each in table if symbols and each.name in _STUB_SECTIONS]
+        self._symbols, self._names = table.data(symbols), table.data(symbols and table.at(symbols.link))
+        self._relocations = [table.data(table.named(name)) for name in (".rela.plt", ".rela.dyn") if symbols]
 
-def _slots(file: Any) -> Iterator[tuple[int, str]]:
-    """The places in the global offset table that the loader fills with a symbol's address."""
-    for table in file.iter_sections("SHT_DYNSYM"):
-        symbols, names = table.data(), table.stringtable.data()
-        for section in filter(None, map(file.get_section_by_name, (".rela.plt", ".rela.dyn"))):
-            for place, _, symbol, _ in _RELOCATION.iter_unpack(section.data()):
-                if symbol:
-                    (at,) = struct.unpack_from("<I", symbols, symbol * _SYMBOL_SIZE)
-                    yield place, names[at : names.index(0, at)].decode(errors="replace")
+    def stubs(self) -> Iterator[tuple[int, int, str]]:
+        """Each stub's address, size and name."""
+        # The places in the global offset table that the loader fills with a symbol's address.
+        slots = {
+            place: symbol * _SYMBOL_SIZE
+            for data in self._relocations
+            for place, _, symbol, _ in _RELOCATION.iter_unpack(
+                data[: len(data) - len(data) % _RELOCATION.size]
+            )
+            if symbol
+        }
+        for section, code in self._code:
+            for address, size, slot in (
+                self._decode(code, section.address, section.entry_size) if self._decode else ()
+            ):
+                if slot in slots:
+                    at = int.from_bytes(self._symbols[slots[slot] : slots[slot] + 4], "little")
+                    yield address, size, f"{sections.text(self._names, at)}@plt"
 
 
 def _x86_64(code: bytes, base: int, size: int) -> Iterator[tuple[int, int, int]]:

@@ -17,6 +17,7 @@ VERSION = 2
 UNKNOWN = frame.UNKNOWN.name
 _FILE = ".symbols.json"
 _NUMBERS = ("line", "start", "first_line")
+_MAX_INLINED = 100
 _MAX_SIZE = 256 << 20
 
 # For each (pid, address), what it held since when, oldest first. The kernel's addresses have pid 0.
@@ -68,20 +69,46 @@ def store(folder: str, symbols: Symbols) -> None:
     for place, history in sorted(symbols.places.items()):
         for since, each in history:
             places.setdefault(each, []).append((*place, since) if since else place)
-    frames = [_entry(each, symbols) | {"at": at} for each, at in places.items()]
+    entries = _Entries(symbols)
+    for each, at in places.items():
+        entries.frames[entries.number(each)]["at"] = at
+    document = {"version": VERSION, "texts": list(entries.texts), "frames": entries.frames}
     path = os.path.join(folder, _FILE)
     with open(f"{path}.draft", "w", encoding="utf-8", opener=private.opener) as file:
-        file.write(json.dumps({"version": VERSION, "frames": frames}, separators=(",", ":")))
+        file.write(json.dumps(document, separators=(",", ":")))
     os.replace(f"{path}.draft", path)
 
 
-def _entry(each: Frame, symbols: Symbols) -> dict[str, Any]:
-    entry = {key: value for key, value in each._asdict().items() if value is not None}
-    if each.inlined_in:
-        entry["inlined_in"] = _entry(each.inlined_in, symbols)
-    if symbols.label(each) != each.name:
-        entry["label"] = symbols.label(each)
-    return entry
+class _Entries:
+    """Frames as the file has them. A number stands for one of the texts, or for an earlier frame."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self.frames: list[dict[str, Any]] = []
+        self.texts: dict[str, int] = {}
+        self._symbols = symbols
+        self._numbers: dict[Frame, int] = {}
+
+    def number(self, each: Frame) -> int:
+        if each not in self._numbers:
+            # All lines of a function differ from its first entry in little.
+            function = each._replace(line=None, inlined_in=None)
+            entry: dict[str, Any] = {"like": self.number(function)} if function != each else self._whole(each)
+            entry |= {"line": each.line} if each.line is not None else {}
+            entry |= {"inlined_in": self.number(each.inlined_in)} if each.inlined_in else {}
+            if self._symbols.label(each) != each.name:
+                entry["label"] = self._text(self._symbols.label(each))
+            self._numbers[each] = len(self.frames)
+            self.frames.append(entry)
+        return self._numbers[each]
+
+    def _whole(self, each: Frame) -> dict[str, Any]:
+        values = {
+            key: value for key, value in each._asdict().items() if value != Frame._field_defaults.get(key)
+        }
+        return {key: self._text(value) if isinstance(value, str) else value for key, value in values.items()}
+
+    def _text(self, text: str) -> int:
+        return self.texts.setdefault(text, len(self.texts))
 
 
 def load(folder: str) -> Symbols:
@@ -93,34 +120,37 @@ def load(folder: str) -> Symbols:
             return of_names({(pid, at): n for n, hits in document["symbols"].items() for pid, at in hits})
         if document["version"] != VERSION:
             raise Error(f"{path} has format version {document['version']}; upgrade pmutrace to read it")
-        return _parsed(document["frames"])
+        return _parsed(document["frames"], document.get("texts", []))
     except FileNotFoundError:
         return Symbols({})
     except (OSError, MemoryError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it does not fit in memory"
         raise Error(f"cannot read {path}: {cause}; remove it to read the trace without symbols") from None
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
         raise Error(f"{path} is damaged ({error}); remove it to read the trace without symbols") from None
 
 
-def _frame(entry: dict[str, Any], labels: dict[Frame, str]) -> Frame:
-    values = {key: entry[key] for key in Frame._fields if key in entry}
-    for key, value in values.items():
-        if key == "inlined_in":
-            values[key] = _frame(value, labels)
-        elif type(value) is not (int if key in _NUMBERS else str):
-            raise TypeError(f"a function's {key} is not {'a number' if key in _NUMBERS else 'text'}")
-    each = Frame(**values)
-    labels[each] = str(entry.get("label", each.name))
-    return each
+def _value(key: str, value: Any, texts: list[Any], earlier: list[Frame]) -> Any:
+    if key == "inlined_in":
+        return earlier[value]
+    found = texts[value] if type(value) is int and key not in _NUMBERS else value
+    if type(found) is not (int if key in _NUMBERS else str) or (key in _NUMBERS and not 0 <= found < 2**63):
+        raise TypeError(f"a function's {key} is not {'a number' if key in _NUMBERS else 'text'}")
+    return found
 
 
-def _parsed(entries: list[dict[str, Any]]) -> Symbols:
+def _parsed(entries: list[dict[str, Any]], texts: list[Any]) -> Symbols:
     places: Places = {}
     labels: dict[Frame, str] = {}
+    frames: list[Frame] = []
     for entry in entries:
-        each = _frame(entry, labels)
-        for pid, address, *since in entry["at"]:
+        values = {key: _value(key, entry[key], texts, frames) for key in entry if key in Frame._fields}
+        each = frames[entry["like"]]._replace(**values) if "like" in entry else Frame(**values)
+        if each.inlined_in and sum(1 for _ in each.chain()) > _MAX_INLINED:
+            raise ValueError("a function is inlined too deeply")
+        frames.append(each)
+        labels[each] = _value("label", entry.get("label", each.name), texts, frames)
+        for pid, address, *since in entry.get("at", ()):
             time = min(max(int(since[0]), 0), LATEST) if since else 0
             bisect.insort(places.setdefault((pid, address), []), (time, each), key=lambda e: e[0])
     return Symbols(places, labels)

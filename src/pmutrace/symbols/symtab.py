@@ -38,34 +38,10 @@ class Table:
 
 def of_elf(file: elf.Elf, by_address: bool = False) -> Table:
     """Its functions, with those of its debug file. By file offset, unless `by_address`."""
-    return _placed(file, file.functions(), by_address)
-
-
-def of_all_code(file: elf.Elf, debug_files: Iterable[elf.Elf], by_address: bool) -> Table:
-    """Also names what is no function: stubs, and assembly code that has only labels."""
-    functions, labels = file.stubs(), []
-    for each in (file, *debug_files):
-        functions += each.own_functions()
-        labels += each.labels()
-    sized = Table(Symbol(f.address, f.address + f.size, f.name) for f in functions if f.size)
-    labels = [label for label in labels if not sized.find(label.address)]
-    starts = sorted(
-        {*(symbol.start for symbol in sized.symbols), *(label.address for label in labels), 2**64}
-    )
-    for first, last in file.code_ranges() if labels else ():
-        functions += [
-            label._replace(size=min(last, starts[bisect.bisect_right(starts, label.address)]) - label.address)
-            for label in labels
-            if first <= label.address < last
-        ]
-    return _placed(file, functions, by_address)
-
-
-def _placed(file: elf.Elf, functions: Iterable[elf.Function], by_address: bool) -> Table:
     loads = [(0, 2**64, 0)] if by_address else file.loads()
     symbols = (
         Symbol(each.address + shift, each.address + shift + each.size, each.name, each.file, shift)
-        for each in functions
+        for each in file.functions()
         for start, end, shift in loads
         if start <= each.address < end and (each.size or by_address)
     )
