@@ -7,7 +7,8 @@ from support import pmutrace, run
 TOUCH = """#include <sys/mman.h>
 #include <unistd.h>
 #define TOUCH(pages) do { char *p = (char *)mmap(0, 4096L * pages, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); \\
-madvise(p, 4096L * pages, MADV_NOHUGEPAGE); for (long i = 0; i < pages; i++) *(volatile char *)(p + 4096 * i) = 1; \\
+madvise(p, 4096L * pages, MADV_NOHUGEPAGE); \\
+for (long i = 0; i < pages; i++) *(volatile char *)(p + 4096 * i) = 1; \\
 } while (0)
 #line 1
 """
@@ -26,7 +27,9 @@ def record(trace, *arguments):
 
 
 def rows(trace, *options):
-    return {row["name"]: row for row in json.loads(pmutrace("report", trace, "--json", *options).stdout)["rows"]}
+    return {
+        row["name"]: row for row in json.loads(pmutrace("report", trace, "--json", *options).stdout)["rows"]
+    }
 
 
 def totals(trace, *options, measure=FAULTS, figure="total"):

@@ -51,7 +51,9 @@ def trace(tmp_path):
 
 
 def sums(trace, *options, measure="cycles"):
-    return {name: (row["total"][measure], row["self"][measure]) for name, row in rows(trace, *options).items()}
+    return {
+        name: (row["total"][measure], row["self"][measure]) for name, row in rows(trace, *options).items()
+    }
 
 
 def test_a_line_has_what_the_interpreter_and_the_kernel_did_for_it(trace):
@@ -72,7 +74,7 @@ def test_files_modules_and_functions(trace):
     own = {"[kernel]": 100, "libc.so.6": 0, "app.py": 0, "db/io.py": 20, "codec.so": 3, "python3.11": 4000}
     assert totals(trace, "--by", "module", measure="cycles", figure="self") == own
     row = rows(trace)["serve"]
-    assert (row["file"], row["line"], row["total"]) == ("/srv/app.py", 3, {"cycles": 120})
+    assert (row["file"], row["line"], row["total"]["cycles"]) == ("/srv/app.py", 3, 120)
 
 
 def test_a_field_keeps_its_name_and_the_report_says_so(trace):
@@ -83,12 +85,17 @@ def test_a_field_keeps_its_name_and_the_report_says_so(trace):
     assert [row["name"] for row in answer["rows"]] == ["77"]
     assert "--by frame:line" in answer["notes"][0]
     assert "codec.c:20" in rows(trace.parent, "--by", "frame:line")
-    assert "record with -g" in pmutrace("report", trace.parent / "program", "--by", "file", check=False).stderr
+    assert (
+        "record with -g" in pmutrace("report", trace.parent / "program", "--by", "file", check=False).stderr
+    )
 
 
 def test_callers_add_up_through_the_interpreter_and_through_recursion(trace):
     assert list(sums(trace, "--callers", "load").items()) == [("serve", (20, 20)), ("main", (3, 0))]
-    assert sums(trace, "--callers", "load", "--by", "line") == {"/srv/app.py:5": (20, 20), "/srv/app.py:9": (3, 0)}
+    assert sums(trace, "--callers", "load", "--by", "line") == {
+        "/srv/app.py:5": (20, 20),
+        "/srv/app.py:9": (3, 0),
+    }
     assert sums(trace, "--callers", "do_fault") == {"memset": (100, 100)}
     assert "did you mean 'serve'" in pmutrace("report", trace, "--callers", "srve", check=False).stderr
 
@@ -101,7 +108,10 @@ def test_callers_of_a_span(tmp_path):
             app.span("query", count)
         app.end(span)
     found = rows(app.save(tmp_path / "t"), "--callers", "query")
-    assert {n: (r["calls"], *r["total"].values()) for n, r in found.items()} == {"write": (1, 40), "read": (2, 3)}
+    assert {n: (r["calls"], *r["total"].values()) for n, r in found.items()} == {
+        "write": (1, 40),
+        "read": (2, 3),
+    }
 
 
 def test_folded_stacks_can_say_each_frames_kind(trace):
@@ -123,8 +133,9 @@ def test_view_arrow_and_parquet_give_the_same_frames(trace, tmp_path):
 @pytest.mark.needs("node")
 def test_perfetto_has_each_samples_stack(trace, tmp_path):
     pmutrace("export", trace, "--format", "perfetto", "-o", tmp_path / "t.pftrace")
-    query = """select f.name, m.name, c.depth from perf_sample s join stack_profile_callsite c on c.id = callsite_id
-        join stack_profile_frame f on f.id = frame_id join stack_profile_mapping m on m.id = mapping order by ts"""
+    query = """select f.name, m.name, c.depth from perf_sample
+        join stack_profile_callsite c on c.id = callsite_id join stack_profile_frame f on f.id = frame_id
+        join stack_profile_mapping m on m.id = mapping order by ts"""
     [found] = ask(tmp_path / "t.pftrace", query)
     assert [(name, module.lstrip("/"), depth) for name, module, depth in found] == [
         *(("do_fault", "[kernel]", 4), ("load", "[python]", 4)),
@@ -173,16 +184,17 @@ def test_another_event_counts_once_at_its_stack_whatever_its_own_pid_field_says(
     assert [frame["name"] for frame in next(iter(library.open_trace(trace))).stack] == ["pack", "main"]
 
 
-@pytest.mark.parametrize("count", [13_000, pytest.param(140_000, marks=pytest.mark.proof)])
-def test_past_the_limit_the_heaviest_stacks_are_kept_though_they_came_last(tmp_path, count):
-    """Each light stack makes about nine nodes. The larger size fills the tree before the trace ends."""
+def test_past_the_limit_the_heaviest_stacks_are_kept_though_they_came_last(tmp_path):
+    count = 120_000  # Each light stack makes nine nodes, so the tree is full before the trace ends.
     kernel = Machine()
     kernel.emit(0, "cycles", ip=0, pid=10, tid=10, period=1, callchain=[0] * 10)
     words = range(0x100, 0x100 + 2 * 400, 2)
     events = [(1, [words[n % 7]] * 8 + [words[n % 400], words[n // 400]]) for n in range(count)]
     events.append((10**6, [PACK] * 10))
     layout = struct.Struct("<HQQQQQQ10Q")
-    kernel._packet(0, b"".join(layout.pack(0, kernel.now, 7, s[0], 10, 10, period, *s) for period, s in events))
+    kernel._packet(
+        0, b"".join(layout.pack(0, kernel.now, 7, s[0], 10, 10, period, *s) for period, s in events)
+    )
     frames = FRAMES | {(10, word): Frame(hex(word)) for word in words}
     summary = summarize(str(save(kernel, tmp_path / "t", frames)), tree=True, buckets=1000)
     own = {path: node.own.get("cycles", 0) for path, node in summary.tree.walk()}

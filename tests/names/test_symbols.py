@@ -66,7 +66,11 @@ def test_optimized_cpp_has_whole_stacks_with_lines_and_inlined_callers_after_its
     wanted = {3: 300, 6: 200, 7: 300, 12: 500}
     assert {line: by_line[f"{source}:{line}"] for line in wanted} == pytest.approx(wanted, abs=3)
     function = rows(trace)["shop::total"]
-    assert (function["file"], function["line"], function["self"][FAULTS]) == (source, 5, pytest.approx(200, abs=2))
+    assert (function["file"], function["line"], function["self"][FAULTS]) == (
+        source,
+        5,
+        pytest.approx(200, abs=2),
+    )
 
 
 def test_without_the_extra_functions_still_have_names(tmp_path, monkeypatch):
@@ -99,7 +103,8 @@ def test_a_stripped_file_is_named_by_its_own_debug_file_and_by_no_other(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("prefix", "flags"), [("", []), ("", ["-fcf-protection", "-Wl,-z,ibtplt,-z,now"]), ("aarch64-linux-gnu-", [])]
+    ("prefix", "flags"),
+    [("", []), ("", ["-fcf-protection", "-Wl,-z,ibtplt,-z,now"]), ("aarch64-linux-gnu-", [])],
 )
 @pytest.mark.needs("aarch64-linux-gnu-gcc", "/lib64/ld-linux-x86-64.so.2")
 def test_stubs_have_the_names_that_objdump_gives(tmp_path, prefix, flags):
@@ -201,9 +206,17 @@ def test_the_kernels_table_gives_modules_and_is_empty_when_hidden(tmp_path):
     lines += ["ffffffff81000000 T _text", "ffffffff81000000 T startup", "ffffffff81000040 T next"]
     (tmp_path / "all").write_text("\n".join(lines))
     table = symtab.Kallsyms(tmp_path / "all")
-    assert [table.find(0xFFFFFFFF81000000 + n).name for n in (0, 0x3F, 0x40)] == ["startup", "startup", "next"]
+    assert [table.find(0xFFFFFFFF81000000 + n).name for n in (0, 0x3F, 0x40)] == [
+        "startup",
+        "startup",
+        "next",
+    ]
     assert table.find(0xFFFFFFFFC0000010)[2:4] == ("ext4_read", "[ext4]")
-    assert (table.find(5), table.find(0xFFFFFFFFC0000101), table.start_of("_text")) == (None, None, 0xFFFFFFFF81000000)
+    assert (table.find(5), table.find(0xFFFFFFFFC0000101), table.start_of("_text")) == (
+        None,
+        None,
+        0xFFFFFFFF81000000,
+    )
     (tmp_path / "hidden").write_text("0000000000000000 T _text\n0000000000000000 T next\n")
     assert table and not symtab.Kallsyms(tmp_path / "hidden")
 
@@ -229,7 +242,9 @@ def test_stored_lines_and_inlined_callers_open_and_are_written_alike(tmp_path):
     assert (stored.load(tmp_path).places, stored.load(tmp_path).labels) == (symbols.places, symbols.labels)
 
 
-@pytest.mark.parametrize("entry", ['{"name":9}', '{"like":0}', '{"name":"a","line":"1"}', '{"name":"a","file":[]}'])
+@pytest.mark.parametrize(
+    "entry", ['{"name":9}', '{"like":0}', '{"name":"a","line":"1"}', '{"name":"a","file":[]}']
+)
 def test_damaged_symbols_are_refused_with_a_remedy(tmp_path, entry):
     trace = record(tmp_path / "t", "true")
     next(trace.glob("kernel/*/.symbols.json")).write_text(f'{{"version":2,"frames":[{entry}]}}')

@@ -82,7 +82,8 @@ def is_in_runtime(node: Node) -> bool:
 def walk(tree: Node, stop_at: str | None = None) -> Iterator[tuple[Node | None, Node]]:
     """Each node with its caller, but none below a function called `stop_at`.
 
-    Python code calls through the interpreter, which is passed over unless the function is part of that.
+    Python code calls through the interpreter, which is passed over unless the function is its own or the
+    kernel's.
     """
     pending: list[tuple[Node, Node | None, Node | None]] = [
         (each, None, None) for each in tree.children.values()
@@ -90,7 +91,7 @@ def walk(tree: Node, stop_at: str | None = None) -> Iterator[tuple[Node | None, 
     while pending:
         node, parent, python = pending.pop()
         is_inside = is_in_runtime(node)
-        yield parent if is_inside else python or parent, node
+        yield parent if is_inside or node.kind == "kernel" else python or parent, node
         if stop_at is None or _function_of(node) != stop_at:
             # `python` is the Python frame from which only the interpreter's frames lead here.
             python = node if node.kind == "python" else python if is_inside else None
