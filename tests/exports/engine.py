@@ -47,7 +47,7 @@ def ask(export, *queries):
         "node",
         "--no-wasm-tier-up",
         "--wasm-lazy-compilation",
-        Path(__file__).with_suffix(".js"),
+        Path(__file__).with_suffix(".cjs"),
         bundle.parent,
     ]
     done = subprocess.run(command, input=requests.SerializeToString(), capture_output=True, timeout=300)
