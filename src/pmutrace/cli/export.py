@@ -69,9 +69,7 @@ def run(args: Namespace) -> int:
     if args.counter is not None and args.format != "folded":
         raise Error(f"--counter is for folded stacks: {args.format} holds every counter, so leave it out")
     if args.kinds and args.format != "folded":
-        raise Error(
-            f"--kinds is for folded stacks: {args.format} tells frames apart already"
-        )
+        raise Error(f"--kinds is for folded stacks: {args.format} tells frames apart already")
     if args.scheduler is not None and args.format == "perfetto":
         raise Error(
             "--scheduler is for parquet, folded and pprof: a Perfetto timeline is written in one place"

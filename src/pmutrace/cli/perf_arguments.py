@@ -107,7 +107,7 @@ def add_to_diff(parser: argparse.ArgumentParser) -> None:
         add("-s", "--sort", metavar="LIST", help="the keys of a row (default: dso,symbol)"),
         add("-c", "--compute", metavar="HOW", help="delta-abs (the default), delta, ratio or wdiff:W1,W2"),
         add("-p", "--period", action=flag, help="add the sums of the periods"),
-        add("-b", "--baseline-only", action=flag, help="only rows that OLD has"),
+        add("-b", "--baseline-only", action=flag, help="only rows that both traces have"),
         add("-o", "--order", type=int, choices=(0, 1), help="0 sorts by OLD, and 1 by the change"),
         add("-t", "--field-separator", metavar="SEP", help="separate the columns by SEP"),
         add("-q", "--quiet", action=flag, help="print no headings"),

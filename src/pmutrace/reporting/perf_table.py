@@ -171,15 +171,21 @@ class Computation(NamedTuple):
     name: str = "delta-abs"  # or delta, ratio, wdiff
     weights: tuple[int, int] = (1, 1)
     shows_periods: bool = False
-    baseline_only: bool = False
+    only_shared: bool = False
     sorts_by_baseline: bool = False
 
 
 def difference(old: Histogram, new: Histogram, style: Style, how: Computation) -> list[str]:
     rows = []
-    for key in old.entries if how.baseline_only else old.entries | new.entries:
+    keys = [
+        key
+        for key in old.entries | new.entries
+        if not how.only_shared or (key in old.entries and key in new.entries)
+    ]
+    old_total = sum(old.entries[key].period for key in keys) or 1 if how.only_shared else _total(old, style)
+    for key in keys:
         before, after = (h.entries[key].period if key in h.entries else 0 for h in (old, new))
-        share = 100 * before / _total(old, style)
+        share = 100 * before / old_total
         change = 100 * after / _total(new, style) - share
         text = f"{change:+.2f}%"
         if how.name == "ratio":

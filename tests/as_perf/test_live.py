@@ -1,0 +1,261 @@
+"""`top`, `trace`, and the options that act while a command runs, on workloads whose answers are known."""
+
+import fcntl
+import os
+import pty
+import re
+import signal
+import struct
+import subprocess
+import termios
+from contextlib import contextmanager
+
+import pytest
+
+from pmutrace.counting import host, places, targets
+from pmutrace.events.event import Event
+
+from support import PMUTRACE, pmutrace, python, unprivileged, view
+
+TOUCH = """
+    import mmap, os, sys, threading, time
+    def fresh(pages):
+        memory = mmap.mmap(-1, pages * mmap.PAGESIZE, flags=mmap.MAP_PRIVATE)
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+        return memory
+    def touch(pages):
+        memory = fresh(pages)
+        for page in range(pages):
+            memory[page * mmap.PAGESIZE] = 1
+"""
+
+
+@contextmanager
+def started(command, **options):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True} | options
+    with subprocess.Popen(list(map(str, command)), **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def line_with(stream, words):
+    return next(line for line in stream if words in line)
+
+
+def test_top_charges_a_counter_to_the_function_that_moves_it(app):
+    options = [
+        "-e",
+        "page-faults:u",
+        "-c",
+        "1",
+        "-n",
+        "-d",
+        "3600",
+        "--call-graph",
+        "fp",
+        "--symbols",
+        "touch,shallow",
+    ]
+    text = pmutrace("top", *options, "--percentage", "relative", "--", app, 400).stdout
+    rows = [line.split() for line in text.splitlines() if "[.]" in line]
+    assert rows == [
+        ["100.00%", "100.00%", "400", "app", "[.]", "touch"],
+        ["25.00%", "0.00%", "0", "app", "[.]", "shallow"],
+    ]
+
+
+@pytest.mark.parametrize("prefix", [[], unprivileged()], ids=["as is", "unprivileged"])
+def test_top_shows_a_python_function_while_it_runs_and_ends_on_a_signal(prefix):
+    source = """
+        import time
+        def spin():
+            end = time.monotonic() + 60
+            while time.monotonic() < end:
+                sum(range(10000))
+        spin()
+    """
+    with started([*prefix, *PMUTRACE, "top", "-d", "0.1", "-z", "--", *python(source)]) as top:
+        assert "<string>" in line_with(top.stdout, "[.] spin")
+        top.send_signal(signal.SIGTERM)
+        top.communicate(timeout=60)
+        assert top.returncode == 0
+
+
+def test_top_fits_its_terminal_and_q_ends_it(monkeypatch):
+    for name in ("COLUMNS", "LINES"):
+        monkeypatch.setenv(name, "0")  # Ask the terminal.
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 10, 40, 0, 0))
+    before = termios.tcgetattr(ours)
+    with (
+        started(["sh", "-c", "while :; do :; done"]) as busy,
+        started(
+            ["setsid", "-cw", *PMUTRACE, "top", "-d", "0.1", "-p", busy.pid], stdin=theirs, stdout=theirs
+        ) as top,
+        open(ours, "r+b", buffering=0) as terminal,
+    ):
+        os.close(theirs)
+        shown = b""
+        while b"Overhead" not in shown.rpartition(b"\033[2J")[0]:
+            shown += terminal.read(4096)
+        lines = shown.split(b"\033[H\033[2J")[-2].splitlines()
+        assert len(lines) < 10 and max(map(len, lines)) == 40
+        terminal.write(b"q")
+        assert top.wait(60) == 0
+        assert termios.tcgetattr(ours) == before and busy.poll() is None
+
+
+@pytest.mark.needs("bpf")
+def test_trace_charges_a_call_with_its_own_faults_and_not_those_of_a_thread_that_ran_meanwhile():
+    source = (
+        TOUCH
+        + """
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    zero, (out, into) = os.open("/dev/zero", os.O_RDONLY), os.pipe()
+    small, large = bytearray(b"x"), fresh(300)
+    waiting = f"/proc/self/task/{os.getpid()}/wchan"
+    def other():
+        while "pipe" not in open(waiting).read():
+            time.sleep(0.001)
+        touch(500)
+        os.write(into, b"!")
+    threading.Thread(target=other).start()
+    os.readv(out, [small])
+    os.readv(zero, [large])
+    """
+    )
+    text = pmutrace("trace", "-S", "-e", "readv", "-t", "perf:cpu:page-faults", "--", *python(source)).stderr
+    assert re.findall(r"readv\(.*= (.*)", text) == [
+        "1",
+        f"{300 * os.sysconf('SC_PAGESIZE')}  [page-faults: 300]",
+    ]
+    assert re.search(r"^   readv +2 +0 .* 300$", text, re.MULTILINE)
+
+
+@pytest.mark.needs("bpf")
+def test_trace_prints_a_call_while_the_program_still_runs_and_keeps_its_text_inert():
+    source = "import os; os.access('/no/\\x1b[31m\\n', 0); input()"
+    with started(
+        [*PMUTRACE, "trace", "-e", "*access*", "--", *python(source)], stderr=subprocess.PIPE
+    ) as trace:
+        assert re.search(r'"/no/\\u001b\[31m\\n".* = -1 ENOENT', line_with(trace.stderr, "/no/"))
+        trace.communicate("\n", timeout=60)
+        assert trace.returncode == 0
+
+
+@pytest.mark.needs("bpf")
+def test_trace_stops_after_max_events():
+    command = ["dd", "if=/dev/zero", "of=/dev/null", "status=none"]
+    assert pmutrace("trace", "-e", "write", "--max-events", "3", *command).stderr.count("write(fd: 1") == 3
+
+
+def test_record_keeps_to_the_thread_of_t(tmp_path):
+    source = (
+        TOUCH
+        + """
+    def work(pages, start):
+        print(threading.get_native_id(), flush=True)
+        start.wait()
+        touch(pages)
+    start = threading.Event()
+    threading.Thread(target=work, args=[200, start]).start()
+    input()
+    start.set()
+    touch(1000)
+    """
+    )
+    with started(python(source)) as program:
+        tid = int(program.stdout.readline())
+        # The command lets the program go on, and lasts until that has ended.
+        fds = [program.stdin.fileno(), program.stdout.fileno()]
+        wait = f"echo >/dev/fd/{fds[0]}; cat /dev/fd/{fds[1]}"
+        options = ["-o", tmp_path, "-t", tid, "-e", "page-faults:u", "-c", "1"]
+        pmutrace("record", *options, "sh", "-c", wait, pass_fds=fds)
+    tids = [event["fields"]["tid"] for event in view(tmp_path)]
+    assert len(set(tids)) == 1 and 200 <= len(tids) < 1000
+
+
+def test_record_takes_no_sample_during_its_delay(app, tmp_path):
+    pmutrace("record", "-o", tmp_path, "-D", 3_600_000, "-e", "page-faults:u", "-c", "1", app, 400)
+    assert view(tmp_path) == []
+
+
+@pytest.mark.parametrize("prefix", [[], unprivileged()], ids=["as is", "unprivileged"])
+def test_stat_counts_only_between_enable_and_disable(prefix):
+    (commands, control), (acks, ack) = os.pipe(), os.pipe()
+    source = (
+        TOUCH
+        + f"""
+    def tell(command):
+        os.write({control}, command)
+        assert os.read({acks}, 5) == b"ack\\n\\0"
+    def work(pages, naps):
+        touch(pages)
+        for _ in range(naps):
+            before = switches()
+            while switches() == before:
+                time.sleep(0.0001)
+    def switches():
+        import resource
+        return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+    for _ in range(2):
+        work(3000, 1000)
+        tell(b"enable\\n")
+        work(500, 10)
+        tell(b"disable\\0")
+    """
+    )
+    options = ["-x,", "-D", "-1", "--control", f"fd:{commands},{ack}", "-e", "page-faults,cs"]
+    fds = [commands, control, acks, ack]
+    with started(
+        [*prefix, *PMUTRACE, "stat", *options, *python(source)], stderr=subprocess.PIPE, pass_fds=fds
+    ) as stat:
+        lines = stat.communicate(timeout=120)[1].splitlines()
+    for fd in fds:
+        os.close(fd)
+    assert lines[:5] == ["Events disabled", "Events enabled"] * 2 + ["Events disabled"]
+    faults, switches = (int(line.partition(",")[0]) for line in lines[5:])
+    assert 1000 <= faults < 1500 and 18 <= switches < 900
+
+
+def test_stat_begins_to_count_after_its_delay():
+    source = TOUCH + "    input(); touch(2000)"
+    command = [*PMUTRACE, "stat", "-x,", "-D", "20", "-e", "page-faults:u", *python(source)]
+    with started(command, stderr=subprocess.PIPE) as stat:
+        line_with(stat.stderr, "Events enabled")
+        assert int(stat.communicate("\n", timeout=60)[1].partition(",")[0]) >= 2000
+
+
+def test_stat_repeats_for_ever_until_a_signal():
+    with started(
+        [*PMUTRACE, "stat", "-x,", "-r", "0", "-e", "faults", "true"], stderr=subprocess.PIPE
+    ) as stat:
+        assert all("faults" in stat.stderr.readline() for _ in range(3))
+
+
+def test_metric_only_prints_a_heading_and_a_line():
+    done = pmutrace(
+        "stat", "-x,", "--metric-only", "--metric-no-merge", "-M", "page\\-faults / page\\-faults", "true"
+    )
+    assert done.stderr.splitlines()[1:] == ["1.000"]
+
+
+def test_cpus_are_summed_by_the_topology_in_sysfs(tmp_path, monkeypatch):
+    for cpu, (socket, core) in enumerate([(1, 0), (0, 4), (1, 0), (0, 2)]):
+        folder = tmp_path / f"devices/system/cpu/cpu{cpu}"
+        (folder / "topology").mkdir(parents=True)
+        (folder / f"node{1 - socket}").mkdir()
+        (folder / "topology/physical_package_id").write_text(f"{socket}\n")
+        (folder / "topology/core_id").write_text(f"{core}\n")
+    monkeypatch.setattr(host, "SYS", str(tmp_path))
+    cpus, plain, percore = [targets.on_cpu(cpu) for cpu in range(4)], Event(), Event(options={"percore": 1})
+
+    def rows(level, event, show_thread=False):
+        found = places.Places(cpus, level, show_thread)
+        return " ".join("+".join(row.name for row in found.of(event, cpu)) for cpu in cpus)
+
+    assert rows("core", plain) == rows("cpu", percore) == "S1-D0-C0 S0-D0-C4 S1-D0-C0 S0-D0-C2"
+    assert rows("node", plain) == "N0 N1 N0 N1"
+    assert rows("cpu", percore, show_thread=True) == "CPU0+CPU2 CPU1 CPU0+CPU2 CPU3"

@@ -1,0 +1,226 @@
+"""Each line runs with perf and with pmutrace, and must give the same status and substance."""
+
+import json
+import os
+import re
+import shlex
+import sys
+from collections import Counter
+
+import pytest
+
+from support import perf, pmutrace, run
+
+pytestmark = pytest.mark.needs("perf", "bpf")
+
+DD = "dd if=/dev/zero of=/dev/null count=25 status=none"
+WRITES = "-e syscalls:sys_enter_write"
+OFFSET = re.compile(r"\+0x[0-9a-f]+")
+
+
+def said(done):
+    return [line for line in done.stderr.splitlines() if not line.startswith(("libtrace", "  [sys"))]
+
+
+def status(tool, done):
+    return None
+
+
+def counts(tool, done):
+    """The lines of -x without their times."""
+    return [line.split(",")[:3] for line in said(done) + done.stdout.splitlines()]
+
+
+def shape(tool, done):
+    """The words of each line, where all numbers are alike."""
+    lines = (re.sub(r"(?<![\w-])[-+]?\d[\d.]*|#+$", "0", line.strip()) for line in said(done))
+    return [line.split() for line in lines if line and not line.startswith("# ") or "time" in line]
+
+
+def places(tool, done):
+    return [line.split(",")[:2] for line in said(done)]
+
+
+def json_places(tool, done):
+    keys = ("core", "die", "socket", "node", "cpu", "cgroup", "aggregate-number", "event")
+    return [[json.loads(line).get(key) for key in keys] for line in said(done)]
+
+
+def output(tool, done):
+    return done.stdout.split()
+
+
+def names(tool, done):
+    return set(done.stdout.split()) - {"duration_time", "user_time", "system_time"}
+
+
+def rows(tool, done):
+    """The rows of a table that name the workload's functions, or no function."""
+    lines = [line for line in done.stdout.splitlines() if line.strip() and not line.startswith("#")]
+    found = sorted(line.replace(",", " ").split() for line in lines if re.search(r"\] touch|^[^[]*$", line))
+    assert found
+    return found
+
+
+def callers(tool, done):
+    lines = [
+        line.split() for line in done.stdout.splitlines() if re.search(r"\] (touch|deep|shallow) *$", line)
+    ]
+    assert len(lines) == 3
+    return sorted(lines)
+
+
+def stacks(tool, done):
+    """Folded stacks, as far as the workload's own functions go."""
+    found = Counter()
+    for count, names in re.findall(r"^(\d+) (touch;.*)", done.stdout, re.MULTILINE):
+        found[re.match(r"(touch|realigned|deep|shallow|;)*", names)[0]] += int(count)
+    assert found
+    return found
+
+
+def samples(tool, done):
+    """The words of the samples in `touch`. perf adds the offset in the function."""
+    found = [OFFSET.sub("", line).split() for line in done.stdout.splitlines() if " touch" in line]
+    assert found
+    return found
+
+
+def headings(tool, done):
+    return [line.split() for line in done.stdout.splitlines() if line.strip() and line[0] != "\t"]
+
+
+def recorded(pattern):
+    """How many samples the recording has that match, by the tool's own `script`."""
+
+    def substance(tool, done):
+        lines = tool("script", "-i", "out", "-G", "-F", "comm,event,ip,sym").stdout.splitlines()
+        return sum(bool(re.search(pattern, line)) for line in lines)
+
+    return substance
+
+
+def calls(tool, done):
+    found = re.findall(r" (\w+)\(.*= (-1 \w+|\d+)", (tool.folder / "out").read_text())
+    assert found
+    return found
+
+
+def summed(tool, done):
+    found = re.findall(
+        r"^   (\w+) +(\d+) +(\d+) |\t(E\w+: \d+)", (tool.folder / "out").read_text(), re.MULTILINE
+    )
+    assert found
+    return sorted(found)
+
+
+FAULTS = "record -o out -e page-faults:u -c 1"
+LINES = {
+    f"stat -x, {WRITES} --filter 'fd == 1' {DD}": counts,
+    f"stat -x, {WRITES},syscalls:sys_enter_read --filter 'fd == 0' {WRITES} {DD}": counts,
+    f"stat -x, -g {WRITES} --log-fd 1 -S {DD}": counts,
+    f"stat -x, -r 2 {WRITES} --pre 'echo pre' --post 'echo post' {DD}": counts,
+    f"stat -x, --no-scale --all-user --hybrid-merge {WRITES} sh -c '{DD}; exit 7'": counts,
+    "stat --quiet true": counts,
+    "stat -x, --per-core -a -e cs true": places,
+    "stat -x, --per-socket -C 0 -e cs true": places,
+    "stat -j --per-die -a -e cs true": json_places,
+    "stat -j --per-node -a -e cs true": json_places,
+    "stat -j -a -e cs -G / true": json_places,
+    "stat -j -a -e cs --for-each-cgroup / true": json_places,
+    "stat --per-core -a -e cs true": shape,
+    "stat -r 3 --null --table true": shape,
+    "stat -x, --summary -I 5000 -e cs -a true": shape,
+    "stat -x, --summary --no-csv-summary -I 5000 -e cs -a true": shape,
+    "stat -x, -e cs --timeout 100": shape,
+    "stat -x, -D -1 -e page-faults true": shape,
+    "list --raw-dump sw": names,
+    "list --raw-dump sched:sched_wak* sched:sched_switch": names,
+    f"{FAULTS} -m 512 -z -k mono -s -d -N APP 1000": recorded(" touch"),
+    f"{FAULTS} -g -m 16M APP 200": recorded(" touch"),
+    f"{FAULTS} -i sh -c 'APP 1000; true'": recorded(" touch"),
+    "record -o out -e page-faults -c 1 --all-kernel APP 1000": recorded(" touch"),
+    f"record -o out {WRITES} --filter 'common_pid != 1 && comm ~ \"d*\"' {DD}": recorded("write"),
+    f"record -o out {WRITES} --filter 'comm == \"cat\"' {DD}": recorded("write"),
+    "record -o out -e cycles -F 99 sh -c 'exit 3'": status,
+    "report -i FLAT --stdio -n": rows,
+    "report -i FLAT --stdio --sort comm,dso --show-total-period": rows,
+    "report -i FLAT --stdio -s pid,sym -t , --percent-limit 50": rows,
+    "report -i FLAT --stdio -F sample,symbol -S touch": rows,
+    "report -i FLAT --stdio --dsos app --percentage relative -s sym": rows,
+    "report -i GRAPH --stdio -g none": callers,
+    "report -i GRAPH --stdio --no-children -g folded,0,count": stacks,
+    "script -i FLAT": samples,
+    "script -i FLAT -F comm,pid,tid,time,ip,sym --ns": samples,
+    "script -i FLAT -F -period,-dso --reltime --comms app": samples,
+    "script -i FLAT -F tid,time --time 50%-100%": output,
+    "script -i GRAPH": headings,
+    "diff FLAT GRAPH -s sym -p -c ratio": rows,
+    "diff FLAT GRAPH -s sym -c wdiff:2,3 -b": rows,
+    "trace -o out -e access,close,write --no-inherit cat /no/such": calls,
+    "trace -o out --failure -e 'open*' cat /no/such": calls,
+    "trace -o out -s --errno-summary -e '!execve,mmap' cat /no/such": summed,
+}
+# The status that was released, and what is said.
+DIFFERENT = {
+    "record -o out true": (0, "user: 0 events written"),
+    "record -o - -e cpu-clock true": (0, "a folder called '-'"),
+    f"record -o out -m 8192 {WRITES} true": (0, "taken as bytes"),
+    "record -o out -e sched:sched_switch --filter 'prev_pid != 0' true": (0, "unlike in perf"),
+    "record -o out -e cpu-clock --overwrite true": (2, "create --snapshot"),
+    "stat --pre false true": (1, "ended with status 1"),
+    "stat record -e cs true": (2, "stat -j -o FILE"),
+    "evlist -i FLAT": (2, "script --header-only"),
+}
+
+
+@pytest.fixture(scope="module")
+def files(app):
+    found = {"APP": app, "FLAT": app.with_name("flat.data"), "GRAPH": app.with_name("graph.data")}
+    for name, options in (("FLAT", ["--", app, 300]), ("GRAPH", ["-g", "--", app, 400])):
+        perf("record", "-N", "--no-bpf-event", "-e", "page-faults:u", "-c", "1", "-o", found[name], *options)
+    return found
+
+
+def words_of(line, files):
+    return shlex.split(re.sub("APP|FLAT|GRAPH", lambda name: str(files[name[0]]), line))
+
+
+def tool_in(folder, tool):
+    folder.mkdir()
+    env = {**os.environ, "LC_ALL": "C", "HOME": str(folder)}
+
+    def call(command, *words, **options):
+        # perf would wait a second for its thread that follows BPF programs.
+        quick = ["--no-bpf-event"] * (tool is perf and command == "record")
+        if command == "trace":  # perf trace does not put the events of two CPUs in order.
+            options["preexec_fn"] = lambda: os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        return tool(command, *quick, *words, cwd=folder, env=env, **options)
+
+    call.folder = folder
+    return call
+
+
+@pytest.mark.parametrize("line", LINES)
+def test_a_line_does_what_perf_does(line, files, tmp_path):
+    found = []
+    for tool in (tool_in(tmp_path / "perf", perf), tool_in(tmp_path / "ours", pmutrace)):
+        done = tool(*words_of(line, files), check=False)
+        assert done.returncode in (0, 3, 7), done.stderr
+        found.append((done.returncode, LINES[line](tool, done)))
+    assert found[1] == found[0]
+
+
+@pytest.mark.parametrize("line", DIFFERENT)
+def test_a_line_that_differs_says_so(line, files, tmp_path):
+    status, words = DIFFERENT[line]
+    assert words in pmutrace(*words_of(line, files), cwd=tmp_path, check=status).stderr
+
+
+def test_a_public_reader_of_perf_script_reads_ours(app, tmp_path):
+    pytest.importorskip("gprof2dot")
+    pmutrace("record", "-o", tmp_path, "-e", "page-faults:u", "-c", "1", "-g", "-m", "16M", app, 400)
+    text = pmutrace("script", "-i", tmp_path, "--symbols", "touch").stdout
+    graph = run(sys.executable, "-m", "gprof2dot", "-f", "perf", "--total=callstacks", input=text).stdout
+    shares = dict(re.findall(r'label="app\\n(\w+)\\n([\d.]+)%', graph))
+    assert (shares["touch"], shares["realigned"], shares["shallow"]) == ("100.00", "75.00", "25.00")
