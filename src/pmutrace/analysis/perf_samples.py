@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from pmutrace.symbols.frame import KERNEL, PYTHON, Frame
 from pmutrace.symbols.parts import symbols_of
+from pmutrace.trace.callchain import PYTHON_FRAMES
 from pmutrace.trace.reader import Reader
 
 if TYPE_CHECKING:
@@ -62,6 +64,7 @@ class Choice(NamedTuple):
     max_stack: int | None = None
     inline: bool = True
     demangle: bool = True
+    is_flat: bool = False  # Of a stack, name only the innermost frame and the innermost Python frame.
 
 
 class _Class(NamedTuple):
@@ -109,6 +112,8 @@ def read(trace: Reader, choice: Choice, find: Find | None = None) -> Iterator[Sa
             pid = context.get("pid", context.get("vpid", env.get("vpid")))
             tid, period = context.get("tid", context.get("vtid", event.get("prev_tid"))), 1
         chain = event["callchain"] if has_chain else ()
+        if choice.is_flat:
+            chain = [*chain[:1], *islice(filter(PYTHON_FRAMES.__contains__, chain), 1)]
         frames = names.frames(part, pid or 0, chain or ([event["ip"]] if is_sample else ()), at)
         comm = event.get("procname", env.get("procname"))
         yield Sample(event, comm, pid, tid, cpu, at - offset, period, frames[: choice.max_stack], has_chain)

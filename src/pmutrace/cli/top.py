@@ -16,6 +16,7 @@ import tty
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 from pmutrace.analysis import perf_samples
 from pmutrace.analysis.perf_histogram import Filter, Histogram
@@ -37,6 +38,7 @@ from pmutrace.symbols.frame import NATIVE, PYTHON
 _FREQUENCY = 99  # Not 100, to keep out of step with the program's own timers.
 _DECAY = 7 / 8  # at each refresh, as in perf
 _ROWS = 40
+_POLL_NS = 250 * 10**6
 _INTERPRETER = re.compile(r"/(lib)?python[\d.]*[dt]?(\.so[\d.]*)?$")
 _CLEAR_SCREEN = "\033[H\033[2J"
 
@@ -104,7 +106,7 @@ def run(args: argparse.Namespace) -> int:
             stop, stopper = os.pipe()
             draining = thread.submit(sampler.drain, stop)
             try:
-                is_over = watch.wait(time.monotonic_ns() + int(args.delay * 1e9), chores)
+                is_over = watch.wait(time.monotonic_ns() + int(args.delay * 1e9), chores, _POLL_NS)
             finally:
                 os.write(stopper, b"!")
                 draining.result()
@@ -116,7 +118,9 @@ def run(args: argparse.Namespace) -> int:
                     command.check_exec()
             table.decay()
             for batch in follower.poll(is_over):
-                table.add(perf_samples.read(batch.trace, Choice(max_stack=args.max_stack), sampler.find))
+                table.add(
+                    perf_samples.read(batch.trace, table.choice, partial(sampler.find, lines=table.has_lines))
+                )
             table.show(tally.lost if tally else follower.lost, follower.has_missed_files)
         summary.show({"samples": tally}, quiet=True)
     return 0
@@ -175,11 +179,11 @@ def _is_in_foreground() -> bool:
 
 def _charged_to_python(sample: Sample) -> Sample:
     """The interpreter's own code works for the Python function that it runs."""
-    for depth, place in enumerate(sample.frames):
-        if place.kind == PYTHON and not place.name.startswith("["):
-            return sample._replace(frames=sample.frames[depth:])
-        if place.kind != NATIVE or not _INTERPRETER.search(place.module):
-            break
+    leaf = sample.leaf
+    if leaf and leaf.kind == NATIVE and _INTERPRETER.search(leaf.module):
+        for place in sample.frames:
+            if place.kind == PYTHON and not place.name.startswith("["):
+                return sample._replace(frames=(place, *sample.frames))
     return sample
 
 
@@ -188,6 +192,8 @@ class _Table:
         self._args = args
         children = bool(args.children or args.call_graph) and not args.no_children
         self._keys, columns = options.columns_of(args, "dso,symbol", children)
+        self.has_lines = not {"srcline", "srcfile"}.isdisjoint(self._keys)
+        self.choice = Choice(max_stack=args.max_stack, is_flat="overhead_children" not in columns)
         self._style = Style(columns, None, args.percent_limit, args.percentage == "relative")
         self._filter: Filter = options.filter_of(args)._replace(
             pids=frozenset(),

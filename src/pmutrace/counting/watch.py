@@ -41,7 +41,7 @@ class Watch:
         self._take_signal(0)  # A Ctrl-C that the command was quicker to act on.
         _signal.pthread_sigmask(_signal.SIG_SETMASK, self._mask)
 
-    def wait(self, deadline: int | None, chores: Sequence[Callable[[], None]]) -> bool:
+    def wait(self, deadline: int | None, chores: Sequence[Callable[[], None]], poll: int = _POLL_NS) -> bool:
         """Whether the run is over. False means that the deadline, in monotonic ns, came first."""
         while not self._has_ended():
             left = None if deadline is None else deadline - time.monotonic_ns()
@@ -50,7 +50,7 @@ class Watch:
             for chore in chores:
                 chore()
             if chores or (not self._command and (self._pids or self._tids)):
-                left = min(left or _POLL_NS, _POLL_NS)
+                left = min(left or poll, poll)
             if self._take_signal(left):
                 self._pass_on()
                 break

@@ -85,12 +85,15 @@ class StackRecorder:
             return [f"the symbols could not be stored: {error.strerror}", *self._notes()]
         return self._notes()
 
-    def find(self, pid: int, address: int, time: int, is_return: bool) -> tuple[Frame, int, int]:
+    def find(
+        self, pid: int, address: int, time: int, is_return: bool, lines: bool = True
+    ) -> tuple[Frame, int, int]:
         """As `Symbols.find`, with nothing stored. Times are CLOCK_MONOTONIC."""
         if address in _MARKS or address in callchain.PYTHON_FRAMES:
             return _MARKS.get(address) or self._resolver.frame(pid, address, time), EARLIEST, LATEST
         address -= bool(is_return and address)
-        return self._resolver.frame(pid, address, time), *self.processes.spaces.at(pid, address, time)[1:]
+        name = self._resolver.frame if lines else self._resolver.function_at
+        return name(pid, address, time), *self.processes.spaces.at(pid, address, time)[1:]
 
     def close(self) -> None:
         self._side_band.close()

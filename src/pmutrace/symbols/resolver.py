@@ -42,6 +42,14 @@ class Resolver:
         mapping, since, _ = self._spaces.at(pid, address, time)
         return self._frame(owner(pid, address), address, self._place(pid, address, mapping, since))
 
+    def function_at(self, pid: int, address: int, time: int) -> Frame:
+        """As `frame`, but quick: it looks for no line and no inlined function."""
+        mapping, since, _ = self._spaces.at(pid, address, time)
+        module, offset, _ = self._place(pid, address, mapping, since)
+        if address >> 63 or not (module and (symbol := module.find(offset))):
+            return self.frame(pid, address, time)
+        return function(symbol, module.path, module.table.build_id)
+
     def note(self, pid: int, address: int, time: int, is_return: bool | None = None) -> tuple[int, int]:
         """Take hold of the address's file, and read nothing yet. Returns the times that this note covers.
 
