@@ -70,11 +70,21 @@ def parser() -> Parser:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     list_sessions.add_options(parser)
     event_tables.add_option(parser)
+    parser.add_argument("patterns", metavar="PATTERN", nargs="*", help="and what these match")
+    parser.add_argument("--raw-dump", action="store_true", help="print only the names that open, on one line")
+    parser.add_argument("--no-desc", action="store_true", help="leave out the descriptions")
     return parser
 
 
 def run(args: Namespace) -> int:
-    pattern = args.pattern.strip()
+    if args.json and (args.patterns or args.raw_dump):
+        raise Error("--json takes one pattern, and cannot go with --raw-dump")
+    for pattern in (args.pattern, *args.patterns):
+        _list(args, pattern.strip())
+    return 0
+
+
+def _list(args: Namespace, pattern: str) -> int:
     if len(pattern) > MAX_WORD:
         raise Error(f"the pattern is longer than the limit of {MAX_WORD} characters")
     sessions = _sessions()
@@ -83,7 +93,10 @@ def run(args: Namespace) -> int:
     if pattern.lower() in _METRIC_KINDS and not _kinds(args):
         from pmutrace.cli import list_metrics
 
-        list_metrics.show(pattern.lower(), args.json)
+        if args.raw_dump:
+            print(*list_metrics.names(pattern.lower()))
+        else:
+            list_metrics.show(pattern.lower(), args.json)
         return 0
     machine, problems = Machine(), list[str]()
     kinds = _kinds(args)
@@ -100,7 +113,12 @@ def run(args: Namespace) -> int:
         None if entry.kind in (catalog.FORM, _USER, _RUNNING) else prober.verdict(entry) for entry in chosen
     ]
     is_overview = not (pattern or kinds)
-    if args.json:
+    if args.no_desc:
+        chosen = [Entry(entry.kind, entry.name, aliases=entry.aliases) for entry in chosen]
+    if args.raw_dump:
+        found = zip(chosen, verdicts, strict=True)
+        print(*sorted(entry.name for entry, verdict in found if verdict and verdict.status == OPENS))
+    elif args.json:
         _print_json(chosen, verdicts)
     elif chosen:
         _print_text(chosen, verdicts, fold=is_overview and sys.stdout.isatty())
@@ -109,7 +127,7 @@ def run(args: Namespace) -> int:
     sys.stdout.flush()
     for problem in dict.fromkeys(problems):
         warn(problem)
-    if not chosen and not args.json:
+    if not (chosen or args.json or args.raw_dump):
         names = [*sessions, *(name for entry in known for name in (entry.name, *entry.aliases))]
         hint = did_you_mean(pattern, names) or "without a pattern, all are shown"
         raise Error(f"no event or session matches {pattern!r}: {hint}")

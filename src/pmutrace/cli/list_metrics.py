@@ -11,6 +11,13 @@ from pmutrace.events.machine import Machine
 from pmutrace.metrics.resolver import Metric, Resolver
 
 
+def names(kind: str) -> list[str]:
+    definitions = Resolver(Machine()).definitions
+    return sorted(
+        definitions.groups() if kind.startswith("metricgroup") else {d.name for d in definitions.all()}
+    )
+
+
 def show(kind: str, as_json: bool) -> None:
     resolver = Resolver(Machine())
     if kind.startswith("metricgroup"):
