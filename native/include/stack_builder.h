@@ -25,13 +25,15 @@ typedef struct {
     bool is_lost; /* The thread has a user side, which could not be captured. */
 } Capture;
 
-/* Both functions need the GIL and one caller at a time, and return -1 with an exception set. */
+/* All functions need the GIL and one caller at a time, and return -1 with an exception set. */
 typedef struct StackBuilder {
     PyObject_HEAD
     /* Write up to MAX_STACK_WORDS words, and return their number. */
     int (*build)(struct StackBuilder *, const Capture *, uint64_t *words);
     /* Have an address named that is in no `callchain`. */
     int (*note)(struct StackBuilder *, int32_t pid, uint64_t address, uint64_t time, bool is_return);
+    /* Read the side band up to a time, as the other two do by themselves. */
+    int (*catch_up)(struct StackBuilder *, uint64_t time);
 } StackBuilder;
 
 /* The builder that an object is, or NULL with an exception set. */

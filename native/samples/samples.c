@@ -203,7 +203,10 @@ static bool make_stack(struct batch *batch)
 static bool note_frames(struct batch *batch)
 {
     const struct sample *sample = &batch->sample;
+    bool is_named = batch->stack_size && batch->stack[0] == sample->ip;
 
+    if (!is_named && batch->builder->note(batch->builder, sample->pid, sample->ip, sample->time, false) < 0)
+        return false;
     if (batch->plan.is_mixed && !strchr(batch->plan.steps, USER_STACK))
         return true;
     for (uint32_t i = 0; i < sample->frame_count; i++) {
@@ -277,8 +280,7 @@ static char *convert_sample(struct batch *batch, const struct perf_event_header 
 
     /* The builder reads the side band, which brings the threads' names up to date too. */
     if (!find_plan(batch, *(const uint64_t *)(record + 1)) || !read_sample(sample, &batch->plan, record) ||
-        !claim_capture(batch) ||
-        batch->builder->note(batch->builder, sample->pid, sample->ip, sample->time, false) < 0)
+        !claim_capture(batch) || batch->builder->catch_up(batch->builder, sample->time) < 0)
         return NULL;
     Pausing *pausing = batch->plan.pauser == Py_None ? NULL : pausing_of(batch->plan.pauser);
     /* A followed thread still has the event that it inherited, but its own stands for its time in user mode. */
@@ -295,7 +297,7 @@ static char *convert_sample(struct batch *batch, const struct perf_event_header 
         batch->pause = pausing_take(pausing, sample->tid, sample->time, &sample->user);
         Py_END_ALLOW_THREADS
     }
-    bool is_made = note_frames(batch) && make_stack(batch);
+    bool is_made = make_stack(batch) && note_frames(batch);
     free(batch->pause);
     return is_made ? put_event(batch, start) : NULL;
 }

@@ -6,21 +6,22 @@
 static const char IN_USE[] = "the stack builder is in use";
 
 /* Whatever an event rests on is in the side band before the event is in its ring. */
-static bool catch_up(Builder *self, uint64_t time)
+static int catch_up(StackBuilder *base, uint64_t time)
 {
+    Builder *self = (Builder *)base;
     if (time <= self->known_until)
-        return true;
+        return 0;
     PyObject *now = PyObject_CallNoArgs(self->refresh);
     if (now)
         self->known_until = PyLong_AsUnsignedLongLong(now);
     Py_XDECREF(now);
-    return !PyErr_Occurred();
+    return PyErr_Occurred() ? -1 : 0;
 }
 
 static int build(StackBuilder *base, const Capture *capture, uint64_t *words)
 {
     Builder *self = (Builder *)base;
-    if (!catch_up(self, capture->time) || !busy_begin(&self->is_busy, IN_USE))
+    if (catch_up(base, capture->time) < 0 || !busy_begin(&self->is_busy, IN_USE))
         return -1;
     int count = merge_stack(self, capture, words);
     busy_end(&self->is_busy);
@@ -30,7 +31,7 @@ static int build(StackBuilder *base, const Capture *capture, uint64_t *words)
 static int note(StackBuilder *base, int32_t pid, uint64_t address, uint64_t time, bool is_return)
 {
     Builder *self = (Builder *)base;
-    if (!catch_up(self, time) || !busy_begin(&self->is_busy, IN_USE))
+    if (catch_up(base, time) < 0 || !busy_begin(&self->is_busy, IN_USE))
         return -1;
     const Address *found = builder_address(self, pid, address, time, is_return, false);
     busy_end(&self->is_busy);
@@ -49,6 +50,7 @@ static PyObject *builder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
         return NULL;
     self->base.build = build;
     self->base.note = note;
+    self->base.catch_up = catch_up;
     self->machine = machine;
     self->refresh = Py_NewRef(refresh);
     self->place = Py_NewRef(place);

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 KERNEL_PID = 0  # The kernel's addresses are the same in every process, and are kept under this pid.
 EARLIEST, LATEST = -(2**63), 2**63 - 1
+_RECENT = 8
 
 
 class Mapping(NamedTuple):
@@ -42,6 +43,8 @@ class Spaces:
 
     def __init__(self) -> None:
         self._changes: dict[int, list[tuple[int, Mapping | None]]] = {}  # None empties the space.
+        # By pid: the latest answers, each with the addresses for which it holds.
+        self._recent: dict[int, list[tuple[int, int, Tenure]]] = {}
 
     def __contains__(self, pid: int) -> bool:
         return pid in self._changes
@@ -65,17 +68,31 @@ class Spaces:
 
     def forget(self, pid: int) -> None:
         self._changes.pop(pid, None)
+        self._recent.pop(pid, None)
 
     def at(self, pid: int, address: int, time: int) -> Tenure:
-        until = LATEST
-        for since, mapping in reversed(self._changes.get(owner(pid, address), ())):
-            if mapping is None or mapping.start <= address < mapping.end:
+        pid = owner(pid, address)
+        for low, high, tenure in self._recent.get(pid, ()):
+            if low <= address < high and tenure.since <= time < tenure.until:
+                return tenure
+        low, high, until = 0, 1 << 64, LATEST
+        for since, mapping in reversed(self._changes.get(pid, ())):
+            if mapping and mapping.end <= address:
+                low = mapping.end if mapping.end > low else low
+            elif mapping and address < mapping.start:
+                high = mapping.start if mapping.start < high else high
+            else:
+                if mapping:
+                    low, high = max(low, mapping.start), min(high, mapping.end)
                 if since <= time:
-                    return Tenure(mapping, since, until)
+                    tenure = Tenure(mapping, since, until)
+                    self._recent[pid] = [(low, high, tenure), *self._recent.get(pid, [])[:_RECENT]]
+                    return tenure
                 until = since
         return Tenure(None, EARLIEST, until)
 
     def _change(self, pid: int, time: int, mapping: Mapping | None) -> None:
+        self._recent.pop(pid, None)
         bisect.insort(self._changes.setdefault(pid, []), (time, mapping), key=lambda change: change[0])
 
 
