@@ -8,6 +8,7 @@ from kernel.driving import channel, events, parsed, run_of
 
 from pmutrace.control.settings import Context, Rule, Scope
 from pmutrace.session.kernel_run import KernelRun
+from pmutrace.symbols import modules
 
 SOURCE = """\
 import os, time
@@ -24,7 +25,9 @@ def lines(event):
 
 
 @pytest.mark.needs("/usr/bin/python3")
-def test_every_source_has_python_native_and_kernel_frames(tmp_path):
+def test_every_source_has_python_native_and_kernel_frames(tmp_path, monkeypatch):
+    # Under emulation it takes minutes to read symbol tables, and those are the same on any kernel.
+    monkeypatch.setattr(modules.Module, "find", lambda self, offset: None)
     switch = Rule("sched_switch", filter='prev_comm == "python3"', contexts=(Context(*["wait"] * 4),))
     timer = Rule("cpu-clock", "spec", filter='$ctx.procname == "python3"')
     settings = channel("syscall_entry_sync", switch, timer, sample_freq=200)._replace(
@@ -40,5 +43,9 @@ def test_every_source_has_python_native_and_kernel_frames(tmp_path):
     sample = next(event for event in recorded if event.name == "cpu-clock" and ("inner", 5) in lines(event))
     for event, line in ((call, 3), (sleep, 4), (sample, 5)):
         assert lines(event) == [("inner", line), ("<module>", 6)]
-        assert event.stack[-1]["name"] == "_start"
-    assert "do_nanosleep" in [frame["name"] for frame in sleep.stack if frame["kind"] == "kernel"]
+        assert [frame["module"].rpartition("/")[2][:4] for frame in event.stack[-3:]] == [
+            "libc",
+            "libc",
+            "pyth",
+        ]
+    assert call.stack[0]["kind"] == sleep.stack[0]["kind"] == "kernel"

@@ -81,6 +81,8 @@ class Filter:
         if name.scope == "ctx":
             if name.name == _CPU_ID.name:
                 return _CPU_ID
+            if name.name == "stack":
+                raise self.error(name, "a filter runs before the stack is taken", "try 'report --callers'")
             if name.name not in contexts.NAMES and not counter(name.name):
                 hint = did_you_mean(name.name, [*contexts.NAMES, _CPU_ID.name])
                 raise self.error(name, f"the kernel domain has no context {name.name!r}", hint)

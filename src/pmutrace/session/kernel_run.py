@@ -100,6 +100,10 @@ def _recorders(
         return samplers, None
     from pmutrace.kernel.recorder import Recorder
 
+    if any(channel.has_stacks() for channel in sampled):
+        warnings.append(
+            "the kernel drops, and does not count, a sample with a stack that interrupts another event"
+        )
     traced = tuple(map(_with_ids, traced))
     tracer = Recorder(run._replace(channels=traced), after, program)
     try:

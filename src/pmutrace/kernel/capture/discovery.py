@@ -263,7 +263,7 @@ def _address_of_symbol(p: Stage, unreadable: Label) -> None:
 def _learn_offsets(p: Stage, unsure: Label) -> None:
     published, known = Label(), Label()
     p.get(R3, RUNTIME)
-    p.read(stage.DEFINITION, cpython.PUBLISHED_SIZE, unsure)
+    p.read(stage.DEFINITION, cpython.PUBLISHED_SIZE, untouched := Label())
     p.get(R0, stage.DEFINITION)
     p.move(R1, int.from_bytes(cpython.COOKIE, "little"))
     p.jump_if(R0, "==", R1, published)
@@ -276,6 +276,9 @@ def _learn_offsets(p: Stage, unsure: Label) -> None:
             p.set(stage.OFFSETS + at, R0)
         p.jump(known)
         p.place(other)
+    p.jump(unsure)
+    p.place(untouched)  # The interpreter writes to this page as it starts.
+    p.set(LOADER_STATE, 1)
     p.jump(unsure)
 
     p.place(published)

@@ -18,7 +18,7 @@ CAPTURE_SIZE = 64
 WHOLE, CUT, BROKEN = range(3)
 UNSURE = 1  # The program could not tell whether the process runs Python.
 NO_REGISTERS = 2
-IS_LOADING = 4  # The loader is still at work, so no Python code has run.
+IS_LOADING = 4  # The program is still starting, so no Python code has run.
 
 CODE, INSTRUCTION, ENTRY = 0, 8, 16
 FRAME_SIZE = 24
