@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import ctypes.util
+import platform
 import subprocess
 from pathlib import Path
 
@@ -212,3 +213,18 @@ def test_each_wait_has_its_cause_and_its_line(tmp_path):
     ours = {event["tid"] for event in events(tmp_path, driving.DUMP)}
     assert all(bool(event.stack) == (event["prev_tid"] in ours) for event in switches)
     assert any(python(event) for event in events(tmp_path, "sched_waking"))
+
+
+@pytest.mark.needs("cc")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only there is the return address at a known place")
+def test_return_probes_do_not_hide_the_callers(tmp_path):
+    source = """
+        __attribute__((noipa)) int down(int depth) { return depth ? down(depth - 1) * 3 : 0; }
+        int main(void) { return down(2) + down(0); }
+    """
+    program = driving.compiled(tmp_path, source, "-fomit-frame-pointer")
+    pmutrace("record", "-o", tmp_path / "t", "-g", "-e", f"{program}:down,{program}:down%return", program)
+    for name, depths in (("down", [1, 2, 3, 1]), ("down__return", [2, 1, 0, 0])):
+        stacks = [names(event.stack) for event in events(tmp_path, name)]
+        assert [stack[: stack.index("main")] for stack in stacks] == [["down"] * depth for depth in depths]
+        assert {stack[-1] for stack in stacks} == {"_start"}

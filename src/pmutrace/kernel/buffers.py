@@ -18,7 +18,7 @@ UNANNOUNCED = 16  # 8 bytes: reserved since the recorder was last woken
 
 _MIB = 1 << 20
 _DEFAULT_SIZE, _DEFAULT_TOTAL, _MAX_SIZE = 8 * _MIB, 256 * _MIB, 1024 * _MIB
-_SIZE_FOR_STACKS = 32 * _MIB  # A capture has some kilobytes until it is unwound.
+_SIZE_FOR_STACKS = 64 * _MIB  # A capture has some kilobytes until it is unwound.
 _IDLE_SIZE = 256 * 1024  # A CPU out of scope only ever tells of new tasks.
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 
+from pmutrace.errors import Error
 from pmutrace.kernel import features, registers, tasks
 from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, R4, Label, Program, Register
 from pmutrace.kernel.capture import interpreters, records, stage
@@ -18,6 +19,7 @@ _KERNEL_STACK_SIZE = max(16384, mmap.PAGESIZE)  # Only KASAN changes it.
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
 _DEEPEST_NAMESPACE = 32
 _PAGE = 4096
+_MOST_RETURN_PROBES = 64  # MAX_URETPROBE_DEPTH
 _COPY_ADDRESS, _COPY_SIZE = CAPTURE + records.COPY_ADDRESS, CAPTURE + records.COPY_SIZE
 
 
@@ -143,6 +145,8 @@ def send(p: Stage, skipped_frames: int, most_copied: int) -> None:
     if not p.family.is_sample:
         _take_kernel_frames(p, skipped_frames)
     _copy_stack(p, min(most_copied, records.LARGEST))
+    if registers.native() is registers.X86_64:
+        _restore_return_addresses(p)
     p.get(R3, USED)
     p.get(R0, _COPY_SIZE, 4)
     p.apply(R3, "+", R0)
@@ -240,4 +244,46 @@ def _copy_pages(p: Stage) -> None:
     p.set(_COPY_SIZE, R0, 4)
     p.place(missing)
     p.repeat(records.LARGEST // _PAGE + 2, again)
+    p.place(done)
+
+
+def _restore_return_addresses(p: Stage) -> None:
+    """A return probe puts the kernel's trampoline where a function's caller was. The copy gets the caller back."""
+    try:
+        place, caller, older = (tasks.offset(name, "return_instance") for name in ("stack", "orig_ret_vaddr", "next"))
+    except Error:  # This kernel has no such probes.
+        return
+    done, instance, trampoline, original = Label(), stage.WORD, stage.SYMBOL, stage.ENTRY
+
+    def load(member: int) -> None:
+        p.get(R3, instance)
+        p.apply(R3, "+", member)
+        tasks.peek(p, 8)
+
+    tasks.follow(p, current, "utask.return_instances", done)
+    p.set(instance, R0)
+    tasks.member(current, "mm.uprobes_state.xol_area.vaddr")(p)
+    p.set(trampoline, R0)
+    again, other = p.loop(), Label()
+    load(caller)
+    p.set(original, R0)
+    load(place)
+    p.get(R1, _COPY_ADDRESS)
+    p.apply(R0, "-", R1)
+    p.get(R1, _COPY_SIZE, 4)
+    p.jump_if(R0, ">=", R1, other)
+    p.get(R1, USED)
+    p.apply(R0, "+", R1)
+    p.apply(R0, "&", 0xFFFF)
+    p.apply(R0, "+", ROW)
+    p.load(R1, R0, CAPTURE)
+    p.get(R2, trampoline)
+    p.jump_if(R1, "!=", R2, other)
+    p.get(R1, original)
+    p.store(R0, CAPTURE, R1)
+    p.place(other)
+    load(older)
+    p.set(instance, R0)
+    p.jump_if(R0, "==", 0, done)
+    p.repeat(_MOST_RETURN_PROBES, again)
     p.place(done)
