@@ -91,7 +91,7 @@ def test_planted_page_faults_are_counted_by_line(tmp_path):
         memory.madvise(mmap.MADV_NOHUGEPAGE)
         touch(memory)
     """
-    record(tmp_path, source, "-g", "-e", "page-faults", "-c", "1", "-m", "64M")
+    record(tmp_path, source, "-g", "-e", "page-faults", "-c", "1")
     innermost = (frames[0] for event in events(tmp_path, "page-faults") if (frames := python(event)))
     lines = collections.Counter(frame["line"] for frame in innermost if frame["name"] == "touch")
     assert 1000 <= lines[line_of(tmp_path, "] = 1")] <= 1005

@@ -216,7 +216,9 @@ def test_each_wait_has_its_cause_and_its_line(tmp_path):
 
 
 @pytest.mark.needs("cc")
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="only there is the return address at a known place")
+@pytest.mark.skipif(
+    platform.machine() != "x86_64", reason="only there is the return address at a known place"
+)
 def test_return_probes_do_not_hide_the_callers(tmp_path):
     source = """
         __attribute__((noipa)) int down(int depth) { return depth ? down(depth - 1) * 3 : 0; }

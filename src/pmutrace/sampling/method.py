@@ -18,6 +18,8 @@ from pmutrace.stacks.recorder import StackRecorder
 # Without CAP_IPC_LOCK a user may lock 516 KiB for each CPU, which the side band shares, and RLIMIT_MEMLOCK.
 _LARGE_RING, _SMALL_RING = 4 << 20, 256 << 10
 _ALLOWED = 448 << 10
+# Page faults come in bursts of thousands, and the recorder may not get a CPU meanwhile.
+_BURSTY_PERIOD, _BURST_RING, _BURST_TOTAL = 100, 64 << 20, 256 << 20
 _SMALLEST_COPY, _USUAL_COPY = 8 << 10, 32 << 10
 _COPIES_IN_RING = 64
 _ROUND_SECONDS, _QUICK_SECONDS, _QUICKEST_SECONDS = 0.1, 0.01, 0.002
@@ -28,6 +30,8 @@ def ring_size(plans: list[Plan], cpus: int) -> int:
     """For a channel that names none."""
     has_stacks = any(each.is_mixed for each in plans)
     if host.holds(host.CAP_IPC_LOCK):
+        if any(each.is_mixed and 0 < each.rate.get("sample_period", 0) < _BURSTY_PERIOD for each in plans):
+            return 1 << max(min(_BURST_RING, _BURST_TOTAL // cpus), 2 * _LARGE_RING).bit_length() - 1
         return _LARGE_RING * (2 if has_stacks else 1)
     if not has_stacks:
         return _SMALL_RING

@@ -250,7 +250,9 @@ def _copy_pages(p: Stage) -> None:
 def _restore_return_addresses(p: Stage) -> None:
     """A return probe puts the kernel's trampoline where a function's caller was. The copy gets the caller back."""
     try:
-        place, caller, older = (tasks.offset(name, "return_instance") for name in ("stack", "orig_ret_vaddr", "next"))
+        place, caller, older = (
+            tasks.offset(name, "return_instance") for name in ("stack", "orig_ret_vaddr", "next")
+        )
     except Error:  # This kernel has no such probes.
         return
     done, instance, trampoline, original = Label(), stage.WORD, stage.SYMBOL, stage.ENTRY
