@@ -225,6 +225,21 @@ static PyObject *cursor_bytes_read(Merger *self, void *Py_UNUSED(closure))
     return PyLong_FromUnsignedLongLong(__atomic_load_n(&self->journal.bytes_read, __ATOMIC_RELAXED));
 }
 
+static PyObject *cursor_get_printed_time(Merger *self, void *Py_UNUSED(closure))
+{
+    return time_or_none(self->printed_time);
+}
+
+static int cursor_set_printed_time(Merger *self, PyObject *value, void *Py_UNUSED(closure))
+{
+    int64_t time = !value || value == Py_None ? NO_TIME : PyLong_AsLongLong(value);
+    if (PyErr_Occurred() || !cursor_claim(&self->base))
+        return -1;
+    self->printed_time = time;
+    cursor_release(&self->base);
+    return 0;
+}
+
 static PyObject *cursor_name_stacks(Merger *self, PyObject *source)
 {
     if (!cursor_claim(&self->base))
@@ -244,7 +259,11 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyGetSetDef properties[] = {{"bytes_read", (getter)cursor_bytes_read, NULL, NULL, NULL}, {0}};
+static PyGetSetDef properties[] = {
+    {"bytes_read", (getter)cursor_bytes_read, NULL, NULL, NULL},
+    {"printed_time", (getter)cursor_get_printed_time, (setter)cursor_set_printed_time, NULL, NULL},
+    {0},
+};
 
 static PyType_Slot slots[] = {
     {Py_tp_new, cursor_new},

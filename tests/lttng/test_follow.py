@@ -18,8 +18,10 @@ def test_events_are_printed_as_they_come_and_each_once(script, program):
         for n in range(3):
             app("emit(1)")
             assert json.loads(viewer.stdout.readline())["fields"] == {"n": n}
-        app("emit(100_000)")
-        script("stop")
+        app("emit(50_000)")
+        script("rotate")
+        app("emit(50_000)")
+        script("destroy")
         assert [json.loads(line)["fields"]["n"] for line in viewer.stdout] == list(range(3, 100_003))
     assert viewer.returncode == 0
 
@@ -51,3 +53,13 @@ def test_a_followed_recording_of_both_domains_and_samples_is_what_view_shows_aft
 
     assert essence(map(json.loads, lines)) == essence(view(tmp_path))
     assert len(lines) > 40_070
+
+
+def test_the_lines_are_those_that_view_prints(script, program, tmp_path):
+    script("create s -o t; enable-event -u app:*; start")
+    app, lines = program(), []
+    with subprocess.Popen([*PMUTRACE, "view", "-f"], stdout=subprocess.PIPE, text=True) as viewer:
+        for _ in range(2):
+            app("emit(1)")
+            lines.append(viewer.stdout.readline())
+        assert "".join(lines) == script("stop; view").stdout

@@ -69,12 +69,13 @@ def test_a_loss_is_told_in_one_chunk_alone(script, program, tmp_path):
     script("rotate")
     app("emit(2000)")
     script("rotate")
-    summary = script("stop").stderr
+    summary, listing = script("stop").stderr, script("--mi xml list s").stdout
     traces = [api.open_trace(chunk) for chunk in chunks(tmp_path / "t")]
     assert [len(list(trace.events())) + trace.lost_events for trace in traces] == [1000, 2000]
     lost = api.open_trace(tmp_path / "t").lost_events
     assert lost == sum(trace.lost_events for trace in traces) > 0
     assert f"{3000 - lost} events written, {lost} lost" in summary
+    assert f"<discarded_events>{lost}<" in listing
 
 
 @pytest.mark.parametrize("schedule", ["--timer 100ms", "--size 64k"])
@@ -178,3 +179,31 @@ def test_under_a_flood_with_random_kills_written_plus_lost_equals_emitted(script
     assert 0 <= sum(begun) - (calls + kernel_lost) <= len(floods)
     assert f"user: {sum(following)} events written, 0 lost" in summary
     assert f"kernel: {events - sum(following)} events written, {kernel_lost} lost" in summary
+
+
+@pytest.mark.needs("bpf")
+def test_the_kernel_tracks_users_and_each_chunk_has_its_samples_names(script, program, tmp_path):
+    app, untracked = program(unprivileged()), program()
+    script(f"create s -o t; enable-event -k --syscall getppid; track -k --pid {app.pid},{untracked.pid}")
+    script("track -k --uid nobody; start")
+    app("os.getppid()"), untracked("os.getppid(), os.getppid()")
+    script("untrack -k --uid nobody")
+    app("os.getppid()")
+    script("track -k --uid --all; enable-event -k cpu-clock")
+    untracked("sum(range(5_000_000))")
+    script("rotate; regenerate statedump; destroy")
+    first, last = chunks(tmp_path / "t")
+    assert len(view(first, "syscall_entry_getppid")) == 1
+    assert any(not event["stack"][0]["name"].startswith(("0x", "[")) for event in view(first, "cpu-clock"))
+    assert len(view(last, "lttng_statedump_process_state")) == 4
+
+
+@pytest.mark.needs("babeltrace2")
+def test_a_snapshot_with_a_size_limit_keeps_the_newest_events(script, program, tmp_path):
+    script("create s --no-output; enable-channel -u c --subbuf-size 64k; enable-event -u -c c app:*; start")
+    program()("emit(100_000)")
+    script("snapshot record --max-size 100k t")
+    kept = numbers(tmp_path / "t")
+    assert kept == list(range(100_000 - len(kept), 100_000))
+    assert 50_000 < sum(file.stat().st_size for file in tmp_path.rglob("c_0*")) <= 100 << 10
+    assert len(babeltrace(tmp_path / "t")) == len(kept)

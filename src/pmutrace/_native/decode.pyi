@@ -48,6 +48,7 @@ class Cursor:
     It serves one caller at a time: a second gets RuntimeError.
     """
 
+    printed_time: int | None  # That of the last event given as text, which the next line counts from.
     def __new__(
         cls,
         streams: Sequence[tuple[int, Decoder, int, tuple[bytes, ...]]],

@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
                 warn(f"event {rule.name} is already enabled in channel {channel.name}")
         if done:
             lttng.store(old, old.with_channel(channel))
-    mi.put(events={"event": [mi_trees.rule(rule) | mi_trees.DONE for rule in done]})
+    mi.put(events={"event": [mi_trees.rule(rule._replace(filter="")) | mi_trees.DONE for rule in done]})
     title = "Python" if args.python else lttng.TITLES[domain].replace("k", "K")
     for rule in done:
         what = "event" if rule.kind in ("tracepoint", "logging") else rule.kind

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 
 from pmutrace.cli import lttng, mi, mi_trees, status, values, warn
 from pmutrace.cli.arguments import Parser
@@ -38,12 +39,23 @@ def run(args: argparse.Namespace, name: str, sessions: list[str]) -> bool:
         mi.put(domains={"domain": {"type": lttng_names.PYTHON, "buffer_type": "PER_PID", "pids": {}}})
         warn("loggers cannot be listed from outside their programs: 'enable-event -p --all' records them all")
     elif not mi.is_on():
+        if not (name or args.json or args.kernel or args.syscall):
+            _say_what_is_listed(args.userspace, sessions)
         return False
     elif types:
         mi.put(domains={"domain": [_kernel(args.syscall) if each == "KERNEL" else _user() for each in types]})
     else:
         mi.put(sessions={"session": list(map(mi_trees.session, state.readable()))})
     return True
+
+
+def _say_what_is_listed(of_programs: bool, sessions: list[str]) -> None:
+    if of_programs:
+        note = "of running programs, only those that 'pmutrace run' or 'record' started can be listed"
+    else:
+        note = "this lists events, and then the sessions' names; 'pmutrace status --all' shows sessions"
+    if sessions:
+        print(f"pmutrace: {note}", file=sys.stderr)
 
 
 def _kernel(of_syscalls: bool) -> object:

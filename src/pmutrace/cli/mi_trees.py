@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+
 from pmutrace.control import levels
 from pmutrace.control.settings import USER, Channel, Rule
+from pmutrace.errors import Error
 from pmutrace.session import lttng_names
 from pmutrace.session.state import Session
 
@@ -24,10 +27,33 @@ def session(of: Session) -> Tree:
     }
 
 
-def channel(of: Channel, is_listed: bool = False) -> Tree:
-    """Losses are counted at `stop`, so those of a channel that is listed are left out."""
-    losses = {} if is_listed else {"discarded_events": 0, "lost_packets": 0}
+def channel(of: Channel, lost: int | None = 0) -> Tree:
+    """With `lost` unknown, the counts of losses are left out."""
+    losses = {} if lost is None else {"discarded_events": lost, "lost_packets": 0}
     return {"name": of.name, "enabled": of.enabled, "attributes": lttng_names.attributes(of) | losses}
+
+
+def _lost(of: Session, wanted: Channel) -> int | None:
+    """What the traces in the session's folder tell of."""
+    import re
+
+    from pmutrace.trace.reader import Reader
+
+    if not of.runs:
+        return 0
+    if of.is_snapshot or not os.path.isdir(of.output):
+        return None
+    try:
+        losses = Reader(of.output).losses
+    except Error:
+        return 0 if not any("metadata" in files for _, _, files in os.walk(of.output)) else None
+    name = re.escape(wanted.name) + r"(\.\d+)?"
+    folder = (
+        rf"/ust/\d+/{name}-(\d+-\d+|lost|merged-\w+)"
+        if wanted.domain == USER
+        else f"/kernel/{name}(-samples)?"
+    )
+    return sum(loss.events for loss in losses if re.search(f"{folder}/[^/]+$", loss.path))
 
 
 def rule(of: Rule) -> Tree:
@@ -67,7 +93,7 @@ def _contents(of: Session, domain: str, only_channel: str | None) -> Tree:
     tracked = lttng_names.tracked(of, domain)
     values = {name: [{"type": {"id": each}} for each in ids] for name, ids in tracked.items()}
     channels = [
-        channel(each, is_listed=bool(of.runs))
+        channel(each, _lost(of, each))
         | {"events": {"event": [rule(one) for one in each.rules if one.kind != "logging"]}}
         for each in of.channels_of(domain)
         if only_channel in (None, each.name)

@@ -102,10 +102,16 @@ def _growing(args: argparse.Namespace) -> tuple[Follower, Callable[[], bool]] | 
 
 
 def _follow(follower: Follower, is_growing: Callable[[], bool], as_json: bool) -> int:
-    lost, status = 0, 0
+    import signal
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The follower has files to remove.
+    lost, status, printed_time = 0, 0, None
     with follower:
         for batch in follower.batches(is_growing):
-            _print(batch.trace, batch.cursor(), as_json)
+            cursor = batch.cursor()
+            cursor.printed_time = printed_time
+            _print(batch.trace, cursor, as_json)
+            printed_time = cursor.printed_time
             status |= traces.report_damage(batch.trace.damage)
             if follower.lost > lost:
                 warn(f"the tracer lost {_amount(follower.lost - lost, 0)}")
@@ -113,7 +119,7 @@ def _follow(follower: Follower, is_growing: Callable[[], bool], as_json: bool) -
     if follower.lost > lost:
         warn(f"the tracer lost {_amount(follower.lost - lost, 0)}")
     if follower.has_missed_files:
-        warn("some events were not shown, as their files were removed before they were read")
+        warn("some events were not shown, as their files were removed early or could not be read")
     return status
 
 

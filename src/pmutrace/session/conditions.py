@@ -85,7 +85,7 @@ class _Spans(Condition):
         ended = []
         names = (vocabulary.SPAN_BEGIN, vocabulary.SPAN_END)
         for event in batch.cursor(each.index_ for each in batch.trace.classes if each.name in names):
-            key, time = (event["span_name"], event["span_id"]), event.timestamp or 0
+            key, time = (event.get("span_name"), event.get("span_id")), event.timestamp or 0
             if event.name == vocabulary.SPAN_BEGIN:
                 self._open[key] = time
             elif (began := self._open.pop(key, None)) is not None:

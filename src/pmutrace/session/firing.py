@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 
 from pmutrace.agent import cutting, files
@@ -92,6 +93,9 @@ def _perform(action: Action) -> bool:
 
 def _watch(watcher: watchers.Watcher, trigger: Trigger) -> None:
     folder = triggers.path(trigger, ".events")
+    if (rule := trigger.rules[0]).kind == "syscall":  # Or this process's own calls would fire it.
+        others = " && ".join(f"({each})" for each in (f"$ctx.vpid != {os.getpid()}", rule.filter) if each)
+        trigger = trigger._replace(rules=(rule._replace(filter=others),))
     run = Run(trigger.token, trigger.name, 1, folder, clock.measure(), (channel_of(trigger),))
     with contextlib.ExitStack() as stack:
         stack.callback(spool.remove_tree, folder)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
@@ -73,7 +74,7 @@ class Follower:
 
     @property
     def has_missed_files(self) -> bool:
-        """Whether files were removed before they were read."""
+        """Whether files were removed before they were read, or could not be read."""
         return self._tail.has_missed_files
 
     def forget_removed(self) -> None:
@@ -101,11 +102,13 @@ class Follower:
 
     def _give(self, until: int) -> Iterator[Batch]:
         given = self._given_until
+        for stream in self._tail.streams():  # A file that was being moved may be found after the next.
+            stream.pieces.sort(key=lambda piece: piece.begin)
         if late := self._write(lambda piece_id, begin: begin <= given and piece_id not in self._kept):
-            yield self._batch(late, 0, given)
+            yield from self._batch(late, 0, given)
         until = max(until, given)
         if due := self._write(lambda _, begin: begin <= until):
-            yield self._batch(due, given + 1, until)
+            yield from self._batch(due, given + 1, until)
         for stream in self._tail.streams():
             stream.pieces = [piece for piece in stream.pieces if piece.end > until]
         self._kept = {id(piece) for stream in self._tail.streams() for piece in stream.pieces}
@@ -132,13 +135,18 @@ class Follower:
                     file.writelines(packets)
         return found
 
-    def _batch(self, source: Source, begin: int, end: int) -> Batch:
+    def _batch(self, source: Source, begin: int, end: int) -> Iterator[Batch]:
         if len(self._compiled) > _MAX_LAYOUTS:
             self._compiled.clear()
         folder = f"{self._scratch}/batch"
         terms = dict(re.findall(rb"\n\t(offset_s|offset) = (-?\d+);", source.metadata))
         offset = int(terms.get(b"offset_s", 0)) * 10**9 + int(terms.get(b"offset", 0))
-        return Batch(Reader(folder, Catalog(folder, self._compiled)), begin + offset, end + offset)
+        try:
+            trace = Reader(folder, Catalog(folder, self._compiled))
+        except Error:
+            self._tail.has_missed_files = True
+        else:
+            yield Batch(trace, begin + offset, end + offset)
 
 
 def of_folder(folder: str) -> tuple[Follower, Callable[[], bool]] | None:
@@ -167,11 +175,12 @@ def of_session(session: state.Session) -> tuple[Follower, Callable[[], bool]] | 
         return None
 
     def is_growing() -> bool:
-        try:
+        with contextlib.suppress(Error, FileNotFoundError):
             now = state.load(session.name)
-        except (Error, FileNotFoundError):
+            if now.token == session.token and (now.active or not now.runs):
+                return True
+        with state.Lock():  # `destroy` may be moving the last chunk.
             return False
-        return now.token == session.token and (now.active or not now.runs)
 
     others = [spool.path(session.user_run.token)] if session.user_run and home.is_root() else []
     return Follower(*others, session.output), is_growing
