@@ -143,6 +143,16 @@ def test_perfetto_has_each_samples_stack(trace, tmp_path):
     ]
 
 
+@pytest.mark.needs("node")
+def test_perfetto_has_the_stack_of_a_switch(tmp_path):
+    kernel = Machine()
+    switch(kernel, 10, 0, [FAULT, MAIN])
+    switch(kernel, 0, 10)
+    pmutrace("export", save(kernel, tmp_path / "t"), "--format", "perfetto", "-o", tmp_path / "t.pftrace")
+    [[(text,)]] = ask(tmp_path / "t.pftrace", "select string_value from args where key = 'debug.stack'")
+    assert text == "kernel: do_fault (kernel)\npython: main (/srv/app.py:9)"
+
+
 def switch(kernel, before, after, stack=(), state=1):
     kernel.context = {"pid": before, "tid": before, "wait": 4, "callchain": list(stack)}
     kernel.switch(0, before, after, state)

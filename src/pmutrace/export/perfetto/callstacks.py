@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from pmutrace.export.perfetto.packets import Callstack, Packets, encodable
+from pmutrace.analysis.stacks import describe
+from pmutrace.export.perfetto.packets import InternedText, Packets, encodable
 from pmutrace.symbols.frame import PYTHON, Frame
 
 
@@ -17,12 +18,20 @@ class Callstacks:
         self._numbers: dict[str, dict[Hashable, int]] = {}
         self._interned: Any = None
 
-    def of(self, frames: Sequence[Frame]) -> Callstack:
-        """The frames are innermost first. What is new in them is written now."""
+    def number(self, frames: Sequence[Frame]) -> int:
+        """For a sample. The frames are innermost first, and what is new in them is written now."""
         self._interned = None
-        if not (ids := tuple(map(self._frame, reversed(frames)))):
-            return Callstack(0)
-        return Callstack(self._known("callstacks", ids) or self._add("callstacks", ids, frame_ids=ids))
+        ids = tuple(map(self._frame, reversed(frames)))
+        return self._known("callstacks", ids) or self._add("callstacks", ids, frame_ids=ids)
+
+    def text(self, frames: Sequence[Frame]) -> InternedText:
+        """For an argument of another event, with a line for each frame."""
+        self._interned = None
+        table, key = "debug_annotation_string_values", tuple(frames)
+        if not (number := self._known(table, key)):
+            lines = "\n".join(f"{frame.kind}: {describe(frame)}" for frame in frames)
+            number = self._add(table, key, str=encodable(lines).encode())
+        return InternedText(number)
 
     def _known(self, table: str, key: Hashable) -> int:
         return self._numbers.setdefault(table, {}).get(key, 0)

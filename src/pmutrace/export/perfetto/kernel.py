@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pmutrace.analysis import plan as actions
-from pmutrace.export.perfetto.packets import Callstack
 from pmutrace.export.perfetto.part import Drawing
 from pmutrace.export.perfetto.slices import Lane, Meter
 from pmutrace.export.perfetto.states import RUNNABLE, SLEEPING, States
@@ -69,19 +68,20 @@ class KernelDrawing(Drawing):
         if self._first is None:
             self._first = time
         cpu = self._cpus.get(number := fields.cpu(event)) or self._new_cpu(number)
-        if frames := self._stacks.frames(event):
-            stack = self.host.callstacks.of(frames)
-            fields.show("callchain", lambda _: stack)
-        elif self._stacks.slots[event._class_index]:
-            fields.show("callchain", lambda _: Callstack(0))
         if action == actions.SAMPLE:
             if is_id(tid) and is_id(pid := event["pid"]):
                 track = self.host.group(f"{event.name} samples", self.host.thread(pid, tid) if tid else None)
-                name = self._stacks.label(event, frames[0]) if frames else None
-                if frames:
-                    self.packets.sample(time, max(cpu.number, 0), pid, tid, stack)
+                name = None
+                if frames := self._stacks.frames(event):
+                    name = self._stacks.label(event, frames[0])
+                    self.packets.sample(
+                        time, max(cpu.number, 0), pid, tid, self.host.callstacks.number(frames)
+                    )
+                    fields.replace("callchain")
                 return self.mark(track, event, time, fields, name)
             return self.mark(cpu.track, event, time, fields)
+        if has_stack := bool(self._stacks.slots[event._class_index]):
+            fields.replace("callchain", ("stack", self._stack_text))
         is_after_gap = self.follows_gap(event)
         if is_after_gap or (tid is not None and tid != cpu.tid):
             self._lose_sight(cpu, is_after_gap)
@@ -93,7 +93,9 @@ class KernelDrawing(Drawing):
         cpu.graphs.add(time, now)
         has_number = cpu.number >= 0
         if action == actions.SWITCH and has_number and is_id(tid) and is_id(event["next_tid"]):
-            if frames and tid:  # Perfetto's own record of a switch has no room for a stack.
+            if (
+                has_stack and tid and self._stacks.frames(event)
+            ):  # Perfetto's own record of a switch has no room for a stack.
                 pid = fields.pid(event)
                 track = self.host.group("switches", self.host.thread(pid if is_id(pid) else None, tid))
                 self.mark(track, event, time, fields)
@@ -120,6 +122,9 @@ class KernelDrawing(Drawing):
             self._draw_idle(cpu, last)
         if self.plan.has_switches and self._first is not None:
             self.host.claim(_SCHEDULING, self._first, last)
+
+    def _stack_text(self, event: Event) -> int:
+        return self.host.callstacks.text(self._stacks.frames(event))
 
     def _new_cpu(self, number: int | None) -> _Cpu:
         name = "kernel" if number is None else f"CPU {number}"

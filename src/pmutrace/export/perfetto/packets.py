@@ -30,8 +30,8 @@ def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-class Callstack(int):
-    """The number of a stack, or 0. Among the arguments of a slice or an instant, it becomes its stack."""
+class InternedText(int):
+    """The number of a text that was written earlier, as the value of an argument."""
 
 
 class Packets:
@@ -74,7 +74,7 @@ class Packets:
     def instant(self, track: int, time: int, name: str, arguments: Arguments = ()) -> None:
         self._named(_INSTANT, track, time, name, arguments)
 
-    def sample(self, time: int, cpu: int, pid: int, tid: int, stack: Callstack) -> None:
+    def sample(self, time: int, cpu: int, pid: int, tid: int, stack: int) -> None:
         """Perfetto draws a flame graph of the samples that are selected."""
         packet = self.packet()
         packet.timestamp = time
@@ -110,17 +110,15 @@ class Packets:
         else:
             event.name = encodable(name)
         for key, value in arguments:
-            if type(value) is Callstack:
-                if value and not event.callstack_iid:
-                    event.callstack_iid = value
-                continue
             argument = event.debug_annotations.add()
             known = self._argument_names
             if number := known.get(key) or _intern(known, key, packet, "debug_annotation_names"):
                 argument.name_iid = number
             else:
                 argument.name = encodable(key)
-            if type(value) is int:
+            if type(value) is InternedText:
+                argument.string_value_iid = value
+            elif type(value) is int:
                 if value < _INT64_END:
                     argument.int_value = value
                 else:

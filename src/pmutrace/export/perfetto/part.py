@@ -60,9 +60,10 @@ class Fields:
             and (slot >= class_.payload_start or field.name not in _PLACE_CONTEXTS)
         ]
 
-    def show(self, name: str, get: Getter) -> None:
-        """Show another value in a field's place."""
-        self._arguments = [(key, get if key == name else known) for key, known in self._arguments]
+    def replace(self, name: str, *others: tuple[str, Getter]) -> None:
+        """Show other arguments, or none, in a field's place."""
+        if any(key == name for key, _ in self._arguments):
+            self._arguments = [*(pair for pair in self._arguments if pair[0] != name), *others]
 
     def arguments(self, event: Event) -> list[tuple[str, object]]:
         return [(name, get(event)) for name, get in self._arguments] if self._arguments else []
