@@ -5,6 +5,7 @@ enum {
     MAX_CACHED = 1 << 16,
     /* The C library's start-up files bring this many entries, or fewer, to a program that was built with none. */
     START_UP_FUNCTIONS = 8,
+    ENTRY_CODE_SIZE = 80,
 };
 
 static bool ask_place(Builder *self, Address *out, int32_t pid, uint64_t address, uint64_t time, bool is_return,
@@ -13,10 +14,10 @@ static bool ask_place(Builder *self, Address *out, int32_t pid, uint64_t address
     PyObject *bytes, *answer = PyObject_CallFunction(self->place, "iKKNN", pid, (unsigned long long)address,
                                                      (unsigned long long)time, PyBool_FromLong(is_return),
                                                      PyBool_FromLong(unwinds));
-    unsigned long long section, inside;
+    unsigned long long section, inside, entry;
     int is_mapped = 0;
-    bool is_good = answer && PyArg_ParseTuple(answer, "LLp(SKK)", &out->since, &out->until, &is_mapped, &bytes,
-                                              &section, &inside);
+    bool is_good = answer && PyArg_ParseTuple(answer, "LLp(SKKK)", &out->since, &out->until, &is_mapped, &bytes,
+                                              &section, &inside, &entry);
     out->is_mapped = is_mapped;
     if (is_good && PyBytes_GET_SIZE(bytes)) {
         const Frames *frames = sections_get(&self->sections, bytes, section);
@@ -24,6 +25,10 @@ static bool ask_place(Builder *self, Address *out, int32_t pid, uint64_t address
             /* A return address can lie just past the function that made the call. */
             out->rule = frames_rule(frames, &self->machine, inside - is_return);
             out->has_unwind_data = frames->count > START_UP_FUNCTIONS;
+            /* glibc's loader has no rule for the code at its entry point, which nothing has called. */
+            if (!out->rule.is_known && out->has_unwind_data && inside - entry < ENTRY_CODE_SIZE &&
+                !frames_rule(frames, &self->machine, entry).is_known)
+                out->rule = (Rule){.return_address.how = UNDEFINED, .is_known = true};
         }
     }
     Py_XDECREF(answer);

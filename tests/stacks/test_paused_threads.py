@@ -245,7 +245,7 @@ def test_a_thread_that_blocks_signals_keeps_its_native_stacks(user_path):
 
 @pytest.mark.proof
 def test_the_stacks_of_a_real_program_are_complete(user_path):
-    seconds = 10 if os.environ.get("PMUTRACE_PROOFS") else 1.5
+    seconds = 10 if os.environ.get("PMUTRACE_PROOFS") else 1.2
     service = [sys.executable, Path(__file__).with_name("service.py"), seconds]
     record = [*unprivileged(), *PMUTRACE, "record", "-o", user_path, "-g", "--"]
     run(*record, *service, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})

@@ -63,6 +63,14 @@ def test_a_stack_that_is_too_deep_ends_in_a_mark(program, user_path):
     assert [names(event) for event in events] == [["touch", *["recurse"] * 1022, "[cut]"]] * FAULTS
 
 
+def test_the_loaders_own_stacks_are_whole(program, user_path):
+    record_faults(user_path, "--call-graph", "dwarf,16k", program, "plain")
+    events = [e for e in library.open_trace(user_path) if "/ld-" in (e.stack[0]["module"] or "")]
+    assert len(events) > 10
+    # Lazy binding keeps its frame in a register that is not followed.
+    assert sum("[broken]" in names(event) for event in events) < len(events) / 3
+
+
 def test_code_with_no_unwind_data_is_followed_by_its_frame_pointers(user_path, tmp_path):
     flags = ["-O0", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-pthread"]
     run("cc", *flags, "-o", tmp_path / "bare", SOURCE)

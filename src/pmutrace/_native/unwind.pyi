@@ -28,13 +28,14 @@ class Builder:
         cls,
         machine: int,
         refresh: Callable[[], int],
-        place: Callable[[int, int, int, bool, bool], tuple[int, int, bool, tuple[bytes, int, int]]],
+        place: Callable[[int, int, int, bool, bool], tuple[int, int, bool, tuple[bytes, int, int, int]]],
         python_word: Callable[[int, int], int],
     ) -> Builder:
         """`refresh()` reads the changes of mappings, and gives the time up to which they are known.
 
-        `place(pid, address, time, is_return, unwinds)` gives the times between which its answer holds, whether
-        code is mapped there, and what `Unwinder`'s `locate` gives, with an empty section for none.
+        `place(pid, address, time, is_return, unwinds)` gives the times between which its answer holds,
+        whether code is mapped there, and what `Unwinder`'s `locate` gives, with the file's entry point.
+        An empty section stands for none.
         `python_word(code, instruction)` gives a Python frame's word.
         """
     def forget(self, pid: int, /) -> None:

@@ -204,7 +204,7 @@ class Recorder:
         notes = channel.stacks.recorder.store(folder, offset, self._host_ids or b"")
         if lost := sum(files.stream.stacks_lost for owner, files in self._files if owner is channel):
             notes.append(f"{lost:,} stacks found no room in a kernel buffer; give it a larger size")
-        return notes + channel.stacks.capturer.notes()
+        return notes + channel.stacks.recorder.notes() + channel.stacks.capturer.notes()
 
     def rotate(self, chunk: str) -> None:
         self.drain(-1)

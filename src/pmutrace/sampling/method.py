@@ -105,7 +105,7 @@ class Copies(Method):
                 size < MAX_COPY and self._builder.counts()[1] and not pauses.has_paused
             ),
             "copies of stacks fill the buffer; '--call-graph dwarf,4k' or 'fp' loses fewer samples": lost,
-            "without BPF, each sample paused its Python thread, and added a context switch": pauses.has_paused,
+            "without BPF, each sample paused its Python thread, with a context switch": pauses.has_paused,
             f"{pauses.missed:,} samples lack their Python frames: the thread was new, was in the kernel, "
             "or could not be paused": pauses.missed,
             f"{pauses.not_timed:,} samples of Python programs lack their Python frames: without BPF, only "

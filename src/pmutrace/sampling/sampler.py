@@ -131,7 +131,7 @@ class Sampler:
                 notes.append(f"sampling stopped early on CPU {cpu}: {opening.LOST_PMU}")
             self._lost[cpu] = max(self._lost[cpu], lost or 0)
             files.stream.finish(clock.now(), self._lost[cpu])
-        notes += self._method.notes(sum(self._lost.values()))
+        notes += self._method.notes(sum(self._lost.values())) + self._stacks.notes()
         if not self._channel.overwrite:
             notes += self.store_names()
         streams = [files.stream for files in self._files.values()]
@@ -148,7 +148,7 @@ class Sampler:
         return Tally(sum(stream.written for stream in streams), overrun + dropped, tuple(notes))
 
     def store_names(self) -> list[str]:
-        """Store the names found so far, while nothing drains. Returns what the summary must say."""
+        """Store the names found so far, while nothing drains. Returns what went wrong."""
         return self._stacks.store(self._folder, self._run.clock.offset, self.host_ids or b"")
 
     def _publish(self, folder: str) -> None:

@@ -66,7 +66,7 @@ class StackRecorder:
         return gone
 
     def store(self, folder: str, clock_offset: int, host_ids: mmap.mmap | bytes = b"") -> list[str]:
-        """Store the names found so far. Returns what the summary must say.
+        """Store the names found so far. Returns what went wrong.
 
         `host_ids` gives the pids that the events were written with, if those are not ours.
         """
@@ -82,8 +82,8 @@ class StackRecorder:
         try:
             stored.store(folder, symbols)
         except OSError as error:
-            return [f"the symbols could not be stored: {error.strerror}", *self._notes()]
-        return self._notes()
+            return [f"the symbols could not be stored: {error.strerror}"]
+        return []
 
     def find(
         self, pid: int, address: int, time: int, is_return: bool, lines: bool = True
@@ -99,7 +99,8 @@ class StackRecorder:
         self._side_band.close()
         self._resolver.close()
 
-    def _notes(self) -> list[str]:
+    def notes(self) -> list[str]:
+        """What the summary must say of the stacks."""
         notes = []
         built, cut, broken = self.builder.counts()
         if cut or broken:
@@ -129,7 +130,7 @@ class StackRecorder:
 
     def _place(
         self, pid: int, address: int, time: int, is_return: bool, unwinds: bool
-    ) -> tuple[int, int, bool, tuple[bytes, int, int]]:
+    ) -> tuple[int, int, bool, tuple[bytes, int, int, int]]:
         self.processes.learn(pid)
         mapping, since, until = self.processes.spaces.at(pid, address, time)
         self._used.setdefault(pid, set()).add(mapping)
