@@ -68,7 +68,10 @@ class Browser:
         if self.driver.current_url.startswith(url):  # A change after the "#" alone would load nothing.
             self.driver.get("about:blank")
         self.driver.get(f"{url}#{view}")
-        self.wait(lambda: self.run("return !document.querySelector('[aria-busy]')"))
+        is_ready = (
+            "return location.href.startsWith(arguments[0]) && performance.getEntriesByName('usable').length"
+        )
+        self.wait(lambda: self.run(is_ready, url))
         self.run("""
             window.problems = [];
             addEventListener("error", (event) => problems.push(event.message));

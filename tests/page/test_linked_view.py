@@ -135,7 +135,8 @@ def test_the_flame_graph_zooms_and_inverts(page):
     page.click("#flame-invert")
     assert share(page, "load") == 3460 / 5501 and share(page, "render") == 2040 / 5501
     page.click(".frame", "load")
-    assert page.texts(".frame")[:4] == ["all  5,501", "load  3,460", "request  3,390", "render"]
+    assert page.texts(".frame")[:3] == ["all  5,501", "load  3,460", "request  3,390"]
+    assert page.point(".frame[aria-label=render]")[2] == "self, by way of this frame: 70 (1.3%)"
 
 
 def luminance(colour):
