@@ -19,6 +19,7 @@ struct channel {
     unsigned slot;
     uint64_t first_epoch;
     bool takes_calls;
+    bool has_frames;    /* It has had a span or a call. */
     bool follows_tasks; /* From its first span or call in a task, it gets each switch. */
     int last_error;
 

@@ -207,24 +207,45 @@ static int store(const struct attempt *attempt)
     return EVENT_DONE;
 }
 
+static void follow_tasks(struct channel *channel)
+{
+    store_relaxed(channel->follows_tasks, true);
+    store_relaxed(tracer.follows_tasks, true);
+}
+
+static void note_first_frame(struct channel *channel)
+{
+    store_relaxed(channel->has_frames, true);
+    store_relaxed(tracer.has_frames, true);
+    if (rules_name_kind(channel->plan, SOURCE_WAIT))
+        follow_tasks(channel);
+}
+
 static int write_to_channel(struct thread *thread, struct event *event, struct binding *binding)
 {
     struct attempt attempt = {thread, event, binding, &thread->channels[binding->slot]};
     struct channel *channel = binding->channel;
-    bool is_switch = event->source->subject.class->kind == SOURCE_TASK;
+    enum source_kind kind = event->source->subject.class->kind;
+    bool is_switch = kind == SOURCE_TASK, has_frames = load_relaxed(channel->has_frames);
     bool is_known = thread->open_channels >> binding->slot & 1;
 
     if (event->newest_channel && channel->first_epoch > event->newest_channel)
         return EVENT_DONE;
-    if (is_switch && !(is_known && load_relaxed(channel->follows_tasks) && attempt.own->task != event->task))
+    if (event->starts_following && has_frames && is_known && !load_relaxed(channel->follows_tasks))
+        follow_tasks(channel);
+    bool follows_tasks = load_relaxed(channel->follows_tasks);
+    if (is_switch && !(is_known && follows_tasks && attempt.own->task != event->task))
+        return EVENT_DONE;
+    if ((kind == SOURCE_CAUSE && !has_frames) || (kind == SOURCE_WAIT && !(is_known && follows_tasks)))
         return EVENT_DONE;
     if (unlikely(!is_known) && !add_thread(&attempt))
         return START_AGAIN;
     if (binding->filter_count && event->fields && !passes_filters(&attempt))
         return event->supplies.needed ? EVENT_NEEDS_CONTEXT : EVENT_DONE;
-    if (event->source->is_in_task && attempt.own->task != event->task) {
-        store_relaxed(channel->follows_tasks, true);
-        store_relaxed(tracer.follows_tasks, true);
+    if (event->source->is_in_task && !has_frames)
+        note_first_frame(channel);
+    if ((event->source->is_in_task || (kind == SOURCE_CAUSE && follows_tasks)) && attempt.own->task != event->task) {
+        follow_tasks(channel);
         return EVENT_NEEDS_TASK_SWITCH;
     }
     unsigned slot = binding->slot;

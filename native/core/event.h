@@ -11,6 +11,7 @@ struct event {
     uint64_t task;              /* That the thread runs, or 0. */
     uint64_t wanted;            /* A bit for each channel that may get it. Those that are done with are cleared. */
     uint64_t newest_channel;    /* If not 0, no channel that was opened after this epoch gets it. */
+    bool starts_following;      /* A switch that matters also to the spans and calls which are in no task. */
     struct supplies supplies;
     struct string payload; /* Of a class with a layout. `fields` are then only for filters. */
 

@@ -9,7 +9,8 @@
 
 #define MAX_FILTER_DEPTH 200
 
-static const char *const kind_names[SOURCE_KINDS] = {"tracepoint", "span", "logging", "gc", "call", "task"};
+static const char *const kind_names[SOURCE_KINDS] = {
+    "tracepoint", "span", "logging", "gc", "call", "task", "cause", "wait"};
 
 struct allocation {
     struct allocation *next;

@@ -12,7 +12,12 @@
 #define PLAN_VERSION 3 /* Version 1 was JSON. */
 #define MAX_PLAN_SIZE (64 << 20)
 
-enum source_kind { SOURCE_TRACEPOINT, SOURCE_SPAN, SOURCE_LOG, SOURCE_GC, SOURCE_CALL, SOURCE_TASK, SOURCE_KINDS };
+enum source_kind {
+    SOURCE_TRACEPOINT, SOURCE_SPAN, SOURCE_LOG, SOURCE_GC, SOURCE_CALL, SOURCE_TASK,
+    SOURCE_CAUSE, /* It says on whose behalf work runs. A channel takes it from its first span or call on. */
+    SOURCE_WAIT,  /* It says why a task is suspended. A channel that selects it takes it while it follows tasks. */
+    SOURCE_KINDS
+};
 
 struct name_pattern {
     struct pattern pattern;

@@ -33,3 +33,11 @@ bool rules_select(const struct plan_channel *channel, const struct subject *subj
     }
     return is_selected;
 }
+
+bool rules_name_kind(const struct plan_channel *channel, enum source_kind kind)
+{
+    for (size_t i = 0; i < channel->rule_count; i++)
+        if (channel->rules[i].kinds >> kind & 1)
+            return true;
+    return false;
+}

@@ -38,12 +38,21 @@ void source_free(struct source *source)
     free_bindings(source->bindings);
 }
 
+static bool is_about_tasks(enum source_kind kind)
+{
+    return kind == SOURCE_TASK || kind == SOURCE_CAUSE || kind == SOURCE_WAIT;
+}
+
 static bool channel_takes(const struct channel *channel, const struct subject *subject, uint64_t *contexts)
 {
-    *contexts = subject->class->kind == SOURCE_TASK ? channel->plan->task_contexts : 0;
-    if (subject->class->kind == SOURCE_CALL)
+    enum source_kind kind = subject->class->kind;
+
+    *contexts = is_about_tasks(kind) ? channel->plan->task_contexts : 0;
+    if (kind == SOURCE_CALL)
         return channel->takes_calls;
-    return subject->class->kind == SOURCE_TASK || rules_select(channel->plan, subject, contexts);
+    if (kind == SOURCE_WAIT)
+        return rules_name_kind(channel->plan, kind);
+    return is_about_tasks(kind) || rules_select(channel->plan, subject, contexts);
 }
 
 static void list_contexts(struct binding *binding, const struct plan_channel *plan)
@@ -104,7 +113,7 @@ static bool list_filters(struct binding *binding, const struct plan_channel *pla
 static bool make_bindings(const struct source *source, struct binding **link)
 {
     enum source_kind kind = source->subject.class->kind;
-    bool has_filters = !source->skips_filters && kind != SOURCE_CALL && kind != SOURCE_TASK;
+    bool has_filters = !source->skips_filters && kind != SOURCE_CALL && !is_about_tasks(kind);
 
     for_each_bit (slot, open_channels) {
         const struct plan_channel *plan = channels[slot]->plan;

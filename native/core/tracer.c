@@ -11,6 +11,7 @@
 #include "base/memory.h"
 #include "base/mutex.h"
 #include "membership.h"
+#include "rules.h"
 
 /* A child finds all of this zero, and so finds the lock free. */
 struct wiped_by_fork {
@@ -34,10 +35,13 @@ static uint64_t home_hash;
 
 static void begin_epoch(void)
 {
-    bool follows_tasks = false;
+    bool has_frames = false, follows_tasks = false;
 
-    for_each_bit (slot, open_channels)
+    for_each_bit (slot, open_channels) {
+        has_frames |= channels[slot]->has_frames;
         follows_tasks |= channels[slot]->follows_tasks;
+    }
+    store_relaxed(tracer.has_frames, has_frames);
     store_relaxed(tracer.follows_tasks, follows_tasks);
     store_relaxed(tracer.is_recording, open_channels != 0);
     store_release(tracer.epoch, tracer.epoch + 1);
@@ -326,8 +330,8 @@ struct wishes tracer_wishes(void)
         wishes.is_inherited |= channels[slot]->run->plan.is_inherited;
         if (channels[slot]->takes_calls)
             wishes.calls = chosen_calls;
-        for (size_t i = 0; i < plan->rule_count; i++)
-            wishes.collections |= plan->rules[i].kinds >> SOURCE_GC & 1;
+        wishes.collections |= rules_name_kind(plan, SOURCE_GC);
+        wishes.waits |= rules_name_kind(plan, SOURCE_WAIT);
     }
     tracer_unlock();
     return wishes;

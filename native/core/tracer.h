@@ -20,13 +20,13 @@ extern struct tracer {
     uint64_t coarse_tick_start;
     uint32_t pid;
     bool is_recording;
-    bool follows_tasks; /* Some channel does. */
+    bool has_frames, follows_tasks; /* Some channel does. */
 } tracer;
 
 /* What the binding must hook for the runs of one epoch. */
 struct wishes {
     uint64_t epoch;
-    bool is_recording, collections;
+    bool is_recording, collections, waits;
     bool is_inherited;         /* Some run reaches new programs only through their environment. */
     const struct calls *calls; /* NULL if none are wanted. Never freed. */
 };

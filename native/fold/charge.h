@@ -8,6 +8,27 @@ static inline Frame *top_of(const Strand *strand)
     return strand ? strand->stack.top : NULL;
 }
 
+static inline Thread *owner_of(Strand *strand)
+{
+    return (Thread *)((char *)(strand->beneath ? strand->beneath : strand) - offsetof(Thread, strand));
+}
+
+static inline Strand *running_strand(Thread *thread)
+{
+    return thread->task ? thread->task : &thread->strand;
+}
+
+/* A task runs on top of its thread's frames, so those go on counting. A greenlet runs in their place. */
+static inline Frame *top_beneath(const Strand *strand)
+{
+    return strand->is_greenlet ? NULL : top_of(strand->beneath);
+}
+
+static inline Frame *thread_top(const Thread *thread)
+{
+    return unlikely(thread->is_aside) ? NULL : thread->strand.stack.top;
+}
+
 static inline Frame *newest_span(const Fold *fold)
 {
     return fold->unfiled.used ? fold->unfiled.at[fold->unfiled.used - 1] : NULL;
@@ -67,12 +88,18 @@ static inline Py_ALWAYS_INLINE void thread_charge(Fold *fold, Thread *thread, De
     if (unlikely(fold->buckets))
         timeline_charge_thread(fold, thread, delta);
 
-    /* A task runs on top of its thread's frames, so those go on counting. */
-    Frame *of_thread = top_of(&thread->strand), *of_task = top_of(thread->task);
+    Frame *of_thread = thread_top(thread), *of_task = top_of(thread->task);
     Frame *top = of_task ? of_task : of_thread;
-    add_delta(fold, thread->strand.spent, delta);
+    add_delta(fold, unlikely(thread->is_aside) ? thread->aside : thread->strand.spent, delta);
     if (thread->task)
         add_delta(fold, thread->task->spent, delta);
+    if (unlikely(thread->serving)) {
+        thread->has_served = true;
+        add_delta(fold, thread->served, delta);
+        doubts_add(&thread->served_doubts, &delta->doubts);
+    }
+    if (!top)
+        add_delta(fold, unlikely(thread->serving) ? thread->served_bare : thread->outside, delta);
     if (unlikely(delta->doubts.any)) {
         thread->losses += delta->doubts.of[LOST] != 0;
         doubts_add(&thread->doubts, &delta->doubts);

@@ -18,7 +18,7 @@ enum { ELAPSED, TIME, FIRST_COUNTER, MAX_MEASURES = 64, QUAD = 4 };
 typedef enum {
     PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH,
     SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE, GC_BEGIN, GC_END,
-    ENTER, LEAVE,
+    ENTER, LEAVE, SPAWN, JOB_BEGIN, JOB_END, WAIT_BEGIN, WAIT_END,
 } Action;
 typedef enum { SPAN_ROW, FUNCTION_ROW, SYSCALL_ROW, SAMPLE_ROW, EVENT_ROW, ROW_KINDS } RowKind;
 /* How a system call ends: with its own exit event, with its thread, with one of another name, or in either way. */
@@ -27,7 +27,11 @@ typedef enum { BY_NAME, BY_FIELD, BY_CPU } Grouping;
 /* What the stack of an event that is no sample counts for. */
 typedef enum { NO_WEIGHT, BY_EVENT, BY_ABSENCE } Weight;
 enum { TOO_DEEP = 1, TOO_WIDE = 2 };
-enum { LOST, UNREAD, UNFINISHED, UNSEEN, SHARED, REASONS };
+enum { LOST, UNREAD, UNFINISHED, UNSEEN, SHARED, OVERLAPPED, REASONS };
+/* What a row's caused counts may lack. */
+enum { STILL_RUNNING = 1, UNLINKED = 2 };
+typedef enum { ON_CPU, FOR_CPU, FOR_GIL, FOR_LOOP, FOR_SLEEP, FOR_IO, FOR_LOCK, FOR_OTHER, WAIT_STATES } WaitState;
+enum { WAIT_KINDS = WAIT_STATES - 1 };
 enum { RUNNING, WAITING, SLEEPING, BLOCKED, STATES, UNKNOWN = STATES };
 enum { RATE_TABLE, STATE_TABLE, STACK_TABLE, TIMELINE_TABLES };
 
@@ -87,7 +91,11 @@ typedef struct Row {
     uint64_t call_events, own_call_events; /* the events of Python's calls within its total, and its self */
     uint64_t calls, counted, open, last_sample;
     Doubts doubts;
-    uint64_t *total;
+    uint64_t *total, *extra; /* The second is what ran elsewhere on its behalf. */
+    uint64_t causes, stamp;  /* for causes.c */
+    Doubts caused_doubts;
+    unsigned gaps;
+    uint64_t waits[WAIT_KINDS];
     Distribution *per_call;
     Distribution unbroken; /* the calls whose TIME is their ELAPSED, which `per_call` has for neither */
     uint64_t own[];
@@ -119,6 +127,7 @@ typedef struct Frame {
     struct Strand *strand;
     Row *row; /* NULL if neither it nor a frame beneath has the field that rows are grouped by */
     Node *node;
+    struct Cause *cause; /* NULL until something is spawned inside it */
     RowKind kind;
     Return returns;
     bool is_call, is_outermost, began_outermost;
@@ -144,13 +153,37 @@ typedef struct {
     size_t used;
 } Stack;
 
+/* A strand's part of waits.c. */
+typedef struct {
+    WaitState state, awaits; /* The second is the state while it is suspended. */
+    bool has_ended;
+    int64_t since, until;
+    uint64_t awaited, times[WAIT_STATES];
+    struct Strand *next, *previous; /* of those that await the same */
+    struct Cause *helps;
+} Waiting;
+
+typedef struct {
+    int64_t time, state;
+} Change;
+
+typedef struct {
+    Change *at;
+    size_t size, used;
+} Changes;
+
 typedef struct Strand {
     struct Strand *beneath; /* a task's thread */
     Stack stack;
     Frames parked;          /* generators and coroutines that have yielded */
     uint64_t process, task_id, losses_seen;
     bool is_running, has_returned;
+    bool is_greenlet; /* Its thread's frames stand still while it runs. */
+    bool is_unlinked; /* The tasks that it starts are not known. */
     uint64_t call_events, *spent;
+    struct Cause *origin;
+    struct Job *job;
+    Waiting waiting;
 } Strand;
 
 /* The last readings of a thread's or a CPU's counters. */
@@ -190,6 +223,15 @@ typedef struct Thread {
     Doubts doubts;
     Delta *carried; /* see count_event */
     uint64_t lane; /* on the timeline, or 0 */
+
+    bool is_aside, has_served, is_listed, has_changes; /* The first: a greenlet runs. */
+    uint64_t *aside, *outside;                         /* what it counted in greenlets; in no frame and for none */
+    uint64_t *served, *served_bare;                    /* what it has yet to hand up; the part of that in no frame */
+    Doubts served_doubts;
+    struct Cause *serving;
+    struct Thread *next_serving;
+    WaitState wait;
+    Changes changes;
 } Thread;
 
 typedef struct Cpu {
@@ -209,7 +251,7 @@ typedef struct {
 
 /* What to do with one class of events. The fields of SLOTS say where its values are. */
 #define SLOTS(X) X(tid) X(pid) X(comm) X(cpu) X(key) X(name) X(id) X(state) X(other_tid) X(other_pid) \
-    X(other_comm) X(address) X(stack) X(period) X(line) X(file)
+    X(other_comm) X(address) X(stack) X(period) X(line) X(file) X(wait)
 typedef struct {
     Action action;
 #define DECLARE(slot) int slot;
@@ -269,6 +311,10 @@ typedef struct {
     Map late_rows;                          /* by a span's id */
     const Step *step;                       /* of the event that is being folded, or NULL after the last */
     const Event *event;
+    Map origins_by_id;
+    Thread *serving;     /* a list that has all threads which serve a cause */
+    uint64_t stamp;
+    struct Waits *waits; /* NULL if they are not known */
     Row *rows, **rows_end, *other_rows[ROW_KINDS];
     Node *root, **nodes_end, *other_node;
     size_t nodes_kept; /* when the tree was last pruned */
@@ -350,6 +396,11 @@ const Path *path_of(Fold *, int64_t pid, int64_t time, const Value *ip, const Va
 /* tree.c */
 Node *node_of(Fold *, Node *parent, Row *);
 void tree_finish(Fold *);
+
+/* tasks.c */
+void task_switch(Fold *, Thread *, uint64_t id, int kind);
+void task_spawn(Fold *, Thread *, uint64_t id);
+void task_wait(Fold *, Thread *, const Step *, const Event *);
 
 /* calls.c */
 void fold_call(Fold *, Strand *, Step *, const Event *);

@@ -1,6 +1,7 @@
 /* Fold events whose counters are per CPU, giving each delta to the thread that had the CPU. */
 #include "charge.h"
 #include "map.h"
+#include "waits.h"
 
 /* sched_switch's prev_state. Preemption sets a bit above all of these, which one depending on the kernel. */
 enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_DEAD = 0x30, TASK_GONE = 0x70, TASK_NOT_RUNNABLE = 0xff };
@@ -217,6 +218,8 @@ static void act(Fold *fold, Cpu *cpu, Thread *thread, Step *step, const Event *e
         Thread *next = cpu->current = thread_on(fold, cpu, values[step->other_tid].i);
         change_state(fold, thread, step->state == NO_SLOT ? UNKNOWN : state_after(values[step->state].u));
         thread->switches++;
+        if (step->wait != NO_SLOT)
+            waits_note_switch(fold, thread, thread->state == WAITING, values[step->wait].u, next);
         if (step->state != NO_SLOT && values[step->state].u & TASK_DEAD)
             close_calls_of_dead(fold, thread);
         thread_name(next, event, step->other_comm);
@@ -225,6 +228,7 @@ static void act(Fold *fold, Cpu *cpu, Thread *thread, Step *step, const Event *e
         Thread *woken = thread_on(fold, cpu, values[step->other_tid].i);
         if (woken->state != RUNNING && woken != thread && fold->has_switches)
             change_state(fold, woken, WAITING);
+        waits_note_wake(fold, woken);
     } else if (step->action == DESCRIBE || step->action == FORK) {
         describe(fold, cpu, step, event);
     } else if (is_syscall(step)) {

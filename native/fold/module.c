@@ -3,6 +3,7 @@
 #include "map.h"
 #include "module_slots.h"
 #include "slices.h"
+#include "waits.h"
 
 /* Signals and progress are seen to between turns. A trace that outlasts the first is worth a second thread. */
 enum { FIRST_TURN = 1 << 13, EVENTS_PER_TURN = 1 << 18, MAX_BUCKETS = 1 << 20 };
@@ -148,7 +149,7 @@ static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
 }
 
 static PyObject *attempt(Fold *fold, Cursor *cursor, Cursor *late, PyObject *steps, PyObject *windows,
-                         PyObject *slices, PyObject *progress)
+                         PyObject *slices, PyObject *changes, PyObject *progress)
 {
     if (setjmp(fold->escape)) {
         if (fold->released)
@@ -158,6 +159,8 @@ static PyObject *attempt(Fold *fold, Cursor *cursor, Cursor *late, PyObject *ste
     set_up(fold, steps, windows);
     if (slices != Py_None)
         require(fold, PyTuple_Check(slices) && slices_start(fold, slices));
+    if (changes != Py_None)
+        require(fold, PyTuple_Check(changes) && !fold->is_per_cpu && waits_start(fold, changes));
     if (late)
         late_read(fold, late);
     return run(fold, cursor, progress);
@@ -167,17 +170,17 @@ static PyObject *fold_cursor(PyObject *Py_UNUSED(module), PyObject *args, PyObje
 {
     static char *names[] = {"cursor", "steps", "first_class", "measures", "grouping", "is_per_cpu",
                             "has_switches", "follows_tasks", "is_foreign", "windows", "tree", "buckets",
-                            "symbol", "progress", "slices", "late", "begin", NULL};
+                            "symbol", "progress", "slices", "late", "begin", "changes", NULL};
     Fold fold = {0};
-    PyObject *object, *steps, *windows, *progress, *slices = Py_None, *late_object = Py_None;
+    PyObject *object, *steps, *windows, *progress, *slices = Py_None, *late_object = Py_None, *changes = Py_None;
     long long begin = INT64_MIN;
     Py_ssize_t first_class;
     int grouping;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO!niippppO!piOO|OOL", names, &object, &PyTuple_Type, &steps,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO!niippppO!piOO|OOLO", names, &object, &PyTuple_Type, &steps,
                                      &first_class, &fold.measures, &grouping, &fold.is_per_cpu,
                                      &fold.has_switches, &fold.follows_tasks, &fold.is_foreign, &PyTuple_Type,
                                      &windows, &fold.wants_tree, &fold.buckets, &fold.symbol, &progress, &slices,
-                                     &late_object, &begin))
+                                     &late_object, &begin, &changes))
         return NULL;
     Cursor *cursor = cursor_of(object), *late = late_object == Py_None ? NULL : cursor_of(late_object);
     if (PyErr_Occurred() || !cursor_claim(cursor))
@@ -190,7 +193,7 @@ static PyObject *fold_cursor(PyObject *Py_UNUSED(module), PyObject *args, PyObje
     fold.window.is_early = begin != INT64_MIN;
     fold.first_class = first_class;
     fold.grouping = grouping;
-    PyObject *result = attempt(&fold, cursor, late, steps, windows, slices, progress);
+    PyObject *result = attempt(&fold, cursor, late, steps, windows, slices, changes, progress);
     ahead_stop(&fold);
     if (fold.slices)
         slices_free(&fold);

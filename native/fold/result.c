@@ -26,7 +26,8 @@ static PyObject *cell_of(Fold *fold, Row *row, int measure)
 {
     const Distribution *more = measure < FIRST_COUNTER ? &row->unbroken : NULL;
     PyObject *pairs = distribution_pairs(fold, &row->per_call[measure], more);
-    return Py_BuildValue("KKN", (unsigned long long)row->total[measure], (unsigned long long)row->own[measure], pairs);
+    return Py_BuildValue("KKNK", (unsigned long long)row->total[measure], (unsigned long long)row->own[measure], pairs,
+                         (unsigned long long)row->extra[measure]);
 }
 
 static PyObject *rows_of(Fold *fold)
@@ -36,9 +37,11 @@ static PyObject *rows_of(Fold *fold)
         PyObject *cells = PyList_New(0);
         for (int m = 0; cells && m < fold->measures; m++)
             append(&cells, cell_of(fold, row, m));
-        append(&rows, Py_BuildValue("iiy#KKNN", row->kind, row->format, row->key, (Py_ssize_t)row->key_size,
+        append(&rows, Py_BuildValue("iiy#KKNNNIN", row->kind, row->format, row->key, (Py_ssize_t)row->key_size,
                                     (unsigned long long)row->calls, (unsigned long long)row->counted,
-                                    numbers(row->doubts.of, REASONS), cells));
+                                    numbers(row->doubts.of, REASONS), cells,
+                                    numbers(row->caused_doubts.of, REASONS), row->gaps,
+                                    numbers(row->waits, fold->waits ? WAIT_KINDS : 0)));
     }
     return rows;
 }
@@ -53,19 +56,26 @@ static PyObject *nodes_of(const Fold *fold)
     return nodes;
 }
 
+static PyObject *changes_of(const Fold *fold, const Thread *thread)
+{
+    size_t count = fold->is_per_cpu ? thread->changes.used : 0;
+    return PyBytes_FromStringAndSize(count ? (const char *)thread->changes.at : "", count * sizeof(Change));
+}
+
 static PyObject *threads_of(const Fold *fold)
 {
     PyObject *threads = PyList_New(0);
     for (const Thread *thread = fold->threads; threads && thread; thread = thread->next)
         if (thread->is_in_scope)
             append(&threads,
-                   Py_BuildValue("LLy#KKKNNNK", (long long)thread->tid, (long long)thread->pid, thread->name,
+                   Py_BuildValue("LLy#KKKNNNKNN", (long long)thread->tid, (long long)thread->pid, thread->name,
                                  (Py_ssize_t)thread->name_size, (unsigned long long)thread->events,
                                  (unsigned long long)thread->switches, (unsigned long long)thread->counted,
                                  numbers(thread->doubts.of, REASONS),
                                  numbers(thread->strand.spent, fold->measures),
                                  numbers(thread->in_state, STATES),
-                                 (unsigned long long)thread->lane));
+                                 (unsigned long long)thread->lane, numbers(thread->outside, fold->measures),
+                                 changes_of(fold, thread)));
     return threads;
 }
 

@@ -4,11 +4,12 @@
 
 static Row *row_new(Fold *fold, RowKind kind, int format, const void *key, size_t size)
 {
-    size_t sums = 2 * fold->width * sizeof(uint64_t);
+    size_t sums = 3 * fold->width * sizeof(uint64_t);
     Row *row = allocate(fold, sizeof(Row) + sums + fold->measures * sizeof(Distribution) + size);
     *row = (Row){.kind = kind, .format = format, .key_size = size, .index = fold->row_count++};
     row->total = row->own + fold->width;
-    row->per_call = (Distribution *)(row->total + fold->width);
+    row->extra = row->total + fold->width;
+    row->per_call = (Distribution *)(row->extra + fold->width);
     row->key = memcpy(row->per_call + fold->measures, key, size);
     *fold->rows_end = row;
     fold->rows_end = &row->next;

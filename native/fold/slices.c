@@ -244,7 +244,8 @@ void slice_open(Fold *fold, Frame *frame)
 {
     Slices *self = fold->slices;
     const Strand *strand = frame->strand;
-    const Frame *parent = frame->below ? frame->below : strand->beneath ? strand->beneath->stack.top : NULL;
+    const Frame *beneath = strand->beneath && !strand->is_greenlet ? strand->beneath->stack.top : NULL;
+    const Frame *parent = frame->below ? frame->below : beneath;
     uint64_t parent_id = parent ? parent->slice_id : 0;
     uint32_t depth = frame->below ? frame->below->slice_depth : 0;
     if (!(self->kinds & BIT(frame->kind))) {

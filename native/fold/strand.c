@@ -7,6 +7,7 @@
 #include "charge.h"
 #include "distribution.h"
 #include "map.h"
+#include "waits.h"
 
 static void frames_grow(Fold *fold, Frames *frames)
 {
@@ -83,7 +84,7 @@ static inline bool is_outermost(const Frame *frame)
     const Row *row = frame->row;
     if (!row || row->open == 1)
         return row != NULL;
-    return !has_row(frame->below, row) && !has_row(top_of(frame->strand->beneath), row);
+    return !has_row(frame->below, row) && !has_row(top_beneath(frame->strand), row);
 }
 
 static void set_outermost(const Fold *fold, Frame *frame, bool is_outermost)
@@ -110,11 +111,19 @@ void strand_rebase(Fold *fold, Strand *task, Strand *thread)
         set_outermost(fold, frame, is_outermost(frame));
 }
 
+/* What a thread has run for others goes to those frames and rows that are not open in it, which now changes. */
+static inline void before_change(Fold *fold, Strand *strand, const Frame *frame)
+{
+    if (unlikely(frame->cause || (frame->row && frame->row->causes)))
+        served_flush(fold, owner_of(strand));
+}
+
 /* Put a frame right below `above`, or on top if that is NULL. */
 static inline Py_ALWAYS_INLINE void enter(Fold *fold, Strand *strand, Frame *above, Frame *frame)
 {
+    before_change(fold, strand, frame);
     Frame **link = above ? &above->below : &strand->stack.top, *below = *link;
-    Frame *parent = below ? below : top_of(strand->beneath);
+    Frame *parent = below ? below : top_beneath(strand);
     Node *caller = parent ? parent->node : fold->root;
     bool is_merged = fold->grouping != BY_NAME && parent && parent->row == frame->row;
     frame->node = is_merged || !fold->wants_tree ? caller : node_of(fold, caller, frame->row);
@@ -141,6 +150,9 @@ static inline Py_ALWAYS_INLINE void enter(Fold *fold, Strand *strand, Frame *abo
 static inline Py_ALWAYS_INLINE void leave(Fold *fold, Frame *frame)
 {
     Stack *stack = &frame->strand->stack;
+    before_change(fold, frame->strand, frame);
+    if (unlikely(fold->waits))
+        waits_leave(fold, frame);
     settle(fold, frame);
     if (unlikely(frame->above) && frame->is_outermost)
         set_outermost(fold, next_of_row(frame), true);
@@ -160,6 +172,10 @@ static inline Py_ALWAYS_INLINE void retire(Fold *fold, Frame *frame)
 {
     if (unlikely(frame->serial <= fold->window.last_serial))
         window_cut(fold, frame);
+    if (unlikely(fold->waits))
+        waits_close(fold, frame);
+    if (unlikely(frame->cause))
+        cause_close(fold, frame);
     if (unlikely(fold->slices))
         slice_close(fold, frame);
     if (frame->is_call) {
@@ -187,11 +203,11 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
     if (frame) {
         fold->free_frames = frame->next_free;
     } else {
-        frame = allocate(fold, sizeof(Frame) + 2 * fold->width * sizeof(uint64_t));
+        frame = allocate(fold, sizeof(Frame) + 2 * (fold->width + (fold->waits ? WAIT_KINDS : 0)) * sizeof(uint64_t));
         frame->next_made = fold->all_frames;
         fold->all_frames = frame;
     }
-    Frame *parent = strand->stack.used ? top_of(strand) : top_of(strand->beneath);
+    Frame *parent = strand->stack.used ? top_of(strand) : top_beneath(strand);
     frame->row = row || !parent ? row : parent->row;
     frame->kind = kind;
     frame->identity = identity;
@@ -212,8 +228,13 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
         timeline_mark_frame(fold, frame, 1, 0);
     if (kind == SPAN_ROW)
         frames_append(fold, &fold->unfiled, frame);
-    if (unlikely(fold->slices))
+    if (unlikely(fold->waits))
+        waits_open(fold, frame);
+    if (unlikely(fold->slices)) {
         slice_open(fold, frame);
+        if (strand->job || strand->origin)
+            cause_open(fold, frame);
+    }
     return frame;
 }
 

@@ -3,9 +3,13 @@
 
 Thread *thread_new(Fold *fold, int64_t tid)
 {
-    Thread *thread = allocate(fold, sizeof(Thread) + 2 * fold->width * sizeof(uint64_t));
+    Thread *thread = allocate(fold, sizeof(Thread) + 6 * fold->width * sizeof(uint64_t));
     thread->strand.spent = (uint64_t *)(thread + 1);
     thread->source.last = thread->strand.spent + fold->width;
+    thread->aside = thread->source.last + fold->width;
+    thread->outside = thread->aside + fold->width;
+    thread->served = thread->outside + fold->width;
+    thread->served_bare = thread->served + fold->width;
     thread->tid = tid;
     thread->pid = thread->last_cpu = -1;
     thread->is_in_scope = !fold->follows_tasks;

@@ -140,7 +140,7 @@ void timeline_charge_cpu(Fold *fold, Cpu *cpu, const Delta *delta)
 
 void timeline_charge_thread(Fold *fold, Thread *thread, const Delta *delta)
 {
-    const Frame *top = top_of(thread->task) ? top_of(thread->task) : top_of(&thread->strand);
+    const Frame *top = top_of(thread->task) ? top_of(thread->task) : thread_top(thread);
     if (thread->is_in_scope && thread->tid != 0)
         add_rates(fold, &thread->lane, delta, top ? delta->of[TIME] : 0);
     if (!top || !top->row || !fold->wants_tree)

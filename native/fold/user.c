@@ -1,49 +1,8 @@
 /* Fold events whose counters are per thread: spans, calls and tracepoints. */
+#include "causes.h"
 #include "charge.h"
 #include "map.h"
-
-static inline Thread *owner_of(Strand *strand)
-{
-    return (Thread *)((char *)(strand->beneath ? strand->beneath : strand) - offsetof(Thread, strand));
-}
-
-static void task_release(Fold *fold, Strand *task)
-{
-    strand_finish(fold, task);
-    map_remove(&fold->tasks_by_id, task->process, task->task_id);
-    release(fold, task->parked.at);
-    release(fold, task);
-}
-
-static void switch_task(Fold *fold, Thread *thread, uint64_t id)
-{
-    Strand *task = thread->task;
-    if (task && task->task_id == id)
-        return;
-    /* No event says that a task is done, so it is forgotten whenever it has nothing to come back to. */
-    if (task) {
-        task->losses_seen = thread->losses;
-        task->is_running = false;
-        if (!task->stack.used && (!task->parked.used || task->has_returned))
-            task_release(fold, task);
-    }
-    thread->task = NULL;
-    if (!id)
-        return;
-    task = map_get(&fold->tasks_by_id, thread->strand.process, id);
-    if (!task) {
-        task = allocate(fold, sizeof(Strand) + fold->width * sizeof(uint64_t));
-        *task = (Strand){.process = thread->strand.process, .task_id = id, .spent = (uint64_t *)(task + 1)};
-        map_put(fold, &fold->tasks_by_id, task->process, id, task);
-    } else if (task->is_running) {
-        owner_of(task)->task = NULL;
-    }
-    if (task->losses_seen != thread->losses)
-        strand_doubt(task, LOST);
-    task->is_running = true;
-    strand_rebase(fold, task, &thread->strand);
-    thread->task = task;
-}
+#include "waits.h"
 
 static inline Row *frame_row(Fold *fold, Step *step, const Event *event, RowKind kind)
 {
@@ -67,11 +26,27 @@ static inline Frame *innermost_function(const Strand *strand)
     return frame;
 }
 
+/* Spans that do not nest belong to tasks that take turns unseen, such as generators. Each has counts of the other. */
+static void doubt_overlap(Frame *span)
+{
+    Frame *other = span->above;
+    while (other && other->kind != SPAN_ROW)
+        other = other->above;
+    if (other) {
+        /* Within one row, each moment counts once whichever span has it. */
+        uint64_t measures = ~BIT(ELAPSED) & (other->row == span->row ? ~BIT(TIME) : UINT64_MAX);
+        doubt(&other->doubts, OVERLAPPED, measures);
+        doubt(&span->doubts, OVERLAPPED, measures);
+    }
+}
+
 /* A span may be ended from anywhere. Another thread has no reading of the owner's counters to end it with. */
 static inline void end_span(Fold *fold, const Thread *thread, Frame *span)
 {
     Thread *owner = owner_of(span->strand);
     bool is_beneath_task = owner->task && span->strand == &owner->strand;
+    if (unlikely(span->above))
+        doubt_overlap(span);
     strand_close(fold, span, owner == thread || (span->strand->beneath && !span->strand->is_running));
     if (is_beneath_task)
         strand_rebase(fold, owner->task, &owner->strand);
@@ -80,11 +55,11 @@ static inline void end_span(Fold *fold, const Thread *thread, Frame *span)
 /* Each event of a call costs about the same, and that is in the time of all that is open. */
 static inline void count_call_event(Fold *fold, Thread *thread, const Delta *delta)
 {
-    Frame *top = top_of(thread->task) ? top_of(thread->task) : top_of(&thread->strand);
+    Frame *top = top_of(thread->task) ? top_of(thread->task) : thread_top(thread);
     if (!(delta->counted & BIT(TIME)))
         return;
     fold->gaps[Py_MIN(delta->of[TIME] / GAP_STEP, (uint64_t)GAPS - 1)]++;
-    thread->strand.call_events++;
+    thread->strand.call_events += !thread->is_aside;
     if (thread->task)
         thread->task->call_events++;
     if (top && top->row)
@@ -93,7 +68,7 @@ static inline void count_call_event(Fold *fold, Thread *thread, const Delta *del
 
 static inline void act(Fold *fold, Thread *thread, Step *step, const Event *event)
 {
-    Strand *strand = thread->task ? thread->task : &thread->strand;
+    Strand *strand = running_strand(thread);
     const Value *values = event->values;
     Frame *frame;
     switch (step->action) {
@@ -146,7 +121,24 @@ static inline void act(Fold *fold, Thread *thread, Step *step, const Event *even
         fold_call(fold, strand, step, event);
         break;
     case TASK_SWITCH:
-        switch_task(fold, thread, values[step->id].u);
+        task_switch(fold, thread, values[step->id].u, step->state == NO_SLOT ? 0 : values[step->state].i);
+        break;
+    case SPAWN:
+        task_spawn(fold, thread, values[step->id].u);
+        break;
+    case JOB_BEGIN:
+        job_begin(fold, thread, values[step->id].u, values[step->state].i);
+        break;
+    case JOB_END:
+        job_end(fold, thread, values[step->id].u);
+        break;
+    case WAIT_BEGIN:
+        if (fold->waits)
+            task_wait(fold, thread, step, event);
+        break;
+    case WAIT_END:
+        if (fold->waits)
+            waits_wake(fold, strand->process, values[step->id].u);
         break;
     default:
         break;
@@ -172,6 +164,8 @@ void fold_user(Fold *fold, Step *step, const Event *event)
         thread->pid = values[step->pid].i;
     thread_name(thread, event, step->comm);
     thread->events++;
+    if (unlikely(fold->waits))
+        waits_advance(fold, thread);
 
     Delta delta;
     source_read(fold, &thread->source, step, event, &delta);
@@ -195,4 +189,10 @@ void finish_user(Fold *fold)
     for (size_t at = 0; at < fold->tasks_by_id.size; at++)
         if (fold->tasks_by_id.entries[at].value)
             strand_finish(fold, fold->tasks_by_id.entries[at].value);
+    for (Thread *thread = fold->threads; thread; thread = thread->next) {
+        served_flush(fold, thread);
+        strand_finish(fold, &thread->strand);
+        for (int m = TIME; m < fold->measures; m++)
+            thread->strand.spent[m] += thread->aside[m];
+    }
 }

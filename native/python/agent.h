@@ -15,7 +15,9 @@
 #define FOR_EACH_NAME(X) \
     X(__call__) X(__name__) X(_active) X(_asyncio) X(_current_tasks) X(_name) X(_signal) X(_thread) X(Logger) X(Task) \
     X(args) X(callHandlers) X(created) X(exc_info) X(exc_text) X(func) X(funcName) X(getMessage) X(get_coro) \
-    X(get_name) X(levelno) X(lineno) X(logging) X(msecs) X(msg) X(name) X(thread) X(threadName) X(threading)
+    X(get_name) X(levelno) X(lineno) X(logging) X(msecs) X(msg) X(name) X(thread) X(threadName) X(threading) \
+    X(Future) X(Thread) X(__init__) X(__qualname__) X(_WorkItem) X(_target) X(_worker) X(_contextvars) X(delay) \
+    X(future) X(gr_frame) X(greenlet) X(parent) X(run) X(seconds) X(set_exception) X(set_result)
 
 /* It is never freed, and neither is what it refers to. So finalizers can trace until the interpreter's very end. */
 struct agent {
@@ -51,13 +53,33 @@ struct agent {
 
     struct {
         struct source change;
-        uint64_t searched; /* What sys.modules and the time were, when asyncio was last not found. */
+        uint64_t searched; /* What sys.modules and the time were, when they were last searched for what to hook. */
+        bool is_searching, has_hooks;
         PyObject *module, *current, *type, *get_name;
         PyCFunction get_running_loop, current_task;
         uint64_t version;
         bool is_hooked;
         int tool, watcher;
     } tasks;
+
+    struct {
+        PyObject *module_name, *module;
+        PyTypeObject *type;
+    } greenlets;
+
+    struct {
+        struct source spawn, begin, end;
+        PyObject *pool_name, *future_name; /* Of the modules of concurrent.futures. */
+        PyObject *pool_worker;             /* The function that a pool's threads run. */
+        bool has_contexts;
+    } jobs;
+
+    struct {
+        struct source begin, end;
+        bool is_wanted;
+        /* The names of attributes. */
+        PyObject *coroutine_awaits, *generator_awaits, *async_generator_awaits, *is_suspended, *is_running, *frame;
+    } waits;
 
     struct {
         struct source begin, end;
@@ -81,6 +103,11 @@ struct python_thread {
     const struct agent *task_agent;
     uint64_t task_version;
     PyObject *task, *announced, *stepping; /* Borrowed. */
+    PyObject *driven, *driven_coroutine;   /* Borrowed. See coroutines.c. */
+    PyObject *greenlet;                    /* NULL in the thread's main one. */
+    bool traces_greenlets, has_had_job;
+    PyObject *waiter;                      /* The coroutine of the announced task, while waits are recorded. */
+    const PyObject *job, *ended_job;       /* Futures of a pool. */
 
     uint64_t label_generation;
     struct recent_label {
@@ -125,6 +152,11 @@ PyMethodDef *module_function(PyObject *module, const char *name);
 #define RETURN_EVENT "python:return"
 #define YIELD_EVENT "python:yield"
 #define TASK_SWITCH "python:task_switch"
+#define SPAWN_EVENT "python:spawn"
+#define JOB_BEGIN "python:job_begin"
+#define JOB_END "python:job_end"
+#define WAIT_BEGIN "python:wait_begin"
+#define WAIT_END "python:wait_end"
 #define GC_BEGIN "python:gc_begin"
 #define GC_END "python:gc_end"
 #define LOG_RECORD "lttng_python:event"

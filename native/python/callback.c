@@ -44,6 +44,11 @@ static PyObject *get_attribute(Callback *self, PyObject *name)
     return PyObject_GetAttr(self->wrapped, name);
 }
 
+static PyObject *represent(Callback *self)
+{
+    return self->wrapped ? PyObject_Repr(self->wrapped) : PyBaseObject_Type.tp_repr((PyObject *)self);
+}
+
 static PyMemberDef members[] = {
     {"__vectorcalloffset__", T_PYSSIZET, offsetof(Callback, call), READONLY, NULL},
     {0},
@@ -53,6 +58,7 @@ static PyType_Slot slots[] = {
     {Py_tp_call, PyVectorcall_Call},
     {Py_tp_descr_get, bind},
     {Py_tp_getattro, get_attribute},
+    {Py_tp_repr, represent},
     {Py_tp_members, members},
     {Py_tp_traverse, traverse},
     {Py_tp_dealloc, dealloc},

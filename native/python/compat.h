@@ -168,6 +168,37 @@ static inline bool tracemalloc_can_stop_beside_threads(void)
     return Py_Version >= 0x030D0200 || (Py_Version >= 0x030C0900 && Py_Version < 0x030D0000);
 }
 
+/* A new reference, or NULL with no exception. */
+static inline PyObject *frame_variable(PyFrameObject *frame, PyObject *name)
+{
+#if PY_VERSION_HEX >= 0x030C0000
+    PyObject *value = PyFrame_GetVar(frame, name);
+#else
+    PyObject *locals = PyFrame_GetLocals(frame);
+    PyObject *value = locals && PyDict_Check(locals) ? dict_get(locals, name) : NULL;
+
+    Py_XDECREF(locals);
+#endif
+    PyErr_Clear();
+    return value;
+}
+
+/* Where a type's `__init__` keeps the C function that it calls. NULL if it is no wrapper of a slot. */
+static inline void **slot_wrapper_target(PyObject *wrapper)
+{
+    return Py_IS_TYPE(wrapper, &PyWrapperDescr_Type) ? &((PyWrapperDescrObject *)wrapper)->d_wrapped : NULL;
+}
+
+/* Whether this is one of the objects that `await` puts around a future, a coroutine or an asynchronous generator.
+ * They have no attribute for what they stand for, but it is the first object that they show to the collector. */
+static inline bool is_await_wrapper(PyObject *object)
+{
+    const char *name = Py_TYPE(object)->tp_name;
+
+    return !strcmp(name, "_asyncio.FutureIter") || !strcmp(name, "async_generator_asend")
+        || !strcmp(name, "async_generator_athrow") || !strcmp(name, "coroutine_wrapper");
+}
+
 #if !HAS_MONITORING
 
 #define ASYNC_SEND_TYPE (&_PyAsyncGenASend_Type)

@@ -21,7 +21,7 @@ static PyObject *active_threads(struct agent *agent)
 }
 
 /* threading.current_thread() would register a thread that Python did not start. */
-static void thread_name(struct agent *agent, const struct thread *thread, struct value *value)
+void thread_name(struct agent *agent, const struct thread *thread, struct value *value)
 {
     PyObject *active = active_threads(agent);
     PyObject *ident = active ? PyLong_FromUnsignedLong(PyThread_get_thread_ident()) : NULL;
@@ -123,7 +123,7 @@ bool context_supply(struct agent *agent, struct thread *thread, struct supplied 
         thread_name(agent, thread, &supplied->stored);
         break;
     case CONTEXT_TASK_NAME:
-        task_name(agent, task_current(agent, thread), &supplied->stored);
+        task_name(agent, thread, task_current(agent, thread), &supplied->stored);
         break;
     default:
         return !may_call || python_thread(thread)->is_providing || provide(agent, python_thread(thread), supplied);

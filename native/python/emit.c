@@ -26,7 +26,8 @@ static bool supply(struct agent *agent, struct thread *thread, struct event *eve
     struct supplied *supplied = &supplies->items[supplies->count++];
     supplied->context = supplies->needed;
     /* A switch may be written in the middle of a change to asyncio's own state, where no Python may run. */
-    return context_supply(agent, thread, supplied, event->source != &agent->tasks.change);
+    enum source_kind kind = event->source->subject.class->kind;
+    return context_supply(agent, thread, supplied, kind != SOURCE_TASK && kind != SOURCE_CAUSE && kind != SOURCE_WAIT);
 }
 
 static never_inline void meet_needs(struct agent *agent, struct thread *thread, struct event *event, enum event_outcome outcome)
@@ -75,14 +76,21 @@ void emit(struct agent *agent, struct thread *thread, struct event *event)
 
 void emit_task_switch(struct agent *agent, struct thread *thread, PyObject *task)
 {
-    struct value fields[] = {value_number(CODE_U64, (uintptr_t)task), {.code = CODE_NONE}, value_number(CODE_S32, thread->tid)};
+    enum task_kind kind = task_kind(thread, task);
+    struct value fields[] = {
+        value_number(CODE_U64, (uintptr_t)task), {.code = CODE_NONE}, value_number(CODE_S32, thread->tid),
+        value_number(CODE_S32, kind)};
+    struct event event = {
+        &agent->tasks.change, fields, (uintptr_t)task, ALL_CHANNELS, .starts_following = kind == GREENLET_TASK};
     PyThreadState *state = PyThreadState_Get();
     PyObject *exception = exception_take();
 
     recursion_allow(state, HEADROOM);
-    task_name(agent, task, &fields[1]);
+    if (load_relaxed(agent->waits.is_wanted) || python_thread(thread)->waiter)
+        waits_switch(agent, thread, task);
+    task_name(agent, thread, task, &fields[1]);
     recursion_allow(state, -HEADROOM);
-    emit_from_hook(agent, thread, &(struct event){&agent->tasks.change, fields, (uintptr_t)task, .wanted = ALL_CHANNELS});
+    emit_from_hook(agent, thread, &event);
     python_thread(thread)->announced = task;
     values_release(&fields[1], 1);
     exception_restore(exception);

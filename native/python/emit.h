@@ -33,3 +33,6 @@ void emit_task_switch(struct agent *agent, struct thread *thread, PyObject *task
 
 /* task_switches.c defines this. It makes sure that each later change of task is seen. */
 void task_switches_hook(struct agent *agent);
+
+/* waits.c defines this. It says why the announced task stops, if `task` is another. */
+void waits_switch(struct agent *agent, struct thread *thread, PyObject *task);

@@ -3,6 +3,8 @@
 #include "calls.h"
 #include "collections.h"
 #include "emit.h"
+#include "greenlets.h"
+#include "jobs.h"
 #include "ledger_handle.h"
 #include "logs.h"
 #include "module_slots.h"
@@ -10,6 +12,7 @@
 #include "span.h"
 #include "task_switches.h"
 #include "tracepoint.h"
+#include "waits.h"
 
 static struct agent *agent_of(PyObject *module)
 {
@@ -91,6 +94,7 @@ static struct agent *make_agent(PyObject *module)
 
     if (!agent || callbacks_init(agent) || monitoring_init(agent) || tracepoints_init(agent) || spans_init(agent, module)
         || task_switches_init(agent) || calls_init(agent) || collections_init(agent) || logs_init(agent)
+        || greenlets_init(agent) || jobs_init(agent) || waits_init(agent)
         || !(agent->providers = PyDict_New()) || !(agent->failed_providers = PyDict_New()))
         return NULL;
     agent->decorate = Py_NewRef(Py_None);

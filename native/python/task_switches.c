@@ -8,7 +8,8 @@
 int task_switches_init(struct agent *agent)
 {
     agent->tasks.tool = agent->tasks.watcher = -1;
-    return agent_source(&agent->tasks.change, SOURCE_TASK, TASK_SWITCH, "Qsi", (const char *[]){"task_id", "task_name", "tid"});
+    return agent_source(&agent->tasks.change, SOURCE_TASK, TASK_SWITCH, "Qsii",
+        (const char *[]){"task_id", "task_name", "tid", "task_kind"});
 }
 
 #if TASKS_BY_PATCH
@@ -31,7 +32,9 @@ struct step {
 
 static PyObject *current_task(struct agent *agent)
 {
-    return task_current(agent, own_thread);
+    if (load_relaxed(agent->tasks.searched) != search_key(agent))
+        hooks_find_modules(agent);
+    return task_of_asyncio(agent, own_thread);
 }
 
 static struct step step_begins(void)
@@ -66,7 +69,7 @@ static void step_ends(struct step step, PyObject *coroutine, bool is_suspended)
         return;
     python_thread(own_thread)->stepping = step.outer;
     if (tracer.follows_tasks && (is_suspended || is_root(step.agent, coroutine)))
-        emit_task_switch(step.agent, own_thread, NULL);
+        emit_task_switch(step.agent, own_thread, task_beside_asyncio(own_thread));
 }
 
 static PySendResult stepping_am_send(PyObject *coroutine, PyObject *argument, PyObject **result)
@@ -177,7 +180,7 @@ static int on_change(PyDict_WatchEvent event, PyObject *Py_UNUSED(dict), PyObjec
         own->task = task;
         own->task_version = version;
         own->task_agent = agent;
-        emit_task_switch(agent, own_thread, task);
+        emit_task_switch(agent, own_thread, task ?: task_beside_asyncio(own_thread));
     }
     return 0;
 }
@@ -198,7 +201,7 @@ void task_switches_arrange(struct agent *Py_UNUSED(agent), bool Py_UNUSED(is_rec
 
 #elif TASKS_BY_CONTEXT_WATCHER
 
-/* From Python 3.14 on, a step begins where a coroutine is resumed, and has ended when its context is left. */
+/* From Python 3.14 on, a step begins where a coroutine starts or resumes, and has ended when its context is left. */
 
 static void look_at_task(struct agent *agent)
 {
@@ -236,7 +239,8 @@ static PyObject *on_throw(PyObject *self, PyObject *const *Py_UNUSED(args), size
 
 void task_switches_hook(struct agent *agent)
 {
-    static const struct monitored_event events[] = {{"PY_RESUME", on_resume}, {"PY_THROW", on_throw}};
+    static const struct monitored_event events[] = {
+        {"PY_START", on_resume}, {"PY_RESUME", on_resume}, {"PY_THROW", on_throw}};
 
     if (!is_first_to_hook(agent))
         return;

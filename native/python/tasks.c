@@ -3,7 +3,7 @@
 
 #include "values.h"
 
-static bool learn_module(struct agent *agent, PyObject *module)
+bool tasks_learn_asyncio(struct agent *agent, PyObject *module)
 {
     PyMethodDef *get_running_loop = module_function(module, "_get_running_loop");
     PyMethodDef *current_task = module_function(module, "current_task");
@@ -33,18 +33,6 @@ static bool learn_module(struct agent *agent, PyObject *module)
     return true;
 }
 
-static never_inline bool find_asyncio(struct agent *agent)
-{
-    uint64_t key = search_key(agent);
-    PyObject *module = agent_module(agent, agent->names._asyncio);
-    bool is_found = module && learn_module(agent, module);
-
-    if (!module)
-        store_relaxed(agent->tasks.searched, key);
-    Py_XDECREF(module);
-    return is_found;
-}
-
 /* A number that changes with the current tasks, or 0 if there is none. */
 static uint64_t tasks_version(const struct agent *agent)
 {
@@ -64,11 +52,11 @@ static PyObject *task_of_loop(struct agent *agent, PyObject *loop)
     return ((with_keywords)(void (*)(void))agent->tasks.current_task)(agent->tasks.module, &loop, 1, NULL);
 }
 
-PyObject *task_find(struct agent *agent, struct thread *thread)
+PyObject *task_of_asyncio(struct agent *agent, struct thread *thread)
 {
     struct python_thread *own = python_thread(thread);
 
-    if (!load_acquire(agent->tasks.module) && !find_asyncio(agent))
+    if (!load_acquire(agent->tasks.module))
         return NULL;
     uint64_t version = tasks_version(agent);
     if (likely(version && own->task_version == version && own->task_agent == agent))
@@ -85,12 +73,37 @@ PyObject *task_find(struct agent *agent, struct thread *thread)
     return own->task;
 }
 
-/* This calls no method that a subclass could have written in Python. */
-void task_name(struct agent *agent, PyObject *task, struct value *value)
+bool task_loop_is_running(struct agent *agent)
 {
+    if (!load_acquire(agent->tasks.module))
+        return false;
+    PyObject *loop = agent->tasks.get_running_loop(agent->tasks.module, NULL);
+    if (!loop)
+        PyErr_Clear();
+    Py_XDECREF(loop);
+    return loop && loop != Py_None;
+}
+
+enum task_kind task_kind(struct thread *thread, PyObject *task)
+{
+    if (task && task == python_thread(thread)->greenlet)
+        return GREENLET_TASK;
+    if (task && task == python_thread(thread)->driven)
+        return PyContext_CheckExact(task) ? CONTEXT_TASK : COROUTINE_TASK;
+    return ASYNCIO_TASK;
+}
+
+/* This calls no method that a subclass could have written in Python. */
+void task_name(struct agent *agent, struct thread *thread, PyObject *task, struct value *value)
+{
+    enum task_kind kind = task_kind(thread, task);
     PyObject *name = NULL;
 
-    if (task && PyObject_TypeCheck(task, (PyTypeObject *)agent->tasks.type))
+    if (kind == GREENLET_TASK)
+        name = PyType_GetName(Py_TYPE(task));
+    else if (kind != ASYNCIO_TASK)
+        name = PyObject_GenericGetAttr(python_thread(thread)->driven_coroutine, agent->names.__qualname__);
+    else if (task && PyObject_TypeCheck(task, (PyTypeObject *)agent->tasks.type))
         name = PyObject_CallOneArg(agent->tasks.get_name, task);
     else if (task)
         name = PyObject_GenericGetAttr(task, agent->names._name);

@@ -23,6 +23,9 @@ def fold(app, tmp_path):
     return lambda *by, **options: summarize(str(app.save(tmp_path / "trace")), *by, **options)
 
 
+OUTSIDE = "~88% of perf_thread_page_faults is outside any span or call; by thread: app 88%"
+
+
 def test_self_is_total_less_the_children(app, fold):
     outer = app.begin("outer")
     app.work(5)
@@ -34,7 +37,7 @@ def test_self_is_total_less_the_children(app, fold):
     summary = fold()
     assert sums(summary) == {"outer": (1, 135, 5), "inner": (2, 130, 130)}
     assert by_name(summary)["outer"]["time"] == {"total": 1350, "self": 50, "median": 1350, "p99": 1350}
-    assert (summary.events, summary.lost, summary.notes) == (7, 0, [])
+    assert (summary.events, summary.lost, summary.notes) == (7, 0, [OUTSIDE])
 
 
 @pytest.mark.parametrize("counters", [0, 1, 2, 3, 4, 7, 8, 62])

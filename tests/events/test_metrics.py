@@ -147,7 +147,7 @@ def test_a_topdown_context_gets_its_leader(rapids, monkeypatch):
     monkeypatch.setattr(resolver, "Machine", lambda *_: Machine(rapids))
     monkeypatch.setattr(contexts, "_resolved", {})
     chosen = block._channel(["perf:thread:topdown-retiring"]).contexts
-    [group] = contexts._groups(contexts._parts([contexts._events(context) for context in chosen]))
+    [group] = contexts._groups(contexts._parts([contexts.events_of(context) for context in chosen]))
     assert [(part.event.config, part.slot) for part in group] == [(0x400, 1), (0x8000, 0)]
 
 

@@ -26,7 +26,7 @@ def outline(trace):
 def assert_balanced(trace):
     depths = collections.Counter()
     for event in trace.events():
-        if event.name != "python:task_switch":
+        if not event.name.startswith(("python:task_", "python:spawn", "python:job_")):
             depths[event["tid"]] += 1 if event.name in ("python:call", "python:resume") else -1
             assert depths[event["tid"]] >= 0
     assert set(depths.values()) == {0}

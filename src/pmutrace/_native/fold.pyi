@@ -7,14 +7,18 @@ from typing import Any, TypeAlias
 from pmutrace._native.decode import Cursor
 
 _Numbers: TypeAlias = tuple[int, ...]
-# Total, self, and each per-call value with its count as pairs of u64.
-_Cell: TypeAlias = tuple[int, int, bytes]
-# Kind, the key's format, key, calls, mask of counted measures, a mask for each reason for doubt, cells.
-RawRow: TypeAlias = tuple[int, int, bytes, int, int, _Numbers, list[_Cell]]
+# Total, self, each per-call value with its count as pairs of u64, and what was caused beyond the total.
+_Cell: TypeAlias = tuple[int, int, bytes, int]
+# Kind, the key's format, key, calls, mask of counted measures, a mask for each reason for doubt, cells, the
+# same masks for what was caused, what that may lack, and the waits if they are known.
+RawRow: TypeAlias = tuple[int, int, bytes, int, int, _Numbers, list[_Cell], _Numbers, int, _Numbers]
 # Parent (0 is the root, 1 the first node), row, mask of inexact measures, self counts, calls or samples.
 RawNode: TypeAlias = tuple[int, int, int, _Numbers, int]
-# Tid, pid, name, events, switches, counted, doubts, sums, time in each state, lane.
-RawThread: TypeAlias = tuple[int, int, bytes, int, int, int, _Numbers, _Numbers, _Numbers, int]
+# Tid, pid, name, events, switches, counted, doubts, sums, time in each state, lane, sums outside any
+# frame, and changes of state as pairs of i64.
+RawThread: TypeAlias = tuple[
+    int, int, bytes, int, int, int, _Numbers, _Numbers, _Numbers, int, _Numbers, bytes
+]
 # The number of slices, of dropped ones, the longest that a dropped one lasted, the fixed columns' names, the
 # columns, and the texts' bytes and offsets. A column is a buffer, or None if it is all zero.
 RawSlices: TypeAlias = tuple[int, int, int, str, list[Any], Any, Any]
@@ -43,6 +47,7 @@ def fold(
     slices: _WantedSlices | None = None,
     late: Cursor | None = None,
     begin: int = ...,
+    changes: tuple[tuple[int, bytes], ...] | None = None,
 ) -> tuple[
     list[RawRow],
     list[RawNode],
@@ -61,6 +66,7 @@ def fold(
     """The members of `analysis.part.Folded`. `buckets` bounds each of the timeline's tables.
 
     `late` gives the ends of spans that have the field which rows are grouped by. Sums start at `begin`.
+    `changes` has each thread's id with its changes of state from the kernel's fold, and turns waits on.
     The steps' slots are trusted to hold values of the right kinds.
     """
 

@@ -16,7 +16,7 @@ _AMBIGUOUS = "threads in several pid namespaces have the same id, so their own e
 _Ids = tuple[int | None, int | None]  # of a process and a thread
 
 
-def _described(trace: Reader, parts: set[int]) -> dict[_Ids, set[tuple[int, int]]]:
+def described(trace: Reader, parts: set[int]) -> dict[_Ids, set[tuple[int, int]]]:
     """For each id in a namespace, the host's ids of the threads that had it."""
     classes = [
         class_.index_
@@ -39,17 +39,17 @@ def use_host_ids(trace: Reader, parts: Sequence[PartSums]) -> None:
         # This spares a second pass over the events where there is no namespace.
         if all(row.tid in seen for part in programs for row in part.threads):
             continue
-        described = _described(trace, {part.index for part in kernels})
-        unknown = seen - {tid for threads in described.values() for _, tid in threads}
+        ids = described(trace, {part.index for part in kernels})
+        unknown = seen - {tid for threads in ids.values() for _, tid in threads}
         for part in programs:
-            _renumber(part, described, unknown)
+            _renumber(part, ids, unknown)
 
 
-def _renumber(part: PartSums, described: dict[_Ids, set[tuple[int, int]]], unknown: set[int | None]) -> None:
+def _renumber(part: PartSums, ids: dict[_Ids, set[tuple[int, int]]], unknown: set[int | None]) -> None:
     """A thread in `unknown` ran, but was not described, so its id may be the host's already."""
     lanes = {}
     for at, row in enumerate(part.threads):
-        threads = described.get((row.pid, row.tid), set())
+        threads = ids.get((row.pid, row.tid), set())
         if len(threads) + (row.tid in unknown) > 1:
             part.notes.append(_AMBIGUOUS)
         elif threads:

@@ -8,16 +8,33 @@ from pmutrace._native.fold import fold
 from pmutrace.analysis import functions, timeline
 from pmutrace.analysis.plan import (
     BY_FIELD,
+    CALL,
+    ENTER,
     NO_SLOT,
     OTHER_FORMAT,
     REST_FORMAT,
     ROLL_UPS,
+    SPAN_BEGIN,
     SPAN_END,
     TEXT_FORMAT,
     WAKE,
     Plan,
 )
-from pmutrace.analysis.rows import ELAPSED, STATES, SWITCHES, TIME, TRACER, Cell, Row, Site
+from pmutrace.analysis.rows import (
+    ELAPSED,
+    LOST,
+    STATES,
+    STILL_RUNNING,
+    SWITCHES,
+    TIME,
+    TRACER,
+    UNLINKED,
+    WAITS,
+    Cell,
+    Row,
+    Site,
+    Waits,
+)
 from pmutrace.analysis.slices import MAX_FIELD_COLUMNS, OWN_FIELDS, Layout, Slices, Wanted
 from pmutrace.analysis.tree import Node
 from pmutrace.analysis.window import Window
@@ -32,6 +49,7 @@ if TYPE_CHECKING:
 
     from pmutrace._native.fold import RawFunctions, RawNode, RawRow, RawSlices, RawThread
     from pmutrace.analysis.sites import Sites
+    from pmutrace.analysis.waits import ThreadStates
     from pmutrace.symbols.frame import Frame
     from pmutrace.trace.catalog import EventClass
     from pmutrace.trace.model import Counter
@@ -39,6 +57,7 @@ if TYPE_CHECKING:
 
 _KINDS = ("span", "function", "syscall", "sample", "event")  # as in native/fold/fold.h
 _OTHER = "(other)"
+_GAPS = (0, STILL_RUNNING, UNLINKED, STILL_RUNNING | UNLINKED)  # by the mask of native/fold/fold.h
 _TOO_DEEP, _TOO_WIDE = 1, 2
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
@@ -52,6 +71,7 @@ class Request(NamedTuple):
     slices: Wanted | None = None
     window: Window = Window()
     by_frame: str = ""  # line, file or module
+    states: ThreadStates | None = None
 
 
 class Folded(NamedTuple):
@@ -93,6 +113,14 @@ class PartSums:
         self.slices = (
             [Slices(folded.slices, layout, self.host, self._pid)] if folded.slices and layout else []
         )
+        self.folder, self.has_losses = part.folder, bool(trace.losses_in(streams))
+        self.has_frames = any(step.action in (SPAN_BEGIN, CALL, ENTER) for step in plan.steps)
+        self.outside = [] if plan.is_per_cpu or plan.sampled else self._outside(folded)
+        self.changes: dict[int, list[bytes]] = {}
+        for raw in folded.threads:
+            if raw[11]:
+                self.changes.setdefault(raw[0], []).append(raw[11])
+        self._wait_doubts = LOST if request.states and request.states.has_losses else 0
         # Parts of one origin that ran at the same time are channels, which saw the same work.
         pids = frozenset(thread.pid for thread in self.threads)
         self.origin = (self.host, "kernel" if plan.is_per_cpu else pids - {None} or part.folder)
@@ -187,6 +215,7 @@ class PartSums:
                 slices=self._layout.for_fold if self._layout else None,
                 late=trace.cursor(late, streams=streams) if late else None,
                 begin=_EARLIEST if request.window.begin is None else request.window.begin,
+                changes=request.states.of(self._part) if request.states and not plan.is_per_cpu else None,
             )
         except MemoryError:
             raise Error(
@@ -209,15 +238,41 @@ class PartSums:
         return Sites(known, request.by_frame, request.naming)
 
     def _cell(
-        self, index: int, counted: int, doubts: Sequence[int], total: int, own: int, bins: bytes
+        self,
+        index: int,
+        counted: int,
+        doubts: Sequence[int],
+        total: int,
+        own: int,
+        bins: bytes,
+        extra: int = 0,
     ) -> Cell:
-        reasons = sum((mask >> index & 1) << bit for bit, mask in enumerate(doubts)) if any(doubts) else 0
-        return Cell(total, own, reasons, bins) if total or counted >> index & 1 else Cell(None, None, reasons)
+        if total or counted >> index & 1:
+            return Cell(total, own, _reasons(index, doubts), bins, extra)
+        return Cell(None, None, _reasons(index, doubts))
+
+    def _outside(self, folded: Folded) -> list[Row]:
+        rows = []
+        for row, raw in zip(self.threads, reversed(folded.threads), strict=True):
+            counts = dict(zip(self._plan.measures, raw[10], strict=True))
+            cells = {
+                m: cell if cell.total is None else cell._replace(own=counts[m])
+                for m, cell in row.cells.items()
+            }
+            rows.append(row._replace(cells=cells))
+        return rows
 
     def _row(self, raw: RawRow) -> Row:
-        kind, format_, key, calls, counted, doubts, sums = raw
+        kind, format_, key, calls, counted, doubts, sums, extra_doubts, gaps, times = raw
         measures = self._plan.measures
         cells = {name: self._cell(i, counted, doubts, *sums[i]) for i, name in enumerate(measures)}
+        if gaps or any(extra_doubts):
+            for i, name in enumerate(measures):
+                cells[name] = cells[name]._replace(extra_doubts=_reasons(i, extra_doubts) | _GAPS[gaps])
+        waits = None
+        if times and _KINDS[kind] in ("span", "function"):
+            wait_doubts = cells[ELAPSED].doubts | self._wait_doubts | cells[TIME].extra_doubts & LOST
+            waits = Waits(dict(zip(WAITS, times, strict=True)), wait_doubts)
         if _KINDS[kind] in ("sample", "event"):
             del cells[ELAPSED]
         else:
@@ -228,7 +283,7 @@ class PartSums:
             cells = {name: cell for name, cell in cells.items() if name not in self.stacked}
         is_named = self._sites and _KINDS[kind] in ("sample", "function") and format_ == TEXT_FORMAT
         site = self._sites.by_key.get(key) if self._sites and is_named else None
-        return Row(_KINDS[kind], self._name(format_, key), calls, cells, site=site)
+        return Row(_KINDS[kind], self._name(format_, key), calls, cells, site=site, waits=waits)
 
     def _name(self, format_: int, key: bytes) -> str:
         if format_ == REST_FORMAT:
@@ -241,7 +296,7 @@ class PartSums:
         return labels[0] if labels else hex(value) if field.base == 16 and field.kind != FLOAT else str(value)
 
     def _thread(self, raw: RawThread) -> Row:
-        tid, pid, name, events, switches, counted, doubts, sums, states, _ = raw
+        tid, pid, name, events, switches, counted, doubts, sums, states = raw[:9]
         measures = self._plan.measures
         cells = {m: self._cell(i, counted, doubts, sums[i], sums[i], b"") for i, m in enumerate(measures)}
         time_doubts = cells.pop(TIME).doubts
@@ -313,6 +368,10 @@ class PartSums:
         if folded.tree_cuts & _TOO_WIDE:
             notes.append("the call tree keeps its 100,000 heaviest nodes; the rest is summed in the callers")
         return notes
+
+
+def _reasons(measure: int, doubts: Sequence[int]) -> int:
+    return sum((mask >> measure & 1) << bit for bit, mask in enumerate(doubts)) if any(doubts) else 0
 
 
 def _text(raw: bytes) -> str:

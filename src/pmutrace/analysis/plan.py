@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH = range(8)
 SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE = range(8, 16)
 GC_BEGIN, GC_END = range(16, 18)
-ENTER, LEAVE = range(18, 20)
+ENTER, LEAVE, SPAWN, JOB_BEGIN, JOB_END, WAIT_BEGIN, WAIT_END = range(18, 25)
 BY_NAME, BY_FIELD, BY_CPU = range(3)
 NO_SLOT = TEXT_FORMAT = -1
 OTHER_FORMAT, REST_FORMAT, LINE_FORMAT = -2, -3, -4
@@ -52,6 +52,14 @@ _USER_EVENTS: _Meanings = {
     },
     vocabulary.YIELD: (YIELD, {"tid": "tid"}),
     vocabulary.TASK_SWITCH: (TASK_SWITCH, {"tid": "tid", "id": "task_id"}),
+    vocabulary.SPAWN: (SPAWN, {"tid": "tid", "id": "spawned_id"}),
+    vocabulary.JOB_BEGIN: (JOB_BEGIN, {"tid": "tid", "id": "job_id", "state": "job_kind", "comm": "worker"}),
+    vocabulary.JOB_END: (JOB_END, {"tid": "tid", "id": "job_id"}),
+    vocabulary.WAIT_BEGIN: (
+        WAIT_BEGIN,
+        {"tid": "tid", "id": "task_id", "name": "wait", "address": "awaited_id", "period": "timeout"},
+    ),
+    vocabulary.WAIT_END: (WAIT_END, {"tid": "tid", "id": "awaited_id"}),
     vocabulary.GC_BEGIN: (GC_BEGIN, {"tid": "tid"}),
     vocabulary.GC_END: (GC_END, {"tid": "tid"}),
 }
@@ -119,6 +127,7 @@ class Step(NamedTuple):
     period: int = NO_SLOT
     line: int = NO_SLOT
     file: int = NO_SLOT
+    wait: int = NO_SLOT
 
 
 def field_name(text: str) -> str:
@@ -203,6 +212,10 @@ class Plan:
             label = _COLLECTION
         elif action in (ENTER, LEAVE):
             label = probe[1] if (probe := calls.probe(label, self._probes)) else label if slots else ""
+        elif action == TASK_SWITCH:
+            slots |= _payload(class_, {"state": "task_kind"}) or {}
+        elif action == SWITCH:
+            slots["wait"] = _find(class_, range(len(class_.fields)), _NUMBER, "wait")
         elif action == SAMPLE:
             slots |= {"measure": self.measures.index(label), "stack": _stack(class_)}
         if measure := self._stacked.get(class_.index_):

@@ -23,16 +23,24 @@ STATES = RUNNING, WAITING, SLEEPING, BLOCKED = "(running)", "(waiting)", "(sleep
 
 OFF_CPU = "off-cpu"  # It is shown as a counter: the ns for which threads waited with a stack.
 
-# Why a sum is inexact. The first five are in the order of native/fold/fold.h.
+# Why a sum is inexact. The first six are in the order of native/fold/fold.h.
 REASONS = {
     "lost": "events were lost meanwhile",
     "unread": "the counter was not running, or could not be read, for part of the time",
     "unfinished": "the end of a call is not in the trace, so it is counted up to its last event",
     "unseen-switch": "a thread changed CPU or left it with no event to say when",
     "shared-cpu": "per-CPU counts may include other threads' work; also record sched:sched_switch",
+    "overlapped": "spans overlapped in one thread or task without nesting, so each has counts of the other",
     "partial": "the counter was recorded for only some of the calls",
+    "still-running": "another thread still worked for a call at its end, and is counted up to its last event",
+    "unlinked": "the coroutines' framework does not show which tasks a call starts, so they are left out",
+    "unseen-threads": "only what threads counted between their first and last events is known",
 }
-PARTIAL = 1 << list(REASONS).index("partial")
+LOST, UNREAD, PARTIAL, STILL_RUNNING, UNLINKED, UNSEEN_THREADS = (
+    1 << list(REASONS).index(reason)
+    for reason in ("lost", "unread", "partial", "still-running", "unlinked", "unseen-threads")
+)
+WAITS = ("cpu", "gil", "loop", "lock", "io", "sleep", "other")  # as in native/fold/waits.c
 STATISTICS = ("total", "self", "median", "p99")
 
 
@@ -43,13 +51,24 @@ class Cell(NamedTuple):
     own: int | None
     doubts: int = 0  # a bit for each of REASONS
     per_call: bytes = b""
+    extra: int = 0  # what ran on the row's behalf in other tasks and threads
+    extra_doubts: int = 0
+
+    @property
+    def caused(self) -> int | None:
+        return None if self.total is None else self.total + self.extra
+
+    @property
+    def caused_doubts(self) -> int:
+        return self.doubts | self.extra_doubts
 
     def plus(self, other: Cell) -> Cell:
         doubts = self.doubts | other.doubts
         if self.total is None or other.total is None:
             return (other if self.total is None else self)._replace(doubts=doubts)
         per_call = distribution.merge(self.per_call, other.per_call)
-        return Cell(self.total + other.total, (self.own or 0) + (other.own or 0), doubts, per_call)
+        own, extra_doubts = (self.own or 0) + (other.own or 0), self.extra_doubts | other.extra_doubts
+        return Cell(self.total + other.total, own, doubts, per_call, self.extra + other.extra, extra_doubts)
 
     def statistics(self) -> dict[str, int | None]:
         per_call = percentiles(self.per_call, 50, 99) if self.per_call else (None, None)
@@ -61,7 +80,21 @@ class Cell(NamedTuple):
 
     @property
     def reasons(self) -> list[str]:
-        return [reason for bit, reason in enumerate(REASONS) if self.doubts >> bit & 1] if self.doubts else []
+        return reasons_of(self.doubts)
+
+
+class Waits(NamedTuple):
+    """The ns in which nothing ran for a row's calls."""
+
+    times: dict[str, int]  # by each of WAITS
+    doubts: int = 0
+
+
+def _sum_of_waits(one: Waits | None, other: Waits | None) -> Waits | None:
+    if one and other:
+        return Waits({name: one.times[name] + other.times[name] for name in WAITS}, one.doubts | other.doubts)
+    known = one or other
+    return known._replace(doubts=known.doubts | PARTIAL) if known else None
 
 
 class Ratio(NamedTuple):
@@ -105,6 +138,7 @@ class Row(NamedTuple):
     tid: int | None = None
     ratios: tuple[Ratio, ...] = ()
     site: Site | None = None
+    waits: Waits | None = None
 
     def plus(self, other: Row) -> Row:
         """The row of this one's calls and of other ones."""
@@ -114,7 +148,8 @@ class Row(NamedTuple):
                 cells[measure] = self.cells[measure].plus(cell)
             elif self.kind in ("span", "function", "syscall") and measure != TRACER:
                 cells[measure] = cell._replace(doubts=cell.doubts | PARTIAL)
-        return self._replace(calls=self.calls + other.calls, cells=cells)
+        waits = _sum_of_waits(self.waits, other.waits)
+        return self._replace(calls=self.calls + other.calls, cells=cells, waits=waits)
 
     def overlaid(self, other: Row) -> Row:
         """The row of the same work as two channels saw it. Each measure is from the one that saw more."""
@@ -124,6 +159,14 @@ class Row(NamedTuple):
         }
         is_same_calls = self.kind in ("span", "function", "syscall")
         return more._replace(calls=more.calls if is_same_calls else self.calls + other.calls, cells=cells)
+
+    @property
+    def extra_doubts(self) -> int:
+        """Why what it caused is inexact, beyond the reasons of its totals."""
+        doubts = 0
+        for measure, cell in self.cells.items():
+            doubts |= cell.extra_doubts & ~cell.doubts if is_counter(measure) else 0
+        return doubts
 
     def _total(self, measure: str) -> int | None:
         if measure == CALLS:
@@ -154,6 +197,9 @@ class Row(NamedTuple):
         entry: dict[str, Any] = {"name": self.name, "kind": self.kind, "calls": self.calls}
         entry |= {"file": self.site and self.site.file, "line": self.site and self.site.line}
         entry |= {key: {counter: values[counter][key] for counter in counters} for key in STATISTICS}
+        entry["caused"] = {counter: self.cells[counter].caused for counter in counters}
+        if self.waits:
+            entry["waits"] = self.waits.times
         entry |= {label(measure): values[measure] for measure in (TIME, ELAPSED, TRACER) if measure in values}
         if RUNNING in values:
             entry["scheduling"] = {label(m): values[m]["total"] for m in (SWITCHES, *STATES)}
@@ -164,7 +210,15 @@ class Row(NamedTuple):
         entry["ratios"] = {ratio.name: metrics[ratio.name] for ratio in ratios if ratio.is_quotient}
         cells = self.cells | {ratio.name: Cell(0, 0, self.ratio_doubts(ratio)) for ratio in ratios}
         entry["inexact"] = {label(measure): cell.reasons for measure, cell in cells.items() if cell.doubts}
+        if self.extra_doubts:
+            entry["inexact"]["caused"] = reasons_of(self.extra_doubts)
+        if self.waits and self.waits.doubts:
+            entry["inexact"]["waits"] = reasons_of(self.waits.doubts)
         return entry
+
+
+def reasons_of(doubts: int) -> list[str]:
+    return [reason for bit, reason in enumerate(REASONS) if doubts >> bit & 1] if doubts else []
 
 
 def is_counter(measure: str) -> bool:

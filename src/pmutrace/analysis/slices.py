@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 
 from pmutrace.analysis.plan import SPAN_BEGIN, SPAN_END
-from pmutrace.analysis.rows import ELAPSED, TIME, is_counter, label
+from pmutrace.analysis.rows import ELAPSED, TIME, WAITS, is_counter, label
 from pmutrace.trace.fields import ARRAY, BLOB, FLOAT, INTEGER, STRING, TEXT
 from pmutrace.tuples import NamedTuple
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from pmutrace.trace.fields import Field
 
 KINDS = ("span", "function", "syscall")  # as in native/fold/fold.h
-WAITS = ("cpu", "gil", "loop", "lock", "io", "sleep", "other")
 MAX_FIELD_COLUMNS = 1000
 SET_AT_END = 2  # in a field's `present`
 

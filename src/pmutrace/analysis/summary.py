@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from pmutrace.analysis import frame_grouping, functions, labels, namespaces, ratios, threads, timeline
+from pmutrace.analysis.outside import Outside
 from pmutrace.analysis.part import PartSums, Request
 from pmutrace.analysis.plan import ROLL_UPS, field_name
 from pmutrace.analysis.rows import OFF_CPU, label
 from pmutrace.analysis.tree import Node
+from pmutrace.analysis.waits import ThreadStates
 from pmutrace.analysis.window import Choice, Window
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.trace import vocabulary
@@ -38,6 +40,7 @@ class Summary:
         self.remarks: dict[str, None] = {}
         self.damage: list[str] = []
         self.tree = Node()
+        self.outside = Outside()
         self.timelines: list[timeline.Timeline] = []
         self.slices: list[Slices] = []
         self.extra_ratios: tuple[Ratio, ...] = ()
@@ -77,7 +80,8 @@ class Summary:
     def notes(self) -> list[str]:
         hides_events = self.by == "name" and any(kind != "event" for kind, _ in self._rows)
         threadless = [_THREADLESS] if self._lacks_threads and not hides_events else []
-        return [*self.losses, *self.remarks, *threadless]
+        outside = () if self.by in (*ROLL_UPS, "cpu") else self.outside.notes()
+        return [*self.losses, *self.remarks, *threadless, *outside]
 
     def replace_rows(self, rows: Iterable[Row], remark: str) -> None:
         """Show other rows, which the remark explains."""
@@ -87,6 +91,7 @@ class Summary:
     def as_json(self, rows: Iterable[Row]) -> dict[str, Any]:
         return {
             "rows": [row.as_json() for row in rows],
+            **self.outside.as_json(),
             "events": self.events,
             "lost": self.lost,
             "lost_packets": self.lost_packets,
@@ -105,6 +110,7 @@ class Summary:
         self.remarks |= other.remarks
         self._lacks_threads |= other._lacks_threads
         self.damage += other.damage
+        self.outside.add(other.outside)
         self.timelines += other.timelines
         groups = self._slice_groups
         for slices in other.slices:
@@ -116,6 +122,7 @@ class Summary:
         """Share a label with another summary's counter exactly where it is the same counter."""
         if names := labels.fit(known, self.sources.values(), join=True, as_asked=as_asked):
             series = [table for each in self.timelines for table in each.by_measure]
+            series += [row.cells for row in self.outside.threads]
             series += [table for slices in self.slices for table in slices.by_measure]
             labels.rename(
                 names, [*(r.cells for r in (*self._rows.values(), *self._threads)), *series], self.tree
@@ -152,7 +159,7 @@ class Summary:
             self._lacks_threads |= part.lacks_threads
             self.remarks |= dict.fromkeys(part.notes)
             if names := labels.fit(self.sources, part.counters, join=False):
-                cells = [row.cells for row in (*part.rows, *part.threads)]
+                cells = [row.cells for row in (*part.rows, *part.threads, *part.outside)]
                 cells += [table for slices in part.slices for table in slices.by_measure]
                 labels.rename(names, [*cells, *(piece.measures for piece in part.pieces)], part.tree)
                 part.counters = tuple(c._replace(field=names.get(c.field, c.field)) for c in part.counters)
@@ -207,7 +214,7 @@ def summarize(
     if by_frame:
         request = request._replace(by="name", by_frame=by_frame)
     origins: dict[object, list[PartSums]] = {}
-    folded = list(_fold_parts(trace, request))
+    folded = _fold_parts(trace, request)
     shortest = [part.env.get(vocabulary.MIN_DURATION) for part in trace.parts]
     dropped = max((each for each in shortest if isinstance(each, int)), default=0)
     known = functions.Functions((part.functions for part in folded), dropped)
@@ -219,9 +226,10 @@ def summarize(
         if by_frame:
             part.rows = [row for row in part.rows if row.kind == "sample"]
         origins.setdefault(part.origin, []).append(part)
-    for parts in origins.values():
-        for channels in _concurrent(parts):
-            summary._add_channels(channels)
+    groups = [channels for parts in origins.values() for channels in _concurrent(parts)]
+    for channels in groups:
+        summary._add_channels(channels)
+    summary.outside.add_programs(groups, folder if request.window == Window() else None)
     summary._threads = threads.join(summary._threads)
     summary.timelines = list(_timelines(summary, folder, folded, buckets))
     if tree:
@@ -262,7 +270,7 @@ def _grouping(trace: Reader, by: str) -> str:
     raise Error(f"no event in {trace.path} has a field or context {by!r}: {hint}")
 
 
-def _fold_parts(trace: Reader, request: Request) -> Iterator[PartSums]:
+def _fold_parts(trace: Reader, request: Request) -> list[PartSums]:
     classes: dict[int, list[EventClass]] = {}
     streams: dict[int, list[int]] = {}
     for class_ in trace.classes:
@@ -271,11 +279,15 @@ def _fold_parts(trace: Reader, request: Request) -> Iterator[PartSums]:
         streams.setdefault(stream.part, []).append(index)
     done = 0
     counting = request._replace(progress=lambda events: request.progress(done + events))
-    for index in sorted(classes.keys() & streams.keys()):
-        part = PartSums(trace, classes[index], streams[index], counting)
-        done += part.events
-        if part.events:
-            yield part
+    indices = sorted(classes.keys() & streams.keys())
+    parts: list[PartSums] = []
+    # Programs' waits need the kernel's switches.
+    for index in sorted(indices, key=lambda index: trace.parts[index].env.get("domain") != "kernel"):
+        if counting.states is None and trace.parts[index].env.get("domain") != "kernel":
+            counting = counting._replace(states=ThreadStates(trace, parts))
+        parts.append(PartSums(trace, classes[index], streams[index], counting))
+        done += parts[-1].events
+    return sorted((part for part in parts if part.events), key=lambda part: part.index)
 
 
 def _concurrent(parts: list[PartSums]) -> list[list[PartSums]]:

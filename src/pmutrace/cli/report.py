@@ -54,7 +54,7 @@ def parser() -> Parser:
     parser.add_argument(
         "--sort",
         metavar="KEY",
-        help="name, calls or samples, a metric, or [total:|self:|median:|p99:]COUNTER "
+        help="name, calls or samples, a metric, or [caused:|total:|self:|median:|p99:]COUNTER "
         "(default: the first self count)",
     )
     parser.add_argument(

@@ -80,16 +80,16 @@ def check_together(of_cpus: Sequence[Context], of_threads: Sequence[Context]) ->
 
 
 def takes_pmu(context: Context) -> bool:
-    return context.kind == "counter" and any(map(kinds.is_core, _events(context)))
+    return context.kind == "counter" and any(map(kinds.is_core, events_of(context)))
 
 
 def identity_of(context: Context) -> str:
-    return identity.of(_events(context))
+    return identity.of(events_of(context))
 
 
 def missing_leaders(contexts: Iterable[Context]) -> list[str]:
     """The spec of `slots`, if there are top-down events among these contexts and it is not."""
-    events = [event for context in contexts if context.kind == "counter" for event in _events(context)]
+    events = [event for context in contexts if context.kind == "counter" for event in events_of(context)]
     if any(map(groups.is_slots, events)):
         return []
     return [groups.slots_spec(event) for event in events if groups.needs_slots(event)][:1]
@@ -102,7 +102,7 @@ def watchdog_note() -> str:
 
 
 def _check_thread(contexts: Sequence[Context], leaders: list[list[Event]]) -> tuple[Counter, ...]:
-    slots = _parts([*map(_events, contexts), *leaders])
+    slots = _parts([*map(events_of, contexts), *leaders])
     counters = ThreadCounters(len(slots))
     try:
         for group in _groups(slots):
@@ -125,7 +125,7 @@ def _check_thread(contexts: Sequence[Context], leaders: list[list[Event]]) -> tu
 
 def compile_thread(contexts: Sequence[Context]) -> bytes:
     """The recipe from which the core opens these counters on each traced thread, with one slot for each."""
-    return compile_events([_events(context) for context in contexts])
+    return compile_events([events_of(context) for context in contexts])
 
 
 def compile_events(slots: Sequence[Sequence[Event]]) -> bytes:
@@ -142,13 +142,13 @@ def compile_events(slots: Sequence[Sequence[Event]]) -> bytes:
 
 def warnings(contexts: Iterable[Context]) -> list[str]:
     """What the user should hear about these counters' specs, such as a term that has no effect."""
-    found = (text for context in contexts for event in _events(context) for text in event.warnings)
+    found = (text for context in contexts for event in events_of(context) for text in event.warnings)
     return list(dict.fromkeys(found))
 
 
 def open_cpu(context: Context, cpus: Iterable[int]) -> tuple[dict[int, int], Counter]:
     """A pinned, running counter on each CPU that has it, which for an uncore PMU is not every CPU."""
-    events = _events(context)
+    events = events_of(context)
     fds: dict[int, int] = {}
     user_only = False
     if any(map(groups.needs_slots, events)):
@@ -181,7 +181,7 @@ def _refused(context: Context, cause: str) -> Error:
     return Error(f"cannot open the counter {context.text!r}: {cause}")
 
 
-def _events(context: Context) -> list[Event]:
+def events_of(context: Context) -> list[Event]:
     """The counter's event, or one for each PMU that has it."""
     if context.source not in _resolved:
         events = resolve(context.source)

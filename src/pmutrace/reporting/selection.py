@@ -68,6 +68,8 @@ def _value(measure: str, statistic: str) -> Callable[[Row], float | None]:
         cell = row.cells.get(measure)
         if cell is None or statistic == "total":
             return cell and cell.total
+        if statistic == "caused":
+            return cell.caused
         return cell.own if statistic == "self" else cell.statistics()[statistic]
 
     return value
@@ -87,7 +89,7 @@ def _keys(summary: Summary, rows: list[Row], text: str | None) -> list[Callable[
     if _plain(text) in _OTHER_HEADINGS and not _matches(summary, usual, text):
         return [lambda row: row.calls]
     statistic, _, rest = text.partition(":")
-    if _plain(statistic) not in STATISTICS:
+    if _plain(statistic) not in (*STATISTICS, "caused"):
         try:
             return [_value(find_measure(summary, rows, text), "total")]
         except Error as error:

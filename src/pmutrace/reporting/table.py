@@ -12,8 +12,10 @@ from pmutrace.analysis.rows import (
     SWITCHES,
     TIME,
     TRACER,
+    WAITS,
     is_counter,
     label,
+    reasons_of,
 )
 from pmutrace.reporting.columns import Column, Group, amount, lay_out, printable
 from pmutrace.reporting.selection import measures_of
@@ -64,7 +66,7 @@ def lines(
 def notes(summary: Summary, rows: list[Row], hidden: int) -> Iterator[str]:
     """What a reader of these rows should know, in a terminal or on the page."""
     has_events = any(row.kind == "event" for row in rows)
-    yield from legend(reason for row in rows for cell in row.cells.values() for reason in cell.reasons)
+    yield from legend(reason for row in rows for reason in _reasons(row))
     yield from (f"note: {note}" for note in summary.notes)
     if any(TRACER in row.cells for row in rows):
         yield "note: the tracer's time is an estimate of how much of a row's time went into recording calls"
@@ -76,6 +78,13 @@ def notes(summary: Summary, rows: list[Row], hidden: int) -> Iterator[str]:
     elif summary.events and not rows and not hidden:
         field = "cpu_id" if summary.by == "cpu" else summary.by
         yield f"note: nothing that was counted has {field}; if it is a context, record with -t {field}"
+
+
+def _reasons(row: Row) -> list[str]:
+    doubts = row.extra_doubts | (row.waits.doubts if row.waits else 0)
+    for cell in row.cells.values():
+        doubts |= cell.doubts
+    return reasons_of(doubts)
 
 
 def _names(summary: Summary, rows: list[Row]) -> Group:
@@ -96,7 +105,10 @@ def _groups(summary: Summary, rows: list[Row]) -> Iterator[Group]:
         if measure == ELAPSED and any(row.cells[ELAPSED].total != row.cells[TIME].total for row in rows):
             yield Group(label(measure), _columns(summary, rows, measure, ("total", "median", "p99")))
         elif measure == TIME or is_counter(measure):
-            yield Group(printable(label(measure)), _columns(summary, rows, measure, statistics))
+            columns = _columns(summary, rows, measure, statistics)
+            yield Group(printable(label(measure)), [*_caused(summary, rows, measure), *columns])
+    if waits := [name for name in WAITS if any(row.waits and row.waits.times[name] for row in rows)]:
+        yield Group("waits", [Column(name, [_wait(row, name) for row in rows]) for name in waits])
     if any(TRACER in row.cells for row in rows):
         yield Group("tracer's time", _columns(summary, rows, TRACER, STATISTICS[:2]))
     if SWITCHES in present:
@@ -117,6 +129,25 @@ def _columns(summary: Summary, rows: list[Row], measure: str, statistics: Iterab
             value = values.get(column.heading)
             column.cells.append(amount(value, is_time=in_ns, is_inexact=bool(cell and cell.doubts)))
     return columns
+
+
+def _caused(summary: Summary, rows: list[Row], measure: str) -> Iterator[Column]:
+    """A column only where it says more than the totals."""
+    cells = [row.cells.get(measure) for row in rows]
+    if is_counter(measure) and any(
+        cell and (cell.extra or cell.extra_doubts & ~cell.doubts) for cell in cells
+    ):
+        in_ns = is_time(summary, measure)
+        texts = [
+            amount(c.caused, is_time=in_ns, is_inexact=bool(c.caused_doubts)) if c else "-" for c in cells
+        ]
+        yield Column("caused", texts)
+
+
+def _wait(row: Row, name: str) -> str:
+    return (
+        amount(row.waits.times[name], is_time=True, is_inexact=bool(row.waits.doubts)) if row.waits else "-"
+    )
 
 
 def _ratio(row: Row, ratio: Ratio) -> str:

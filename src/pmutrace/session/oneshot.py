@@ -17,6 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pwd import struct_passwd
 
+    from pmutrace.counting.thread_totals import ThreadTotals
     from pmutrace.session.entering import Entries
     from pmutrace.session.function_names import Server
 
@@ -68,7 +69,7 @@ def record(
 
     # Without it, programs would write for ever to the trace of a recording that was killed.
     watchdog = background.Watchdog(clean_up)
-    status, unused, in_use = 0, False, -1
+    status, unused, in_use, totals = 0, False, -1, None
     try:
         if kernel_channel:
             from pmutrace.session.kernel_run import KernelRun
@@ -90,6 +91,7 @@ def record(
         output.claim(folder)
         unused, in_use = True, output.mark_in_use(folder)
         (user if delay_ms else recording).start()
+        totals = None if delay_ms else _count_threads(user_channel, command, scope)
         if names:
             names.start()
         if entries and running:
@@ -110,6 +112,8 @@ def record(
             supervise.until_signal(scope.pids if scope else None)
         if entries:
             entries.finish()
+        if totals:
+            _keep(totals, folder, warn)
         tallies, troubles = recording.stop()
         for trouble in troubles:
             warn(trouble)
@@ -125,6 +129,8 @@ def record(
             entries.close()
         if names:
             names.close()
+        if totals:
+            totals.close()
         recording.close()
         watchdog.cancel()
         output.unmark(in_use)
@@ -135,6 +141,28 @@ def _entries(token: str, warn: Callable[[str], None]) -> Entries:
     from pmutrace.session.entering import Entries
 
     return Entries(token, warn)
+
+
+def _count_threads(channel: Channel, command: Command | None, scope: Scope | None) -> ThreadTotals | None:
+    """For the report's `outside`."""
+    counters = [context for context in channel.contexts if context.kind == "counter"]
+    running = scope.pids if scope and scope.pids and not scope.from_exec else ()
+    if not counters or not (running or (command and (scope is None or scope.from_exec))):
+        return None
+    from pmutrace.counting.thread_totals import ThreadTotals
+
+    return ThreadTotals(counters, [*running, command.pid] if command else running, is_command=not running)
+
+
+def _keep(totals: ThreadTotals, folder: str, warn: Callable[[str], None]) -> None:
+    from pmutrace.trace import thread_totals
+
+    programs_folder = f"{folder}/ust"
+    if any("metadata" in files for _, _, files in os.walk(programs_folder)) and (counted := totals.read()):
+        try:
+            thread_totals.write(programs_folder, counted)
+        except OSError as error:
+            warn(f"the counts of threads that wrote no event could not be saved: {error.strerror}")
 
 
 def _name_server(channel: Channel, argv: Sequence[str], native: bool) -> Server | None:

@@ -17,8 +17,22 @@ RESUME = "python:resume"
 RETURN = "python:return"
 # tid. The innermost frame yields or awaits.
 YIELD = "python:yield"
-# task_id, task_name, tid. From here on the thread runs this asyncio task, or none if the id is 0.
+# task_id, task_name, tid, task_kind. From here on the thread runs this task, or none if the id is 0.
+# The kinds: 0 asyncio's task, 1 greenlet, 2 coroutine that is stepped in a context, 3 bare coroutine.
 TASK_SWITCH = "python:task_switch"
+# spawned_id, tid. The task or job with this id will run on behalf of the spans and calls that are open here.
+SPAWN = "python:spawn"
+# job_id, tid, job_kind, worker (the thread's name). The thread or task takes up a piece of spawned work.
+# The kinds: 0 a call in a context, 1 an executor's item, 2 a new thread's whole life.
+JOB_BEGIN = "python:job_begin"
+# job_id, tid
+JOB_END = "python:job_end"
+# task_id, tid, wait, awaited_id, timeout. A task is suspended; 0 is a thread's main greenlet.
+# `wait` is loop, lock, io, sleep or other, or done for a task that has ended.
+# A sleep ends after `timeout` ns, unless that is 0.
+WAIT_BEGIN = "python:wait_begin"
+# awaited_id, tid. A future has its result, so the tasks that await it are ready.
+WAIT_END = "python:wait_end"
 # generation, tid
 GC_BEGIN = "python:gc_begin"
 # generation, collected, uncollectable, tid

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pmutrace.trace.catalog import Part
 
 _CALLS, _SPANS, _STEPS, _COLLECTIONS = "calls", "spans", "asyncio", "garbage collection"
+_LINKS = (actions.SPAWN, actions.JOB_BEGIN, actions.JOB_END, actions.WAIT_BEGIN, actions.WAIT_END)
 
 
 class _Strand:
@@ -99,7 +100,7 @@ class UserDrawing(Drawing):
         elif event.name == vocabulary.GC_END and (lane := thread.own.lanes.get(_COLLECTIONS)) and lane.stack:
             lane.stack[-1].arguments += fields.arguments(event)
             self.close(lane.stack[-1], time, now)
-        else:
+        elif action not in _LINKS:
             self.mark(self._lane(strand, self._main_lane).track, event, time, fields)
         return None
 

@@ -11,6 +11,7 @@ from pmutrace.trace import vocabulary
 # Calls and collections are recorded only on request: a rule for all of a program's events leaves them out.
 _PREFIX = "python:"
 _CALL_EVENTS = (vocabulary.CALL, vocabulary.RESUME, vocabulary.RETURN, vocabulary.YIELD)
+_WAIT_PREFIX = "python:wait"  # These mean nothing without the kernel's switches, so they must be spelled out.
 _ANY_LEVEL = (-(2**63), 2**63 - 1)
 
 
@@ -37,6 +38,8 @@ def _rule(rule: Rule, channel: Channel, fields: dict[str, int]) -> bytes:
     kinds = ["tracepoint", "span"] if rule.kind == "tracepoint" else [rule.kind]
     if rule.kind == "tracepoint" and rule.name.startswith(_PREFIX):
         kinds.append("gc")
+    if rule.kind == "tracepoint" and rule.name.startswith(_WAIT_PREFIX):
+        kinds.append("wait")
     levels = rule.levels or _ANY_LEVEL
     own = {context.field for context in rule.contexts} - {context.field for context in channel.contexts}
     tree = None

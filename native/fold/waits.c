@@ -1,0 +1,291 @@
+/* Keep each strand's state, and the time that it has spent in each. */
+#include "waits.h"
+#include "charge.h"
+#include "map.h"
+
+/* A thread's next change, or the end of a strand's sleep. */
+typedef struct {
+    int64_t time;
+    Thread *thread;
+    uint64_t task_id;
+    bool is_timer;
+} Due;
+
+typedef struct Waits {
+    int64_t now;
+    Map changes_by_tid, waiters_by_id;
+    Due *heap;
+    size_t size, used;
+} Waits;
+
+/* The states of a report, in the order of analysis/rows.py. */
+static const WaitState shown[WAIT_KINDS] = {FOR_CPU, FOR_GIL, FOR_LOOP, FOR_LOCK, FOR_IO, FOR_SLEEP, FOR_OTHER};
+
+static void *doubled(Fold *fold, void *items, size_t *size, size_t item_size)
+{
+    size_t larger = *size ? 2 * *size : 16;
+    void *copy = allocate(fold, larger * item_size);
+    if (items)
+        memcpy(copy, items, *size * item_size);
+    release(fold, items);
+    *size = larger;
+    return copy;
+}
+
+static void note_change(Fold *fold, Thread *thread, WaitState state)
+{
+    Changes *changes = &thread->changes;
+    thread->wait = state;
+    if (!thread->tid || !thread->is_in_scope)
+        return;
+    if (changes->used == changes->size)
+        changes->at = doubled(fold, changes->at, &changes->size, sizeof(Change));
+    changes->at[changes->used++] = (Change){fold->now, state};
+}
+
+void waits_note_switch(Fold *fold, Thread *before, bool is_runnable, uint64_t wait, Thread *after)
+{
+    static const WaitState of_context[] = {FOR_CPU, FOR_GIL, FOR_LOCK, FOR_IO, FOR_SLEEP};
+    WaitState state = wait < Py_ARRAY_LENGTH(of_context) ? of_context[wait] : FOR_OTHER;
+    note_change(fold, before, is_runnable ? FOR_CPU : state);
+    note_change(fold, after, ON_CPU);
+}
+
+/* A thread that waits for the GIL is woken every few milliseconds, and does not have it then. */
+void waits_note_wake(Fold *fold, Thread *thread)
+{
+    if (thread->wait > FOR_GIL)
+        note_change(fold, thread, FOR_CPU);
+}
+
+bool waits_start(Fold *fold, PyObject *changes)
+{
+    Waits *self = fold->waits = allocate(fold, sizeof(Waits));
+    self->now = INT64_MIN;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(changes); i++) {
+        long long tid;
+        PyObject *bytes;
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(changes, i), "LS", &tid, &bytes))
+            return false;
+        Changes *list = allocate(fold, sizeof(Changes));
+        *list = (Changes){(Change *)PyBytes_AS_STRING(bytes), .size = PyBytes_GET_SIZE(bytes) / sizeof(Change)};
+        map_put(fold, &self->changes_by_tid, 0, tid, list);
+    }
+    return true;
+}
+
+static void heap_push(Fold *fold, Due due)
+{
+    Waits *self = fold->waits;
+    if (self->used == self->size)
+        self->heap = doubled(fold, self->heap, &self->size, sizeof(Due));
+    size_t at = self->used++;
+    for (; at && self->heap[(at - 1) / 2].time > due.time; at = (at - 1) / 2)
+        self->heap[at] = self->heap[(at - 1) / 2];
+    self->heap[at] = due;
+}
+
+static Due heap_pop(Waits *self)
+{
+    Due first = self->heap[0], last = self->heap[--self->used];
+    size_t at = 0;
+    for (size_t child; (child = 2 * at + 1) < self->used; at = child) {
+        child += child + 1 < self->used && self->heap[child + 1].time < self->heap[child].time;
+        if (self->heap[child].time >= last.time)
+            break;
+        self->heap[at] = self->heap[child];
+    }
+    self->heap[at] = last;
+    return first;
+}
+
+static uint64_t time_in(const Fold *fold, const Strand *strand, WaitState state)
+{
+    const Waiting *waiting = &strand->waiting;
+    return waiting->times[state] + (waiting->state == state ? time_between(waiting->since, fold->waits->now) : 0);
+}
+
+/* Since this was last done, the helpers were in one state. It replaces the strand's states that come after it. */
+void waits_settle(Fold *fold, Cause *cause)
+{
+    WaitState best = ON_CPU;
+    while (best < WAIT_STATES && !cause->helpers[best])
+        best++;
+    for (WaitState state = FOR_CPU; state < WAIT_STATES; state++) {
+        uint64_t time = time_in(fold, cause->frame->strand, state);
+        if (state > best) {
+            cause->moved[state] -= time - cause->seen[state];
+            cause->moved[best] += time - cause->seen[state];
+        }
+        cause->seen[state] = time;
+    }
+}
+
+static void count_helper(Fold *fold, Waiting *waiting, int change)
+{
+    for (Cause *cause = cause_live(fold, &waiting->helps); cause; cause = cause_live(fold, &cause->parent)) {
+        waits_settle(fold, cause);
+        cause->helpers[waiting->state] += change;
+    }
+}
+
+static bool is_suspended(Strand *strand)
+{
+    return strand->task_id ? !strand->is_running : owner_of(strand)->is_aside;
+}
+
+void waits_update_strand(Fold *fold, Strand *strand)
+{
+    Waiting *waiting = &strand->waiting;
+    WaitState state = is_suspended(strand) ? waiting->awaits : owner_of(strand)->wait;
+    Cause *helps = waiting->has_ended ? NULL : cause_of_strand(fold, strand);
+    if (state == waiting->state && helps == waiting->helps)
+        return;
+    count_helper(fold, waiting, -1);
+    waiting->times[waiting->state] = time_in(fold, strand, waiting->state);
+    waiting->since = fold->waits->now;
+    waiting->state = state;
+    cause_set(fold, &waiting->helps, helps);
+    count_helper(fold, waiting, 1);
+}
+
+void waits_update(Fold *fold, Thread *thread)
+{
+    waits_update_strand(fold, &thread->strand);
+    if (thread->task)
+        waits_update_strand(fold, thread->task);
+}
+
+static void expect_change(Fold *fold, Thread *thread)
+{
+    if (thread->changes.used < thread->changes.size)
+        heap_push(fold, (Due){.time = thread->changes.at[thread->changes.used].time, .thread = thread});
+}
+
+static void make_ready(Fold *fold, Strand *strand)
+{
+    strand->waiting.awaits = FOR_LOOP;
+    waits_update_strand(fold, strand);
+}
+
+static void take(Fold *fold, Due due)
+{
+    Thread *thread = due.thread;
+    if (due.is_timer) {
+        Strand *strand = &thread->strand;
+        if (due.task_id)
+            strand = map_get(&fold->tasks_by_id, strand->process, due.task_id);
+        if (strand && strand->waiting.until == due.time)
+            make_ready(fold, strand);
+        return;
+    }
+    thread->wait = (uint64_t)thread->changes.at[thread->changes.used++].state % WAIT_STATES;
+    waits_update(fold, thread);
+    expect_change(fold, thread);
+}
+
+void waits_advance(Fold *fold, Thread *thread)
+{
+    Waits *self = fold->waits;
+    if (!thread->has_changes) {
+        const Changes *changes = map_get(&self->changes_by_tid, 0, thread->tid);
+        thread->has_changes = true;
+        thread->changes = changes ? *changes : (Changes){0};
+        expect_change(fold, thread);
+    }
+    for (self->now = Py_MAX(self->now, fold->first); self->used && self->heap[0].time <= fold->now;) {
+        self->now = Py_MAX(self->now, self->heap[0].time);
+        take(fold, heap_pop(self));
+    }
+    self->now = fold->now;
+}
+
+static bool is_word(const Value *value, const char *word)
+{
+    return value->size == strlen(word) && !memcmp(value->text, word, value->size);
+}
+
+bool waits_is_end(const Value *reason)
+{
+    return is_word(reason, "done");
+}
+
+void waits_resume(Fold *fold, Strand *strand)
+{
+    Waiting *waiting = &strand->waiting;
+    Map *waiters = &fold->waits->waiters_by_id;
+    if (waiting->awaited) {
+        if (waiting->next)
+            waiting->next->waiting.previous = waiting->previous;
+        if (waiting->previous)
+            waiting->previous->waiting.next = waiting->next;
+        else if (waiting->next)
+            map_put(fold, waiters, strand->process, waiting->awaited, waiting->next);
+        else
+            map_remove(waiters, strand->process, waiting->awaited);
+    }
+    waiting->awaits = FOR_OTHER;
+    waiting->awaited = waiting->until = 0;
+    waiting->has_ended = false;
+}
+
+void waits_suspend(Fold *fold, Strand *strand, const Value *reason, uint64_t awaited, uint64_t timeout)
+{
+    static const char *const words[WAIT_STATES] = {
+        [FOR_LOOP] = "loop", [FOR_SLEEP] = "sleep", [FOR_IO] = "io", [FOR_LOCK] = "lock"};
+    Waiting *waiting = &strand->waiting;
+    waits_resume(fold, strand);
+    for (WaitState state = FOR_LOOP; state < FOR_OTHER; state++)
+        if (is_word(reason, words[state]))
+            waiting->awaits = state;
+    waiting->has_ended = waits_is_end(reason);
+    if ((waiting->awaited = awaited)) {
+        waiting->previous = NULL;
+        if ((waiting->next = map_get(&fold->waits->waiters_by_id, strand->process, awaited)))
+            waiting->next->waiting.previous = strand;
+        map_put(fold, &fold->waits->waiters_by_id, strand->process, awaited, strand);
+    }
+    if (timeout && !__builtin_add_overflow(fold->event->timestamp, timeout, &waiting->until))
+        heap_push(fold, (Due){waiting->until, owner_of(strand), strand->task_id, .is_timer = true});
+    waits_update_strand(fold, strand);
+}
+
+void waits_wake(Fold *fold, uint64_t process, uint64_t awaited)
+{
+    for (Strand *strand; (strand = map_get(&fold->waits->waiters_by_id, process, awaited));) {
+        waits_resume(fold, strand);
+        make_ready(fold, strand);
+    }
+}
+
+/* After a frame's sums come its strand's times when it opened, and then its waits when it was last left. */
+static inline uint64_t *times_of(const Fold *fold, Frame *frame)
+{
+    return frame->sums + 2 * fold->width;
+}
+
+void waits_open(Fold *fold, Frame *frame)
+{
+    for (int kind = 0; kind < WAIT_KINDS; kind++)
+        times_of(fold, frame)[kind] = time_in(fold, frame->strand, shown[kind]);
+}
+
+void waits_leave(Fold *fold, Frame *frame)
+{
+    uint64_t *opened = times_of(fold, frame), *waits = opened + WAIT_KINDS;
+    if (frame->cause)
+        waits_settle(fold, frame->cause);
+    for (int kind = 0; kind < WAIT_KINDS; kind++) {
+        waits[kind] = time_in(fold, frame->strand, shown[kind]) - opened[kind];
+        waits[kind] += frame->cause ? frame->cause->moved[shown[kind]] : 0;
+    }
+}
+
+void waits_close(Fold *fold, Frame *frame)
+{
+    const uint64_t *waits = times_of(fold, frame) + WAIT_KINDS;
+    for (int kind = 0; frame->is_call && frame->began_outermost && kind < WAIT_KINDS; kind++)
+        frame->row->waits[kind] += waits[kind];
+    if (fold->slices)
+        slice_set_waits(fold, frame, waits);
+}

@@ -1,0 +1,133 @@
+"""Sum what the recorded processes counted in no span or call."""
+
+from __future__ import annotations
+
+import os
+
+from pmutrace.analysis import threads
+from pmutrace.analysis.rows import UNREAD, UNSEEN_THREADS, Cell, Row
+from pmutrace.trace import thread_totals
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Sequence
+    from typing import Any
+
+    from pmutrace.analysis.part import PartSums
+    from pmutrace.trace.thread_totals import Totals
+
+_NAMED_IN_NOTE = 4
+_MOST_IN_JSON = 100
+
+
+class Outside:
+    """A row for each thread. A cell's `total` is all that it counted, and `own` is the part outside."""
+
+    def __init__(self) -> None:
+        self.threads: list[Row] = []
+        self.has_frames = False
+
+    @property
+    def cells(self) -> dict[str, Cell]:
+        cells: dict[str, Cell] = {}
+        for row in self.threads:
+            for field, cell in row.cells.items():
+                cells[field] = cells[field].plus(cell) if field in cells else cell
+        return cells
+
+    def add(self, other: Outside) -> None:
+        self.threads += other.threads
+        self.has_frames |= other.has_frames
+
+    def add_programs(self, groups: Iterable[Sequence[PartSums]], folder: str | None) -> None:
+        """Each group's channels saw the same work. With `folder`, the recorder's totals in it are used."""
+        by_recording: dict[str, list[Row]] = {}
+        for channels in groups:
+            seen: dict[object, Row] = {}
+            for part in channels:
+                self.has_frames |= part.has_frames
+                for row in threads.join(part.outside):
+                    known = seen.get((row.pid, row.tid))
+                    seen[row.pid, row.tid] = known.overlaid(row) if known else row
+            if seen:
+                by_recording.setdefault(thread_totals.folder_of(channels[0].folder), []).extend(seen.values())
+        for top, rows in by_recording.items():
+            is_whole = folder is not None and f"{top}/".startswith(os.path.join(os.path.abspath(folder), ""))
+            totals = thread_totals.read(top) if is_whole else None
+            self.threads += _with_totals(threads.join(rows), totals)
+
+    def as_json(self) -> dict[str, Any]:
+        cells = self.cells
+        rows = [row for row in self.threads if any(cell.own for cell in row.cells.values())]
+        rows.sort(key=lambda row: [-_outside(row, field) for field in cells])
+        return {
+            "outside": {field: cell.own for field, cell in cells.items()},
+            "outside_inexact": {field: cell.reasons for field, cell in cells.items() if cell.doubts},
+            "outside_threads": [
+                {"name": row.name, "host": row.host, "pid": row.pid, "tid": row.tid}
+                | {"outside": {field: cell.own for field, cell in row.cells.items()}}
+                for row in rows[:_MOST_IN_JSON]
+            ],
+        }
+
+    def notes(self) -> Iterator[str]:
+        for field, cell in self.cells.items() if self.has_frames else ():
+            if cell.total and cell.own and 2 * cell.own > cell.total:
+                by_name: dict[str, int] = {}
+                for row in self.threads:
+                    name = row.name or "unnamed"
+                    by_name[name] = by_name.get(name, 0) + _outside(row, field)
+                largest = sorted(by_name.items(), key=lambda item: -item[1])[:_NAMED_IN_NOTE]
+                shares = [
+                    f"{name} {count / cell.total:.0%}" for name, count in largest if 100 * count >= cell.own
+                ]
+                where = f"; by thread: {', '.join(shares)}" if shares else ""
+                share = f"{'~' if cell.doubts else ''}{cell.own / cell.total:.0%}"
+                yield f"{share} of {field} is outside any span or call{where}"
+
+
+def _outside(row: Row, field: str) -> int:
+    return (row.cells[field].own or 0) if field in row.cells else 0
+
+
+def _with_totals(rows: list[Row], totals: Totals | None) -> list[Row]:
+    """Events cover only the threads that wrote some, from the first to the last."""
+    counted = totals.counters if totals else {}
+    rest = [
+        row._replace(cells={f: _doubted(c, UNSEEN_THREADS) for f, c in row.cells.items() if f not in counted})
+        for row in rows
+    ]
+    if totals is None:
+        return rest
+    whole = threads.join(
+        Row("thread", name, 0, {f: Cell(n, n) for f, n in counts.items()}, rows[0].host, pid, tid)
+        for pid, tid, name, counts in totals.threads
+    )
+    by_tid = {row.tid: row for row in whole}
+    for field, is_whole in counted.items():
+        # What a thread's own total cannot cover is in that of the first thread, or of whichever started it.
+        left, doubts = 0, 0 if is_whole else UNREAD
+        for row in rows:
+            cell = row.cells.get(field, Cell(0, 0))
+            left += _take(by_tid.get(row.tid), field, (cell.total or 0) - (cell.own or 0))
+            doubts |= cell.doubts
+        for row in whole:
+            left = _take(row, field, left)
+        if field in whole[0].cells:
+            whole[0].cells[field] = _doubted(whole[0].cells[field], doubts)
+    # Python's name for a thread says more than the kernel's.
+    named = [row._replace(name="") if row.tid == row.pid and row.tid in by_tid else row for row in rest]
+    return threads.join([*whole, *named])
+
+
+def _doubted(cell: Cell, doubts: int) -> Cell:
+    return cell._replace(doubts=cell.doubts | doubts)
+
+
+def _take(row: Row | None, field: str, inside: int) -> int:
+    """Take counts away from what a thread has outside. Returns what was too much."""
+    if row is None or field not in row.cells:
+        return inside
+    taken = min(inside, _outside(row, field))
+    row.cells[field] = row.cells[field]._replace(own=_outside(row, field) - taken)
+    return inside - taken

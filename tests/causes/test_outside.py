@@ -1,0 +1,72 @@
+"""`outside` has what no span or call counted, also in threads that never ran Python."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pmutrace.trace import thread_totals
+
+import support
+
+FIELD = "perf_thread_page_faults"
+NATIVE = """
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <sys/mman.h>
+static void *touch(void *pages)
+{
+    pthread_setname_np(pthread_self(), "decoder");
+    char *memory = mmap(0, (long)pages * 65536, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(memory, (long)pages * 65536, MADV_NOHUGEPAGE);
+    for (long page = 0; page < (long)pages; page++)
+        memory[page * 65536] = 1;
+    return 0;
+}
+void decode(int pages)
+{
+    pthread_t thread;
+    pthread_create(&thread, 0, touch, (void *)(long)pages);
+    pthread_join(thread, 0);
+}
+"""
+
+
+def test_a_native_thread_is_counted_and_named(record, tmp_path):
+    (tmp_path / "decode.c").write_text(NATIVE)
+    support.run("gcc", "-shared", "-fPIC", "-pthread", "-o", tmp_path / "decode.so", tmp_path / "decode.c")
+    recorded = record(f"""
+        import ctypes
+        library = ctypes.CDLL({str(tmp_path / "decode.so")!r})
+        with span("read"):
+            library.decode(20000)
+            touch(1000)
+    """)
+    first, *others = recorded.json["outside_threads"]
+    assert (first["name"], first["outside"]) == ("decoder", {FIELD: pytest.approx(20000, abs=50)})
+    assert recorded.json["outside"] == {FIELD: sum(each["outside"][FIELD] for each in (first, *others))}
+    assert recorded.json["outside_inexact"] == {}
+    assert f"of {FIELD} is outside any span or call; by thread: decoder" in recorded.text()
+
+    (recorded.path / "ust" / thread_totals.NAME).write_text('{"version": 1, "counters": 3}')
+    assert json.loads(recorded.text("--json"))["outside_inexact"] == {FIELD: ["unseen-threads"]}
+
+
+def test_work_for_a_span_is_not_outside(record):
+    recorded = record("""
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor(1, "pool") as pool:
+            with span("request"):
+                pool.submit(touch, 20000).result()
+            pool.submit(touch, 2000).result()
+    """)
+    by_name = {each["name"]: each["outside"][FIELD] for each in recorded.json["outside_threads"]}
+    assert by_name["pool_0"] == pytest.approx(2000, abs=300)
+    assert "outside" not in recorded.text()
+
+
+def test_the_first_version_of_the_totals_is_read(tmp_path):
+    shutil.copy(Path(__file__).with_name("threads-version-1.json"), tmp_path / thread_totals.NAME)
+    threads = [(7, 7, "python", {FIELD: 1500}), (7, 8, "decoder", {FIELD: 20000})]
+    assert thread_totals.read(str(tmp_path)) == ({FIELD: True}, threads)
