@@ -33,6 +33,7 @@ void decode(int pages)
 """
 
 
+@pytest.mark.needs("cc")
 def test_a_native_thread_is_counted_and_named(record, tmp_path):
     (tmp_path / "decode.c").write_text(NATIVE)
     support.run("gcc", "-shared", "-fPIC", "-pthread", "-o", tmp_path / "decode.so", tmp_path / "decode.c")
