@@ -38,7 +38,11 @@ def split(summary: Summary, name: str) -> None:
         }
         calls = sum(each.calls for each in (below if function.kind == "sample" else own))
         row = Row(
-            function.kind, caller.name if caller else _NO_CALLER, calls, cells, site=caller and caller.site
+            function.kind,
+            caller.name if caller else _NO_CALLER,
+            calls,
+            cells,
+            site=caller.site if caller else None,
         )
         found[row.name] = found[row.name].plus(row) if row.name in found else row
     summary.replace_rows(found.values(), f"each row is what {function.name} counted under one caller")

@@ -28,6 +28,7 @@ _FIRST_MINOR = 14
 _POLL_SECONDS = 0.01
 _GRACE_SECONDS = 2  # for an entry that began just in time
 _SCRIPT = re.compile(r"enter-(\d+)-\w+\.(py|reply)")
+_TRACER = rb"_native[/.](tracer|preload)\.|/libpmutrace"
 _PACKAGE = Path(os.path.abspath(files.__file__)).parent.parent
 _REMOTE_EXEC = "import sys; sys.remote_exec(int(sys.argv[1]), sys.argv[2])"
 _INSTEAD = "start it under 'pmutrace record --calls', or sample it with 'record -g -p {pid}'"
@@ -131,7 +132,7 @@ class Entries:
                 self._invited[pid] = _Invitation(pid, _minor(pid), self._token)
             except (Error, OSError) as error:
                 cause = _cause(error) if supervise.is_running(pid) else "it has ended"
-                if _maps(pid, rb"pmutrace/_native/(tracer|libpmutrace)"):
+                if _maps(pid, _TRACER):
                     self._unasked[pid] = cause
                 else:
                     self._name(pid, cause)
@@ -154,7 +155,10 @@ class Entries:
             self._settle(pid)
         for pid, cause in self._unasked.items():
             if supervise.is_running(pid) and not _maps(pid, self._token.encode()):
-                self._name(pid, f"it reached no span, tracepoint or log record, and {cause}")
+                waited = (
+                    "it has pmutrace, which follows calls only from its next span, tracepoint or log record"
+                )
+                self._warn(f"no call of process {pid} was recorded: {waited}, and {cause}")
 
     def close(self) -> None:
         while self._invited:

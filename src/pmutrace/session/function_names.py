@@ -45,7 +45,7 @@ class _File:
         """Static functions that share a name are told apart by their files and lines."""
         uses = Counter(each.symbol for each in self._functions.values())
         namesakes = [s for s in self.table.symbols if s.file and uses[signature(s.name)] > 1]
-        if namesakes and lines.are_available():
+        if namesakes and lines.are_wanted(self.path):
             known = lines.Lines(self.path, stream)
             for symbol in namesakes:
                 if symbol.start in self._functions and (found := known.at(symbol.start - symbol.shift)):

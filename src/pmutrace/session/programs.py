@@ -91,7 +91,9 @@ class ProgramRecorder:
             self._start_here()
             return
         self._post()
-        if self._expects_events and self._running and self._running.descendants:
+        # For calls, session/entering.py knows better why a process stayed out.
+        wants_calls = any(channel.calls for channel in self._run.channels)
+        if self._expects_events and self._running and self._running.descendants and not wants_calls:
             self._absent = _not_joining(self._running.pids or ())
         if self._private:
             self._keep_counters_open()

@@ -134,7 +134,7 @@ def _value(key: str, value: Any, texts: list[Any], earlier: list[Frame]) -> Any:
     if key == "inlined_in":
         return earlier[value]
     found = texts[value] if type(value) is int and key not in _NUMBERS else value
-    if type(found) is not (int if key in _NUMBERS else str) or (key in _NUMBERS and not 0 <= found < 2**63):
+    if type(found) is not (int if key in _NUMBERS else str) or (key in _NUMBERS and not 0 <= value < 2**63):
         raise TypeError(f"a function's {key} is not {'a number' if key in _NUMBERS else 'text'}")
     return found
 

@@ -72,10 +72,9 @@ class Kallsyms(Table):
         rows = [line.decode(errors="replace").split() for line in self._lines[first:after]]
         try:
             start, end = (int(self._lines[at][:16], 16) for at in (first, after))
-            return Table(Symbol(start, end, *row[2:4]) for row in rows if start and row[1] in "tTwW").find(
-                place
-            )  # type: ignore[arg-type]
-        except (ValueError, IndexError, TypeError):
+            code = [(row[2], row[3] if row[3:] else None) for row in rows if start and row[1] in "tTwW"]
+            return Table(Symbol(start, end, name, module) for name, module in code).find(place)
+        except (ValueError, IndexError):
             return None
 
     def start_of(self, name: str) -> int | None:
