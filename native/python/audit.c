@@ -54,7 +54,8 @@ static PyObject *value_given(PyObject *environment, const char *name)
 
         return !is_inherited ? NULL : getenv(name) ? PyBytes_FromString(getenv(name)) : Py_NewRef(Py_None);
     }
-    PyObject *text_key = PyUnicode_FromString(name), *bytes_key = PyBytes_FromString(name), *key, *value, *found = Py_None;
+    PyObject *text_key = PyUnicode_FromString(name), *bytes_key = PyBytes_FromString(name);
+    PyObject *key, *value, *found = Py_None;
     Py_BEGIN_CRITICAL_SECTION(environment);
     for (Py_ssize_t at = 0; text_key && bytes_key && PyDict_Next(environment, &at, &key, &value);) {
         /* Comparing str with bytes would warn under `python -b`. */

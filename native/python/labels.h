@@ -1,4 +1,4 @@
-/* A function's label: a `struct label` in a bytes object, or None if the chosen calls leave it out. Labels are borrowed. */
+/* A function's label: a `struct label` in bytes, or None if the chosen calls leave it out. Labels are borrowed. */
 #pragma once
 #include "agent.h"
 

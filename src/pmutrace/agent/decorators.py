@@ -30,7 +30,7 @@ def _coroutine_type() -> "type[Any]":
 
 
 _CoroutineType, _AsyncGeneratorType = _coroutine_type(), type(_async_generator())
-_GeneratorType = type(each for each in ())
+_GeneratorType = type(each for each in "")
 
 
 def decorate(function: "Any", name: str, fields: "dict[str, object]") -> object:
