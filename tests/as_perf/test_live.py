@@ -8,6 +8,7 @@ import signal
 import struct
 import subprocess
 import termios
+from collections import Counter
 from contextlib import contextmanager
 
 import pytest
@@ -83,6 +84,15 @@ def test_top_shows_a_python_function_while_it_runs_and_ends_on_a_signal(prefix):
         assert top.returncode == 0
 
 
+@pytest.mark.needs("root")
+def test_top_takes_a_tracepoint_as_its_counter():
+    command = ["dd", "if=/dev/zero", "of=/dev/null", "count=25", "status=none"]
+    text = pmutrace(
+        "top", "-e", "syscalls:sys_enter_write", "-c", "1", "-d", "3600", "-s", "comm", "-n", *command
+    ).stdout
+    assert text.split()[-3:] == ["100.00%", "25", "dd"]
+
+
 def test_top_fits_its_terminal_and_q_ends_it(monkeypatch):
     for name in ("COLUMNS", "LINES"):
         monkeypatch.setenv(name, "0")  # Ask the terminal.
@@ -143,6 +153,26 @@ def test_trace_prints_a_call_while_the_program_still_runs_and_keeps_its_text_ine
         assert re.search(r'"/no/\\u001b\[31m\\n".* = -1 ENOENT', line_with(trace.stderr, "/no/"))
         trace.communicate("\n", timeout=60)
         assert trace.returncode == 0
+
+
+@pytest.mark.needs("bpf")
+def test_trace_shows_each_fault_with_its_address(app):
+    addresses = re.findall(
+        r" app/\d+ minfault \[(\w+)\] => (\w+)", pmutrace("trace", "-F", "min", app, 300).stderr
+    )
+    [(instruction, count)] = Counter(ip for ip, _ in addresses).most_common(1)
+    assert (count, len({address for ip, address in addresses if ip == instruction})) == (300, 100)
+
+
+@pytest.mark.needs("bpf")
+def test_trace_attaches_to_processes_and_leaves_out_those_of_filter_pids():
+    source = "import os\nfor line in open(0): os.access('/no/such', 0); print(flush=True)"
+    with started(python(source)) as kept, started(python(source)) as left_out:
+        fds = [pipe.fileno() for each in (kept, left_out) for pipe in (each.stdin, each.stdout)]
+        poke = "echo >/dev/fd/{}; head -1 /dev/fd/{}; echo >/dev/fd/{}; head -1 /dev/fd/{}".format(*fds)
+        options = ["-e", "*access*", "-p", f"{kept.pid},{left_out.pid}", "--filter-pids", left_out.pid]
+        text = pmutrace("trace", *options, "sh", "-c", poke, pass_fds=fds).stderr
+    assert re.findall(r"/(\d+) .*/no/such", text) == [str(kept.pid)]
 
 
 @pytest.mark.needs("bpf")

@@ -34,7 +34,7 @@ def counts(tool, done):
 def shape(tool, done):
     """The words of each line, where all numbers are alike."""
     lines = (re.sub(r"(?<![\w-])[-+]?\d[\d.]*|#+$", "0", line.strip()) for line in said(done))
-    return [line.split() for line in lines if line and not line.startswith("# ") or "time" in line]
+    return [line.split() for line in lines if line and not line.startswith("# ")]
 
 
 def places(tool, done):

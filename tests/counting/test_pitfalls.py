@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 import pmutrace
 from pmutrace._native import counters as native
-from pmutrace.cli import main
-from pmutrace.cli import stat_events
+from pmutrace.cli import main, stat_events
 from pmutrace.control.settings import Context
 from pmutrace.counting import block, contexts, host, kinds, readings
 from pmutrace.events.attr import pack

@@ -40,7 +40,7 @@ def refuse_command(command: str) -> None:
 
 
 def _rows(table: dict[str, Effect]) -> dict[str, tuple[str, Effect]]:
-    rows = {}
+    rows: dict[str, tuple[str, Effect]] = {}
     for options, effect in table.items():
         for option in options.split():
             flags, equals, mark = option.partition("=")

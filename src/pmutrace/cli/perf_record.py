@@ -54,7 +54,7 @@ def settle_processes(args: argparse.Namespace) -> list[int] | None:
 
 def wants_samples(args: argparse.Namespace) -> bool:
     """Whether an option makes sense only for kernel events, so that with no -e perf's default is meant."""
-    return bool(args.tid or args.no_inherit or args.delay or args.switch_events or args.mode)
+    return bool(args.tid or args.no_inherit or args.delay or args.switch_events or args.mode or args.data)
 
 
 def rules_of(args: argparse.Namespace, rules: tuple[Rule, ...], scope: Scope | None) -> tuple[Rule, ...]:

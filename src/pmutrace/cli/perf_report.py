@@ -65,5 +65,5 @@ def _graph(text: str, order: str) -> Graph:
         elif word != "function":
             known = ", ".join(word for words in _GRAPH_WORDS.values() for word in words)
             raise Error(f"perf's '-g {word}' is not supported: frames are functions, and -g takes {known}")
-    threshold, limit, *_ = *numbers, *(graph.threshold, graph.limit)[len(numbers) :]
-    return graph._replace(threshold=threshold, limit=int(limit))
+    numbers += [graph.threshold, graph.limit][len(numbers) :]
+    return graph._replace(threshold=numbers[0], limit=int(numbers[1]))

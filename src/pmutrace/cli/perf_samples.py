@@ -103,5 +103,9 @@ def finish(trace: Reader) -> int:
     if trace.lost_events or trace.lost_packets:
         packets = f" and {trace.lost_packets} packets" if trace.lost_packets else ""
         warn(f"the tracer lost {trace.lost_events} events{packets}")
+    if not any(part.env.get("domain") == "kernel" for part in trace.parts):
+        warn("the trace has no samples; unlike perf, 'pmutrace record' takes them only with -g, -F, -c or -e")
+    if any(c.name == "sched_switch" and c.slot("wait") is not None for c in trace.classes):
+        warn("perf's layouts count each wait once; 'pmutrace report' and 'export' weigh waits by their time")
     traces.report_notes(trace.notes)
     return traces.report_damage(trace.damage)

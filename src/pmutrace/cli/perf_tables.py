@@ -169,9 +169,6 @@ OPTIONS: dict[str, dict[str, Effect]] = {
     "trace": {
         "-f/--force -v/--verbose --sort-events --proc-map-timeout= --libtraceevent_print --tool_stats": "",
         "--sched": "-e sched:sched_stat_runtime --syscalls",
-        "-F/--pf=?": Refused(
-            "faults are a counter on each call; 'pmutrace record -e page-faults -c 1 -d' has each"
-        ),
         "--call-graph= --kernel-syscall-graph --max-stack= --min-stack=": Refused(
             "stacks are not shown live; use 'pmutrace record -g -e syscalls:sys_enter_NAME', then 'script'"
         ),

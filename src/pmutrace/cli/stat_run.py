@@ -288,6 +288,10 @@ class Stat:
             result.sort(key=lambda row: (row.event.origin, -(row.reading.value or 0)))
             busy = {row.target for row in result}
             metrics = [row for row in metrics if row.target in busy]
+        if self._args.metric_only and not isinstance(self._layout, layouts.Table):
+            # These lines have no room for a status.
+            for note in {row.reading.note for row in result if row.reading.status == kinds.ESTIMATED}:
+                warn(f"metrics are estimated: {note}")
         return result, metrics
 
     def _subject(self) -> str:

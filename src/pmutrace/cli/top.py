@@ -27,6 +27,7 @@ from pmutrace.cli.arguments import Parser
 from pmutrace.control import contexts
 from pmutrace.control.settings import DEFAULT_CHANNEL, KERNEL, Channel, Rule
 from pmutrace.errors import Error
+from pmutrace.kernel import spelling
 from pmutrace.reporting import perf_table
 from pmutrace.reporting.perf_table import Style, printable
 from pmutrace.sampling.plan import highest_frequency
@@ -82,7 +83,8 @@ def _frequency(text: str) -> int:
 
 
 def _seconds(text: str) -> float:
-    if not 0.01 <= (seconds := float(text)) <= 86400:
+    seconds = float(text) if re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*", text) else 0
+    if not 0.01 <= seconds <= 86400:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds from 0.01 to 86400")
     return seconds
 
@@ -132,22 +134,21 @@ def _channel(args: argparse.Namespace) -> Channel:
     method = (args.call_graph or "dwarf").partition(",")[0].strip().lower()
     if method not in ("fp", "dwarf"):
         raise Error(f"perf's '--call-graph {method}' is not supported: use fp or dwarf")
-    # Only a stack can tell the Python function, so one is taken even for a flat table.
-    names = ("procname", *(("callstack-kernel", "callstack-user") if method == "fp" else ("stack",)))
-    channel = Channel(
-        DEFAULT_CHANNEL,
-        KERNEL,
-        tuple(Rule(spec, "spec") for spec in args.event or ["cycles"]),
-        tuple(contexts.parse(name, KERNEL) for name in names),
-        sample_period=args.count,
-        sample_freq=0 if args.count else args.freq or _FREQUENCY,
+    rules = tuple(Rule(spec, "spec") for spec in args.event or ["cycles"])
+    channel = Channel(DEFAULT_CHANNEL, KERNEL, rules, sample_period=args.count)
+    traced, sampled, warnings = partition(
+        channel._replace(sample_freq=0 if args.count else args.freq or _FREQUENCY)
     )
-    parts = partition(channel)
-    for warning in parts.warnings if parts.sampled.rules else ():
+    for warning in warnings if sampled.rules else ():
         warn(warning)
-    # A tracepoint is a counter like any other here.
-    rules = (*parts.sampled.rules, *parts.traced.rules)
-    return (parts.sampled if parts.sampled.rules else channel)._replace(rules=rules)
+    for rule in traced.rules:
+        if spelling.is_probe(rule.name):
+            raise Error(f"top cannot sample the probe {rule.name!r}: use 'pmutrace record' and 'report'")
+    # Only a stack can tell the Python function, so one is taken even for a flat table. A tracepoint is a
+    # counter like any other here, but its samples can only follow frame pointers.
+    stacks = ("callstack-kernel", "callstack-user") if method == "fp" or traced.rules else ("stack",)
+    own = tuple(contexts.parse(name, KERNEL) for name in ("procname", *stacks))
+    return sampled._replace(rules=sampled.rules + traced.rules, contexts=own + sampled.contexts)
 
 
 @contextmanager

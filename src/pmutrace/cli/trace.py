@@ -27,6 +27,8 @@ from pmutrace.system.launch import find_program
 from pmutrace.trace.reader import Reader
 
 _COUNTERS = ("perf:cpu:page-faults", "perf:cpu:cycles", "perf:cpu:instructions")  # those that open here
+_MINOR, _MAJOR = "minor-faults/period=1,name=minfault/", "major-faults/period=1,name=majfault/"
+_FAULTS = {"maj": (_MAJOR,), "min": (_MINOR,), "all": (_MINOR, _MAJOR)}
 _SWITCH = "sched_switch"
 _LINES_AT_ONCE = 1000
 _USUAL_NAMES = {name: alias for alias, name in syscall_numbers.ALIASES.items() if name != "newfstatat"}
@@ -41,18 +43,26 @@ def parser() -> Parser:
         notes="The calls go to standard error. Each ends with the counters that it moved.",
     )
     add, flag = parser.add_argument, "store_true"
-    tagged = {"dest": "selection", "action": "append", "default": []}
+    parser.set_defaults(selection=[])
     add(
         "-e",
         "--event",
         "--expr",
-        metavar="LIST",
+        dest="selection",
+        action="append",
         type=Rule,
-        help="calls or tracepoints; !LIST is all but",
-        **tagged,
-    )  # type: ignore[arg-type]
-    add("--filter", metavar="EXPR", help="filter the tracepoints of the -e before it", **tagged)  # type: ignore[arg-type]
+        metavar="LIST",
+        help="calls or tracepoints; !LIST is all calls but those",
+    )
+    add(
+        "--filter",
+        dest="selection",
+        action="append",
+        metavar="EXPR",
+        help="for the tracepoints of the last -e",
+    )
     add("--syscalls", action=argparse.BooleanOptionalAction, help="show all calls beside the tracepoints")
+    add("-F", "--pf", nargs="?", const="maj", choices=_FAULTS, help="show page faults (default: maj)")
     live.add_options(parser)
     add(
         "-t",
@@ -148,7 +158,7 @@ def _watch(args: argparse.Namespace, printer: _Printer, tids: list[int], wanted:
 
 def _channel(args: argparse.Namespace, wanted: list[str]) -> tuple[Channel, bool]:
     """Also whether the user asked for the switches, which counters need in any case."""
-    rules = _rules(args.selection, args.syscalls)
+    rules = _rules(args.selection, args.syscalls, _FAULTS.get(args.pf, ()))
     names = ("pid", "tid", "procname")
     channel = Channel(DEFAULT_CHANNEL, KERNEL, (), tuple(contexts.parse(name, KERNEL) for name in names))
     switching = [
@@ -159,13 +169,19 @@ def _channel(args: argparse.Namespace, wanted: list[str]) -> tuple[Channel, bool
         rules = [
             rule._replace(filter=f"({rule.filter}) && {others}" if rule.filter else others) for rule in rules
         ]
-    if not has_calls or any(rule.filter for rule in rules if rule.name in [each.name for each in switching]):
+    if (
+        not has_calls
+        or args.pf
+        or any(rule.filter for rule in rules if rule.name in [each.name for each in switching])
+    ):
         if wanted:
-            raise Error("counters are shown on system calls, and need every sched_switch, with no filter")
+            raise Error(
+                "counters are shown on system calls, and cannot go with -F or a filter on sched_switch"
+            )
     elif chosen := _counters(wanted):
         channel = channel._replace(contexts=channel.contexts + chosen)
         rules += [] if switching else [Rule(f"sched:{_SWITCH}", "spec")]
-    return channel._replace(rules=tuple(rules)), bool(switching)
+    return channel._replace(rules=tuple(rules), data_addresses=bool(args.pf)), bool(switching)
 
 
 def _counters(wanted: list[str]) -> tuple[Context, ...]:
@@ -185,7 +201,7 @@ def _counters(wanted: list[str]) -> tuple[Context, ...]:
     return tuple(dict.fromkeys(chosen))
 
 
-def _rules(selection: list[Rule | str], all_calls: bool | None) -> list[Rule]:
+def _rules(selection: list[Rule | str], all_calls: bool | None, faults: tuple[str, ...]) -> list[Rule]:
     rules: list[Rule] = []
     excluded: list[str] = []
     first = 0  # Of the last -e.
@@ -205,6 +221,7 @@ def _rules(selection: list[Rule | str], all_calls: bool | None) -> list[Rule]:
                 excluded.append(syscall_numbers.ALIASES.get(name.lower(), name.lower()))
             else:
                 rules.append(Rule(name, "syscall"))
+    rules += [Rule(spec, "spec") for spec in faults]
     if excluded or not rules or (all_calls and all(rule.kind == "spec" for rule in rules)):
         rules.append(Rule("*", "syscall", exclude=tuple(excluded)))
     rules = [rule for rule in rules if all_calls is not False or rule.kind == "spec"]

@@ -45,6 +45,9 @@ def line(call: Call, origin: int, shows_comm: bool) -> str:
     fields = (f"{k}: {_argument(call, k, v)}" for k, v in call.fields.items() if not k.startswith("_"))
     text = f"{thread} {call.name}({', '.join(fields)})"
     stamp = f"{(call.time - origin) / 1e6:10.3f}"
+    if call.name in ("minfault", "majfault") and call.fields.keys() >= {"ip", "addr"}:
+        place = f"[{call.fields['ip']:#x}] => {call.fields['addr']:#x}"
+        return printable(f"{stamp} ( 0.000 ms): {thread} {call.name} {place}")
     if not call.is_call:
         return printable(f"{stamp} {text}")
     if call.begin is None:
