@@ -88,7 +88,7 @@ typedef struct Row {
     size_t key_size, index;
     char *file;                            /* of a Python function */
     size_t file_size, text;                /* `text` is its name's number in slices.c plus 1, or 0 */
-    uint64_t call_events, own_call_events; /* the events of Python's calls within its total, and its self */
+    uint64_t call_events, own_call_events[2]; /* of calls, within its total; within its self, as in `gaps` */
     uint64_t calls, counted, open, last_sample;
     Doubts doubts;
     uint64_t *total, *extra; /* The second is what ran elsewhere on its behalf. */
@@ -288,7 +288,7 @@ typedef struct {
     int64_t (*windows)[2]; /* when events were lost, in order of their beginning */
     size_t window_count;
     PyObject *symbol, *last_symbol;
-    uint64_t gaps[GAPS];
+    uint64_t gaps[2][GAPS]; /* before the events that open a frame, and those that close one */
     struct Slices *slices; /* NULL if none are wanted */
     struct {
         int64_t begin;

@@ -16,8 +16,9 @@ Row *row_of_function(Fold *fold, const Step *step, const Event *event)
 
 static PyObject *row_facts(const Row *row)
 {
-    return Py_BuildValue("y#nKK", row->file ? row->file : "", (Py_ssize_t)row->file_size, (Py_ssize_t)row->text - 1,
-                         (unsigned long long)row->call_events, (unsigned long long)row->own_call_events);
+    return Py_BuildValue("y#nKKK", row->file ? row->file : "", (Py_ssize_t)row->file_size, (Py_ssize_t)row->text - 1,
+                         (unsigned long long)row->call_events, (unsigned long long)row->own_call_events[0],
+                         (unsigned long long)row->own_call_events[1]);
 }
 
 PyObject *functions_result(const Fold *fold)

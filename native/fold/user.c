@@ -53,17 +53,17 @@ static inline void end_span(Fold *fold, const Thread *thread, Frame *span)
 }
 
 /* Each event of a call costs about the same, and that is in the time of all that is open. */
-static inline void count_call_event(Fold *fold, Thread *thread, const Delta *delta)
+static inline void count_call_event(Fold *fold, Thread *thread, const Delta *delta, bool closes)
 {
     Frame *top = top_of(thread->task) ? top_of(thread->task) : thread_top(thread);
     if (!(delta->counted & BIT(TIME)))
         return;
-    fold->gaps[Py_MIN(delta->of[TIME] / GAP_STEP, (uint64_t)GAPS - 1)]++;
+    fold->gaps[closes][Py_MIN(delta->of[TIME] / GAP_STEP, (uint64_t)GAPS - 1)]++;
     thread->strand.call_events += !thread->is_aside;
     if (thread->task)
         thread->task->call_events++;
     if (top && top->row)
-        top->row->own_call_events++;
+        top->row->own_call_events[closes]++;
 }
 
 static inline void act(Fold *fold, Thread *thread, Step *step, const Event *event)
@@ -171,7 +171,7 @@ void fold_user(Fold *fold, Step *step, const Event *event)
     source_read(fold, &thread->source, step, event, &delta);
     thread_charge(fold, thread, &delta);
     if (step->action >= CALL && step->action <= YIELD)
-        count_call_event(fold, thread, &delta);
+        count_call_event(fold, thread, &delta, step->action >= RETURN);
     if (fold->grouping == BY_CPU && step->key != NO_SLOT) {
         if (thread->last_cpu >= 0 && thread->last_cpu != values[step->key].i)
             doubt(&delta.doubts, UNSEEN, UINT64_MAX);

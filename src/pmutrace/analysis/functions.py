@@ -6,6 +6,7 @@ import os
 from itertools import accumulate
 
 from pmutrace.analysis.plan import LINE_FORMAT
+from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +19,21 @@ if TYPE_CHECKING:
 UNKNOWN_FILE = "?"
 # Between the quickest events a program does next to nothing, so their distance is the tracer's cost.
 _QUICKEST_SHARE = 0.05
-_LEAST_EVENTS = 1000
+_LEAST_EVENTS = 500  # of each of the two kinds
+_MOST_APART = 4  # One kind of event costs at most about so many times the other. More is the program's work.
+
+
+class Costs(NamedTuple):
+    """The tracer's ns before an event that opens a frame, and before one that closes it."""
+
+    opening: float
+    closing: float
+
+    def of(self, events: int, own_openings: int, own_closings: int) -> tuple[int, int]:
+        """A row's total and self. All events in a call come in pairs, but for its own end."""
+        ends = own_closings * self.closing
+        pairs = max(events - own_closings, 0) / 2
+        return round(ends + pairs * (self.opening + self.closing)), round(ends + own_openings * self.opening)
 
 
 def places(rows: list[RawRow], raw: RawFunctions) -> Iterator[Place | None]:
@@ -41,7 +56,7 @@ class Functions:
                 self._files.setdefault(name, {}).setdefault(line, set()).add(file)
             step, counts = raw[1], memoryview(raw[2]).cast("Q").tolist()
             gaps = list(map(int.__add__, gaps, counts)) if gaps else counts
-        self.event_cost = None if dropped else _quickest(gaps, step)  # in ns
+        self.costs = None if dropped else _costs(gaps, step)
         self.notes = []
         if dropped:
             self.notes.append(
@@ -64,6 +79,15 @@ class Functions:
         file, others = self.file(place), self._known_files(name, line)
         is_clear = len(set(map(os.path.basename, others))) == len(others)
         return f"{name} ({os.path.basename(file) if is_clear else file}:{line})"
+
+
+def _costs(gaps: list[int], step: int) -> Costs | None:
+    half = len(gaps) // 2
+    found = [_quickest(gaps[:half], step), _quickest(gaps[half:], step)]
+    if not (known := [cost for cost in found if cost]):
+        return None
+    most = _MOST_APART * min(known)
+    return Costs(*(cost if cost and cost <= most else min(known) for cost in found))
 
 
 def _quickest(gaps: list[int], step: int) -> float | None:

@@ -150,16 +150,13 @@ class PartSums:
         self,
         row: Row,
         place: functions.Place | None,
-        facts: tuple[bytes, int, int, int],
+        facts: tuple[bytes, int, int, int, int],
         known: functions.Functions,
     ) -> Row:
-        _, text, events, own_events = facts
-        if (
-            known.event_cost
-            and row.kind in ("span", "function")
-            and (time := row.cells[TIME]).total is not None
-        ):
-            total, own = (round(count * known.event_cost) for count in (events, own_events))
+        _, text, *events = facts
+        time = row.cells.get(TIME)
+        if known.costs and row.kind in ("span", "function") and time and time.total is not None:
+            total, own = known.costs.of(*events)
             row.cells[TRACER] = Cell(min(total, time.total), min(own, time.own or 0))
         if place is None:
             return row
