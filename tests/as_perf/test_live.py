@@ -10,10 +10,12 @@ import subprocess
 import termios
 from collections import Counter
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from pmutrace.counting import host, places, targets
+from pmutrace.counting.watch import Watch
 from pmutrace.events.event import Event
 
 from support import PMUTRACE, pmutrace, python, unprivileged, view
@@ -91,6 +93,12 @@ def test_top_takes_a_tracepoint_as_its_counter():
         "top", "-e", "syscalls:sys_enter_write", "-c", "1", "-d", "3600", "-s", "comm", "-n", *command
     ).stdout
     assert text.split()[-3:] == ["100.00%", "25", "dd"]
+
+
+def test_a_pause_of_the_command_is_not_taken_for_its_end(monkeypatch):
+    paused = os.waitid_result((1, 0, signal.SIGCHLD, signal.SIGURG, os.CLD_TRAPPED))
+    monkeypatch.setattr(os, "waitid", lambda *_: paused)
+    assert not Watch(SimpleNamespace(pid=1), [], []).wait(0, [])
 
 
 def test_top_fits_its_terminal_and_q_ends_it(monkeypatch):

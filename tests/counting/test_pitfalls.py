@@ -130,6 +130,30 @@ def test_a_multiplexed_count_is_scaled_and_marked(machine, stat):
     assert "(33.33%)" in stat("-e", "cycles", layout=())
 
 
+def test_no_scale_shows_a_multiplexed_count_as_read_and_still_marks_it(machine, stat):
+    machine("server").answer = lambda event: (1000, 300, 100)
+    (row,) = stat("--no-scale", "-e", "cycles")
+    assert brief(row) == (1000, "estimated", 33.33) and "not scaled" in row["note"]
+
+
+def test_group_puts_every_event_under_one_leader(machine, stat):
+    kernel = machine("server")
+    stat("--group", "-e", "cycles,instructions", "-e", "branches")
+    assert [event.leader >= 0 for event in kernel.opened] == [False, True, True]
+
+
+def test_cputype_opens_events_on_one_kind_of_core(machine, stat):
+    kernel = machine("hybrid")
+    stat("--cputype", "atom", "-e", "{cycles,instructions},page-faults")
+    opened = [(event.config >> 32, event.leader >= 0) for event in kernel.opened]
+    assert opened == [(10, False), (10, True), (0, False)]
+
+
+def test_metric_only_has_the_usual_ratios_as_columns(machine, stat):
+    machine("server").answer = lambda event: (1000 * (event.config + 1), 100, 100)
+    assert stat("--metric-only", "-e", "cycles,instructions") == [{"insn per cycle": "2.000"}]
+
+
 def test_a_group_that_never_runs_has_no_value_and_no_ratio(machine, stat):
     machine("server").answer = lambda event: (0, 300, 0)
     for row in stat("-e", "{cycles,instructions}"):

@@ -64,10 +64,11 @@ class Watch:
 
     def _has_ended(self) -> bool:
         if self._command:
-            if self.status is None and os.waitid(
-                os.P_PID, self._command.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT
-            ):
-                self.status = self._command.wait()
+            if self.status is None:
+                found = os.waitid(os.P_PID, self._command.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                # The pauses of a child that a sampler follows are reported here too.
+                if found and found.si_code != os.CLD_TRAPPED:
+                    self.status = self._command.wait()
             return self.status is not None
         if not (self._pids or self._tids):
             return False
