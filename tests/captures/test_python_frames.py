@@ -60,7 +60,7 @@ KINDS_OF_FRAME = """
         done.acquire()
     # Each of these is freed before the next is made, and half of them differ only in a line.
     for n in range(300):
-        exec(compile(f"def f{n // 2:03}():" + "\\n" * (1 + n % 2) + " check()", "made", "exec"), globals(), made := {})
+        exec(f"def f{n // 2:03}():" + "\\n" * (1 + n % 2) + " check()", globals(), made := {})
         made.popitem()[1]()
     with open(sys.argv[0] + ".json", "w") as file:
         json.dump(seen, file)
@@ -142,7 +142,7 @@ def test_the_stacks_of_a_real_program_are_complete(tmp_path):
 
 
 def test_short_lived_children_have_their_own_names(tmp_path):
-    """The forks compile different functions at one address. The others exec, one in a container of its own."""
+    """The forks compile different functions at one address. The others exec, one in a container."""
     source = """
         import sys
         for number in range(12):

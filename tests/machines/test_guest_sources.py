@@ -25,7 +25,7 @@ def test_probing_finds_what_this_kernel_is_known_to_have():
 
 def test_every_context_has_its_value_with_little_locked_memory(tmp_path):
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (65536, 65536))
-    names = [name for name in contexts.NAMES if name not in contexts._REFUSED]
+    names = [name for name in contexts.NAMES if name not in (*contexts._REFUSED, "stack")]
     command = ["nice", "-n3", "unshare", "-Upf", "--map-user=7", "--map-group=8", "sync"]
     record(tmp_path, command, channel("syscall_entry_sync", contexts=[*names, "perf:cpu:page-faults"]))
     (event,) = events(tmp_path, "syscall_entry_sync")

@@ -8,12 +8,12 @@ from functools import partial
 from pmutrace.control.settings import Scope
 from pmutrace.errors import Error
 from pmutrace.kernel.bpf import objects
-from pmutrace.kernel.buffers import slot_count
 from pmutrace.kernel.capture import codes, discovery, frames, native, records, stage, threads
 from pmutrace.kernel.capture.definitions import Definitions
 from pmutrace.kernel.capture.interpreters import Interpreters
 from pmutrace.kernel.capture.stage import Family, Stage
 from pmutrace.stacks.recorder import StackRecorder
+from pmutrace.system import sysfs
 
 
 class Capturer:
@@ -24,7 +24,7 @@ class Capturer:
         self._most_copied = most_copied
         self.interpreters = Interpreters(owner)
         sent = owner.shared(codes.TABLE_SIZE)
-        rows = owner.shared(stage.ROW_SIZE, 1, stage.ROWS_PER_CPU * slot_count())
+        rows = owner.shared(stage.ROW_SIZE, 1, stage.ROWS_PER_CPU * (max(sysfs.online_cpus()) + 1))
         hints = owner.shared(threads.TABLE_SIZE, 1)
         self._tables = stage.Tables(rows.fd, self.interpreters.fd, hints.fd, sent.fd)
         definitions = Definitions(sent.memory)

@@ -248,7 +248,7 @@ def _copy_pages(p: Stage) -> None:
 
 
 def _restore_return_addresses(p: Stage) -> None:
-    """A return probe puts the kernel's trampoline where a function's caller was. The copy gets the caller back."""
+    """A return probe puts the kernel's trampoline in place of a caller. The copy gets the caller back."""
     try:
         place, caller, older = (
             tasks.offset(name, "return_instance") for name in ("stack", "orig_ret_vaddr", "next")
