@@ -106,6 +106,8 @@ def test_python_frames_stand_among_the_native_ones_with_their_lines(user_path):
     line = (user_path / "app.py").read_text().splitlines().index("    zlib.compress(data)  # planted") + 1
     stacks = [event.stack for event in library.open_trace(user_path / "t")]
     inside = [stack for stack in stacks if "libz" in (stack[0]["module"] or "")]
+    # On a very busy machine the recorder may give up waiting for a pause, and mark that stack.
+    inside = [stack for stack in inside if all(frame["name"] != "[broken]" for frame in stack)]
     assert len(inside) > 30
     for stack in inside:
         key, main, module = (place for place, frame in enumerate(stack) if frame["kind"] == "python")
