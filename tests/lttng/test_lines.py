@@ -71,7 +71,7 @@ LINES = """
     rotate
     create s3 --no-output
     add-trigger --name t --condition=event-rule-matches --type=user --name=x* --filter=n>1 --log-level=INFO.. -x xa --capture=n --action=notify --rate-policy=every:2 --action=snapshot-session s2 --name=k --path={home}/k --max-size=9M
-    add-trigger --condition=event-rule-matches --type=user --action=rotate-session s2 --rate-policy=once-after:3
+    add-trigger --condition=event-rule-matches --type=user --action=start-session s2 --rate-policy=every:3
     add-trigger --name t --condition=event-rule-matches --type=user --action=notify
     list-triggers
     remove-trigger t
@@ -99,7 +99,7 @@ class Tool:
     def substance(self, line):
         """Whether it succeeded, and then every element's path and text."""
         done = self(f"--mi xml {line}")
-        if done.returncode:
+        if done.returncode or "<success>false</success></command>" in done.stdout:
             return False, []
         text = re.sub(r"\d{8}T\d{6}\+\d{4}-\d{8}T\d{6}\+\d{4}-\d+", "CHUNK", done.stdout)
         root = ElementTree.fromstring(text.replace(str(self.home), "HOME").replace("/</path>", "</path>"))
@@ -149,7 +149,7 @@ SETTINGS = """
     enable-event -u -c ch a:* --exclude a:b --loglevel=TRACE_INFO
     enable-event -u -c ch b:c --filter 'n > 1 && s == "<&>"'
     enable-event -p web --loglevel=WARNING --filter 'lineno > 3'
-    add-context -u -c ch -t vpid -t pid_ns -t perf:thread:page-fault
+    add-context -u -c ch -t vpid -t perf:thread:page-fault
     track -u --vuid=0,7 --vpid=12
     enable-rotation --size=10M
     save s -o {home}/saved

@@ -43,12 +43,13 @@ def test_a_slow_span_saves_a_snapshot_that_holds_it_and_so_does_one_that_stays_o
     assert len(list((tmp_path / "t").iterdir())) == 2
 
 
-def test_a_costly_span_is_charged_for_its_own_task_alone(script, program):
+def test_a_costly_span_is_charged_for_the_tasks_that_it_starts_and_no_others(script, program):
     script("add-trigger --condition=span-exceeds --counter=page-faults --count=2000 --action=notify")
     program()(
+        "async def part(pages): touch(pages); await asyncio.sleep(0.15)\n"
         "async def work(name, pages):\n"
         "    with pmutrace.span(name):\n"
-        "        for _ in range(3): touch(pages); await asyncio.sleep(0.15)\n"
+        "        for _ in range(3): await asyncio.create_task(part(pages))\n"
         "async def main(): await asyncio.gather(work('cheap', 10), work('costly', 1000))\n"
         "asyncio.run(main())"
     )

@@ -67,9 +67,16 @@ def _domain(session: Session, domain: str, name: str) -> Tree | None:
     return {
         "type": name,
         "buffer_type": lttng_names.buffer_type(session, domain),
-        "channels": {"channel": [_channel(each, False) for each in session.channels_of(domain)]},
+        "channels": {
+            "channel": [_channel(each, False) for each in session.channels_of(domain) if not _only_logs(each)]
+        },
         "process_attr_trackers": lttng_names.trackers(values),
     }
+
+
+def _only_logs(channel: Channel) -> bool:
+    """LTTng has such a channel in its Python domain alone."""
+    return {rule.kind for rule in channel.rules} == {"logging"}
 
 
 def _logging_domain(session: Session) -> Tree | None:
@@ -90,7 +97,9 @@ def _channel(channel: Channel, of_logging: bool) -> Tree:
         "enabled": channel.enabled,
         **lttng_names.attributes(channel),
         "events": {"event": rules},
-        "contexts": {"context": [] if of_logging else list(map(context, channel.contexts))},
+        "contexts": {
+            "context": [] if of_logging and not _only_logs(channel) else list(map(context, channel.contexts))
+        },
     }
 
 
