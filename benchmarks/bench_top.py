@@ -49,9 +49,8 @@ def shares(command: list[str]) -> tuple[float, float]:
 
 def rows(scratch: Path) -> Iterator[Row]:
     ours, program = shares([PMUTRACE, "top"])
-    yield Row(
-        "`top -p`, once it runs", "the busy program that it watches", ours, program, "% of a core", 0.03
-    )
+    peer = "one core"
     if shutil.which("perf") and os.geteuid() == 0:
         perf, _ = shares(["unshare", "-m", "perf", "top", "--stdio"])
-        yield Row("`top -p`, each at its default rate", "`perf top`", ours, perf, "% of a core", 1)
+        peer += f"; `perf top`, with no stacks, takes {perf:.1f}%"
+    yield Row(f"`top -p` of a program that has {program:.0f}% of a core", peer, ours, 100, "%", 0.03)
