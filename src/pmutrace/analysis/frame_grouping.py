@@ -7,6 +7,7 @@ from pmutrace.errors import Error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pmutrace.analysis.rows import Row
     from pmutrace.trace.reader import Reader
 
 _PREFIX = "frame:"
@@ -33,3 +34,12 @@ def choose(trace: Reader, by: str) -> tuple[str, list[str]]:
             f"no event in {trace.path} has a field or context {word!r}, and none has a stack: record with -g"
         )
     return chosen, []
+
+
+def remarks(by_frame: str, rows: list[Row]) -> list[str]:
+    if by_frame in ("line", "file") and rows and not any(row.site and row.site.file for row in rows):
+        return [
+            "no frame has a line: Python needs record -g, and native code needs the compiler's -g and "
+            "pip install 'pmutrace[debuginfo]' before recording"
+        ]
+    return []

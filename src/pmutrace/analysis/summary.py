@@ -230,6 +230,7 @@ def summarize(
     for channels in groups:
         summary._add_channels(channels)
     summary.outside.add_programs(groups, folder if request.window == Window() else None)
+    summary.remarks |= dict.fromkeys(frame_grouping.remarks(by_frame, list(summary._rows.values())))
     summary._threads = threads.join(summary._threads)
     summary.timelines = list(_timelines(summary, folder, folded, buckets))
     if tree:

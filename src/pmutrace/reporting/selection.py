@@ -78,7 +78,9 @@ def _value(measure: str, statistic: str) -> Callable[[Row], float | None]:
 def _keys(summary: Summary, rows: list[Row], text: str | None) -> list[Callable[[Row], float | None]]:
     usual = measures_of(summary, rows)
     if text is None:
-        return [_value(measure, "self") for measure in usual]
+        # Most frames of a stack have no self count.
+        totals = usual if all(row.kind == "sample" for row in rows) else []
+        return [*(_value(measure, "self") for measure in usual), *(_value(m, "total") for m in totals)]
     if _plain(text) == "name":
         return []
     if _plain(text) == "calls":

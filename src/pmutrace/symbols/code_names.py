@@ -67,14 +67,20 @@ class CodeNames(Table):
             for names, rows in each.tables(kind)
         ]
         self._labels = sorted(label for table in self._tables for label in table.labels)
+        self._found: list[Symbol] = []
 
     def __bool__(self) -> bool:
         return bool(self._tables)
 
     def find(self, place: int) -> Symbol | None:
+        after = bisect.bisect_left(self._found, (place + 1,))
+        if after and place < self._found[after - 1].end:
+            return self._found[after - 1]
         for start, end, shift in self._loads:
             if start <= place - shift < end and (found := self._at(place - shift)):
-                return Symbol(found.start + shift, found.end + shift, found.name, found.file, shift)
+                found = Symbol(found.start + shift, found.end + shift, found.name, found.file, shift)
+                bisect.insort(self._found, found, key=lambda each: each[:2])
+                return found
         return None
 
     def start_of(self, name: str) -> int | None:
@@ -83,7 +89,7 @@ class CodeNames(Table):
 
     def _at(self, address: int) -> Symbol | None:
         nearest = Table(symbol for table in self._tables for symbol in table.nearest(address))
-        if found := nearest.find(address) or self._stubs.find(address):
+        if found := nearest.find(address) or (address in self._plt and self._stubs.find(address)):
             return found
         after = bisect.bisect_left(self._labels, (address + 1,))
         if not after:

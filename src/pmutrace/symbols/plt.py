@@ -24,6 +24,9 @@ class Plt:
         self._symbols, self._names = table.data(symbols), table.data(symbols and table.at(symbols.link))
         self._relocations = [table.data(table.named(name)) for name in (".rela.plt", ".rela.dyn") if symbols]
 
+    def __contains__(self, address: int) -> bool:
+        return any(0 <= address - section.address < section.size for section, _ in self._code)
+
     def stubs(self) -> Iterator[tuple[int, int, str]]:
         """Each stub's address, size and name."""
         # The places in the global offset table that the loader fills with a symbol's address.
