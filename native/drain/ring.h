@@ -1,8 +1,8 @@
 /* What lies in a BPF ring. */
 #pragma once
-#include <unistd.h>
-
 #include "stream.h"
+
+#include <unistd.h>
 
 #define RING_BUSY (1u << 31)
 #define RING_DISCARDED (1u << 30)

@@ -73,6 +73,7 @@ def test_files_modules_and_functions(trace):
     assert sums(trace, "--by", "file")["/srv/app.py"] == (123, 100)
     own = {"[kernel]": 100, "libc.so.6": 0, "app.py": 0, "db/io.py": 20, "codec.so": 3, "python3.11": 4000}
     assert totals(trace, "--by", "module", measure="cycles", figure="self") == own
+    assert list(rows(trace))[-3:] == ["main", "serve", "memset"]
     row = rows(trace)["serve"]
     assert (row["file"], row["line"], row["total"]["cycles"]) == ("/srv/app.py", 3, 120)
 

@@ -6,6 +6,7 @@ from pmutrace.analysis import ratios
 from pmutrace.analysis.plan import ROLL_UPS
 from pmutrace.analysis.rows import (
     ELAPSED,
+    OFF_CPU,
     REASONS,
     STATES,
     STATISTICS,
@@ -68,6 +69,8 @@ def notes(summary: Summary, rows: list[Row], hidden: int) -> Iterator[str]:
     has_events = any(row.kind == "event" for row in rows)
     yield from legend(reason for row in rows for reason in _reasons(row))
     yield from (f"note: {note}" for note in summary.notes)
+    if summary.by == "name" and OFF_CPU in summary.sources:
+        yield "note: every wait is in the scheduler; --by line says which line waited, and --by wait why"
     if any(TRACER in row.cells for row in rows):
         yield "note: the tracer's time is an estimate of how much of a row's time went into recording calls"
     if summary.by == "name" and has_events:
