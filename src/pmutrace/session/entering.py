@@ -175,7 +175,8 @@ class Entries:
         elif supervise.is_running(pid):
             self._name(
                 pid,
-                f"it did not answer, as its main thread ran no Python code in time (at most {ANSWER_SECONDS} s); "
+                f"it did not answer, as its main thread ran no Python code in time "
+                f"(at most {ANSWER_SECONDS} s); "
                 f"give it work, such as a request, or see where it waits with 'record --off-cpu -p {pid}'",
             )
         else:
