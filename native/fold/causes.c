@@ -100,7 +100,7 @@ void job_begin(Fold *fold, Thread *thread, uint64_t id, int kind)
     served_flush(fold, thread);
     Job *job = allocate(fold, sizeof(Job));
     *job = (Job){.id = id, .is_whole_thread = kind == THREAD_JOB, .depth = strand->stack.used};
-    cause_set(fold, &job->cause, origin ? cause_live(fold, &origin->cause) : cause_of_strand(fold, strand));
+    cause_set(fold, &job->cause, origin ? cause_live(fold, &origin->cause) : NULL);
     /* A thread that takes work from others is a pool's, and no longer works for whoever happened to start it. */
     if (strand->job && strand->job->is_whole_thread)
         job_pop(fold, strand);

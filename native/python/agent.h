@@ -17,7 +17,7 @@
     X(args) X(callHandlers) X(created) X(exc_info) X(exc_text) X(func) X(funcName) X(getMessage) X(get_coro) \
     X(get_name) X(levelno) X(lineno) X(logging) X(msecs) X(msg) X(name) X(thread) X(threadName) X(threading) \
     X(Future) X(Thread) X(__init__) X(__qualname__) X(_WorkItem) X(_target) X(_worker) X(_contextvars) X(delay) \
-    X(future) X(gr_frame) X(greenlet) X(parent) X(run) X(seconds) X(set_exception) X(set_result)
+    X(f) X(future) X(gr_frame) X(greenlet) X(parent) X(run) X(seconds) X(set_exception) X(set_result)
 
 /* It is never freed, and neither is what it refers to. So finalizers can trace until the interpreter's very end. */
 struct agent {
@@ -105,7 +105,7 @@ struct python_thread {
     PyObject *task, *announced, *stepping; /* Borrowed. */
     PyObject *driven, *driven_coroutine;   /* Borrowed. See coroutines.c. */
     PyObject *greenlet;                    /* NULL in the thread's main one. */
-    bool traces_greenlets, has_had_job;
+    bool traces_greenlets, has_had_job, has_submitted;
     PyObject *waiter;                      /* The coroutine of the announced task, while waits are recorded. */
     const PyObject *job, *ended_job;       /* Futures of a pool. */
 

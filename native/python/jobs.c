@@ -13,6 +13,8 @@
 #include "values.h"
 #include "waits.h"
 
+#define SUBMIT_DEPTH 6
+
 /* trace/vocabulary.py has the same numbers. */
 enum job_kind { CONTEXT_JOB, POOL_JOB, THREAD_JOB };
 
@@ -158,15 +160,42 @@ static bool is_pool_worker(struct agent *agent, PyObject *function)
     return target && target == worker;
 }
 
-/* The arguments, with the thread's function made a job. A pool's thread is none, unless the pool is hooked only now:
- * its first item was then made unseen, and takes its cause from the thread. A new reference. */
+/* The module of pools may be imported just for the item that starts their first thread, and is then hooked too late
+ * to see that being made. Its future is `f` in `submit`, a few frames out. */
+static void spawn_missed_item(struct agent *agent)
+{
+    PyFrameObject *frame = NULL;
+
+    if (!python_thread(own_thread)->has_submitted)
+        frame = PyThreadState_GetFrame(PyThreadState_Get());
+    for (int depth = 0; frame && depth < SUBMIT_DEPTH; depth++) {
+        PyCodeObject *code = PyFrame_GetCode(frame);
+        bool is_submit = !PyUnicode_CompareWithASCIIString(code_qualified_name(code), "ThreadPoolExecutor.submit");
+        PyObject *future = is_submit ? frame_variable(frame, agent->names.f) : NULL;
+
+        if (future)
+            emit_spawn(agent, future);
+        Py_XDECREF(future);
+        Py_DECREF(code);
+        Py_SETREF(frame, PyFrame_GetBack(frame));
+    }
+    Py_XDECREF(frame);
+    PyErr_Clear();
+}
+
+/* The arguments, with the thread's function made a job unless the thread is a pool's. A new reference. */
 static PyObject *with_thread_job(PyObject *args)
 {
     struct agent *agent = PyTuple_GET_SIZE(args) ? agent_with_frames() : NULL;
     PyObject *function = agent ? PyTuple_GET_ITEM(args, 0) : NULL;
 
-    if (!function || !PyCallable_Check(function) || !may_be_in_frame() || is_pool_worker(agent, function))
+    if (!function || !PyCallable_Check(function) || !may_be_in_frame())
         return Py_NewRef(args);
+    hooks_find_modules(agent);
+    if (is_pool_worker(agent, function)) {
+        spawn_missed_item(agent);
+        return Py_NewRef(args);
+    }
     PyObject *job = callback_new(agent, run_thread, function);
     PyObject *changed = job ? PyTuple_New(PyTuple_GET_SIZE(args)) : NULL;
     if (!changed) {
@@ -256,8 +285,10 @@ static PyObject *init_item(PyObject *self, PyObject *const *args, size_t count, 
 {
     struct agent *agent = PyVectorcall_NARGS(count) > 1 ? agent_with_frames() : NULL;
 
-    if (agent)
+    if (agent) {
+        python_thread(own_thread)->has_submitted = true;
         emit_spawn(agent, args[1]);
+    }
     return PyObject_Vectorcall(((Callback *)self)->wrapped, args, count, names);
 }
 
