@@ -49,7 +49,6 @@ if TYPE_CHECKING:
 
     from pmutrace._native.fold import RawFunctions, RawNode, RawRow, RawSlices, RawThread
     from pmutrace.analysis.sites import Sites
-    from pmutrace.analysis.waits import ThreadStates
     from pmutrace.symbols.frame import Frame
     from pmutrace.trace.catalog import EventClass
     from pmutrace.trace.model import Counter
@@ -71,7 +70,8 @@ class Request(NamedTuple):
     slices: Wanted | None = None
     window: Window = Window()
     by_frame: str = ""  # line, file or module
-    states: ThreadStates | None = None
+    changes: tuple[tuple[int, bytes], ...] | None = None  # of this part's threads, as waits.py gives them
+    lacks_changes: bool = False
 
 
 class Folded(NamedTuple):
@@ -120,7 +120,7 @@ class PartSums:
         for raw in folded.threads:
             if raw[11]:
                 self.changes.setdefault(raw[0], []).append(raw[11])
-        self._wait_doubts = LOST if request.states and request.states.has_losses else 0
+        self._wait_doubts = LOST if request.lacks_changes else 0
         # Parts of one origin that ran at the same time are channels, which saw the same work.
         pids = frozenset(thread.pid for thread in self.threads)
         self.origin = (self.host, "kernel" if plan.is_per_cpu else pids - {None} or part.folder)
@@ -212,7 +212,7 @@ class PartSums:
                 slices=self._layout.for_fold if self._layout else None,
                 late=trace.cursor(late, streams=streams) if late else None,
                 begin=_EARLIEST if request.window.begin is None else request.window.begin,
-                changes=request.states.of(self._part) if request.states and not plan.is_per_cpu else None,
+                changes=None if plan.is_per_cpu else request.changes,
             )
         except MemoryError:
             raise Error(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from pmutrace.analysis.rows import TIME
-from pmutrace.analysis.slices import SET_AT_END, WAITS
+from pmutrace.analysis.rows import TIME, WAITS
+from pmutrace.analysis.slices import SET_AT_END
 from pmutrace.errors import Error
 
 try:

@@ -121,7 +121,7 @@ class Summary:
     def relabel(self, known: dict[str, Counter], *, as_asked: bool = False) -> None:
         """Share a label with another summary's counter exactly where it is the same counter."""
         if names := labels.fit(known, self.sources.values(), join=True, as_asked=as_asked):
-            series = [table for each in self.timelines for table in each.by_measure]
+            series: list[dict[str, Any]] = [table for each in self.timelines for table in each.by_measure]
             series += [row.cells for row in self.outside.threads]
             series += [table for slices in self.slices for table in slices.by_measure]
             labels.rename(
@@ -282,10 +282,13 @@ def _fold_parts(trace: Reader, request: Request) -> list[PartSums]:
     counting = request._replace(progress=lambda events: request.progress(done + events))
     indices = sorted(classes.keys() & streams.keys())
     parts: list[PartSums] = []
+    states = None
     # Programs' waits need the kernel's switches.
     for index in sorted(indices, key=lambda index: trace.parts[index].env.get("domain") != "kernel"):
-        if counting.states is None and trace.parts[index].env.get("domain") != "kernel":
-            counting = counting._replace(states=ThreadStates(trace, parts))
+        if trace.parts[index].env.get("domain") != "kernel":
+            states = states or ThreadStates(trace, parts)
+            changes = states.of(trace.parts[index])
+            counting = counting._replace(changes=changes, lacks_changes=states.has_losses)
         parts.append(PartSums(trace, classes[index], streams[index], counting))
         done += parts[-1].events
     return sorted((part for part in parts if part.events), key=lambda part: part.index)

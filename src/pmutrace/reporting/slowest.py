@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 
-from pmutrace.analysis.rows import ELAPSED, TIME, Cell, is_counter, label
-from pmutrace.analysis.slices import KINDS, WAITS
+from pmutrace.analysis.rows import ELAPSED, TIME, WAITS, Cell, is_counter, label
+from pmutrace.analysis.slices import KINDS
 from pmutrace.errors import Error
 from pmutrace.reporting import selection, table
 from pmutrace.reporting.columns import Column, Group, amount, lay_out, printable
