@@ -17,7 +17,7 @@ from pathlib import Path
 from harness import PMUTRACE, Row, Unavailable, medians
 
 CONTEXTS = [f"-tperf:thread:{name}" for name in ("page-faults", "task-clock", "context-switches")]
-CONNECTIONS, ROUNDS = 50, 40
+CONNECTIONS, ROUNDS = 50, 6
 
 SPANS = """
 import sys, time
@@ -99,6 +99,8 @@ class Server:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             fd, self._address = listener.fileno(), listener.getsockname()
             command = [*prefix, sys.executable, "-c", SERVER, str(fd), "recorded" if prefix else "plain"]
+            # Both servers get the same CPU, since one may be slower than another.
+            command = ["taskset", "-c", str(max(os.sched_getaffinity(0))), *command]
             self._process = subprocess.Popen(command, pass_fds=[fd], stderr=subprocess.DEVNULL)
 
     def rate(self) -> float:
@@ -139,7 +141,7 @@ def rows(scratch: Path) -> Iterator[Row]:
 
     servers = [Server(recorded(next(folders))), Server([])]
     try:
-        ours, peer = medians(*(server.rate for server in servers), rounds=11)
+        ours, peer = medians(*(server.rate for server in servers), rounds=61)
     finally:
         for server in servers:
             server.close()

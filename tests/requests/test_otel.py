@@ -11,6 +11,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from pmutrace.integrations.otel import CounterProcessor
 
+from support import python, run
+
 FAULTS, NOTE = "pmutrace.page-faults", "pmutrace.note"
 
 
@@ -63,3 +65,25 @@ def test_a_span_is_marked_just_if_other_tasks_could_run_in_it(tracing):
     asyncio.run(main())
     marked = {name: "other tasks" in each.get(NOTE, "") for name, each in exported().items()}
     assert marked == {"straight": False, "awaits": True}
+
+
+def test_under_gevent_a_span_has_its_threads_count_and_a_mark():
+    source = """
+    from gevent import monkey; monkey.patch_all()
+    import gevent
+    from opentelemetry.sdk.trace import TracerProvider
+    from pmutrace.integrations.otel import CounterProcessor
+
+    provider = TracerProvider()
+    provider.add_span_processor(CounterProcessor("page-faults"))
+
+    def work(pages):
+        with provider.get_tracer("test").start_as_current_span("work") as span:
+            data = b"x" * (pages * 4096)
+            gevent.sleep(0)
+        return span.attributes
+
+    first, _ = [job.get() for job in [gevent.spawn(work, pages) for pages in (200, 0)]]
+    assert first["pmutrace.page-faults"] >= 100 and "other tasks" in first["pmutrace.note"], first
+    """
+    run(*python(source))

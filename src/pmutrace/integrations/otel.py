@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -52,7 +51,8 @@ class CounterProcessor(SpanProcessor):
 
     def __init__(self, events: str | Iterable[str] = _DEFAULT_EVENTS) -> None:
         self._counts = pmutrace.count(events)
-        self._local = threading.local()
+        # gevent replaces threading.local with one for each greenlet, but counters belong to real threads.
+        self._local = type(self._counts._local)()
         self._starts: weakref.WeakKeyDictionary[Any, _Start] = weakref.WeakKeyDictionary()
         self._read()
 
