@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench_report import record
+
 from harness import PMUTRACE, Row, Unavailable, wall_time
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 from selenium import webdriver
-from selenium.webdriver import ActionChains
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.support.wait import WebDriverWait
 
 NEEDS = {"chromium": ("chromium", "chromedriver"), "firefox": ("firefox-esr", "geckodriver")}
@@ -109,7 +110,7 @@ class Browser:
     def figures(self):
         """The table, by name and then by group and heading. A time is in ns, as its tooltip has it."""
         groups, headings, *rows = self.run("""
-            const text = (cell) => cell.title.endsWith(" ns") ? cell.title.slice(0, -3) : cell.textContent;
+            const text = (cell) => /^([\\d,]+) ns/.exec(cell.title)?.[1] ?? cell.textContent;
             const cells = (row) => [...row.cells].flatMap((cell) => Array(cell.colSpan).fill(text(cell)));
             return [...document.querySelectorAll("#table tr")].map(cells);""")
         keys = list(zip(groups, headings, strict=True))
@@ -143,6 +144,13 @@ class Browser:
     def drag(self, selector, start, stop):
         actions = self._at(selector, across=start).click_and_hold()
         actions.move_by_offset(round((stop - start) * self.box(selector)["width"]), 0).release().perform()
+
+    def pinch(self, selector, across):
+        """Turn the wheel with Ctrl held, to zoom in."""
+        box = self.box(selector)
+        origin = ScrollOrigin.from_viewport(round(box["x"] + across * box["width"]), round(box["y"] + 5))
+        held = ActionChains(self.driver).key_down(Keys.CONTROL)
+        held.scroll_from_origin(origin, 0, -300).key_up(Keys.CONTROL).perform()
 
     def press(self, *keys):
         ActionChains(self.driver).send_keys(*keys).perform()

@@ -87,6 +87,12 @@ def test_a_dragged_range_narrows_all_and_back_undoes_it(page, folder, tmp_path):
     assert page.figures() == before
 
 
+def test_the_wheel_zooms_around_the_pointer(page):
+    page.pinch("#rates .u-over", 0.55)
+    page.wait(lambda: "tick" not in page.texts(NAMES))
+    assert page.texts(".frame")[0].endswith("3,000")
+
+
 def test_a_selected_thread_narrows_all(page, tmp_path):
     page.click(".lane button", "app (101)")
     assert page.figures() == expected(service(calm=False, spike=False).save(tmp_path / "t"))

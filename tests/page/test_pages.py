@@ -143,7 +143,7 @@ def test_a_comparison_shows_what_grew_and_what_shrank(browser, show, tmp_path):
             app.span(name, cost)
         traces.append(app.save(tmp_path / side))
     show(*traces, command="diff")
-    changes = [row for row in json.loads(pmutrace("diff", *traces, "--json").stdout)["rows"]]
+    changes = json.loads(pmutrace("diff", *traces, "--json").stdout)["rows"]
     text = {None: "\N{EN DASH}"}
     assert [[row[0], *row[3:5], row[-1]] for row in browser.rows()] == [
         [row["name"], *(text.get(row[side], str(row[side])) for side in ("old", "new")), row["verdict"]]
@@ -176,7 +176,7 @@ def sampled(tmp_path_factory):
     return folder
 
 
-@pytest.mark.needs("root")
+@pytest.mark.needs("bpf")
 def test_a_sampled_function_leads_to_its_lines(browser, sampled):
     browser.open(sampled / "page.html", "filter=spin")
     assert {"Python", "native"} <= set(browser.texts("#flame-legend *"))
@@ -190,3 +190,39 @@ def test_a_sampled_function_leads_to_its_lines(browser, sampled):
     assert browser.rows("#lines")[0][0] == "<string>:6"
     browser.click("#lines button")
     assert len(browser.texts("#selection button")) == 2 and "<string>:6" in browser.texts("#lines button")
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    source = """
+        import asyncio, mmap, pmutrace
+        def touch():
+            with mmap.mmap(-1, 500 * mmap.PAGESIZE) as pages:
+                pages.madvise(mmap.MADV_NOHUGEPAGE)
+                pages.write(bytes(len(pages)))
+        async def main():
+            with pmutrace.span("request"):
+                await asyncio.sleep(0.05)
+                await asyncio.to_thread(touch)
+        asyncio.run(main())"""
+    pmutrace(
+        "record", "-o", folder / "t", "--off-cpu", "-t", "perf:thread:page-faults", "--", *python(source)
+    )
+    pmutrace("report", folder / "t", "--html", folder / "page.html")
+    return folder
+
+
+@pytest.mark.needs("bpf")
+def test_what_a_request_caused_and_waited_for_is_shown_in_a_selection_too(browser, served):
+    [row] = [row for row in report(served / "t")["rows"] if row["name"] == "request"]
+    caused, slept = row["caused"][FAULTS], row["waits"]["sleep"]
+    assert caused >= row["total"][FAULTS] + 500 and slept > 0
+    for view in ("row=request", "row=request&from=1"):
+        browser.open(served / "page.html", view)
+        shown = browser.figures()["request"]
+        assert (shown[FAULTS, "caused"].lstrip("~"), shown["waits", "sleep"]) == (f"{caused:,}", f"{slept:,}")
+    browser.click("#slowest button")
+    lines = browser.texts("#slice span")
+    assert any(line.startswith(FAULTS) and line.endswith(f"{caused:,}") for line in lines)
+    assert any(line.startswith("waits: ") and "sleep" in line for line in lines)

@@ -145,8 +145,11 @@ class Timeline:
 
     def _convert(self, piece: Piece, keys: dict[_Key, int], stacks: dict[_Stack, int]) -> list[array[int]]:
         """A piece's tables with this timeline's lanes, stacks and measures."""
-        lanes = {lane: keys.setdefault(key, len(keys)) for lane, key in piece.keys.items()}
         idle = {lane for lane, key in piece.keys.items() if key == _IDLE}
+        unused = idle - set(array("Q", piece.tables[STACKS])[LANE :: AMOUNTS + len(piece.measures)])
+        lanes = {
+            lane: keys.setdefault(key, len(keys)) for lane, key in piece.keys.items() if lane not in unused
+        }
         tags = [0]
         for parent, name in piece.stacks:
             tags.append(stacks.setdefault((tags[parent], name), len(stacks)))

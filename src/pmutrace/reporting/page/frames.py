@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis import callers
+from pmutrace.analysis.rows import TIME
 from pmutrace.reporting.page.packing import Numbers
 from pmutrace.syntax.escapes import visible
 
@@ -13,11 +14,12 @@ if TYPE_CHECKING:
 
     from pmutrace.analysis.tree import Node
 
-_KINDS = ("span", "function", "syscall", "python", "native", "kernel")
+_CALLED = ("span", "function", "syscall")
+_KINDS = (*_CALLED, "python", "native", "kernel")
 
 
 class Frames:
-    """The nodes in the order of a walk, parents first. A frame is a name with a kind."""
+    """The nodes in the order of a walk, parents first. A frame is a name with a kind, called or sampled."""
 
     def __init__(self, tree: Node) -> None:
         self.nodes: list[Node] = []
@@ -43,8 +45,13 @@ class Frames:
         return {m: Numbers([node.own.get(stored, 0) for node in self.nodes]) for m, stored in columns}
 
     def as_data(self, measures: Sequence[str]) -> dict[str, Any]:
-        frames = {("all", ""): 0}
-        keys = [(node.name, node.kind if node.kind in _KINDS else "other") for node in self.nodes[1:]]
+        # Python's frames can be calls or samples. Only calls take time.
+        is_call = [False]
+        for parent, node in zip(self._parents[1:], self.nodes[1:], strict=True):
+            is_call.append(is_call[parent] or TIME in node.own or node.kind in _CALLED)
+        frames = {("all", "", False): 0}
+        kinds = [node.kind if node.kind in _KINDS else "other" for node in self.nodes]
+        keys = list(zip((node.name for node in self.nodes), kinds, is_call, strict=True))[1:]
         called_by = {
             id(node): self._places[id(caller)] for caller, node in callers.walk(self.nodes[0]) if caller
         }
@@ -53,8 +60,9 @@ class Frames:
             "caller": Numbers([called_by.get(id(node), 0) for node in self.nodes]),
             "isRuntime": Numbers([callers.is_in_runtime(node) for node in self.nodes]),
             "frame": Numbers([0, *(frames.setdefault(key, len(frames)) for key in keys)]),
-            "names": [visible(name) for name, _ in frames],
-            "kinds": [kind or "other" for _, kind in frames],
+            "names": [visible(name) for name, _, _ in frames],
+            "kinds": [kind or "other" for _, kind, _ in frames],
+            "isCall": [flag for _, _, flag in frames],
             "own": self.counts(measures),
             "inexact": {m: Numbers([m in node.inexact for node in self.nodes]) for m in measures},
             "before": None,

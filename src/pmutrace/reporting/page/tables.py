@@ -6,7 +6,18 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis.plan import ROLL_UPS
-from pmutrace.analysis.rows import ELAPSED, REASONS, STATES, STATISTICS, SWITCHES, TIME, is_counter, label
+from pmutrace.analysis.rows import (
+    ELAPSED,
+    REASONS,
+    STATES,
+    STATISTICS,
+    SWITCHES,
+    TIME,
+    TRACER,
+    WAITS,
+    is_counter,
+    label,
+)
 from pmutrace.reporting.selection import measures_of
 from pmutrace.reporting.table import is_time
 from pmutrace.syntax.escapes import visible
@@ -14,7 +25,7 @@ from pmutrace.syntax.escapes import visible
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
-    from pmutrace.analysis.rows import Ratio, Row
+    from pmutrace.analysis.rows import Cell, Ratio, Row
     from pmutrace.analysis.summary import Summary
 
 # By the bit that a cell's doubts have for it. The scripts use the last.
@@ -23,6 +34,7 @@ ALL_REASONS = [
     "estimated: a count that crosses the edge of the selection is split by time",
 ]
 _CALLED = ("span", "function", "syscall")
+_WAITS = "(waits)"  # as in scripts/narrowing.js
 _HOLDS = dict.fromkeys(_CALLED, "calls") | {"sample": "samples", "thread": "threads"}
 _TABLE_TITLES = {
     "span": "Spans and functions",
@@ -67,9 +79,11 @@ def _table(summary: Summary, rows: list[Row]) -> dict[str, Any]:
             columns.append(
                 column("scheduling", group, unit, [v.get("total") for v in values], doubts, measure)
             )
-        elif is_counter(measure) or measure == TIME or any(map(_waits, rows)):
+        elif is_counter(measure) or measure == TIME or any(map(_is_suspended, rows)):
+            columns += _caused(group, unit, cells, measure)
             shown = [s for s in statistics if (measure, s) != (ELAPSED, "self")]
             columns += [column(group, s, unit, [v.get(s) for v in values], doubts, measure) for s in shown]
+    columns += [*_waits(rows), *_tracer(rows)]
     ratios = [r for r in summary.ratios if r.is_shown(present)]
     columns += [_ratio(ratio, rows) for ratio in ratios]
     return {
@@ -80,8 +94,32 @@ def _table(summary: Summary, rows: list[Row]) -> dict[str, Any]:
     }
 
 
-def _waits(row: Row) -> bool:
+def _is_suspended(row: Row) -> bool:
     return ELAPSED in row.cells and TIME in row.cells and row.cells[ELAPSED].total != row.cells[TIME].total
+
+
+def _caused(group: str, unit: str, cells: list[Cell | None], measure: str) -> Iterator[dict[str, Any]]:
+    """A column only where it says more than the totals."""
+    if is_counter(measure) and any(
+        cell and (cell.extra or cell.caused_doubts != cell.doubts) for cell in cells
+    ):
+        doubts = [cell.caused_doubts if cell else 0 for cell in cells]
+        yield column(group, "caused", unit, [cell and cell.caused for cell in cells], doubts, measure)
+
+
+def _waits(rows: list[Row]) -> Iterator[dict[str, Any]]:
+    doubts = [row.waits.doubts if row.waits else 0 for row in rows]
+    for name in WAITS:
+        if any(times := [row.waits and row.waits.times[name] for row in rows]):
+            yield column("waits", name, "time", times, doubts, _WAITS)
+
+
+def _tracer(rows: list[Row]) -> Iterator[dict[str, Any]]:
+    cells = [row.cells.get(TRACER) for row in rows]
+    doubts = [cell.doubts if cell else 0 for cell in cells]
+    for statistic in STATISTICS[:2] if any(cells) else ():
+        times = [cell and cell.statistics()[statistic] for cell in cells]
+        yield column("tracer's time", statistic, "time", times, doubts, TRACER)
 
 
 def _ratio(ratio: Ratio, rows: list[Row]) -> dict[str, Any]:

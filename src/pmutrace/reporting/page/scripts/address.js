@@ -24,6 +24,7 @@ const PAUSE_MS = 400;
 
 /** @type {View} */
 export const view = { ...START };
+/** @type {(gesture?: string) => void} */
 let redraw = () => {};
 let pending = 0;
 let lastGesture = "";
@@ -41,7 +42,7 @@ function settle() {
   pending = 0;
 }
 
-/** @param {() => void} draw is called now, and whenever the view changes */
+/** @param {(gesture?: string) => void} draw is called now, and whenever the view changes */
 export function follow(draw) {
   redraw = draw;
   const arrive = () => {
@@ -68,5 +69,5 @@ export function change(changes, gesture = "") {
   // Browsers limit how often the address may change.
   if (goesOn) pending ||= setTimeout(settle, PAUSE_MS);
   else history.pushState(null, "", hash());
-  redraw();
+  redraw(gesture);
 }

@@ -11,8 +11,9 @@ import { hideTip, showTip } from "page/tip.js";
 /** @typedef {{branch: Branch, path: number[], left: number, width: number, node: HTMLElement}} Placed */
 
 const ROW = 22;
-const LEAST_PIXELS = 3;
-const MOST_FRAMES = 1500;
+const LEAST_PIXELS = 4;
+const LEAST_FOR_TEXT = 24;
+const MOST_FRAMES = 1000;
 
 export class Flame {
   /** @param {Data} data */
@@ -111,14 +112,14 @@ export class Flame {
     const { names, kinds, before } = this.data.tree;
     const name = names[branch.frame];
     const zoom = () => change({ frame: path.join("."), row: path.length && !before ? name : "", span: "" });
-    const node = button(name, `frame ${path.join(".")}`, zoom, "frame");
-    const sum = before ? this.growth(branch) : amount(branch.total, this.measure, branch.doubts);
-    if (width * this.pixels > 7 * (name.length + sum.length + 4)) node.append(`  ${sum}`);
-    node.tabIndex = -1;
-    if (width * this.pixels < 24) {
-      node.replaceChildren();
-      node.setAttribute("aria-label", name);
+    const pixels = width * this.pixels;
+    const node = button(pixels < LEAST_FOR_TEXT ? "" : name, `frame ${path.join(".")}`, zoom, "frame");
+    if (pixels < LEAST_FOR_TEXT) node.setAttribute("aria-label", name);
+    else {
+      const sum = before ? this.growth(branch) : amount(branch.total, this.measure, branch.doubts);
+      if (pixels > 7 * (name.length + sum.length + 4)) node.append(`  ${sum}`);
     }
+    node.tabIndex = -1;
     node.classList.toggle("inexact", !isAbove && (branch.doubts & INEXACT) !== 0);
     node.classList.toggle("chosen", path.length > 0 && name === view.row);
     node.style.cssText = `left: ${100 * left}%; width: ${100 * width}%; top: ${path.length * ROW}px`;
@@ -163,7 +164,7 @@ export class Flame {
       depth = Math.max(depth, path.length + Number(rest >= least));
       if (rest < least) continue;
       const filler = element("div", counted(all.length - wide.length, "more frame"), "frame plain");
-      filler.title = `${filler.textContent}: ${amount(rest, this.measure)}. Each is too narrow to draw.`;
+      filler.title = `${filler.textContent}: ${amount(rest, this.measure)}. Zoom to their caller, or see the table.`;
       filler.style.cssText = `left: ${100 * left}%; width: ${(100 * rest) / focus.total}%`;
       filler.style.top = `${(path.length + 1) * ROW}px`;
       fillers.push(filler);

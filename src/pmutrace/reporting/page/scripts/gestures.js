@@ -153,10 +153,10 @@ function listenToPointer(timeline) {
     if (event.ctrlKey || event.metaKey) {
       change(
         zoomed(scene.scope, 2 ** Math.max(-1, Math.min(1, event.deltaY / 150)), locate(event, scene).across),
-        "zoom",
+        "wheel",
       );
     } else if (event.shiftKey || Math.abs(sideways) > Math.abs(event.deltaY)) {
-      change(moved(scene.scope, sideways / scene.width), "zoom");
+      change(moved(scene.scope, sideways / scene.width), "wheel");
     } else return;
     event.preventDefault();
   };

@@ -9,7 +9,13 @@ import { arrange, describeSlice, SLICE_KINDS } from "page/slices.js";
 import { rowsIn, rowsOf, spread, stepsFor, sumBy } from "page/stretches.js";
 
 /** What all lanes are drawn with.
- * @typedef {{scope: Scope, measure: Measure, width: number, font: string, colours: Record<string, string>}} Scene
+ * @typedef {object} Scene
+ * @property {Scope} scope
+ * @property {Measure} measure
+ * @property {number} width
+ * @property {string} font
+ * @property {Record<string, string>} colours
+ * @property {Map<string, Kind>} languages of the functions that were called, as the flame graph has them
  */
 
 export const STATES = ["running", "waiting", "sleeping", "blocked"];
@@ -32,7 +38,7 @@ export class Lane {
     this.rows = arrange(trace.slices, this.members);
     this.hasStates = rowsOf(trace.states, index).length > 0;
     const { stacks } = trace;
-    const isSample = (at = 0) => !SLICE_KINDS.includes(data.tree.kinds[data.tree.frame[stacks.tag[at]]]);
+    const isSample = (at = 0) => !data.tree.isCall[data.tree.frame[stacks.tag[at]]];
     /** Whether no slice shows a stretch. */
     this.isSummed = trace.slices.dropped || !this.members.length ? () => true : isSample;
     const summed = rowsOf(stacks, index).filter(this.isSummed);
@@ -105,11 +111,7 @@ export class Lane {
     const height = this.slicesTop + (this.shown.length + Number(hidden > 0)) * ROW;
     if (this.label instanceof HTMLButtonElement) this.label.setAttribute("aria-pressed", String(isSelected));
     this.node.classList.toggle("left-out", scope.hasThreads && !isSelected);
-    this.canvas.style.height = `${height}px`;
-    this.canvas.width = Math.round(width * devicePixelRatio);
-    this.canvas.height = Math.round(height * devicePixelRatio);
-    const pen = /** @type {CanvasRenderingContext2D} */ (this.canvas.getContext("2d"));
-    pen.scale(devicePixelRatio, devicePixelRatio);
+    const pen = this.cleared(width, height);
     pen.font = scene.font;
     pen.textBaseline = "middle";
     this.drawStrips(pen, scene, highest);
@@ -126,6 +128,20 @@ export class Lane {
     pen.fillStyle = colours.faint;
     const remedy = isSelected ? "zoom in" : "select the thread, or zoom in";
     if (hidden) pen.fillText(`${counted(hidden, "more row")}: ${remedy}`, 4, height - ROW / 2);
+  }
+
+  /** @param {number} width
+   * @param {number} height
+   */
+  cleared(width, height) {
+    const { canvas } = this;
+    const [across, down] = [width, height].map((pixels) => Math.round(pixels * devicePixelRatio));
+    canvas.style.height = `${height}px`;
+    if (canvas.width !== across || canvas.height !== down) [canvas.width, canvas.height] = [across, down];
+    const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    pen.clearRect(0, 0, width, height);
+    return pen;
   }
 
   /** @param {CanvasRenderingContext2D} pen
@@ -247,7 +263,10 @@ export class Lane {
       // A slice within the pixels that are painted already would change nothing.
       if (Math.max(length[at], nsPerPixel) + begin[at] - scene.scope.from < (painted + 1) * nsPerPixel) continue;
       const [left, right] = this.extent(at, scene);
-      this.drawBox(pen, scene, names[name[at]], SLICE_KINDS[kind[at]], [left, right, top]);
+      const text = names[name[at]];
+      const isFunction = SLICE_KINDS[kind[at]] === "function";
+      const shownKind = (isFunction && scene.languages.get(text)) || SLICE_KINDS[kind[at]];
+      this.drawBox(pen, scene, text, shownKind, [left, right, top]);
       painted = right;
     }
   }

@@ -7,7 +7,6 @@ import { ESTIMATED, INEXACT, shareOf, sumBy } from "page/stretches.js";
 
 const STATES = ["(running)", "(waiting)", "(sleeping)", "(blocked)"];
 const [ELAPSED, WAITS] = ["(elapsed)", "(waits)"];
-const SAMPLED = new Set(["python", "native", "kernel"]);
 const CAPTION =
   "For the selection. Calls are those that began in it. Other columns need a report of their own: see --begin and --end.";
 
@@ -82,12 +81,12 @@ function sumsOfSlices(scope, frames, size) {
  * @param {boolean} hasAllSlices
  */
 function narrowFrames(table, tree, scope, estimated, hasAllSlices) {
-  const { names, kinds } = tree.data;
+  const { names, isCall } = tree.data;
   const { stacks, slices } = scope.trace;
   /** @type {Map<unknown, number>} */
   const frames = new Map();
   for (let frame = 1; frame < names.length; frame++) {
-    if (!frames.has(names[frame]) || SAMPLED.has(kinds[frame]) === (table.holds === "samples")) {
+    if (!frames.has(names[frame]) || isCall[frame] === (table.holds === "calls")) {
       frames.set(names[frame], frame);
     }
   }

@@ -19,6 +19,8 @@ import { Tree } from "page/tree.js";
  * @type {Partial<View>[]} */
 const CLEARED = [{ find: "" }, { filter: "" }, { frame: "", row: "", span: "" }, WHOLE_RANGE, { threads: "" }];
 
+const WHEEL_PAUSE_MS = 80;
+
 const data = await load();
 const tree = new Tree(data.tree);
 /** The page opens on a counter that has something to show. */
@@ -53,22 +55,30 @@ function drawSelection(scope) {
   byId("selection-trace").textContent = scope?.isNarrowed && data.traces.length > 1 ? `in ${scope.trace.label}` : "";
 }
 
-function draw() {
+let later = 0;
+
+/** While the wheel turns, only the timeline follows, and the rest when it stops. */
+function draw(gesture = "") {
   const { measures } = data;
   const measure = measures.find(({ label }) => label === view.counter) ?? first;
   const scope = scopeOf(data);
-  const weights = tree.weigh(measure.key, scope, view.width === "old");
-  const labels = measures.map(({ label }) => label);
-  hideTip();
-  keepingFocus(() => {
-    timeline.draw(measure, scope);
+  const drawRest = () => {
+    const weights = tree.weigh(measure.key, scope, view.width === "old");
+    const labels = measures.map(({ label }) => label);
+    const choose = (at = 0) => change({ counter: labels[at], sort: "", rising: "" });
     flame.draw(weights, measure, scope?.isNarrowed ?? false);
     table.draw(measure, scope);
     drawChosenSlice(data, scope);
     drawDetails(data, weights, measure, scope, () => timeline.reveal());
-    drawSelection(scope);
-    const choose = (at = 0) => change({ counter: labels[at], sort: "", rising: "" });
     choice(byId("counters"), labels, measures.indexOf(measure), choose);
+  };
+  hideTip();
+  clearTimeout(later);
+  keepingFocus(() => {
+    timeline.draw(measure, scope);
+    if (gesture === "wheel") later = setTimeout(() => keepingFocus(drawRest), WHEEL_PAUSE_MS);
+    else drawRest();
+    drawSelection(scope);
   });
 }
 
@@ -80,8 +90,12 @@ addEventListener("keydown", (event) => {
   const isSet = (/** @type {string} */ key) => view[/** @type {keyof View} */ (key)];
   change(CLEARED.find((keys) => Object.keys(keys).some(isSet)) ?? {});
 });
-addEventListener("resize", draw);
-matchMedia("(prefers-color-scheme: dark)").onchange = draw;
+matchMedia("(prefers-color-scheme: dark)").onchange = () => draw();
 follow(draw);
+let width = document.body.clientWidth;
+new ResizeObserver(() => {
+  if (width !== document.body.clientWidth) requestAnimationFrame(() => draw());
+  width = document.body.clientWidth;
+}).observe(document.body);
 byId("main").removeAttribute("aria-busy");
 performance.mark("usable");

@@ -106,7 +106,7 @@ export class Table {
     }
     if (doubts) {
       cell.classList.add("inexact");
-      cell.title = this.data.reasons.filter((_, bit) => (doubts >> bit) & 1).join("\n");
+      cell.title = [cell.title, ...this.data.reasons.filter((_, bit) => (doubts >> bit) & 1)].join("\n").trim();
     }
     return cell;
   }

@@ -19,6 +19,10 @@ export class Timeline {
     this.data = data;
     this.chart = new RateChart();
     this.limit = FIRST_LANES;
+    const { names, kinds, isCall } = data.tree;
+    this.languages = new Map(
+      names.flatMap((name, at) => (isCall[at] && kinds[at] !== "span" ? [[name, kinds[at]]] : [])),
+    );
     /** @type {Map<LaneData, Lane>} */
     this.made = new Map();
     /** @type {Map<string, number[]>} */
@@ -105,7 +109,7 @@ export class Timeline {
   explain({ trace, from, to }) {
     const { slices, states, start, epoch } = trace;
     const [begin, end] = [from, to].map((ns) => BigInt(epoch) + BigInt(Math.round(ns)));
-    const closer = to - from < trace.length ? `--begin ${begin} --end ${end}` : "--begin and --end";
+    const closer = to - from < trace.length ? `--begin ${begin} --end ${end}` : "--begin and --end.";
     const kept = slices.begin.length;
     byId("timeline-start").textContent = `0 is ${start}.`;
     byId("timeline-limit").hidden = !slices.dropped;
@@ -134,7 +138,7 @@ export class Timeline {
     const gutter = Number.parseInt(style.getPropertyValue("--gutter"), 10);
     const colours = Object.fromEntries(COLOURS.map((name) => [name, colour(name)]));
     const width = Math.max(1, list.clientWidth - gutter);
-    const scene = { scope, measure, width, colours, font: `12px ${style.fontFamily}` };
+    const scene = { scope, measure, width, colours, languages: this.languages, font: `12px ${style.fontFamily}` };
     this.scene = scene;
     const lanes = this.choose(scope, measure);
     this.chart.draw(scope, measure, gutter);

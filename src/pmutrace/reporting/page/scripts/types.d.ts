@@ -20,6 +20,8 @@ interface TreeData {
   frame: Float64Array;
   names: string[];
   kinds: Kind[];
+  /** By frame, as names and kinds are. A frame that is no call is a sample's. */
+  isCall: boolean[];
   own: ByMeasure;
   inexact: ByMeasure;
   /** In a comparison, the old trace's self counts. */
