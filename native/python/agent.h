@@ -65,6 +65,7 @@ struct agent {
     struct {
         PyObject *module_name, *module;
         PyTypeObject *type;
+        PyObject *call_depths; /* Of suspended greenlets, by address. */
     } greenlets;
 
     struct {

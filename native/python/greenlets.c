@@ -41,6 +41,24 @@ static void set_current(struct agent *agent, struct python_thread *own, PyObject
     Py_XDECREF(parent);
 }
 
+/* Each greenlet has a stack of its own, and so its own depth for --max-depth. */
+static void swap_call_depth(struct python_thread *own, PyObject *depths, PyObject *origin, PyObject *target)
+{
+    PyObject *leaving = PyLong_FromVoidPtr(origin), *coming = PyLong_FromVoidPtr(target);
+    PyObject *depth = PyLong_FromUnsignedLong(own->call_depth), *kept = coming ? dict_get(depths, coming) : NULL;
+
+    if (leaving && depth && own->call_depth)
+        PyDict_SetItem(depths, leaving, depth);
+    PyErr_Clear();
+    own->call_depth = kept ? PyLong_AsUnsignedLong(kept) : 0;
+    if (kept && PyDict_DelItem(depths, coming) < 0)
+        PyErr_Clear();
+    Py_XDECREF(leaving);
+    Py_XDECREF(coming);
+    Py_XDECREF(depth);
+    Py_XDECREF(kept);
+}
+
 /* Inside a task, greenlets only let plain functions await, as in SQLAlchemy. They are then a part of the task. */
 static void follow(struct agent *agent, PyObject *origin, PyObject *target)
 {
@@ -48,6 +66,8 @@ static void follow(struct agent *agent, PyObject *origin, PyObject *target)
     PyObject *leaving = own->greenlet;
 
     set_current(agent, own, target);
+    if (agent->calls.is_hooked && agent->calls.max_depth != UINT32_MAX)
+        swap_call_depth(own, agent->greenlets.call_depths, origin, target);
     if (!load_relaxed(tracer.has_frames) || task_current(agent, own_thread) != own->greenlet)
         return;
     if (load_relaxed(agent->waits.is_wanted) && !is_hub(origin)) {
@@ -166,5 +186,6 @@ bool greenlets_hook(struct agent *agent, PyObject *module)
 
 int greenlets_init(struct agent *agent)
 {
-    return (agent->greenlets.module_name = PyUnicode_InternFromString("greenlet._greenlet")) ? 0 : -1;
+    agent->greenlets.module_name = PyUnicode_InternFromString("greenlet._greenlet");
+    return agent->greenlets.module_name && (agent->greenlets.call_depths = PyDict_New()) ? 0 : -1;
 }

@@ -61,6 +61,24 @@ def test_a_program_keeps_its_own_trace_function_of_greenlets(record):
     assert recorded.faults("total") == {"main": near(0)}
 
 
+def test_each_greenlet_has_its_own_depth_of_calls(record):
+    source = """
+        import greenlet
+        main = greenlet.getcurrent()
+        def request():
+            main.switch()
+            touch(1000)
+        def serve():
+            requests = [greenlet.greenlet(request) for _ in range(5)]
+            for each in requests * 2:
+                each.switch()
+        serve()
+    """
+    recorded = record(source, "--calls", "--include", "__main__", "--max-depth", "2")
+    row = recorded.rows["__main__.request"]
+    assert (row["calls"], row["inexact"], recorded.faults("total")["__main__.request"]) == (5, {}, near(5000))
+
+
 def test_a_greenlet_inside_a_task_is_a_part_of_that_task(record):
     recorded = record("""
         import asyncio, greenlet

@@ -30,7 +30,7 @@ def folder_of(part: str) -> str:
 
 def write(folder: str, totals: Totals) -> None:
     content = {"version": VERSION, "counters": totals.counters, "threads": totals.threads}
-    with open(os.path.join(folder, NAME), "x") as file:
+    with open(os.open(os.path.join(folder, NAME), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
         json.dump(content, file)
 
 
