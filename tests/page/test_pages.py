@@ -123,6 +123,8 @@ def test_the_terminals_warnings_are_on_the_page(browser, show, tmp_path):
         "--top left 1 more rows out of the table; the graphs have them all",
     ]
     assert f"{FAULTS}: total ~9, self ~9" in browser.point(FIRST_LANE, across=0.4, down=29)
+    browser.click(".lane button")
+    assert [row[2] for row in browser.rows()] == ["~9", "\N{EN DASH}"]
 
 
 def test_an_empty_page_says_what_to_record(browser, show, tmp_path):

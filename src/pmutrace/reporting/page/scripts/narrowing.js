@@ -1,7 +1,7 @@
 // A table's figures within the scope.
 
 import { TIME } from "page/format.js";
-import { ESTIMATED, INEXACT, shareOf, sumBy } from "page/stretches.js";
+import { ESTIMATED, shareOf, sumBy } from "page/stretches.js";
 
 /** @import { Tree } from "page/tree.js" */
 
@@ -28,8 +28,8 @@ function refill(table, keys, sumsOf, estimated) {
     /** @type {Column["doubts"]} */
     const doubts = {};
     const values = rows.map((row, place) => {
-      const found = sums.doubts[places[row]];
-      const reasons = (found & INEXACT ? column.doubts[row] : 0) | (found & ESTIMATED ? estimated : 0);
+      // Not every reason has a time, so a row keeps all that it has in the whole trace.
+      const reasons = column.doubts[row] | (sums.doubts[places[row]] & ESTIMATED ? estimated : 0);
       if (reasons) doubts[place] = reasons;
       return column.values[row] === null ? null : sums.amounts[places[row]];
     });
@@ -67,8 +67,7 @@ function sumsOfSlices(scope, frames, size) {
       const share = amounts[at] && scope.lanes[lane[at]] && !isNested[at] && shareOf(begin[at], length[at], scope);
       if (!share) continue;
       sums.amounts[frameOf[name[at]]] += share * amounts[at];
-      // Which calls are inexact is known only for their own counts, so the row's reasons stay.
-      sums.doubts[frameOf[name[at]]] |= share < 1 && amounts !== length ? INEXACT | ESTIMATED : INEXACT;
+      if (share < 1 && amounts !== length) sums.doubts[frameOf[name[at]]] = ESTIMATED;
     }
     return sums;
   };
@@ -102,7 +101,7 @@ function narrowFrames(table, tree, scope, estimated, hasAllSlices) {
       const [more, total] = [ofSlices(slices.more[measure] ?? []), sumsOf({ ...column, heading: "total" })];
       if (!more || !total) return null;
       const amounts = more.amounts.map((extra, at) => extra + total.amounts[at]);
-      return { amounts, doubts: more.doubts.map((doubts, at) => doubts | total.doubts[at] | INEXACT) };
+      return { amounts, doubts: more.doubts.map((doubts, at) => doubts | total.doubts[at]) };
     }
     if (!group && !measure) return byFrame(tree, sumBy(stacks, null, scope, stacks.tag, tree.size));
     if (!measure || !(measure in tree.data.own) || !["total", "self"].includes(heading)) return null;
