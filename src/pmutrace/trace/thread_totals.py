@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 
+from pmutrace.trace import private
 from pmutrace.tuples import NamedTuple
 
 NAME = ".threads.json"
@@ -30,7 +31,7 @@ def folder_of(part: str) -> str:
 
 def write(folder: str, totals: Totals) -> None:
     content = {"version": VERSION, "counters": totals.counters, "threads": totals.threads}
-    with open(os.open(os.path.join(folder, NAME), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+    with open(os.path.join(folder, NAME), "x", opener=private.opener) as file:
         json.dump(content, file)
 
 
