@@ -11,12 +11,12 @@ from pmutrace.session.kernel_run import KernelRun
 from pmutrace.symbols import modules
 
 SOURCE = """\
-import os, time
+import mmap, os, time
 def inner(_):
     os.sync()
     time.sleep(0.5)
-    sum(range(300_000))
-max([0], key=inner)
+    for at in range(0, len(memory), 4096): memory[at] = 1
+memory = mmap.mmap(-1, 3000 * 4096); max([0], key=inner)
 """
 
 
@@ -29,8 +29,9 @@ def test_every_source_has_python_native_and_kernel_frames(tmp_path, monkeypatch)
     # Under emulation it takes minutes to read symbol tables, and those are the same on any kernel.
     monkeypatch.setattr(modules.Module, "find", lambda self, offset: None)
     switch = Rule("sched_switch", filter='prev_comm == "python3"', contexts=(Context(*["wait"] * 4),))
-    timer = Rule("cpu-clock", "spec", filter='$ctx.procname == "python3"')
-    settings = channel("syscall_entry_sync", switch, timer, sample_freq=200)._replace(
+    # A timer would leave a slow guest no time for anything else.
+    faults = Rule("page-faults/period=500,name=faults/", "spec", filter='$ctx.procname == "python3"')
+    settings = channel("syscall_entry_sync", switch, faults, buffer_size=1 << 22)._replace(
         contexts=parsed("stack")
     )
     with contextlib.closing(KernelRun(run_of(tmp_path, Scope(), settings))) as run:
@@ -40,7 +41,7 @@ def test_every_source_has_python_native_and_kernel_frames(tmp_path, monkeypatch)
     recorded = [event for event in events(tmp_path) if event.stack]
     [call] = [event for event in recorded if event.name == "syscall_entry_sync"]
     [sleep] = [event for event in recorded if event.name == "sched_switch" and event["wait"] == 4]
-    sample = next(event for event in recorded if event.name == "cpu-clock" and ("inner", 5) in lines(event))
+    sample = next(event for event in recorded if event.name == "faults" and ("inner", 5) in lines(event))
     for event, line in ((call, 3), (sleep, 4), (sample, 5)):
         assert lines(event) == [("inner", line), ("<module>", 6)]
         assert [frame["module"].rpartition("/")[2][:4] for frame in event.stack[-3:]] == [
