@@ -121,12 +121,13 @@ def test_two_chains_that_alternate_are_never_mixed_up(tmp_path, interpreter):
         for side, line in callers.items()
         for top in range(30)
     }
-    stacks = (python(event) for event in events(tmp_path, "cpu-clock"))
-    found = collections.Counter(
-        (*names(frames), frames[-1]["line"])
-        for frames in stacks
-        if any(name[1:].isdigit() for name in names(frames))
-    )
+    found, named = collections.Counter(), {}
+    for event in events(tmp_path, "cpu-clock"):
+        words = tuple(word for word in event["callchain"] if word >> 56 == 0x80)  # Python frames and marks
+        if words not in named:
+            named[words] = python(event)
+        if any(name[1:].isdigit() for name in names(named[words])):
+            found[*names(named[words]), named[words][-1]["line"]] += 1
     assert set(found) <= possible and found.total() > least
     assert {stack[0] for stack in found} >= {"a29", "b29"}
 

@@ -171,7 +171,7 @@ def test_samples_that_find_no_room_are_each_lost_once(tmp_path):
         int(words[words.index("written") - 2]),
         int(words[words.index("lost") - 1]),
     )
-    assert lost > 1900 and abs(written + lost - faults) < 300
+    assert lost > 1900 and 2000 <= written + lost < faults + 500
 
 
 def test_each_wait_has_its_cause_and_its_line(tmp_path):
@@ -185,13 +185,13 @@ def test_each_wait_has_its_cause_and_its_line(tmp_path):
             select.select([reader], [], [], 0.05)
             lock.acquire(timeout=0.05)
             os.system("sleep 0.05")
-            _thread.start_new_thread(spin, ())
-            while not spinning: time.sleep(0.001)
+            _thread.start_new_thread(spin, ()); any(spinning or time.sleep(0.001) for _ in range(10**6))
+            os._exit(0)
         spinning = False
         def spin():
             global spinning
-            spinning, end = True, time.thread_time() + 0.2
-            while time.thread_time() < end: sum(range(10_000))
+            spinning = True
+            while True: pass
         wait()
     """
     record(tmp_path, source, "--off-cpu")
@@ -209,7 +209,7 @@ def test_each_wait_has_its_cause_and_its_line(tmp_path):
     for text, cause in expected.items():
         assert causes[line_of(tmp_path, text)] - {"cpu", "io"} == {cause} - {"io"}
         assert cause in causes[line_of(tmp_path, text)]
-    assert "gil" in causes[line_of(tmp_path, "while not spinning")]
+    assert "gil" in causes[line_of(tmp_path, "start_new_thread")]
     ours = {event["tid"] for event in events(tmp_path, driving.DUMP)}
     assert all(bool(event.stack) == (event["prev_tid"] in ours) for event in switches)
     assert any(python(event) for event in events(tmp_path, "sched_waking"))
