@@ -15,7 +15,6 @@ pytestmark = pytest.mark.needs("perf", "bpf")
 
 DD = "dd if=/dev/zero of=/dev/null count=25 status=none"
 WRITES = "-e syscalls:sys_enter_write"
-OFFSET = re.compile(r"\+0x[0-9a-f]+")
 
 
 def said(done):
@@ -80,10 +79,21 @@ def stacks(tool, done):
 
 
 def samples(tool, done):
-    """The words of the samples in `touch`. perf adds the offset in the function."""
-    found = [OFFSET.sub("", line).split() for line in done.stdout.splitlines() if " touch" in line]
+    """The words of the samples in `touch`."""
+    found = [line.split() for line in done.stdout.splitlines() if " touch" in line]
     assert found
     return found
+
+
+def frames(tool, done):
+    """The workload's functions in stacks, each with its offset."""
+    found = Counter(re.findall(r" ((?:touch|deep|shallow)\+0x\w+) ", done.stdout))
+    assert len(found) >= 3
+    return found
+
+
+def recorded_frames(tool, done):
+    return set(frames(tool, tool("script", "-i", "out")))
 
 
 def headings(tool, done):
@@ -154,7 +164,10 @@ LINES = {
     "script -i FLAT -F comm,pid,tid,time,ip,sym --ns": samples,
     "script -i FLAT -F -period,-dso --reltime --comms app": samples,
     "script -i FLAT -F tid,time --time 50%-100%": output,
+    "script -i FLAT -F ip,sym,symoff": samples,
     "script -i GRAPH": headings,
+    "script -i GRAPH -F ip,sym,symoff,dso": frames,
+    f"{FAULTS} -g -m 16M APP 400": recorded_frames,
     "diff FLAT GRAPH -s sym -p -c ratio": rows,
     "diff FLAT GRAPH -s sym -c wdiff:2,3 -b": rows,
     "trace -o out -e access,close,write --no-inherit cat /no/such": calls,
@@ -167,6 +180,7 @@ DIFFERENT = {
     "record -o - -e cpu-clock true": (0, "a folder called '-'"),
     f"record -o out -m 8192 {WRITES} true": (0, "taken as bytes"),
     "record -o out -e sched:sched_switch --filter 'prev_pid != 0' true": (0, "unlike in perf"),
+    "record -o out -e sched:sched_switch --filter 'prev_prio < 100' true": (0, "always matches"),
     "record -o out -e cpu-clock --overwrite true": (2, "create --snapshot"),
     "stat --pre false true": (1, "ended with status 1"),
     "stat record -e cs true": (2, "stat -j -o FILE"),
@@ -224,3 +238,22 @@ def test_a_public_reader_of_perf_script_reads_ours(app, tmp_path):
     graph = run(sys.executable, "-m", "gprof2dot", "-f", "perf", "--total=callstacks", input=text).stdout
     shares = dict(re.findall(r'label="app\\n(\w+)\\n([\d.]+)%', graph))
     assert (shares["touch"], shares["realigned"], shares["shallow"]) == ("100.00", "75.00", "25.00")
+
+
+def test_a_kernel_frames_offset_is_from_its_symbol_and_lttngs_names_are_announced(tmp_path):
+    pmutrace("record", "-o", tmp_path, "-e", "sched:sched_switch", "-g", "sleep", "0.05")
+    done = pmutrace("script", "-i", tmp_path)
+    starts = {int(at, 16) - int(by, 16) for at, by in re.findall(r"(\w+) __schedule\+(0x\w+) ", done.stdout)}
+    with open("/proc/kallsyms") as symbols:
+        assert starts == {int(line.split()[0], 16) for line in symbols if line.endswith(" __schedule\n")}
+    assert "'sched_switch' have LTTng's names" in done.stderr
+
+
+def test_with_no_input_perfs_layouts_read_a_newer_perf_data(app, tmp_path):
+    pmutrace("record", "-e", "page-faults:u", "-c", "1", "true", cwd=tmp_path)
+    pmutrace("record", "-o", "perf.data", "-e", "page-faults:u", "-c", "1", app, 400, cwd=tmp_path)
+    for line in (["script"], ["report", "--stdio"]):
+        assert " touch" in pmutrace(*line, cwd=tmp_path).stdout
+    released = pmutrace("report", cwd=tmp_path)
+    assert "touch" not in released.stdout
+    assert "perf.data is newer" in released.stderr

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from pmutrace import cli
-from pmutrace.cli import perf_filters, perf_options
+from pmutrace.cli import perf_filters, perf_options, record
 from pmutrace.errors import Error, UsageError
 
 from support import perf
@@ -93,10 +93,15 @@ def test_a_released_flag_that_perf_reads_otherwise_says_what_was_understood(word
         ('prev_comm ~ "hot*"', 'prev_comm == "hot*"'),
         ("(next_comm~'!kw*')||prev_comm=='a b'", '(next_comm != "kw*")||prev_comm == "a b"'),
         ("prev_comm != bash && common_pid!=1", 'prev_comm != "bash" && $ctx.tid != 1'),
-        ("prev_prio >= 120 && CPU & 1", "prev_prio >= 20 && $ctx.cpu_id & 1"),
+        ("prev_prio >= 120 && CPU & 1", "prev_prio >= 120 && $ctx.cpu_id & 1"),
         ('prev_comm == next_comm && $ctx.prio == 120 && prev_prio < 20 && prev_comm == "CPU == 1"', None),
         ("~prev_state & ~1", None),
     ],
 )
 def test_only_what_is_perfs_alone_is_rewritten_in_a_filter(perfs, ours):
     assert perf_filters.as_ours(perfs, "sched:*") == (ours or perfs)
+
+
+@pytest.mark.parametrize("text", ["CPU == 1", "comm == owner", "common_pid != 0"])
+def test_a_filter_for_a_programs_own_events_is_never_perfs(text):
+    assert record._rules([text]) == ((), text)

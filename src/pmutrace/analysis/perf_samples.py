@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,9 +26,12 @@ _STATE_DUMP = "lttng_statedump_"
 class Place:
     """One frame at one address. `module` is a path, or for Python the source file."""
 
-    __slots__ = ("address", "file", "is_inlined", "kind", "line", "module", "name")
+    __slots__ = ("address", "file", "is_inlined", "kind", "line", "module", "name", "offset")
 
-    def __init__(self, address: int, frame: Frame, outer: Frame, demangles: bool) -> None:
+    def __init__(
+        self, address: int, frame: Frame, outer: Frame, demangles: bool, offset: int | None = None
+    ) -> None:
+        self.offset = offset  # in the outer function
         self.address, self.kind, self.file, self.line = address, outer.kind, frame.file, frame.line
         self.is_inlined = frame is not outer
         self.name = frame.name if demangles else frame.symbol or frame.name
@@ -122,8 +126,9 @@ def read(trace: Reader, choice: Choice, find: Find | None = None) -> Iterator[Sa
 
 class _Names:
     def __init__(self, trace: Reader, choice: Choice, find: Find | None) -> None:
-        self._parts, self._choice = trace.parts, choice
-        self._finders = dict.fromkeys(range(len(trace.parts)), find)
+        self._choice = choice
+        self._given_find = find
+        self._symbols = cache(lambda part: symbols_of(trace.parts[part]))
         self._known: dict[tuple[int, int, int, bool], tuple[list[Place], int, int]] = {}
 
     def frames(self, part: int, pid: int, chain: list[int] | tuple[()], time: int) -> tuple[Place, ...]:
@@ -142,8 +147,12 @@ class _Names:
     def _find(
         self, part: int, pid: int, address: int, is_return: bool, time: int
     ) -> tuple[list[Place], int, int]:
-        find = self._finders[part] = self._finders[part] or symbols_of(self._parts[part]).find
-        frame, since, until = find(pid, address, time, is_return)
+        frame, since, until = (self._given_find or self._symbols(part).find)(pid, address, time, is_return)
+        offset = None if self._given_find else self._symbols(part).offset(pid, address, frame)
         chain = list(frame.chain())
         shown = chain if self._choice.inline else chain[-1:]
-        return [Place(address, each, chain[-1], self._choice.demangle) for each in shown], since, until
+        return (
+            [Place(address, each, chain[-1], self._choice.demangle, offset) for each in shown],
+            since,
+            until,
+        )

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 
-from pmutrace.cli import warn
 from pmutrace.errors import Error
-from pmutrace.kernel import formats, tasks
-from pmutrace.kernel.tracepoints import PRIORITIES, SCHED_FIELDS
+from pmutrace.kernel import formats
+from pmutrace.kernel.tracepoints import SCHED_FIELDS
 from pmutrace.syntax.filter import MAX_LENGTH
 
 # What the kernel's filters know of every event.
@@ -22,7 +21,6 @@ _COMPARISON = re.compile(
     | (?<![\w.$:]) (?P<name>[A-Za-z_]\w*) \s* (?P<operator>[=!<>]=|[<>~]|&(?!&)) \s*
       (?P<value>"(?:[^"\\]|\\.)*" | '[^']*' | [^\s()&|"'<>=!]+)"""
 )
-_PERF_ONLY_PRIORITIES = range(40, 141)  # LTTng's end at 39.
 
 
 def as_ours(text: str, spec: str) -> str:
@@ -30,8 +28,7 @@ def as_ours(text: str, spec: str) -> str:
     if len(text) > MAX_LENGTH:
         return text
     fields = _fields(spec)
-    text = _COMPARISON.sub(lambda match: _comparison(match, fields), text)
-    return _COMPARISON.sub(_priority, text) if spec.strip().startswith("sched:") else text
+    return _COMPARISON.sub(lambda match: _comparison(match, fields), text)
 
 
 def _fields(spec: str) -> set[str] | None:
@@ -63,16 +60,3 @@ def _comparison(match: re.Match[str], fields: set[str] | None) -> str:
         name = _UNLESS_A_FIELD.get(name, name)
     found = _COMMON.get(name, name), operator, value
     return match[0] if found == match.groups() else " ".join(found)
-
-
-def _priority(match: re.Match[str]) -> str:
-    name, operator, value = match.groups()
-    if name not in PRIORITIES or operator == "&" or not re.fullmatch(r"[1-9]\d{1,2}", value, re.ASCII):
-        return match[0]
-    if int(value) not in _PERF_ONLY_PRIORITIES:
-        return match[0]
-    ours = f"{name} {operator} {int(value) - tasks.MAX_RT_PRIO}"
-    warn(
-        f"{match[0]!r} is taken as perf's; the trace has priorities less 100, as in LTTng, so it is {ours!r}"
-    )
-    return ours

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         raise Error("perf's layout shows one trace: name only one")
     children = args.children is not False
     keys, columns = options.columns_of(args, "comm,dso,symbol", children)
-    trace = Reader(locate(args.traces[0] if args.traces else None))
+    trace = Reader(locate(args.traces[0] if args.traces else None, as_perf=True))
     if args.header or args.header_only:
         print("\n".join(options.header(trace)))
     if args.header_only:

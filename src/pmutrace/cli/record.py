@@ -279,7 +279,8 @@ def _rules(selection: list[Rule | str]) -> tuple[tuple[Rule, ...], str]:
         from pmutrace.cli.perf_filters import as_ours
         from pmutrace.syntax import filter
 
-        filters = [as_ours(item, rule.name) for rule in rules[unfiltered:]] or [as_ours(item, "")]
+        # In perf a filter follows its events. Any other is ours, and a program's fields may have any name.
+        filters = [as_ours(item, rule.name) for rule in rules[unfiltered:]] or [item]
         filter.parse(filters[0])
         if leading or (rules and unfiltered == len(rules)):
             raise Error("two filters for the same events: join them with '&&'")

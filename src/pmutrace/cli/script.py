@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from pmutrace.analysis import perf_samples
-from pmutrace.cli import perf_arguments
+from pmutrace.cli import perf_arguments, warn
 from pmutrace.cli import perf_samples as options
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.traces import locate
@@ -54,12 +54,13 @@ def parser() -> Parser:
 def run(args: argparse.Namespace) -> int:
     if args.trace is not None and args.input is not None:
         raise Error("give either TRACE or -i, not both")
-    trace = Reader(locate(args.trace if args.input is None else args.input))
+    trace = Reader(locate(args.trace if args.input is None else args.input, as_perf=True))
     layouts = [_layout(args, trace, index) for index in range(len(trace.classes))]
     if args.header or args.header_only:
         print("\n".join(options.header(trace)))
     if args.header_only:
         return 0
+    _warn_of_names(trace)
     kept, origin = options.filter_of(args), None
     for sample in perf_samples.read(trace, options.choice_of(args, trace)):
         if kept.keeps_thread(sample) and kept.keeps_place(sample.leaf):
@@ -73,6 +74,16 @@ def run(args: argparse.Namespace) -> int:
     return options.finish(trace)
 
 
+def _warn_of_names(trace: Reader) -> None:
+    """A script that looks for perf's names would find nothing, and not know why."""
+    names = perf_samples.event_names(trace)
+    for class_ in trace.classes:
+        is_kernels = trace.parts[class_.part].env.get("domain") == "kernel"
+        if is_kernels and class_.name in names and not perf_samples.is_sampled(trace, class_.index_):
+            warn(f"tracepoints such as {class_.name!r} have LTTng's names and fields, not perf's")
+            return
+
+
 def _layout(args: argparse.Namespace, trace: Reader, index: int) -> Layout | None:
     class_, is_sampled = trace.classes[index], perf_samples.is_sampled(trace, index)
     type_ = _type(class_.name, is_sampled)
@@ -81,7 +92,7 @@ def _layout(args: argparse.Namespace, trace: Reader, index: int) -> Layout | Non
         fields.remove("cpu")  # perf has it only for whole CPUs.
     fields |= {"trace"} if type_ == "trace" else {"period", "addr"}
     if type_ != "trace" or (class_.slot("callchain") is not None and not args.hide_call_graph):
-        fields |= {"ip", "sym", "dso"}
+        fields |= {"ip", "sym", "symoff", "dso"}
     for text in args.fields:
         only, _, names = text.lower().rpartition(":")
         if only.strip() not in ("", *_TYPES):

@@ -15,15 +15,20 @@ if TYPE_CHECKING:
 _DAMAGE_SHOWN = 20
 
 
-def locate(name: str | None) -> str:
-    """The folder or perf.data file that a TRACE argument means."""
+def locate(name: str | None, as_perf: bool = False) -> str:
+    """The folder or perf.data file that a TRACE argument means. `as_perf` lets a newer perf.data win."""
     if name == "-":
         return "/dev/stdin"
     if name is not None and os.path.isdir(name):
         return name
     from pmutrace.session import lookup
 
-    return lookup.trace_folder(name)
+    found = lookup.trace_folder(name)
+    if name is None and lookup.is_older_than_perfs(found):
+        if as_perf:
+            return lookup.PERF_DEFAULT
+        warn(f"reading {found}; {lookup.PERF_DEFAULT} is newer, and is read only if you name it")
+    return found
 
 
 def report_notes(notes: Sequence[str]) -> None:

@@ -12,7 +12,7 @@ from pmutrace.symbols.frame import PYTHON
 
 FIELDS = (
     *("comm", "pid", "tid", "cpu", "time", "period", "event", "trace"),
-    *("addr", "ip", "sym", "dso", "srcline"),
+    *("addr", "ip", "sym", "symoff", "dso", "srcline"),
 )
 _NOT_TRACE = {"ip", "pid", "tid", "period", "callchain", "addr", "stack_cut"}
 
@@ -63,6 +63,8 @@ class Layout:
         text = f"{0 if place.kind == PYTHON else place.address:16x}"
         if "sym" in self._fields:
             text += f" {place.name}"
+            if "symoff" in self._fields and place.offset is not None:
+                text += f"+{place.offset:#x}"
         if "dso" in self._fields:
             text += " (inlined)" if place.is_inlined else f" ({place.module})"
         text = printable(text)

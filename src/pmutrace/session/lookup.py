@@ -7,7 +7,7 @@ import os
 from pmutrace.errors import Error
 from pmutrace.session import output, state
 
-_PERF_DEFAULT = "perf.data"
+PERF_DEFAULT = "perf.data"
 
 
 def trace_folder(name: str | None) -> str:
@@ -25,14 +25,22 @@ def trace_folder(name: str | None) -> str:
         session = state.load(None)
         if not found or session.snapshots or (session.runs and not session.is_snapshot):
             found.append(_of_session(session))
-    if not found and os.path.exists(_PERF_DEFAULT):
-        return _PERF_DEFAULT
+    if not found and os.path.exists(PERF_DEFAULT):
+        return PERF_DEFAULT
     if not found:
         raise Error(
             f"name a trace: there is no current session, and nothing in ./{output.DEFAULT_PARENT}"
-            f" or ./{_PERF_DEFAULT}"
+            f" or ./{PERF_DEFAULT}"
         )
     return max(found, key=_last_change)
+
+
+def is_older_than_perfs(folder: str) -> bool:
+    return (
+        folder != PERF_DEFAULT
+        and os.path.exists(PERF_DEFAULT)
+        and os.stat(PERF_DEFAULT).st_mtime_ns > _last_change(folder)
+    )
 
 
 def _of_session(session: state.Session) -> str:

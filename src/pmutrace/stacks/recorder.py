@@ -79,6 +79,10 @@ class StackRecorder:
                     (ids[pid] if pid < len(ids) else pid, address): history
                     for (pid, address), history in symbols.places.items()
                 }
+                symbols.offsets = {
+                    (ids[pid] if pid < len(ids) else pid, address, named): offset
+                    for (pid, address, named), offset in symbols.offsets.items()
+                }
         try:
             stored.store(folder, symbols)
         except OSError as error:

@@ -54,6 +54,10 @@ class Module:
     def find(self, offset: int) -> symtab.Symbol | None:
         return self.table.find(offset - self._slide)
 
+    def offset_in_function(self, offset: int) -> int | None:
+        symbol = self.find(offset)
+        return offset - self._slide - symbol.start if symbol else None
+
     def locations(self, address: int) -> list[lines.Location]:
         """The source of an address as the linker gave it, innermost first. Call `find` first."""
         return self._lines.at(address) if self._lines else []

@@ -35,7 +35,8 @@ def symbols_of(part: Part) -> stored.Symbols:
     if low_kernel is None:
         return found
     unnamed = [(0, frame.Frame("[kernel]", frame.KERNEL, "[kernel]"))]
-    return stored.Symbols({at: unnamed if at[1] >= low_kernel else h for at, h in found.places.items()})
+    places = {at: unnamed if at[1] >= low_kernel else history for at, history in found.places.items()}
+    return stored.Symbols(places, offsets=found.offsets)
 
 
 class _Modules(modules.Modules):

@@ -10,7 +10,7 @@ from pmutrace.symbols.demangling import demangle
 from pmutrace.symbols.frame import Frame
 from pmutrace.symbols.mappings import KERNEL_PID, Mapping, Spaces, owner
 from pmutrace.symbols.modules import KERNEL, Module, Modules
-from pmutrace.symbols.stored import Symbols
+from pmutrace.symbols.stored import Offsets, Symbols
 from pmutrace.symbols.symtab import Kallsyms, Symbol
 
 _NO_FILES = ("[", "/memfd:", "/dev/zero")
@@ -35,6 +35,7 @@ class Resolver:
         self._unsure: set[tuple[int, int]] = set()
         self._defined: dict[tuple[int, int], Frame] = {}
         self._frames: dict[tuple[Module, int], Frame] = {}
+        self._offsets: Offsets = {}
 
     def frame(self, pid: int, address: int, time: int) -> Frame:
         if defined := self._defined.get((owner(pid, address), address)):
@@ -79,7 +80,8 @@ class Resolver:
                 before = self._history((pid, address), 1, clock_offset)
                 if before != found[pid, address]:
                     found[pid, address - 1] = before
-        return Symbols(found | {key: [(0, named)] for key, named in self._defined.items()})
+        defined = {key: [(0, named)] for key, named in self._defined.items()}
+        return Symbols(found | defined, offsets=self._offsets)
 
     def close(self) -> None:
         self._modules.close()
@@ -90,6 +92,9 @@ class Resolver:
             named = self._frame(key[0], key[1] - back, place._replace(offset=place.offset - back))
             if not frames or frames[-1][1] != named:
                 frames.append((since + clock_offset if frames else 0, named))
+            offset = place.module.offset_in_function(place.offset - back) if place.module else None
+            if offset is not None and offset >= 0:
+                self._offsets[key[0], key[1] - back, named] = offset
         return frames
 
     def _place(self, pid: int, address: int, mapping: Mapping | None, since: int) -> _Place:

@@ -22,13 +22,17 @@ _MAX_SIZE = 256 << 20
 
 # For each (pid, address), what it held since when, oldest first. The kernel's addresses have pid 0.
 Places = dict[tuple[int, int], list[tuple[int, Frame]]]
+# For (pid, address, frame), how many bytes into its function the address lies.
+Offsets = dict[tuple[int, int, Frame], int]
 
 
 class Symbols:
     """Times are the events': nanoseconds since the epoch."""
 
-    def __init__(self, places: Places, labels: dict[Frame, str] | None = None) -> None:
-        self.places = places
+    def __init__(
+        self, places: Places, labels: dict[Frame, str] | None = None, offsets: Offsets | None = None
+    ) -> None:
+        self.places, self.offsets = places, offsets or {}
         self.labels = labels or frame.labels(each for history in places.values() for _, each in history)
 
     def frame(self, pid: int, address: int, time: int = 0) -> Frame:
@@ -40,6 +44,13 @@ class Symbols:
 
     def label(self, found: Frame) -> str:
         return self.labels.get(found, found.name)
+
+    def offset(self, pid: int, address: int, found: Frame) -> int | None:
+        """How far the address lies in the function that `find` gave for it."""
+        for back in (0, 1):  # A return address is known by the byte before it.
+            if (offset := self.offsets.get((owner(pid, address), address - back, found))) is not None:
+                return offset + back
+        return None
 
     def find(self, pid: int, address: int, time: int, is_return: bool = False) -> tuple[Frame, int, int]:
         """The frame, with the time since which and the time until which it holds."""
@@ -71,7 +82,11 @@ def store(folder: str, symbols: Symbols) -> None:
             places.setdefault(each, []).append((*place, since) if since else place)
     entries = _Entries(symbols)
     for each, at in places.items():
-        entries.frames[entries.number(each)]["at"] = at
+        entry = entries.frames[entries.number(each)]
+        entry["at"] = at
+        offsets = [symbols.offsets.get((pid, address, each)) for pid, address, *_ in at]
+        if any(offset is not None for offset in offsets):
+            entry["offsets"] = offsets
     document = {"version": VERSION, "texts": list(entries.texts), "frames": entries.frames}
     path = os.path.join(folder, _FILE)
     with open(f"{path}.draft", "w", encoding="utf-8", opener=private.opener) as file:
@@ -142,6 +157,7 @@ def _value(key: str, value: Any, texts: list[Any], earlier: list[Frame]) -> Any:
 def _parsed(entries: list[dict[str, Any]], texts: list[Any]) -> Symbols:
     places: Places = {}
     labels: dict[Frame, str] = {}
+    offsets: Offsets = {}
     frames: list[Frame] = []
     for entry in entries:
         values = {key: _value(key, entry[key], texts, frames) for key in entry if key in Frame._fields}
@@ -153,4 +169,7 @@ def _parsed(entries: list[dict[str, Any]], texts: list[Any]) -> Symbols:
         for pid, address, *since in entry.get("at", ()):
             time = min(max(int(since[0]), 0), LATEST) if since else 0
             bisect.insort(places.setdefault((pid, address), []), (time, each), key=lambda e: e[0])
-    return Symbols(places, labels)
+        for (pid, address, *_), offset in zip(entry.get("at", ()), entry.get("offsets", ()), strict=False):
+            if offset is not None:
+                offsets[pid, address, each] = _value("start", offset, texts, frames)
+    return Symbols(places, labels, offsets)
