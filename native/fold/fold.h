@@ -30,8 +30,12 @@ enum { TOO_DEEP = 1, TOO_WIDE = 2 };
 enum { LOST, UNREAD, UNFINISHED, UNSEEN, SHARED, OVERLAPPED, REASONS };
 /* What a row's caused counts may lack. */
 enum { STILL_RUNNING = 1, UNLINKED = 2 };
-typedef enum { ON_CPU, FOR_CPU, FOR_GIL, FOR_LOOP, FOR_SLEEP, FOR_IO, FOR_LOCK, FOR_OTHER, WAIT_STATES } WaitState;
-enum { WAIT_KINDS = WAIT_STATES - 1 };
+/* A task that BLOCKS holds up its loop: it is the thread's current one, and the thread waits. */
+typedef enum {
+    ON_CPU, FOR_CPU, FOR_GIL, BLOCKS_IN_SLEEP, BLOCKS_IN_IO, BLOCKS_IN_LOCK, BLOCKS_IN_OTHER,
+    FOR_LOOP, FOR_SLEEP, FOR_IO, FOR_LOCK, FOR_OTHER, WAIT_STATES,
+} WaitState;
+enum { WAIT_KINDS = 7 }; /* that a report tells apart */
 enum { RUNNING, WAITING, SLEEPING, BLOCKED, STATES, UNKNOWN = STATES };
 enum { RATE_TABLE, STATE_TABLE, STACK_TABLE, TIMELINE_TABLES };
 

@@ -21,6 +21,12 @@ typedef struct Waits {
 /* The states of a report, in the order of analysis/rows.py. */
 static const WaitState shown[WAIT_KINDS] = {FOR_CPU, FOR_GIL, FOR_LOOP, FOR_LOCK, FOR_IO, FOR_SLEEP, FOR_OTHER};
 
+/* The state of a task whose thread is in this one. */
+static WaitState blocking(WaitState state)
+{
+    return state < FOR_SLEEP ? state : state - FOR_SLEEP + BLOCKS_IN_SLEEP;
+}
+
 static void *doubled(Fold *fold, void *items, size_t *size, size_t item_size)
 {
     size_t larger = *size ? 2 * *size : 16;
@@ -138,6 +144,8 @@ void waits_update_strand(Fold *fold, Strand *strand)
 {
     Waiting *waiting = &strand->waiting;
     WaitState state = is_suspended(strand) ? waiting->awaits : owner_of(strand)->wait;
+    if (strand->task_id && strand->is_running)
+        state = blocking(state);
     Cause *helps = waiting->has_ended ? NULL : cause_of_strand(fold, strand);
     if (state == waiting->state && helps == waiting->helps)
         return;
@@ -264,10 +272,16 @@ static inline uint64_t *times_of(const Fold *fold, Frame *frame)
     return frame->sums + 2 * fold->width;
 }
 
+static uint64_t time_shown(const Fold *fold, const Frame *frame, WaitState state)
+{
+    uint64_t time = time_in(fold, frame->strand, state) + (frame->cause ? frame->cause->moved[state] : 0);
+    return time + (state == blocking(state) ? 0 : time_shown(fold, frame, blocking(state)));
+}
+
 void waits_open(Fold *fold, Frame *frame)
 {
     for (int kind = 0; kind < WAIT_KINDS; kind++)
-        times_of(fold, frame)[kind] = time_in(fold, frame->strand, shown[kind]);
+        times_of(fold, frame)[kind] = time_shown(fold, frame, shown[kind]);
 }
 
 void waits_leave(Fold *fold, Frame *frame)
@@ -275,10 +289,8 @@ void waits_leave(Fold *fold, Frame *frame)
     uint64_t *opened = times_of(fold, frame), *waits = opened + WAIT_KINDS;
     if (frame->cause)
         waits_settle(fold, frame->cause);
-    for (int kind = 0; kind < WAIT_KINDS; kind++) {
-        waits[kind] = time_in(fold, frame->strand, shown[kind]) - opened[kind];
-        waits[kind] += frame->cause ? frame->cause->moved[shown[kind]] : 0;
-    }
+    for (int kind = 0; kind < WAIT_KINDS; kind++)
+        waits[kind] = time_shown(fold, frame, shown[kind]) - opened[kind];
 }
 
 void waits_close(Fold *fold, Frame *frame)

@@ -17,7 +17,8 @@
     X(args) X(callHandlers) X(created) X(exc_info) X(exc_text) X(func) X(funcName) X(getMessage) X(get_coro) \
     X(get_name) X(levelno) X(lineno) X(logging) X(msecs) X(msg) X(name) X(thread) X(threadName) X(threading) \
     X(Future) X(Thread) X(__init__) X(__qualname__) X(_WorkItem) X(_target) X(_worker) X(_contextvars) X(delay) \
-    X(f) X(future) X(gr_frame) X(greenlet) X(parent) X(run) X(seconds) X(set_exception) X(set_result)
+    X(f) X(future) X(gr_frame) X(greenlet) X(parent) X(run) X(seconds) X(set_exception) X(set_result) \
+    X(ThreadResult) X(_WorkerGreenlet) X(_WorkerGreenlet__run_task) X(handle_error) X(set) X(thread_result)
 
 /* It is never freed, and neither is what it refers to. So finalizers can trace until the interpreter's very end. */
 struct agent {
@@ -72,7 +73,8 @@ struct agent {
         struct source spawn, begin, end;
         PyObject *pool_name, *future_name; /* Of the modules of concurrent.futures. */
         PyObject *pool_worker;             /* The function that a pool's threads run. */
-        bool has_contexts;
+        PyObject *gevent_name;             /* Of the module of gevent's thread pool. */
+        bool has_contexts, has_gevent;
     } jobs;
 
     struct {

@@ -154,7 +154,7 @@ static int init_greenlet(PyObject *greenlet, PyObject *args, PyObject *keywords)
 {
     struct agent *agent = agent_with_frames();
 
-    if (agent && !is_hub(greenlet) && !task_loop_is_running(agent))
+    if (agent && !is_hub(greenlet) && !is_gevent_worker(greenlet) && !task_loop_is_running(agent))
         emit_spawn(agent, greenlet);
     return plain_init(greenlet, args, keywords);
 }

@@ -75,6 +75,7 @@ void hooks_find_modules(struct agent *agent)
     is_done &= agent->greenlets.module || hook_module(agent, agent->greenlets.module_name, greenlets_hook);
     is_done &= agent->jobs.has_contexts || hook_module(agent, agent->names._contextvars, jobs_hook_contexts);
     is_done &= agent->jobs.pool_worker || hook_module(agent, agent->jobs.pool_name, jobs_hook_pools);
+    is_done &= agent->jobs.has_gevent || hook_module(agent, agent->jobs.gevent_name, jobs_hook_gevent);
     recursion_allow(state, -HEADROOM);
     if (is_done)
         store_relaxed(agent->tasks.searched, key);

@@ -149,8 +149,15 @@ static bool may_be_in_frame(void)
     return own->call_depth || own->last_span_id || own->has_had_job;
 }
 
+bool is_gevent_worker(PyObject *object)
+{
+    return !strcmp(Py_TYPE(object)->tp_name, "_WorkerGreenlet");
+}
+
 static bool is_pool_worker(struct agent *agent, PyObject *function)
 {
+    if (PyMethod_Check(function) && is_gevent_worker(PyMethod_GET_SELF(function)))
+        return true;
     PyObject *worker = load_acquire(agent->jobs.pool_worker);
     PyObject *thread = worker ? thread_of_method(agent, function) : NULL;
     PyObject *target = thread ? PyObject_GenericGetAttr(thread, agent->names._target) : NULL;
@@ -161,18 +168,19 @@ static bool is_pool_worker(struct agent *agent, PyObject *function)
 }
 
 /* The module of pools may be imported just for the item that starts their first thread, and is then hooked too late
- * to see that being made. Its future is `f` in `submit`, a few frames out. */
+ * to see that being made. Its future is a variable of the function that hands it over, a few frames out. */
 static void spawn_missed_item(struct agent *agent)
 {
-    PyFrameObject *frame = NULL;
+    PyFrameObject *frame = PyThreadState_GetFrame(PyThreadState_Get());
 
-    if (!python_thread(own_thread)->has_submitted)
-        frame = PyThreadState_GetFrame(PyThreadState_Get());
     for (int depth = 0; frame && depth < SUBMIT_DEPTH; depth++) {
         PyCodeObject *code = PyFrame_GetCode(frame);
-        bool is_submit = !PyUnicode_CompareWithASCIIString(code_qualified_name(code), "ThreadPoolExecutor.submit");
-        PyObject *future = is_submit ? frame_variable(frame, agent->names.f) : NULL;
+        PyObject *name = code_qualified_name(code), *future = NULL;
 
+        if (!PyUnicode_CompareWithASCIIString(name, "ThreadPoolExecutor.submit"))
+            future = frame_variable(frame, agent->names.f);
+        else if (!PyUnicode_CompareWithASCIIString(name, "ThreadPool.spawn"))
+            future = frame_variable(frame, agent->names.thread_result);
         if (future)
             emit_spawn(agent, future);
         Py_XDECREF(future);
@@ -193,7 +201,8 @@ static PyObject *with_thread_job(PyObject *args)
         return Py_NewRef(args);
     hooks_find_modules(agent);
     if (is_pool_worker(agent, function)) {
-        spawn_missed_item(agent);
+        if (!python_thread(own_thread)->has_submitted || is_gevent_worker(PyMethod_GET_SELF(function)))
+            spawn_missed_item(agent);
         return Py_NewRef(args);
     }
     PyObject *job = callback_new(agent, run_thread, function);
@@ -292,15 +301,14 @@ static PyObject *init_item(PyObject *self, PyObject *const *args, size_t count, 
     return PyObject_Vectorcall(((Callback *)self)->wrapped, args, count, names);
 }
 
-static PyObject *run_item(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
+/* Takes the reference to `future`. With none, the call is no job. */
+static PyObject *run_for(PyObject *future, PyObject *self, PyObject *const *args, size_t count, PyObject *names)
 {
-    struct agent *agent = PyVectorcall_NARGS(count) ? agent_with_frames() : NULL;
-    PyObject *future = agent ? PyObject_GenericGetAttr(args[0], agent->names.future) : NULL;
-
     if (!future) {
         PyErr_Clear();
         return PyObject_Vectorcall(((Callback *)self)->wrapped, args, count, names);
     }
+    struct agent *agent = ((Callback *)self)->agent;
     struct python_thread *own = python_thread(own_thread);
     begin_job(agent, own->job = future, POOL_JOB, NULL);
     PyObject *result = PyObject_Vectorcall(((Callback *)self)->wrapped, args, count, names);
@@ -311,7 +319,32 @@ static PyObject *run_item(PyObject *self, PyObject *const *args, size_t count, P
     return result;
 }
 
-/* Future.set_result and Future.set_exception */
+static PyObject *run_item(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
+{
+    struct agent *agent = PyVectorcall_NARGS(count) ? agent_with_frames() : NULL;
+
+    return run_for(agent ? PyObject_GenericGetAttr(args[0], agent->names.future) : NULL, self, args, count, names);
+}
+
+/* ThreadResult.__init__, which makes the future of an item of gevent's pool. */
+static PyObject *init_gevent_item(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
+{
+    struct agent *agent = PyVectorcall_NARGS(count) ? agent_with_frames() : NULL;
+
+    if (agent)
+        emit_spawn(agent, args[0]);
+    return PyObject_Vectorcall(((Callback *)self)->wrapped, args, count, names);
+}
+
+/* _WorkerGreenlet.__run_task(self, func, args, kwargs, thread_result) */
+static PyObject *run_gevent_item(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
+{
+    bool is_job = PyVectorcall_NARGS(count) == 5 && agent_with_frames();
+
+    return run_for(is_job ? Py_NewRef(args[4]) : NULL, self, args, count, names);
+}
+
+/* The methods that give a future its result or its exception. */
 static PyObject *give_result(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
 {
     struct python_thread *own = own_thread ? python_thread(own_thread) : NULL;
@@ -346,6 +379,22 @@ bool jobs_hook_pools(struct agent *agent, PyObject *module)
     return is_whole;
 }
 
+bool jobs_hook_gevent(struct agent *agent, PyObject *module)
+{
+    PyObject *worker = dict_get(PyModule_GetDict(module), agent->names._WorkerGreenlet);
+    PyObject *future = dict_get(PyModule_GetDict(module), agent->names.ThreadResult);
+
+    if (worker && future) {
+        patch_python_method(agent, future, agent->names.set, give_result);
+        patch_python_method(agent, future, agent->names.handle_error, give_result);
+        patch_python_method(agent, worker, agent->names._WorkerGreenlet__run_task, run_gevent_item);
+        patch_python_method(agent, future, agent->names.__init__, init_gevent_item);
+    }
+    Py_XDECREF(worker);
+    Py_XDECREF(future);
+    return agent->jobs.has_gevent = future != NULL;
+}
+
 int jobs_init(struct agent *agent)
 {
     static const char *const fields[] = {"job_id", "tid", "job_kind", "worker"};
@@ -354,6 +403,7 @@ int jobs_init(struct agent *agent)
         || agent_source(&agent->jobs.begin, SOURCE_CAUSE, JOB_BEGIN, "Qiis", fields)
         || agent_source(&agent->jobs.end, SOURCE_CAUSE, JOB_END, "Qi", fields)
         || !(agent->jobs.pool_name = PyUnicode_InternFromString("concurrent.futures.thread"))
+        || !(agent->jobs.gevent_name = PyUnicode_InternFromString("gevent.threadpool"))
         || !(agent->jobs.future_name = PyUnicode_InternFromString("concurrent.futures._base")))
         return -1;
     return 0;

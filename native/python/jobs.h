@@ -9,6 +9,10 @@ void jobs_hook(struct agent *agent);
 void jobs_hook_tasks(struct agent *agent);
 bool jobs_hook_contexts(struct agent *agent, PyObject *module);
 bool jobs_hook_pools(struct agent *agent, PyObject *module);
+bool jobs_hook_gevent(struct agent *agent, PyObject *module);
+
+/* Whether it is the greenlet that a thread of gevent's pool runs. */
+bool is_gevent_worker(PyObject *object);
 
 /* What runs later under this id runs on behalf of the spans and calls that are open here. */
 void emit_spawn(struct agent *agent, const void *id);

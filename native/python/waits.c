@@ -26,6 +26,10 @@ static const struct {
     {"execute*", FOR_IO}, {"_do_execute", FOR_IO},
 };
 
+/* Web frameworks have tasks that only watch over a request. What those await is not what the request waits for. */
+static const char disconnect_watcher[] = ".listen_for_disconnect", relay_scope[] = "BaseHTTPMiddleware.__call__.";
+static const char *const relays[] = {".call_next", ".body_stream", ".send_no_error", ".wrap"};
+
 static const char *const reason_names[] = {"other", "loop", "lock", "io", "sleep", "done"};
 
 static const char *text_of(PyObject *name)
@@ -119,6 +123,23 @@ static bool is_true(PyObject *coroutine, PyObject *name)
     return value == Py_True;
 }
 
+static bool only_watches(struct agent *agent, PyObject *coroutine, enum wait_reason reason)
+{
+    bool watches = false;
+
+    for (PyObject *object = coroutine; object && !watches; object = awaited_by(agent, object)) {
+        PyObject *name = has_frame(object) ? PyObject_GenericGetAttr(object, agent->names.__qualname__) : NULL;
+        const char *text = text_of(name), *last = strrchr(text, '.') ?: "";
+
+        watches = !strcmp(last, disconnect_watcher);
+        if (reason == FOR_LOCK && !strncmp(text, relay_scope, strlen(relay_scope)))
+            for (size_t i = 0; i < COUNT_OF(relays); i++)
+                watches |= !strcmp(last, relays[i]);
+        Py_XDECREF(name);
+    }
+    return watches;
+}
+
 /* Streams wait for events too, so an event is a lock only if nothing further out says more. */
 static struct wait wait_of_coroutine(struct agent *agent, PyObject *coroutine)
 {
@@ -148,6 +169,8 @@ static struct wait wait_of_coroutine(struct agent *agent, PyObject *coroutine)
     }
     if (wait.reason == FOR_OTHER && is_event)
         wait.reason = FOR_LOCK;
+    if ((wait.reason == FOR_LOCK || wait.reason == FOR_IO) && only_watches(agent, coroutine, wait.reason))
+        wait.reason = FOR_OTHER;
     wait.awaited = has_frame(last) ? NULL : last;
     return wait;
 }

@@ -153,3 +153,26 @@ def test_generators_that_take_turns_are_marked(record):
     """)
     marks = {name: row["inexact"].get("perf_thread_page_faults") for name, row in recorded.rows.items()}
     assert marks == {"a": ["overlapped"], "b": ["overlapped"], "alone": None}
+
+
+def test_a_thread_of_gevents_pool_is_charged_to_each_caller_in_turn(record):
+    recorded = record("""
+        import contextlib, gevent
+        def fail():
+            touch(3000)
+            raise KeyError
+        def second():
+            with span("second"):
+                gevent.get_hub().threadpool.apply(touch, [2000])
+            with span("failed"), contextlib.suppress(KeyError):
+                gevent.get_hub().threadpool.apply(fail)
+        gevent.sleep(0)
+        waiting = gevent.Greenlet(second)
+        with span("first"):
+            gevent.get_hub().threadpool.apply(touch, [1000])
+            waiting.start(), waiting.join()
+    """)
+    totals, caused = recorded.faults("total"), recorded.faults("caused")
+    elsewhere = {name: caused[name] - totals[name] for name in caused}
+    assert elsewhere == {"first": near(1000), "second": near(2000), "failed": near(3000)}
+    assert not any(row["inexact"] for row in recorded.rows.values())

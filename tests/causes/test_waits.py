@@ -1,5 +1,7 @@
 """`waits` finds each planted wait under its own name. A busy machine may add only to `cpu` and `loop`."""
 
+import json
+
 import pytest
 
 pytestmark = pytest.mark.needs("root")
@@ -117,3 +119,88 @@ def test_a_greenlet_waits_too(record):
 
 def test_waits_are_absent_without_off_cpu(record):
     assert "waits" not in record("span('sleep')(time.sleep)(0.01)").rows["sleep"]
+
+
+def test_a_task_that_blocks_its_loop_has_that_wait_though_its_other_tasks_are_ready(record):
+    source = """
+        import asyncio
+        async def idle(name):
+            with span(name):
+                await asyncio.sleep(0)
+        async def block():
+            time.sleep(0.2)
+        async def request():
+            with span("blocker"):
+                await asyncio.gather(block(), asyncio.sleep(0))
+        async def main():
+            await asyncio.gather(request(), idle("held up"))
+        asyncio.run(main())
+    """
+    recorded = record(source, "--off-cpu")
+    assert found(recorded) == {"blocker": ["sleep"], "held up": []}
+    assert recorded.rows["held up"]["waits"]["loop"] > PLANTED / 2
+
+
+ASK = """
+        async def ask(app, path):
+            messages = [{"type": "http.request"}]
+            async def receive():
+                return messages.pop() if messages else await asyncio.Future()
+            async def send(message):
+                assert message.get("status", 200) == 200
+            scope = {"type": "http", "method": "GET", "path": "/" + path, "headers": [], "query_string": b""}
+            with span(path):
+                await app(scope, receive, send)
+        def lock(request):
+            threading.Event().wait(0.2)
+            return Response()
+        async def future(request):
+            await asyncio.wait([asyncio.Future()], timeout=0.2)
+            return Response()
+"""
+
+
+def test_djangos_listener_for_a_disconnect_does_not_hide_a_wait(record):
+    source = """
+        import asyncio
+        from django import conf, urls
+        from django.core.asgi import get_asgi_application
+        from django.http import HttpResponse as Response
+        conf.settings.configure(ROOT_URLCONF=__name__)
+        urlpatterns = [urls.path("lock", lock), urls.path("future", future)]
+        app = get_asgi_application()
+        for path in "lock", "future":
+            asyncio.run(ask(app, path))
+    """
+    assert found(record(ASK + source, "--off-cpu")) == {"lock": ["lock"], "future": ["other"]}
+
+
+def test_starlettes_middleware_and_streams_do_not_hide_a_wait(record):
+    source = """
+        import asyncio
+        from starlette.applications import Starlette
+        from starlette.middleware.base import BaseHTTPMiddleware
+        from starlette.responses import Response, StreamingResponse
+        from starlette.routing import Route
+        async def stream(request):
+            async def body():
+                yield (await future(request)).body
+            return StreamingResponse(body())
+        async def block(request):
+            time.sleep(0.2)
+            return Response()
+        routes = lock, future, stream, block
+        app = Starlette(routes=[Route("/" + route.__name__, route) for route in routes])
+        for _ in range(2):
+            app.add_middleware(BaseHTTPMiddleware, dispatch=lambda request, call_next: call_next(request))
+        for route in routes:
+            asyncio.run(ask(app, route.__name__))
+    """
+    waits = {"lock": ["lock"], "future": ["other"], "stream": ["other"], "block": ["sleep"]}
+    assert found(record(ASK + source, "--off-cpu")) == waits
+
+
+def test_the_kernels_list_of_threads_adds_no_rows_to_a_field_of_spans(record):
+    recorded = record("span('request', status=200)(time.sleep)(0.01)", "--off-cpu")
+    rows = json.loads(recorded.text("--by", "status", "--json"))["rows"]
+    assert [row["name"] for row in rows] == ["200"]

@@ -242,6 +242,9 @@ class Plan:
         if self.grouping == BY_NAME or is_coming_task:
             return {}
         slot = class_.slot(self._by)
+        # --off-cpu lists the threads only to name them. Their `status` is not that of a request.
+        if self._meaning(class_)[0] == DESCRIBE and OFF_CPU in self.stacked and self.grouping == BY_FIELD:
+            slot = slot if slot is not None and slot < class_.payload_start else None
         if self.grouping == BY_CPU and class_.slot("perf_cpu") is not None and self._is_perfs:
             slot = class_.slot("perf_cpu")
         if slot is None or (field := class_.fields[slot]).kind not in (*_WORDS, INTEGER, FLOAT):

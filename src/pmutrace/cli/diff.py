@@ -32,7 +32,7 @@ def parser() -> Parser:
     parser.add_argument(
         "--compare",
         type=lambda text: text.strip().lower(),
-        choices=[*STATISTICS, "mean"],
+        choices=[*STATISTICS, "mean", "caused"],
         default="total",
         help="the figure to compare; median, p99 and mean are per call (default: total)",
     )

@@ -67,6 +67,9 @@ class Comparison:
         for (side, summary), other in zip(self._sides(), (new, old), strict=True):
             alone = [counter for counter in summary.counters if counter not in other.counters]
             self.notes += [f"{counter} is only in the {side} trace, and is not compared" for counter in alone]
+        cells = (each for row in (*old.rows, *new.rows) for each in row.cells.items())
+        if statistic != "caused" and any(cell.extra and is_counter(measure) for measure, cell in cells):
+            self.notes.append("work in other tasks and threads is left out; '--compare caused' takes it in")
         self.measures = [
             measure
             for measure in measures_of(new, [*before.values(), *after.values()])
@@ -85,6 +88,8 @@ class Comparison:
         return _VERDICTS.index(change.verdict), self.measures.index(change.measure), -size, change.name
 
     def _value(self, row: Row | None, cell: Cell) -> float | None:
+        if self._statistic == "caused":
+            return cell.caused
         if self._statistic != "mean":
             return cell.statistics()[self._statistic]
         return cell.total / row.calls if row and row.calls and cell.total is not None else None
@@ -94,6 +99,8 @@ class Comparison:
             cells = [row.cells.get(measure, _ABSENT) if row else _ABSENT for row in (old, new)]
             if cells[0] is _ABSENT and cells[1] is _ABSENT:
                 continue
+            if not is_counter(measure) or self._statistic != "caused":
+                cells = [cell._replace(extra=0, extra_doubts=0) for cell in cells]
             before, after = self._value(old, cells[0]), self._value(new, cells[1])
             if old is None or new is None:
                 verdict = "new" if old is None else "gone"
@@ -103,7 +110,7 @@ class Comparison:
                 verdict = "same"
             else:
                 verdict = "worse" if after > before else "better"
-            reasons = Cell(0, 0, cells[0].doubts | cells[1].doubts).reasons
+            reasons = Cell(0, 0, cells[0].caused_doubts | cells[1].caused_doubts).reasons
             calls = (old.calls if old else 0, new.calls if new else 0)
             yield Change(*key, measure, *calls, before, after, reasons, verdict)
 
@@ -148,6 +155,8 @@ class Comparison:
         called = [change for change in self.changes if change.verdict != "same" and change.kind != "sample"]
         if self._statistic in ("total", "self") and any(0 < c.old_calls != c.new_calls > 0 for c in called):
             yield "note: the numbers of calls differ; '--compare mean' compares the cost of one"
+        elif self._statistic == "caused" and any(0 < c.old_calls != c.new_calls > 0 for c in called):
+            yield "note: the numbers of calls differ, and these are sums over all of them"
         yield from (f"note: {note}" for note in self.notes)
 
     def _columns(self, changes: list[Change]) -> list[Column]:
