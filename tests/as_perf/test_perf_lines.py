@@ -176,12 +176,12 @@ LINES = {
 }
 # The status that was released, and what is said.
 DIFFERENT = {
-    "record -o out true": (0, "user: 0 events written"),
+    "record -o out true": (0, "takes samples only with -g"),
     "record -o - -e cpu-clock true": (0, "a folder called '-'"),
     f"record -o out -m 8192 {WRITES} true": (0, "taken as bytes"),
     "record -o out -e sched:sched_switch --filter 'prev_pid != 0' true": (0, "unlike in perf"),
     "record -o out -e sched:sched_switch --filter 'prev_prio < 100' true": (0, "always matches"),
-    "record -o out -e cpu-clock --overwrite true": (2, "create --snapshot"),
+    "record -o out -e cpu-clock --overwrite --switch-output true": (0, "in several parts"),
     "stat --pre false true": (1, "ended with status 1"),
     "stat record -e cs true": (2, "stat -j -o FILE"),
     "evlist -i FLAT": (2, "script --header-only"),

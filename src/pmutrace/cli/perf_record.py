@@ -9,7 +9,13 @@ from pmutrace.control.settings import KERNEL, Channel, Rule, Scope
 from pmutrace.counting import host, targets
 from pmutrace.errors import Error
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.session.switching import When
+
 _SWITCH = "sched:sched_switch"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_BYTES = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +25,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("-i", "--no-inherit", action=flag, help="leave out new threads and children")
     add("-D", "--delay", metavar="MS", type=_delay, default=0, help="begin after this long")
     add("--switch-events", action=flag, help=f"add {_SWITCH}")
+    add("--overwrite", action=flag, help="keep only the newest events, in a buffer of -m")
+    add(
+        "--switch-output",
+        metavar="WHEN",
+        type=_switches,
+        help="begin a new folder at SIGUSR2, or after =10M or =30s",
+    )
+    add("--switch-max-files", metavar="N", type=values.positive, default=0, help="keep the last N of those")
     modes = group.add_mutually_exclusive_group()
     modes.add_argument(
         "--all-user", dest="mode", action="store_const", const="u", help="sample user mode only"
@@ -34,6 +48,35 @@ def _delay(text: str) -> int:
             "-1 waits for --control, which is not supported; use a session's 'start'"
         )
     return min(values.natural(text), 2**31)
+
+
+def _switches(text: str) -> When:
+    from pmutrace.session.switching import When
+
+    when = When()
+    for word in (word.strip() for word in text.split(",")):
+        number, unit = word[:-1], word[-1:]
+        is_number = number.isascii() and number.isdecimal() and len(number) < 10 and int(number) > 0
+        if word.lower() == "signal":
+            when = when._replace(on_signal=True)
+        elif is_number and unit in _SECONDS:
+            when = when._replace(seconds=int(number) * _SECONDS[unit])
+        elif is_number and unit in _BYTES:
+            when = when._replace(size=int(number) * _BYTES[unit])
+        else:
+            raise argparse.ArgumentTypeError(
+                f"give signal, a size in B, K, M or G, or a time in s, m, h or d; not {word!r}"
+            )
+    return when
+
+
+def switching(args: argparse.Namespace) -> When | None:
+    when: When | None = args.switch_output
+    if args.switch_max_files and not when:
+        raise Error("--switch-max-files needs --switch-output")
+    if when and when.size and args.overwrite:
+        raise Error("with --overwrite the trace does not grow: switch the output by time or by signal")
+    return when._replace(max_folders=args.switch_max_files) if when else None
 
 
 def pids_of_threads(tids: list[int]) -> list[int]:
@@ -54,7 +97,8 @@ def settle_processes(args: argparse.Namespace) -> list[int] | None:
 
 def wants_samples(args: argparse.Namespace) -> bool:
     """Whether an option makes sense only for kernel events, so that with no -e perf's default is meant."""
-    return bool(args.tid or args.no_inherit or args.delay or args.switch_events or args.mode or args.data)
+    chooses = args.tid or args.no_inherit or args.delay or args.switch_events or args.mode or args.data
+    return bool(chooses or args.overwrite or args.switch_output)
 
 
 def rules_of(args: argparse.Namespace, rules: tuple[Rule, ...], scope: Scope | None) -> tuple[Rule, ...]:

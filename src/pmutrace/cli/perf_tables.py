@@ -98,9 +98,8 @@ OPTIONS: dict[str, dict[str, Effect]] = {
         "--all-cgroups --namespaces": Refused(
             "they are contexts here; 'pmutrace add-context --list' has them"
         ),
-        "--overwrite": Refused("a flight recorder is a session; use 'pmutrace create --snapshot'"),
-        "--switch-output=? --switch-output-event= --switch-max-files=": Refused(
-            "only a session's trace is split; use 'pmutrace rotate' or 'enable-rotation'"
+        "--switch-output-event=": Refused(
+            "events do not split the trace; use --switch-output, or 'pmutrace add-trigger' on a session"
         ),
         "--timestamp-filename": Refused("-o is taken as it is; without -o the folder's name has the time"),
         "--group": Refused("groups are written in braces; use -e '{a,b}:S'"),
@@ -186,6 +185,11 @@ OPTIONS: dict[str, dict[str, Effect]] = {
 
 # Options that we have too, whose values perf writes in another way.
 SHARED: dict[str, dict[str, Effect]] = {
-    "record": {"-m=": values.bytes_or_pages, "-t=": values.context_or_threads, "-o/--output=": values.folder},
+    "record": {
+        "-m=": values.bytes_or_pages,
+        "-t=": values.context_or_threads,
+        "-o/--output=": values.folder,
+        "--switch-output=?": values.switches,
+    },
     "script": {"-F/--fields=": values.spelled("--fields")},
 }

@@ -61,6 +61,10 @@ def folder(name: str) -> list[str]:
     return [f"--output={name}"]
 
 
+def switches(when: str) -> list[str]:
+    return [f"--switch-output={when or 'signal'}"]
+
+
 def pids_of_user(name: str) -> list[int]:
     """The user's running processes, without this one."""
     import pwd

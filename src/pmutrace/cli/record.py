@@ -148,6 +148,7 @@ def run(args: argparse.Namespace) -> int:
             sample_period=args.count,
             stack_size=stack_size,
             data_addresses=args.data,
+            overwrite=args.overwrite,
         )
     if args.output == "":
         raise Error("-o needs a folder's name")
@@ -162,19 +163,34 @@ def run(args: argparse.Namespace) -> int:
     preloads = is_native and (not obstacle or obstacle.may_preload)
     if preloads:
         user = user._replace(contexts=_with_thread(user.contexts))
+
+    def say_switched(name: str) -> None:
+        if not args.quiet:
+            print(f"pmutrace: a part of the trace is in {name}", file=sys.stderr)
+
     outcome = oneshot.record(
-        folder, user, kernel, scope, args.command, account, warn, preloads, threads, args.delay
+        *(folder, user, kernel, scope, args.command, account, warn, preloads, threads, args.delay),
+        switching=perf_record.switching(args),
+        on_switch=say_switched,
     )
     tallies = outcome.tallies
+    if args.overwrite and not args.quiet:
+        overlap = "; unlike in perf, an event can be in several parts" if args.switch_output else ""
+        note = f"of these, --overwrite keeps only the newest that fit in -m{overlap}"
+        tallies[KERNEL] = tallies[KERNEL].plus(Tally(notes=(note,)))
     if kernel and args.type and not tallies[USER].written:
         _warn_of_unused(chosen)
     if obstacle and (is_native or not (kernel or tallies[USER].written)):
         tallies[USER] = Tally(notes=(obstacle.describe(args.command[0]),)).plus(tallies[USER])
+    if not (kernel or args.calls or args.type or args.metrics or tallies[USER].written):
+        remedy = "unlike perf, 'pmutrace record' takes samples only with -g, -F, -c or -e"
+        tallies[USER] = tallies[USER].plus(Tally(notes=(remedy,)))
     if kernel and tallies[USER] == Tally():
         del tallies[USER]  # Most commands are not Python programs.
     summary.show(tallies, args.quiet)
     if not args.quiet:
-        print(f"pmutrace: the trace is in {shown}", file=sys.stderr)
+        place = f"the last part of the trace is in {outcome.folder}" if args.switch_output else ""
+        print(f"pmutrace: {place or f'the trace is in {shown}'}", file=sys.stderr)
     return outcome.status
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pmutrace.counting.thread_totals import ThreadTotals
     from pmutrace.session.entering import Entries
     from pmutrace.session.function_names import Server
+    from pmutrace.session.switching import When
 
 _ENTRY_SECONDS = 1  # The command may be what wakes a process, so it is not held back for long.
 
@@ -27,6 +28,7 @@ _ENTRY_SECONDS = 1  # The command may be what wakes a process, so it is not held
 class Outcome(NamedTuple):
     status: int
     tallies: dict[str, Tally]
+    folder: str
 
 
 def record(
@@ -40,6 +42,8 @@ def record(
     native: bool = False,
     threads: Sequence[int] | None = None,
     delay_ms: int = 0,
+    switching: When | None = None,
+    on_switch: Callable[[str], None] = print,
 ) -> Outcome:
     """Record until `argv` ends or, with none, until told to. With no `scope`, follow the command.
 
@@ -70,7 +74,13 @@ def record(
     # Without it, programs would write for ever to the trace of a recording that was killed.
     watchdog = background.Watchdog(clean_up)
     status, unused, in_use, totals = 0, False, -1, None
+    overwrites, kernel = bool(kernel_channel and kernel_channel.overwrite), None
+    switcher = None
     try:
+        if switching:
+            from pmutrace.session.switching import Switcher
+
+            switcher = Switcher(folder, switching, overwrites, on_switch)
         if kernel_channel:
             from pmutrace.session.kernel_run import KernelRun
 
@@ -82,7 +92,7 @@ def record(
                 from pmutrace.session.narrowing import to_threads
 
                 kernel_channel = to_threads(kernel_channel, threads or (scope and scope.pids) or ())
-            recording.kernel = KernelRun(
+            recording.kernel = kernel = KernelRun(
                 run._replace(channels=(kernel_channel,), scope=scope or Scope()), program
             )
             for warning in recording.kernel.warnings:
@@ -105,17 +115,22 @@ def record(
         if delay_ms and recording.kernel:
             supervise.for_a_while(delay_ms / 1000, command.pid if command else None)
             recording.kernel.start()
+        if switcher and kernel:
+            switcher.start(kernel)
         if command:
             supervise.until_exit(command.pid)
             status = command.wait()
         else:
             supervise.until_signal(scope.pids if scope else None)
+        if switcher:
+            switcher.stop()
+        unsaved = kernel.snapshot(folder) if kernel and overwrites else ()
         if entries:
             entries.finish()
         if totals:
             _keep(totals, folder, warn)
         tallies, troubles = recording.stop()
-        for trouble in troubles:
+        for trouble in (*unsaved, *(switcher.troubles if switcher else ()), *troubles):
             warn(trouble)
     except (Error, OSError):
         if unused:
@@ -123,6 +138,8 @@ def record(
                 spool.remove_tree(f"{folder}/{name}")
         raise
     finally:
+        if switcher:
+            switcher.stop()
         if command:
             command.abandon()
         if entries:
@@ -134,7 +151,7 @@ def record(
         recording.close()
         watchdog.cancel()
         output.unmark(in_use)
-    return Outcome(status, tallies)
+    return Outcome(status, tallies, switcher.rename_last() if switcher else folder)
 
 
 def _entries(token: str, warn: Callable[[str], None]) -> Entries:

@@ -1,0 +1,113 @@
+"""Move the kernel events of a running `record` to new folders, as perf's --switch-output does."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from pmutrace.errors import Error
+from pmutrace.session import output, spool
+
+if TYPE_CHECKING:
+    from pmutrace.session.kernel_run import KernelRun
+
+_POLL_SECONDS = 0.1
+
+
+class When(NamedTuple):
+    on_signal: bool = False
+    seconds: int = 0
+    size: int = 0
+    max_folders: int = 0  # 0 keeps all.
+
+
+class Switcher:
+    """Make it after the command's fork and before any thread: all must block SIGUSR2."""
+
+    def __init__(self, folder: str, when: When, overwrites: bool, say: Callable[[str], None]) -> None:
+        self._folder, self._when, self._overwrites, self._say = folder, when, overwrites, say
+        self._made: list[str] = []
+        self._thread: threading.Thread | None = None
+        self._is_ending = False
+        self.troubles: list[str] = []
+        output.check(self._new_name())
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR2})
+
+    def start(self, kernel: KernelRun) -> None:
+        self._thread = threading.Thread(target=self._watch, args=[kernel])
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._is_ending = True
+        if self._thread:
+            self._thread.join()
+
+    def rename_last(self) -> str:
+        """Name the finished trace like the others. A folder that holds other files stays where it is."""
+        last = self._new_name()
+        output.make(last)
+        for name in output.DOMAIN_FOLDERS:
+            if os.path.isdir(f"{self._folder}/{name}"):
+                os.rename(f"{self._folder}/{name}", f"{last}/{name}")
+        if not os.listdir(self._folder) and not os.path.samefile(self._folder, "."):
+            try:
+                os.rmdir(self._folder)
+            except OSError:  # It is a link or a mount point.
+                pass
+        self._keep(last)
+        return last
+
+    def _watch(self, kernel: KernelRun) -> None:
+        when = self._when
+        due = time.monotonic() + (when.seconds or float("inf"))
+        while not self._is_ending:
+            is_asked = signal.sigtimedwait({signal.SIGUSR2}, _POLL_SECONDS) and when.on_signal
+            is_due = time.monotonic() >= due
+            if is_due:
+                due = max(due + when.seconds, time.monotonic())
+            try:
+                if is_asked or is_due or (when.size and self._size() >= when.size):
+                    self._switch(kernel)
+            except (Error, OSError) as error:
+                self.troubles.append(f"the output was not switched any more: {error}")
+                return
+
+    def _switch(self, kernel: KernelRun) -> None:
+        """A folder has its name only when it is whole, so that a script may take it at once."""
+        name = self._new_name()
+        draft = os.path.join(os.path.dirname(name), f".{os.path.basename(name)}")
+        output.make(draft)
+        if self._overwrites:
+            self.troubles += kernel.snapshot(draft)
+        else:
+            kernel.rotate(draft)
+        output.hand_over(draft)
+        os.rename(draft, name)
+        self._keep(name)
+        self._say(name)
+
+    def _keep(self, name: str) -> None:
+        self._made.append(name)
+        if 0 < self._when.max_folders < len(self._made):
+            spool.remove_tree(self._made.pop(0))
+
+    def _new_name(self) -> str:
+        """perf's: the time of day in hundredths of a second."""
+        while True:
+            seconds, hundredths = divmod(time.time_ns() // 10**7, 100)
+            name = f"{self._folder}.{time.strftime('%Y%m%d%H%M%S', time.localtime(seconds))}{hundredths:02}"
+            if not os.path.lexists(name):
+                return name
+            time.sleep(0.01)
+
+    def _size(self) -> int:
+        return sum(
+            os.path.getsize(f"{path}/{name}")
+            for path, _, names in os.walk(f"{self._folder}/kernel")
+            for name in names
+            if name[0] != "." and name != "metadata"
+        )
