@@ -240,13 +240,34 @@ def test_a_public_reader_of_perf_script_reads_ours(app, tmp_path):
     assert (shares["touch"], shares["realigned"], shares["shallow"]) == ("100.00", "75.00", "25.00")
 
 
-def test_a_kernel_frames_offset_is_from_its_symbol_and_lttngs_names_are_announced(tmp_path):
+def test_a_kernel_frames_offset_is_from_its_symbol(tmp_path):
     pmutrace("record", "-o", tmp_path, "-e", "sched:sched_switch", "-g", "sleep", "0.05")
     done = pmutrace("script", "-i", tmp_path)
     starts = {int(at, 16) - int(by, 16) for at, by in re.findall(r"(\w+) __schedule\+(0x\w+) ", done.stdout)}
     with open("/proc/kallsyms") as symbols:
         assert starts == {int(line.split()[0], 16) for line in symbols if line.endswith(" __schedule\n")}
-    assert "'sched_switch' have LTTng's names" in done.stderr
+
+
+def test_script_has_perfs_words_for_the_scheduler(tmp_path):
+    """The same hits are recorded by both tools at once."""
+    events = ["-e", "sched:sched_switch,sched:sched_waking,sched:sched_process_exit"]
+    inner = shlex.join([sys.executable, "-m", "pmutrace", "record", "-o", "ours", *events])
+    command = ["sh", "-c", f"exec {inner} sh -c 'sleep 0.05; true'"]
+    perf("record", "-N", "--no-bpf-event", "-o", "perfs", *events, *command, cwd=tmp_path)
+
+    def words(done):
+        # An old perf leaves out the + of a thread that was preempted.
+        lines = re.findall(r"sched:sched_(?:switch|waking): .*", done.stdout)
+        return [line.replace("=R+", "=R").split() for line in lines]
+
+    expected = words(perf("script", "-i", "perfs", cwd=tmp_path))
+    read, ours = (pmutrace("script", "-i", name, cwd=tmp_path) for name in ("perfs", "ours"))
+    assert sorted(words(read)) == sorted(expected)
+    assert re.search(r"sched_process_exit: comm=sleep pid=\d+ ", read.stdout)
+    asleep = [line for line in words(ours) if {"prev_comm=sleep", "prev_state=S"} <= set(line)]
+    assert asleep
+    assert all(line in expected for line in asleep)
+    assert "'sched_process_exit' have LTTng's names" in ours.stderr
 
 
 def test_with_no_input_perfs_layouts_read_a_newer_perf_data(app, tmp_path):

@@ -12,6 +12,7 @@ from pmutrace.cli.arguments import Parser
 from pmutrace.cli.traces import locate
 from pmutrace.errors import Error, UsageError
 from pmutrace.reporting.perf_script import FIELDS, Layout
+from pmutrace.reporting.perf_tracepoints import Wording
 from pmutrace.trace.reader import Reader
 
 _TYPES = ("trace", "sw", "hw", "raw", "break")
@@ -78,8 +79,8 @@ def _warn_of_names(trace: Reader) -> None:
     """A script that looks for perf's names would find nothing, and not know why."""
     names = perf_samples.event_names(trace)
     for class_ in trace.classes:
-        is_kernels = trace.parts[class_.part].env.get("domain") == "kernel"
-        if is_kernels and class_.name in names and not perf_samples.is_sampled(trace, class_.index_):
+        is_sampled = perf_samples.is_sampled(trace, class_.index_)
+        if class_.name in names and Wording(trace, class_.index_, is_sampled).stays_lttngs:
             warn(f"tracepoints such as {class_.name!r} have LTTng's names and fields, not perf's")
             return
 
@@ -99,7 +100,8 @@ def _layout(args: argparse.Namespace, trace: Reader, index: int) -> Layout | Non
             raise Error(f"-F: {only!r} is no type of event; the types are {', '.join(_TYPES)}")
         changed = _changed(fields, names.replace(",", " ").split())
         fields = changed if only.strip() in ("", type_) else fields
-    return Layout(fields, is_sampled, not args.hide_call_graph, args.ns) if fields else None
+    wording = Wording(trace, index, is_sampled)
+    return Layout(fields, wording, not args.hide_call_graph, args.ns) if fields else None
 
 
 def _type(name: str, is_sampled: bool) -> str:

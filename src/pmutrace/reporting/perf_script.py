@@ -8,21 +8,21 @@ from functools import lru_cache
 from pmutrace.analysis.perf_histogram import command_of
 from pmutrace.analysis.perf_samples import Place, Sample
 from pmutrace.reporting.perf_table import printable
+from pmutrace.reporting.perf_tracepoints import Wording
 from pmutrace.symbols.frame import PYTHON
 
 FIELDS = (
     *("comm", "pid", "tid", "cpu", "time", "period", "event", "trace"),
     *("addr", "ip", "sym", "symoff", "dso", "srcline"),
 )
-_NOT_TRACE = {"ip", "pid", "tid", "period", "callchain", "addr", "stack_cut"}
 
 
 class Layout:
     """One event's lines. `fields` is a subset of FIELDS."""
 
-    def __init__(self, fields: set[str], is_sampled: bool, shows_chain: bool, shows_ns: bool) -> None:
+    def __init__(self, fields: set[str], wording: Wording, shows_chain: bool, shows_ns: bool) -> None:
         self._fields, self._shows_chain, self._shows_ns = fields, shows_chain, shows_ns
-        self._not_trace = _NOT_TRACE if is_sampled else {"callchain"}
+        self._wording = wording
         self._frame = lru_cache(maxsize=1 << 16)(self._frame_text)
 
     def text(self, sample: Sample, time: int) -> str:
@@ -44,12 +44,9 @@ class Layout:
         if "period" in fields:
             text += f"{sample.period:10} "
         if "event" in fields:
-            text += f"{sample.event.name}: "
+            text += f"{self._wording.name}: "
         if "trace" in fields:
-            pairs = sample.event.fields.items()
-            text += " ".join(
-                f"{k}={v}" for k, v in pairs if k not in self._not_trace and not k.startswith("_")
-            )
+            text += self._wording.text(sample.event.fields)
         if "addr" in fields and (address := sample.event.get("addr")) is not None:
             text += f"{address:16x}"
         text = printable(text)
