@@ -6,6 +6,7 @@ import pytest
 
 from pmutrace import cli
 from pmutrace.cli import perf_filters, perf_options, record
+from pmutrace.control.settings import Rule
 from pmutrace.errors import Error, UsageError
 
 from support import perf
@@ -105,3 +106,10 @@ def test_only_what_is_perfs_alone_is_rewritten_in_a_filter(perfs, ours):
 @pytest.mark.parametrize("text", ["CPU == 1", "comm == owner", "common_pid != 0"])
 def test_a_filter_for_a_programs_own_events_is_never_perfs(text):
     assert record._rules([text]) == ((), text)
+
+
+def test_a_filter_after_several_events_keeps_its_released_meaning_and_says_so(capsys):
+    events = [Rule("sched:sched_switch"), Rule("sched:sched_waking")]
+    rules, _ = record._rules([*events, 'comm == "a"'])
+    assert [rule.filter for rule in rules] == ['comm == "a"'] * 2
+    assert "for all 2 -e before it" in capsys.readouterr().err

@@ -296,12 +296,15 @@ def _rules(selection: list[Rule | str]) -> tuple[tuple[Rule, ...], str]:
         from pmutrace.syntax import filter
 
         # In perf a filter follows its events. Any other is ours, and a program's fields may have any name.
-        filters = [as_ours(item, rule.name) for rule in rules[unfiltered:]] or [item]
-        filter.parse(filters[0])
+        covered = rules[unfiltered:]
+        text = as_ours(item, ",".join(rule.name for rule in covered)) if covered else item
+        filter.parse(text)
         if leading or (rules and unfiltered == len(rules)):
             raise Error("two filters for the same events: join them with '&&'")
-        leading = "" if rules else filters[0]
-        rules[unfiltered:] = [r._replace(filter=f) for r, f in zip(rules[unfiltered:], filters, strict=False)]
+        if len(covered) > 1:
+            warn(f"the filter is for all {len(covered)} -e before it; in perf it would be for the last alone")
+        leading = "" if rules else text
+        rules[unfiltered:] = [rule._replace(filter=text) for rule in covered]
         unfiltered = len(rules)
     return tuple(rules), "" if rules else leading
 
