@@ -48,21 +48,27 @@ static PyObject *follow(Pauser *self, PyObject *args)
     Runtime runtime;
     PyObject *offsets;
     Py_buffer events;
+    unsigned guard_count;
     int pid, tid, error = 0;
 
-    if (!PyArg_ParseTuple(args, "iiKKiOy*", &pid, &tid, &runtime.address, &runtime.code_type, &runtime.minor, &offsets,
-                          &events))
+    if (!PyArg_ParseTuple(args, "iiKKiOy*I", &pid, &tid, &runtime.address, &runtime.code_type, &runtime.minor,
+                          &offsets, &events, &guard_count))
         return NULL;
 #define READ(name) read_offset(offsets, #name, &runtime.name) &&
     bool is_read = OFFSETS(READ) read_offset(offsets, "cframe_frame", &runtime.entry_frame) &&
                    read_offset(offsets, "cframe_previous", &runtime.entry_previous);
 #undef READ
     if (is_read)
-        error = pausing_follow(&self->pausing, pid, tid, &runtime, events.buf, events.len / sizeof(int));
+        error = pausing_follow(&self->pausing, pid, tid, &runtime, events.buf, events.len / sizeof(int), guard_count);
     PyBuffer_Release(&events);
     if ((errno = error))
         return PyErr_SetFromErrno(PyExc_OSError);
     return is_read ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *has_denied_privilege(Pauser *self, PyObject *Py_UNUSED(none))
+{
+    return PyBool_FromLong(__atomic_load_n(&self->pausing.has_denied_privilege, __ATOMIC_RELAXED));
 }
 
 static PyObject *has_ended(Pauser *self, PyObject *args)
@@ -116,6 +122,7 @@ static PyObject *take_codes(Pauser *self, PyObject *args)
 
 static PyMethodDef methods[] = {
     {"follow", (PyCFunction)follow, METH_VARARGS, NULL},
+    {"has_denied_privilege", (PyCFunction)has_denied_privilege, METH_NOARGS, NULL},
     {"has_ended", (PyCFunction)has_ended, METH_VARARGS, NULL},
     {"release", (PyCFunction)release, METH_VARARGS, NULL},
     {"forget", (PyCFunction)forget, METH_VARARGS, NULL},

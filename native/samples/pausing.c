@@ -5,6 +5,9 @@
  *
  * Each followed thread has a tracer thread. When that ends, for any reason, the kernel lets the tracee run on, and
  * hands a dead one to its parent. A stop is only ever peeked at, so that the kernel then delivers a real signal too.
+ *
+ * Under ptrace, a set-user-id program gets no privilege. So guards, which are breakpoints on the functions that call
+ * exec, send the same signal, and the thread is let go there.
  */
 #include "pausing.h"
 
@@ -12,6 +15,7 @@
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
 #include <sys/ptrace.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/user.h>
 #include <sys/wait.h>
@@ -37,7 +41,7 @@ struct Followed {
     bool is_released, is_joined;
     bool is_silent; /* Its last sample brought no pause, perhaps because it blocks the signal. */
     int misses;     /* samples in a row that had no pause */
-    size_t event_count;
+    size_t event_count, guard_count; /* The guards are the last of the events. */
     int events[];
 };
 
@@ -125,15 +129,34 @@ static void keep(Followed *thread, const Capture *capture)
     pthread_mutex_unlock(&self->lock);
 }
 
-/* False if the signal is the program's own. */
-static bool pause_at_sample(Followed *thread)
+static enum sender { PROGRAM, TIMER, GUARD } sender_of_signal(const Followed *thread)
 {
-    Capture capture = {.user.pid = thread->pid, .time = now(thread->owner)};
     siginfo_t signal;
-    uint64_t tls;
 
     if (ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &signal) < 0 || signal.si_code != POLL_IN)
-        return false;
+        return PROGRAM;
+    for (size_t i = thread->event_count - thread->guard_count; i < thread->event_count; i++)
+        if (thread->events[i] == signal.si_fd)
+            return GUARD;
+    return TIMER;
+}
+
+/* The thread has called exec, and no guard saw it coming. */
+static void note_exec(Followed *thread)
+{
+    char path[32];
+    struct stat program;
+
+    snprintf(path, sizeof path, "/proc/%d/exe", thread->pid);
+    if (stat(path, &program) == 0 && program.st_mode & (S_ISUID | S_ISGID))
+        __atomic_store_n(&thread->owner->has_denied_privilege, true, __ATOMIC_RELAXED);
+}
+
+static void pause_at_sample(Followed *thread)
+{
+    Capture capture = {.user.pid = thread->pid, .time = now(thread->owner)};
+    uint64_t tls;
+
     bool is_read = read_registers(thread->tid, &capture.user, &tls);
     if (is_read) {
         copy_stack(thread, tls, &capture.user);
@@ -142,10 +165,9 @@ static bool pause_at_sample(Followed *thread)
     ptrace(PTRACE_CONT, thread->tid, NULL, NULL);
     if (is_read)
         keep(thread, &capture);
-    return true;
 }
 
-/* Returns when the thread has ended, has called exec, or is released. */
+/* Returns when the thread has ended, calls exec, or is released. */
 static void serve(Followed *thread)
 {
     for (bool is_last = false; !is_last;) {
@@ -157,12 +179,28 @@ static void serve(Followed *thread)
             continue;
         }
         int signal = stop.si_status & 0xff, event = stop.si_status >> 8;
-        if (stop.si_code != CLD_TRAPPED || event == PTRACE_EVENT_EXEC)
+        if (stop.si_code != CLD_TRAPPED)
             return;
-        if (event == PTRACE_EVENT_STOP) /* Job control has stopped it, or has let it go on. */
+        if (event == PTRACE_EVENT_EXEC) {
+            note_exec(thread);
+            return;
+        }
+        if (event == PTRACE_EVENT_STOP) { /* Job control has stopped it, or has let it go on. */
             ptrace(signal == SIGTRAP ? PTRACE_CONT : PTRACE_LISTEN, stop.si_pid, NULL, NULL);
-        else if (signal != PAUSE_SIGNAL || !pause_at_sample(thread))
+            continue;
+        }
+        switch (signal == PAUSE_SIGNAL ? sender_of_signal(thread) : PROGRAM) {
+        case PROGRAM:
             ptrace(PTRACE_CONT, stop.si_pid, NULL, (void *)(long)signal);
+            break;
+        case TIMER:
+            pause_at_sample(thread);
+            break;
+        case GUARD:
+            switch_events(thread, PERF_EVENT_IOC_DISABLE);
+            ptrace(PTRACE_DETACH, stop.si_pid, NULL, NULL);
+            return;
+        }
     }
 }
 
@@ -203,14 +241,15 @@ static Followed **link_of(Pausing *self, int tid)
     return link;
 }
 
-int pausing_follow(Pausing *self, int pid, int tid, const Runtime *runtime, const int *events, size_t count)
+int pausing_follow(Pausing *self, int pid, int tid, const Runtime *runtime, const int *events, size_t count,
+                   size_t guard_count)
 {
     Followed *thread = calloc(1, sizeof *thread + count * sizeof *events);
 
     if (!thread)
         return ENOMEM;
-    *thread = (Followed){self->followed, self, pid, tid, .event_count = count, .stack = malloc(MAX_STACK),
-                         .interpreter = interpreter_new(runtime, &self->codes, pid)};
+    *thread = (Followed){self->followed, self, pid, tid, .event_count = count, .guard_count = guard_count,
+                         .stack = malloc(MAX_STACK), .interpreter = interpreter_new(runtime, &self->codes, pid)};
     memcpy(thread->events, events, count * sizeof *events);
     self->followed = thread;
     int error = thread->stack && thread->interpreter ? pthread_create(&thread->tracer, NULL, trace, thread) : ENOMEM;

@@ -26,13 +26,15 @@ typedef struct {
     Followed *followed;
     Pause *oldest, **end;
     size_t held; /* bytes */
+    bool has_denied_privilege; /* A set-user-id program was started under ptrace. */
 } Pausing;
 
 void pausing_init(Pausing *, long long clock_offset);
 void pausing_destroy(Pausing *);
 
-/* Attach to a thread, and enable its events. Returns 0 or an errno. The descriptors must outlive the following. */
-int pausing_follow(Pausing *, int pid, int tid, const Runtime *, const int *events, size_t count);
+/* Attach to a thread, and enable its events. Returns 0 or an errno. The descriptors must outlive the following.
+ * The last `guard_count` of them tell that the thread is about to call exec. */
+int pausing_follow(Pausing *, int pid, int tid, const Runtime *, const int *events, size_t count, size_t guard_count);
 /* Whether the thread has ended, has called exec, no longer pauses, or is not followed at all. */
 bool pausing_has_ended(Pausing *, int tid);
 /* Disable its events and let it go, without interrupting it. Its pauses can still be taken. */

@@ -1,8 +1,10 @@
 """Python frames on an ordinary user's timer samples, which are read while the thread is paused."""
 
 import collections
+import contextlib
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -164,6 +166,35 @@ def test_threads_and_children_are_followed_and_no_time_counts_twice(user_path):
             close += event.timestamp - last.get(event["cpu_id"], 0) < event["period"] // 2
             last[event["cpu_id"]] = event.timestamp
         assert close < len(inside) // 5
+
+
+@pytest.mark.parametrize(
+    ("start", "is_privileged"),
+    [
+        ("os.execv('id', ['id', '-g'])", True),
+        ("os.execve(os.open('id', os.O_RDONLY), ['id', '-g'], {})", True),
+        ("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG]); os.execv('id', ['id', '-g'])", False),
+    ],
+)
+def test_a_set_id_program_gets_its_privilege_or_the_summary_says_so(user_path, start, is_privileged):
+    program = shutil.copy(shutil.which("id"), user_path)
+    with contextlib.suppress(PermissionError):
+        os.chown(program, -1, 54321)
+    os.chmod(program, 0o2755)
+    if run(*unprivileged(), program, "-g").stdout != "54321\n":
+        pytest.skip("a set-group-id program cannot be made here")
+    source = f"""
+        os.chdir({str(user_path)!r})
+        signal.signal(signal.SIGURG, lambda *_: os._exit(9))
+        try:
+            os.execv("missing", ["missing"])
+        except FileNotFoundError:
+            wait_until_followed()
+        {start}
+    """
+    done = run(*recording(user_path, source))
+    assert (done.stdout == "54321\n") == ("got no privilege" not in done.stderr)
+    assert done.stdout == "54321\n" or not is_privileged
 
 
 def test_no_system_call_is_interrupted_and_no_signal_is_added_or_lost(user_path):

@@ -22,9 +22,15 @@ class Pauser:
         minor: int,
         offsets: object,
         events: array[int],
+        guard_count: int,
         /,
     ) -> None:
-        """Attach to a thread, and enable its events, which must send it SIGURG. Raises OSError."""
+        """Attach to a thread, and enable its events, which must send it SIGURG. Raises OSError.
+
+        The last `guard_count` of them tell that it is about to call exec. It is then let go.
+        """
+    def has_denied_privilege(self) -> bool:
+        """Whether a set-user-id program was started under ptrace."""
     def has_ended(self, tid: int, /) -> bool:
         """Whether the thread has ended, has called exec, no longer pauses, or was released."""
     def release(self, tid: int, /) -> None:

@@ -111,6 +111,8 @@ class Copies(Method):
             f"{pauses.not_timed:,} samples of Python programs lack their Python frames: without BPF, only "
             "cpu-clock or task-clock has them, for a command or -p, with no hardware counters; "
             "BPF needs root": pauses.not_timed,
+            "a set-user-id program got no privilege, as a paused thread started it; "
+            "'--call-graph fp' pauses nothing": pauses.pauser and pauses.pauser.has_denied_privilege(),
             "the count of lost samples is an upper bound, as a paused thread has two timers": (
                 lost and pauses.has_paused
             ),

@@ -25,6 +25,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 _FLAGS = 6  # in /proc/PID/stat, counted from the state
 # A child that is about to call exec is left alone: under ptrace, a set-user-id program gets no privilege.
 _SAMPLES_AFTER_FORK = 10
+_EXECS = (b"execve", b"fexecve")  # A followed thread is let go at these, for the same reason.
 _KEPT_SECONDS = 1.0  # for a thread's last samples to be read, and before a refused thread is tried again
 _MAX_THREADS = 1024
 _MAX_CODES = 1 << 14
@@ -41,6 +42,7 @@ class Pauses:
         self._roots, self._timer, self._rings = scope.pids or (), timer, rings
         self._names = stacks.processes.names
         self._runtimes: dict[int, cpython.Runtime | None] = {}
+        self._execs: dict[int, list[int]] = {}  # where _EXECS are, by pid
         self._wanted: dict[int, int] = {}  # the pid, by tid
         self._unpaused: Counter[int] = Counter()  # the timer's samples, by tid
         self._followed: set[int] = set()
@@ -72,6 +74,7 @@ class Pauses:
         """Call it after the rings were read."""
         for tid in gone:
             self._runtimes.pop(tid, None)
+            self._execs.pop(tid, None)
             self._unpaused.pop(tid, None)
         if not (self.pauser and self._timer):
             return
@@ -83,9 +86,8 @@ class Pauses:
             if tid in self._followed or not (runtime := self._runtime(pid)) or self._may_exec(pid, tid):
                 continue
             if tid in self._ended and self._rings.follows(tid):
-                self._forget(
-                    tid
-                )  # It was released before the rings were read, so none of its samples is left.
+                # It was released before the rings were read, so none of its samples is left.
+                self._forget(tid)
             if tid not in self._ended:
                 self._follow(self.pauser, self._timer, pid, tid, runtime)
         for tid in list(filter(self.pauser.has_ended, self._followed)):
@@ -113,11 +115,14 @@ class Pauses:
             if _blocks_signal(tid):
                 raise Error("a thread blocks SIGURG, which is what pauses it")
             events = self._rings.follow(timer, tid)
-            for fd in events:
+            if pid not in self._execs:
+                self._execs[pid] = cpython.exported(pid, _EXECS)
+            guards = self._rings.guard(tid, self._execs[pid])
+            for fd in events + guards:
                 fcntl.fcntl(fd, _SET_OWNER, struct.pack("ii", _OWNER_IS_THREAD, tid))
                 fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
                 fcntl.fcntl(fd, fcntl.F_SETFL, os.O_ASYNC)
-            pauser.follow(pid, tid, *runtime, array("i", events))
+            pauser.follow(pid, tid, *runtime, array("i", events + guards), len(guards))
         except (OSError, Error) as error:
             self._rings.forget(tid)
             self._ended[tid] = time.monotonic()
@@ -142,6 +147,7 @@ class Pauses:
 
     def _on_change(self, pid: int) -> None:
         self._runtimes.pop(pid, None)
+        self._execs.pop(pid, None)
         if self._timer and pid in self._roots:
             self._wanted[pid] = pid
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import struct
@@ -111,6 +112,17 @@ class Rings:
         finally:
             self._fds = shared
         return [fd for fd, _ in followed.leaders.values()]
+
+    def guard(self, tid: int, addresses: list[int]) -> list[int]:
+        """Give a followed thread disabled breakpoints on code, as many as the machine has room for."""
+        guards = []
+        for address in addresses:
+            [event] = resolve(f"mem:{address:#x}:x")
+            attr = pack(event, disabled=1, sample_period=1, exclude_kernel=1, exclude_hv=1)
+            with contextlib.suppress(OSError):
+                guards.append(syscalls.perf_event_open(attr, tid, -1))
+        self._followed[tid].fds.extend(guards)
+        return guards
 
     def follows(self, tid: int) -> bool:
         return tid in self._followed

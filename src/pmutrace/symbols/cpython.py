@@ -113,6 +113,7 @@ COMPACT_AFTER_ASCII = 16  # from 3.12 on
 WIDE_STATE_SHIFT = 8  # without the GIL, from 3.14 on
 VERSIONS = (*FIXED, *PUBLISHED)
 _VARIABLES = (b"_PyRuntime", b"PyCode_Type", b"Py_Version")
+_UNREADABLE = (OSError, LookupError, ValueError, OverflowError, ZeroDivisionError, struct.error)
 
 
 class Runtime(NamedTuple):
@@ -138,13 +139,25 @@ def find(pid: int) -> Runtime | None:
                 exports = _Exports(memory, base)
                 # The first wins: a program that embeds libpython may hold its own copy of a variable.
                 found = {name: at for name in _VARIABLES if (at := exports.address(name))} | found
-            except (OSError, LookupError, ValueError, OverflowError, ZeroDivisionError, struct.error):
+            except _UNREADABLE:
                 continue
             if len(found) == len(_VARIABLES):
                 return _runtime(memory, *(found[name] for name in _VARIABLES))
     if b"_PyRuntime" in found:
         raise _unsupported("a Python before 3.11")
     return None
+
+
+def exported(pid: int, names: tuple[bytes, ...]) -> list[int]:
+    """The addresses of these symbols in the first loaded file that has them all, if any does."""
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for base in _loaded_files(pid):
+            try:
+                if all(found := list(map(_Exports(memory, base).address, names))):
+                    return found
+            except _UNREADABLE:
+                continue
+    return []
 
 
 def _unsupported(which: str) -> Unsupported:
