@@ -328,8 +328,9 @@ class PartSums:
         measures = {measure: place for place, measure in enumerate(self._plan.measures)}
         stacks = [(raw[0], rows[raw[1]].name) for raw in folded.nodes]
         lanes = {raw[0]: raw[9] for raw in folded.threads if raw[9]}
+        sampled = [at for at, raw in enumerate(folded.nodes, 1) if rows[raw[1]].kind == "sample"]
         return timeline.Piece(
-            self.first, self.last, measures, keys, stacks, folded.stretches, self.slices, lanes
+            self.first, self.last, measures, keys, stacks, sampled, folded.stretches, self.slices, lanes
         )
 
     def _notes(self, folded: Folded, request: Request) -> list[str]:

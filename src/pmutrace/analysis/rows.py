@@ -158,7 +158,8 @@ class Row(NamedTuple):
             m: c for m, c in more.cells.items() if c.total is not None or m not in fewer.cells
         }
         is_same_calls = self.kind in ("span", "function", "syscall")
-        return more._replace(calls=more.calls if is_same_calls else self.calls + other.calls, cells=cells)
+        calls = more.calls if is_same_calls else self.calls + other.calls
+        return more._replace(name=more.name or fewer.name, calls=calls, cells=cells)
 
     @property
     def extra_doubts(self) -> int:

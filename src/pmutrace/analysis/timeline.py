@@ -44,6 +44,7 @@ class Piece(NamedTuple):
     measures: dict[str, int]  # the place of each among the amounts
     keys: dict[int, _Key]  # by lane
     stacks: list[_Stack]
+    sampled: list[int]  # the numbers of the stacks that are samples'
     tables: Sequence[bytes]
     slices: list[Slices]
     lanes: dict[int, int]  # by the tid that the slices have
@@ -60,6 +61,7 @@ class Timeline:
         self._width = AMOUNTS + len(measures)
         keys: dict[_Key, int] = {OTHER_THREADS: 0}
         stacks: dict[_Stack, int] = {(-1, ""): 0}
+        self._sampled: set[int] = set()
         converted = [self._convert(piece, keys, stacks) for piece in pieces]
         self.lanes = [Lane(*key, _name(key, names)) for key in keys]
         self.stacks = list(stacks)
@@ -74,7 +76,7 @@ class Timeline:
         self._tables = [array("Q") for _ in TABLES]
         for which, table in enumerate(self._tables):
             tables = [each[which] for each in converted]
-            self._count_once(pieces, tables)
+            self._count_once(pieces, tables, self._sampled if which == STACKS else set())
             for each in tables:
                 table += each
 
@@ -153,6 +155,7 @@ class Timeline:
         tags = [0]
         for parent, name in piece.stacks:
             tags.append(stacks.setdefault((tags[parent], name), len(stacks)))
+        self._sampled.update(map(tags.__getitem__, piece.sampled))
         places = [(place, self.measures[measure]) for measure, place in piece.measures.items()]
         width, converted = AMOUNTS + len(places), []
         for which, raw in enumerate(piece.tables):
@@ -176,8 +179,11 @@ class Timeline:
                 table[word :: self._width] = column
         return converted
 
-    def _count_once(self, pieces: Sequence[Piece], tables: list[array[int]]) -> None:
-        """Channels that ran at the same time saw the same work. Each count stays in the one that saw most."""
+    def _count_once(self, pieces: Sequence[Piece], tables: list[array[int]], sampled: set[int]) -> None:
+        """Channels that ran at the same time saw the same work. Each count stays in the one that saw most.
+
+        No two took the same sample, so the numbers of samples add up.
+        """
         seers: dict[int, list[int]] = {}
         for at, table in enumerate(tables):
             for lane in set(table[LANE :: self._width]) - {0}:
@@ -192,7 +198,9 @@ class Timeline:
         for pair in sorted(rivals):
             for word in range(CALLS, self._width):
                 first, second = (self._sums(tables[at], word) for at in pair)
-                shared = first.keys() & second.keys()
+                shared = {
+                    key for key in first.keys() & second.keys() if word != CALLS or key[1] not in sampled
+                }
                 lost = {key for key in shared if first[key] < second[key]}
                 for at, keys in zip(pair, (lost, shared - lost), strict=True):
                     for row, key in enumerate(self._keys(tables[at]) if keys else ()):

@@ -41,6 +41,7 @@ def of(compared: Comparison, paths: Sequence[str]) -> Page:
         "measures": content.describe_measures(new, measures),
         "tree": tree,
         "tables": [table for measure in measures if (table := _table(compared, measure))],
+        "hiddenRows": 0,
         "reasons": ALL_REASONS,
         "advice": content.advice(new)
         | {"table": "Nothing to compare: the traces have no rows with this count."},

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from pmutrace.analysis.rows import TIME, label
+from pmutrace.analysis.rows import OFF_CPU, TIME, label
 from pmutrace.reporting import table
 from pmutrace.reporting.page import tables, traces
 from pmutrace.reporting.page.document import Page
@@ -43,6 +43,7 @@ def of(summary: Summary, rows: list[Row], paths: Sequence[str]) -> Page:
         "measures": describe_measures(summary, measures),
         "tree": frames.as_data(measures),
         "tables": list(tables.of(summary, rows)),
+        "hiddenRows": len(summary.rows) - len(rows),
         "reasons": tables.ALL_REASONS,
         "advice": advice(summary),
     }
@@ -61,6 +62,7 @@ def of(summary: Summary, rows: list[Row], paths: Sequence[str]) -> Page:
 
 def describe_measures(summary: Summary, measures: Sequence[str]) -> list[dict[str, Any]]:
     sampled = {name for name, counter in summary.sources.items() if counter.scope == "sample"}
+    sampled.discard(OFF_CPU)  # A wait has a length, and is no point.
     return [
         {"key": m, "label": visible(label(m)), "isTime": table.is_time(summary, m), "isSampled": m in sampled}
         for m in measures

@@ -1,12 +1,14 @@
 // One thread or CPU on the timeline. From the top: its rate, its state, its sums and its slices.
 
 import { view } from "page/address.js";
+import { countedSteps, NO_COUNT, sourceOf } from "page/counted.js";
 import { button, element } from "page/dom.js";
 import { amount, counted, percent, rate, TIME } from "page/format.js";
 import { colourOf, FRAME_INK } from "page/palette.js";
 import { chosenSlice, toggleThread } from "page/scope.js";
 import { arrange, describeSlice, SLICE_KINDS } from "page/slices.js";
 import { rowsIn, rowsOf, spread, stepsFor, sumBy } from "page/stretches.js";
+import { programFrames } from "page/tree.js";
 
 /** What all lanes are drawn with.
  * @typedef {object} Scene
@@ -61,6 +63,7 @@ export class Lane {
 
     this.perNs = new Float64Array(1);
     this.doubts = new Float64Array(1);
+    this.isCounted = new Uint8Array(1);
     /** @type {Float64Array[]} */
     this.states = [];
     /** The slices in view, by the row that they are drawn in.
@@ -72,12 +75,14 @@ export class Lane {
    * @param {Scene} scene
    */
   prepare({ scope, measure, width }) {
-    const { rates, states, slices } = this.trace;
+    const { states, slices } = this.trace;
+    const rates = sourceOf(this.trace, measure.key).table;
     const rows = rowsIn(rates, scope, this.index);
     const count = stepsFor(rates, rows, measure, scope, width);
     const step = (scope.to - scope.from) / count;
     this.perNs = spread(rates, rows, rates.amounts[measure.key], scope, count).map((sum) => sum / step);
     this.doubts = spread(rates, rows, rates.inexact[measure.key], scope, count);
+    this.isCounted = countedSteps(scope, measure, [this.index], count);
     this.states = (this.hasStates ? STATES : []).map((_, state) => {
       const spells = rowsIn(states, scope, this.index).filter((row) => states.tag[row] === state);
       return spread(states, spells, states.amounts[TIME], scope, width).map(
@@ -205,7 +210,8 @@ export class Lane {
    */
   drawSums(pen, scene) {
     const { stacks } = this.trace;
-    const { frame, names, kinds } = this.data.tree;
+    const { names, kinds } = this.data.tree;
+    const frame = this.framesOfSums(scene);
     const amounts = stacks.amounts[this.measureOfSums(scene).key];
     const count = Math.ceil(scene.width / SUM_PIXELS);
     const perNs = count / (scene.scope.to - scene.scope.from);
@@ -238,6 +244,14 @@ export class Lane {
   /** @param {Scene} scene */
   measureOfSums({ measure }) {
     return this.summedMeasures.includes(measure) ? measure : (this.summedMeasures[0] ?? measure);
+  }
+
+  /** Every wait and tracepoint ends in the same function of the kernel, so the program's frame says more.
+   * @param {Scene} scene
+   */
+  framesOfSums(scene) {
+    const { isOfStacks } = sourceOf(this.trace, this.measureOfSums(scene).key);
+    return isOfStacks ? programFrames(this.data.tree) : this.data.tree.frame;
   }
 
   /** @param {number} at
@@ -298,7 +312,8 @@ export class Lane {
    */
   describeSums(x, scene) {
     const { stacks } = this.trace;
-    const { frame, names } = this.data.tree;
+    const { names } = this.data.tree;
+    const frame = this.framesOfSums(scene);
     const count = Math.ceil(scene.width / SUM_PIXELS);
     const step = (scene.scope.to - scene.scope.from) / count;
     const from = scene.scope.from + Math.floor((x / scene.width) * count) * step;
@@ -314,7 +329,9 @@ export class Lane {
     );
     const frames = [...names.keys()].filter((at) => sums.amounts[at]).sort((a, b) => sums.amounts[b] - sums.amounts[a]);
     const lines = frames.slice(0, 6).map((at) => `${names[at]}: ${amount(sums.amounts[at], measure, sums.doubts[at])}`);
-    return lines.length ? [`Sums of ${measure.label}, self`, ...lines] : [];
+    return lines.length
+      ? [`Sums of ${measure.label}, ${frame === this.data.tree.frame ? "self" : "by caller"}`, ...lines]
+      : [];
   }
 
   /** @param {number} x
@@ -326,11 +343,12 @@ export class Lane {
     if (slice >= 0) return describeSlice(this.trace, slice, this.data.measures);
     const sums = y >= this.sumsTop && y < this.slicesTop ? this.describeSums(x, scene) : [];
     if (sums.length) return sums;
-    /** @param {Float64Array} steps */
+    /** @param {Float64Array | Uint8Array} steps */
     const here = (steps) => steps[Math.min(steps.length - 1, Math.floor((x / scene.width) * steps.length))];
+    const figure = `${here(this.doubts) ? "~" : ""}${rate(here(this.perNs), scene.measure)}`;
     return [
       this.trace.lanes[this.index].name,
-      `${scene.measure.label}: ${here(this.doubts) ? "~" : ""}${rate(here(this.perNs), scene.measure)}`,
+      `${scene.measure.label}: ${here(this.isCounted) ? figure : NO_COUNT}`,
       ...this.states.map((shares, state) => (here(shares) ? `${STATE_LABELS[state]} ${percent(here(shares))}` : "")),
     ];
   }

@@ -10,6 +10,9 @@ const [ELAPSED, WAITS] = ["(elapsed)", "(waits)"];
 const CAPTION =
   "For the selection. Calls are those that began in it. Other columns need a report of their own: see --begin and --end.";
 
+/** Of a counter that only other traces have. */
+const NOT_COUNTED = { amounts: new Float64Array(0), doubts: new Uint8Array(0) };
+
 /** Give each row the sums of its key, and leave out the rows that have none.
  * @param {TableData} table
  * @param {(number | undefined)[]} keys
@@ -25,6 +28,7 @@ function refill(table, keys, sumsOf, estimated) {
     const sums = filled[at];
     if (column.unit === "text") return [{ ...column, values: rows.map((row) => column.values[row]) }];
     if (!sums) return [];
+    if (sums === NOT_COUNTED) return [{ ...column, values: rows.map(() => null), doubts: {} }];
     /** @type {Column["doubts"]} */
     const doubts = {};
     const values = rows.map((row, place) => {
@@ -95,6 +99,9 @@ function narrowFrames(table, tree, scope, estimated, hasAllSlices) {
   /** @type {(column: Column) => Sums | null} */
   const sumsOf = (column) => {
     const { measure, heading, group } = column;
+    if (measure && measure in tree.data.own && !(measure in stacks.amounts)) {
+      return ["caused", "total", "self"].includes(heading) ? NOT_COUNTED : null;
+    }
     if (measure === WAITS) return ofSlices(slices.waits[heading] ?? []);
     if (measure === ELAPSED) return heading === "total" ? ofSlices(slices.length) : null;
     if (measure && heading === "caused") {

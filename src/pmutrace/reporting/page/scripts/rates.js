@@ -1,7 +1,8 @@
 // The chart of a counter's rate, with the timeline's axis.
 
+import { countedSteps, NO_COUNT, sourceOf } from "page/counted.js";
 import { byId, colour } from "page/dom.js";
-import { compact, moment, rate, TIME } from "page/format.js";
+import { compact, counted, moment, rate, TIME } from "page/format.js";
 import { rowsIn, rowsOf, spread, stepsFor } from "page/stretches.js";
 
 const HEIGHT = 118;
@@ -27,6 +28,7 @@ export class RateChart {
     this.who = "";
     this.perNs = new Float64Array(1);
     this.doubts = new Float64Array(1);
+    this.isCounted = new Uint8Array(1);
     this.range = [0, 1];
   }
 
@@ -85,9 +87,11 @@ export class RateChart {
   /** @param {Scope} scope
    * @param {Measure} measure
    * @param {number} gutter
+   * @param {number} lacking how many threads have no count
    */
-  draw(scope, measure, gutter) {
-    const { rates, lanes } = scope.trace;
+  draw(scope, measure, gutter, lacking) {
+    const { lanes } = scope.trace;
+    const rates = sourceOf(scope.trace, measure.key).table;
     const hasThreads = lanes.some((lane, at) => lane.kind === "thread" && rowsOf(rates, at).length);
     const summed = [...lanes.keys()].filter((at) => (hasThreads ? scope.lanes[at] : lanes[at].kind === "cpu"));
     const rows = joined(summed.map((at) => rowsIn(rates, scope, at)));
@@ -95,8 +99,10 @@ export class RateChart {
     const step = (scope.to - scope.from) / count;
     this.perNs = spread(rates, rows, rates.amounts[measure.key], scope, count).map((sum) => sum / step);
     this.doubts = spread(rates, rows, rates.inexact[measure.key], scope, count);
+    this.isCounted = countedSteps(scope, measure, summed, count);
     this.range = [scope.from, scope.to];
     this.who = !hasThreads ? "all CPUs" : scope.hasThreads ? "the selected threads" : "all threads";
+    if (hasThreads && lacking) this.who += `, without ${counted(lacking, "thread")} for which it was not read`;
 
     const look = [gutter, this.area.clientWidth, measure.isTime, colour("accent")].join();
     if (look !== this.look) this.create(gutter, measure);
@@ -105,14 +111,15 @@ export class RateChart {
     this.plot?.batch(() =>
       this.plot?.setData([
         edges.map((_, at) => scope.from + at * step),
-        edges.map((at) => this.perNs[at] * (measure.isTime ? 100 : 1e9)),
+        edges.map((at) => (this.isCounted[at] ? this.perNs[at] * (measure.isTime ? 100 : 1e9) : null)),
         edges.map((at) => (this.doubts[at] || this.doubts[at - 1] ? 0 : null)),
       ]),
     );
     const what = measure.key === TIME ? "time in spans and calls" : measure.label;
     const doubt = this.doubts.some(Boolean) ? " (inexact where red)" : "";
-    byId("rates-title").textContent =
-      `${what}${measure.isTime ? ", as a share of elapsed time" : " per second"}, ${this.who}${doubt}`;
+    byId("rates-title").textContent = this.isCounted.includes(1)
+      ? `${what}${measure.isTime ? ", as a share of elapsed time" : " per second"}, ${this.who}${doubt}`
+      : `${what}: ${NO_COUNT}`;
   }
 
   /** @param {number} across from 0 to 1
@@ -120,6 +127,7 @@ export class RateChart {
    */
   describe(across, measure) {
     const at = Math.min(this.perNs.length - 1, Math.floor(across * this.perNs.length));
+    if (!this.isCounted[at]) return [this.who, NO_COUNT];
     return [this.who, `${this.doubts[at] ? "~" : ""}${rate(this.perNs[at], measure)}`];
   }
 }

@@ -2,7 +2,7 @@
 
 import { change, view } from "page/address.js";
 import { button, byId, choice, element, inputById } from "page/dom.js";
-import { ABSENT, approximate, duration, percent, whole } from "page/format.js";
+import { ABSENT, approximate, counted, duration, percent, whole } from "page/format.js";
 import { narrow } from "page/narrowing.js";
 import { toggleThread } from "page/scope.js";
 
@@ -45,7 +45,10 @@ export class Table {
    * @param {boolean} isNarrowed
    */
   sortedBy(columns, measure, isNarrowed) {
-    const own = view.counter || isNarrowed ? columns.filter((column) => column.measure === measure.key) : [];
+    const ofKey = (/** @type {string | null | undefined} */ key) => columns.filter((column) => column.measure === key);
+    let own = view.counter || isNarrowed ? ofKey(measure.key) : [];
+    // The order of the whole trace says nothing about a selection.
+    if (isNarrowed && !own.length) own = ofKey(columns.find((column) => column.measure)?.measure ?? undefined);
     const chosen = columns.find((column) => keyOf(column) === view.sort);
     return chosen ?? own.find((column) => column.heading === "self") ?? own.at(0);
   }
@@ -162,9 +165,10 @@ export class Table {
    */
   draw(measure, scope) {
     const tables = this.data.tables.filter((table) => (table.measure ?? measure.key) === measure.key);
+    const hasCounter = (/** @type {TableData} */ { columns }) => columns.some((each) => each.measure === measure.key);
     const at = Math.max(
       0,
-      tables.findIndex(({ title }) => title === view.table),
+      tables.findIndex((table) => (view.table ? table.title === view.table : view.counter && hasCounter(table))),
     );
     const titles = tables.map(({ title }) => title);
     choice(byId("table-tabs"), titles, at, (chosen) => change({ table: titles[chosen], sort: "", rising: "" }));
@@ -180,7 +184,11 @@ export class Table {
     const sorted = this.sortedBy(table.columns, measure, scope?.isNarrowed ?? false);
     const rows = this.order(table.columns, sorted);
     this.area.replaceChildren(this.head(table.columns, sorted), this.body(table, rows.slice(0, this.limit), scope));
-    caption.textContent = rows.length ? table.caption : "No row matches.";
+    const { hiddenRows } = this.data;
+    const isCut = hiddenRows > 0 && (table.holds !== "threads" || this.data.by === "thread");
+    const cut = isCut ? `--top left out ${counted(hiddenRows, "row")}, by the order in the whole trace.` : "";
+    const text = rows.length ? table.caption : "No row matches.";
+    caption.textContent = scope?.isNarrowed || !rows.length ? `${text} ${cut}`.trim() : text;
     more.hidden = rows.length <= this.limit;
     more.textContent = `Show more of the ${whole(rows.length)} rows`;
     more.onclick = () => {

@@ -1,6 +1,7 @@
 // The timeline: the chart of the rate, and below it the busiest lanes.
 
 import { change, view } from "page/address.js";
+import { sourceOf, threadsWithout } from "page/counted.js";
 import { byId, colour, element } from "page/dom.js";
 import { amount, TIME, whole } from "page/format.js";
 import { Lane, STATE_LABELS, STATES } from "page/lane.js";
@@ -57,7 +58,8 @@ export class Timeline {
   rank(scope, measure) {
     const { rates, states, lanes } = scope.trace;
     const all = { ...scope, lanes: new Uint8Array(lanes.length).fill(1) };
-    const counts = sumBy(rates, measure.key, all, rates.lane, lanes.length);
+    const { table } = sourceOf(scope.trace, measure.key);
+    const counts = sumBy(table, measure.key, all, table.lane, lanes.length);
     const sums = [
       () => counts,
       () => sumBy(states, TIME, all, states.lane, lanes.length, 0),
@@ -141,7 +143,7 @@ export class Timeline {
     const scene = { scope, measure, width, colours, languages: this.languages, font: `12px ${style.fontFamily}` };
     this.scene = scene;
     const lanes = this.choose(scope, measure);
-    this.chart.draw(scope, measure, gutter);
+    this.chart.draw(scope, measure, gutter, threadsWithout(this.data, scope, measure));
     if (lanes.length !== this.lanes.length || lanes.some((lane, at) => lane !== this.lanes[at])) {
       list.replaceChildren(...lanes.map(({ node }) => node));
     }

@@ -6,6 +6,25 @@ import { INEXACT, sumBy } from "page/stretches.js";
  * @typedef {{frame: number, total: number, own: number, other: number, doubts: number, children: () => Branch[]}} Branch
  */
 
+/** @type {WeakMap<TreeData, Float64Array>} */
+const framesOfPrograms = new WeakMap();
+
+/** For each node, the innermost frame of its stack that is not the kernel's or the runtime's, or else its own.
+ * @param {TreeData} data
+ */
+export function programFrames(data) {
+  const known = framesOfPrograms.get(data);
+  if (known) return known;
+  const { parent, frame, kinds, isRuntime } = data;
+  const found = new Float64Array(frame.length);
+  for (let node = 1; node < frame.length; node++) {
+    found[node] = isRuntime[node] || kinds[frame[node]] === "kernel" ? found[parent[node]] : frame[node];
+  }
+  const frames = found.map((each, node) => each || frame[node]);
+  framesOfPrograms.set(data, frames);
+  return frames;
+}
+
 export class Tree {
   /** @param {TreeData} data */
   constructor(data) {

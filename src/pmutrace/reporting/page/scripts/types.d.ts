@@ -111,6 +111,8 @@ interface Data {
   tree: TreeData;
   traces: Trace[];
   tables: TableData[];
+  /** How many rows --top left out. */
+  hiddenRows: number;
   lines: { name: string; function: string }[];
   reasons: string[];
   /** What to record, for a part of the page that is empty. */

@@ -1,0 +1,66 @@
+// Where a trace has counts of a measure. Elsewhere the page shows no rate, since 0 may be false.
+
+import { TIME } from "page/format.js";
+
+/** The stretches that have a measure's counts, and for each lane the time from its first count to its last.
+ * @typedef {{table: Stretches, isOfStacks: boolean, first: Float64Array, last: Float64Array}} Source
+ */
+
+export const NO_COUNT = "no count here";
+
+/** @type {WeakMap<Trace, Map<string, Source>>} */
+const sources = new WeakMap();
+
+/** Waits and tracepoints are counted only with their stacks.
+ * @param {Trace} trace
+ * @param {string} key
+ * @returns {Source}
+ */
+export function sourceOf(trace, key) {
+  const known = sources.get(trace) ?? new Map();
+  sources.set(trace, known);
+  if (known.has(key)) return known.get(key);
+  const has = (/** @type {Stretches} */ { amounts }) => amounts[key]?.some(Boolean) ?? false;
+  const isOfStacks = !has(trace.rates) && has(trace.stacks);
+  const table = isOfStacks ? trace.stacks : trace.rates;
+  const [first, last] = [Infinity, -Infinity].map((time) => new Float64Array(trace.lanes.length).fill(time));
+  table.amounts[key]?.forEach((amount, at) => {
+    if (!amount) return;
+    const lane = table.lane[at];
+    first[lane] = Math.min(first[lane], table.begin[at]);
+    last[lane] = Math.max(last[lane], table.begin[at] + table.length[at]);
+  });
+  known.set(key, { table, isOfStacks, first, last });
+  return known.get(key);
+}
+
+/** For equal steps of the range, 1 where one of the lanes counted. A counter is known only between its readings.
+ * @param {Scope} scope
+ * @param {Measure} measure
+ * @param {number[]} lanes
+ * @param {number} count
+ */
+export function countedSteps({ trace, from, to }, measure, lanes, count) {
+  const { table, isOfStacks, first, last } = sourceOf(trace, measure.key);
+  const steps = new Uint8Array(count);
+  if (!(measure.key in table.amounts)) return steps;
+  if (isOfStacks || measure.isSampled || measure.key === TIME) return steps.fill(1);
+  const stepOf = (time = 0) => Math.floor(((time - from) * count) / (to - from));
+  for (const lane of lanes) {
+    if (last[lane] >= from) steps.fill(1, Math.max(0, stepOf(first[lane])), stepOf(last[lane]) + 1);
+  }
+  return steps;
+}
+
+/** How many of the scope's threads the report has no count for, though it has one for others.
+ * @param {Data} data
+ * @param {Scope} scope
+ * @param {Measure} measure
+ */
+export function threadsWithout({ tables }, { trace, lanes }, measure) {
+  const columns = tables.find(({ holds }) => holds === "threads")?.columns ?? [];
+  const values = columns.find((column) => column.measure === measure.key)?.values;
+  if (!values || measure.isSampled) return 0;
+  const without = new Set(columns[0].values.filter((_, row) => values[row] === null));
+  return trace.lanes.filter(({ name }, at) => lanes[at] && without.has(name)).length;
+}
