@@ -87,6 +87,11 @@ else:
     # package for its plugin, which is not the program's doing.
     if "_pytest.config" not in _sys.modules:
         _logs.watch()
+    # A session of all calls would mostly hold those of the commands that stop and show it.
+    _program = " ".join(_sys.orig_argv[1:3] if _sys.orig_argv[1:2] == ["-m"] else _sys.orig_argv[1:2])
+    _is_command = _program.endswith("/pmutrace") or _program == "-m pmutrace"
+    if _is_command and b"PMUTRACE_BOARDS" not in _sys.modules["posix"].environ:
+        _tracer.mute_calls(True)
     _tracer.start(_decorators.decorate)
 
 

@@ -1,6 +1,7 @@
 """`outside` has what no span or call counted, also in threads that never ran Python."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -71,3 +72,13 @@ def test_the_first_version_of_the_totals_is_read(tmp_path):
     shutil.copy(Path(__file__).with_name("threads-version-1.json"), tmp_path / thread_totals.NAME)
     threads = [(7, 7, "python", {FIELD: 1500}), (7, 8, "decoder", {FIELD: 20000})]
     assert thread_totals.read(str(tmp_path)) == ({FIELD: True}, threads)
+
+
+def test_the_note_says_how_many_threads_share_a_name(record):
+    recorded = record("""
+        span("small")(touch)(10)
+        for _ in range(3):
+            (thread := threading.Thread(target=touch, args=[5000], name="worker")).start()
+            thread.join()
+    """)
+    assert re.search(r"by thread: worker \d+% \(3 threads\)", recorded.text())

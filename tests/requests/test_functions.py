@@ -228,6 +228,7 @@ def test_a_session_records_calls_when_a_rule_names_them(tmp_path, pattern, names
         pmutrace("destroy")
     found = {event["name"].removeprefix("python:") for event in view(tmp_path)}
     assert found - {"a:b", "resume", "yield"} == names
+    assert not any("pmutrace.cli" in str(event) for event in view(tmp_path))
 
 
 @pytest.mark.parametrize("has_tracer", [False, True])

@@ -73,13 +73,16 @@ class Outside:
     def notes(self) -> Iterator[str]:
         for field, cell in self.cells.items() if self.has_frames else ():
             if cell.total and cell.own and 2 * cell.own > cell.total:
-                by_name: dict[str, int] = {}
+                by_name: dict[str, list[int]] = {}
                 for row in self.threads:
-                    name = row.name or "unnamed"
-                    by_name[name] = by_name.get(name, 0) + _outside(row, field)
-                largest = sorted(by_name.items(), key=lambda item: -item[1])[:_NAMED_IN_NOTE]
+                    if count := _outside(row, field):
+                        by_name.setdefault(row.name or "unnamed", []).append(count)
+                largest = sorted(by_name.items(), key=lambda item: -sum(item[1]))[:_NAMED_IN_NOTE]
                 shares = [
-                    f"{name} {count / cell.total:.0%}" for name, count in largest if 100 * count >= cell.own
+                    f"{name} {sum(counts) / cell.total:.0%}"
+                    + f" ({len(counts):,} threads)" * (len(counts) > 1)
+                    for name, counts in largest
+                    if 100 * sum(counts) >= cell.own
                 ]
                 where = f"; by thread: {', '.join(shares)}" if shares else ""
                 share = f"{'~' if cell.doubts else ''}{cell.own / cell.total:.0%}"
