@@ -272,6 +272,7 @@ def test_script_has_perfs_words_for_the_scheduler(tmp_path):
 
 def test_with_no_input_perfs_layouts_read_a_newer_perf_data(app, tmp_path):
     pmutrace("record", "-e", "page-faults:u", "-c", "1", "true", cwd=tmp_path)
+    assert "leave it out" in pmutrace("script", "-i", "perf.data", cwd=tmp_path, check=1).stderr
     pmutrace("record", "-o", "perf.data", "-e", "page-faults:u", "-c", "1", app, 400, cwd=tmp_path)
     for line in (["script"], ["report", "--stdio"]):
         assert " touch" in pmutrace(*line, cwd=tmp_path).stdout

@@ -58,6 +58,13 @@ def test_only_the_last_folders_are_kept(tmp_path):
     assert [numbers(part) for part in sorted(tmp_path.iterdir())] == [[2], [3]]
 
 
+def test_a_single_folder_can_have_the_time_in_its_name(tmp_path):
+    said = record(tmp_path, [*SEEKS, "--timestamp-filename"], 1, 3).stderr
+    [folder] = tmp_path.glob("out.*")
+    assert f"pmutrace: the trace is in {folder}" in said
+    assert numbers(folder) == [0, 1, 2]
+
+
 def test_samples_are_switched_by_size_with_their_names(app, tmp_path):
     script = f"until ls -d out.* >/dev/null 2>&1; do {app} 400; done"
     options = ["-e", "page-faults:u", "-c", "1", "--switch-output=64K"]

@@ -33,6 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="begin a new folder at SIGUSR2, or after =10M or =30s",
     )
     add("--switch-max-files", metavar="N", type=values.positive, default=0, help="keep the last N of those")
+    add("--timestamp-filename", action=flag, help="add the time of its end to the folder's name")
     modes = group.add_mutually_exclusive_group()
     modes.add_argument(
         "--all-user", dest="mode", action="store_const", const="u", help="sample user mode only"
@@ -76,6 +77,10 @@ def switching(args: argparse.Namespace) -> When | None:
         raise Error("--switch-max-files needs --switch-output")
     if when and when.size and args.overwrite:
         raise Error("with --overwrite the trace does not grow: switch the output by time or by signal")
+    if args.timestamp_filename and not when:
+        from pmutrace.session import switching
+
+        return switching.When()
     return when._replace(max_folders=args.switch_max_files) if when else None
 
 
@@ -98,7 +103,7 @@ def settle_processes(args: argparse.Namespace) -> list[int] | None:
 def wants_samples(args: argparse.Namespace) -> bool:
     """Whether an option makes sense only for kernel events, so that with no -e perf's default is meant."""
     chooses = args.tid or args.no_inherit or args.delay or args.switch_events or args.mode or args.data
-    return bool(chooses or args.overwrite or args.switch_output)
+    return bool(chooses or args.overwrite or args.switch_output or args.timestamp_filename)
 
 
 def rules_of(args: argparse.Namespace, rules: tuple[Rule, ...], scope: Scope | None) -> tuple[Rule, ...]:

@@ -101,7 +101,6 @@ OPTIONS: dict[str, dict[str, Effect]] = {
         "--switch-output-event=": Refused(
             "events do not split the trace; use --switch-output, or 'pmutrace add-trigger' on a session"
         ),
-        "--timestamp-filename": Refused("-o is taken as it is; without -o the folder's name has the time"),
         "--group": Refused("groups are written in braces; use -e '{a,b}:S'"),
         "--strict-freq": Refused("a rate that is too high is lowered with a warning; use '-F max'"),
         "--dry-run": Refused("nothing is tried without recording; 'pmutrace explain SPEC' checks an event"),

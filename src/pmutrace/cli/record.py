@@ -189,8 +189,9 @@ def run(args: argparse.Namespace) -> int:
         del tallies[USER]  # Most commands are not Python programs.
     summary.show(tallies, args.quiet)
     if not args.quiet:
-        place = f"the last part of the trace is in {outcome.folder}" if args.switch_output else ""
-        print(f"pmutrace: {place or f'the trace is in {shown}'}", file=sys.stderr)
+        part = "the last part of " if args.switch_output else ""
+        place = shown if outcome.folder == folder else outcome.folder
+        print(f"pmutrace: {part}the trace is in {place}", file=sys.stderr)
     return outcome.status
 
 

@@ -16,7 +16,10 @@ def trace_folder(name: str | None) -> str:
         if name in state.names():
             return _of_session(state.load(name))
         if not os.path.exists(name):
-            raise Error(f"{name} is neither a folder nor a session, nor a perf.data file")
+            remedy = ""
+            if name == PERF_DEFAULT and os.path.isdir(output.DEFAULT_PARENT):
+                remedy = f"; leave it out to read the newest trace in ./{output.DEFAULT_PARENT}"
+            raise Error(f"{name} is neither a folder nor a session, nor a perf.data file{remedy}")
         return name
     found = []
     if os.path.isdir(output.DEFAULT_PARENT):
