@@ -5,8 +5,7 @@
  * analysis/plan.py has the same enumerations.
  */
 #pragma once
-#include "decode.h"
-#include <setjmp.h>
+#include "fold_listener.h"
 #include <stddef.h>
 
 /* ELAPSED belongs to whole calls, so deltas begin at TIME. */
@@ -15,11 +14,6 @@ enum { ELAPSED, TIME, FIRST_COUNTER, MAX_MEASURES = 64, QUAD = 4 };
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define BIT(measure) (UINT64_C(1) << (measure))
 
-typedef enum {
-    PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH,
-    SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE, GC_BEGIN, GC_END,
-    ENTER, LEAVE, SPAWN, JOB_BEGIN, JOB_END, WAIT_BEGIN, WAIT_END,
-} Action;
 typedef enum { SPAN_ROW, FUNCTION_ROW, SYSCALL_ROW, SAMPLE_ROW, EVENT_ROW, ROW_KINDS } RowKind;
 /* How a system call ends: with its own exit event, with its thread, with one of another name, or in either way. */
 typedef enum { RETURNS, ENDS_THREAD, RETURNS_UNNAMED, MAY_REPLACE_THREAD } Return;
@@ -27,7 +21,6 @@ typedef enum { BY_NAME, BY_FIELD, BY_CPU } Grouping;
 /* What the stack of an event that is no sample counts for. */
 typedef enum { NO_WEIGHT, BY_EVENT, BY_ABSENCE } Weight;
 enum { TOO_DEEP = 1, TOO_WIDE = 2 };
-enum { LOST, UNREAD, UNFINISHED, UNSEEN, SHARED, OVERLAPPED, REASONS };
 /* What a row's caused counts may lack. */
 enum { STILL_RUNNING = 1, UNLINKED = 2 };
 /* A task that BLOCKS holds up its loop: it is the thread's current one, and the thread waits. */
@@ -141,6 +134,7 @@ typedef struct Frame {
     Doubts doubts;  /* since it was last entered; the frames below it have them all */
     uint64_t call_events; /* its strand's, when it was last settled */
     size_t slice;   /* its row in slices.c plus 1, or 0 */
+    void *heard;    /* what the listener has for it, or NULL */
     uint64_t slice_id, slice_depth; /* of the nearest slice, for those inside it */
     uint64_t unfit; /* the measures for which this call is known only in part */
     uint64_t sums[]; /* the call's measures so far, then the strand's `spent` when they were last settled */
@@ -293,6 +287,7 @@ typedef struct {
     size_t window_count;
     PyObject *symbol, *last_symbol;
     uint64_t gaps[2][GAPS]; /* before the events that open a frame, and those that close one */
+    Listener *listener;    /* or NULL */
     struct Slices *slices; /* NULL if none are wanted */
     struct {
         int64_t begin;
@@ -412,6 +407,10 @@ void fold_call(Fold *, Strand *, Step *, const Event *);
 /* functions.c */
 Row *row_of_function(Fold *, const Step *, const Event *);
 PyObject *functions_result(const Fold *);
+
+/* listener.c */
+void listener_open(Fold *, Frame *);
+void listener_close(Fold *, Frame *, bool is_finished);
 
 /* late.c */
 void late_read(Fold *, Cursor *);

@@ -68,6 +68,15 @@ static void set_up(Fold *fold, PyObject *steps, PyObject *windows)
     fold->lost_until = INT64_MIN;
 }
 
+/* A listener gets samples as they are. */
+static void fold_for_listener(Fold *fold, Step *step, const Event *event)
+{
+    fold->listener->before(fold->listener, event, fold->window.is_early);
+    if (step->action != SAMPLE)
+        (fold->is_per_cpu ? fold_kernel : fold_user)(fold, step, event);
+    fold->listener->after(fold->listener);
+}
+
 static inline void fold_event(Fold *fold, const Event *event)
 {
     size_t index = event->class_index - fold->first_class;
@@ -89,7 +98,9 @@ static inline void fold_event(Fold *fold, const Event *event)
         fold->lost_until = Py_MAX(fold->lost_until, fold->windows[fold->next_window][1]);
     fold->step = step;
     fold->event = event;
-    if (step->action == SAMPLE)
+    if (unlikely(fold->listener))
+        fold_for_listener(fold, step, event);
+    else if (step->action == SAMPLE)
         fold_sample(fold, step, event);
     else if (fold->is_per_cpu)
         fold_kernel(fold, step, event);
@@ -126,7 +137,7 @@ static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
     for (bool has_more = true, is_first = true; has_more; is_first = false) {
         fold->released = PyEval_SaveThread();
         has_more = take_turn(fold, cursor, is_first ? FIRST_TURN : EVENTS_PER_TURN);
-        if (has_more && is_first)
+        if (has_more && is_first && !fold->listener) /* It would lack the fields that are not copied. */
             ahead_start(fold, cursor);
         PyEval_RestoreThread(fold->released);
         fold->released = NULL;
@@ -170,18 +181,23 @@ static PyObject *fold_cursor(PyObject *Py_UNUSED(module), PyObject *args, PyObje
 {
     static char *names[] = {"cursor", "steps", "first_class", "measures", "grouping", "is_per_cpu",
                             "has_switches", "follows_tasks", "is_foreign", "windows", "tree", "buckets",
-                            "symbol", "progress", "slices", "late", "begin", "changes", NULL};
+                            "symbol", "progress", "slices", "late", "begin", "changes", "listener", NULL};
     Fold fold = {0};
     PyObject *object, *steps, *windows, *progress, *slices = Py_None, *late_object = Py_None, *changes = Py_None;
+    PyObject *listener = NULL;
     long long begin = INT64_MIN;
     Py_ssize_t first_class;
     int grouping;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO!niippppO!piOO|OOLO", names, &object, &PyTuple_Type, &steps,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO!niippppO!piOO|OOLOO", names, &object, &PyTuple_Type, &steps,
                                      &first_class, &fold.measures, &grouping, &fold.is_per_cpu,
                                      &fold.has_switches, &fold.follows_tasks, &fold.is_foreign, &PyTuple_Type,
                                      &windows, &fold.wants_tree, &fold.buckets, &fold.symbol, &progress, &slices,
-                                     &late_object, &begin, &changes))
+                                     &late_object, &begin, &changes, &listener))
         return NULL;
+    if (listener && !(fold.listener = PyCapsule_GetPointer(listener, LISTENER_CAPSULE)))
+        return NULL;
+    if (listener)
+        fold.listener->escape = &fold.escape;
     Cursor *cursor = cursor_of(object), *late = late_object == Py_None ? NULL : cursor_of(late_object);
     if (PyErr_Occurred() || !cursor_claim(cursor))
         return NULL;

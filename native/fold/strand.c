@@ -230,6 +230,8 @@ Frame *strand_open(Fold *fold, Strand *strand, RowKind kind, Row *row, uint64_t 
         frames_append(fold, &fold->unfiled, frame);
     if (unlikely(fold->waits))
         waits_open(fold, frame);
+    if (unlikely(fold->listener))
+        listener_open(fold, frame);
     if (unlikely(fold->slices)) {
         slice_open(fold, frame);
         if (strand->job || strand->origin)
@@ -252,6 +254,8 @@ Frame *span_of(Fold *fold, uint64_t process, uint64_t id)
 void strand_close(Fold *fold, Frame *frame, bool is_finished)
 {
     leave(fold, frame);
+    if (unlikely(fold->listener))
+        listener_close(fold, frame, is_finished);
     if (frame == newest_span(fold))
         fold->unfiled.used--;
     else if (frame->kind == SPAN_ROW && span_of(fold, frame->strand->process, frame->identity) == frame)
@@ -281,6 +285,8 @@ void strand_park(Fold *fold, Frame *frame)
 {
     Strand *strand = frame->strand;
     leave(fold, frame);
+    if (unlikely(fold->listener))
+        listener_close(fold, frame, true);
     frame->first_held = frame->above ? frame->above->serial : 0;
     frame->last_held = frame->above ? top_of(strand)->serial : 0;
     if (strand->parked.used >= MAX_PARKED)
@@ -300,6 +306,8 @@ bool strand_resume(Fold *fold, Strand *strand, uint64_t identity)
             if (span->kind != SPAN_ROW || span->serial < frame->first_held || span->serial > frame->last_held)
                 break;
         enter(fold, strand, above, frame);
+        if (unlikely(fold->listener))
+            listener_open(fold, frame);
         return true;
     }
     return false;

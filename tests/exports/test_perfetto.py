@@ -124,8 +124,8 @@ def test_slices_nest_with_their_counts_and_say_when_those_are_inexact(tmp_path):
     assert found == [
         ("outer", 30, None, 3, None),
         ("inner", 20, "outer", 2, None),
-        ("first", 70, None, 7, None),
-        ("second", 90, None, 9, None),
+        ("first", 70, None, 7, "overlapped"),
+        ("second", 90, None, 9, "overlapped"),
         ("gapped", 62, None, 6, "lost"),
         ("unread", 10, None, None, "unread"),
         ("endless", 80, None, None, "unfinished"),
@@ -213,3 +213,75 @@ def test_an_old_lttngs_task_flags_become_states(tmp_path):
     metadata.write_text(metadata.read_text().replace("tracer_minor = 13", "tracer_minor = 10"))
     [scheduled] = ask(export(tmp_path, tmp_path / "t"), SCHEDULED)
     assert [row[-1] for row in scheduled] == ["R", "S", "D", "X", "D", "I", "R+"]
+
+
+def test_resumes_late_fields_and_awkward_values_are_drawn(tmp_path):
+    app = Process()
+    span = app.begin("é" * 200, status=0, path="x" * 20_000)
+    app.python("call", "numbers")
+    app.work(1)
+    app.python("yield")
+    app.work(50)
+    app.python("resume", "numbers")
+    app.work(2)
+    app.python("return")
+    app.emit("odd", items=[1, 2], negative=-5, text="BAD")
+    app.emit("span:end", span_name="", span_id=span, tid=app.tid, status="failed")
+    app.streams[0] = [packet.replace(b"BAD", b"\xffAD") for packet in app.streams[0]]
+    found, arguments = ask(
+        export(tmp_path, app.save(tmp_path / "t")),
+        slices(where="where s.dur") + ", s.dur desc",
+        f"select key, display_value from args where key glob 'debug.*' and key != 'debug.{FAULTS}'",
+    )
+    assert [(name, time, count) for name, time, _, count, _ in found] == [
+        ("é" * 200, 530, 53),
+        ("numbers", 10, 1),
+        ("numbers", 20, 2),
+    ]
+    assert sorted(arguments) == [
+        ("debug.items", "[1, 2]"),
+        ("debug.negative", "-5"),
+        ("debug.path", "x" * 20_000),
+        ("debug.resumed", "1"),
+        ("debug.status", "failed"),
+        ("debug.text", "\ufffdAD"),
+    ]
+
+
+def test_a_window_cuts_the_slices_at_its_edges(tmp_path):
+    app = Process()
+    app.span("before", 10)
+    app.task(1)
+    first = app.begin("first")
+    app.work(10)
+    app.span("inside", 10)  # from 200 ns
+    app.work(1)
+    app.end(first)
+    app.work(1)
+    last = app.begin("last")
+    app.work(1)
+    app.emit("tick", n=0)
+    app.work(100)
+    app.end(last)
+    output = export(tmp_path, app.save(tmp_path / "t"), "--begin", "150ns", "--end", "400ns")
+    [found] = ask(output, slices(where="where s.dur and s.name not glob 'task*'"))
+    assert found == [
+        ("first", 160, None, None, "unfinished"),
+        ("inside", 100, "first", 10, None),
+        ("last", 10, None, None, "unfinished"),
+    ]
+
+
+def test_a_damaged_trace_gives_all_that_is_intact(tmp_path):
+    app = Process()
+    for number in range(10):
+        app.span(f"span {number}", number + 1)
+    packets = app.streams[0]
+    packets[7] = bytes(len(packets[7]))  # the end of span 3
+    packets[19] = packets[19][:-5]
+    output = export(tmp_path, app.save(tmp_path / "t"), check=4)
+    [found] = ask(output, slices(where="where s.name glob 'span*'"))
+    assert [(name, count, inexact) for name, _, _, count, inexact in found] == [
+        (f"span {n}", *{3: (None, "lost, unfinished"), 9: (None, "unfinished")}.get(n, (n + 1, None)))
+        for n in range(10)
+    ]

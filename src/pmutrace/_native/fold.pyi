@@ -49,6 +49,7 @@ def fold(
     late: Cursor | None = None,
     begin: int = ...,
     changes: tuple[tuple[int, bytes], ...] | None = None,
+    listener: object = ...,
 ) -> tuple[
     list[RawRow],
     list[RawNode],
@@ -68,6 +69,7 @@ def fold(
 
     `late` gives the ends of spans that have the field which rows are grouped by. Sums start at `begin`.
     `changes` has each thread's id with its changes of state from the kernel's fold, and turns waits on.
+    `listener` is a capsule, which native/include/fold_listener.h describes.
     The steps' slots are trusted to hold values of the right kinds.
     """
 

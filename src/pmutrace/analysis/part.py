@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from pmutrace._native.fold import RawFunctions, RawNode, RawRow, RawSlices, RawThread
     from pmutrace.analysis.sites import Sites
     from pmutrace.symbols.frame import Frame
-    from pmutrace.trace.catalog import EventClass
+    from pmutrace.trace.catalog import EventClass, Part
     from pmutrace.trace.model import Counter
     from pmutrace.trace.reader import Reader
 
@@ -181,12 +181,6 @@ class PartSums:
         self, trace: Reader, classes: Sequence[EventClass], streams: Sequence[int], request: Request
     ) -> Folded:
         plan = self._plan
-        # Where a thread keeps to one stream, the stream itself says more exactly where it has gaps.
-        threads_move = plan.is_per_cpu or plan.is_foreign or (len(streams) > 1 and "vpid" in self._part.env)
-        windows = [
-            (_EARLIEST if loss.begin is None else loss.begin, _LATEST if loss.end is None else loss.end)
-            for loss in (trace.losses_in(streams) if threads_move else ())
-        ]
         late = [
             class_.index_
             for class_, step in zip(classes, plan.steps, strict=True)
@@ -204,7 +198,7 @@ class PartSums:
                 has_switches=plan.has_switches,
                 follows_tasks=plan.follows_tasks,
                 is_foreign=plan.is_foreign,
-                windows=tuple(sorted(windows)),
+                windows=loss_windows(trace, self._part, plan, streams),
                 tree=request.tree,
                 buckets=timeline.share(request.buckets, len(trace.parts)),
                 symbol=self._sites.lookup if self._sites else None,
@@ -366,6 +360,19 @@ class PartSums:
         if folded.tree_cuts & _TOO_WIDE:
             notes.append("the call tree keeps its 100,000 heaviest nodes; the rest is summed in the callers")
         return notes
+
+
+def loss_windows(
+    trace: Reader, part: Part, plan: Plan, streams: Sequence[int]
+) -> tuple[tuple[int, int], ...]:
+    """The times in which any thread's events may have been lost, in order."""
+    # Where a thread keeps to one stream, the stream itself says more exactly where it has gaps.
+    threads_move = plan.is_per_cpu or plan.is_foreign or (len(streams) > 1 and "vpid" in part.env)
+    windows = [
+        (_EARLIEST if loss.begin is None else loss.begin, _LATEST if loss.end is None else loss.end)
+        for loss in (trace.losses_in(streams) if threads_move else ())
+    ]
+    return tuple(sorted(windows))
 
 
 def _reasons(measure: int, doubts: Sequence[int]) -> int:

@@ -7,7 +7,7 @@ from pmutrace.trace.fields import ARRAY, INTEGER
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from pmutrace._native.decode import Event
@@ -35,25 +35,35 @@ class Stacks:
         return list(map(_as_dict, self.frames(event)))
 
     def frames(self, event: Event) -> list[Frame]:
-        """Innermost first. native/include/return_addresses.h has the same rule for return addresses."""
+        """Innermost first."""
         if (slots := self.slots[event._class_index]) is None:
             return []
         part, _, ip, chain = slots
         pid = self._value(event, slots[1])
         words = [] if chain == _NO_SLOT else self._value(event, chain)
+        words = words or ([] if ip == _NO_SLOT else [event["ip"]])
+        return self.frames_at(part, pid, words, event.timestamp or 0)[0]
+
+    def frames_at(self, part: int, pid: int, words: Iterable[int], time: int) -> tuple[list[Frame], int, int]:
+        """A call chain's frames, with the times since which and until which it means them.
+
+        native/include/return_addresses.h has the same rule for return addresses.
+        """
         found: list[Frame] = []
-        time, sides = event.timestamp or 0, set()
-        for word in words or ([] if ip == _NO_SLOT else [event["ip"]]):
+        since, until, sides = -(2**63), 2**63, set()
+        for word in words:
             if word < _FIRST_MODE_MARK:
                 is_address = not callchain.NATIVE_CUT <= word < callchain.PYTHON_FRAMES.stop
-                found += self._find(part, pid, word, time, is_address and word >> 63 in sides)[0]
+                frames, first, last = self._find(part, pid, word, time, is_address and word >> 63 in sides)
+                found += frames
+                since, until = first if first > since else since, last if last < until else until
                 if is_address:
                     sides.add(word >> 63)
-        return found
+        return found, since, until
 
-    def label(self, event: Event, frame: Frame) -> str:
-        """The name that a report gives to one of the event's frames."""
-        return self._symbols_of(self._trace.classes[event._class_index].part).label(frame)
+    def label(self, part: int, frame: Frame) -> str:
+        """The name that a report gives to a frame."""
+        return self._symbols_of(part).label(frame)
 
     def spell(
         self, part: int, pid: int, address: int, time: int, is_return: bool, as_json: bool

@@ -133,8 +133,6 @@ def _perfetto(job: _Job, args: Namespace) -> None:
             job.damage += map(str, trace.damage)
         if timeline.timeless == timeline.events > 0:
             raise Error("no event has a time, so there is no timeline: try --format parquet")
-    if job.choice.begin is not None:
-        warn("spans and calls that began before --begin are not drawn")
     if timeline.timeless:
         job.is_partial = True
         warn(f"{timeline.timeless:,} events have no time, and are left out")

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from pmutrace.analysis.stacks import describe
-from pmutrace.export.perfetto.packets import InternedText, Packets, encodable
+from pmutrace.export.perfetto.packets import Packets, encodable
 from pmutrace.symbols.frame import PYTHON, Frame
 
 
@@ -24,14 +24,14 @@ class Callstacks:
         ids = tuple(map(self._frame, reversed(frames)))
         return self._known("callstacks", ids) or self._add("callstacks", ids, frame_ids=ids)
 
-    def text(self, frames: Sequence[Frame]) -> InternedText:
+    def text(self, frames: Sequence[Frame]) -> int:
         """For an argument of another event, with a line for each frame."""
         self._interned = None
         table, key = "debug_annotation_string_values", tuple(frames)
         if not (number := self._known(table, key)):
             lines = "\n".join(f"{frame.kind}: {describe(frame)}" for frame in frames)
             number = self._add(table, key, str=encodable(lines).encode())
-        return InternedText(number)
+        return number
 
     def _known(self, table: str, key: Hashable) -> int:
         return self._numbers.setdefault(table, {}).get(key, 0)

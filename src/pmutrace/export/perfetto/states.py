@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-RUNNABLE, SLEEPING = 0, 0x1
+_RUNNABLE, _SLEEPING = 0, 0x1
 _DEAD, _IDLE, _PREEMPTED = 0x10, 0x80, 0x100
 _ALL_KERNELS, _NOT_RUNNABLE = 0x3F, 0xFF  # The bits above the first six differ between versions.
 _TASK_IDLE = 0x402  # uninterruptible, but no part of the load
@@ -26,9 +26,9 @@ class States:
 
     def of(self, recorded: int) -> int:
         if not recorded & _NOT_RUNNABLE:
-            return _PREEMPTED if recorded and self._is_modern else RUNNABLE
+            return _PREEMPTED if recorded and self._is_modern else _RUNNABLE
         if recorded & _TASK_IDLE == _TASK_IDLE:
-            return _IDLE if self._is_modern else SLEEPING
+            return _IDLE if self._is_modern else _SLEEPING
         if recorded & _ALL_KERNELS or self._is_one_bit:
             return recorded & -recorded
         return _DEAD

@@ -2,59 +2,29 @@
 
 from __future__ import annotations
 
-import itertools
+from functools import partial
 
-from pmutrace.analysis.lttng_symbols import Functions
-from pmutrace.analysis.plan import DESCRIBE, ENTER, FORK, SWITCH, TASK_SWITCH, Plan
+from pmutrace._native.perfetto import draw
+from pmutrace.analysis.plan import DESCRIBE, FORK
 from pmutrace.analysis.stacks import Stacks
 from pmutrace.analysis.window import Window
-from pmutrace.export.perfetto.kernel import KernelDrawing
+from pmutrace.export.perfetto.classes import describe
 from pmutrace.export.perfetto.packets import Packets, encodable
-from pmutrace.export.perfetto.part import Fields
-from pmutrace.export.perfetto.tracks import Host, is_id
-from pmutrace.export.perfetto.user import UserDrawing
+from pmutrace.export.perfetto.questions import Questions
+from pmutrace.export.perfetto.source import Source
+from pmutrace.export.perfetto.tracks import SCHEDULING, Host, is_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import BinaryIO
 
-    from pmutrace._native.decode import Event
     from pmutrace.trace.catalog import EventClass
     from pmutrace.trace.reader import Reader
 
-_BATCH_EVENTS = 4096
 _WHOLE = Window()
-
-
-class _Source:
-    """One CTF trace among those of a folder."""
-
-    def __init__(self, trace: Reader, classes: list[EventClass], streams: list[int]) -> None:
-        self.trace, self.classes, self.streams = trace, classes, streams
-        self.part = trace.parts[classes[0].part]
-        self.plan = Plan(self.part, classes, "name")
-        first = next(trace.cursor(streams=streams), None)
-        self.begin = (first.timestamp or 0) if first is not None else 0
-
-    def first_tids(self, begin: int | None) -> dict[int, int]:
-        """A probe's event need not say its thread, which the CPU's first switch then does."""
-        actions = {each.index_: step.action for each, step in zip(self.classes, self.plan.steps, strict=True)}
-        switches = [index for index, action in actions.items() if action == SWITCH]
-        found = {}
-        for stream in self.streams if switches and ENTER in actions.values() else ():
-            if (
-                event := next(self.trace.cursor(switches, begin, streams=[stream]), None)
-            ) is not None and not event._gaps:
-                found[event._stream_index] = event["prev_tid"]
-        return found
-
-    def running_tasks(self, time: int) -> list[Event]:
-        """Each thread's last change of task before a time. Without it, a span would take in other tasks."""
-        steps = zip(self.classes, self.plan.steps, strict=True)
-        switches = [class_.index_ for class_, step in steps if step.action == TASK_SWITCH]
-        events = self.trace.cursor(switches, end=time - 1, streams=self.streams) if switches else ()
-        return list({event["tid"]: event for event in events}.values())
+_EARLIEST = -(2**63)
+_PRIORITY_OFFSET = 100  # Ours and LTTng's are the kernel's less 100. perf's are the kernel's.
 
 
 class Timeline:
@@ -73,7 +43,7 @@ class Timeline:
             classes.setdefault(class_.part, []).append(class_)
         for index, stream in enumerate(trace.streams):
             streams.setdefault(stream.part, []).append(index)
-        sources = [_Source(trace, classes[part], streams[part]) for part in classes if part in streams]
+        sources = [Source(trace, classes[part], streams[part]) for part in classes if part in streams]
         # A thread must have its process before it is drawn, which the kernel's events seldom say.
         for source in sources:
             self._describe_threads(source)
@@ -87,9 +57,11 @@ class Timeline:
                 and time >= 0
                 and window.touches(loss.begin, loss.end)
             ):
-                facts = {"events": loss.events, "packets": loss.packets, "stream": encodable(loss.path)}
-                since = {} if loss.begin is None else {"within the last ns": time - loss.begin}
-                host.packets.instant(host.group("lost events"), time, "lost", (facts | since).items())
+                facts: dict[str, int | str] = {"events": loss.events, "packets": loss.packets}
+                facts["stream"] = encodable(loss.path)
+                if loss.begin is not None:
+                    facts["within the last ns"] = time - loss.begin
+                host.packets.instant(host.group("lost events"), time, "lost", facts)
         for host in self._hosts.values():
             host.finish()
 
@@ -99,7 +71,7 @@ class Timeline:
             self._hosts[name] = Host(Packets(self._file, len(self._hosts)))
         return self._hosts[name]
 
-    def _describe_threads(self, source: _Source) -> None:
+    def _describe_threads(self, source: Source) -> None:
         if not source.plan.is_per_cpu:
             return
         host, trace = self._host(source.part.env), source.trace
@@ -118,37 +90,39 @@ class Timeline:
                 if not is_fork and source.plan.follows_tasks and (inner := event.fields.get("vtid")):
                     host.outer_ids[inner] = tid
 
-    def _draw(self, source: _Source, window: Window) -> None:
-        host, plan = self._host(source.part.env), source.plan
-        drawing: KernelDrawing | UserDrawing
-        if plan.is_per_cpu:
-            drawing = KernelDrawing(
-                host, source.part, plan, source.first_tids(window.begin), Stacks(source.trace)
-            )
-        else:
-            drawing = UserDrawing(
-                host, source.part, plan, Functions(source.trace, source.classes, source.streams)
-            )
-        fields = {
-            class_.index_: Fields(class_, step, drawing.counters)
-            for class_, step in zip(source.classes, plan.steps, strict=True)
-        }
-        for event in source.running_tasks(window.begin) if window.begin is not None else ():
-            drawing.add(event, window.begin or 0, fields[event._class_index])
-        cursor = source.trace.cursor(begin=window.begin, end=window.end, streams=source.streams)
-        while True:
-            count = 0
-            for event in itertools.islice(cursor, _BATCH_EVENTS):
-                count += 1
-                if (time := event.timestamp) is None or time < 0:
-                    self.timeless += 1
-                else:
-                    drawing.add(event, time, fields[event._class_index])
-            self.events += count
-            host.packets.flush()
-            self._progress(self._bytes_done + cursor.bytes_read)
-            if count < _BATCH_EVENTS:
-                break
-        drawing.finish()
-        source.trace.finish(cursor)
+    def _draw(self, source: Source, window: Window) -> None:
+        host, plan, trace = self._host(source.part.env), source.plan, source.trace
+        packets, stacks = host.packets, Stacks(trace)
+        begin = _EARLIEST if window.begin is None else window.begin
+        cursor = trace.cursor(end=window.end, streams=sorted({*source.streams} - {*source.clockless}))
+        events, timeless, packets.last_odd_track, packets.last_odd_name = draw(
+            partial(
+                source.fold, cursor, begin, lambda _: self._progress(self._bytes_done + cursor.bytes_read)
+            ),
+            Questions(host, source, stacks),
+            classes=tuple(
+                describe(class_, step, stacks.slots[class_.index_], packets)
+                for class_, step in zip(source.classes, source.steps, strict=True)
+            ),
+            first_class=source.classes[0].index_,
+            counter_keys=tuple(packets.argument_name(counter.field) for counter in plan.counters),
+            keys=tuple(map(packets.argument_name, ("inexact", "resumed", "tid"))),
+            numbers=(packets.machine, packets.last_odd_track, packets.last_odd_name),
+            begin=begin,
+            is_per_cpu=plan.is_per_cpu,
+            has_switches=plan.has_switches,
+            follows_tasks=plan.follows_tasks,
+            priority_offset=0 if source.part.env.get("tracer_name") == "perf" else _PRIORITY_OFFSET,
+            claims=tuple(host.claims.get(SCHEDULING, ())),
+            first_tids=tuple(source.first_tids().items()),
+        )
+        trace.finish(cursor)
         self._bytes_done += cursor.bytes_read
+        self.events += events
+        self.timeless += timeless
+        if source.clockless:
+            rest = trace.cursor(streams=source.clockless)
+            count = sum(1 for _ in rest)
+            trace.finish(rest)
+            self.events += count
+            self.timeless += count

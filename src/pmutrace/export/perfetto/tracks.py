@@ -7,12 +7,11 @@ from pmutrace.export.perfetto.packets import encodable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Hashable, Sequence
+    from collections.abc import Hashable
 
     from pmutrace.export.perfetto.packets import Packets
-    from pmutrace.export.perfetto.slices import Counts
 
-_COUNTER_STEP_NS = 20_000
+SCHEDULING = "scheduling"  # as what is claimed
 _MAX_ID = 2**31 - 1
 
 
@@ -29,7 +28,7 @@ class Host:
         self.outer_ids: dict[int, int] = {}  # the host's id for one of a pid namespace
         self._described: dict[tuple[int, int], str] = {}
         self._tracks: dict[Hashable, int] = {}
-        self._claims: dict[Hashable, list[tuple[int, int]]] = {}
+        self.claims: dict[Hashable, list[tuple[int, int]]] = {}
 
     def describe(self, pid: int, tid: int, name: str) -> None:
         """The name stands only until a better one comes, since a new process has its parent's."""
@@ -65,32 +64,7 @@ class Host:
 
     def claim(self, what: Hashable, begin: int, end: int) -> None:
         """Channels that ran at the same time saw the same work, which one track must not show twice."""
-        self._claims.setdefault(what, []).append((begin, end))
+        self.claims.setdefault(what, []).append((begin, end))
 
     def is_claimed(self, what: Hashable, time: int) -> bool:
-        return any(first <= time <= last for first, last in self._claims.get(what, ()))
-
-
-class Graphs:
-    """The counter tracks of one thread or CPU. Of readings in quick succession, only some are drawn."""
-
-    __slots__ = ("_due", "_packets", "_tracks", "readings", "time")
-
-    def __init__(self, packets: Packets, parent: int, names: Sequence[str]) -> None:
-        self._packets = packets
-        self._tracks = [packets.track(parent_uuid=parent, name=encodable(name), counter={}) for name in names]
-        self._due = self.time = 0
-        self.readings: Counts = ()
-
-    def add(self, time: int, readings: Counts) -> None:
-        # A reading waits for the next, so that those on both sides of a pause are always drawn.
-        if time >= self._due:
-            self.finish()
-        self.time, self.readings = time, readings
-
-    def finish(self) -> None:
-        if self.readings:
-            self._due = self.time + _COUNTER_STEP_NS
-            for track, reading in zip(self._tracks, self.readings, strict=True):
-                if reading is not None:
-                    self._packets.count(track, self.time, reading)
+        return any(first <= time <= last for first, last in self.claims.get(what, ()))
