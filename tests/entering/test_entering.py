@@ -139,3 +139,4 @@ def test_a_program_that_is_not_python_is_named(tmp_path):
         said = pmutrace("record", "-o", tmp_path, "-p", shell.pid, "--calls", "true").stderr
         shell.send_signal(signal.SIGTERM)
     assert f"process {shell.pid} did not join" in said and "no Python program" in said
+    assert "no process joined" in said and "PYTHONPATH" not in said

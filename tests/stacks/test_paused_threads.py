@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import re
 import select
 import shutil
 import signal
@@ -254,12 +255,19 @@ def test_deep_recursion_is_marked_as_cut(user_path):
     assert {stack[-1] for stack in deep} <= {"[cut]", "<module>"}
     assert "[cut]" in {stack[-1] for stack in deep}
     assert "are cut" in done.stderr
+    stacks, cut = re.search(r"of (\S+) stacks, (\S+) ", done.stderr).groups()
+    report = run(*PMUTRACE, "report", user_path / "t", "--by", "line").stdout
+    assert f"{stacks} stacks, {cut} are cut" in report
+    assert ("cpu-clock cover user space only" in report) == ("covers user space alone" in done.stderr)
 
 
 def test_the_summary_says_which_samples_lack_python_frames(user_path):
     faults = ["-e", "page-faults", "-c", "50", "-g", "--", PYTHONS[0], "-c", "bytearray(10**7)"]
     done = run(*unprivileged(), *PMUTRACE, "record", "-o", user_path, *faults)
     assert "lack their Python frames: without BPF, only cpu-clock or task-clock" in done.stderr
+    assert "and root for any event but" in run(*PMUTRACE, "report", user_path, "--by", "file").stdout or any(
+        frame["file"] for event in library.open_trace(user_path) for frame in event.stack
+    )
 
 
 def test_a_thread_that_blocks_signals_keeps_its_native_stacks(user_path):

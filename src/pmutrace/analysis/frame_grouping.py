@@ -39,7 +39,8 @@ def choose(trace: Reader, by: str) -> tuple[str, list[str]]:
 def remarks(by_frame: str, rows: list[Row]) -> list[str]:
     if by_frame in ("line", "file") and rows and not any(row.site and row.site.file for row in rows):
         return [
-            "no frame has a line: Python needs record -g, and native code needs the compiler's -g and "
+            "no frame has a line: Python needs record -g, and root for any event but cpu-clock and "
+            "task-clock; native code needs the compiler's -g and "
             "pip install 'pmutrace[debuginfo]' before recording"
         ]
     return []

@@ -45,7 +45,7 @@ from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from pmutrace._native.fold import RawFunctions, RawNode, RawRow, RawSlices, RawThread
     from pmutrace.analysis.sites import Sites
@@ -331,6 +331,7 @@ class PartSums:
         notes = [
             f"{c.field} counts user space only: the kernel denied more" for c in self.counters if c.user_only
         ]
+        notes += _sampling_notes(self._part.env)
         if folded.unmatched:
             notes.append("some spans began before the trace did, or among lost events, and are left out")
         if folded.threadless and self._plan.is_per_cpu:
@@ -381,3 +382,18 @@ def _reasons(measure: int, doubts: Sequence[int]) -> int:
 
 def _text(raw: bytes) -> str:
     return raw.decode(errors="backslashreplace")
+
+
+def _sampling_notes(env: Mapping[str, object]) -> list[str]:
+    notes = []
+    if events := env.get("user_only_samples"):
+        notes.append(f"samples of {events} cover user space only: the kernel denied more")
+    if cpus := env.get("unsampled_cpus"):
+        notes.append(f"CPUs that came online late have no samples: {cpus}")
+    stacks, cut, broken = (env.get(key, 0) for key in ("stacks", "cut_stacks", "broken_stacks"))
+    if stacks and isinstance(stacks, int) and isinstance(cut, int) and isinstance(broken, int):
+        notes.append(
+            f"of the recording's {stacks:,} stacks, {cut:,} are cut and {broken:,} are broken, "
+            "so the functions and lines in their gaps count too little"
+        )
+    return notes

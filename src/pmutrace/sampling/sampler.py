@@ -134,6 +134,9 @@ class Sampler:
         notes += self._method.notes(sum(self._lost.values())) + self._stacks.notes()
         if not self._channel.overwrite:
             notes += self.store_names()
+            if self._shortfalls():
+                with contextlib.suppress(OSError):  # The summary says it all the same.
+                    self._describe(self._folder)
         streams = [files.stream for files in self._files.values()]
         overrun, dropped = sum(self._lost.values()), sum(stream.dropped for stream in streams)
         conditions = {
@@ -152,19 +155,31 @@ class Sampler:
         return self._stacks.store(self._folder, self._run.clock.offset, self.host_ids or b"")
 
     def _publish(self, folder: str) -> None:
-        layout = self._layout()
-        if self._late_cpus:
-            layout = layout._replace(env=(*layout.env, ("unsampled_cpus", self._late_cpu_ranges())))
         private.make_folder(folder)
+        self._describe(folder)
+
+    def _describe(self, folder: str) -> None:
+        layout = self._layout()
+        layout = layout._replace(env=(*layout.env, *self._shortfalls()))
         metadata.publish(folder, metadata.render(layout, self._run.clock))
+
+    def _shortfalls(self) -> tuple[tuple[str, str | int], ...]:
+        """What bends the figures, for reports to say."""
+        built, cut, broken = self._stacks.builder.counts()
+        counters = {context.field for each in self._plans for context in each.counters}
+        found: dict[str, str | int] = {
+            "user_only_samples": ", ".join(sorted(self._rings.user_only - counters)),
+            "unsampled_cpus": self._late_cpu_ranges() if self._late_cpus else "",
+            "stacks": built if cut or broken else 0,
+            "cut_stacks": cut,
+            "broken_stacks": broken,
+        }
+        return tuple((key, value) for key, value in found.items() if value)
 
     def _late_cpu_ranges(self) -> str:
         return sysfs.format_ranges(tuple(sorted(self._late_cpus)))
 
     def _note_late_cpus(self) -> str:
-        if not self._channel.overwrite:
-            with contextlib.suppress(OSError):  # The summary says it all the same.
-                self._publish(self._folder)
         return (
             f"no samples were taken on CPU {self._late_cpu_ranges()}, which came online later; record again"
         )

@@ -31,9 +31,11 @@ def has_joined(run: Run, pid: int) -> bool:
     return any(f"-{pid}-" in name for user in users_in(run.output) for name in user.names())
 
 
-def explain_nothing(run: Run, needs_boot: bool) -> str:
+def explain_nothing(run: Run, needs_boot: bool, enters_running: bool) -> str:
     if output.is_full(run.output):
         cause = f"the disk of {run.output} is full"
+    elif enters_running:
+        cause = "no process joined, or those that did made no call meanwhile"
     elif needs_boot:
         cause = "no Python program ran what was asked for, or it ran with -E, -I or -S, or without PYTHONPATH"
         if any(channel.calls for channel in run.channels):

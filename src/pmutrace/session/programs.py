@@ -253,7 +253,8 @@ class ProgramRecorder:
         )
         tally = tally.plus(Tally(notes=self._notes))
         if explain_empty and tally == Tally():
-            tally = Tally(notes=(program_tally.explain_nothing(self._run, _needs_boot(self._run)),))
+            enters = bool(self._running and self._running.pids) and any(c.calls for c in self._run.channels)
+            tally = Tally(notes=(program_tally.explain_nothing(self._run, _needs_boot(self._run), enters),))
         # A process may have imported pmutrace since the start.
         absent = [note for pid, note in self._absent.items() if not program_tally.has_joined(self._run, pid)]
         return Tally(notes=tuple(absent)).plus(tally)
