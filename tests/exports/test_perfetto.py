@@ -1,7 +1,9 @@
 """What Perfetto's own engine finds in an export."""
 
+import os
 import random
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,7 @@ from exports.engine import ask
 
 from pmutrace.symbols import stored as symbols
 
-from support import pmutrace, view
+from support import pmutrace, run, view
 
 pytestmark = pytest.mark.needs("node")
 
@@ -285,3 +287,20 @@ def test_a_damaged_trace_gives_all_that_is_intact(tmp_path):
         (f"span {n}", *{3: (None, "lost, unfinished"), 9: (None, "unfinished")}.get(n, (n + 1, None)))
         for n in range(10)
     ]
+
+
+@pytest.mark.needs("gcc")
+def test_damaged_and_disordered_traces_upset_no_sanitizer(tmp_path):
+    native, extension = TESTS.parent / "native", tmp_path / "perfetto.so"
+    flags = ["-shared", "-fPIC", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags += [f"-I{native / 'include'}", f"-I{sysconfig.get_path('include')}", "-DPY_SSIZE_T_CLEAN"]
+    run("gcc", *flags, *native.glob("perfetto/*.c"), "-o", extension, timeout=600)
+    environment = os.environ | {
+        "LD_PRELOAD": run("gcc", "-print-file-name=libasan.so").stdout.strip(),
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path]),
+    }
+    script = Path(__file__).with_name("sanitized.py")
+    done = run(sys.executable, script, extension, tmp_path, 30, env=environment, timeout=600)
+    drawn = list(map(int, done.stdout.split()))
+    assert len(drawn) == 60 and sum(drawn) > 3000
