@@ -170,8 +170,8 @@ def test_oversized_metadata_is_refused(tmp_path):
 
 
 def test_a_newer_format_of_ours_is_refused(tmp_path):
-    with pytest.raises(Error, match=r"format 2.*upgrade"):
-        open_trace(bare(tmp_path, "u8 n;", before="env { pmutrace_format = 2; };"))
+    with pytest.raises(Error, match=r"format 99.*upgrade"):
+        open_trace(bare(tmp_path, "u8 n;", before="env { pmutrace_format = 99; };"))
 
 
 def test_a_path_with_no_trace_is_an_error(tmp_path):

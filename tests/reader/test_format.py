@@ -33,8 +33,9 @@ def test_the_stored_sample_gives_its_events(version):
     }
 
 
-def test_the_stored_sample_gives_its_report():
-    report = json.loads(pmutrace("report", SAMPLES / "format-1", "--json").stdout)
+@pytest.mark.parametrize("version", range(1, model.FORMAT_VERSION + 1))
+def test_the_stored_sample_gives_its_report(version):
+    report = json.loads(pmutrace("report", SAMPLES / f"format-{version}", "--json").stdout)
     calls = {row["name"]: row["calls"] for row in report["rows"]}
     assert (calls["outer"], calls["inner"]) == (3, 3)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from pmutrace.tuples import NamedTuple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LINEAGE = ".lineage"  # A file that is the same in the folders which rotation has cut from one trace.
 MAGIC = 0xC1FC1FC1
 UNREAD = 2**64 - 1  # A counter that could not be read.
