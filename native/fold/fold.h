@@ -84,6 +84,7 @@ typedef struct Row {
     char *key;
     size_t key_size, index;
     char *file;                            /* of a Python function */
+    bool has_other_file;                   /* A function of another file has the same name and first line. */
     size_t file_size, text;                /* `text` is its name's number in slices.c plus 1, or 0 */
     uint64_t call_events, own_call_events[2]; /* of calls, within its total; within its self, as in `gaps` */
     uint64_t calls, counted, open, last_sample;

@@ -10,15 +10,17 @@ Row *row_of_function(Fold *fold, const Step *step, const Event *event)
     if (unlikely(file->size) && !row->file) {
         row->file = memcpy(allocate(fold, file->size), file->text, file->size);
         row->file_size = file->size;
+    } else if (unlikely(file->size)) {
+        row->has_other_file |= file->size != row->file_size || memcmp(file->text, row->file, file->size);
     }
     return row;
 }
 
 static PyObject *row_facts(const Row *row)
 {
-    return Py_BuildValue("y#nKKK", row->file ? row->file : "", (Py_ssize_t)row->file_size, (Py_ssize_t)row->text - 1,
-                         (unsigned long long)row->call_events, (unsigned long long)row->own_call_events[0],
-                         (unsigned long long)row->own_call_events[1]);
+    return Py_BuildValue("y#inKKK", row->file ? row->file : "", (Py_ssize_t)row->file_size, row->has_other_file,
+                         (Py_ssize_t)row->text - 1, (unsigned long long)row->call_events,
+                         (unsigned long long)row->own_call_events[0], (unsigned long long)row->own_call_events[1]);
 }
 
 PyObject *functions_result(const Fold *fold)

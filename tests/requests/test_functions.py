@@ -54,6 +54,14 @@ def test_functions_with_one_name_get_a_row_each_and_diff_follows_them(tmp_path):
     assert len(rows_of(tmp_path / "old/trace", "--slowest", 10).keys() & rows.keys()) == len(rows)
 
 
+def test_a_row_that_two_files_share_is_named_in_a_note(tmp_path):
+    source = "for file in 'ab':\n    exec(compile('def work(): pass\\nwork()', file, 'exec'))\n"
+    record(tmp_path, source, *CALLS)
+    report = pmutrace("report", tmp_path / "trace")
+    (note,) = [line for line in (report.stdout + report.stderr).splitlines() if "files differ" in line]
+    assert "__main__.work" in note and "touch" not in note
+
+
 @pytest.mark.needs("gcc")
 def test_static_functions_with_one_name_get_a_row_each(tmp_path):
     (tmp_path / "a.c").write_text("void b(void);\nstatic void work(void) {}\nint main(void) { work(); b(); }")

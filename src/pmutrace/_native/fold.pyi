@@ -22,10 +22,10 @@ RawThread: TypeAlias = tuple[
 # The number of slices, of dropped ones, the longest that a dropped one lasted, the fixed columns' names, the
 # columns, and the texts' bytes and offsets. A column is a buffer, or None if it is all zero.
 RawSlices: TypeAlias = tuple[int, int, int, str, list[Any], Any, Any]
-# For each row: its file, its name's place in the slices' texts or -1, and the events of calls in its total,
-# and those in its self that open and that close a frame. Then the ns of each step of two histograms of the
-# time before such events, and their counts as u64.
-RawFunctions: TypeAlias = tuple[list[tuple[bytes, int, int, int, int]], int, bytes]
+# For each row: its file, whether it has a function of another file too, its name's place in the slices' texts
+# or -1, the events of calls in its total, and those in its self that open and that close a frame. Then the ns
+# of each step of two histograms of the time before such events, and their counts as u64.
+RawFunctions: TypeAlias = tuple[list[tuple[bytes, int, int, int, int, int]], int, bytes]
 # A mask of kinds, how many of the longest to keep or 0, and of the costliest, whether self counts are wanted,
 # the number of fields' columns, and for each step its fields' slots, columns and forms.
 _WantedSlices: TypeAlias = tuple[int, int, int, bool, int, tuple[tuple[tuple[int, int, int], ...], ...]]

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     Place = tuple[str, str, int]  # a function's name, file and first line
 
 UNKNOWN_FILE = "?"
+_MOST_NAMED = 3
 # Between the quickest events a program does next to nothing, so their distance is the tracer's cost.
 _QUICKEST_SHARE = 0.05
 _LEAST_EVENTS = 500  # of each of the two kinds
@@ -33,7 +34,9 @@ class Costs(NamedTuple):
         """A row's total and self. All events in a call come in pairs, but for its own end."""
         ends = own_closings * self.closing
         pairs = max(events - own_closings, 0) / 2
-        return round(ends + pairs * (self.opening + self.closing)), round(ends + own_openings * self.opening)
+        own = round(ends + own_openings * self.opening)
+        # A row of a field's value can hold a call's first event without its last.
+        return max(round(ends + pairs * (self.opening + self.closing)), own), own
 
 
 def places(rows: list[RawRow], raw: RawFunctions) -> Iterator[Place | None]:
@@ -44,6 +47,12 @@ def places(rows: list[RawRow], raw: RawFunctions) -> Iterator[Place | None]:
         yield (row[2].decode(errors="backslashreplace"), path, line) if line >= 0 else None
 
 
+def _names_of_shared_rows(rows: list[RawRow], raw: RawFunctions) -> Iterator[str]:
+    for row, (_, has_other_file, *_) in zip(rows, raw[0], strict=True):
+        if has_other_file:
+            yield row[2].decode(errors="backslashreplace")
+
+
 class Functions:
     """Made from each part's rows and facts. `dropped` is the trace's --min-duration, if it has one."""
 
@@ -51,13 +60,20 @@ class Functions:
         self._files: dict[str, dict[int, set[str]]] = {}
         gaps: list[int] = []
         step = 0
+        shared: set[str] = set()
         for rows, raw in folds:
+            shared.update(_names_of_shared_rows(rows, raw))
             for name, file, line in filter(None, places(rows, raw)):
                 self._files.setdefault(name, {}).setdefault(line, set()).add(file)
             step, counts = raw[1], memoryview(raw[2]).cast("Q").tolist()
             gaps = list(map(int.__add__, gaps, counts)) if gaps else counts
         self.costs = None if dropped else _costs(gaps, step)
         self.notes = []
+        if shared:
+            names = ", ".join(sorted(shared)[:_MOST_NAMED]) + (", ..." if len(shared) > _MOST_NAMED else "")
+            self.notes.append(
+                f"functions with one name and first line share a row, though their files differ: {names}"
+            )
         if dropped:
             self.notes.append(
                 f"calls under {dropped:,} ns were dropped, and their counts are in their callers' self counts"

@@ -150,10 +150,10 @@ class PartSums:
         self,
         row: Row,
         place: functions.Place | None,
-        facts: tuple[bytes, int, int, int, int],
+        facts: tuple[bytes, int, int, int, int, int],
         known: functions.Functions,
     ) -> Row:
-        _, text, *events = facts
+        _, _, text, *events = facts
         time = row.cells.get(TIME)
         if known.costs and row.kind in ("span", "function") and time and time.total is not None:
             total, own = known.costs.of(*events)
