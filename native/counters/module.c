@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "counters/recipe.h"
 #include "packet.h"
+#include "module_types.h"
 
 static PyModuleDef definition;
 
@@ -77,18 +78,6 @@ static void guard_forks(void)
 }
 
 /* `kept` is NULL, or the place for a reference to the type. */
-static int add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **kept)
-{
-    PyTypeObject *type = (PyTypeObject *)PyType_FromModuleAndSpec(module, spec, NULL);
-    int result = type ? PyModule_AddType(module, type) : -1;
-
-    if (kept)
-        *kept = type;
-    else
-        Py_XDECREF(type);
-    return result;
-}
-
 static int add_constants(PyObject *module)
 {
 #define NAMED(constant) {#constant, constant}
@@ -114,9 +103,10 @@ static int module_exec(PyObject *module)
     struct module_state *state = PyModule_GetState(module);
 
     pthread_once(&once, guard_forks);
-    if (add_type(module, &reader_spec, &state->reader_type) || add_type(module, &meter_spec, &state->meter_type)
-        || add_type(module, &ring_spec, NULL) || add_type(module, &block_spec, NULL)
-        || add_type(module, &trace_counters_spec, NULL) || add_constants(module))
+    if (module_add_type(module, &reader_spec, &state->reader_type)
+        || module_add_type(module, &meter_spec, &state->meter_type)
+        || module_add_type(module, &ring_spec, NULL) || module_add_type(module, &block_spec, NULL)
+        || module_add_type(module, &trace_counters_spec, NULL) || add_constants(module))
         return -1;
     return 0;
 }

@@ -1,6 +1,7 @@
 /* The module pmutrace._native.perfdata, with its Converter type. */
 #include "converter.h"
 #include "module_slots.h"
+#include "module_types.h"
 
 static PyObject *converter_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
@@ -160,10 +161,7 @@ static PyType_Spec spec = {
 
 static int add_type(PyObject *module)
 {
-    PyObject *type = PyType_FromModuleAndSpec(module, &spec, NULL);
-    int result = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;
-    Py_XDECREF(type);
-    return result;
+    return module_add_type(module, &spec, NULL);
 }
 
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_type}, ISOLATED_MODULE_SLOTS};

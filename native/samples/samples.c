@@ -7,6 +7,7 @@
 
 #include "captures.h"
 #include "module_slots.h"
+#include "module_types.h"
 #include "packet.h"
 #include "stack_builder.h"
 
@@ -406,11 +407,7 @@ static PyMethodDef methods[] = {
 
 static int add_type(PyObject *module)
 {
-    PyObject *type = PyType_FromModuleAndSpec(module, &pauser_spec, NULL);
-    int result = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;
-
-    Py_XDECREF(type);
-    return result;
+    return module_add_type(module, &pauser_spec, NULL);
 }
 
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_type}, ISOLATED_MODULE_SLOTS};

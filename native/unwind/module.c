@@ -4,6 +4,7 @@
 
 #include "busy.h"
 #include "module_slots.h"
+#include "module_types.h"
 
 enum { MAX_CACHED = 1 << 18 };
 
@@ -141,17 +142,9 @@ static PyType_Spec spec = {
     .slots = type_slots,
 };
 
-static int add_type(PyObject *module, PyType_Spec *described)
-{
-    PyObject *type = PyType_FromModuleAndSpec(module, described, NULL);
-    int result = type ? PyModule_AddType(module, (PyTypeObject *)type) : -1;
-    Py_XDECREF(type);
-    return result;
-}
-
 static int add_types(PyObject *module)
 {
-    return add_type(module, &spec) < 0 ? -1 : add_type(module, &builder_spec);
+    return module_add_type(module, &spec, NULL) < 0 ? -1 : module_add_type(module, &builder_spec, NULL);
 }
 
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, add_types}, ISOLATED_MODULE_SLOTS};
