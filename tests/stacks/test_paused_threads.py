@@ -185,15 +185,23 @@ def test_a_set_id_program_gets_its_privilege_or_the_summary_says_so(user_path, s
     if run(*unprivileged(), program, "-g").stdout != "54321\n":
         pytest.skip("a set-group-id program cannot be made here")
     source = f"""
+        import resource
+        def wait_until_guarded():  # The breakpoints are set just after the attach, and before any pause.
+            wait_until_followed()
+            pauses = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+            while resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw < pauses + 3:
+                sum(range(10000))
         os.chdir({str(user_path)!r})
         signal.signal(signal.SIGURG, lambda *_: os._exit(9))
+        wait_until_guarded()
         try:
             os.execv("missing", ["missing"])
         except FileNotFoundError:
-            wait_until_followed()
+            wait_until_guarded()
         {start}
     """
-    done = run(*recording(user_path, source))
+    # A sample at the very instant of the breakpoint would share its signal, so samples are rare here.
+    done = run(*recording(user_path, source, "-F", "100"))
     assert (done.stdout == "54321\n") == ("got no privilege" not in done.stderr)
     assert done.stdout == "54321\n" or not is_privileged
 

@@ -114,9 +114,11 @@ class Pauses:
                 raise Error(f"more than {_MAX_THREADS:,} threads run Python")
             if _blocks_signal(tid):
                 raise Error("a thread blocks SIGURG, which is what pauses it")
-            events = self._rings.follow(timer, tid)
-            if pid not in self._execs:
+            if not self._execs.get(pid):
                 self._execs[pid] = cpython.exported(pid, _EXECS)
+            if not self._execs[pid] and self._unpaused[tid] < _SAMPLES_AFTER_FORK:
+                return  # libc may not be loaded yet. The thread's next sample asks again.
+            events = self._rings.follow(timer, tid)
             guards = self._rings.guard(tid, self._execs[pid])
             for fd in events + guards:
                 fcntl.fcntl(fd, _SET_OWNER, struct.pack("ii", _OWNER_IS_THREAD, tid))
