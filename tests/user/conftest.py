@@ -42,6 +42,10 @@ class Recorded:
     def events(self, *names):
         return list(open_trace(self.path).events(*names))
 
+    def thread_contexts(self):
+        """From Python 3.14 on, starting a thread makes a context, and so an event."""
+        return len(self.values("tid", "python:spawn")) if sys.version_info >= (3, 14) else 0
+
     def values(self, field, *names):
         return [event[field] for event in self.events(*names)]
 

@@ -143,7 +143,7 @@ def test_threads_and_child_processes_are_followed(record, method):
     """
     trace = record(source, "--calls", "--include", "work", prelude="")
     assert len(set(trace.values("tid", "python:call"))) == 4
-    assert trace.written == 8
+    assert trace.written == 8 + trace.thread_contexts()
 
 
 @pytest.mark.needs("babeltrace2")

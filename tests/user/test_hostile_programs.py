@@ -456,7 +456,7 @@ def test_400_threads_take_few_of_the_programs_descriptors(record, script, hard):
     opened, *limits = map(int, trace.stdout.split())
     assert opened >= int(untraced(script, source, *limit).split()[0]) - 16
     assert limits == [1024, hard]
-    assert (trace.written, trace.lost) == (800, 0)
+    assert (trace.written - trace.thread_contexts(), trace.lost) == (800, 0)
     unread = any(None in event.context.values() for event in trace.events())
     assert unread == ("descriptor" in trace.stderr)
     assert not unread or hard == 1024

@@ -178,9 +178,9 @@ def test_one_span_object_and_one_decorator_serve_many_threads_at_once(record):
     for event in trace.events():
         if event.name == "span:begin":
             stacks[event["vtid"]].append(event["span_id"])
-        else:
+        elif event.name == "span:end":
             assert stacks[event["vtid"]].pop() == event["span_id"]
-    assert (trace.written, trace.lost, any(stacks.values())) == (8000, 0, False)
+    assert (trace.written - trace.thread_contexts(), trace.lost, any(stacks.values())) == (8000, 0, False)
 
 
 @free_threaded
