@@ -3,7 +3,7 @@
 PYTEST_DONT_REWRITE: pytest would warn when a recording has imported this package before it.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Error",
     "count",

@@ -53,7 +53,7 @@ class SessionParser(Parser):
 
     def add_domains(self, *, python: bool = False) -> None:
         self.add_argument("-k", "--kernel", action="store_true", help="the kernel domain")
-        self.add_argument("-u", "--userspace", action="store_true", help="the user domain: Python programs")
+        self.add_argument("-u", "--userspace", action="store_true", help="the user domain: Python, C and C++")
         if python:
             self.add_argument("-p", "--python", action="store_true", help="records of Python's logging")
         self.refuse(NO_JAVA, "-j", "--jul", "-l", "--log4j")

@@ -30,7 +30,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--switch-output",
         metavar="WHEN",
         type=_switches,
-        help="begin a new folder at SIGUSR2, or after =10M or =30s",
+        help="begin a new folder at SIGUSR2, or after a size (=10M) or a time (=30s)",
     )
     add("--switch-max-files", metavar="N", type=values.positive, default=0, help="keep the last N of those")
     add("--timestamp-filename", action=flag, help="add the time of its end to the folder's name")
