@@ -54,4 +54,4 @@ def rows(scratch: Path) -> Iterator[Row]:
         peak_memory([PMUTRACE, "record", *SAMPLING, "-o", scratch / str(seconds), *SERVICE, str(seconds)])
         for seconds in (2, 20)
     )
-    yield Row("The sampler's peak memory after 20 s", "after 2 s", long, short, "MiB", 1.2)
+    yield Row("The sampler's peak memory after 20 s", "after 2 s", long, short, "MiB", 1.1)
