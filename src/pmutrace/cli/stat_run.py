@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from typing import IO
 
     from pmutrace.counting.counterset import Samples
+    from pmutrace.counting.hotplug import Hotplug
 
 _CLEAR_SCREEN = "\033[H\033[2J"
 
@@ -98,6 +99,8 @@ class Stat:
             print(repr(event), file=sys.stderr)
         program = launch.find_program(args.command[0]) if args.command else ""
         self._detached = why_detached(program) if self._follows_command else ""
+        self._hotplug: Hotplug | None = None
+        self._warned_of_cpus = ""
         self._runs: list[list[rows.Row]] = []
         self._times: list[rows.Times] = []
 
@@ -179,6 +182,10 @@ class Stat:
             places = targets.all_threads()
         else:
             places = self._cpus or targets.threads(self._pids, self._tids)
+        if self._cpus and not self._args.per_thread:
+            from pmutrace.counting.hotplug import Hotplug
+
+            self._hotplug = Hotplug(target.cpu for target in self._cpus)
         counters = CounterSet(
             self._selection.events,
             places,
@@ -227,6 +234,7 @@ class Stat:
             )
             now = time.monotonic_ns()
             samples = counters.read()
+            self._mark_missing_cpus(samples)
             if command and watch.status is not None:
                 command.check_exec()
             times = rows.Times(now - last)
@@ -242,6 +250,26 @@ class Stat:
                 times.system_time = round(command.usage.ru_stime * 1e9)
             self._runs.append(self._rows(total, times))
             self._times.append(times)
+
+    def _mark_missing_cpus(self, samples: Samples) -> None:
+        """Mark the samples that are short because a CPU went offline or came online."""
+        if not self._hotplug:
+            return
+        from pmutrace.counting.hotplug import describe
+
+        self._hotplug.update()
+        went_offline = self._hotplug.went_offline
+        came_online = self._hotplug.came_online if self._args.cpu is None else set()
+        if came_online and self._args.per == "cpu":
+            # The rows of the other CPUs are complete, so no row can carry this note.
+            text, came_online = describe(set(), came_online), set()
+            if text != self._warned_of_cpus:
+                self._warned_of_cpus = text
+                warn(f"{text}, and has no row")
+        cause = describe(went_offline, came_online)
+        for (_, target), sample in samples.items():
+            if came_online or target.cpu in went_offline:
+                sample.missing_cpus = cause
 
     def _print_interval(self, result: list[rows.Row], times: rows.Times, at: int) -> None:
         if self._args.interval_clear:

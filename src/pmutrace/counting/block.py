@@ -215,9 +215,12 @@ class count(native.Block):
         if meter is None or gain is None:
             samples = [Sample(event, problem=_NO_BLOCK) for event in self._events]
         else:
-            counters, parts, _ = meter.owner
+            counters, parts, switches = meter.owner
             found = _samples(counters.groups, gain)
             samples = [found.get(parts[i]) or _outside_groups(parts[i], gain) for i in range(len(parts))]
+            for sample in samples:
+                if switches and sample.source == kinds.SWITCH_RECORDS:
+                    sample.missing_cpus = switches.missing_cpus()
         results = [
             readings.combine(key, [samples[index] for index in self._counters[self._slots[key]]], self.scope)
             for key in keys

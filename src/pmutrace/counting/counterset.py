@@ -11,7 +11,6 @@ import time
 from pmutrace.counting import host, kinds, opening
 from pmutrace.counting.opening import Refusal
 from pmutrace.counting.readings import Sample
-from pmutrace.counting.switches import open_switches
 from pmutrace.counting.targets import Target, on_cpu
 from pmutrace.errors import Error
 from pmutrace.system import syscalls
@@ -138,6 +137,7 @@ class CounterSet:
                 gain.raw += max(total - before, 0)
                 gain.enabled = gain.running = gain.enabled + elapsed
                 gain.missed += missed - missed_before
+                gain.missing_cpus = counter.missing_cpus()
 
     def drains(self) -> list[Callable[[], None]]:
         """What to call often between two reads, to keep them exact."""
@@ -225,6 +225,8 @@ class CounterSet:
 
     def _open_switches(self, per_thread: bool) -> None:
         for index, targets in self._wanting_switches.items():
+            from pmutrace.counting.switches import open_switches
+
             event = self._events[index]
             for together in [[target] for target in targets] if per_thread else [targets]:
                 tids = [target.tid for target in together]
@@ -277,6 +279,7 @@ def add_up(total: Samples, gains: Samples) -> None:
             earlier.enabled += gain.enabled
             earlier.running += gain.running
             earlier.missed += gain.missed
+            earlier.missing_cpus = gain.missing_cpus or earlier.missing_cpus
 
 
 def nowhere(event: Event) -> Sample:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pmutrace.counting import kinds
+from pmutrace.counting.readings import TOO_LOW
 from pmutrace.counting.rows import MetricRow, Row, Times, mean_and_spread
 
 TYPE_CHECKING = False
@@ -146,8 +147,12 @@ class Separated(Layout):
         # There is no column for a status or a source, and one more would break scripts.
         unit = kinds.DENIED if reading.status == kinds.DENIED else row.ratio_unit
         if reading.source != kinds.PERF_EVENT:
-            estimated = f"{kinds.ESTIMATED} " * (reading.status == kinds.ESTIMATED)
-            unit = f"{unit} ({estimated}from {reading.source})".lstrip()
+            origin = f"from {reading.source}"
+            if reading.status == kinds.ESTIMATED:
+                origin = f"{kinds.ESTIMATED} {origin}"
+            unit = f"{unit} ({origin})".lstrip()
+        if TOO_LOW in reading.note:
+            unit = f"{unit} ({reading.note[reading.note.index(TOO_LOW) :]})".lstrip()
         ratio = "" if row.ratio is None else f"{row.ratio:.3f}"
         fields += [str(reading.running), f"{reading.percent_running:.2f}", ratio, unit]
         return self._separator.join(map(self._quoted, fields))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pmutrace.events.event import Event
 
 IDLE = "the task did not run"
+TOO_LOW = "may be too low: "
 _NEVER_RAN = "it never got a counter on the PMU"
 _SPLIT = "; split the group, or count fewer hardware events"
 # The PMUs of a hybrid CPU are read one after the other, so their times do not add up exactly.
@@ -21,7 +22,10 @@ _HYBRID_SLACK_NS, _HYBRID_SLACK = 20_000, 0.001
 class Sample:
     """One descriptor's count over some stretch of time, or the reason that there is none."""
 
-    __slots__ = ("enabled", "event", "missed", "problem", "raw", "running", "source", "task", "user_only")
+    __slots__ = (
+        *("event", "raw", "enabled", "running", "problem"),
+        *("task", "source", "user_only", "missed", "missing_cpus"),
+    )
 
     def __init__(
         self,
@@ -40,7 +44,8 @@ class Sample:
         self.problem = problem  # A status and its cause.
         self.task = task  # The thread that it follows, or None on a CPU.
         self.source, self.user_only = source, user_only
-        self.missed = missed  # Records of forks and exits that a count of switches had to do without.
+        self.missed = missed  # How many fork and exit records were lost while counting context switches.
+        self.missing_cpus = ""  # Says which CPUs went offline or came online, if that affects the count.
 
 
 class Reading:
@@ -105,17 +110,23 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
     for sample in samples:
         if sample.problem:
             reading.status, reading.note = sample.problem
+            # The kernel breaks up the groups of a CPU that goes offline, so that reading them fails.
+            if sample.missing_cpus and reading.status == NOT_COUNTED:
+                reading.note = sample.missing_cpus
             return reading
+    # The longest text names all of the CPUs.
+    missing_cpus = max((sample.missing_cpus for sample in samples), key=len)
     reading.source = samples[0].source
     reading.user_only = any(sample.user_only for sample in samples)
     shares, some_cores = _shares(samples)
     reading.raw, reading.enabled, reading.running = (sum(column) for column in zip(*shares, strict=True))
     if reading.enabled and not reading.running:
-        elsewhere = "the task never ran on its kind of core, or " * some_cores
-        reading.note = elsewhere + _NEVER_RAN + _SPLIT
+        reading.note = _NEVER_RAN + _SPLIT
+        if some_cores:
+            reading.note = f"the task never ran on its kind of core, or {reading.note}"
         return reading
     if not (reading.enabled or reading.raw or event.tool):
-        reading.note = IDLE
+        reading.note = missing_cpus or IDLE
         return reading
     notes = []
     reading.value, reading.status = reading.raw, COUNTED
@@ -142,6 +153,9 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
         notes.append("user mode only, as kernel mode is denied ('pmutrace doctor' has the remedy)")
     if event.uncore and samples[0].task is None and scope != "cpus":
         notes.append("for the whole machine, as its PMU cannot follow a task")
+    if missing_cpus:
+        reading.status = ESTIMATED
+        notes.append(TOO_LOW + missing_cpus)
     reading.note = "; ".join(notes)
     return reading
 

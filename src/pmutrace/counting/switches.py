@@ -6,7 +6,7 @@ import os
 import sys
 
 from pmutrace._native.counters import Ring
-from pmutrace.counting import host, kinds, opening
+from pmutrace.counting import host, hotplug, kinds, opening
 from pmutrace.counting.diagnosis import diagnose_mmap
 from pmutrace.counting.opening import Refusal
 from pmutrace.system import syscalls
@@ -66,9 +66,11 @@ class SwitchCounter:
         self._tasks: list[Ring] = []
         self._halves = int(from_exec)  # At its exec a task has a CPU already.
         settings = {"inherit": int(inherit), "disabled": int(from_exec), "enable_on_exec": int(from_exec)}
+        # An inherited event can be mapped only if it is bound to a CPU.
+        cpus = host.online_cpus() if inherit or len(tids) > 1 else ()
+        self._hotplug = hotplug.Hotplug(cpus) if cpus else None
         try:
-            # An inherited event can be mapped only if it is bound to a CPU.
-            for cpu in host.online_cpus() if inherit or len(tids) > 1 else (-1,):
+            for cpu in cpus or (-1,):
                 self._switches += self._ring(event, tids, cpu, 1, context_switch=1, **settings)
                 self._tasks += self._ring(event, tids, cpu, 1 if small else _TASK_PAGES, task=1, **settings)
         except BaseException:
@@ -117,6 +119,13 @@ class SwitchCounter:
         self.drain()
         records = sum(ring.head() for ring in self._switches) // _SWITCH_SIZE
         return max(0, records - self._exits - self._missed // 2 + self._halves) // 2, self._missed
+
+    def missing_cpus(self) -> str:
+        """Say which CPUs came online later, and so have no ring. A task's events outlive an offline CPU."""
+        if not self._hotplug:
+            return ""
+        self._hotplug.update()
+        return hotplug.describe(set(), self._hotplug.came_online)
 
     def close(self) -> None:
         while self._fds:

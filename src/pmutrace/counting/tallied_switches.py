@@ -72,6 +72,10 @@ class TalliedSwitches:
         exits = self.exits()
         return max(0, sum(map(_lost, self._switches)) - exits + self._halves) // 2, 0
 
+    def missing_cpus(self) -> str:
+        """Always "", since these events are not bound to CPUs."""
+        return ""
+
     def close(self) -> None:
         for fds in (self._switches, self._exits):
             while fds:
