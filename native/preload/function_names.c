@@ -149,51 +149,114 @@ static bool make_room(size_t more)
     return true;
 }
 
+static void insert_missing(const struct reply *reply)
+{
+    for (const struct function *each = reply->functions; each < reply->functions + reply->count; each++)
+        if (each->address && !function_find(each->address))
+            insert(function_table, each);
+}
+
+static const char *names_of(const struct reply *reply)
+{
+    return (const char *)(reply->functions + reply->count);
+}
+
+/* Whether `old` is for a library that has been unloaded, and has the same names as `new`. */
+static bool can_reuse(const struct reply *old, const struct reply *new)
+{
+    if (old->count != new->count || old->text_size != new->text_size)
+        return false;
+    for (size_t i = 0; i < old->count; i++)
+        if (old->functions[i].address || old->functions[i].size != new->functions[i].size)
+            return false;
+    return !memcmp(names_of(old), names_of(new), old->text_size);
+}
+
+/* Take over a reply, and return the one that now holds its functions. A reply cannot be freed once it is in the table,
+ * so a library that is loaded again and again uses its old reply each time. */
+static struct reply *keep_reply(struct reply *reply)
+{
+    for (struct reply *old = replies; old; old = old->next) {
+        if (can_reuse(old, reply)) {
+            for (size_t i = 0; i < old->count; i++)
+                store_relaxed(old->functions[i].address, reply->functions[i].address);
+            memory_free(reply);
+            return old;
+        }
+    }
+    for (struct function *each = reply->functions; each < reply->functions + reply->count; each++)
+        each->name = names_of(reply) + (uintptr_t)each->name;
+    reply->next = replies;
+    store_release(replies, reply);
+    return reply;
+}
+
 const struct function *function_learn(uintptr_t address, bool records_unnamed)
 {
-    struct reply *reply = ask(address) ?: make_up(address, records_unnamed);
+    lock_take(&table_lock);
+    const struct function *function = function_find(address);
+    lock_release(&table_lock);
+    if (function)
+        return function;
 
+    struct reply *reply = ask(address) ?: make_up(address, records_unnamed);
     if (!reply)
         return NULL;
-    const char *text = (const char *)(reply->functions + reply->count);
     lock_take(&table_lock);
-    bool has_room = make_room(reply->count);
-    for (struct function *each = reply->functions; has_room && each < reply->functions + reply->count; each++) {
-        each->name = text + (uintptr_t)each->name;
-        if (!function_find(each->address))
-            insert(function_table, each);
-    }
-    if (has_room) {
-        reply->next = replies;
-        store_release(replies, reply);
-    }
-    lock_release(&table_lock);
-    if (!has_room)
+    if (make_room(reply->count))
+        insert_missing(keep_reply(reply));
+    else
         memory_free(reply);
-    return function_find(address);
+    function = function_find(address);
+    lock_release(&table_lock);
+    return function;
+}
+
+/* Set the address of each function that is no longer mapped to 0. Returns whether there was any. */
+static bool clear_unmapped(struct reply *reply)
+{
+    uintptr_t page = 0;
+    bool is_page_gone = false, has_cleared = false;
+    unsigned char unused;
+
+    for (struct function *each = reply->functions; each < reply->functions + reply->count; each++) {
+        if (!each->address)
+            continue;
+        if ((each->address & -page_size()) != page) {
+            page = each->address & -page_size();
+            is_page_gone = SYSCALL(mincore, page, 1, &unused) == -ENOMEM;
+        }
+        if (is_page_gone) {
+            store_relaxed(each->address, 0);
+            has_cleared = true;
+        }
+    }
+    return has_cleared;
+}
+
+/* This gives back the slots of the functions that are gone. */
+static void refill_table(void)
+{
+    for (size_t slot = 0; slot <= function_table->mask; slot++)
+        store_relaxed(function_table->slots[slot], NULL);
+    function_table->used = 0;
+    for (const struct reply *reply = replies; reply; reply = reply->next)
+        insert_missing(reply);
 }
 
 void functions_forget_unmapped(void)
 {
-    uintptr_t page = 0;
-    bool is_gone = false;
-    unsigned char unused;
+    bool has_cleared = false;
 
     lock_take(&table_lock);
-    for (struct reply *reply = replies; reply; reply = reply->next) {
-        for (struct function *each = reply->functions; each < reply->functions + reply->count; each++) {
-            if (each->address && (each->address & -page_size()) != page) {
-                page = each->address & -page_size();
-                is_gone = SYSCALL(mincore, page, 1, &unused) == -ENOMEM;
-            }
-            if (is_gone)
-                store_relaxed(each->address, 0);
-        }
-    }
+    for (struct reply *reply = replies; reply; reply = reply->next)
+        has_cleared |= clear_unmapped(reply);
+    if (has_cleared)
+        refill_table();
     lock_release(&table_lock);
 }
 
-/* The table is whole after each store, so it does not matter that another thread was writing it. */
+/* Another thread may have been changing the table. The child then asks again for the functions that are missing. */
 void functions_after_fork(void)
 {
     lock_release(&table_lock);

@@ -9,7 +9,7 @@ struct function {
     uint64_t size; /* Of the name with its NUL; 0 if the function is not recorded. */
 };
 
-/* Threads read this without a lock. So a table that is outgrown is never freed, and neither is a function. */
+/* A hash table by address. Threads read it without a lock, so no table and no function in one is ever freed. */
 extern struct function_table {
     size_t mask, used;
     const struct function *slots[];
@@ -20,6 +20,8 @@ static always_inline size_t function_slot(uintptr_t address)
     return address * 0x9e3779b97f4a7c15 >> 32;
 }
 
+/* Without the table's lock, this can miss a function while another thread unloads a library. Call function_learn
+ * then. */
 static always_inline const struct function *function_find(uintptr_t address)
 {
     const struct function_table *table = load_acquire(function_table);

@@ -146,6 +146,31 @@ def test_libraries_that_take_turns_at_one_address_keep_their_names(tmp_path):
     assert record(tmp_path, "--native", "sh", "-c", f"{host} {a} a {b} b {a} a") == ["main{a{}b{}a{}}"]
 
 
+def test_a_library_that_is_loaded_again_and_again_takes_no_more_memory(tmp_path):
+    functions = "".join(f"void function_{number}(void) {{}}" for number in range(500))
+    plugin = build(tmp_path / "plugin.so", functions, "-shared", "-fPIC")
+    source = """#include <dlfcn.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        int main(int n, char **v) {
+            char command[64];
+            sprintf(command, "grep VmData /proc/%d/status", getpid());
+            for (int i = 1; i <= 40; i++) {
+                void *library = dlopen(v[1], RTLD_NOW);
+                ((void (*)(void))dlsym(library, "function_7"))();
+                dlclose(library);
+                if (i == 5 || i == 40) system(command);
+            }
+        }"""
+    host = build(tmp_path / "host", source, "-ldl")
+    done = pmutrace("record", "-o", tmp_path / "t", "--calls", host, plugin)
+    early_kib, late_kib = map(int, done.stdout.split()[1::3])
+    # The names take 20 KiB, so 35 more copies would take 700.
+    assert late_kib - early_kib < 300
+    assert calls(tmp_path / "t") == ["main{" + "function_7{}" * 40 + "}"]
+
+
 def test_a_fork_has_its_own_calls_and_a_kill_loses_none(tmp_path):
     source = """#include <signal.h>
         void child(void) {}
