@@ -1,8 +1,6 @@
 /* Open and close channels, and lend their streams to threads. */
 #include "channel.h"
 
-#include <stdio.h>
-
 #include "base/memory.h"
 #include "rings.h"
 
@@ -20,7 +18,7 @@ static void begin_files(struct channel *channel, uint64_t epoch)
         limits.total_size = LARGER(limits.total_size & ~(uint64_t)(page_size() - 1), page_size());
     *files = (struct stream_set){.folder = {channel->run, .is_ring = limits.ring_size}, .limits = limits};
     files->spare = channel->plan->calls && channel->plan->calls->min_duration ? SPARE_FOR_SHORT_CALLS : 0;
-    snprintf(files->stem, sizeof files->stem, "%s", limits.ring_size ? RING_STEM : channel->plan->name);
+    JOIN(files->stem, sizeof files->stem, limits.ring_size ? RING_STEM : channel->plan->name);
     channel->first_epoch = epoch;
 }
 

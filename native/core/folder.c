@@ -3,13 +3,16 @@
 
 #include <stdio.h>
 
+#include "base/text.h"
+
 int folder_make(struct folder *folder, const char *trace_name, uint32_t pid)
 {
     int parent = run_folder(folder->run), error = parent < 0 ? parent : -EEXIST;
 
     /* A pid comes again after exec, or in another namespace. */
     for (unsigned number = 0; error == -EEXIST; number++) {
-        snprintf(folder->name, sizeof folder->name, "%s%s-%u-%u", folder->is_ring ? "." : "", trace_name, pid, number);
+        JOIN(folder->name, sizeof folder->name, folder->is_ring ? "." : "", trace_name, "-", decimal(pid).text, "-",
+            decimal(number).text);
         error = SYSTEM(mkdirat(parent, folder->name, 0700));
     }
     /* Some file systems have no modes. Without this one, the folder still serves the user who made it. */
@@ -22,7 +25,7 @@ int folder_make(struct folder *folder, const char *trace_name, uint32_t pid)
 
 static const char *path_of(const struct folder *folder, const char *name, char path[FOLDER_PATH_SIZE])
 {
-    snprintf(path, FOLDER_PATH_SIZE, "%s/%s", folder->name, name);
+    JOIN(path, FOLDER_PATH_SIZE, folder->name, "/", name);
     return path;
 }
 
@@ -63,15 +66,15 @@ int folder_rename_file(const struct folder *folder, const char *name, const char
 void name_state_file(char name[NAME_MAX + 1], const char *token, unsigned stream)
 {
     if (stream)
-        snprintf(name, NAME_MAX + 1, ".state-%s-%u", token, stream);
+        JOIN(name, NAME_MAX + 1, ".state-", token, "-", decimal(stream).text);
     else
-        snprintf(name, NAME_MAX + 1, ".state-%s", token);
+        JOIN(name, NAME_MAX + 1, ".state-", token);
 }
 
 void name_stream_file(char name[NAME_MAX + 1], const char *stem, unsigned stream, uint64_t number)
 {
     if (stream)
-        snprintf(name, NAME_MAX + 1, "%s_%llu-%u", stem, (unsigned long long)number, stream);
+        JOIN(name, NAME_MAX + 1, stem, "_", decimal(number).text, "-", decimal(stream).text);
     else
-        snprintf(name, NAME_MAX + 1, "%s_%llu", stem, (unsigned long long)number);
+        JOIN(name, NAME_MAX + 1, stem, "_", decimal(number).text);
 }

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "base/memory.h"
 #include "base/mutex.h"
@@ -174,10 +173,7 @@ static int start_once(size_t binding_size)
 
     if (error)
         return error;
-    long page = SYSTEM(mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    wiped = is_error(page) ? &without_page : (struct wiped_by_fork *)page;
-    if (!is_error(page))
-        SYSTEM(madvise(wiped, page_size(), MADV_WIPEONFORK));
+    wiped = process_wiped_memory() ?: &without_page;
     wiped->is_same_process = 1;
     tracer.pid = getpid();
     binding_data_size = binding_size;

@@ -67,6 +67,9 @@ PyObject *coroutine_of_method(PyObject *callable)
 
 void coroutines_hook(void)
 {
+    /* Each forked child comes here again, and the search by name would cost it page faults. */
+    if (load_relaxed(plain_send) && load_relaxed(plain_throw))
+        return;
     patch_method(PyCoro_Type.tp_methods, "send", METH_O, &plain_send, driving_send);
     patch_method(PyCoro_Type.tp_methods, "throw", METH_FASTCALL, &plain_throw, AS_METHOD(driving_throw));
 }

@@ -11,7 +11,7 @@
 int file_hold(struct held_file *file, int fd)
 {
     struct stat status;
-    int error = SYSTEM(fstat(fd, &status));
+    int error = SYSCALL(fstat, fd, &status);
 
     if (error) {
         SYSCALL(close, fd);
@@ -26,7 +26,7 @@ bool file_is_held(const struct held_file *file)
 {
     struct stat status;
 
-    return file->descriptor.fd >= 0 && SYSTEM(fstat(file->descriptor.fd, &status)) == 0
+    return file->descriptor.fd >= 0 && SYSCALL(fstat, file->descriptor.fd, &status) == 0
         && status.st_ino == file->inode && status.st_dev == file->device;
 }
 

@@ -42,12 +42,7 @@ void text_add(struct text *text, const char *string)
 
 void text_add_number(struct text *text, uint64_t number)
 {
-    char digits[20], *first = digits + sizeof digits;
-
-    do
-        *--first = '0' + number % 10;
-    while (number /= 10);
-    text_add_bytes(text, first, digits + sizeof digits - first);
+    text_add(text, decimal(number).text);
 }
 
 void text_add_spaces(struct text *text, size_t count)
@@ -62,6 +57,28 @@ void text_free(struct text *text)
 {
     memory_free(text->bytes);
     *text = (struct text){0};
+}
+
+void join_strings(char *buffer, size_t size, const char *const *strings)
+{
+    size_t used = 0;
+
+    for (; *strings; strings++)
+        for (const char *at = *strings; *at && used + 1 < size; at++)
+            buffer[used++] = *at;
+    buffer[used] = 0;
+}
+
+struct digits decimal(uint64_t number)
+{
+    struct digits digits = {""};
+    size_t length = 1;
+
+    for (uint64_t rest = number / 10; rest; rest /= 10)
+        length++;
+    for (; length; number /= 10)
+        digits.text[--length] = '0' + number % 10;
+    return digits;
 }
 
 /* FNV-1a */

@@ -32,6 +32,13 @@ static uint64_t *wiped_word(void)
     return word;
 }
 
+void *process_wiped_memory(void)
+{
+    char *page = (char *)wiped_word();
+
+    return page ? page + page_size() / 2 : NULL;
+}
+
 bool process_mark(struct process_mark *mark)
 {
     uint64_t *word = wiped_word(), born = 0;

@@ -10,6 +10,10 @@ struct process_mark {
     uint64_t born;        /* What it holds in the marked process, and in no descendant. */
 };
 
+/* Memory that a forked child finds zeroed, for tracer.c. It is the second half of the page that holds the mark, so a
+ * child takes one page fault for both. Returns NULL if there is no memory. */
+void *process_wiped_memory(void);
+
 /* Returns false if there is no memory. */
 bool process_mark(struct process_mark *mark);
 
