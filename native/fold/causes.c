@@ -168,6 +168,8 @@ void served_flush(Fold *fold, Thread *thread)
         add_sums(fold, cause->extra, thread->served);
         if (row)
             doubts_add(&row->caused_doubts, &thread->served_doubts);
+        for (int reason = 0; unlikely(thread->served_doubts.any) && fold->slices && reason < REASONS; reason++)
+            slice_mark_caused(fold, cause->frame, reason, thread->served_doubts.of[reason]);
         if (row && row->stamp != stamp) {
             row->stamp = stamp;
             add_sums(fold, row->extra, thread->served);
@@ -214,6 +216,14 @@ static bool serves(Fold *fold, Thread *thread, const Cause *wanted)
     return cause != NULL;
 }
 
+void cause_mark_incomplete(Fold *fold, Frame *frame, int reason)
+{
+    if (frame->row)
+        frame->row->caused_reasons |= BIT(reason);
+    if (fold->slices)
+        slice_mark_caused(fold, frame, reason, UINT64_MAX);
+}
+
 /* What another thread has counted since its last event cannot be known. */
 void cause_close(Fold *fold, Frame *frame)
 {
@@ -221,8 +231,8 @@ void cause_close(Fold *fold, Frame *frame)
     for (Thread **link = &fold->serving, *thread; cause->references > 1 && (thread = *link);) {
         if (serves(fold, thread, cause)) {
             served_flush(fold, thread);
-            if (thread != owner_of(frame->strand) && frame->row)
-                frame->row->gaps |= STILL_RUNNING;
+            if (thread != owner_of(frame->strand))
+                cause_mark_incomplete(fold, frame, STILL_RUNNING);
         }
         if (thread->serving) {
             link = &thread->next_serving;

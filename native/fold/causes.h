@@ -47,5 +47,8 @@ void served_choose(Fold *, Thread *);
 void waits_settle(Fold *, Cause *);
 void waits_update(Fold *, Thread *);
 
+/* Some work for the frame is missing from its `caused`. The reason is STILL_RUNNING or UNLINKED. */
+void cause_mark_incomplete(Fold *, Frame *, int reason);
+
 void cause_open(Fold *, Frame *);
 void cause_close(Fold *, Frame *);

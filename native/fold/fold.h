@@ -21,8 +21,8 @@ typedef enum { BY_NAME, BY_FIELD, BY_CPU } Grouping;
 /* What the stack of an event that is no sample counts for. */
 typedef enum { NO_WEIGHT, BY_EVENT, BY_ABSENCE } Weight;
 enum { TOO_DEEP = 1, TOO_WIDE = 2 };
-/* What a row's caused counts may lack. */
-enum { STILL_RUNNING = 1, UNLINKED = 2 };
+/* More reasons, which apply only to `caused`. */
+enum { STILL_RUNNING = REASONS, UNLINKED };
 /* A task that BLOCKS holds up its loop: it is the thread's current one, and the thread waits. */
 typedef enum {
     ON_CPU, FOR_CPU, FOR_GIL, BLOCKS_IN_SLEEP, BLOCKS_IN_IO, BLOCKS_IN_LOCK, BLOCKS_IN_OTHER,
@@ -92,7 +92,7 @@ typedef struct Row {
     uint64_t *total, *extra; /* The second is what ran elsewhere on its behalf. */
     uint64_t causes, stamp;  /* for causes.c */
     Doubts caused_doubts;
-    unsigned gaps;
+    unsigned caused_reasons; /* a bit for STILL_RUNNING, and one for UNLINKED */
     uint64_t waits[WAIT_KINDS];
     Distribution *per_call;
     Distribution unbroken; /* the calls whose TIME is their ELAPSED, which `per_call` has for neither */

@@ -40,7 +40,7 @@ static PyObject *rows_of(Fold *fold)
         append(&rows, Py_BuildValue("iiy#KKNNNIN", row->kind, row->format, row->key, (Py_ssize_t)row->key_size,
                                     (unsigned long long)row->calls, (unsigned long long)row->counted,
                                     numbers(row->doubts.of, REASONS), cells,
-                                    numbers(row->caused_doubts.of, REASONS), row->gaps,
+                                    numbers(row->caused_doubts.of, REASONS), row->caused_reasons,
                                     numbers(row->waits, fold->waits ? WAIT_KINDS : 0)));
     }
     return rows;

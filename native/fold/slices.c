@@ -6,7 +6,8 @@
 
 /* The columns that every slice has, with their widths. Python learns their order from the result. */
 #define FIXED(X) X(name, 4) X(kind, 1) X(begin, 8) X(end, 8) X(id, 8) X(parent, 8) X(pid, 4) X(tid, 4) X(task, 8) \
-    X(depth, 4) X(unfinished, 1) X(inexact, 8) X(reasons, 1) X(absent, 8)
+    X(depth, 4) X(unfinished, 1) X(inexact, 8) X(reasons, 1) X(absent, 8) X(caused_inexact, 8) \
+    X(caused_reasons, 1)
 #define INDEX(name, width) COLUMN_##name,
 #define WIDTH(name, width) WIDTH_##name = width,
 enum { FIXED(INDEX) FIXED_COLUMNS };
@@ -296,6 +297,16 @@ void slice_set_caused(Fold *fold, const Frame *frame, const uint64_t *caused)
     for (int m = TIME; frame->slice && m < fold->measures; m++)
         if (caused[m] > frame->sums[m])
             column_put(fold, &fold->slices->caused[m], 8, frame->slice - 1, caused[m] - frame->sums[m]);
+}
+
+void slice_mark_caused(Fold *fold, const Frame *frame, int reason, uint64_t measures)
+{
+    Slices *self = fold->slices;
+    if (!frame->slice || !measures)
+        return;
+    size_t row = frame->slice - 1;
+    PUT(caused_inexact, row, GET(caused_inexact, row) | measures);
+    PUT(caused_reasons, row, GET(caused_reasons, row) | BIT(reason));
 }
 
 void slice_set_waits(Fold *fold, const Frame *frame, const uint64_t *waits)

@@ -16,7 +16,8 @@ void slices_free(Fold *);
 void slice_open(Fold *, Frame *);
 /* A delta goes to the self count of the frame. */
 void slice_charge(Fold *, const Frame *, const Delta *);
-/* These three may come between slice_open and slice_close. `caused` is by measure, and includes the total. */
+/* These four may come between slice_open and slice_close. `caused` is by measure, and includes the total. */
+void slice_mark_caused(Fold *, const Frame *, int reason, uint64_t measures);
 void slice_set_caused(Fold *, const Frame *, const uint64_t *caused);
 void slice_set_waits(Fold *, const Frame *, const uint64_t *waits);
 void slice_set_parent(Fold *, const Frame *, const Frame *cause);

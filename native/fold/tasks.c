@@ -42,8 +42,7 @@ static void task_suspend(Fold *fold, Thread *thread)
     task->is_running = false;
     thread->task = NULL;
     for (Frame *frame = task->is_unlinked ? top_of(task) : NULL; frame; frame = frame->below)
-        if (frame->row)
-            frame->row->gaps |= UNLINKED;
+        cause_mark_incomplete(fold, frame, UNLINKED);
     if (fold->waits)
         waits_update_strand(fold, task);
 }

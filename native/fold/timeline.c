@@ -12,7 +12,10 @@ enum { WIDEST_SHIFT = 63, FIRST_SIZE = 256 };
 typedef struct {
     uint64_t lane, tag;
     int64_t begin, end;
-    uint64_t inexact, calls, amounts[]; /* a mask of measures; how many began; by measure */
+    uint64_t inexact;   /* a mask of measures */
+    uint64_t counted;   /* in the table of rates, a mask of the measures that were read, even if they did not move */
+    uint64_t calls;     /* how many began */
+    uint64_t amounts[]; /* by measure */
 } Stretch;
 
 static inline size_t stretch_size(const Fold *fold)
@@ -58,6 +61,7 @@ static inline void put(const Fold *fold, Stretches *table, const Stretch *more, 
     known->begin = Py_MIN(known->begin, more->begin);
     known->end = Py_MAX(known->end, more->end);
     known->inexact |= more->inexact;
+    known->counted |= more->counted;
     known->calls += more->calls;
     for (int m = TIME; amounts && m < fold->measures; m++)
         known->amounts[m] += amounts[m];
@@ -130,7 +134,9 @@ static void add_rates(Fold *fold, uint64_t *lane, const Delta *delta, uint64_t t
     amounts[TIME] = time;
     for (int m = FIRST_COUNTER; m < fold->measures; m++)
         amounts[m] = delta->of[m];
-    add(fold, RATE_TABLE, &(Stretch){lane_of(fold, lane), 0, delta->begin, delta->end, delta->doubts.any, 1}, amounts);
+    Stretch stretch = {
+        lane_of(fold, lane), 0, delta->begin, delta->end, delta->doubts.any, .counted = delta->counted, .calls = 1};
+    add(fold, RATE_TABLE, &stretch, amounts);
 }
 
 void timeline_charge_cpu(Fold *fold, Cpu *cpu, const Delta *delta)
@@ -147,22 +153,22 @@ void timeline_charge_thread(Fold *fold, Thread *thread, const Delta *delta)
         return;
     /* A system call's time began before its thread came back to a CPU. */
     int64_t begin = Py_MIN(delta->begin, (int64_t)((uint64_t)delta->end - delta->of[TIME]));
-    Stretch stretch = {lane_of(fold, &thread->lane), top->node->index, begin, delta->end, delta->doubts.any, 0};
+    Stretch stretch = {lane_of(fold, &thread->lane), top->node->index, begin, delta->end, .inexact = delta->doubts.any};
     add(fold, STACK_TABLE, &stretch, delta->of);
 }
 
 void timeline_add_sample(Fold *fold, Thread *thread, const Node *node, const Delta *weights)
 {
-    Stretch stretch = {lane_of(fold, &thread->lane), node->index, weights->begin, weights->end, weights->doubts.any, 1};
+    Stretch stretch = {
+        lane_of(fold, &thread->lane), node->index, weights->begin, weights->end, weights->doubts.any, .calls = 1};
     add(fold, STACK_TABLE, &stretch, weights->of);
 }
 
 void timeline_mark_frame(Fold *fold, const Frame *frame, uint64_t calls, uint64_t inexact)
 {
-    Strand *strand = frame->strand->beneath ? frame->strand->beneath : frame->strand;
-    Thread *thread = (Thread *)((char *)strand - offsetof(Thread, strand));
     if (fold->wants_tree && frame->node->row == frame->row) {
-        Stretch stretch = {lane_of(fold, &thread->lane), frame->node->index, frame->began, fold->now, inexact, calls};
+        uint64_t lane = lane_of(fold, &owner_of(frame->strand)->lane);
+        Stretch stretch = {lane, frame->node->index, frame->began, fold->now, inexact, .calls = calls};
         add(fold, STACK_TABLE, &stretch, NULL);
     }
 }
@@ -172,7 +178,7 @@ void timeline_add_state(Fold *fold, uint64_t *lane, int state, int64_t begin, in
     uint64_t amounts[MAX_MEASURES];
     memset(amounts, 0, fold->measures * sizeof *amounts);
     if ((amounts[TIME] = time_between(begin, end)))
-        add(fold, STATE_TABLE, &(Stretch){lane_of(fold, lane), state, begin, end, 0, 0}, amounts);
+        add(fold, STATE_TABLE, &(Stretch){lane_of(fold, lane), state, .begin = begin, .end = end}, amounts);
 }
 
 void timeline_renumber(Fold *fold, const size_t *new_index)

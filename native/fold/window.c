@@ -13,7 +13,7 @@ void window_open(Fold *fold)
     for (Row *row = fold->rows; row; row = row->next) {
         row->calls = row->counted = 0;
         row->doubts = row->caused_doubts = (Doubts){0};
-        row->gaps = 0;
+        row->caused_reasons = 0;
         row->unbroken = (Distribution){0};
         memset(row->per_call, 0, fold->measures * sizeof *row->per_call);
     }

@@ -13,6 +13,7 @@ from support import pmutrace
 
 CLOCK = Clock("61e44727-24ec-4499-98be-c303849b746e", 0)
 FAULTS, CPU_FAULTS = "perf_thread_page_faults", "perf_cpu_page_faults"
+BARE_COROUTINE, POOL_JOB = 3, 1  # as in trace/vocabulary.py
 
 
 def _fields(values):
@@ -134,6 +135,33 @@ class Machine(Writer):
 
     def describe(self, tid, pid):
         self.emit(0, "lttng_statedump_process_state", tid=tid, pid=pid, name=f"t{tid}")
+
+
+def with_caused_work(reason):
+    """Two spans called "request". The `caused` of the first and longer one is inexact for this reason."""
+    app = Process()
+    if reason == "unlinked":
+        app.emit("python:task_switch", task_id=1, task_name="", tid=app.tid, task_kind=BARE_COROUTINE)
+        span = app.begin("request")
+        app.work(50)
+        app.emit("python:task_switch", task_id=0, task_name="", tid=app.tid, task_kind=0)
+        app.emit("python:task_switch", task_id=1, task_name="", tid=app.tid, task_kind=BARE_COROUTINE)
+        app.end(span)
+    else:
+        span = app.begin("request")
+        app.work(50)
+        app.emit("python:spawn", spawned_id=9, tid=app.tid)
+        app.tid += 1
+        app.emit("python:job_begin", job_id=9, tid=app.tid, job_kind=POOL_JOB, worker="pool")
+        app.work(30)
+        app.emit("app:progress")
+        app.is_unread = reason == "unread"
+        if reason != "still-running":
+            app.emit("python:job_end", job_id=9, tid=app.tid)
+        app.tid, app.is_unread = app.tid - 1, False
+        app.end(span)
+    app.span("request", 10)
+    return app
 
 
 def by_name(summary):

@@ -1,13 +1,19 @@
 """The report and diff commands, on traces with known sums."""
 
+import contextlib
 import json
 import os
 import pty
+import re
 import subprocess
 import termios
+from pathlib import Path
 
 import pytest
 from analysis.synthetic import FAULTS, Process, report
+from rich.cells import cell_len
+
+from pmutrace.analysis.rows import REASONS
 
 from support import PMUTRACE, pmutrace
 
@@ -99,17 +105,60 @@ def test_names_cannot_control_the_terminal(tmp_path):
     assert report(trace)["rows"][0]["name"] == "a\x1b[2J\nb"
 
 
-def test_a_terminal_gets_tables_that_fit_it(trace):
+def on_terminal(*arguments):
+    """What a command prints to a terminal of 80 columns."""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 80))
-    subprocess.run(
-        [*PMUTRACE, "report", trace], stdout=theirs, env=os.environ | {"NO_COLOR": "1"}, check=True
-    )
-    text = ""
-    while "lost" not in text:
-        text += os.read(ours, 1 << 16).decode()
+    command = [*PMUTRACE, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=theirs, env=os.environ | {"NO_COLOR": "1"}) as process:
+        os.close(theirs)
+        printed = b""
+        with contextlib.suppress(OSError):  # Reading fails once the command has closed its side.
+            while more := os.read(ours, 1 << 16):
+                printed += more
     os.close(ours)
-    os.close(theirs)
+    assert process.returncode == 0
+    return printed.decode()
+
+
+def template(argument):
+    string = "std::basic_string<char, std::char_traits<char>, std::allocator<char> >"
+    return f"shop::Cache<std::map<{string}, {string}, {string}, {argument}> >::find(int)"
+
+
+def test_long_names_are_shortened_so_that_the_columns_stay_in_line(tmp_path):
+    names = [template("int"), template("long"), "x" * 300 + ".py:7", "名" * 150, "short"]
+    trace = save(tmp_path / "t", [(name, 9 - at) for at, name in enumerate(names)])
+    piped, shown = pmutrace("report", trace).stdout, on_terminal("report", trace)
+    for text in (piped, shown):
+        assert len({cell_len(line) for line in text.splitlines()[1:7]}) == 1
+        assert "--json has them in full" in text
+    lines = shown.splitlines()
+    assert max(map(cell_len, lines)) <= 80
+    find = "shop::Cache<std::map<...> >::find(int)"
+    starts = [f"{find} #1", f"{find} #2", "xxx", "名名名", "short"]
+    assert [line[: len(start)] for line, start in zip(lines[2:7], starts, strict=True)] == starts
+    assert "x...x" in lines[4] and "x.py:7 " in lines[4]
+    assert [row["name"] for row in report(trace)["rows"]] == names
+
+
+def test_single_spans_and_differences_shorten_long_names_too(tmp_path):
+    old, new = (save(tmp_path / str(n), [(template("int"), n), ("short", n)]) for n in (5, 9))
+    for arguments in (("report", old, "--slowest", 2), ("diff", old, new)):
+        text = on_terminal(*arguments)
+        assert "shop::Cache<" in text and "::find(int) " in text and "char_traits" not in text
+
+
+def test_the_manual_explains_each_reason_in_the_words_of_the_report():
+    manual = (Path(__file__).parents[2] / "docs" / "analysis.md").read_text()
+    explained = dict(re.findall(r"^\| `([-a-z]+)` \| (.+) \|$", manual, re.MULTILINE))
+    assert {reason: explained[reason].replace("`", "") for reason in REASONS} == {
+        reason: meaning[0].upper() + meaning[1:] for reason, meaning in REASONS.items()
+    }
+
+
+def test_a_terminal_gets_tables_that_fit_it(trace):
+    text = on_terminal("report", trace)
     assert max(map(len, text.splitlines())) <= 80
     assert text.count("often") > 1
     assert "\x1b" not in text

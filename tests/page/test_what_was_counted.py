@@ -3,8 +3,9 @@
 from array import array
 
 import pytest
-from analysis.synthetic import FAULTS, Process, report
+from analysis.synthetic import FAULTS, Process, report, with_caused_work
 
+from pmutrace.analysis.rows import REASONS
 from pmutrace.analysis.timeline import CALLS, STACKS, Piece, Timeline
 
 from support import pmutrace, python
@@ -49,7 +50,7 @@ def test_a_selection_is_sorted_though_the_table_lacks_the_counter(browser, waite
 @pytest.mark.parametrize(("sampled", "expected"), [([1], 5), ([], 3)])
 def test_samples_of_one_stack_in_two_channels_add_up_and_calls_do_not(sampled, expected):
     def piece(calls):
-        tables = [b"", b"", array("Q", [1, 1, 10, 20, 0, calls]).tobytes()]
+        tables = [b"", b"", array("Q", [1, 1, 10, 20, 0, 0, calls]).tobytes()]
         return Piece(0, 100, {}, {1: ("thread", 7)}, [(0, "f")], sampled, tables, [], {})
 
     assert sum(Timeline("t", "", [piece(2), piece(3)], {}).column(STACKS, CALLS)) == expected
@@ -78,6 +79,32 @@ def test_time_in_which_nothing_read_the_counter_has_no_rate(browser, show, tmp_p
     assert browser.point(CHART, across=0.05)[1] == "100,000,000 per second"
     assert browser.point(CHART)[1] == "no count here"
     assert browser.point(FIRST_LANE, across=0.95, down=5)[1] == f"{FAULTS}: no count here"
+
+
+@pytest.mark.parametrize("count", [0, 100])
+def test_a_counter_that_was_read_and_did_not_move_has_the_rate_zero(browser, show, tmp_path, count):
+    app = Process()
+    for amount in (0, count, 0):
+        span = app.begin("step")
+        app.work(amount)
+        app.now += 1000
+        app.end(span)
+    show(app.save(tmp_path / "t"))
+    browser.click("#counters button", FAULTS)
+    for across in (0.05, 0.95):
+        assert browser.point(CHART, across=across)[1] == "0 per second"
+        assert browser.point(FIRST_LANE, across=across, down=5)[1] == f"{FAULTS}: 0 per second"
+
+
+@pytest.mark.parametrize(("reason", "caused"), [("still-running", "~80"), ("unlinked", "~50")])
+def test_a_single_span_says_why_its_caused_is_inexact(browser, show, tmp_path, reason, caused):
+    show(with_caused_work(reason).save(tmp_path / "t"))
+    browser.click("#table button", "request")
+    assert [row[-1] for row in browser.rows("#slowest")] == [caused, "10"]
+    browser.click("#slowest button")
+    lines = browser.texts("#slice span")
+    assert f"{FAULTS}: total 50, self 50, caused {caused}" in lines
+    assert lines[-1] == f"~ {REASONS[reason]}"
 
 
 def test_a_trace_that_lacks_a_counter_has_no_zeros_for_it(browser, show, tmp_path):

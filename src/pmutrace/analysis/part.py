@@ -24,11 +24,9 @@ from pmutrace.analysis.rows import (
     ELAPSED,
     LOST,
     STATES,
-    STILL_RUNNING,
     SWITCHES,
     TIME,
     TRACER,
-    UNLINKED,
     WAITS,
     Cell,
     Row,
@@ -56,7 +54,6 @@ if TYPE_CHECKING:
 
 _KINDS = ("span", "function", "syscall", "sample", "event")  # as in native/fold/fold.h
 _OTHER = "(other)"
-_GAPS = (0, STILL_RUNNING, UNLINKED, STILL_RUNNING | UNLINKED)  # by the mask of native/fold/fold.h
 _TOO_DEEP, _TOO_WIDE = 1, 2
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
 
@@ -110,9 +107,10 @@ class PartSums:
         self.counters: tuple[Counter, ...] = plan.counters
         self.sampled, self.stacked, self.is_per_cpu = plan.sampled, plan.stacked, plan.is_per_cpu
         self.threads = [self._thread(raw) for raw in reversed(folded.threads)]
-        self.slices = (
-            [Slices(folded.slices, layout, self.host, self._pid)] if folded.slices and layout else []
-        )
+        self._wait_doubts = LOST if request.lacks_changes else 0
+        self.slices: list[Slices] = []
+        if folded.slices and layout:
+            self.slices.append(Slices(folded.slices, layout, self.host, self._pid, self._wait_doubts))
         self.folder, self.has_losses = part.folder, bool(trace.losses_in(streams))
         self.has_frames = any(step.action in (SPAN_BEGIN, CALL, ENTER) for step in plan.steps)
         self.outside = [] if plan.is_per_cpu or plan.sampled else self._outside(folded)
@@ -120,7 +118,6 @@ class PartSums:
         for raw in folded.threads:
             if raw[11]:
                 self.changes.setdefault(raw[0], []).append(raw[11])
-        self._wait_doubts = LOST if request.lacks_changes else 0
         # Parts of one origin that ran at the same time are channels, which saw the same work.
         pids = frozenset(thread.pid for thread in self.threads)
         self.origin = (self.host, "kernel" if plan.is_per_cpu else pids - {None} or part.folder)
@@ -254,12 +251,12 @@ class PartSums:
         return rows
 
     def _row(self, raw: RawRow) -> Row:
-        kind, format_, key, calls, counted, doubts, sums, extra_doubts, gaps, times = raw
+        kind, format_, key, calls, counted, doubts, sums, extra_doubts, caused_reasons, times = raw
         measures = self._plan.measures
         cells = {name: self._cell(i, counted, doubts, *sums[i]) for i, name in enumerate(measures)}
-        if gaps or any(extra_doubts):
+        if caused_reasons or any(extra_doubts):
             for i, name in enumerate(measures):
-                cells[name] = cells[name]._replace(extra_doubts=_reasons(i, extra_doubts) | _GAPS[gaps])
+                cells[name] = cells[name]._replace(extra_doubts=_reasons(i, extra_doubts) | caused_reasons)
         waits = None
         if times and _KINDS[kind] in ("span", "function"):
             wait_doubts = cells[ELAPSED].doubts | self._wait_doubts | cells[TIME].extra_doubts & LOST

@@ -23,22 +23,21 @@ STATES = RUNNING, WAITING, SLEEPING, BLOCKED = "(running)", "(waiting)", "(sleep
 
 OFF_CPU = "off-cpu"  # It is shown as a counter: the ns for which threads waited with a stack.
 
-# Why a sum is inexact. The first six are in the order of native/fold/fold.h.
+# Why a sum is inexact. The first eight are in the order of native/include/fold_listener.h and native/fold.
 REASONS = {
-    "lost": "events were lost meanwhile",
+    "lost": "events were lost while it was counted",
     "unread": "the counter was not running, or could not be read, for part of the time",
-    "unfinished": "the end of a call is not in the trace, so it is counted up to its last event",
+    "unfinished": "the beginning or end of a call is missing, so only the part that was seen is counted",
     "unseen-switch": "a thread changed CPU or left it with no event to say when",
     "shared-cpu": "per-CPU counts may include other threads' work; also record sched:sched_switch",
     "overlapped": "spans overlapped in one thread or task without nesting, so each has counts of the other",
-    "partial": "the counter was recorded for only some of the calls",
     "still-running": "another thread still worked for a call at its end, and is counted up to its last event",
     "unlinked": "the coroutines' framework does not show which tasks a call starts, so they are left out",
+    "partial": "the counter was recorded in only some of the processes or traces",
     "unseen-threads": "only what threads counted between their first and last events is known",
 }
-LOST, UNREAD, PARTIAL, STILL_RUNNING, UNLINKED, UNSEEN_THREADS = (
-    1 << list(REASONS).index(reason)
-    for reason in ("lost", "unread", "partial", "still-running", "unlinked", "unseen-threads")
+LOST, UNREAD, PARTIAL, UNSEEN_THREADS = (
+    1 << list(REASONS).index(reason) for reason in ("lost", "unread", "partial", "unseen-threads")
 )
 WAITS = ("cpu", "gil", "loop", "lock", "io", "sleep", "other")  # as in native/fold/waits.c
 STATISTICS = ("total", "self", "median", "p99")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 
 from pmutrace.analysis.plan import SPAN_BEGIN, SPAN_END
-from pmutrace.analysis.rows import ELAPSED, TIME, WAITS, is_counter, label
+from pmutrace.analysis.rows import ELAPSED, LOST, TIME, WAITS, is_counter, label, reasons_of
 from pmutrace.trace.fields import ARRAY, BLOB, FLOAT, INTEGER, STRING, TEXT
 from pmutrace.tuples import NamedTuple
 
@@ -25,8 +25,9 @@ SET_AT_END = 2  # in a field's `present`
 
 OWN_FIELDS = ("span_name", "span_id", "tid")
 _NUMBER, _TEXT, _BYTE_ARRAY = range(3)  # as in native/fold/slices.c
+_ELAPSED_BIT = 1
 _FORMATS = {"name": "I", "kind": "B", "begin": "q", "end": "q", "pid": "i", "tid": "i", "depth": "I"}
-_FORMATS |= {"unfinished": "B", "reasons": "B", "int": "q", "float": "d"}
+_FORMATS |= {"unfinished": "B", "reasons": "B", "caused_reasons": "B", "int": "q", "float": "d"}
 
 
 class Wanted(NamedTuple):
@@ -118,9 +119,12 @@ class Slices:
     unfinished: memoryview  # 1 where its beginning or its end is not known
     inexact: memoryview  # with the bit that `bits` gives for a measure
     reasons: memoryview  # why it is inexact, with a bit for each of rows.REASONS
-    absent: memoryview  # the same, for a counter that was not read
+    absent: memoryview  # like `inexact`, for a counter that was not read
+    caused_inexact: memoryview  # like `inexact` and `reasons`, for the work in other tasks and threads
+    caused_reasons: memoryview
 
-    def __init__(self, raw: RawSlices, layout: Layout, host: str, pid: int | None) -> None:
+    def __init__(self, raw: RawSlices, layout: Layout, host: str, pid: int | None, wait_doubts: int) -> None:
+        """`wait_doubts` has the reasons that apply to the waits of every slice."""
         self.count, self.dropped, self.shortest, names, buffers, data, offsets = raw
         self.host, self.process = host, pid
         self.group = 0  # the same for channels that saw the same work
@@ -142,6 +146,7 @@ class Slices:
         waits = {name: next(rest) for name in WAITS}
         has_waits = any(buffer is not None for buffer in waits.values())
         self.waits = {name: view(buffer, "Q") for name, buffer in waits.items() if has_waits}
+        self.shared_wait_doubts = wait_doubts if has_waits else 0
         self.fields = [
             FieldColumn(name, kind, view(values, _FORMATS.get(kind, "Q")), view(present, "B"))
             for (name, kind), values, present in zip(layout.columns, rest, rest, strict=True)
@@ -167,6 +172,22 @@ class Slices:
     def pid_of(self, row: int) -> int | None:
         return self.pid[row] or self.process
 
+    def extra_doubts(self, row: int) -> int:
+        """Why a slice's `caused` is inexact, beyond the reasons of its totals."""
+        counters = sum(bit for measure, bit in self.bits.items() if is_counter(measure))
+        if not (inexact := self.caused_inexact[row] & counters):
+            return 0
+        if inexact & ~self.inexact[row]:
+            return self.caused_reasons[row]
+        return self.caused_reasons[row] & ~self.reasons[row]
+
+    def wait_doubts(self, row: int) -> int:
+        """Why a slice's waits are inexact, by the same rule as for a row."""
+        if not self.waits:
+            return 0
+        own = self.reasons[row] if self.inexact[row] & _ELAPSED_BIT else 0
+        return own | self.shared_wait_doubts | self.caused_reasons[row] & LOST
+
     def fields_of(self, row: int) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for field in self.fields:
@@ -180,6 +201,8 @@ class Slices:
         return bool(stored) if kind == "bool" else stored
 
     def as_json(self, row: int) -> dict[str, Any]:
+        """The keys that a row of sums has too have the same shapes as there."""
+
         def counts(columns: dict[str, memoryview]) -> dict[str, int | None]:
             return {
                 measure: None if self.absent[row] & self.bits[measure] else column[row]
@@ -193,8 +216,8 @@ class Slices:
             "kind": KINDS[self.kind[row]],
             "begin": self.begin[row],
             "end": self.end[row],
-            "elapsed": self.end[row] - self.begin[row],
-            "time": self.total[TIME][row],
+            "elapsed": {"total": self.end[row] - self.begin[row]},
+            "time": {"total": self.total[TIME][row], "self": self.own[TIME][row] if self.own else None},
             "id": self.id[row],
             "parent": self.parent[row] or None,
             "host": self.host,
@@ -206,8 +229,16 @@ class Slices:
             "caused": counts(self.caused),
             **({"waits": {name: column[row] for name, column in self.waits.items()}} if self.waits else {}),
             "unfinished": bool(self.unfinished[row]),
-            "inexact": [label(measure) for measure, bit in self.bits.items() if self.inexact[row] & bit],
+            "inexact": self._inexact(row),
+            "calls": 1,
         }
+
+    def _inexact(self, row: int) -> dict[str, list[str]]:
+        doubts = {label(m): self.reasons[row] for m, bit in self.bits.items() if self.inexact[row] & bit}
+        if self.unfinished[row]:
+            doubts["elapsed"] = self.reasons[row]
+        doubts |= {"caused": self.extra_doubts(row), "waits": self.wait_doubts(row)}
+        return {figure: reasons_of(bits) for figure, bits in doubts.items() if bits}
 
 
 def _json_value(value: Any) -> Any:

@@ -5,15 +5,22 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from pmutrace.analysis.rows import TIME, WAITS
+from pmutrace.analysis.rows import LOST, TIME, WAITS, is_counter
 from pmutrace.analysis.slices import SET_AT_END
 from pmutrace.errors import Error
 
 try:
     import pyarrow
-    from pyarrow import compute
 except ImportError:
     raise Error("tables need pyarrow: pip install 'pmutrace[arrow]'") from None
+
+# `pyarrow.compute` writes the documentation of all its functions when it is imported, which takes as long as
+# folding a million events. Methods such as `cast`, `take` and `filter` import it too. So this module calls
+# the functions by name.
+try:
+    from pyarrow import _compute as compute
+except ImportError:
+    from pyarrow import compute
 
 if TYPE_CHECKING:
     from pmutrace.analysis.slices import FieldColumn, Slices
@@ -43,8 +50,17 @@ def table(summary: Summary, pattern: str) -> Any:
     parts = [_once(channels) for channels in groups.values()]
     flat = pyarrow.concat_tables(parts) if parts else pyarrow.Table.from_batches([], schema)
     if len(summary.slices) > 1:
-        flat = flat.sort_by("begin")
+        flat = _call("take", flat, _call("sort_indices", flat["begin"]))
     return _arranged(flat, counters)
+
+
+def _call(function: str, *arguments: Any, options: Any = None) -> Any:
+    return compute.call_function(function, list(arguments), options)
+
+
+def _cast(values: Any, type_: Any, *, may_round: bool = False) -> Any:
+    options = compute.CastOptions.unsafe(type_) if may_round else compute.CastOptions.safe(type_)
+    return _call("cast", values, options=options)
 
 
 def _common_type(kinds: set[str]) -> Any:
@@ -65,20 +81,42 @@ def _scalar(type_: Any, value: int) -> Any:
 
 
 def _is_set(column: memoryview) -> Any:
-    return _array(pyarrow.type_for_alias(f"uint{8 * column.itemsize}"), column).cast(_FLAG)
+    return _cast(_array(pyarrow.type_for_alias(f"uint{8 * column.itemsize}"), column), _FLAG)
+
+
+def _has_any_bit(column: memoryview, bits: int) -> Any:
+    return _cast(_call("bit_wise_and", _array(_UINT, column), _scalar(_UINT, bits)), _FLAG)
+
+
+def _all(value: bool, length: int) -> Any:
+    return pyarrow.repeat(_cast(_scalar(pyarrow.uint8(), value), _FLAG), length)
+
+
+def _is_inexact(slices: Slices) -> Any:
+    """Whether any figure is inexact: a total, what the span caused, or its waits."""
+    if slices.shared_wait_doubts:
+        return _all(True, len(slices))
+    flags = _all(False, len(slices)) if "inexact" in slices.blank else _is_set(slices.inexact)
+    if "caused_inexact" in slices.blank:
+        return flags
+    counters = sum(bit for measure, bit in slices.bits.items() if is_counter(measure))
+    flags = _call("or", flags, _has_any_bit(slices.caused_inexact, counters))
+    if slices.waits:
+        reasons = _cast(_array(pyarrow.uint8(), slices.caused_reasons), _UINT)
+        flags = _call("or", flags, _cast(_call("bit_wise_and", reasons, _scalar(_UINT, LOST)), _FLAG))
+    return flags
 
 
 def _texts(slices: Slices, places: Any, type_: Any) -> Any:
     buffers = [None, *map(pyarrow.py_buffer, (slices.texts.offsets, slices.texts.data))]
-    raw = pyarrow.Array.from_buffers(pyarrow.large_binary(), len(slices.texts), buffers).cast(
-        pyarrow.binary()
-    )
-    if type_ != _TEXT:
-        return raw.take(places)
-    try:
-        return raw.cast(_TEXT).take(places)
-    except pyarrow.ArrowInvalid:
-        return pyarrow.array(map(slices.texts.__getitem__, range(len(raw))), _TEXT).take(places)
+    texts = pyarrow.Array.from_buffers(pyarrow.large_binary(), len(slices.texts), buffers)
+    texts = _cast(texts, pyarrow.binary())
+    if type_ == _TEXT:
+        try:
+            texts = _cast(texts, _TEXT)
+        except pyarrow.ArrowInvalid:  # Some text is not UTF-8.
+            texts = pyarrow.array(map(slices.texts.__getitem__, range(len(texts))), _TEXT)
+    return _call("take", texts, places)
 
 
 def _field(slices: Slices, field: FieldColumn, type_: Any) -> Any:
@@ -87,7 +125,7 @@ def _field(slices: Slices, field: FieldColumn, type_: Any) -> Any:
     values = _array(stored, field.values, _is_set(field.present))
     if is_text:
         return _texts(slices, values, type_)
-    return values.cast(_FIELD_TYPES[field.kind]).cast(type_, safe=False)
+    return _cast(_cast(values, _FIELD_TYPES[field.kind]), type_, may_round=True)
 
 
 def _part(slices: Slices, schema: Any, pattern: str) -> Any:
@@ -95,27 +133,25 @@ def _part(slices: Slices, schema: Any, pattern: str) -> Any:
     columns = {"name": _texts(slices, places, _TEXT)}
     columns |= {name: _array(_FIRST[name], getattr(slices, name)) for name in ("begin", "end", "id", "tid")}
     columns["parent"] = _array(_UINT, slices.parent, _is_set(slices.parent))
-    columns["elapsed"] = compute.subtract(columns["end"], columns["begin"])
+    columns["elapsed"] = _call("subtract", columns["end"], columns["begin"])
     columns["time"] = _array(_INT, slices.total[TIME])
     if "pid" not in slices.blank:
         columns["pid"] = _array(_LAST["pid"], slices.pid, _is_set(slices.pid))
     elif slices.process:
         columns["pid"] = pyarrow.repeat(_scalar(_LAST["pid"], slices.process), len(slices))
-    never = pyarrow.repeat(_scalar(pyarrow.uint8(), 0).cast(_FLAG), len(slices))
-    for name in ("unfinished", "inexact"):
-        columns[name] = never if name in slices.blank else _is_set(getattr(slices, name))
+    columns["unfinished"] = _is_set(slices.unfinished)
+    columns["inexact"] = _is_inexact(slices)
     for field in slices.fields:
         key = _FIELD + field.name
         values = _field(slices, field, schema.field(key).type)
         if key in columns:
-            is_final = compute.equal(_array(pyarrow.uint8(), field.present), SET_AT_END)
-            values = compute.if_else(is_final, values, compute.coalesce(columns[key], values))
+            is_final = _call(
+                "equal", _array(pyarrow.uint8(), field.present), _scalar(pyarrow.uint8(), SET_AT_END)
+            )
+            values = _call("if_else", is_final, values, _call("coalesce", columns[key], values))
         columns[key] = values
     for measure, bit in slices.bits.items():
-        is_read = None
-        if "absent" not in slices.blank:
-            unread = compute.bit_wise_and(_array(_UINT, slices.absent), _scalar(_UINT, bit))
-            is_read = compute.invert(unread.cast(_FLAG))
+        is_read = None if "absent" in slices.blank else _call("invert", _has_any_bit(slices.absent, bit))
         columns[_TOTAL + measure] = _array(_INT, slices.total[measure], is_read)
         columns[_CAUSED + measure] = _array(_INT, slices.caused[measure], is_read)
     columns |= {_WAIT + name: _array(_INT, column) for name, column in slices.waits.items()}
@@ -127,7 +163,8 @@ def _part(slices: Slices, schema: Any, pattern: str) -> Any:
     if pattern == "*":
         return whole
     escaped = ".*".join(re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", piece) for piece in pattern.split("*"))
-    return whole.filter(compute.match_substring_regex(columns["name"], rf"(?s)\A{escaped}\z"))
+    options = compute.MatchSubstringOptions(rf"(?s)\A{escaped}\z")
+    return _call("filter", whole, _call("match_substring_regex", columns["name"], options=options))
 
 
 def _once(channels: list[Any]) -> Any:
@@ -135,9 +172,9 @@ def _once(channels: list[Any]) -> Any:
     if len(channels) == 1:
         return channels[0]
     both = pyarrow.concat_tables(channels)
-    others = [name for name in both.column_names if name != "id"]
-    first = both.group_by("id", use_threads=False).aggregate([(name, "first") for name in others])
-    arrays = [first["id" if name == "id" else f"{name}_first"] for name in both.column_names]
+    functions = {name: "any" if name == "inexact" else "first" for name in both.column_names if name != "id"}
+    joined = both.group_by("id", use_threads=False).aggregate(list(functions.items()))
+    arrays = [joined["id" if name == "id" else f"{name}_{functions[name]}"] for name in both.column_names]
     return pyarrow.Table.from_arrays(arrays, schema=both.schema)
 
 
@@ -147,8 +184,8 @@ def _struct(flat: Any, prefix: str, names: list[str], *, may_be_null: bool = Fal
         return pyarrow.nulls(len(flat))
     chunks = []
     for batch in flat.select([prefix + name for name in names]).to_batches():
-        mask = batch[0].is_null() if may_be_null else None
-        chunks.append(pyarrow.StructArray.from_arrays(batch.columns, fields=list(type_), mask=mask))
+        is_valid = _call("is_valid", batch[0]).buffers()[1] if may_be_null else None
+        chunks.append(pyarrow.Array.from_buffers(type_, len(batch), [is_valid], children=batch.columns))
     return pyarrow.chunked_array(chunks, type_)
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 RATES, STATES, STACKS = TABLES = range(3)
 # A stretch's words. Its tag is a state, or a stack's number. Its amounts follow, one for each measure.
-LANE, TAG, BEGIN, END, INEXACT, CALLS, AMOUNTS = range(7)
+LANE, TAG, BEGIN, END, INEXACT, COUNTED, CALLS, AMOUNTS = range(8)
 OTHER_THREADS, _IDLE = ("thread", -1), ("thread", 0)
 _MAX_THREADS = 500
 _FEW_PARTS, _FEW_STRETCHES = 8, 1000
@@ -96,6 +96,17 @@ class Timeline:
         bit = min(self.measures[measure], _LAST_BIT)
         return [mask >> bit & 1 for mask in self.column(table, INEXACT)]
 
+    def readings(self, measure: str) -> dict[int, tuple[int, int]]:
+        """For each lane that read a measure, the times of its first reading and its last."""
+        bit = 1 << min(self.measures[measure], _LAST_BIT)
+        found: dict[int, tuple[int, int]] = {}
+        columns = (self.column(RATES, word) for word in (LANE, COUNTED, BEGIN, END))
+        for lane, counted, begin, end in zip(*columns, strict=True):
+            if counted & bit:
+                first, last = found.get(lane, (begin, end))
+                found[lane] = min(first, begin), max(last, end)
+        return found
+
     def forget_callers(self) -> None:
         """Keep only the table of stacks, and only their innermost frames."""
         stacks: dict[_Stack, int] = {self.stacks[0]: 0}
@@ -166,12 +177,13 @@ class Timeline:
                 old = array("Q", b"".join(rows))
             masks = {
                 mask: sum({1 << min(new, _LAST_BIT) for place, new in places if mask >> place & 1})
-                for mask in set(old[INEXACT::width])
+                for mask in {*old[INEXACT::width], *old[COUNTED::width]}
             }
             columns = {word: old[word::width] for word in (TAG, BEGIN, END, CALLS)}
             columns |= {AMOUNTS + new: old[AMOUNTS + place :: width] for place, new in places}
             columns[LANE] = array("Q", [lanes.get(lane, 0) for lane in old[LANE::width]])
-            columns[INEXACT] = array("Q", map(masks.__getitem__, old[INEXACT::width]))
+            for word in (INEXACT, COUNTED):
+                columns[word] = array("Q", map(masks.__getitem__, old[word::width]))
             if which == STACKS:
                 columns[TAG] = array("Q", map(tags.__getitem__, columns[TAG]))
             converted.append(table := array("Q", [0]) * (len(old) // width * self._width))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from pmutrace.analysis.rows import ELAPSED, TIME, WAITS, Cell, is_counter, label
+from pmutrace.analysis.rows import ELAPSED, TIME, WAITS, is_counter, label
 from pmutrace.analysis.slices import KINDS
 from pmutrace.errors import Error
 from pmutrace.reporting import selection, table
@@ -39,11 +39,9 @@ def find(summary: Summary, count: int, key: str | None) -> list[dict[str, Any]]:
         # Channels that saw the same span give it the same id.
         identity = (slices.group, slices.id[row], None if KINDS[slices.kind[row]] == "span" else place)
         if identity in found:
-            for name, counts in _as_json(slices, row).items():
-                if name in ("total", "self", "caused"):
-                    found[identity][name] = counts | found[identity][name]
+            _add_counters(found[identity], slices.as_json(row))
         elif len(found) < count:
-            found[identity] = _as_json(slices, row)
+            found[identity] = slices.as_json(row)
     return list(found.values())
 
 
@@ -53,16 +51,14 @@ def _sizes(slices: Slices, measure: str) -> list[int]:
     return list((slices.total if measure == TIME else slices.caused).get(measure, ()))
 
 
-def _as_json(slices: Slices, row: int) -> dict[str, Any]:
-    """With the shapes that these keys have in a row of sums."""
-    entry = slices.as_json(row)
-    reasons = Cell(0, 0, slices.reasons[row]).reasons
-    return entry | {
-        "calls": 1,
-        "elapsed": {"total": entry["elapsed"]},
-        "time": {"total": entry["time"], "self": slices.own[TIME][row]},
-        "inexact": dict.fromkeys(entry["inexact"] + ["elapsed"] * entry["unfinished"], reasons),
-    }
+def _add_counters(span: dict[str, Any], other: dict[str, Any]) -> None:
+    """Give a span the counters that only another channel recorded, and their reasons for being inexact."""
+    added = [counter for counter in other["total"] if counter not in span["total"]]
+    for figure in ("total", "self", "caused"):
+        span[figure] = other[figure] | span[figure]
+    for key in (*added, "caused") if added else ():
+        if key in other["inexact"]:
+            span["inexact"][key] = list(dict.fromkeys(span["inexact"].get(key, []) + other["inexact"][key]))
 
 
 def lines(summary: Summary, rows: list[dict[str, Any]]) -> Iterator[str]:
@@ -79,26 +75,29 @@ def lines(summary: Summary, rows: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _groups(summary: Summary, rows: list[dict[str, Any]]) -> Iterator[Group]:
-    def column(heading: str, key: str, member: str, measure: str, is_time: bool = True) -> Column:
-        cells = [
-            amount(value, is_time=is_time, is_inexact=value is not None and measure in row["inexact"])
-            for row in rows
-            for value in [row.get(key, {}).get(member)]
-        ]
+    def column(heading: str, key: str, member: str, is_time: bool = True) -> Column:
+        """The values of `row[key][member]`. Either of the two names can be a key of `row["inexact"]`."""
+        cells = []
+        for row in rows:
+            is_inexact = key in row["inexact"] or member in row["inexact"]
+            cells.append(amount(row.get(key, {}).get(member), is_time=is_time, is_inexact=is_inexact))
         return Column(heading, cells)
 
-    times = [column("elapsed", "elapsed", "total", "elapsed")]
+    times = [column("elapsed", "elapsed", "total")]
     if any(row["time"]["total"] != row["elapsed"]["total"] for row in rows):
-        times.append(column("time", "time", "total", "time"))
+        times.append(column("time", "time", "total"))
     yield Group("", times)
     for counter in summary.counters:
         if any(counter in row["total"] for row in rows):
-            differs = any(row["caused"].get(counter) != row["total"].get(counter) for row in rows)
+            differs = any(
+                row["caused"].get(counter) != row["total"].get(counter) or "caused" in row["inexact"]
+                for row in rows
+            )
             is_time = table.is_time(summary, counter)
             keys = ("total", "caused") if differs else ("total",)
-            yield Group(printable(counter), [column(key, key, counter, counter, is_time) for key in keys])
+            yield Group(printable(counter), [column(key, key, counter, is_time) for key in keys])
     if waits := [name for name in WAITS if any(row.get("waits", {}).get(name) for row in rows)]:
-        yield Group("waits", [column(name, "waits", name, "elapsed") for name in waits])
+        yield Group("waits", [column(name, "waits", name) for name in waits])
     places = [Column("began", [_time_of_day(row["begin"]) for row in rows])]
     yield Group("", [*places, Column("tid", [str(row["tid"]) for row in rows])])
     if any(row["fields"] for row in rows):

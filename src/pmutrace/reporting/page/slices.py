@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pmutrace.analysis.timeline import Timeline
 
 _Pick = tuple["Slices", int]
-_EXACT, _INEXACT, _NOT_COUNTED = range(3)
+_EXACT, _INEXACT, _NOT_COUNTED, _CAUSED_INEXACT = range(4)  # as in scripts/slices.js
 _MAX_VALUE = 200
 _FOR_EACH_NAME = 8
 
@@ -71,7 +71,9 @@ def _fields(part: Slices, row: int) -> tuple[str, ...]:
 def _doubt(part: Slices, row: int, measure: str) -> int:
     if measure not in part.bits or part.absent[row] & part.bits[measure]:
         return _NOT_COUNTED
-    return _INEXACT if part.inexact[row] & part.bits[measure] else _EXACT
+    if part.inexact[row] & part.bits[measure]:
+        return _INEXACT
+    return _CAUSED_INEXACT if part.caused_inexact[row] & part.bits[measure] else _EXACT
 
 
 def of(timeline: Timeline, most: int) -> dict[str, Any]:
@@ -121,6 +123,10 @@ def of(timeline: Timeline, most: int) -> dict[str, Any]:
         "more": {m: Numbers(list(map(int.__sub__, amounts("caused", m), totals[m]))) for m in measures},
         "doubt": {m: Numbers([_doubt(part, row, m) for part, row in picks]) for m in measures},
         "waits": {name: Numbers(amounts("waits", name)) for name in {w: 0 for p in parts for w in p.waits}},
+        "hasInexactWaits": column(lambda part, row: bool(part.wait_doubts(row))),
+        "reasons": column(
+            lambda part, row: part.reasons[row] | part.caused_reasons[row] | part.wait_doubts(row)
+        ),
         "names": list(map(visible, names)),
         "fieldLists": [list(map(visible, fields)) for fields in field_lists],
         "dropped": sum(part.dropped for part in parts) + len(found) - len(picks),

@@ -51,6 +51,9 @@ def of(timelines: Sequence[Timeline], frames: Frames, detail: float) -> dict[str
                 "length": max(1, timeline.last - timeline.first),
                 "lanes": [lane._asdict() | {"name": visible(lane.name)} for lane in timeline.lanes],
                 "rates": _stretches(timeline, RATES),
+                "readings": {
+                    m: _readings(timeline, m) for m in timeline.measures if m not in (ELAPSED, TIME)
+                },
                 "states": _stretches(timeline, STATES),
                 "stacks": _stretches(timeline, STACKS, frames.places(timeline.stacks)),
                 "lines": _lines(timeline, lines, most // 2),
@@ -86,6 +89,13 @@ def _stretches(
         "amounts": {measure: Numbers(timeline.amounts(table, measure)) for measure in measures},
         "inexact": {measure: Numbers(timeline.inexact(table, measure)) for measure in measures},
     }
+
+
+def _readings(timeline: Timeline, measure: str) -> dict[str, Numbers]:
+    first, last = [0] * len(timeline.lanes), [0] * len(timeline.lanes)
+    for lane, times in timeline.readings(measure).items():
+        first[lane], last[lane] = (max(0, time - timeline.first) for time in times)
+    return {"first": Numbers(first), "last": Numbers(last)}
 
 
 def _lines(timeline: Timeline, known: dict[tuple[str, str], int], most: int) -> dict[str, Any] | None:

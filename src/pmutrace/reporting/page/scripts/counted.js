@@ -2,8 +2,8 @@
 
 import { TIME } from "page/format.js";
 
-/** The stretches that have a measure's counts, and for each lane the time from its first count to its last.
- * @typedef {{table: Stretches, isOfStacks: boolean, first: Float64Array, last: Float64Array}} Source
+/** The table that has a measure's counts.
+ * @typedef {{table: Stretches, isOfStacks: boolean}} Source
  */
 
 export const NO_COUNT = "no count here";
@@ -22,15 +22,7 @@ export function sourceOf(trace, key) {
   if (known.has(key)) return known.get(key);
   const has = (/** @type {Stretches} */ { amounts }) => amounts[key]?.some(Boolean) ?? false;
   const isOfStacks = !has(trace.rates) && has(trace.stacks);
-  const table = isOfStacks ? trace.stacks : trace.rates;
-  const [first, last] = [Infinity, -Infinity].map((time) => new Float64Array(trace.lanes.length).fill(time));
-  table.amounts[key]?.forEach((amount, at) => {
-    if (!amount) return;
-    const lane = table.lane[at];
-    first[lane] = Math.min(first[lane], table.begin[at]);
-    last[lane] = Math.max(last[lane], table.begin[at] + table.length[at]);
-  });
-  known.set(key, { table, isOfStacks, first, last });
+  known.set(key, { table: isOfStacks ? trace.stacks : trace.rates, isOfStacks });
   return known.get(key);
 }
 
@@ -41,13 +33,14 @@ export function sourceOf(trace, key) {
  * @param {number} count
  */
 export function countedSteps({ trace, from, to }, measure, lanes, count) {
-  const { table, isOfStacks, first, last } = sourceOf(trace, measure.key);
+  const { table, isOfStacks } = sourceOf(trace, measure.key);
   const steps = new Uint8Array(count);
   if (!(measure.key in table.amounts)) return steps;
   if (isOfStacks || measure.isSampled || measure.key === TIME) return steps.fill(1);
   const stepOf = (time = 0) => Math.floor(((time - from) * count) / (to - from));
+  const { first, last } = trace.readings[measure.key];
   for (const lane of lanes) {
-    if (last[lane] >= from) steps.fill(1, Math.max(0, stepOf(first[lane])), stepOf(last[lane]) + 1);
+    if (last[lane] > from) steps.fill(1, Math.max(0, stepOf(first[lane])), stepOf(last[lane]) + 1);
   }
   return steps;
 }

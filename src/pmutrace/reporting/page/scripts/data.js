@@ -4,6 +4,14 @@ import { byId } from "page/dom.js";
 
 const ARRAYS = { B: Uint8Array, H: Uint16Array, I: Uint32Array, d: Float64Array };
 
+/** @type {WeakSet<Float64Array>} */
+const zeroColumns = new WeakSet();
+
+/** Many columns are all zero, and a loop over them can be skipped.
+ * @param {Float64Array} column
+ */
+export const isAllZero = (column) => zeroColumns.has(column);
+
 /** @returns {Promise<Data>} */
 export async function load() {
   const text = atob(byId("data").textContent ?? "");
@@ -29,7 +37,10 @@ function withColumns(value, buffer) {
   }
   if ("(column)" in value) {
     const [type, offset, count] = /** @type {[keyof ARRAYS | "", number, number]} */ (value["(column)"]);
-    return type ? new Float64Array(new ARRAYS[type](buffer, offset, count)) : new Float64Array(count);
+    if (type) return new Float64Array(new ARRAYS[type](buffer, offset, count));
+    const zeros = new Float64Array(count);
+    zeroColumns.add(zeros);
+    return zeros;
   }
   return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, withColumns(item, buffer)]));
 }

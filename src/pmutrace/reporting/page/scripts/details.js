@@ -159,7 +159,7 @@ export function drawChosenSlice(data, scope) {
   card.hidden = at < 0;
   if (!scope || at < 0) return card.replaceChildren();
   const zoom = button("Zoom to it", "slice zoom", () => change(viewOfSlice(scope.trace, at, 0)));
-  card.replaceChildren(...describeSlice(scope.trace, at, data.measures).map((line) => element("span", line)), zoom);
+  card.replaceChildren(...describeSlice(scope.trace, at, data).map((line) => element("span", line)), zoom);
 }
 
 /** @param {Data} data

@@ -6,8 +6,8 @@ import { button, element } from "page/dom.js";
 import { amount, counted, percent, rate, TIME } from "page/format.js";
 import { colourOf, FRAME_INK } from "page/palette.js";
 import { chosenSlice, toggleThread } from "page/scope.js";
-import { arrange, describeSlice, SLICE_KINDS } from "page/slices.js";
-import { rowsIn, rowsOf, spread, stepsFor, sumBy } from "page/stretches.js";
+import { arrange, describeSlice, firstWhere, SLICE_KINDS, slicesIn } from "page/slices.js";
+import { majorities, rowsIn, rowsOf, spread, stepsFor, sumBy } from "page/stretches.js";
 import { programFrames } from "page/tree.js";
 
 /** What all lanes are drawn with.
@@ -40,10 +40,10 @@ export class Lane {
     this.rows = arrange(trace.slices, this.members);
     this.hasStates = rowsOf(trace.states, index).length > 0;
     const { stacks } = trace;
-    const isSample = (at = 0) => !data.tree.isCall[data.tree.frame[stacks.tag[at]]];
-    /** Whether no slice shows a stretch. */
-    this.isSummed = trace.slices.dropped || !this.members.length ? () => true : isSample;
-    const summed = rowsOf(stacks, index).filter(this.isSummed);
+    this.isSample = (at = 0) => !data.tree.isCall[data.tree.frame[stacks.tag[at]]];
+    /** The row of sums has the samples. It has the calls too, unless each of them is drawn as a slice. */
+    this.sumsAll = trace.slices.dropped > 0 || !this.members.length;
+    const summed = this.sumsAll ? rowsOf(stacks, index) : rowsOf(stacks, index).filter(this.isSample);
     this.summedMeasures = data.measures.filter(({ key }) => summed.some((at) => stacks.amounts[key]?.[at]));
     this.sumsTop = RATE + (this.hasStates ? STATE : 0) + 2;
     this.slicesTop = this.sumsTop + (this.summedMeasures.length ? ROW : 0);
@@ -89,16 +89,8 @@ export class Lane {
         (ns) => (ns * width) / (scope.to - scope.from),
       );
     });
-    /** @type {number[][]} */
-    const byRow = [];
-    for (let place = 0; scope.lanes[this.index] && place < this.members.length; place++) {
-      const at = this.members[place];
-      if (slices.begin[at] > scope.to) break;
-      if (slices.begin[at] + slices.length[at] < scope.from) continue;
-      byRow[this.rows[place]] ??= [];
-      byRow[this.rows[place]].push(at);
-    }
-    this.shown = byRow.filter(Boolean);
+    const inView = scope.lanes[this.index] ? this.rows.map((row) => slicesIn(slices, row, scope)) : [];
+    this.shown = inView.filter((row) => row.length);
     return this.perNs.reduce((most, value) => Math.max(most, value), 0);
   }
 
@@ -204,7 +196,7 @@ export class Lane {
     pen.restore();
   }
 
-  /** For each few pixels, the innermost frame that has most of the count, by a weighted majority vote.
+  /** For each few pixels, draw the innermost frame that has most of the count.
    * @param {CanvasRenderingContext2D} pen
    * @param {Scene} scene
    */
@@ -214,22 +206,9 @@ export class Lane {
     const frame = this.framesOfSums(scene);
     const amounts = stacks.amounts[this.measureOfSums(scene).key];
     const count = Math.ceil(scene.width / SUM_PIXELS);
-    const perNs = count / (scene.scope.to - scene.scope.from);
-    const [leaders, leads] = [new Uint32Array(count + 1), new Float64Array(count)];
-    const rows = rowsIn(stacks, scene.scope, this.index);
-    for (let place = 0; amounts && place < rows.length; place++) {
-      const at = rows[place];
-      if (!amounts[at] || !this.isSummed(at)) continue;
-      const left = (stacks.begin[at] - scene.scope.from) * perNs;
-      const right = left + stacks.length[at] * perNs;
-      const vote = frame[stacks.tag[at]];
-      const weight = amounts[at] / Math.max(1, right - left);
-      for (let step = Math.max(0, Math.floor(left)); step <= right && step < count; step++) {
-        leads[step] += leaders[step] === vote ? weight : -weight;
-        if (leads[step] < 0) leaders[step] = vote;
-        leads[step] = Math.abs(leads[step]);
-      }
-    }
+    const inView = rowsIn(stacks, scene.scope, this.index);
+    const rows = this.sumsAll ? inView : inView.filter(this.isSample);
+    const leaders = majorities(stacks, rows, amounts, frame, scene.scope, count);
     const pixels = scene.width / count;
     for (let first = 0, step = 1; step <= count; step++) {
       if (leaders[step] === leaders[first]) continue;
@@ -272,16 +251,17 @@ export class Lane {
   drawSlices(pen, scene, members, top) {
     const { names, name, kind, begin, length } = this.trace.slices;
     const nsPerPixel = (scene.scope.to - scene.scope.from) / scene.width;
-    let painted = -Infinity;
-    for (const at of members) {
-      // A slice within the pixels that are painted already would change nothing.
-      if (Math.max(length[at], nsPerPixel) + begin[at] - scene.scope.from < (painted + 1) * nsPerPixel) continue;
+    for (let place = 0; place < members.length; ) {
+      const at = members[place];
       const [left, right] = this.extent(at, scene);
       const text = names[name[at]];
       const isFunction = SLICE_KINDS[kind[at]] === "function";
       const shownKind = (isFunction && scene.languages.get(text)) || SLICE_KINDS[kind[at]];
       this.drawBox(pen, scene, text, shownKind, [left, right, top]);
-      painted = right;
+      // Skip the slices that would only paint the same pixels again.
+      const nextPixel = scene.scope.from + (right + 1) * nsPerPixel;
+      const reachesIt = (next = 0) => begin[next] + Math.max(length[next], nsPerPixel) >= nextPixel;
+      place = firstWhere(members, reachesIt, place + 1);
     }
   }
 
@@ -340,7 +320,7 @@ export class Lane {
    */
   describe(x, y, scene) {
     const slice = this.sliceAt(x, y, scene);
-    if (slice >= 0) return describeSlice(this.trace, slice, this.data.measures);
+    if (slice >= 0) return describeSlice(this.trace, slice, this.data);
     const sums = y >= this.sumsTop && y < this.slicesTop ? this.describeSums(x, scene) : [];
     if (sums.length) return sums;
     /** @param {Float64Array | Uint8Array} steps */

@@ -6,7 +6,7 @@ import { range } from "page/scope.js";
 
 /** @type {Kind[]} */
 export const SLICE_KINDS = ["span", "function", "syscall"];
-const NOT_COUNTED = 2;
+const [INEXACT, NOT_COUNTED, CAUSED_INEXACT] = [1, 2, 3];
 
 /** @param {Slices} slices
  * @param {number} at
@@ -20,28 +20,33 @@ export function costOf(slices, at, measure) {
 
 /** @param {Trace} trace
  * @param {number} at
- * @param {Measure[]} measures
+ * @param {Data} data
  */
-export function describeSlice({ slices, lanes }, at, measures) {
+export function describeSlice({ slices, lanes }, at, { measures, reasons }) {
   const counts = measures
     .filter(({ key }) => key in slices.total)
     .map((measure) => {
       const { key, label } = measure;
       const doubt = slices.doubt[key][at];
       if (doubt === NOT_COUNTED) return `${label}: not counted`;
-      const [total, own] = [slices.total[key][at], slices.own[key][at]].map((value) => amount(value, measure, doubt));
-      return `${label}: total ${total}, self ${own}${slices.more[key][at] ? `, caused ${costOf(slices, at, measure)}` : ""}`;
+      const total = amount(slices.total[key][at], measure, doubt === INEXACT);
+      const own = amount(slices.own[key][at], measure, doubt === INEXACT);
+      const showsCaused = slices.more[key][at] > 0 || doubt === CAUSED_INEXACT;
+      return `${label}: total ${total}, self ${own}${showsCaused ? `, caused ${costOf(slices, at, measure)}` : ""}`;
     });
-  const waits = Object.entries(slices.waits).filter(([, times]) => times[at]);
+  const waits = Object.entries(slices.waits)
+    .filter(([, times]) => times[at])
+    .map(([name, times]) => `${name} ${slices.hasInexactWaits[at] ? "~" : ""}${duration(times[at])}`);
+  const elapsed = `${slices.unfinished[at] ? "~" : ""}${duration(slices.length[at])}`;
   const task = slices.task[at] ? `, task ${slices.task[at]}` : "";
   return [
     slices.names[slices.name[at]] || '""',
     `${KINDS[SLICE_KINDS[slices.kind[at]]].label} in ${lanes[slices.lane[at]].name}${task}`,
     ...slices.fieldLists[slices.fields[at]],
-    `elapsed ${duration(slices.length[at])}, from ${moment(slices.begin[at], slices.length[at] / 10)}`,
+    `elapsed ${elapsed}, from ${moment(slices.begin[at], slices.length[at] / 10)}`,
     ...counts,
-    waits.length ? `waits: ${waits.map(([name, times]) => `${name} ${duration(times[at])}`).join(", ")}` : "",
-    slices.unfinished[at] ? "Its beginning or its end is not in the trace." : "",
+    waits.length ? `waits: ${waits.join(", ")}` : "",
+    ...reasons.filter((_, bit) => (slices.reasons[at] >> bit) & 1).map((reason) => `~ ${reason}`),
   ].filter(Boolean);
 }
 
@@ -72,7 +77,33 @@ function claim(busyUntil, least, height, begin, end) {
   return row;
 }
 
-/** A row for each of one lane's slices, such that none overlap. Each task has rows of its own while it lives.
+/** Binary search: the first place from `low` on whose item passes a test that all later items pass too.
+ * @param {number[]} items
+ * @param {(item: number) => boolean} passes
+ */
+export function firstWhere(items, passes, low = 0) {
+  let high = items.length;
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (passes(items[middle])) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
+/** The slices of one row that touch the scope's range.
+ * @param {Slices} slices
+ * @param {number[]} row from `arrange`
+ * @param {Scope} scope
+ */
+export function slicesIn({ begin, length }, row, { from, to }) {
+  const first = firstWhere(row, (at) => begin[at] + length[at] >= from);
+  const end = firstWhere(row, (at) => begin[at] > to, first);
+  return row.slice(first, end);
+}
+
+/** Put one lane's slices in rows. Those of one row do not overlap, and are in the order of time.
+ * Each task has rows of its own while it lives.
  * @param {Slices} slices
  * @param {number[]} members
  */
@@ -91,5 +122,12 @@ export function arrange({ begin, length, depth, task }, members) {
   for (const strand of strands.values()) {
     strand.top = claim(busyUntil, 0, strand.busyUntil.length, strand.begin, strand.end);
   }
-  return rows.map((row, place) => row + (strands.get(task[members[place]])?.top ?? 0));
+  /** @type {number[][]} */
+  const byRow = [];
+  members.forEach((at, place) => {
+    const row = rows[place] + (strands.get(task[at])?.top ?? 0);
+    byRow[row] ??= [];
+    byRow[row].push(at);
+  });
+  return byRow.filter(Boolean);
 }

@@ -1,5 +1,7 @@
 // Sum stretches within a range of time. One that crosses the edge gives its share, which is an estimate.
 
+import { isAllZero } from "page/data.js";
+
 export const INEXACT = 1;
 export const ESTIMATED = 2;
 
@@ -13,8 +15,9 @@ export function shareOf(begin, length, { from, to, trace }) {
   return Math.max(0, Math.min(begin + length, to) - Math.max(begin, from)) / length;
 }
 
-/** The stretches in a range, by lane, with the share of each.
- * @typedef {{from: number, to: number, byLane: Uint32Array[], shares: Float64Array}} Cut
+/** One lane's rows in a range: `all` of them, those that lie `whole` in it, and those that are `split` by its edges.
+ * @typedef {{all: Uint32Array, whole: Uint32Array, split: Uint32Array}} Rows
+ * @typedef {{from: number, to: number, byLane: Rows[]}} Cut
  */
 
 /** Every part of the page asks for the same range, so the last cut of each table is kept.
@@ -28,23 +31,65 @@ function cut(table, scope) {
   const { from, to } = scope;
   const last = cuts.get(table);
   if (last?.from === from && last.to === to) return last;
-  const { begin, length } = table;
-  const shares = last?.shares ?? new Float64Array(begin.length);
-  const byLane = scope.trace.lanes.map((_, lane) => {
-    const rows = rowsOf(table, lane);
-    const inside = new Uint32Array(rows.length);
-    let count = 0;
-    for (let at = 0; at < rows.length; at++) {
-      const row = rows[at];
-      if (begin[row] > to || begin[row] + length[row] < from) continue;
-      shares[row] = shareOf(begin[row], length[row], scope);
-      if (shares[row]) inside[count++] = row;
-    }
-    return inside.subarray(0, count);
-  });
-  const made = { from, to, byLane, shares };
+  const made = { from, to, byLane: scope.trace.lanes.map((_, lane) => cutLane(table, rowsOf(table, lane), scope)) };
   cuts.set(table, made);
   return made;
+}
+
+/** @param {Stretches} table
+ * @param {number[]} rows
+ * @param {Scope} scope
+ * @returns {Rows}
+ */
+function cutLane({ begin, length }, rows, scope) {
+  const [all, atEdge] = [new Uint32Array(rows.length), new Uint32Array(rows.length)];
+  const { inside, touching } = sortOut(begin, length, rows, scope.from, scope.to, all, atEdge);
+  let count = inside;
+  const split = [];
+  for (const row of atEdge.subarray(0, touching)) {
+    const share = shareOf(begin[row], length[row], scope);
+    if (share === 1) all[count++] = row;
+    else if (share > 0) split.push(row);
+  }
+  all.set(split, count);
+  const end = count + split.length;
+  return { all: all.subarray(0, end), whole: all.subarray(0, count), split: all.subarray(count, end) };
+}
+
+/** List the rows that are well inside a range, and those that touch its edges. Return how many there are of each.
+ *
+ * This loop and that of `addRows` run over a whole table. They have no branch that is first taken in a zoom, since the
+ * browser would then have to compile them again while the reader waits.
+ * @param {Float64Array} begin
+ * @param {Float64Array} length
+ * @param {number[]} rows
+ * @param {number} from
+ * @param {number} to
+ * @param {Uint32Array} insideRows
+ * @param {Uint32Array} touchingRows
+ */
+function sortOut(begin, length, rows, from, to, insideRows, touchingRows) {
+  const counts = { inside: 0, touching: 0 };
+  for (let at = 0; at < rows.length; at++) {
+    const row = rows[at];
+    const end = begin[row] + length[row];
+    const isInside = Number(begin[row] >= from) & Number(end < to);
+    const overlaps = Number(begin[row] <= to) & Number(end >= from);
+    insideRows[counts.inside] = row;
+    touchingRows[counts.touching] = row;
+    counts.inside += isInside;
+    counts.touching += overlaps - isInside;
+  }
+  return counts;
+}
+
+/** @param {Float64Array} sums
+ * @param {Float64Array} keys
+ * @param {Float64Array} amounts
+ * @param {Uint32Array} rows
+ */
+function addRows(sums, keys, amounts, rows) {
+  for (let at = 0; at < rows.length; at++) sums[keys[rows[at]] | 0] += amounts[rows[at]];
 }
 
 /** The rows of one lane that lie in the scope's range.
@@ -52,7 +97,7 @@ function cut(table, scope) {
  * @param {Scope} scope
  * @param {number} lane
  */
-export const rowsIn = (table, scope, lane) => cut(table, scope).byLane[lane];
+export const rowsIn = (table, scope, lane) => cut(table, scope).byLane[lane].all;
 
 /** @param {Stretches} table
  * @param {string | null} measure null for the number of calls
@@ -65,16 +110,16 @@ export function sumBy(table, measure, scope, keys, size, onlyTag = -1) {
   const [sums, doubts] = [new Float64Array(size), new Uint8Array(size)];
   const amounts = measure === null ? table.calls : table.amounts[measure];
   const inexact = measure === null ? null : table.inexact[measure];
-  const { byLane, shares } = cut(table, scope);
-  for (const rows of byLane.filter((_, lane) => amounts && scope.lanes[lane])) {
-    for (let at = 0; at < rows.length; at++) {
-      const row = rows[at];
-      if (onlyTag >= 0 && table.tag[row] !== onlyTag) continue;
-      const key = keys[row] | 0;
-      sums[key] += shares[row] * amounts[row];
-      if (shares[row] < 1 && amounts[row]) doubts[key] |= ESTIMATED;
-      if (inexact?.[row]) doubts[key] |= INEXACT;
+  const withTag = (/** @type {Uint32Array} */ rows) =>
+    onlyTag < 0 ? rows : rows.filter((row) => table.tag[row] === onlyTag);
+  for (const { all, whole, split } of cut(table, scope).byLane.filter((_, lane) => amounts && scope.lanes[lane])) {
+    if (!isAllZero(amounts)) addRows(sums, keys, amounts, withTag(whole));
+    for (const row of withTag(split)) {
+      sums[keys[row]] += shareOf(table.begin[row], table.length[row], scope) * amounts[row];
+      if (amounts[row]) doubts[keys[row]] |= ESTIMATED;
     }
+    if (!inexact || isAllZero(inexact)) continue;
+    for (const row of withTag(all)) if (inexact[row]) doubts[keys[row]] |= INEXACT;
   }
   return { amounts: sums, doubts };
 }
@@ -89,7 +134,8 @@ export function sumBy(table, measure, scope, keys, size, onlyTag = -1) {
 export function spread(table, rows, amounts, { from, to }, count) {
   const steps = new Float64Array(count);
   const perNs = count / (to - from);
-  for (let at = 0; amounts && at < rows.length; at++) {
+  if (!amounts || isAllZero(amounts)) return steps;
+  for (let at = 0; at < rows.length; at++) {
     const row = rows[at];
     if (!amounts[row]) continue;
     const left = (table.begin[row] - from) * perNs;
@@ -104,6 +150,36 @@ export function spread(table, rows, amounts, { from, to }, count) {
     }
   }
   return steps;
+}
+
+/** For equal steps of a range, the key that has most of the amount, or 0. One more 0 ends the result.
+ * This is a weighted majority vote in one pass, so the answer is sure only where one key has over half.
+ * @param {Stretches} table
+ * @param {Uint32Array} rows
+ * @param {Float64Array | undefined} amounts
+ * @param {Float64Array} keys by tag
+ * @param {Scope} scope
+ * @param {number} count
+ */
+export function majorities({ begin, length, tag }, rows, amounts, keys, { from, to }, count) {
+  const [leaders, leads] = [new Uint32Array(count + 1), new Float64Array(count)];
+  if (!amounts) return leaders;
+  const perNs = count / (to - from);
+  for (let at = 0; at < rows.length; at++) {
+    const row = rows[at];
+    if (!amounts[row]) continue;
+    const left = (begin[row] - from) * perNs;
+    const right = left + length[row] * perNs;
+    const key = keys[tag[row] | 0] | 0;
+    const weight = amounts[row] / Math.max(1, right - left);
+    const last = Math.min(count - 1, right) | 0;
+    for (let step = Math.max(0, left) | 0; step <= last; step++) {
+      const lead = leads[step] + (leaders[step] === key ? weight : -weight);
+      if (lead < 0) leaders[step] = key;
+      leads[step] = Math.abs(lead);
+    }
+  }
+  return leaders;
 }
 
 /** Samples are points, so their rate needs steps that hold several.

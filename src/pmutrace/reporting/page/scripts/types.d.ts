@@ -56,9 +56,12 @@ interface Slices {
   own: ByMeasure;
   /** What `caused` adds to the total. */
   more: ByMeasure;
-  /** 0 is exact, 1 is inexact, and 2 was not counted. */
+  /** 0 is exact, 1 is inexact, 2 was not counted, and 3 is exact except for `caused`. */
   doubt: ByMeasure;
   waits: Record<string, Float64Array>;
+  hasInexactWaits: Float64Array;
+  /** A bit for each of `Data.reasons` that applies to any of the slice's figures. */
+  reasons: Float64Array;
   names: string[];
   fieldLists: string[][];
   dropped: number;
@@ -79,6 +82,8 @@ interface Trace {
   length: number;
   lanes: LaneData[];
   rates: Stretches;
+  /** For each measure and lane, when its readings begin and end. Both are 0 for a lane that has none. */
+  readings: Record<string, { first: Float64Array; last: Float64Array }>;
   states: Stretches;
   stacks: Stretches;
   lines: Stretches | null;
