@@ -10,21 +10,21 @@
 
 #include "module_slots.h"
 
-#define SMALLEST_BLOCK 16 /* pymalloc's geometry */
+#define SMALLEST_BLOCK 16 /* These three are pymalloc's sizes. */
 #define LARGEST_BLOCK 512
 #define POOL_SIZE (16 << 10)
-#define MOST_BALLAST ((size_t)1 << 30)
+#define MAX_FILLER ((size_t)1 << 30)
 #define LARGEST_RECYCLED ((32 << 20) - (128 << 10)) /* just under glibc's DEFAULT_MMAP_THRESHOLD_MAX */
 
 /* Only the main interpreter changes these three, and only if it has pymalloc, which needs a GIL. */
 static PyObjectArenaAllocator usual;
-static void *ballast; /* Each block points to the one taken before it. */
+static void *filler; /* The blocks that fill the free space. Each points to the one allocated before it. */
 static bool hooked;
 
 static atomic_bool huge_pages_off;
 static _Thread_local bool filling, full;
 
-/* An arena that does not start on a pool boundary holds a pool less, and its address is random. */
+/* An arena that does not start on a pool boundary holds one pool fewer. Aligning it takes that chance away. */
 static void *map_aligned(size_t size)
 {
     char *start = mmap(NULL, size + POOL_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -39,7 +39,7 @@ static void *map_aligned(size_t size)
     return start + before;
 }
 
-/* Refused an arena, pymalloc takes that one block from malloc. Frame stacks come through here too. */
+/* If we refuse an arena, pymalloc takes that one block from malloc. CPython also allocates its frame stacks here. */
 static void *new_arena(void *context, size_t size)
 {
     if (filling) {
@@ -49,7 +49,7 @@ static void *new_arena(void *context, size_t size)
     return size > POOL_SIZE ? map_aligned(size) : usual.alloc(context, size);
 }
 
-/* mimalloc asks for no arenas, so filling them would never end. A subinterpreter may end, with its blocks. */
+/* mimalloc asks for no arenas, so filling them would never end. A subinterpreter may end and free our blocks. */
 static bool can_fill_arenas(void)
 {
 #ifdef Py_GIL_DISABLED
@@ -61,9 +61,9 @@ static bool can_fill_arenas(void)
 #endif
 }
 
-/* Debug hooks and tracemalloc have a context, PYTHONMALLOC=malloc is the raw allocator, and only
- * the interpreter's own arena allocator is known to free with munmap. */
-static bool allocators_are_stock(void)
+/* Whether Python uses plain pymalloc. Debug hooks and tracemalloc set a context, and with PYTHONMALLOC=malloc objects
+ * come from the raw allocator. The arena allocator must be the interpreter's own, which we know frees with munmap. */
+static bool allocators_are_default(void)
 {
     PyMemAllocatorEx objects, raw;
     Dl_info mapper, interpreter;
@@ -80,13 +80,13 @@ static void fill_arenas(void)
 
     filling = true;
     for (size_t size = LARGEST_BLOCK; size >= SMALLEST_BLOCK; size -= SMALLEST_BLOCK) {
-        for (full = false; !full && taken < MOST_BALLAST; taken += size) {
+        for (full = false; !full && taken < MAX_FILLER; taken += size) {
             void **block = PyObject_Malloc(size);
 
             if (!block)
                 break;
-            *block = ballast;
-            ballast = block;
+            *block = filler;
+            filler = block;
         }
     }
     filling = false;
@@ -98,13 +98,13 @@ static PyObject *level(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
     void *volatile largest = malloc(LARGEST_RECYCLED);
 
     free(largest);
-    /* One huge page stands for 512 faults, when the kernel happens to have one. */
+    /* One huge page replaces 512 faults, and whether the kernel has one free is a matter of chance. */
     if (prctl(PR_GET_THP_DISABLE, 0, 0, 0, 0) == 0)
         huge_pages_off = prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0;
     if (!can_fill_arenas() || hooked)
         Py_RETURN_NONE;
     PyObject_GetArenaAllocator(&usual);
-    if ((hooked = allocators_are_stock())) {
+    if ((hooked = allocators_are_default())) {
         PyObject_SetArenaAllocator(&(PyObjectArenaAllocator){usual.ctx, new_arena, usual.free});
         fill_arenas();
     }
@@ -113,10 +113,10 @@ static PyObject *level(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 
 static void empty_arenas(void)
 {
-    while (ballast) {
-        void **block = ballast;
+    while (filler) {
+        void **block = filler;
 
-        ballast = *block;
+        filler = *block;
         PyObject_Free(block);
     }
     PyObject_SetArenaAllocator(&usual);

@@ -6,14 +6,14 @@
 #define MAX_STACK_WORDS 1024
 
 typedef struct {
-    uint64_t code;       /* It never stands for another code object in this recording, in any process. */
-    int64_t instruction; /* Only `describe_python` gives it a meaning. */
-    /* For the outermost frame of an entry into the interpreter, the address of that entry's object on the C stack.
-     * 0 for any other frame. */
+    uint64_t code;       /* An id that no other code object in this recording has, in any process. */
+    int64_t instruction; /* The builder only passes it on to `describe_python`. */
+    /* Each call from C into the interpreter is an "entry", and puts an object on the C stack. For the outermost
+     * frame of an entry, this is the address of that object. For any other frame it is 0. */
     uint64_t entry;
 } PythonFrame;
 
-/* All frames are innermost first. */
+/* What a recorder captured of a thread at one event. All frames are innermost first. */
 typedef struct {
     StackCopy user; /* The pid is as the recorder sees it. An `ip` of 0 means that there is nothing to unwind. */
     uint64_t time;
@@ -21,8 +21,9 @@ typedef struct {
     size_t given_count;
     const PythonFrame *python;
     size_t python_count;
-    enum { PYTHON_WHOLE, PYTHON_CUT, PYTHON_BROKEN } python_end;
-    bool is_lost; /* The thread has a user side, which could not be captured. */
+    /* PYTHON_NOT_READ is for events that never have Python frames. Their stacks are counted, and get no mark. */
+    enum { PYTHON_WHOLE, PYTHON_CUT, PYTHON_BROKEN, PYTHON_NOT_READ } python_end;
+    bool is_lost; /* The thread has a user-space stack, but it could not be captured. */
 } Capture;
 
 /* All functions need the GIL and one caller at a time, and return -1 with an exception set. */
@@ -32,7 +33,7 @@ typedef struct StackBuilder {
     int (*build)(struct StackBuilder *, const Capture *, uint64_t *words);
     /* Have an address named that is in no `callchain`. */
     int (*note)(struct StackBuilder *, int32_t pid, uint64_t address, uint64_t time, bool is_return);
-    /* Read the side band up to a time, as the other two do by themselves. */
+    /* Read the side band up to a time. The other two functions do that by themselves. */
     int (*catch_up)(struct StackBuilder *, uint64_t time);
 } StackBuilder;
 

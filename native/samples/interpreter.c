@@ -1,6 +1,6 @@
 /* Read the Python frames of a thread that is stopped. No function here needs the GIL.
  *
- * The thread may have stopped halfway through a call. Frames that do not fit together are all left out.
+ * The thread may have stopped halfway through a call. If its frames are not consistent, all are left out.
  */
 #include "interpreter.h"
 
@@ -25,10 +25,10 @@ typedef struct {
 } RawFrame;
 
 struct Interpreter {
-    Runtime is;
+    Runtime runtime;
     Codes *codes;
     int pid, tid;
-    bool has_failed; /* A read has, during this pause. */
+    bool has_failed; /* A read has failed during this pause, or has found something inconsistent. */
     const StackCopy *stack;
     uint64_t thread_state;
     uint64_t cached[CACHED_PAGES], next_cached;
@@ -48,6 +48,7 @@ static bool read_memory(Interpreter *self, void *to, uint64_t from, size_t size)
     return !self->has_failed;
 }
 
+/* Read one piece for each frame in a single system call, from `there` to `here`. */
 static bool read_many(Interpreter *self)
 {
     ssize_t size = 0;
@@ -66,83 +67,89 @@ static uint64_t number_at(const uint8_t *bytes, size_t size)
     return value;
 }
 
-/* An aligned number, or 0 on failure. Frames lie close together, so whole pages are read. */
+/* Read an aligned number, or return 0 on failure. Frames lie close together, so whole pages are read and cached. */
 static uint64_t peek(Interpreter *self, uint64_t address, size_t size)
 {
     uint64_t page = address - address % PAGE, in_stack = address - self->stack->address;
 
     if (in_stack < self->stack->size && size <= self->stack->size - in_stack)
         return number_at(self->stack->bytes + in_stack, size);
-    if ((self->has_failed |= !page || address % size))
+    self->has_failed |= !page || address % size;
+    if (self->has_failed)
         return 0;
     size_t slot = 0;
     while (slot < CACHED_PAGES && self->cached[slot] != page)
         slot++;
     if (slot == CACHED_PAGES) {
         slot = self->next_cached++ % CACHED_PAGES;
-        if (!(self->cached[slot] = read_memory(self, self->pages[slot], page, PAGE) ? page : 0))
+        self->cached[slot] = read_memory(self, self->pages[slot], page, PAGE) ? page : 0;
+        if (!self->cached[slot])
             return 0;
     }
     return number_at(self->pages[slot] + address % PAGE, size);
 }
 
-/* glibc's pthread_t is the thread pointer on x86-64, and lies just below it on arm64. */
+/* Whether a PyThreadState belongs to this thread and is running Python code.
+ * glibc's pthread_t is the thread pointer on x86-64, and lies just below it on arm64. */
 static bool is_running_here(Interpreter *self, uint64_t state, uint64_t tls)
 {
-    if (tls - peek(self, state + self->is.thread_id, 8) >= PAGE)
+    if (tls - peek(self, state + self->runtime.thread_id, 8) >= PAGE)
         return false;
-    uint64_t frame = peek(self, state + self->is.thread_frame, 8);
-    if (self->is.minor >= 13)
-        return frame && (peek(self, frame + self->is.frame_owner, 1) < FIRST_ENTRY_OWNER ||
-                         peek(self, frame + self->is.frame_previous, 8));
-    return frame && peek(self, frame + self->is.entry_previous, 8);
+    uint64_t frame = peek(self, state + self->runtime.thread_frame, 8);
+    if (self->runtime.minor >= 13)
+        return frame && (peek(self, frame + self->runtime.frame_owner, 1) < FIRST_ENTRY_OWNER ||
+                         peek(self, frame + self->runtime.frame_previous, 8));
+    return frame && peek(self, frame + self->runtime.entry_previous, 8);
 }
 
-/* 0 if the thread runs no Python now. */
+/* Returns the address of the thread's PyThreadState, or 0 if the thread is not running Python code. */
 static uint64_t find_thread_state(Interpreter *self, uint64_t tls)
 {
     if (self->thread_state && is_running_here(self, self->thread_state, tls))
         return self->thread_state;
     self->has_failed = false;
     int steps = 0;
-    uint64_t interpreter = peek(self, self->is.address + self->is.first_interpreter, 8);
-    for (; interpreter; interpreter = peek(self, interpreter + self->is.next_interpreter, 8)) {
-        uint64_t state = peek(self, interpreter + self->is.first_thread, 8);
-        for (; state && steps++ < MAX_THREADS; state = peek(self, state + self->is.thread_next, 8))
+    uint64_t interpreter = peek(self, self->runtime.address + self->runtime.first_interpreter, 8);
+    for (; interpreter; interpreter = peek(self, interpreter + self->runtime.next_interpreter, 8)) {
+        uint64_t state = peek(self, interpreter + self->runtime.first_thread, 8);
+        for (; state && steps++ < MAX_THREADS; state = peek(self, state + self->runtime.thread_next, 8))
             if (is_running_here(self, state, tls))
                 return state;
-        if ((self->has_failed |= steps++ >= MAX_THREADS))
+        self->has_failed |= steps++ >= MAX_THREADS;
+        if (self->has_failed)
             break;
     }
     return 0;
 }
 
-/* Returns whether the outermost frame was reached. */
+/* Collect the thread's frames in `raw`. Returns whether the outermost frame was reached. */
 static bool walk(Interpreter *self)
 {
-    const Runtime *is = &self->is;
-    uint64_t frame = peek(self, self->thread_state + is->thread_frame, 8), cframe = 0;
+    const Runtime *runtime = &self->runtime;
+    uint64_t frame = peek(self, self->thread_state + runtime->thread_frame, 8), cframe = 0;
 
-    if (is->minor < 13)
-        cframe = frame, frame = peek(self, cframe + is->entry_frame, 8);
+    if (runtime->minor < 13) {
+        cframe = frame;
+        frame = peek(self, cframe + runtime->entry_frame, 8);
+    }
     for (int steps = 0; frame && !self->has_failed; steps++) {
-        uint64_t previous = peek(self, frame + is->frame_previous, 8);
-        bool runs_code = is->minor == 11 || peek(self, frame + is->frame_owner, 1) < FIRST_ENTRY_OWNER;
+        uint64_t previous = peek(self, frame + runtime->frame_previous, 8);
+        bool runs_code = runtime->minor == 11 || peek(self, frame + runtime->frame_owner, 1) < FIRST_ENTRY_OWNER;
         if ((runs_code && self->count == MAX_PYTHON_FRAMES) || steps > 4 * MAX_PYTHON_FRAMES)
             return false;
         if (runs_code) {
             RawFrame *raw = &self->raw[self->count];
-            raw->code = peek(self, frame + is->frame_code, 8) & ~(uint64_t)CODE_TAGS;
-            raw->instruction = peek(self, frame + is->frame_instruction, 8);
-            raw->bytecode_index = is->code_bytecodes ? peek(self, frame + is->frame_bytecode_index, 4) : 0;
+            raw->code = peek(self, frame + runtime->frame_code, 8) & ~(uint64_t)CODE_TAGS;
+            raw->instruction = peek(self, frame + runtime->frame_instruction, 8);
+            raw->bytecode_index = runtime->code_bytecodes ? peek(self, frame + runtime->frame_bytecode_index, 4) : 0;
             self->frames[self->count++].entry = 0;
         }
-        if (is->minor == 11 ? peek(self, frame + is->frame_is_entry, 1) : !runs_code) {
+        if (runtime->minor == 11 ? peek(self, frame + runtime->frame_is_entry, 1) : !runs_code) {
             if (self->count && !self->frames[self->count - 1].entry)
-                self->frames[self->count - 1].entry = is->minor == 11 ? cframe : frame;
-            if (is->minor < 13) {
-                cframe = peek(self, cframe + is->entry_previous, 8);
-                self->has_failed |= peek(self, cframe + is->entry_frame, 8) != previous;
+                self->frames[self->count - 1].entry = runtime->minor == 11 ? cframe : frame;
+            if (runtime->minor < 13) {
+                cframe = peek(self, cframe + runtime->entry_previous, 8);
+                self->has_failed |= peek(self, cframe + runtime->entry_frame, 8) != previous;
             }
         }
         frame = previous;
@@ -162,7 +169,8 @@ static uint64_t field(const RawFrame *raw, uint32_t offset, size_t size)
     return number_at(raw->header + offset, size);
 }
 
-/* 3.11 gives code objects no version, and addresses are used again at once. So what they point to counts too. */
+/* In 3.11 a code object has no version number, and a new one often gets the address of one that was just freed.
+ * So the first bytes of an object that it points to, such as its name, go into its id too. */
 static void mix_in_contents(Interpreter *self, uint32_t offset, uint32_t length_at, uint32_t data_at)
 {
     for (size_t i = 0; i < self->count; i++) {
@@ -178,31 +186,33 @@ static void mix_in_contents(Interpreter *self, uint32_t offset, uint32_t length_
     }
 }
 
+/* Give each frame its instruction's index, and an id for its code object: a hash of what sets that object apart. */
 static void identify(Interpreter *self)
 {
-    const Runtime *is = &self->is;
+    const Runtime *runtime = &self->runtime;
 
     for (size_t i = 0; i < self->count; i++) {
-        self->there[i] = (struct iovec){(void *)self->raw[i].code, is->code_bytecode};
+        self->there[i] = (struct iovec){(void *)self->raw[i].code, runtime->code_bytecode};
         self->here[i].iov_base = self->raw[i].header;
     }
     for (size_t i = 0, count = read_many(self) ? self->count : 0; i < count; i++) {
         const RawFrame *raw = &self->raw[i];
-        uint64_t bytecode = raw->code + is->code_bytecode, hash = mix(mix(self->pid, is->address), raw->code);
-        self->has_failed |= field(raw, is->object_type, 8) != is->code_type;
+        uint64_t bytecode = raw->code + runtime->code_bytecode;
+        uint64_t hash = mix(mix(self->pid, runtime->address), raw->code);
+        self->has_failed |= field(raw, runtime->object_type, 8) != runtime->code_type;
         if (raw->bytecode_index)
-            bytecode = peek(self, field(raw, is->code_bytecodes, 8) + 8 + 8 * raw->bytecode_index, 8);
-        hash = mix(mix(hash, field(raw, is->code_name, 8)), field(raw, is->code_file, 8));
-        hash = mix(mix(hash, field(raw, is->code_lines, 8)), field(raw, is->code_first_line, 4));
-        if (is->minor > 11)
-            hash = mix(hash, field(raw, is->code_first_line + VERSION_AFTER_FIRST_LINE, 4));
+            bytecode = peek(self, field(raw, runtime->code_bytecodes, 8) + 8 + 8 * raw->bytecode_index, 8);
+        hash = mix(mix(hash, field(raw, runtime->code_name, 8)), field(raw, runtime->code_file, 8));
+        hash = mix(mix(hash, field(raw, runtime->code_lines, 8)), field(raw, runtime->code_first_line, 4));
+        if (runtime->minor > 11)
+            hash = mix(hash, field(raw, runtime->code_first_line + VERSION_AFTER_FIRST_LINE, 4));
         self->frames[i].code = hash;
         self->frames[i].instruction = (int64_t)(raw->instruction - bytecode) / 2;
     }
-    if (is->minor == 11 && !self->has_failed) {
-        mix_in_contents(self, is->code_name, is->str_length, is->ascii_data);
-        mix_in_contents(self, is->code_file, is->str_length, is->ascii_data);
-        mix_in_contents(self, is->code_lines, is->bytes_size, is->bytes_data);
+    if (runtime->minor == 11 && !self->has_failed) {
+        mix_in_contents(self, runtime->code_name, runtime->str_length, runtime->ascii_data);
+        mix_in_contents(self, runtime->code_file, runtime->str_length, runtime->ascii_data);
+        mix_in_contents(self, runtime->code_lines, runtime->bytes_size, runtime->bytes_data);
     }
 }
 
@@ -210,51 +220,55 @@ static Text read_text(Interpreter *self, uint64_t address, uint64_t length, int 
 {
     Text text = {length <= MAX_TEXT ? malloc(length * kind + 1) : NULL, length * kind, kind};
 
-    if (!(self->has_failed |= !text.bytes))
+    self->has_failed |= !text.bytes;
+    if (!self->has_failed)
         read_memory(self, text.bytes, address, text.size);
     return text;
 }
 
 static Text read_string(Interpreter *self, uint64_t object)
 {
-    const Runtime *is = &self->is;
-    uint64_t state = peek(self, object + is->str_state, 4) >> is->str_state_shift;
-    uint64_t data = object + (state & ASCII && state & COMPACT ? is->ascii_data : is->compact_data);
+    const Runtime *runtime = &self->runtime;
+    uint64_t state = peek(self, object + runtime->str_state, 4) >> runtime->str_state_shift;
+    uint64_t data = object + (state & ASCII && state & COMPACT ? runtime->ascii_data : runtime->compact_data);
 
     if (!(state & COMPACT)) /* An instance of a subclass has a pointer there. */
         data = peek(self, data, 8);
-    return read_text(self, data, peek(self, object + is->str_length, 8), state & KIND);
+    return read_text(self, data, peek(self, object + runtime->str_length, 8), state & KIND);
 }
 
 void definition_free(Definition *definition)
 {
-    free(definition->name.bytes), free(definition->file.bytes), free(definition->lines.bytes);
+    free(definition->name.bytes);
+    free(definition->file.bytes);
+    free(definition->lines.bytes);
     free(definition);
 }
 
-/* The code object may be gone when the thread runs on, so what names it is copied at first sight. */
+/* A code object may be freed once the thread continues, so its names are copied when it is first seen. */
 static void define(Interpreter *self, const RawFrame *raw, uint64_t code)
 {
-    const Runtime *is = &self->is;
+    const Runtime *runtime = &self->runtime;
     Definition *made = pair_find(&self->codes->defined, code, 0) ? NULL : malloc(sizeof *made);
 
     if (!made)
         return;
-    uint64_t lines = field(raw, is->code_lines, 8);
-    *made = (Definition){self->codes->untaken, code, .first_line = field(raw, is->code_first_line, 4)};
-    made->name = read_string(self, field(raw, is->code_name, 8));
-    made->file = read_string(self, field(raw, is->code_file, 8));
-    made->lines = read_text(self, lines + is->bytes_data, peek(self, lines + is->bytes_size, 8), 1);
+    uint64_t lines = field(raw, runtime->code_lines, 8);
+    *made = (Definition){self->codes->untaken, code, .first_line = field(raw, runtime->code_first_line, 4)};
+    made->name = read_string(self, field(raw, runtime->code_name, 8));
+    made->file = read_string(self, field(raw, runtime->code_file, 8));
+    made->lines = read_text(self, lines + runtime->bytes_data, peek(self, lines + runtime->bytes_size, 8), 1);
     if (!self->has_failed && pair_add(&self->codes->defined, code, 0))
         self->codes->untaken = made;
     else
         definition_free(made);
 }
 
-/* From 3.13 on, a frame that Python never shows checks what __init__ has returned. */
-static bool is_hidden(const Runtime *is, const RawFrame *raw)
+/* From 3.13 on, an extra frame checks what __init__ has returned. Python's own tracebacks never show it. */
+static bool is_hidden(const Runtime *runtime, const RawFrame *raw)
 {
-    return !field(raw, is->code_first_line, 4) && field(raw, is->code_name, 8) == field(raw, is->code_file, 8);
+    return !field(raw, runtime->code_first_line, 4) &&
+           field(raw, runtime->code_name, 8) == field(raw, runtime->code_file, 8);
 }
 
 static void define_all(Interpreter *self)
@@ -263,7 +277,7 @@ static void define_all(Interpreter *self)
 
     pthread_mutex_lock(&self->codes->lock);
     for (size_t i = 0; i < self->count && !self->has_failed; i++) {
-        if (is_hidden(&self->is, &self->raw[i]) && !self->frames[i].entry)
+        if (is_hidden(&self->runtime, &self->raw[i]) && !self->frames[i].entry)
             continue;
         define(self, &self->raw[i], self->frames[i].code);
         self->frames[kept++] = self->frames[i];
@@ -296,11 +310,11 @@ Interpreter *interpreter_new(const Runtime *runtime, Codes *codes, int pid)
     uint32_t last_field = Py_MAX(Py_MAX(runtime->code_name, runtime->code_file), runtime->code_lines);
 
     last_field = Py_MAX(Py_MAX(last_field, runtime->code_bytecodes), runtime->object_type);
-    /* The offsets come from the other process. With ones that no version has, every read fails. */
+    /* The offsets come from the other process. If they are out of range, use zeros, so that every read fails. */
     bool fits = runtime->code_bytecode <= CODE_SIZE && last_field <= CODE_SIZE - 8 &&
                 runtime->code_first_line <= CODE_SIZE - 8 - VERSION_AFTER_FIRST_LINE && runtime->str_state_shift < 32;
     if (self) {
-        self->is = fits ? *runtime : (Runtime){0};
+        self->runtime =  fits ? *runtime : (Runtime){0};
         self->codes = codes;
         self->pid = pid;
     }

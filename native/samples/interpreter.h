@@ -8,7 +8,7 @@
 
 #define MAX_PYTHON_FRAMES 512
 
-/* Those of symbols/cpython.py that are needed here. */
+/* The members of `Offsets` in symbols/cpython.py that are needed here. */
 #define OFFSETS(X)                                                                                                  \
     X(first_interpreter) X(next_interpreter) X(first_thread) X(thread_next) X(thread_id) X(thread_frame)            \
     X(frame_previous) X(frame_code) X(frame_instruction) X(frame_owner) X(frame_is_entry) X(frame_bytecode_index)   \
@@ -18,7 +18,7 @@
 typedef struct {
     unsigned long long address, code_type;
     int minor;
-    uint32_t entry_frame, entry_previous; /* Before 3.13, each entry has a structure that points to its frame. */
+    uint32_t entry_frame, entry_previous; /* offsets in _PyCFrame, which exists before 3.13 */
 #define MEMBER(name) uint32_t name;
     OFFSETS(MEMBER)
 #undef MEMBER
@@ -27,10 +27,10 @@ typedef struct {
 typedef struct {
     char *bytes;
     size_t size;
-    int kind; /* the bytes of one character */
+    int kind; /* the size of one character, in bytes */
 } Text;
 
-/* What names a code object's frames. */
+/* A copy of what is needed to name the frames of one code object. */
 typedef struct Definition {
     struct Definition *next;
     uint64_t code;
@@ -38,19 +38,19 @@ typedef struct Definition {
     Text name, file, lines;
 } Definition;
 
-/* What the readers of all threads share. */
+/* The code objects that have been seen. The readers of all threads share this. */
 typedef struct {
     pthread_mutex_t lock;
     PairTable defined;
-    Definition *untaken;
+    Definition *untaken; /* the definitions that Python has not fetched yet */
 } Codes;
 
 typedef struct Interpreter Interpreter;
 
-/* A reader for one thread, or NULL without memory. It is released with `free`. */
+/* Returns a reader for one thread, or NULL if memory is short. Release it with `free`. */
 Interpreter *interpreter_new(const Runtime *, Codes *, int pid);
 
-/* Set the Python part of a capture, which lasts until the next call. `tls` is the thread's pointer to its own data. */
+/* Fill in the Python frames of a capture. They are valid until the next call. `tls` is the thread pointer. */
 void interpreter_read(Interpreter *, int tid, uint64_t tls, Capture *);
 
 void definition_free(Definition *);

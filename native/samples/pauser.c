@@ -1,4 +1,4 @@
-/* The Pauser type, which gives Python the functions of pausing.h. It is for one thread at a time. */
+/* The Pauser type, which gives Python the functions of pausing.h. It is not thread-safe. */
 #include "pauser.h"
 
 typedef struct {
@@ -48,18 +48,19 @@ static PyObject *follow(Pauser *self, PyObject *args)
     Runtime runtime;
     PyObject *offsets;
     Py_buffer events;
-    unsigned guard_count;
+    unsigned breakpoint_count;
     int pid, tid, error = 0;
 
     if (!PyArg_ParseTuple(args, "iiKKiOy*I", &pid, &tid, &runtime.address, &runtime.code_type, &runtime.minor,
-                          &offsets, &events, &guard_count))
+                          &offsets, &events, &breakpoint_count))
         return NULL;
 #define READ(name) read_offset(offsets, #name, &runtime.name) &&
     bool is_read = OFFSETS(READ) read_offset(offsets, "cframe_frame", &runtime.entry_frame) &&
                    read_offset(offsets, "cframe_previous", &runtime.entry_previous);
 #undef READ
     if (is_read)
-        error = pausing_follow(&self->pausing, pid, tid, &runtime, events.buf, events.len / sizeof(int), guard_count);
+        error = pausing_follow(&self->pausing, pid, tid, &runtime, events.buf, events.len / sizeof(int),
+                               breakpoint_count);
     PyBuffer_Release(&events);
     if ((errno = error))
         return PyErr_SetFromErrno(PyExc_OSError);
@@ -82,14 +83,20 @@ static PyObject *release(Pauser *self, PyObject *args)
 {
     int tid;
 
-    return PyArg_ParseTuple(args, "i", &tid) ? pausing_release(&self->pausing, tid), Py_NewRef(Py_None) : NULL;
+    if (!PyArg_ParseTuple(args, "i", &tid))
+        return NULL;
+    pausing_release(&self->pausing, tid);
+    Py_RETURN_NONE;
 }
 
 static PyObject *forget(Pauser *self, PyObject *args)
 {
     int tid;
 
-    return PyArg_ParseTuple(args, "i", &tid) ? pausing_forget(&self->pausing, tid), Py_NewRef(Py_None) : NULL;
+    if (!PyArg_ParseTuple(args, "i", &tid))
+        return NULL;
+    pausing_forget(&self->pausing, tid);
+    Py_RETURN_NONE;
 }
 
 static PyObject *take_codes(Pauser *self, PyObject *args)

@@ -3,11 +3,12 @@
  * A followed thread has events of its own, which sample user mode alone and send it a signal. Under ptrace it stops
  * for that signal before its next instruction, so no system call is interrupted. The signal is never delivered.
  *
- * Each followed thread has a tracer thread. When that ends, for any reason, the kernel lets the tracee run on, and
- * hands a dead one to its parent. A stop is only ever peeked at, so that the kernel then delivers a real signal too.
+ * Each followed thread has a tracer thread of ours. When the tracer thread ends, for any reason, the kernel detaches
+ * it: the followed thread keeps running or, if it has died, is reported to its parent. We wait for stops with
+ * WNOWAIT, so that if we die during a stop, the kernel still delivers the signal that caused it.
  *
- * Under ptrace, a set-user-id program gets no privilege. So guards, which are breakpoints on the functions that call
- * exec, send the same signal, and the thread is let go there.
+ * Under ptrace, a set-user-id program gets no privilege. So we put breakpoints on the functions that call exec. They
+ * send the same signal, and there we detach from the thread.
  */
 #include "pausing.h"
 
@@ -24,10 +25,10 @@
 
 enum {
     MAX_STACK = 256 << 10,
-    MAX_HELD = 32 << 20,
-    KEPT_NS = 2000000000,
-    PATIENCE_NS = 200000000,
-    MAX_MISSES = 4,
+    MAX_HELD = 32 << 20,     /* the most bytes in the queue of pauses */
+    KEPT_NS = 2000000000,    /* how long a pause stays in the queue */
+    MAX_WAIT_NS = 200000000, /* how long a sample waits for its pause */
+    MAX_MISSES = 4,          /* After this many samples in a row with no pause, we give up on a thread. */
 };
 
 struct Followed {
@@ -37,11 +38,12 @@ struct Followed {
     pthread_t tracer;
     Interpreter *interpreter;
     uint8_t *stack;
-    uint64_t since, until, paused_at; /* The first two are 0 until they have come. */
+    uint64_t since, until; /* when we attached and detached; each is 0 until then */
+    uint64_t paused_at;    /* the time of its latest pause */
     bool is_released, is_joined;
     bool is_silent; /* Its last sample brought no pause, perhaps because it blocks the signal. */
     int misses;     /* samples in a row that had no pause */
-    size_t event_count, guard_count; /* The guards are the last of the events. */
+    size_t event_count, breakpoint_count; /* The breakpoints are the last of the events. */
     int events[];
 };
 
@@ -83,7 +85,8 @@ static bool read_registers(int tid, StackCopy *user, uint64_t *tls)
 #endif
 }
 
-/* The read ends where the stack's mapping does. In all but the main thread, its own data lie above its stack. */
+/* The read stops at the end of the stack's mapping. Except in the main thread, the thread's own data lie just above
+ * its stack, and are left out. */
 static void copy_stack(Followed *thread, uint64_t tls, StackCopy *user)
 {
     size_t size = tls > user->sp && tls - user->sp < MAX_STACK ? tls - user->sp : MAX_STACK;
@@ -117,7 +120,7 @@ static void keep(Followed *thread, const Capture *capture)
     pause->capture.python = memcpy(pause + 1, capture->python, frames);
     pause->capture.user.bytes = memcpy((char *)(pause + 1) + frames, capture->user.bytes, capture->user.size);
     pthread_mutex_lock(&self->lock);
-    /* Nobody takes the pause of a sample that was lost. */
+    /* If a sample was lost, nobody will take its pause, so old pauses are dropped. */
     while (self->oldest && (self->held > MAX_HELD || self->oldest->capture.time + KEPT_NS < capture->time))
         free(unlink_pause(self, &self->oldest));
     *self->end = pause;
@@ -129,19 +132,19 @@ static void keep(Followed *thread, const Capture *capture)
     pthread_mutex_unlock(&self->lock);
 }
 
-static enum sender { PROGRAM, TIMER, GUARD } sender_of_signal(const Followed *thread)
+static enum sender { PROGRAM, TIMER, BREAKPOINT } sender_of_signal(const Followed *thread)
 {
     siginfo_t signal;
 
     if (ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &signal) < 0 || signal.si_code != POLL_IN)
         return PROGRAM;
-    for (size_t i = thread->event_count - thread->guard_count; i < thread->event_count; i++)
+    for (size_t i = thread->event_count - thread->breakpoint_count; i < thread->event_count; i++)
         if (thread->events[i] == signal.si_fd)
-            return GUARD;
+            return BREAKPOINT;
     return TIMER;
 }
 
-/* The thread has called exec, and no guard saw it coming. */
+/* The thread has called exec under ptrace, because no breakpoint stopped it before. */
 static void note_exec(Followed *thread)
 {
     char path[32];
@@ -167,7 +170,7 @@ static void pause_at_sample(Followed *thread)
         keep(thread, &capture);
 }
 
-/* Returns when the thread has ended, calls exec, or is released. */
+/* Handle the thread's stops. Returns when the thread has ended, calls exec, or is released. */
 static void serve(Followed *thread)
 {
     for (bool is_last = false; !is_last;) {
@@ -185,7 +188,7 @@ static void serve(Followed *thread)
             note_exec(thread);
             return;
         }
-        if (event == PTRACE_EVENT_STOP) { /* Job control has stopped it, or has let it go on. */
+        if (event == PTRACE_EVENT_STOP) { /* Job control has stopped it, or has continued it. */
             ptrace(signal == SIGTRAP ? PTRACE_CONT : PTRACE_LISTEN, stop.si_pid, NULL, NULL);
             continue;
         }
@@ -196,7 +199,7 @@ static void serve(Followed *thread)
         case TIMER:
             pause_at_sample(thread);
             break;
-        case GUARD:
+        case BREAKPOINT:
             switch_events(thread, PERF_EVENT_IOC_DISABLE);
             ptrace(PTRACE_DETACH, stop.si_pid, NULL, NULL);
             return;
@@ -204,6 +207,7 @@ static void serve(Followed *thread)
     }
 }
 
+/* Set `since` or `until` to the present time, and wake those who wait for it. */
 static void announce(Followed *thread, uint64_t *time)
 {
     pthread_mutex_lock(&thread->owner->lock);
@@ -242,13 +246,13 @@ static Followed **link_of(Pausing *self, int tid)
 }
 
 int pausing_follow(Pausing *self, int pid, int tid, const Runtime *runtime, const int *events, size_t count,
-                   size_t guard_count)
+                   size_t breakpoint_count)
 {
     Followed *thread = calloc(1, sizeof *thread + count * sizeof *events);
 
     if (!thread)
         return ENOMEM;
-    *thread = (Followed){self->followed, self, pid, tid, .event_count = count, .guard_count = guard_count,
+    *thread = (Followed){self->followed, self, pid, tid, .event_count = count, .breakpoint_count = breakpoint_count,
                          .stack = malloc(MAX_STACK), .interpreter = interpreter_new(runtime, &self->codes, pid)};
     memcpy(thread->events, events, count * sizeof *events);
     self->followed = thread;
@@ -297,7 +301,9 @@ void pausing_forget(Pausing *self, int tid)
         return;
     pausing_release(self, tid);
     *link = thread->next;
-    free(thread->interpreter), free(thread->stack), free(thread);
+    free(thread->interpreter);
+    free(thread->stack);
+    free(thread);
 }
 
 bool pausing_covers(Pausing *self, int tid, uint64_t time)
@@ -313,7 +319,7 @@ bool pausing_covers(Pausing *self, int tid, uint64_t time)
 Pause *pausing_take(Pausing *self, int tid, uint64_t time, const StackCopy *registers)
 {
     Followed *thread = *link_of(self, tid);
-    struct timespec limit = after(CLOCK_MONOTONIC, PATIENCE_NS);
+    struct timespec limit = after(CLOCK_MONOTONIC, MAX_WAIT_NS);
     Pause **link, *found = NULL;
 
     pthread_mutex_lock(&self->lock);
@@ -321,7 +327,7 @@ Pause *pausing_take(Pausing *self, int tid, uint64_t time, const StackCopy *regi
         thread->is_silent = pthread_cond_timedwait(&self->changed, &self->lock, &limit) == ETIMEDOUT;
     for (link = &self->oldest; *link && ((*link)->tid != tid || (*link)->capture.time < time);)
         link = &(*link)->next;
-    /* With other registers, the thread ran on before it stopped. */
+    /* If the registers differ from the sample's, the thread ran further before it stopped. */
     const StackCopy *then = *link ? &(*link)->capture.user : NULL;
     if (then && (*link)->earlier < time && then->ip == registers->ip && then->sp == registers->sp)
         found = unlink_pause(self, link);
@@ -331,6 +337,7 @@ Pause *pausing_take(Pausing *self, int tid, uint64_t time, const StackCopy *regi
     return found;
 }
 
+/* The signal's only job is to interrupt the tracer thread's `waitid`. */
 static void wake(int Py_UNUSED(signal))
 {
 }

@@ -1,4 +1,4 @@
-/* One PERF_RECORD_SAMPLE, taken apart. */
+/* Parse one PERF_RECORD_SAMPLE. */
 #include "sample.h"
 
 typedef struct {
@@ -8,8 +8,10 @@ typedef struct {
 
 static const uint64_t *skip(Words *in, uint64_t count)
 {
-    if (count > (uint64_t)(in->end - in->at))
-        return in->is_short = true, NULL;
+    if (count > (uint64_t)(in->end - in->at)) {
+        in->is_short = true;
+        return NULL;
+    }
     in->at += count;
     return in->at - count;
 }
@@ -36,7 +38,7 @@ static void read_chain(struct sample *self, Words *in)
     }
 }
 
-/* Those that sampling/plan.py asks for, in the order of the kernel's numbers. */
+/* The registers that sampling/plan.py asks for. They come in the order of the kernel's register numbers. */
 static void read_registers(StackCopy *user, Words *in)
 {
     user->fp = next(in);

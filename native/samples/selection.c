@@ -1,4 +1,4 @@
-/* Filters on samples, which the core evaluates. */
+/* Apply a filter to samples, with the core's evaluator. */
 #include "selection.h"
 
 #include "filter.h"
@@ -30,7 +30,8 @@ static bool read_pattern(struct pattern *pattern, PyObject *parts)
     return strings;
 }
 
-/* A node is its operation's name, a number or a pattern, and its operands. The result points into the tree. */
+/* A node is a tuple of the operation's name, a number or a pattern, and the operands.
+ * The result points into the tuples, so they must be kept alive. */
 static struct filter *read_tree(PyObject *tree)
 {
     PyObject *argument, *left = NULL, *right = NULL;

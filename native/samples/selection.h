@@ -1,4 +1,4 @@
-/* Filters on samples, which the core evaluates. */
+/* Apply a filter to samples, with the core's evaluator. */
 #pragma once
 #include <Python.h>
 #include <stdbool.h>
@@ -11,5 +11,5 @@ enum filter_field {
 };
 
 PyObject *compile_filter(PyObject *module, PyObject *tree);
-/* 1 if the sample passes, 0 if not, or -1 with an exception set. */
+/* Returns 1 if the sample passes, 0 if not, or -1 with an exception set. */
 int sample_passes(PyObject *compiled, const struct value fields[FIELDS]);

@@ -1,11 +1,11 @@
-/* The Builder type. */
+/* The Builder type, which makes the stacks of a running recording: see include/stack_builder.h. */
 #include "builder.h"
 
 #include "merge.h"
 
 static const char IN_USE[] = "the stack builder is in use";
 
-/* Whatever an event rests on is in the side band before the event is in its ring. */
+/* The kernel writes a mapping to the side band before it writes any event that has an address in that mapping. */
 static int catch_up(StackBuilder *base, uint64_t time)
 {
     Builder *self = (Builder *)base;
@@ -56,7 +56,7 @@ static PyObject *builder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
     self->place = Py_NewRef(place);
     self->python_word = Py_NewRef(python_word);
     self->sections = NO_SECTIONS;
-    self->addresses.value_size = sizeof(Address);
+    self->address_indexes.value_size = sizeof(uint64_t);
     self->generations.value_size = self->python_words.value_size = sizeof(uint64_t);
     return (PyObject *)self;
 }
@@ -74,8 +74,11 @@ static void builder_dealloc(Builder *self)
 {
     PyObject_GC_UnTrack(self);
     sections_clear(&self->sections);
-    pair_clear(&self->addresses), pair_clear(&self->generations);
-    pair_clear(&self->python_words), pair_clear(&self->interpreters);
+    free(self->addresses);
+    pair_clear(&self->address_indexes);
+    pair_clear(&self->generations);
+    pair_clear(&self->python_words);
+    pair_clear(&self->interpreters);
     Py_DECREF(self->refresh);
     Py_DECREF(self->place);
     Py_DECREF(self->python_word);
@@ -101,9 +104,15 @@ static PyObject *builder_counts(Builder *self, PyObject *Py_UNUSED(nothing))
     return Py_BuildValue("KKK", self->built, self->cut, self->broken);
 }
 
+static PyObject *builder_python_not_read(Builder *self, PyObject *Py_UNUSED(nothing))
+{
+    return PyLong_FromUnsignedLongLong(self->python_not_read);
+}
+
 static PyMethodDef methods[] = {
     {"forget", (PyCFunction)builder_forget, METH_VARARGS, NULL},
     {"counts", (PyCFunction)builder_counts, METH_NOARGS, NULL},
+    {"python_not_read", (PyCFunction)builder_python_not_read, METH_NOARGS, NULL},
     {0},
 };
 

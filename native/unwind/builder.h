@@ -1,4 +1,4 @@
-/* The Builder type. */
+/* The Builder type, which makes the stacks of a running recording: see include/stack_builder.h. */
 #pragma once
 #include <Python.h>
 

@@ -17,12 +17,12 @@ enum {
 /* DW_EH_PE_* */
 enum { ENCODED_SIZE = 0x07, ENCODED_SIGNED = 0x08, ENCODED_BASE = 0x70, FROM_HERE = 0x10 };
 
-/* A function's entry, together with the common entry that it refers to. */
+/* A function's entry (FDE), together with the common entry (CIE) that it refers to. */
 typedef struct {
     uint64_t start, size, code_step, data_step, return_register;
     uint8_t encoding;
     bool is_signal;
-    Input common, own; /* instructions */
+    Input common, own; /* the instructions of the CIE and of the FDE */
 } Entry;
 
 static uint64_t read_pointer(const Frames *self, Input *in, uint8_t encoding)
@@ -67,7 +67,7 @@ static bool read_common(const Frames *self, Input in, Entry *entry, bool *has_da
     return !in.is_bad && !data.is_bad;
 }
 
-/* False for a common entry, and for one that is damaged. */
+/* Read the next entry. Returns false if it is a common entry, or is damaged. */
 static bool read_entry(const Frames *self, Input *section, Entry *entry)
 {
     Input in = read_body(section);
@@ -113,7 +113,7 @@ typedef struct {
     uint64_t location;
     Rule rule, initial, remembered[MAX_REMEMBERED];
     size_t depth;
-    Place ignored;
+    Place ignored; /* for the registers that unwinding does not follow */
 } State;
 
 static Place *place_in(State *self, Rule *rule, uint64_t number)
@@ -123,7 +123,7 @@ static Place *place_in(State *self, Rule *rule, uint64_t number)
     return number == self->machine->fp ? &rule->fp : &self->ignored;
 }
 
-/* The instructions that say where one register is. False for any other. */
+/* Run an instruction that says where one register is. Returns false for any other instruction. */
 static bool place_register(State *self, uint8_t code, uint64_t number, Input *in)
 {
     Place *place = place_in(self, &self->rule, number);
@@ -187,9 +187,15 @@ static bool execute(State *self, Input *in)
     case RESTORE:
         return place_register(self, code & 0xc0, operand, in);
     case REMEMBER_STATE:
-        return self->depth < MAX_REMEMBERED && (self->remembered[self->depth++] = self->rule, true);
+        if (self->depth == MAX_REMEMBERED)
+            return false;
+        self->remembered[self->depth++] = self->rule;
+        return true;
     case RESTORE_STATE:
-        return self->depth > 0 && (self->rule = self->remembered[--self->depth], true);
+        if (self->depth == 0)
+            return false;
+        self->rule = self->remembered[--self->depth];
+        return true;
     case DEF_CFA:
     case DEF_CFA_SF:
     case DEF_CFA_REGISTER:

@@ -1,4 +1,4 @@
-/* The call frame information of one ELF file: for each address, how to find the caller's frame. */
+/* The call frame information of one ELF file. For each address, it says how to find the caller's frame. */
 #pragma once
 #include <stdbool.h>
 #include <stddef.h>
@@ -17,6 +17,7 @@ typedef struct {
     bool is_bad;
 } Input;
 
+/* Where one of the caller's values is. AT_* gives the address of the value, and IS_* gives the value itself. */
 typedef struct {
     enum { SAME, UNDEFINED, UNKNOWN, AT_OFFSET, IS_OFFSET, IN_REGISTER, AT_EXPRESSION, IS_EXPRESSION } how;
     int64_t offset; /* from the frame's address; for the frame's address itself, from `base` */
@@ -24,6 +25,7 @@ typedef struct {
     Input expression;
 } Place;
 
+/* How to get from a frame at one address to its caller's frame. */
 typedef struct {
     Place frame, fp, return_address; /* The frame's address is the caller's stack pointer. */
     bool is_known, is_signal;
@@ -43,7 +45,7 @@ typedef struct {
     size_t count;
 } Frames;
 
-bool frames_index(Frames *); /* False without memory. */
+bool frames_index(Frames *); /* Returns false if memory is short. */
 Rule frames_rule(const Frames *, const Machine *, uint64_t address);
 
 static inline Input read_part(Input *in, uint64_t size)

@@ -1,7 +1,7 @@
 /* Join a capture's kernel, native and Python frames into one stack.
  *
- * Each entry into the interpreter leaves an object on the C stack. Its Python frames go just inside the native
- * frame that holds that object, so no symbol is needed.
+ * Each entry into the interpreter (a call from C into Python) puts an object on the C stack. The entry's Python frames
+ * go just inside the native frame that holds that object, so we need no symbol to place them.
  */
 #include "merge.h"
 
@@ -10,8 +10,9 @@ typedef struct {
     const Capture *capture;
     uint64_t *words;
     int count;
-    size_t placed; /* Python frames */
+    size_t placed; /* how many of the Python frames are in `words` */
     bool has_python_end, is_full, is_cut, is_broken;
+    bool runs_python; /* One of the native frames is in a function that runs Python code. */
 } Stack;
 
 /* The last place is kept for the mark of a stack that is too deep. */
@@ -45,20 +46,24 @@ static bool put_python(Stack *self, size_t end)
     return true;
 }
 
+/* Put the remaining Python frames, and then a mark if some are missing. */
 static bool end_python(Stack *self)
 {
-    if (!put_python(self, self->capture->python_count))
+    const Capture *capture = self->capture;
+
+    if (!put_python(self, capture->python_count))
         return false;
-    if (!self->has_python_end && self->capture->python_end != PYTHON_WHOLE)
-        mark(self, self->capture->python_end == PYTHON_CUT ? PYTHON_CUT_WORD : PYTHON_BROKEN_WORD);
+    if (!self->has_python_end && (capture->python_end == PYTHON_CUT || capture->python_end == PYTHON_BROKEN))
+        mark(self, capture->python_end == PYTHON_CUT ? PYTHON_CUT_WORD : PYTHON_BROKEN_WORD);
     self->has_python_end = true;
     return true;
 }
 
-/* The Python frames that belong to the native frame of `function`, which lies from `low` to `high`. */
-static bool put_entries(Stack *self, uintptr_t function, uint64_t low, uint64_t high)
+/* Put the Python frames that belong to the native frame at `code`, whose stack memory is from `low` to `high`. */
+static bool put_entries(Stack *self, const Address *code, uint64_t low, uint64_t high)
 {
     const Capture *capture = self->capture;
+    uintptr_t function = code->rule.function;
     bool has_entry = false;
 
     for (size_t at = self->placed; at < capture->python_count; at++) {
@@ -74,10 +79,20 @@ static bool put_entries(Stack *self, uintptr_t function, uint64_t low, uint64_t 
         has_entry = true;
     }
     /* Frames whose entry was not reached belong to the next native frame of the interpreter. */
-    return has_entry || !pair_find(&self->builder->interpreters, function, 0) || end_python(self);
+    bool is_interpreter = pair_find(&self->builder->interpreters, function, 0) || (code->runs_python && !self->placed);
+    return has_entry || !is_interpreter || end_python(self);
 }
 
-/* Returns how the walk ended, or -1. */
+/* A capture says that a thread has no Python frames whenever it did not find the interpreter, for example because
+ * the process ended before the recorder could look at it. The native frames show when that is wrong. */
+static void note_python_code(Stack *self)
+{
+    if (!self->runs_python && !self->capture->python_count && self->capture->python_end == PYTHON_WHOLE)
+        mark(self, PYTHON_BROKEN_WORD);
+    self->runs_python = true;
+}
+
+/* Unwind the copy, and put each native frame with its Python frames. Returns how the walk ended, or -1. */
 static int put_native(Stack *self)
 {
     const StackCopy *copy = &self->capture->user;
@@ -93,18 +108,21 @@ static int put_native(Stack *self)
         if (depth && !found->is_mapped)
             return BROKEN;
         Registers frame = now;
-        bool is_guessed = !found->rule.is_known, is_doubted = is_guessed && found->has_unwind_data && !was_guessed;
+        bool is_guessed = !found->rule.is_known;
+        /* If the rest of its file has unwind data, this is probably assembly, which may keep no frame pointer. */
+        bool may_skip_callers = is_guessed && found->has_unwind_data && !was_guessed;
         step = is_guessed ? step_by_frame_pointer(machine, copy, &now) : step_out(machine, copy, &found->rule, &now);
         /* A chain of frame pointers ends at 0. In other code, 0 is only what the register happens to hold. */
         if (is_guessed && step == OUTERMOST && !was_guessed)
             step = BROKEN;
         is_return = !found->rule.is_signal;
         was_guessed = is_guessed;
-        if (step == STEPPED && !put_entries(self, found->rule.function, frame.sp, now.sp))
+        if (step == STEPPED && !put_entries(self, found, frame.sp, now.sp))
             return -1;
+        if (found->runs_python)
+            note_python_code(self);
         put(self, frame.ip);
-        /* Assembly with no unwind data may keep no frame pointer either, and then callers were skipped. */
-        if (is_doubted && step == STEPPED)
+        if (may_skip_callers && step == STEPPED)
             mark(self, NATIVE_BROKEN_WORD);
     }
     return step;
@@ -134,6 +152,7 @@ int merge_stack(Builder *builder, const Capture *capture, uint64_t *words)
     if (self.is_full)
         words[self.count++] = NATIVE_CUT_WORD;
     builder->built++;
+    builder->python_not_read += self.runs_python && capture->python_end == PYTHON_NOT_READ;
     builder->broken += self.is_broken;
     builder->cut += !self.is_broken && (self.is_cut || self.is_full);
     return self.count;

@@ -11,9 +11,10 @@ typedef struct {
 
 #define NO_SECTIONS ((PairTable){.value_size = sizeof(Section)})
 
-/* A section is known by the identity of `bytes`. The result lasts until the next call; NULL has an exception set. */
+/* A section is looked up by the identity of the object `bytes`. The result is valid until the next call.
+ * On failure, it is NULL with an exception set. */
 const Frames *sections_get(PairTable *, PyObject *bytes, uint64_t address);
 void sections_clear(PairTable *);
 
-/* From ELF's number. False, with an exception set, for a machine whose stacks cannot be unwound. */
+/* Fill in a Machine from ELF's number for it. Returns false, with an exception set, if it is not supported. */
 bool machine_of(int number, Machine *);

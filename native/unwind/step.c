@@ -28,11 +28,16 @@ static bool load(const StackCopy *copy, uint64_t address, uint64_t *value)
 static bool get_register(const Context *self, uint64_t number, uint64_t *value)
 {
     const Registers *now = self->registers;
-    if (number == self->machine->sp || number == self->machine->ip)
-        return *value = number == self->machine->sp ? now->sp : now->ip, true;
-    if (number == self->machine->fp)
-        return *value = now->fp, now->has_fp;
-    return *value = now->lr, number == LINK_REGISTER && now->has_lr;
+    if (number == self->machine->sp || number == self->machine->ip) {
+        *value = number == self->machine->sp ? now->sp : now->ip;
+        return true;
+    }
+    if (number == self->machine->fp) {
+        *value = now->fp;
+        return now->has_fp;
+    }
+    *value = now->lr;
+    return number == LINK_REGISTER && now->has_lr;
 }
 
 static bool combine(uint8_t code, uint64_t *a, uint64_t b)
@@ -50,7 +55,7 @@ static bool combine(uint8_t code, uint64_t *a, uint64_t b)
     return false;
 }
 
-/* Enough of DWARF's expressions for the PLT, signal frames, realigned frames and hand-written assembly. */
+/* Evaluate a DWARF expression. This is enough for the PLT, signal frames, realigned frames and assembly. */
 static bool evaluate(const Context *self, Input in, uint64_t first, uint64_t *value)
 {
     uint64_t stack[MAX_OPERANDS] = {first}, *top = stack;
@@ -85,6 +90,7 @@ static bool evaluate(const Context *self, Input in, uint64_t first, uint64_t *va
     return !in.is_bad;
 }
 
+/* Get the caller's value of the register `number`. `frame` is the frame's address. */
 static bool recover(const Context *self, const Place *place, uint64_t number, uint64_t frame, uint64_t *value)
 {
     switch (place->how) {
@@ -93,7 +99,7 @@ static bool recover(const Context *self, const Place *place, uint64_t number, ui
     case IN_REGISTER:
         return get_register(self, place->base, value) && (*value += place->offset, true);
     case AT_OFFSET:
-        /* In an epilogue a register that was popped is still said to be on the stack, below the pointer. */
+        /* In an epilogue, the rule still puts a popped register on the stack, below the stack pointer. */
         if (frame + place->offset < self->registers->sp && frame + place->offset < self->copy->address)
             return get_register(self, number, value);
         return load(self->copy, frame + place->offset, value);

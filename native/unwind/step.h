@@ -12,6 +12,7 @@ typedef struct {
 /* A walk is CUT if the caller's frame lies past the end of the copy. */
 typedef enum { STEPPED, OUTERMOST, CUT, BROKEN } Step;
 
+/* Replace the registers with those of the caller. */
 Step step_out(const Machine *, const StackCopy *, const Rule *, Registers *);
-/* For code with no rule. */
+/* The same for code that has no unwind data. It assumes that the code keeps a frame pointer. */
 Step step_by_frame_pointer(const Machine *, const StackCopy *, Registers *);

@@ -1,11 +1,12 @@
 """Put the allocators in a state that does not depend on what the process did before.
 
-The page faults of the same code otherwise vary from 0 to all that it allocates, with the free space that
-earlier code left behind. Repeating the code does not show this: the state stays as it is.
+Without this, the same code can take anything from no page faults to one for each page that it allocates,
+depending on how much free space earlier code left behind. Running the code several times does not reveal
+that, because the free space stays the same.
 """
 
 def level() -> None:
-    """Occupy the free space in Python's arenas, have malloc recycle all it can, and turn huge pages off."""
+    """Fill the free space in Python's arenas, make malloc reuse all that it can, and turn huge pages off."""
 
 def release() -> None:
-    """Undo `level`, except for malloc: any process that frees a large block gets into that state."""
+    """Undo `level`. malloc stays as it is, like in any process that has once freed a large block."""

@@ -9,10 +9,10 @@ from pmutrace._native.unwind import Builder
 
 @final
 class Pauser:
-    """Pauses threads at their samples, and keeps their stacks for `convert`. For one thread at a time."""
+    """Pauses threads at their samples, and keeps their stacks for `convert`. It is not thread-safe."""
 
     def __new__(cls, clock_offset: int, /) -> Pauser:
-        """`clock_offset` is this process's CLOCK_MONOTONIC less the samples' clock."""
+        """`clock_offset` is this process's CLOCK_MONOTONIC minus the samples' clock."""
     def follow(
         self,
         pid: int,
@@ -22,27 +22,27 @@ class Pauser:
         minor: int,
         offsets: object,
         events: array[int],
-        guard_count: int,
+        breakpoint_count: int,
         /,
     ) -> None:
         """Attach to a thread, and enable its events, which must send it SIGURG. Raises OSError.
 
-        The last `guard_count` of them tell that it is about to call exec. It is then let go.
+        The last `breakpoint_count` events are breakpoints on the exec functions. At those, we detach.
         """
     def has_denied_privilege(self) -> bool:
         """Whether a set-user-id program was started under ptrace."""
     def has_ended(self, tid: int, /) -> bool:
         """Whether the thread has ended, has called exec, no longer pauses, or was released."""
     def release(self, tid: int, /) -> None:
-        """Disable its events, and let it go. Its samples can still be converted."""
+        """Disable the thread's events and detach from it. Its samples can still be converted."""
     def forget(self, tid: int, /) -> None:
-        """Release it. Its events may then be closed."""
+        """Release the thread and drop what is known of it. Its events may then be closed."""
     def take_codes(
         self, forgets: bool, /
     ) -> list[tuple[int, tuple[bytes, int], tuple[bytes, int], int, bytes]]:
         """The new code objects: id, name and file with their character sizes, first line, line table.
 
-        With `forgets`, all count as new from now on.
+        With `forgets`, each code object is reported again the next time that it is seen.
         """
 
 def take(ring: mmap, /) -> bytes:
@@ -65,11 +65,13 @@ def convert(
     waiting: list[bytes],
     /,
 ) -> tuple[bytes, int, int, int]:
-    """Empty a ring. Gives events for `drain.Stream.feed`, the ring's loss so far, how often sampling was
-    throttled, and how many bytes the ring held.
+    """Read all the records in a ring.
 
-    `plans` is keyed by the kernel's event ids. `readings` keeps each (tid, id)'s last counter values.
+    Returns the events for `drain.Stream.feed`, the number of samples that the ring has lost so far, how often
+    sampling was throttled, and how many bytes the ring held.
+
+    `plans` is keyed by the kernel's event ids. `readings` keeps the last counter values of each (tid, id).
     `host_ids` is a table of 32-bit ids, to write in place of those that the samples have.
-    Unless `capturer` is None, the records of the event with the id `output` come from BPF. `waiting` keeps
-    the captures whose samples have yet to be read.
+    If `capturer` is not None, the records of the event with the id `output` come from BPF. `waiting` keeps
+    the captures whose samples have not been read yet.
     """

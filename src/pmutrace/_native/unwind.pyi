@@ -5,20 +5,24 @@ from typing import final
 
 @final
 class Unwinder:
-    """C code uses it through include/unwinding.h."""
+    """Unwinds the stack copies in a perf.data file. C code uses it through include/unwinding.h."""
 
     def __new__(cls, machine: int, locate: Callable[[int, int], tuple[bytes, int, int] | None]) -> Unwinder:
         """`machine` is ELF's number for x86-64 or arm64.
 
-        `locate(pid, address)` gives the section of the file that is mapped there, always as the same object,
-        with the section's address and the asked address as that file has them.
+        `locate(pid, address)` returns the .eh_frame section of the file that is mapped there, the section's
+        address, and `address` itself. Both addresses are as the linker gave them. For one file, the section
+        must always be the same object.
         """
     def forget(self, pid: int, /) -> None:
         """Say that a process's mappings have changed."""
     def unwind(
         self, pid: int, registers: tuple[int, int, int, int], address: int, copy: bytes, /
     ) -> tuple[bytes, bool]:
-        """From ip, sp, fp and lr: 64-bit addresses, innermost first, and whether they reach the outermost."""
+        """Unwind a copy that was at `address`. The registers are ip, sp, fp and lr.
+
+        Returns 64-bit addresses, innermost first, and whether they reach the outermost frame.
+        """
 
 @final
 class Builder:
@@ -28,17 +32,21 @@ class Builder:
         cls,
         machine: int,
         refresh: Callable[[], int],
-        place: Callable[[int, int, int, bool, bool], tuple[int, int, bool, tuple[bytes, int, int, int]]],
+        place: Callable[
+            [int, int, int, bool, bool], tuple[int, int, bool, tuple[bytes, int, int, int, bool]]
+        ],
         python_word: Callable[[int, int], int],
     ) -> Builder:
-        """`refresh()` reads the changes of mappings, and gives the time up to which they are known.
+        """The builder calls the three functions when it needs something that it has not cached.
 
-        `place(pid, address, time, is_return, unwinds)` gives the times between which its answer holds,
-        whether code is mapped there, and what `Unwinder`'s `locate` gives, with the file's entry point.
-        An empty section stands for none.
-        `python_word(code, instruction)` gives a Python frame's word.
+        `refresh()` reads the changes of mappings, and returns the time up to which they are known.
+        `place(pid, address, time, is_return, unwinds)` returns the times between which its answer is valid,
+        whether code is mapped there, and a `stacks.unwind_data.CodePlace`.
+        `python_word(code, instruction)` returns the word that stands for a Python frame.
         """
     def forget(self, pid: int, /) -> None:
-        """Say that some addresses of a process have another meaning now."""
+        """Drop what is cached for a process, because its mappings have changed."""
     def counts(self) -> tuple[int, int, int]:
-        """The stacks that were built, those that are cut, and those that are broken."""
+        """How many stacks were built, how many of them are cut, and how many are broken."""
+    def python_not_read(self) -> int:
+        """How many stacks were running Python code, on events for which no Python frames are read."""

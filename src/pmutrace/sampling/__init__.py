@@ -1,1 +1,1 @@
-"""Sampled events, through perf rings, which need no privilege for one's own command."""
+"""Record sampled events through perf rings. A user needs no privilege to sample their own command."""

@@ -9,13 +9,13 @@ from pmutrace._native import samples
 from pmutrace.errors import did_you_mean, pointing_at
 from pmutrace.syntax import filter as syntax
 
-# In the order of `enum filter_field` in native/samples/filter.h.
+# In the order of `enum filter_field` in native/samples/selection.h.
 _VALUES = ("ip", "pid", "tid", "period", "addr", "vpid", "vtid", "procname", "cpu_id")
 _CONTEXTS = ("pid", "tid", "vpid", "vtid", "procname", "cpu_id")
 
 
 def compiled(text: str, fields: list[str], pids: tuple[int, ...] = ()) -> object:
-    """A filter that `text` and `pids` must both pass, or None if neither is given.
+    """A filter for the samples that pass `text` and belong to one of `pids`. None if neither is given.
 
     `fields` are those that the samples have. Raises Error for a filter that could never be evaluated.
     """
@@ -23,7 +23,7 @@ def compiled(text: str, fields: list[str], pids: tuple[int, ...] = ()) -> object
         return samples.compile_filter(_among(pids)) if pids else None
     known = {"field": [name for name in fields if name in _VALUES], "ctx": _CONTEXTS}
 
-    def place(node: syntax.Name) -> tuple[Any, ...]:
+    def field(node: syntax.Name) -> tuple[Any, ...]:
         if node.name not in known.get(node.scope, ()):
             usable = [*known["field"], *(f"$ctx.{name}" for name in _CONTEXTS)]
             typed = text[node.start : node.end]
@@ -38,15 +38,12 @@ def compiled(text: str, fields: list[str], pids: tuple[int, ...] = ()) -> object
             case syntax.Number():
                 return "real", struct.unpack("Q", struct.pack("d", node.value))[0]
             case syntax.Name():
-                return place(node) if node.element is None else ("element", node.element, place(node))
+                return field(node) if node.element is None else ("element", node.element, field(node))
             case syntax.Unary():
                 return tree(node.operand) if node.operator == "+" else (node.operator, 0, tree(node.operand))
             case syntax.Binary(right=syntax.Pattern(parts)):
-                found = (
-                    "match",
-                    tuple(part.encode(errors="surrogateescape") for part in parts),
-                    tree(node.left),
-                )
+                pattern = tuple(part.encode(errors="surrogateescape") for part in parts)
+                found = ("match", pattern, tree(node.left))
                 return found if node.operator == "==" else ("!", 0, found)
         assert isinstance(node, syntax.Binary)
         return node.operator, 0, tree(node.left), tree(node.right)
@@ -56,6 +53,7 @@ def compiled(text: str, fields: list[str], pids: tuple[int, ...] = ()) -> object
 
 
 def _among(pids: tuple[int, ...]) -> tuple[Any, ...]:
+    """A test for any of these pids. The tree is balanced, so that it stays shallow with many pids."""
     if half := len(pids) // 2:
         return "||", 0, _among(pids[:half]), _among(pids[half:])
     return "==", 0, ("field", _VALUES.index("vpid")), ("integer", pids[0])

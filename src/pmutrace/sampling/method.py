@@ -1,4 +1,4 @@
-"""Choose how samples get the user side of their stacks: the best way that privilege and the kernel allow."""
+"""Choose the best way to get the user-space part of stacks that our privilege and the kernel allow."""
 
 from __future__ import annotations
 
@@ -15,45 +15,51 @@ from pmutrace.sampling.plan import MAX_COPY, Plan
 from pmutrace.sampling.rings import Rings
 from pmutrace.stacks.recorder import StackRecorder
 
-# Without CAP_IPC_LOCK a user may lock 516 KiB for each CPU, which the side band shares, and RLIMIT_MEMLOCK.
 _LARGE_RING, _SMALL_RING = 4 << 20, 256 << 10
-_ALLOWED = 448 << 10
-# Page faults come in bursts of thousands, and the recorder may not get a CPU meanwhile.
-_BURSTY_PERIOD, _BURST_RING, _BURST_TOTAL = 100, 64 << 20, 256 << 20
+# Without CAP_IPC_LOCK, a user may lock RLIMIT_MEMLOCK, plus 516 KiB for each CPU. The side band takes a part.
+_LOCKABLE_PER_CPU = 448 << 10
+# An event with a shorter period than this, such as every page fault, can come thousands of times in a burst.
+# The recorder may get no CPU during the burst, so the ring must hold all of it.
+_BURSTY_PERIOD = 100
+_BURST_RING, _ALL_BURST_RINGS = 64 << 20, 256 << 20
 _SMALLEST_COPY, _USUAL_COPY = 8 << 10, 32 << 10
 _COPIES_IN_RING = 64
-_ROUND_SECONDS, _QUICK_SECONDS, _QUICKEST_SECONDS = 0.1, 0.01, 0.002
+_USUAL_SLEEP, _SHORT_SLEEP, _SHORTEST_SLEEP = 0.1, 0.01, 0.002  # in seconds
 _START_SECONDS = 0.5
 
 
 def ring_size(plans: list[Plan], cpus: int) -> int:
-    """For a channel that names none."""
-    has_stacks = any(each.is_mixed for each in plans)
+    """The size of each CPU's ring, for a channel that sets none."""
+    with_stacks = [each for each in plans if each.is_mixed]
     if host.holds(host.CAP_IPC_LOCK):
-        if any(each.is_mixed and 0 < each.rate.get("sample_period", 0) < _BURSTY_PERIOD for each in plans):
-            return 1 << max(min(_BURST_RING, _BURST_TOTAL // cpus), 2 * _LARGE_RING).bit_length() - 1
-        return _LARGE_RING * (2 if has_stacks else 1)
-    if not has_stacks:
+        if any(0 < each.rate.get("sample_period", 0) < _BURSTY_PERIOD for each in with_stacks):
+            return _power_of_two_within(max(min(_BURST_RING, _ALL_BURST_RINGS // cpus), 2 * _LARGE_RING))
+        return 2 * _LARGE_RING if with_stacks else _LARGE_RING
+    if not with_stacks:
         return _SMALL_RING
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    room = _LARGE_RING if limit == resource.RLIM_INFINITY else limit * 3 // 4 // cpus + _ALLOWED
-    return 1 << min(max(room, _SMALL_RING), _LARGE_RING).bit_length() - 1
+    room = _LARGE_RING if limit == resource.RLIM_INFINITY else limit * 3 // 4 // cpus + _LOCKABLE_PER_CPU
+    return _power_of_two_within(min(max(room, _SMALL_RING), _LARGE_RING))
+
+
+def _power_of_two_within(limit: int) -> int:
+    return 1 << (limit.bit_length() - 1)
 
 
 class Method:
-    """For samples that have no stacks, or only those that the kernel follows by frame pointers."""
+    """The base class does nothing. It serves samples with no stacks, or with frame-pointer stacks only."""
 
     capturer: object = None  # for native/samples, if BPF puts captures in the rings
 
-    def patience(self) -> float:
+    def longest_sleep(self) -> float:
         """How long the sampler may sleep now, in seconds."""
-        return _ROUND_SECONDS
+        return _USUAL_SLEEP
 
     def update(self, gone: set[int]) -> None:
-        """The rings have just been read. `gone` are threads that ended a while ago."""
+        """Called after the rings were read. `gone` are the threads that ended a while ago."""
 
     def stop(self) -> None:
-        """The rings will be read once more."""
+        """Called before the rings are read for the last time."""
 
     def notes(self, lost: int) -> list[str]:
         """What the summary must say."""
@@ -64,65 +70,60 @@ class Method:
 
 
 class Copies(Method):
-    """The kernel copies the top of the stack into each sample. Python frames are read from outside."""
+    """The kernel copies the top of the stack into each sample. Python frames need a paused thread."""
 
     def __init__(
-        self, scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder, obstacle: str
+        self, scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder, why_no_bpf: str
     ) -> None:
-        """`obstacle` is what kept a privileged user from BPF."""
-        self._obstacle = obstacle
-        ring = min(each.size for each in rings.samples.values())
-        timer = next(filter(_can_pause, plans), None) if scope.pids else None
-        self._pauses = Pauses(scope, timer, rings, stacks)
+        """`why_no_bpf` is empty if the user simply lacks the privilege."""
+        self._why_no_bpf = why_no_bpf
         self._plans, self._builder = plans, stacks.builder
-        self._has_timer = bool(timer)
         self._began = time.monotonic()
+        ring = min(each.size for each in rings.samples.values())
         for each in plans:
             each.use_copies(min(max(ring // _COPIES_IN_RING, _SMALLEST_COPY), _USUAL_COPY, ring // 4))
-            each.on_copy = self._pauses.on_other
-        if timer:
-            timer.pauser, timer.on_copy = self._pauses.pauser, self._pauses.on_timer
+        timer = next(filter(_can_pause, plans), None) if scope.pids else None
+        self._pauses = Pauses(scope, timer, rings, stacks) if timer else None
 
-    def patience(self) -> float:
-        """A new thread has no Python frames until it is noticed. Most commands start their Python at once."""
-        if not self._has_timer:
-            return _ROUND_SECONDS
+    def longest_sleep(self) -> float:
+        """A new thread has no Python frames until we notice it. Most commands start Python at once."""
+        if not self._pauses:
+            return _USUAL_SLEEP
         is_starting = not self._pauses.has_paused and time.monotonic() < self._began + _START_SECONDS
-        return _QUICKEST_SECONDS if is_starting else _QUICK_SECONDS
+        return _SHORTEST_SLEEP if is_starting else _SHORT_SLEEP
 
     def update(self, gone: set[int]) -> None:
-        self._pauses.update(gone)
+        if self._pauses:
+            self._pauses.update(gone)
 
     def stop(self) -> None:
-        self._pauses.release()
+        if self._pauses:
+            self._pauses.release()
 
     def notes(self, lost: int) -> list[str]:
-        pauses = self._pauses
+        notes = []
+        if self._why_no_bpf:
+            notes.append(f"stacks were taken without BPF: {self._why_no_bpf}")
         size = min(each.copy_size for each in self._plans)
-        conditions = {
-            f"stacks were taken without BPF: {self._obstacle}": self._obstacle,
-            f"samples copy {size:,} bytes of the stack; '--call-graph dwarf,64k' cuts fewer stacks": (
-                size < MAX_COPY and self._builder.counts()[1] and not pauses.has_paused
-            ),
-            "copies of stacks fill the buffer; '--call-graph dwarf,4k' or 'fp' loses fewer samples": lost,
-            "without BPF, each sample paused its Python thread, with a context switch": pauses.has_paused,
-            f"{pauses.missed:,} samples lack their Python frames: the thread was new, was in the kernel, "
-            "or could not be paused": pauses.missed,
-            f"{pauses.not_timed:,} samples of Python programs lack their Python frames: without BPF, only "
-            "cpu-clock or task-clock has them, for a command or -p, with no hardware counters; "
-            "BPF needs root": pauses.not_timed,
-            "a set-user-id program got no privilege, as a paused thread started it; "
-            "'--call-graph fp' pauses nothing": pauses.pauser and pauses.pauser.has_denied_privilege(),
-            "the count of lost samples is an upper bound, as a paused thread has two timers": (
-                lost and pauses.has_paused
-            ),
-        }
-        causes = [f"Python frames are missing: {cause}" for cause in pauses.causes()]
-        return [note for note, holds in conditions.items() if holds] + causes
+        _, cut, _ = self._builder.counts()
+        if cut and size < MAX_COPY and not (self._pauses and self._pauses.has_paused):
+            notes.append(
+                f"samples copy {size:,} bytes of the stack; '--call-graph dwarf,64k' cuts fewer stacks"
+            )
+        if lost:
+            notes.append(
+                "copies of stacks fill the buffer; '--call-graph dwarf,4k' or 'fp' loses fewer samples"
+            )
+        if count := self._builder.python_not_read():
+            notes.append(
+                f"{count:,} samples of Python programs lack their Python frames: without BPF, only cpu-clock "
+                "or task-clock has them, for a command or -p, with no hardware counters; BPF needs root"
+            )
+        return notes + (self._pauses.notes(lost) if self._pauses else [])
 
 
 class Captures(Method):
-    """A BPF program takes the Python frames and the used part of the stack, and stops no thread."""
+    """A BPF program reads the Python frames and copies the used part of the stack. No thread is paused."""
 
     def __init__(self, scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder) -> None:
         ring = min(each.size for each in rings.samples.values())
@@ -133,9 +134,9 @@ class Captures(Method):
         rings.capture_with(self._program)
         self._began = time.monotonic()
 
-    def patience(self) -> float:
-        """An interpreter that BPF cannot find has no Python frames until it is noticed here."""
-        return _QUICK_SECONDS if time.monotonic() < self._began + _START_SECONDS else _ROUND_SECONDS
+    def longest_sleep(self) -> float:
+        """If BPF cannot find a process's interpreter, it has no Python frames until the recorder finds it."""
+        return _SHORT_SLEEP if time.monotonic() < self._began + _START_SECONDS else _USUAL_SLEEP
 
     def update(self, gone: set[int]) -> None:
         self._program.capturer.update()
@@ -148,7 +149,7 @@ class Captures(Method):
 
 
 def choose(scope: Scope, plans: list[Plan], rings: Rings, stacks: StackRecorder) -> Method:
-    """Call it before the rings are opened, as it settles what the plans ask of the kernel."""
+    """Call this before the rings are opened, because it changes what the plans ask of the kernel."""
     mixed = [each for each in plans if each.is_mixed]
     if not mixed:
         return Method()
@@ -163,5 +164,5 @@ def may_use_bpf() -> bool:
 
 
 def _can_pause(plan: Plan) -> bool:
-    """A followed thread has its timer's group twice, and the PMU may have no room for that."""
+    """A paused thread has its timer's group twice. With hardware counters, that may not fit the PMU."""
     return plan.is_timer and not plan.events[0].exclude_user and not any(map(takes_pmu, plan.counters))

@@ -1,7 +1,8 @@
-"""How one sampled event is opened, and how its samples are laid out in the trace."""
+"""Plan one sampled event: what to ask of the kernel, and which fields its samples get in the trace."""
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import time
@@ -29,17 +30,16 @@ IP, TID, TIME, ADDR, READ, CALLCHAIN, PERIOD = 1, 2, 4, 8, 16, 32, 256
 REGS_USER, STACK_USER, IDENTIFIER = 4096, 8192, 65536
 # The frame pointer, arm64's link register, the stack pointer and the instruction pointer.
 _REGISTERS = {"x86_64": 0b111 << 6, "aarch64": 0b1111 << 29}[os.uname().machine]
-_STACK = "stack"  # the context, which a sample has in its payload
+_STACK = "stack"  # On a sample, this context becomes the field `callchain`.
 _AUX_PMUS = r"intel_pt|intel_bts|cs_etm|arm_spe|hisi_ptt"
 _CLOCKS = (0, 1)  # PERF_COUNT_SW_CPU_CLOCK, PERF_COUNT_SW_TASK_CLOCK
-_SHORTEST_TIMER = (
-    10_000  # The kernel lengthens a clock's period to this, and still reports the one asked for.
-)
+# The kernel lengthens a clock's period to this many ns, but still reports the period that was asked for.
+_SHORTEST_TIMER = 10_000
 _MAX_RATE = "/proc/sys/kernel/perf_event_max_sample_rate"
 
 
 class Piece(NamedTuple):
-    """Some fields, and the step of native/samples that writes them."""
+    """Some fields of a sample, with the letter that makes native/samples/trace_event.c write them."""
 
     step: str
     fields: tuple[Field, ...]
@@ -94,6 +94,8 @@ def fields_of(pieces: list[Piece]) -> tuple[Field, ...]:
 
 
 class Plan:
+    """One rule of a channel, made ready to be opened on each CPU."""
+
     def __init__(self, event_id: int, rule: Rule, channel: Channel, pids: tuple[int, ...] = ()) -> None:
         """With `pids`, the samples of all other processes are left out."""
         self.warnings: list[str] = []
@@ -105,19 +107,24 @@ class Plan:
             raise Error(f"a sample can carry up to {MAX_COUNTERS} counters")
         first = self.events[0]
         call_graph, sources = first.options.get("call-graph"), [context.source for context in contexts]
+        # A mixed stack is unwound by us and has Python frames. Any other comes from frame pointers.
         self.is_mixed = call_graph == "dwarf" or _STACK in sources
         self.has_stack = (
             self.is_mixed or call_graph == "fp" or any(s.startswith("callstack-") for s in sources)
         )
-        self.copy_size = 0
-        self.pauser: object = None  # for a timer at which threads are paused
-        # Told the pid and tid of a stack that has no Python frames, it says whether to mark that.
-        self.on_copy: Callable[[int, int], bool] | None = None
-        self.asked_copy = (
-            int(call_graph == "dwarf" and first.options.get("stack-size", 0)) or channel.stack_size
-        )
+        self.copy_size = 0  # how many bytes of the stack the kernel copies into each sample
+        self.asked_copy = channel.stack_size  # the size that the user asked for, or 0
+        if call_graph == "dwarf":
+            self.asked_copy = int(first.options.get("stack-size", 0)) or channel.stack_size
+        # `Pauses` sets these two, if threads are paused at this timer's samples.
+        self.pauser: object = None
+        self.on_missed_pause: Callable[[int, int], bool] | None = None
         self._has_address = channel.data_addresses
-        payload = [*_PAYLOAD, *[_ADDRESS] * self._has_address, *[_stack("s", "callchain")] * self.has_stack]
+        payload = list(_PAYLOAD)
+        if self._has_address:
+            payload.append(_ADDRESS)
+        if self.has_stack:
+            payload.append(_stack("s", "callchain"))
         self.steps = "".join(piece.step for piece in [*pieces_of(contexts), *payload]).encode()
         fields = fields_of(payload)
         self.event_class = model.EventClass(
@@ -127,17 +134,20 @@ class Plan:
         self.is_timer = first.type == SOFTWARE and first.config in _CLOCKS
         self._has_default_rate = not (first.sample_freq or channel.sample_freq)
         self.rate = self._rate(first, channel)
-        # Asked for the period, software events sample every time. At 1, that spares them from throttling.
+        # With PERF_SAMPLE_PERIOD, the kernel ignores a software event's period and samples each occurrence.
+        # So we fill in a fixed period ourselves. A period of 1 keeps the flag, as that avoids throttling.
         period = self.rate.get("sample_period", 0)
         self.fixed_period = period if period > 1 else 0
 
     def use_copies(self, size: int) -> None:
-        """`size` is for a channel that names none. The kernel takes only whole words."""
-        self.copy_size = min(-(-(self.asked_copy or size) // 8) * 8, MAX_COPY)
+        """Have the kernel copy the stack into each sample: `size` bytes, unless the user gave a size."""
+        words = math.ceil((self.asked_copy or size) / 8)  # The kernel takes only whole words.
+        self.copy_size = min(8 * words, MAX_COPY)
         if self._has_default_rate and "sample_freq" in self.rate:
             self.rate = {"sample_freq": min(self.rate["sample_freq"], COPYING_FREQUENCY)}
 
     def settings(self) -> dict[str, int]:
+        """The members of `perf_event_attr` that say when to sample, and what a sample holds."""
         optional = {
             PERIOD: not self.fixed_period,
             ADDR: self._has_address,
@@ -170,7 +180,7 @@ class Plan:
 
 
 def _sampleable(spec: str, warnings: list[str]) -> list[Event]:
-    """The events of a spec, one for each PMU that has it. A timer stands in for cycles, as in perf."""
+    """The events of a spec, one for each PMU. If cycles is unsupported, cpu-clock is used, as in perf."""
     if not (found := re.fullmatch(r"(?i)(?:cpu-)?cycles(/[^/]*/|:|$)(\w*)", spec)):
         return resolve(spec)
     events = resolve(spec)
@@ -185,7 +195,7 @@ def _sampleable(spec: str, warnings: list[str]) -> list[Event]:
 
 
 def _check(event: Event) -> list[str]:
-    """Refuse what cannot be sampled. Returns warnings."""
+    """Raise Error for an event that cannot be sampled. Returns warnings about what has no effect."""
     if re.match(_AUX_PMUS, event.pmu):
         raise Error(f"cannot record {event.label!r}: {event.pmu} needs an AUX buffer, which is not supported")
     if event.tool or event.uncore:

@@ -1,4 +1,4 @@
-"""The perf events behind a sampler, and the ring on each CPU that they share."""
+"""Open a sampler's perf events, so that all events on one CPU write to one ring."""
 
 from __future__ import annotations
 
@@ -27,31 +27,50 @@ _HIGHEST_PRECISION = 3
 
 
 class _Followed(NamedTuple):
-    """The events that one thread has to itself."""
+    """The events that were opened for one followed thread alone: see pauses.py."""
 
     fds: list[int]
     leaders: dict[int, tuple[int, int]]  # descriptor and id, by CPU
 
 
+class _NativePlan(NamedTuple):
+    """The members of `struct plan` in native/samples/sample.h, which explains them, in the same order."""
+
+    event_id: int
+    sample_type: int
+    period: int
+    counters: int
+    words_per_counter: int
+    per_thread: bool
+    is_mixed: bool
+    steps: bytes
+    totals: bytearray
+    filter: object
+    pauser: object
+    is_paused: bool
+    on_missed_pause: object
+
+
 class Rings:
     def __init__(self, scope: Scope, cpus: list[int], size: int) -> None:
         self.samples = {cpu: Ring(size) for cpu in cpus}
-        self.plans: dict[int, tuple[object, ...]] = {}  # By the kernel's id, as native/samples takes them.
-        self.user_only: set[str] = set()
+        self.plans: dict[int, _NativePlan] = {}  # by the kernel's id for the event
+        self.user_only: set[str] = set()  # the events for which the kernel allowed only user space
         self.knows_loss = _has_lost_format()
+        self._lost_format = _FORMAT_LOST if self.knows_loss else 0
         self._fds: list[int] = []
         self._followed: dict[int, _Followed] = {}
-        self._lost_earlier = dict.fromkeys(cpus, 0)  # by events that are closed
-        self._totals: dict[tuple[plan.Plan, int], bytearray] = {}
+        self._lost_earlier = dict.fromkeys(cpus, 0)  # the samples lost by events that are now closed
+        self._totals: dict[tuple[plan.Plan, int], bytearray] = {}  # the counters' values, by plan and CPU
         self._scope = scope
         self._tids = threads_in(scope)
         self._cgroup = -1
         self._program: SampleStacks | None = None
-        self.outputs = dict.fromkeys(cpus, 0)  # the id of the event through which that program writes
+        self.outputs = dict.fromkeys(cpus, 0)  # the id of the event through which the BPF program writes
         self._common = following(scope)
 
     def capture_with(self, program: SampleStacks) -> None:
-        """Call it before `open`."""
+        """Have a BPF program capture the stacks. Call this before `open`."""
         self._program = program
 
     def open(self, plans: list[plan.Plan]) -> None:
@@ -78,20 +97,17 @@ class Rings:
 
     def _open_output(self, program: SampleStacks, cpu: int) -> None:
         settings = {"sample_period": 1, "sample_type": plan.IDENTIFIER | _RAW, **plan.CLOCK}
-        attr = pack(
-            Event(type=SOFTWARE, config=_BPF_OUTPUT), read_format=_FORMAT_LOST * self.knows_loss, **settings
-        )
+        attr = pack(Event(type=SOFTWARE, config=_BPF_OUTPUT), read_format=self._lost_format, **settings)
         try:
             self._fds.append(fd := syscalls.perf_event_open(attr, -1, cpu))
             self.samples[cpu].add(fd)
             program.set_output(cpu, fd)
         except OSError as error:
             raise Error(f"cannot take stacks on CPU {cpu}: {error.strerror}") from None
-        syscalls.ioctl(fd, _GET_ID, found := bytearray(8))
-        self.outputs[cpu] = int.from_bytes(found, "little")
+        self.outputs[cpu] = _id_of(fd)
 
     def follow(self, timer: plan.Plan, tid: int) -> list[int]:
-        """Give a thread a disabled timer of its own on each CPU, for user mode, with no copy of the stack."""
+        """Open a disabled timer for one thread on each CPU. It samples user mode, with no stack copy."""
         settings = timer.settings() | {
             "disabled": 1,
             "inherit": 0,
@@ -103,9 +119,8 @@ class Rings:
         shared, self._fds = self._fds, followed.fds
         try:
             for cpu, ring in self.samples.items():
-                if not (
-                    opened := self._open_group(timer, timer.events[0], tid, cpu, settings, is_paused=True)
-                ):
+                opened = self._open_group(timer, timer.events[0], tid, cpu, settings, is_paused=True)
+                if not opened:
                     raise ProcessLookupError
                 followed.leaders[cpu] = opened
                 ring.redirect(opened[0])
@@ -113,22 +128,22 @@ class Rings:
             self._fds = shared
         return [fd for fd, _ in followed.leaders.values()]
 
-    def guard(self, tid: int, addresses: list[int]) -> list[int]:
-        """Give a followed thread disabled breakpoints on code, as many as the machine has room for."""
-        guards = []
+    def add_breakpoints(self, tid: int, addresses: list[int]) -> list[int]:
+        """Open disabled breakpoints on code for a followed thread, as many as the hardware has room for."""
+        fds = []
         for address in addresses:
             [event] = resolve(f"mem:{address:#x}:x")
             attr = pack(event, disabled=1, sample_period=1, exclude_kernel=1, exclude_hv=1)
             with contextlib.suppress(OSError):
-                guards.append(syscalls.perf_event_open(attr, tid, -1))
-        self._followed[tid].fds.extend(guards)
-        return guards
+                fds.append(syscalls.perf_event_open(attr, tid, -1))
+        self._followed[tid].fds.extend(fds)
+        return fds
 
     def follows(self, tid: int) -> bool:
         return tid in self._followed
 
     def forget(self, tid: int) -> None:
-        """Close a thread's own events. None of their samples may be left in the rings."""
+        """Close a followed thread's events. All of their samples must have been read from the rings."""
         followed = self._followed.pop(tid, _Followed([], {}))
         for cpu, (fd, identifier) in followed.leaders.items():
             self._lost_earlier[cpu] += self._lost_by([fd]) or 0
@@ -142,7 +157,7 @@ class Rings:
                 syscalls.ioctl(fd, request)
 
     def lost(self, cpu: int) -> int | None:
-        """All the samples that found this CPU's ring full, or None if a pinned group lost the PMU."""
+        """How many samples did not fit in this CPU's ring. None if a pinned group lost the PMU."""
         own = [each.leaders[cpu][0] for each in self._followed.values()]
         total = self._lost_by([*self.samples[cpu].leaders, *own])
         return None if total is None else total + self._lost_earlier[cpu]
@@ -156,11 +171,13 @@ class Rings:
             os.close(self._fds.pop())
 
     def _lost_by(self, leaders: list[int]) -> int | None:
+        if not self.knows_loss:
+            return 0
         total = 0
-        for fd in leaders if self.knows_loss else ():
+        for fd in leaders:
             if not (reading := syscalls.read(fd, 1024)):
                 return None
-            # Alone, an event reads as (value, lost). A group's reading has its size before that.
+            # A single event reads as (value, lost). A group reads as (members, value, lost, ...).
             total += struct.unpack_from("Q", reading, 8 if len(reading) == 16 else 16)[0]
         return total
 
@@ -173,8 +190,8 @@ class Rings:
         settings: dict[str, int],
         is_paused: bool = False,
     ) -> tuple[int, int] | None:
-        """The leader and its id, or None if the thread has just ended."""
-        read_format = _FORMAT_LOST * self.knows_loss | opening.FORMAT_GROUP * bool(each.counters)
+        """Open an event with its counters. Returns the leader's descriptor and id, or None if `tid` ended."""
+        read_format = self._lost_format | (opening.FORMAT_GROUP if each.counters else 0)
         settings = settings | self.samples[cpu].wakeup() | {"read_format": read_format}
         settings |= {"pinned": event.pinned or bool(each.counters)}
         try:
@@ -190,23 +207,29 @@ class Rings:
                 cause += " (counters on the samples of a command need Linux 6.12, or -a)"
             verb = "sample" if refusal.name == event.name else "count"
             raise Error(f"cannot {verb} {refusal.name!r}: {cause}") from None
-        syscalls.ioctl(leader, _GET_ID, found := bytearray(8))
-        identifier = int.from_bytes(found, "little")
-        totals = self._totals.setdefault((each, cpu), bytearray(8 * len(each.counters)))
-        # As `struct plan` in native/samples/sample.h.
-        self.plans[identifier] = (
-            *(each.event_class.id, settings["sample_type"], each.fixed_period, len(each.counters)),
-            *(1 + self.knows_loss, self._common["inherit"], each.is_mixed, each.steps, totals, each.filter),
-            *(each.pauser, is_paused, each.on_copy),
+        identifier = _id_of(leader)
+        self.plans[identifier] = _NativePlan(
+            event_id=each.event_class.id,
+            sample_type=settings["sample_type"],
+            period=each.fixed_period,
+            counters=len(each.counters),
+            words_per_counter=2 if self.knows_loss else 1,
+            per_thread=bool(self._common["inherit"]),
+            is_mixed=each.is_mixed,
+            steps=each.steps,
+            totals=self._totals.setdefault((each, cpu), bytearray(8 * len(each.counters))),
+            filter=each.filter,
+            pauser=each.pauser,
+            is_paused=is_paused,
+            on_missed_pause=each.on_missed_pause,
         )
         return leader, identifier
 
     def _open_leader(self, event: Event, tid: int, cpu: int, settings: dict[str, int]) -> int:
-        for precision in range(_HIGHEST_PRECISION, event.precise_ip, -1) if "P" in event.modifiers else ():
-            try:
-                return self._open(event, event.label, tid, cpu, -1, settings | {"precise_ip": precision})
-            except opening.Refusal:
-                continue
+        if "P" in event.modifiers:  # This asks for the highest precision that the PMU accepts.
+            for precision in range(_HIGHEST_PRECISION, event.precise_ip, -1):
+                with contextlib.suppress(opening.Refusal):
+                    return self._open(event, event.label, tid, cpu, -1, settings | {"precise_ip": precision})
         return self._open(event, event.label, tid, cpu, -1, settings | {"precise_ip": event.precise_ip})
 
     def _open(
@@ -222,7 +245,7 @@ class Rings:
                 or not settings.get("sample_type", 0) & plan.CALLCHAIN
             ):
                 raise
-            # Asking for the kernel's frames takes the privilege, even on samples of user space alone.
+            # Asking for kernel frames needs privilege, even if only user space is sampled.
             settings = settings | {"exclude_callchain_kernel": 1}
             fd, narrowed = opening.open_counter(event, tid, cpu, leader, **settings)
         self._fds.append(fd)
@@ -231,7 +254,7 @@ class Rings:
         return fd
 
     def _open_in_cgroup(self, event: Event, cpu: int, leader: int, settings: dict[str, int]) -> int:
-        # Tried alone first, so that what is wrong with the event is not laid on the cgroup.
+        # Try the event without the cgroup first, so that an error in the event is not blamed on the cgroup.
         os.close(opening.open_counter(event, -1, cpu, **settings | {"disabled": 1})[0])
         attr = pack(event, **{"sample_period": 0, "precise_ip": 0} | settings)
         try:
@@ -244,7 +267,14 @@ class Rings:
         return self._fds[-1]
 
 
+def _id_of(fd: int) -> int:
+    """The id by which the kernel's samples say which event they come from."""
+    syscalls.ioctl(fd, _GET_ID, found := bytearray(8))
+    return int.from_bytes(found, "little")
+
+
 def _member(context: Context, cpu: int) -> Event:
+    """The event to put in a sampled group for a counter context."""
     here = [event for event in resolve(context.source) if event.cpus is None or cpu in event.cpus]
     if len(here) != 1 or here[0].tool or here[0].uncore:
         raise Error(f"a sample cannot carry {context.text!r}: it must be one counter that every CPU has")
@@ -252,7 +282,7 @@ def _member(context: Context, cpu: int) -> Event:
 
 
 def _has_lost_format() -> bool:
-    """PERF_FORMAT_LOST came with Linux 6.0. An attr is checked before any permission is."""
+    """PERF_FORMAT_LOST came with Linux 6.0. The kernel checks the attr before it checks permissions."""
     try:
         os.close(opening.open_side_band(0, -1, disabled=1, read_format=_FORMAT_LOST))
     except OSError as error:

@@ -22,16 +22,16 @@ from pmutrace.trace import clock, model, private
 from pmutrace.trace.ctf1 import metadata
 
 _MAX_RING = 1 << 30
-_SNAPSHOT_SIZE = 8 << 20  # for each CPU, in a channel that names no size
+_SNAPSHOT_SIZE = 8 << 20  # for each CPU, in a channel that sets no size
 
 
 class Sampler:
-    """Making one opens everything, and writes no file."""
+    """The constructor opens all events, so that errors come early. No file is written before `start`."""
 
     def __init__(self, run: Run) -> None:
         [self._channel] = run.channels
         self._run = run
-        self.host_ids: mmap.mmap | None = None  # The ids to write, by those of our pid namespace.
+        self.host_ids: mmap.mmap | None = None  # If set, each id is written as the host's id.
         self._folder = f"{run.output}/kernel/{run.trace_name(self._channel)}-samples"
         online = list(sysfs.online_cpus())
         if offline := set(run.scope.cpus or ()) - set(online):
@@ -39,7 +39,7 @@ class Sampler:
         if self._channel.buffer_size > _MAX_RING:
             raise Error("a buffer for samples can hold up to 1 GiB for each CPU")
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-        # Threads inherit an event only if child processes do, before Linux 5.13.
+        # Before Linux 5.13, new threads inherit an event only if child processes do too. So we filter by pid.
         pids = () if run.scope.descendants else run.scope.pids or ()
         self._plans = [
             plan.Plan(index, rule, self._channel, pids) for index, rule in enumerate(self._channel.rules)
@@ -56,7 +56,7 @@ class Sampler:
         try:
             self._stacks = StackRecorder(run.scope)
         except Error:
-            self._open_for_cause()
+            self._raise_better_error()
             raise
         try:
             self._method = method.choose(run.scope, self._plans, self._rings, self._stacks)
@@ -68,9 +68,10 @@ class Sampler:
         self.warnings += [
             f"{name} covers user space alone: the kernel is denied" for name in self._rings.user_only
         ]
-        self.find = self._stacks.find  # Names an address, while nothing drains.
-        self._readings: dict[tuple[int, int], bytes] = {}
+        self.find = self._stacks.find  # Names an address. `drain` must not be running.
+        self._readings: dict[tuple[int, int], bytes] = {}  # the last counter values, by tid and event id
         self._lost = dict.fromkeys(self._rings.samples, 0)
+        # By CPU: the captures from BPF whose samples have not been read yet.
         self._waiting: dict[int, list[bytes]] = {cpu: [] for cpu in self._rings.samples}
         self._throttles = 0
         self._late_cpus: set[int] = set()
@@ -96,7 +97,7 @@ class Sampler:
     def snapshot(self, output: str) -> tuple[str, ...]:
         if not self._channel.overwrite:
             return ()
-        self._round()
+        self._read_rings()
         folder = f"{output}/kernel/{os.path.basename(self._folder)}"
         self._publish(folder)
         for files in self._files.values():
@@ -105,8 +106,9 @@ class Sampler:
         return tuple(self._stacks.store(folder, self._run.clock.offset, self.host_ids or b""))
 
     def rotate(self, chunk: str) -> None:
-        self._round()
+        self._read_rings()
         self.store_names()
+        self._update_metadata()
         files = [each for each in self._files.values() if isinstance(each, StreamFiles)]
         archive(self._folder, files, chunk + self._folder.removeprefix(self._run.output))
 
@@ -118,13 +120,13 @@ class Sampler:
                     waiting.register(fd, select.EPOLLIN | select.EPOLLET)
             for fd in self._stacks.descriptors:
                 waiting.register(fd, select.EPOLLIN | select.EPOLLET)
-            while stop_fd not in dict(waiting.poll(self._method.patience())):
-                self._round()
+            while stop_fd not in dict(waiting.poll(self._method.longest_sleep())):
+                self._read_rings()
 
     def stop(self) -> Tally:
         self.switch(False)
         self._method.stop()
-        self._round()
+        self._read_rings()
         notes = []
         for cpu, files in self._files.items():
             if (lost := self._rings.lost(cpu)) is None:
@@ -134,55 +136,53 @@ class Sampler:
         notes += self._method.notes(sum(self._lost.values())) + self._stacks.notes()
         if not self._channel.overwrite:
             notes += self.store_names()
-            if self._shortfalls():
-                with contextlib.suppress(OSError):  # The summary says it all the same.
-                    self._describe(self._folder)
+            self._update_metadata()
         streams = [files.stream for files in self._files.values()]
         overrun, dropped = sum(self._lost.values()), sum(stream.dropped for stream in streams)
-        conditions = {
-            f"{overrun:,} samples were dropped by the kernel; sample less often, or raise -m": overrun,
-            f"{dropped:,} samples were past the size limit, or could not be written": dropped,
-            "samples that were lost at the very end are unknown before Linux 6.0": not self._rings.knows_loss,
-            f"the kernel paused sampling {self._throttles:,} times, as it was too frequent": self._throttles,
-        }
         if self._late_cpus:
-            notes.append(self._note_late_cpus())
-        notes += [note for note, holds in conditions.items() if holds]
+            cpus = self._late_cpu_ranges()
+            notes.append(f"no samples were taken on CPU {cpus}, which came online later; record again")
+        if overrun:
+            notes.append(f"{overrun:,} samples were dropped by the kernel; sample less often, or raise -m")
+        if dropped:
+            notes.append(f"{dropped:,} samples were past the size limit, or could not be written")
+        if not self._rings.knows_loss:
+            notes.append("samples that were lost at the very end are unknown before Linux 6.0")
+        if self._throttles:
+            notes.append(f"the kernel paused sampling {self._throttles:,} times, as it was too frequent")
         return Tally(sum(stream.written for stream in streams), overrun + dropped, tuple(notes))
 
     def store_names(self) -> list[str]:
-        """Store the names found so far, while nothing drains. Returns what went wrong."""
+        """Store the names found so far, and return what went wrong. `drain` must not be running."""
         return self._stacks.store(self._folder, self._run.clock.offset, self.host_ids or b"")
 
     def _publish(self, folder: str) -> None:
         private.make_folder(folder)
-        self._describe(folder)
+        self._write_metadata(folder)
 
-    def _describe(self, folder: str) -> None:
+    def _write_metadata(self, folder: str) -> None:
         layout = self._layout()
-        layout = layout._replace(env=(*layout.env, *self._shortfalls()))
+        layout = layout._replace(env=(*layout.env, *self._limits_env()))
         metadata.publish(folder, metadata.render(layout, self._run.clock))
 
-    def _shortfalls(self) -> tuple[tuple[str, str | int], ...]:
-        """What bends the figures, for reports to say."""
-        built, cut, broken = self._stacks.builder.counts()
+    def _update_metadata(self) -> None:
+        """Write the metadata again, with the limits that the recording has met so far."""
+        if self._limits_env() and not self._channel.overwrite:
+            with contextlib.suppress(OSError):  # The summary reports them too.
+                self._write_metadata(self._folder)
+
+    def _limits_env(self) -> tuple[tuple[str, str | int], ...]:
+        """Entries for the trace's `env` about what the samples miss. Reports turn them into notes."""
         counters = {context.field for each in self._plans for context in each.counters}
-        found: dict[str, str | int] = {
-            "user_only_samples": ", ".join(sorted(self._rings.user_only - counters)),
-            "unsampled_cpus": self._late_cpu_ranges() if self._late_cpus else "",
-            "stacks": built if cut or broken else 0,
-            "cut_stacks": cut,
-            "broken_stacks": broken,
-        }
-        return tuple((key, value) for key, value in found.items() if value)
+        found = []
+        if user_only := self._rings.user_only - counters:
+            found.append(("user_only_samples", ", ".join(sorted(user_only))))
+        if self._late_cpus:
+            found.append(("unsampled_cpus", self._late_cpu_ranges()))
+        return (*found, *self._stacks.gap_counts())
 
     def _late_cpu_ranges(self) -> str:
         return sysfs.format_ranges(tuple(sorted(self._late_cpus)))
-
-    def _note_late_cpus(self) -> str:
-        return (
-            f"no samples were taken on CPU {self._late_cpu_ranges()}, which came online later; record again"
-        )
 
     def close(self) -> None:
         while self._files:
@@ -191,14 +191,14 @@ class Sampler:
         self._rings.close()
         self._stacks.close()
 
-    def _open_for_cause(self) -> None:
-        """What denies the side band denies the samples too, and their refusal has the remedy."""
+    def _raise_better_error(self) -> None:
+        """If the side band was refused, the samples will be too, and their error says what to do about it."""
         try:
             self._rings.open(self._plans)
         finally:
             self._rings.close()
 
-    def _round(self) -> None:
+    def _read_rings(self) -> None:
         stacks = self._stacks
         if gone := stacks.update():
             self._readings = {key: value for key, value in self._readings.items() if key[0] not in gone}
@@ -222,7 +222,7 @@ class Sampler:
             done = 0
             while (done := self._files[cpu].stream.feed(events, done)) < len(events):
                 self._files[cpu].renew()
-            # The kernel tells of loss only with the next sample, so a ring that may have been full is asked.
+            # The kernel reports a loss only with the next sample. If the ring may have been full, ask now.
             was_full = 2 * held >= ring.size
             self._files[cpu].stream.tell_loss((self._rings.lost(cpu) or 0) if was_full else 0)
         self._method.update(gone)

@@ -1,1 +1,1 @@
-"""Stacks for the recorders: from what was captured of a thread to a `callchain` whose words have names."""
+"""Turn what a recorder captured of a thread into a `callchain`, and find the name of each frame in it."""

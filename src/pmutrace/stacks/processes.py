@@ -1,4 +1,4 @@
-"""What each sampled thread was called, and what its process had mapped, at any time."""
+"""Follow the names of threads and the mappings of processes, from the kernel's side-band records."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ _KEPT_SECONDS = 1.0
 _HEADER = struct.Struct("=IHH")
 _MMAP2_BODY = struct.Struct("=IIQQQ8xQ16x")
 
-Change = tuple[int, mappings.Mapping | None]  # a time, and a new mapping; None is an exec or a fork
+Change = tuple[int, mappings.Mapping | None]  # a time and a new mapping, or None for an exec or a fork
 
 
 class Names(dict[int, list[tuple[int, bytes]]]):
-    """Each thread's (since, name) pairs, oldest first. One that was there before us is looked up once."""
+    """Each thread's (since, name) pairs, oldest first. A thread that is not known yet is read from /proc."""
 
     def __missing__(self, tid: int) -> list[tuple[int, bytes]]:
         try:
@@ -36,20 +36,19 @@ class Processes:
         self.names = Names()
         self.lost_records = 0
         self.spaces = mappings.Spaces()
-        self._ended: list[int] = []
-        self._forgettable: list[int] = []
+        self._ended: list[int] = []  # the threads that have ended since `forget_ended` last did its work
+        self._ended_earlier: list[int] = []
         self._forgot_at = monotonic()
 
     def learn(self, pid: int) -> None:
-        """The mappings of a process that was there before us come from /proc."""
+        """Read a process's mappings from /proc, if it began before the recording and is not known yet."""
         if pid not in self.spaces and pid != mappings.KERNEL_PID:
             self.spaces.exec(pid, 0)
-            # A main thread that has exited shows no mappings.
-            for mapping in mappings.of_process(pid) or mappings.of_process(
-                min(live_threads(pid), default=pid)
-            ):
+            # A main thread that has exited shows no mappings, but the other threads still do.
+            found = mappings.of_process(pid) or mappings.of_process(min(live_threads(pid), default=pid))
+            for mapping in found:
                 self.spaces.map(pid, 0, mapping)
-            self.names[pid]
+            self.names[pid]  # This reads the name while the process is still there.
 
     def update(self, batches: Iterable[bytes]) -> dict[int, list[Change]]:
         """Apply the side-band records of all CPUs, in time order.
@@ -86,12 +85,12 @@ class Processes:
         return changed
 
     def forget_ended(self) -> set[int]:
-        """Drop the threads that ended a while ago, whose last events have been read. Returns them."""
+        """Forget and return the threads that ended over a second ago. Their last events were read by now."""
         if monotonic() < self._forgot_at + _KEPT_SECONDS:
             return set()
         self._forgot_at = monotonic()
-        gone = {tid for tid in self._forgettable if not os.path.exists(f"/proc/{tid}")}
-        self._forgettable, self._ended = self._ended, []
+        gone = {tid for tid in self._ended_earlier if not os.path.exists(f"/proc/{tid}")}
+        self._ended_earlier, self._ended = self._ended, []
         for tid in gone:
             self.names.pop(tid, None)
             self.spaces.forget(tid)
@@ -99,6 +98,7 @@ class Processes:
 
 
 def _records(batch: bytes) -> Iterator[tuple[int, int, int, bytes]]:
+    """The time, the type, the `misc` flags and the body of each record."""
     at = 0
     while at < len(batch):
         kind, misc, size = _HEADER.unpack_from(batch, at)

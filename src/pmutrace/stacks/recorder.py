@@ -1,4 +1,4 @@
-"""Give a recorder's events their stacks, and store the names of all that those hold."""
+"""Build the stacks of a recorder's events, and keep the names of their frames for the trace."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from pmutrace.control.settings import Scope
 from pmutrace.stacks import unwind_data
 from pmutrace.stacks.processes import Processes
 from pmutrace.stacks.side_band import SideBand
-from pmutrace.symbols import frame, modules, stored
+from pmutrace.symbols import elf_headers, frame, modules, stored
 from pmutrace.symbols.frame import Frame
 from pmutrace.symbols.mappings import EARLIEST, KERNEL_PID, LATEST, Mapping
 from pmutrace.symbols.resolver import Resolver
 from pmutrace.trace import callchain, clock
 
-MACHINE = {"x86_64": 62, "aarch64": 183}[os.uname().machine]  # ELF's numbers
+MACHINE = elf_headers.MACHINES[os.uname().machine]
 _MARKS = {
     callchain.NATIVE_CUT: Frame(callchain.CUT_NAME),
     callchain.NATIVE_BROKEN: Frame(callchain.BROKEN_NAME),
@@ -30,25 +30,25 @@ PythonLine = tuple[str, str, int | None, int]  # qualified name, file, line, and
 
 
 class StackRecorder:
-    """For one thread at a time. C code gives its captures to `builder`: see include/stack_builder.h."""
+    """C code gives its captures to `builder`: see include/stack_builder.h. Only one thread may use this."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
         self._namespace_offset = clock.namespace_offset()
         self._side_band = SideBand(scope)
-        self.descriptors = self._side_band.descriptors  # One that is readable asks for an `update`.
+        self.descriptors = self._side_band.descriptors  # Call `update` when one of these is readable.
         self.processes = Processes()
         self.processes.spaces.map(KERNEL_PID, 0, modules.running_kernel())
-        # From a frame's code and instruction. None marks the stack as broken.
+        # Turns a Python frame's code and instruction into its line. None marks the stack as broken.
         self.describe_python: Callable[[int, int], PythonLine | None] = lambda code, instruction: None
-        # Gets a process that has forked, called exec or mapped code, or that was there before us.
+        # Called with a process that has forked, called exec or mapped code, or that ran before the recording.
         self.on_change: Callable[[int], None] = lambda pid: None
         self.builder = unwind.Builder(MACHINE, self._refresh, self._place, self._python_word)
         self._modules = modules.LiveModules()
         self._resolver = Resolver(self.processes.spaces, self._modules)
         self._unwind_data: dict[modules.Module, unwind_data.UnwindData] = {}
         self._python_words: dict[PythonLine, int] = {}
-        self._used: dict[int, set[Mapping | None]] = {}  # by pid: where the addresses in the builder lie
+        self._used: dict[int, set[Mapping | None]] = {}  # by pid: the mappings that the builder has cached
 
     def start(self) -> None:
         self._side_band.start()
@@ -68,10 +68,11 @@ class StackRecorder:
     def store(self, folder: str, clock_offset: int, host_ids: mmap.mmap | bytes = b"") -> list[str]:
         """Store the names found so far. Returns what went wrong.
 
-        `host_ids` gives the pids that the events were written with, if those are not ours.
+        If the events were written with the host's pids, `host_ids` has the host's pid for each of ours.
         """
-        for word, mark in _MARKS.items() if any(self.builder.counts()[1:]) else ():
-            self._resolver.define(KERNEL_PID, word, mark)
+        if self.gap_counts():
+            for word, mark in _MARKS.items():
+                self._resolver.define(KERNEL_PID, word, mark)
         symbols = self._resolver.symbols(clock_offset)
         with memoryview(host_ids).cast("I") as ids:
             if ids:
@@ -92,10 +93,11 @@ class StackRecorder:
     def find(
         self, pid: int, address: int, time: int, is_return: bool, lines: bool = True
     ) -> tuple[Frame, int, int]:
-        """As `Symbols.find`, with nothing stored. Times are CLOCK_MONOTONIC."""
+        """Like `Symbols.find`, for use during the recording. Times are on CLOCK_MONOTONIC."""
         if address in _MARKS or address in callchain.PYTHON_FRAMES:
             return _MARKS.get(address) or self._resolver.frame(pid, address, time), EARLIEST, LATEST
-        address -= bool(is_return and address)
+        if is_return and address:
+            address -= 1
         name = self._resolver.frame if lines else self._resolver.function_at
         return name(pid, address, time), *self.processes.spaces.at(pid, address, time)[1:]
 
@@ -103,8 +105,16 @@ class StackRecorder:
         self._side_band.close()
         self._resolver.close()
 
+    def gap_counts(self) -> tuple[tuple[str, int], ...]:
+        """Entries for the trace's `env` that say how many stacks are cut or broken. Empty if none is."""
+        built, cut, broken = self.builder.counts()
+        if not (cut or broken):
+            return ()
+        counts = {"stacks": built, "cut_stacks": cut, "broken_stacks": broken}
+        return tuple((key, count) for key, count in counts.items() if count)
+
     def notes(self) -> list[str]:
-        """What the summary must say of the stacks."""
+        """What the summary must say about the stacks."""
         notes = []
         built, cut, broken = self.builder.counts()
         if cut or broken:
@@ -117,13 +127,13 @@ class StackRecorder:
         return notes
 
     def _refresh(self) -> int:
-        """Returns a time before which all changes are now known."""
+        """Read the side band. Returns a time before which all changes of mappings are now known."""
         now = monotonic_ns() - self._namespace_offset
         for pid, added in self.processes.update(self._side_band.take()).items():
             if any(_covers(new, old) for old in self._used.get(pid, ()) for _, new in added):
                 self._forget(pid)
             for since, mapping in added:
-                if mapping and mapping.inode:  # Its file may be gone by the time that it is first hit.
+                if mapping and mapping.inode:  # Open the file now, as it may be gone when it is needed.
                     self._modules.of(pid, mapping, since)
             self.on_change(pid)
         return now
@@ -134,7 +144,8 @@ class StackRecorder:
 
     def _place(
         self, pid: int, address: int, time: int, is_return: bool, unwinds: bool
-    ) -> tuple[int, int, bool, tuple[bytes, int, int, int]]:
+    ) -> tuple[int, int, bool, unwind_data.CodePlace]:
+        """The builder calls this for each address that it has not seen: see _native/unwind.pyi."""
         self.processes.learn(pid)
         mapping, since, until = self.processes.spaces.at(pid, address, time)
         self._used.setdefault(pid, set()).add(mapping)
@@ -150,6 +161,7 @@ class StackRecorder:
         return since, until, True, self._unwind_data[module].locate(address - mapping.start + mapping.offset)
 
     def _python_word(self, code: int, instruction: int) -> int:
+        """The number that stands for a Python frame in a `callchain`. Each line has its own."""
         if (described := self.describe_python(code, instruction)) is None:
             return callchain.PYTHON_BROKEN
         if described not in self._python_words:
@@ -161,5 +173,8 @@ class StackRecorder:
 
 
 def _covers(new: Mapping | None, old: Mapping | None) -> bool:
-    """A `new` of None is an exec or a fork. An `old` of None is an address that lay in no mapping."""
+    """Whether a change affects addresses that were looked up before.
+
+    `new` is None for an exec or a fork. `old` is None for addresses that lay in no mapping.
+    """
     return new is None or old is None or (new.start < old.end and old.start < new.end)

@@ -15,7 +15,7 @@ _SET_OUTPUT = 0x2405  # PERF_EVENT_IOC_*
 
 
 class Ring:
-    """It does not own the descriptors."""
+    """The events' descriptors belong to the caller, who must close them."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -23,12 +23,15 @@ class Ring:
         self.memory: mmap.mmap
 
     def wakeup(self) -> dict[str, int]:
+        """The settings that make an event's descriptor readable when the ring is a quarter full."""
         return {"watermark": 1, "wakeup_watermark": self.size // 4}
 
     def redirect(self, fd: int) -> None:
+        """Make an event write to this ring, without adding it to `leaders`."""
         syscalls.ioctl(fd, _SET_OUTPUT, self.leaders[0])
 
     def add(self, fd: int) -> None:
+        """Make an event write to this ring. The first event provides the ring's memory."""
         if self.leaders:
             self.redirect(fd)
         else:
@@ -49,7 +52,7 @@ def threads_in(scope: Scope) -> list[int]:
 
 
 def following(scope: Scope) -> dict[str, int]:
-    """The settings of an event that follows the scope."""
+    """The settings that make an event follow the scope's processes and their children."""
     return {"disabled": 1, "enable_on_exec": scope.from_exec, "inherit": scope.pids is not None}
 
 

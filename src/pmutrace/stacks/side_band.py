@@ -1,4 +1,4 @@
-"""The kernel's records of mappings, names, forks and exits."""
+"""Receive perf's side band: the kernel's records of mappings, thread names, forks and exits."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LARGE_RING, _SMALL_RING = 1 << 20, 64 << 10
 
 
 class SideBand:
-    """It listens on every CPU, as a process may map code on one and run it on another."""
+    """This listens on every CPU, because a process may map code on one and run it on another."""
 
     def __init__(self, scope: Scope) -> None:
         size = _LARGE_RING if host.holds(host.CAP_IPC_LOCK) else _SMALL_RING
@@ -35,10 +35,12 @@ class SideBand:
             raise
 
     def start(self) -> None:
-        for fd in () if self._scope.from_exec else self.descriptors:
-            syscalls.ioctl(fd, opening.ENABLE)
+        if not self._scope.from_exec:  # For a command, the kernel enables the events at its exec.
+            for fd in self.descriptors:
+                syscalls.ioctl(fd, opening.ENABLE)
 
     def take(self) -> list[bytes]:
+        """Remove and return the new records of each CPU."""
         return [samples.take(each.memory) for each in self._rings.values() if each.leaders]
 
     def close(self) -> None:

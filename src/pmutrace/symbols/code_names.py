@@ -1,4 +1,4 @@
-"""Name any place in an ELF file's code. Few symbols are ever asked for, so each is decoded only then."""
+"""Find the name of any address in an ELF file's code."""
 
 from __future__ import annotations
 
@@ -6,68 +6,23 @@ import bisect
 from collections.abc import Iterable
 from functools import cached_property
 
-from pmutrace.symbols import elf, sections
-from pmutrace.symbols.symtab import Symbol, Table
-
-_LABEL, _FUNCTION, _SOURCE_FILE, _INDIRECT_FUNCTION = 0, 2, 4, 10
-_TYPE, _BINDING = 0x0F, 0xF0
-
-
-class _Symbols:
-    """One symbol table."""
-
-    def __init__(self, names: bytes, rows: Iterable[tuple[int, ...]], is_full: bool) -> None:
-        self._names = names
-        # Address, size, place in the table, name and info.
-        self._functions: list[tuple[int, ...]] = []
-        self._files: list[tuple[int, int]] = []
-        self.labels: list[tuple[int, str]] = []
-        for index, (at, info, section, address, size) in enumerate(rows):
-            kind = info & _TYPE
-            if size:
-                if section and kind in (_FUNCTION, _INDIRECT_FUNCTION):
-                    self._functions.append((address, size, index, at, info))
-            elif kind == _SOURCE_FILE:
-                self._files.append((index, at))
-            # Only a full table tells where a label's code ends. arm64's $x only says that code follows.
-            elif is_full and section and kind in (_LABEL, _FUNCTION) and names[at : at + 1] not in b"\0$.":
-                self.labels.append((address, sections.text(names, at)))
-        self._functions.sort()
-
-    def nearest(self, address: int) -> list[Symbol]:
-        """The functions that begin last, at or before an address."""
-        end = bisect.bisect_left(self._functions, (address + 1,))
-        first = bisect.bisect_left(self._functions, self._functions[end - 1][:1]) if end else 0
-        return [
-            Symbol(
-                start,
-                start + size,
-                sections.text(self._names, at),
-                None if info & _BINDING else self._file(index),
-            )
-            for start, size, index, at, info in self._functions[first:end]
-        ]
-
-    def _file(self, index: int) -> str | None:
-        after = bisect.bisect_left(self._files, (index,))
-        return sections.text(self._names, self._files[after - 1][1]) or None if after else None
+from pmutrace.symbols import elf
+from pmutrace.symbols.symtab import Symbol, Table, preference
 
 
 class CodeNames(Table):
-    """Functions, stubs, and assembly code that has only labels. By file offset, unless `by_address`."""
+    """The names of functions, of PLT stubs, and of assembly code that has only labels.
+
+    They are looked up by file offset or, with `by_address`, by the address that the linker gave.
+    """
 
     def __init__(self, file: elf.Elf, debug_files: Iterable[elf.Elf], by_address: bool) -> None:
         super().__init__((), file.build_id())
         self._loads = [(0, 2**64, 0)] if by_address else file.loads()
-        self._ranges, self._plt = file.code_ranges(), file.plt()
-        self._tables = [
-            _Symbols(names, rows, kind == sections.SYMTAB)
-            for each in (file, *debug_files)
-            for kind in (sections.SYMTAB, sections.DYNSYM)
-            for names, rows in each.tables(kind)
-        ]
-        self._labels = sorted(label for table in self._tables for label in table.labels)
-        self._found: list[Symbol] = []
+        self._code_ranges, self._plt = file.code_ranges(), file.plt()
+        self._code_start = min((start for start, _ in self._code_ranges), default=0)
+        self._tables = [table for each in (file, *debug_files) for table in each.symbol_tables()]
+        self._found: list[Symbol] = []  # earlier results, sorted by start
 
     def __bool__(self) -> bool:
         return bool(self._tables)
@@ -84,21 +39,29 @@ class CodeNames(Table):
         return None
 
     def start_of(self, name: str) -> int | None:
-        """Of a label."""
-        return next((address for address, label in self._labels if label == name), None)
+        """The address of a label, such as the kernel's `_text`."""
+        addresses = (table.address_of_label(name) for table in self._tables)
+        return next((address for address in addresses if address is not None), None)
 
     def _at(self, address: int) -> Symbol | None:
-        nearest = Table(symbol for table in self._tables for symbol in table.nearest(address))
-        if found := nearest.find(address) or (address in self._plt and self._stubs.find(address)):
-            return found
-        after = bisect.bisect_left(self._labels, (address + 1,))
-        if not after:
+        functions: list[Symbol] = []
+        labels: list[tuple[int, str]] = []
+        for table in self._tables:
+            its_functions, its_labels = table.nearest(address, self._code_start)
+            functions += [Symbol(f.address, f.address + f.size, f.name, f.file) for f in its_functions]
+            labels += its_labels
+        function = max(reversed(functions), key=preference, default=None)
+        if function and address < function.end:
+            return function
+        if address in self._plt and (stub := self._stubs.find(address)):
+            return stub
+        if not labels:
             return None
-        start, name = self._labels[after - 1]
-        # A label's code ends at the next function, or with its section.
-        is_own = not nearest.symbols or nearest.symbols[-1].end <= start
-        is_near = any(first <= start and address < last for first, last in self._ranges)
-        return Symbol(start, address + 1, name) if is_own and is_near else None
+        start, name = max(labels)
+        # A label's code ends at the next function, or at the end of its section.
+        follows_function = not function or function.end <= start
+        is_same_section = any(first <= start and address < last for first, last in self._code_ranges)
+        return Symbol(start, address + 1, name) if follows_function and is_same_section else None
 
     @cached_property
     def _stubs(self) -> Table:

@@ -1,8 +1,11 @@
-"""Where CPython keeps its threads, frames and code objects, in a process that knows nothing of us."""
+"""Find where CPython keeps its threads, frames and code objects, from outside its process."""
 
 from __future__ import annotations
 
+import bisect
+import functools
 import os
+import re
 import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
@@ -12,13 +15,13 @@ from pmutrace.symbols import mappings
 
 COOKIE = b"xdebugpy"  # From 3.13 on, _PyRuntime begins with this, the version, and a table of offsets.
 FIRST_ENTRY_OWNER = 3  # From 3.12 on, a frame with this `owner` or more only marks an entry from C.
-CODE_TAGS = 3  # The low bits of a frame's pointer to its code, which are no part of the address.
+CODE_TAGS = 3  # The low bits of a frame's pointer to its code, which are not part of the address.
 COMPACT, ASCII, KIND = 1 << 3, 1 << 4, 7  # a string's state, after a shift right by `str_state_shift`
 GIL_SIZE = 216
 
 
 class Offsets(NamedTuple):
-    """Byte offsets in one build's structures. Those with a default are in some versions only."""
+    """Byte offsets in one build's structures. The members that have a default exist only in some versions."""
 
     first_interpreter: int  # in _PyRuntime
     next_interpreter: int
@@ -55,7 +58,7 @@ class Offsets(NamedTuple):
     code_bytecodes: int = 0  # points to a count, and then a pointer for each such index
 
 
-_OLD = Offsets(
+_BEFORE_3_13 = Offsets(
     first_interpreter=40, next_interpreter=0, first_thread=16,
     thread_previous=0, thread_next=8, thread_interpreter=16,
     thread_id=152, thread_native_id=160, thread_frame=56,
@@ -63,18 +66,19 @@ _OLD = Offsets(
     code_file=112, code_name=128, code_lines=136, code_first_line=72, code_bytecode=184,
     object_type=8, bytes_size=16, bytes_data=32, str_length=16, str_state=32, ascii_data=48,
 )  # fmt: skip
-# By minor version: those that publish no offsets.
+# The offsets of the versions that do not publish them, by minor version.
 FIXED = {
-    11: _OLD._replace(
+    11: _BEFORE_3_13._replace(
         compact_data=72, runtime_gil=360, cframe_frame=8, cframe_previous=16, frame_is_entry=68,
     ),
-    12: _OLD._replace(
+    12: _BEFORE_3_13._replace(
         first_thread=72, thread_id=136, thread_native_id=144,
         frame_previous=8, frame_code=0, frame_owner=70, code_first_line=68, code_bytecode=192,
         ascii_data=40, compact_data=56, interpreter_gil=384, cframe_previous=8,
     ),
 }  # fmt: skip
-_WORDS = {  # in 3.13, 3.14 and 3.15
+# Which 8-byte word of _PyRuntime holds each offset in 3.13, 3.14 and 3.15. 0 means that a version has none.
+_WORDS = {
     "first_interpreter": (5, 5, 5),
     "next_interpreter": (8, 8, 8),
     "first_thread": (9, 9, 9),
@@ -103,7 +107,7 @@ _WORDS = {  # in 3.13, 3.14 and 3.15
     "str_length": (69, 79, 91),
     "ascii_data": (70, 80, 92),
 }
-# By minor version: which 8-byte word of _PyRuntime holds each offset.
+# The same table, by minor version.
 PUBLISHED = {
     minor: {name: words[column] for name, words in _WORDS.items() if words[column]}
     for column, minor in enumerate((13, 14, 15))
@@ -133,11 +137,11 @@ def find(pid: int) -> Runtime | None:
     """The CPython that a process has loaded. Raises OSError if its memory cannot be read."""
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         found: dict[bytes, int] = {}
-        # In a container's process too, this needs no file: the loader's own tables are in memory.
+        # The loader's tables are read from memory, so this also works for a process in a container.
         for base in _loaded_files(pid):
             try:
                 exports = _Exports(memory, base)
-                # The first wins: a program that embeds libpython may hold its own copy of a variable.
+                # The first file wins, as a program that links libpython may have its own copy of a variable.
                 found = {name: at for name in _VARIABLES if (at := exports.address(name))} | found
             except _UNREADABLE:
                 continue
@@ -223,11 +227,13 @@ class _Exports:
         )
 
     def address(self, name: bytes) -> int:
-        """0 if the file does not define it."""
+        """The address of a symbol, found through the GNU hash table. 0 if the file does not define it."""
         count, skipped, bloom_words = _read(self._memory, self._hashes, "<III")
         buckets = self._hashes + 16 + 8 * bloom_words
         [first] = _read(self._memory, buckets + 4 * (gnu_hash(name) % count), "<I")
-        for index in range(first, first + _LONGEST_CHAIN) if first else ():
+        if not first:
+            return 0
+        for index in range(first, first + _LONGEST_CHAIN):
             name_at, section, value = _read(self._memory, self._symbols + 24 * index, "<I2xHQ")
             if (
                 section
@@ -240,31 +246,49 @@ class _Exports:
 
 
 def text_of(data: bytes, kind: int) -> str:
-    """A string from its characters, which have `kind` bytes each."""
+    """Decode the data of a Python string, in which each character has `kind` bytes."""
     encoding = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}.get(kind, "latin-1")
     return data.decode(encoding, "replace")
 
 
 def line_of(table: bytes, first_line: int, index: int) -> int | None:
-    """The line of the 2-byte instruction with this index, by `co_linetable`. None if it has none."""
-    line, end, at = first_line, 0, 0
+    """The line of the 2-byte instruction with this index, or None. `table` is the code's `co_linetable`."""
     if index < 0:  # The frame has not begun to run.
         return first_line
-    while at < len(table):
-        form = table[at] >> 3 & 15
-        end += (table[at] & 7) + 1
-        at += 1
-        if form in (13, 14):
-            step = shift = 0
-            for byte in table[at : at + 6]:
-                step, shift = step | (byte & 63) << shift, shift + 6
-                if not byte & 64:
-                    break
-            line += -(step >> 1) if step & 1 else step >> 1
-        elif 10 <= form <= 12:
-            line += form - 10
-        if index < end:
-            return None if form == 15 else line
-        while at < len(table) and not table[at] & 128:  # Only an entry's first byte has its high bit set.
-            at += 1
-    return None
+    ends, lines = _decode_lines(table, first_line)
+    entry = bisect.bisect_right(ends, index)
+    return lines[entry] if entry < len(lines) else None
+
+
+# Only the first byte of an entry has its high bit set. It holds the form and the number of instructions.
+_LINE_ENTRY = re.compile(rb"[\x80-\xff][\x00-\x7f]*")
+_ONE_LINE_FORMS, _FORMS_WITH_STEP, _NO_LINE_FORM = (10, 11, 12), (13, 14), 15
+
+
+@functools.lru_cache(maxsize=64)
+def _decode_lines(table: bytes, first_line: int) -> tuple[list[int], list[int | None]]:
+    """For each entry of a line table, the index after its last instruction, and its line."""
+    ends: list[int] = []
+    lines: list[int | None] = []
+    line, end = first_line, 0
+    for entry in _LINE_ENTRY.findall(table):
+        form = entry[0] >> 3 & 15
+        end += (entry[0] & 7) + 1
+        if form in _FORMS_WITH_STEP:
+            line += _signed_varint(entry[1:7])
+        elif form in _ONE_LINE_FORMS:
+            line += form - _ONE_LINE_FORMS[0]
+        ends.append(end)
+        lines.append(None if form == _NO_LINE_FORM else line)
+    return ends, lines
+
+
+def _signed_varint(data: bytes) -> int:
+    """Each byte has six bits of the value, and a bit that says that more follow. Bit 0 is the sign."""
+    value = shift = 0
+    for byte in data:
+        value |= (byte & 63) << shift
+        shift += 6
+        if not byte & 64:
+            break
+    return -(value >> 1) if value & 1 else value >> 1

@@ -16,7 +16,7 @@ def by_build_id(build_id: str) -> str:
 
 
 def candidates(path: str, build_id: str, link: str, roots: Sequence[str]) -> Iterator[BinaryIO]:
-    """The files in gdb's places, each open. A root is "" for our own, or else a container's."""
+    """Open each file in the places where gdb looks. A root is a container's root folder, or "" for ours."""
     folder = os.path.dirname(path)
     places = [by_build_id(build_id)] if build_id else []
     if link:
@@ -25,8 +25,8 @@ def candidates(path: str, build_id: str, link: str, roots: Sequence[str]) -> Ite
         yield from filter(None, (open_regular(root + place) for place in places if place != path))
 
 
-def checksum(file: BinaryIO) -> int:
-    """What a debug link says of its file."""
+def crc32(file: BinaryIO) -> int:
+    """The checksum by which a debug link identifies its file."""
     file.seek(0)
     crc = 0
     while block := file.read(1 << 20):
@@ -35,7 +35,7 @@ def checksum(file: BinaryIO) -> int:
 
 
 def open_regular(path: str) -> BinaryIO | None:
-    """Opening a device or a pipe could block, or have an effect."""
+    """Open a path only if it is a regular file. Opening a device or a pipe could block, or have an effect."""
     try:
         return open(path, "rb") if stat.S_ISREG(os.stat(path).st_mode) else None
     except (OSError, ValueError):

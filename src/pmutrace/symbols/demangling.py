@@ -18,14 +18,14 @@ _SPECIAL = re.compile(r"(?:[-\w]+ )*(?:thunk to|function for|clone for) ")
 
 @functools.lru_cache(maxsize=1 << 16)
 def signature(symbol: str) -> str:
-    """`shop::total(int) const`. A compiler's suffix, such as `.cold`, is kept."""
+    """The name with its parameters, as in `shop::total(int) const`. A suffix such as `.cold` is kept."""
     text, suffix = _demangled(symbol)
     return text + suffix
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def demangle(symbol: str) -> str:
-    """`shop::total`: without the return type and the parameters, as perf shows it."""
+    """The name as perf shows it, without the return type and the parameters, as in `shop::total`."""
     text, suffix = _demangled(symbol)
     if text + suffix == symbol or _RUST.fullmatch(symbol.removesuffix(_STUB)):
         return text + suffix
@@ -33,10 +33,11 @@ def demangle(symbol: str) -> str:
 
 
 def _demangled(symbol: str) -> tuple[str, str]:
+    """The full demangled name, and the suffix that is not part of it."""
     if symbol.endswith(_STUB):
         return _demangled(symbol.removesuffix(_STUB))[0], _STUB
     if rust := _RUST.fullmatch(symbol):
-        from demangle import demangle as demangle_rust  # slow to import
+        from demangle import demangle as demangle_rust  # This is slow to import, and rarely needed.
 
         return demangle_rust(rust[1], language="rust"), ""
     stem = symbol.partition(".")[0]
@@ -46,6 +47,7 @@ def _demangled(symbol: str) -> tuple[str, str]:
 
 
 def _name_alone(text: str) -> str:
+    """Read a C++ signature from the right: skip the parameters, and stop at the return type."""
     bare = _QUALIFIERS.sub("", text)
     if not bare.endswith(")"):
         return text
@@ -65,6 +67,7 @@ def _name_alone(text: str) -> str:
 
 @functools.cache
 def _demangler() -> Callable[[str], str | None]:
+    """The C++ library's demangler. It returns None for a name that it cannot demangle."""
     try:
         library = ctypes.CDLL("libstdc++.so.6")
     except OSError:

@@ -1,4 +1,4 @@
-"""Read the functions, probe points and identity of an ELF file."""
+"""Read what pmutrace needs of a program or library: its functions, its USDT probes and its build id."""
 
 from __future__ import annotations
 
@@ -8,30 +8,19 @@ import os
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from operator import itemgetter
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from pmutrace.errors import Error
-from pmutrace.symbols import debug_files, sections
+from pmutrace.symbols import debug_files, elf_headers
+from pmutrace.symbols.elf_headers import PT_LOAD, PT_NOTE, SHF_EXECINSTR, SHT_DYNSYM, SHT_NOTE, SHT_SYMTAB
+from pmutrace.symbols.elf_symbols import Function as Function
+from pmutrace.symbols.elf_symbols import SymbolTable
 from pmutrace.symbols.plt import Plt
 
-_SYMBOL = struct.Struct("<IBxHQQ")  # name, info, section, value, size
-_SYMBOL_32 = struct.Struct("<IIIBxH")  # name, value, size, info, section
-_FUNCTION, _SOURCE_FILE, _INDIRECT_FUNCTION = 2, 4, 10
-_NOTE, _BUILD_ID_NOTE = struct.Struct("<III"), 3
-_SEGMENTS = {64: struct.Struct("<I4xQQ8xQ16x"), 32: struct.Struct("<III4xI12x")}  # type, offset, at, size
-_LOAD = 1
-_MARK = struct.Struct("<QQQ")  # a USDT note's address, base and semaphore
-_MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
+_NOTE_HEADER = struct.Struct("<III")  # the size of the owner's name, the size of the contents, the type
+_NT_GNU_BUILD_ID = 3
+_USDT_NOTE = struct.Struct("<QQQ")  # the addresses of the probe, of .stapsdt.base, and of the semaphore
 _MAX_UNPACKED = 256 << 20
-
-
-class Function(NamedTuple):
-    name: str
-    address: int
-    indirect: bool  # The address is that of code which chooses the real function.
-    size: int
-    file: str | None  # the source file of a static function
 
 
 class Mark(NamedTuple):
@@ -44,163 +33,160 @@ class Mark(NamedTuple):
 
 
 class Elf:
-    def __init__(self, path: str, file: Any) -> None:
-        self._path, self._file = path, file
-        self._sections = sections.Sections(file)
+    """An open ELF file. Get one from `reading` or `opened`."""
+
+    def __init__(self, path: str, header: elf_headers.Header) -> None:
+        self._path, self._header = path, header
+        self._sections = elf_headers.Sections(header)
 
     def has_section(self, name: str) -> bool:
         return self._sections.named(name) is not None
 
     def file_offset(self, address: int) -> int:
-        for offset in self._file.address_offsets(address):
-            return int(offset)
+        for start, end, shift in self.loads():
+            if start <= address < end:
+                return address + shift
         raise Error(
             f"{self._path} has no contents at the address {address:#x}: is it only debug information?"
         )
 
     def loads(self) -> list[tuple[int, int, int]]:
         """Each loaded segment's first address, its end, and what to add to an address for its file offset."""
-        # The library's own walk parses every section, for the sake of the dynamic segment.
-        layout = _SEGMENTS[self._file.elfclass]
-        self._file.stream.seek(self._file["e_phoff"])
-        headers = layout.iter_unpack(self._file.stream.read(layout.size * self._file["e_phnum"]))
-        return [(at, at + size, offset - at) for kind, offset, at, size in headers if kind == _LOAD]
+        segments = self._header.segments(PT_LOAD)
+        return [(each.address, each.address + each.size, each.offset - each.address) for each in segments]
+
+    def code_ranges(self) -> list[tuple[int, int]]:
+        return [(s.address, s.address + s.size) for s in self._sections if s.flags & SHF_EXECINSTR]
 
     def is_code(self, address: int) -> bool:
         return any(start <= address < end for start, end in self.code_ranges())
 
     def build_id(self) -> str:
-        notes = [self._sections.data(each) for each in self._sections if each.type == sections.NOTE]
-        notes = notes or [segment.data() for segment in self._file.iter_segments("PT_NOTE")]
+        notes = [self._sections.data(each) for each in self._sections if each.type == SHT_NOTE]
+        notes = notes or [self._header.read(s.offset, s.size) for s in self._header.segments(PT_NOTE)]
         return next(filter(None, map(build_id_in, notes)), "")
 
+    def symbol_tables(self, types: tuple[int, ...] = (SHT_SYMTAB, SHT_DYNSYM)) -> list[SymbolTable]:
+        return [
+            symbol_table(self._header, self._sections, section)
+            for type_ in types
+            for section in self._sections
+            if section.type == type_
+        ]
+
     def functions(self) -> list[Function]:
-        """Those that it defines, with those of its separate debug file."""
-        found = self.own_functions()
+        """The functions that the file defines, including those that only its separate debug file names."""
+        tables = self.symbol_tables()
         if stream := self.debug_file():
             with stream, suppress(Error), reading(self._path, stream) as debug:
-                found += debug.own_functions()
-        return found
+                tables += debug.symbol_tables()
+        return [function for table in tables for function in table.functions()]
+
+    def imports(self) -> set[str]:
+        """The names that the file takes from other files."""
+        return {name for table in self.symbol_tables((SHT_DYNSYM,)) for name in table.imports()}
 
     def debug_file(self, roots: Sequence[str] = ("",)) -> BinaryIO | None:
-        """The separate debug file of this very build, open."""
-        build_id, link = self.build_id(), self._sections.data(self._sections.named(".gnu_debuglink"))
+        """Open the separate debug file of this file. One that belongs to another build is never used."""
+        build_id, link = self.build_id(), self._section_data(".gnu_debuglink")
         name, checksum = os.fsdecode(link.partition(b"\0")[0]), int.from_bytes(link[-4:], "little")
         for stream in debug_files.candidates(self._path, build_id, name, roots):
             with suppress(Error), reading(self._path, stream, any_class=True) as debug:
-                if debug.build_id() == build_id if build_id else debug_files.checksum(stream) == checksum:
+                matches = debug.build_id() == build_id if build_id else debug_files.crc32(stream) == checksum
+                if matches:
                     return stream
             stream.close()
         return None
 
     def packed_symbols(self) -> BinaryIO | None:
-        """The small ELF file that Fedora and its relatives leave in a stripped one."""
-        if not (packed := self._sections.data(self._sections.named(".gnu_debugdata"))):
+        """The small ELF file with symbols that Fedora and similar systems put inside a stripped file."""
+        if not (packed := self._section_data(".gnu_debugdata")):
             return None
         try:
             return io.BytesIO(lzma.LZMADecompressor().decompress(packed, _MAX_UNPACKED))
         except lzma.LZMAError:
             return None
 
-    def code_ranges(self) -> list[tuple[int, int]]:
-        return [(s.address, s.address + s.size) for s in self._sections if s.flags & sections.EXECUTABLE]
-
     def plt(self) -> Plt:
-        return Plt(self._sections, self._file["e_machine"] if self._file.elfclass == 64 else "")
-
-    def imports(self) -> set[str]:
-        """The names that it takes from other files."""
-        return {
-            sections.text(names, at)
-            for names, symbols in self.tables(sections.DYNSYM)
-            for at, _, section, _, _ in symbols
-            if at and not section
-        }
-
-    def tables(self, *kinds: int) -> Iterator[tuple[bytes, Iterator[tuple[int, ...]]]]:
-        """Each symbol table's strings, and the name, info, section, value and size of each symbol in it."""
-        # The library takes a hundred times as long to make an object of each symbol.
-        for table in (each for kind in kinds for each in self._sections if each.type == kind):
-            names, data = self._sections.data(self._sections.at(table.link)), self._sections.data(table)
-            if self._file.elfclass == 64:
-                yield names, _SYMBOL.iter_unpack(data)
-            else:
-                yield names, map(itemgetter(0, 3, 4, 1, 2), _SYMBOL_32.iter_unpack(data))
-
-    def own_functions(self) -> list[Function]:
-        found = []
-        for names, symbols in self.tables(sections.SYMTAB, sections.DYNSYM):
-            source = None
-            for at, info, section, address, size in symbols:
-                kind, is_local = info & 0xF, info >> 4 == 0
-                if kind == _SOURCE_FILE:
-                    source = sections.text(names, at) or None
-                elif section and kind in (_FUNCTION, _INDIRECT_FUNCTION):
-                    file = source if is_local else None
-                    found.append(Function(sections.text(names, at), address, kind != _FUNCTION, size, file))
-        return found
+        return Plt(self._sections, self._header.machine if self._header.bits == 64 else 0)
 
     def marks(self) -> list[Mark]:
-        base = self._file.get_section_by_name(".stapsdt.base")
+        """The file's USDT probes."""
+        base = self._sections.named(".stapsdt.base")
         found = []
-        for note in self._notes(".note.stapsdt"):
-            data = note["n_descdata"]
-            address, linked_base, semaphore = _MARK.unpack_from(data)
-            provider, name, arguments = os.fsdecode(data[_MARK.size :]).split("\0")[:3]
-            moved = base["sh_addr"] - linked_base if base is not None else 0  # by prelinking
-            found.append(
-                Mark(f"{provider}:{name}", address + moved, semaphore and semaphore + moved, arguments)
-            )
+        for _, _, data in _notes(self._section_data(".note.stapsdt")):
+            address, linked_base, semaphore = _USDT_NOTE.unpack_from(data)
+            provider, name, arguments = os.fsdecode(data[_USDT_NOTE.size :]).split("\0")[:3]
+            # Prelinking moves the sections, and does not change the notes.
+            moved = base.address - linked_base if base else 0
+            if semaphore:
+                semaphore += moved
+            found.append(Mark(f"{provider}:{name}", address + moved, semaphore, arguments))
         return found
 
-    def _notes(self, section_name: str) -> list[Any]:
-        section = self._file.get_section_by_name(section_name)
-        return list(section.iter_notes()) if hasattr(section, "iter_notes") else []
+    def _section_data(self, name: str) -> bytes:
+        return self._sections.data(self._sections.named(name))
+
+
+def symbol_table(
+    header: elf_headers.Header, sections: elf_headers.Sections, section: elf_headers.Section
+) -> SymbolTable:
+    names = sections.data(sections.at(section.link))
+    return SymbolTable(sections.data(section), names, header.bits, section.type == SHT_SYMTAB)
+
+
+def _notes(data: bytes) -> Iterator[tuple[bytes, int, bytes]]:
+    """The owner, the type and the contents of each note. Owner and contents are padded to 4 bytes."""
+    offset = 0
+    while offset + _NOTE_HEADER.size <= len(data):
+        owner_size, size, type_ = _NOTE_HEADER.unpack_from(data, offset)
+        owner = offset + _NOTE_HEADER.size
+        contents = owner + (owner_size + 3) // 4 * 4
+        yield data[owner : owner + owner_size], type_, data[contents : contents + size]
+        offset = contents + (size + 3) // 4 * 4
 
 
 def build_id_in(notes: bytes) -> str:
-    at = 0
-    while at + _NOTE.size <= len(notes):
-        name_size, size, kind = _NOTE.unpack_from(notes, at)
-        name = at + _NOTE.size
-        body = name + (name_size + 3 & ~3)
-        if kind == _BUILD_ID_NOTE and notes[name : name + name_size] == b"GNU\0":
-            return notes[body : body + size].hex()
-        at = body + (size + 3 & ~3)
+    """The build id among some ELF notes, in hexadecimal, or "" if there is none."""
+    for owner, type_, contents in _notes(notes):
+        if (owner, type_) == (b"GNU\0", _NT_GNU_BUILD_ID):
+            return contents.hex()
     return ""
 
 
 def same_build(own: str, recorded: str) -> bool:
-    """perf pads a short build id with zeros to 20 bytes, and cuts a longer one."""
+    """Compare two build ids. perf pads a short one with zeros to 20 bytes, and cuts a longer one."""
     return bool(own) and own.ljust(40, "0")[:40] == recorded.ljust(40, "0")[:40]
 
 
 @contextmanager
 def reading(path: str, stream: BinaryIO, native: bool = False, any_class: bool = False) -> Iterator[Elf]:
-    """A little-endian file, 64-bit unless `any_class`. Damage met while it is open becomes an Error."""
-    from elftools.common.exceptions import ELFError
-    from elftools.construct import ConstructError
-    from elftools.elf.elffile import ELFFile
+    """Read a little-endian program or library. Damage that is found inside the `with` block raises Error.
 
+    The file must be 64-bit, unless `any_class` is set. With `native`, it must be for this machine.
+    """
+    unsuitable = Error(f"{path} is not a 64-bit program or library for this machine")
     try:
         stream.seek(0)
-        if stream.read(4) != b"\x7fELF":
+        if stream.read(4) != elf_headers.MAGIC:
             raise Error(f"{path} is no ELF file; to probe a script, name its interpreter")
-        file = ELFFile(stream)
-        is_foreign = native and file["e_machine"] != _MACHINES.get(os.uname().machine)
-        is_code = file.little_endian and file["e_type"] in ("ET_EXEC", "ET_DYN")
-        if is_foreign or not is_code or not (any_class or file.elfclass == 64):
-            raise Error(f"{path} is not a 64-bit program or library for this machine")
-        yield Elf(path, file)
+        header = elf_headers.Header(stream)
+        is_foreign = native and header.machine != elf_headers.MACHINES.get(os.uname().machine)
+        is_code = header.type in (elf_headers.ET_EXEC, elf_headers.ET_DYN)
+        if is_foreign or not is_code or not (any_class or header.bits == 64):
+            raise unsuitable
+        yield Elf(path, header)
+    except elf_headers.BigEndian:
+        raise unsuitable from None
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
-    except (ELFError, ConstructError, struct.error, ValueError, OverflowError, MemoryError) as error:
+    except (struct.error, ValueError, OverflowError, MemoryError) as error:
         raise Error(f"{path} is a damaged ELF file: {error}") from None
 
 
 @contextmanager
 def opened(path: str) -> Iterator[Elf]:
-    """A program or library for this machine."""
+    """Open a program or library that is built for this machine."""
     try:
         with open(path, "rb") as stream, reading(path, stream, native=True) as file:
             yield file

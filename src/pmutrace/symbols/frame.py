@@ -1,4 +1,4 @@
-"""A frame: the function and the line that an address lies in."""
+"""The frame of a stack, which says in which function and on which line an address lies."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ NATIVE, KERNEL, PYTHON = "native", "kernel", "python"
 
 
 class Frame(NamedTuple):
-    name: str  # demangled, without parameters; a name in square brackets is a file with no symbol there
+    name: str  # demangled, without parameters; `[file]` if the file has no symbol at the address
     kind: str = NATIVE
     module: str | None = None  # the path of the program or library
     file: str | None = None  # the source file
@@ -20,8 +20,8 @@ class Frame(NamedTuple):
     symbol: str | None = None  # as the linker spells it, if that differs from `name`
     start: int | None = None  # the function's offset in its module
     build_id: str | None = None
-    first_line: int | None = None  # where the function is defined
-    first_file: str | None = None  # likewise, if that is not `file`
+    first_line: int | None = None  # the line on which the function is defined
+    first_file: str | None = None  # the file in which it is defined, if that differs from `file`
     inlined_in: Frame | None = None  # the caller, at the line of the call
 
     @property
@@ -50,7 +50,7 @@ def _module(frame: Frame) -> str:
     return os.path.basename(frame.module or "")
 
 
-# From the plainest to the most exact.
+# Ways to tell apart functions that share a name, from the shortest to the most exact.
 _SPELLINGS: tuple[Callable[[Frame], str], ...] = (
     _with_source,
     lambda frame: signature(frame.symbol or frame.name),
@@ -63,31 +63,31 @@ _SPELLINGS: tuple[Callable[[Frame], str], ...] = (
 
 
 def labels(frames: Iterable[Frame]) -> dict[Frame, str]:
-    """Each frame's name in a report. Functions that share a name get the least that tells them apart."""
-    namesakes: dict[str, dict[str, set[Frame]]] = {}
-    for frame in frames:
+    """Each frame's name in a report. Functions that share a name get just enough added to tell them apart."""
+    same_name: dict[str, dict[str, set[Frame]]] = {}  # by name, and then by kind
+    for frame in set(frames):
         for each in frame.chain():
-            namesakes.setdefault(each.name, {}).setdefault(each.kind, set()).add(each)
+            same_name.setdefault(each.name, {}).setdefault(each.kind, set()).add(each)
     found = {}
-    for name, by_kind in namesakes.items():
-        # A Python program's `main` keeps its name beside the interpreter's.
-        first = next((kind for kind in (PYTHON, NATIVE) if kind in by_kind), KERNEL)
+    for name, by_kind in same_name.items():
+        # Only one kind keeps the plain name. So a Python `main` is `main`, and the interpreter's is not.
+        plain_kind = next((kind for kind in (PYTHON, NATIVE) if kind in by_kind), KERNEL)
         for kind, group in by_kind.items():
-            functions = _functions(group)
+            functions = _functions(group) if len(group) > 1 else {}
             spelled = _spell(set(functions.values()))
             for frame in group:
                 label = spelled.get(functions.get(frame, UNKNOWN), name)
-                found[frame] = (
-                    f"{name} ({_module(frame) or kind})" if label == name and kind != first else label
-                )
+                if label == name and kind != plain_kind:
+                    label = f"{name} ({_module(frame) or kind})"
+                found[frame] = label
     return found
 
 
-def _functions(namesakes: set[Frame]) -> dict[Frame, Frame]:
-    """The function of each frame, where that is known. An inlined copy is the same as the original."""
+def _functions(frames: set[Frame]) -> dict[Frame, Frame]:
+    """The function of each frame, where that is known. An inlined copy counts as the original function."""
     found = {
         frame: frame._replace(file=frame.home, line=None, first_file=None, inlined_in=None)
-        for frame in namesakes
+        for frame in frames
         if frame.start is not None or frame.file
     }
     originals = {function.file: function for function in found.values() if function.start is not None}
@@ -98,8 +98,11 @@ def _functions(namesakes: set[Frame]) -> dict[Frame, Frame]:
 
 
 def _spell(functions: set[Frame]) -> dict[Frame, str]:
+    """Label the functions in the first way that makes them all differ. A single function needs no label."""
     spelled: dict[Frame, str] = {}
-    for spell in _SPELLINGS if len(functions) > 1 else ():
+    if len(functions) < 2:
+        return spelled
+    for spell in _SPELLINGS:
         spelled = {function: spell(function) for function in functions}
         if len(set(spelled.values())) == len(functions):
             break

@@ -14,7 +14,7 @@ from pmutrace.symbols.debug_files import open_regular
 
 
 class LiveMap:
-    """That of a process which runs now, or did a moment ago. One in a container has its own /tmp and pid."""
+    """The map of a process that runs now or ran a moment ago. A container has its own /tmp and pids."""
 
     def __init__(self, pid: int, began: float) -> None:
         """`began` is the recording's start, in seconds since the epoch."""
@@ -37,7 +37,7 @@ class LiveMap:
     @cached_property
     def table(self) -> symtab.Table:
         newest = open_regular(self._path) or self._file
-        # An earlier process of this pid may have left its map behind.
+        # An earlier process with the same pid may have left its map behind.
         return read(newest, self._started - 1, float("inf"))
 
     def close(self) -> None:
@@ -49,15 +49,16 @@ class LiveMap:
 
 
 def read(file: BinaryIO | None, earliest: float, latest: float) -> symtab.Table:
-    """The names in a map that was last written between two times. The file is closed."""
+    """Read a map and close it. The table is empty unless the map was last written between the two times."""
     if file is None:
         return symtab.Table()
     with io.TextIOWrapper(file, errors="replace") as lines:
-        is_timely = earliest <= os.fstat(file.fileno()).st_mtime <= latest
-        return symtab.of_jit_map(lines) if is_timely else symtab.Table()
+        is_current = earliest <= os.fstat(file.fileno()).st_mtime <= latest
+        return symtab.of_jit_map(lines) if is_current else symtab.Table()
 
 
 def _started(pid: int, otherwise: float) -> float:
+    """When a process started, in seconds since the epoch, or `otherwise` if it has ended."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             ticks = int(file.read().rpartition(b")")[2].split()[19])

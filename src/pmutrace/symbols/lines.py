@@ -1,4 +1,4 @@
-"""Source lines and inlined callers, from DWARF. This needs the `debuginfo` extra."""
+"""Read source lines and inlined functions from DWARF. This needs the `debuginfo` extra."""
 
 from __future__ import annotations
 
@@ -18,18 +18,21 @@ class Location(NamedTuple):
 
 
 def are_wanted(path: str) -> bool:
-    """CPython's own lines are left out: Python frames say more, and its inlined ones would bury them."""
+    """Whether to read this file's lines. That needs drgn.
+
+    CPython's own lines are left out, because its many inlined functions would hide the Python frames.
+    """
     return not _INTERPRETER.fullmatch(os.path.basename(path)) and importlib.util.find_spec("drgn") is not None
 
 
 class Lines:
-    """Those of one ELF file, by the addresses that its linker gave."""
+    """The source lines of one ELF file, looked up by the addresses that the linker gave."""
 
     def __init__(self, path: str, file: BinaryIO) -> None:
         import drgn
 
         self._program = drgn.Program(drgn.host_platform)
-        # The others would ask a debuginfod server.
+        # drgn's other finders would ask a debuginfod server.
         self._program.set_enabled_debug_info_finders(["standard"])
         module = self._program.extra_module(path, create=True)
         module.address_range = (0, 1 << 63)
@@ -40,7 +43,7 @@ class Lines:
         self._found: dict[int, list[Location]] = {}
 
     def at(self, address: int) -> list[Location]:
-        """Innermost first; nothing if the file does not say."""
+        """The location of an address, then that of each call that it was inlined at. Empty if unknown."""
         if address not in self._found:
             try:
                 places = list(self._program.source_location(address))[-_MAX_INLINED:]

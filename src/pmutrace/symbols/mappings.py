@@ -1,4 +1,4 @@
-"""What each process had mapped, at any time."""
+"""Remember what each process had mapped, so that it can be looked up for any time."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 KERNEL_PID = 0  # The kernel's addresses are the same in every process, and are kept under this pid.
 EARLIEST, LATEST = -(2**63), 2**63 - 1
-_RECENT = 8
+_RECENT_ANSWERS = 8
 
 
 class Mapping(NamedTuple):
     """Executable memory, as a perf MMAP2 record gives it.
 
-    The kernel's own has a path such as `[kernel.kallsyms]_text`, and that symbol's address as its offset.
+    The kernel's mapping has a path such as `[kernel.kallsyms]_text`, and that symbol's address as its offset.
     """
 
     start: int
@@ -23,28 +23,36 @@ class Mapping(NamedTuple):
     path: str
     inode: int = 0
     build_id: str = ""  # in lower-case hexadecimal
-    is_linked: bool = False  # `offset` is the address that the linker gave, and no place in the file.
+    is_linked: bool = False  # If true, `offset` is the address that the linker gave, not a file offset.
 
 
-class Tenure(NamedTuple):
-    """What an address held from `since` to just before `until`."""
+class Lifetime(NamedTuple):
+    """What was mapped at an address, from the time `since` to just before `until`."""
 
     mapping: Mapping | None
     since: int
     until: int
 
 
+def is_kernel(address: int) -> bool:
+    return address >= 1 << 63
+
+
 def owner(pid: int, address: int) -> int:
+    """The pid under which an address of this process is kept."""
     return KERNEL_PID if address >> 63 else pid
 
 
 class Spaces:
-    """The address spaces of processes. Changes may be told in any order, but a fork after its parent's."""
+    """The address spaces of processes, over time.
+
+    Changes may be added in any order, except that a fork must be added after the parent's earlier changes.
+    """
 
     def __init__(self) -> None:
-        self._changes: dict[int, list[tuple[int, Mapping | None]]] = {}  # None empties the space.
-        # By pid: the latest answers, each with the addresses for which it holds.
-        self._recent: dict[int, list[tuple[int, int, Tenure]]] = {}
+        self._changes: dict[int, list[tuple[int, Mapping | None]]] = {}  # None unmaps everything.
+        # By pid: the latest results of `at`, each with the range of addresses for which it is valid.
+        self._recent: dict[int, list[tuple[int, int, Lifetime]]] = {}
 
     def __contains__(self, pid: int) -> bool:
         return pid in self._changes
@@ -70,11 +78,11 @@ class Spaces:
         self._changes.pop(pid, None)
         self._recent.pop(pid, None)
 
-    def at(self, pid: int, address: int, time: int) -> Tenure:
+    def at(self, pid: int, address: int, time: int) -> Lifetime:
         pid = owner(pid, address)
-        for low, high, tenure in self._recent.get(pid, ()):
-            if low <= address < high and tenure.since <= time < tenure.until:
-                return tenure
+        for low, high, lifetime in self._recent.get(pid, ()):
+            if low <= address < high and lifetime.since <= time < lifetime.until:
+                return lifetime
         low, high, until = 0, 1 << 64, LATEST
         for since, mapping in reversed(self._changes.get(pid, ())):
             if mapping and mapping.end <= address:
@@ -85,11 +93,11 @@ class Spaces:
                 if mapping:
                     low, high = max(low, mapping.start), min(high, mapping.end)
                 if since <= time:
-                    tenure = Tenure(mapping, since, until)
-                    self._recent[pid] = [(low, high, tenure), *self._recent.get(pid, [])[:_RECENT]]
-                    return tenure
+                    lifetime = Lifetime(mapping, since, until)
+                    self._recent[pid] = [(low, high, lifetime), *self._recent.get(pid, [])[:_RECENT_ANSWERS]]
+                    return lifetime
                 until = since
-        return Tenure(None, EARLIEST, until)
+        return Lifetime(None, EARLIEST, until)
 
     def _change(self, pid: int, time: int, mapping: Mapping | None) -> None:
         self._recent.pop(pid, None)
@@ -97,7 +105,7 @@ class Spaces:
 
 
 def of_process(pid: int) -> list[Mapping]:
-    """What a process has mapped for execution now; nothing if it has ended, or is another user's."""
+    """The executable mappings that a process has now. Empty if it has ended, or belongs to another user."""
     try:
         with open(f"/proc/{pid}/maps", "rb") as file:
             lines = file.read().splitlines()

@@ -1,4 +1,4 @@
-"""Find the symbols of the very file that was mapped. Another file of the same name is never used."""
+"""Find the file that a process had mapped. Another file with the same path is never used in its place."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ class Module:
         self._debug: BinaryIO | None = None
         self._version = (0, 0)
         self._table: symtab.Table | None = None
-        self._slide = 0  # how far the kernel was from where its table has it
+        self.slide = 0  # the distance between the kernel's addresses in the recording and in its symbol table
         self._lines: lines.Lines | None = None
 
     def hold(self, file: BinaryIO, root: str = "") -> None:
         """Keep the file open, so that it can be read after it was deleted or replaced.
 
-        A container's `root` goes when its processes do, so a debug file there is opened now.
+        A container's `root` disappears when its processes end, so a debug file in it is opened now.
         """
         self.file, self._version = file, _version(file)
         if root:
@@ -52,14 +52,10 @@ class Module:
         return self._table
 
     def find(self, offset: int) -> symtab.Symbol | None:
-        return self.table.find(offset - self._slide)
-
-    def offset_in_function(self, offset: int) -> int | None:
-        symbol = self.find(offset)
-        return offset - self._slide - symbol.start if symbol else None
+        return self.table.find(offset - self.slide)
 
     def locations(self, address: int) -> list[lines.Location]:
-        """The source of an address as the linker gave it, innermost first. Call `find` first."""
+        """The source locations of an address that the linker gave, innermost first. Call `find` first."""
         return self._lines.at(address) if self._lines else []
 
     def close(self) -> None:
@@ -74,9 +70,11 @@ class Module:
             return table if _version(self.file) == self._version else symtab.Table()
         build_id = self._mapping.build_id
         if self.path.startswith(KERNEL):
-            table, self._slide = _kernel_table(self._mapping)
+            table, self.slide = _kernel_table(self._mapping)
             return table
-        for path in (self.path, *_cached(build_id, "elf", "vdso", "debug")) if build_id else ():
+        if not build_id:
+            return symtab.Table()
+        for path in (self.path, *_in_perf_cache(build_id, "elf", "vdso", "debug")):
             if file := _own_vdso() if path == VDSO else open_regular(path):
                 with file:
                     if table := self._symbols_in(file, build_id):
@@ -103,8 +101,8 @@ class Module:
 class Modules:
     """The modules of a recording that has ended, perhaps on another machine.
 
-    A file is known by its build id. One without is used only if it has the mapping's inode number, and has
-    not changed since `recorded`, in nanoseconds since the epoch.
+    A file is identified by its build id. If the mapping has no build id, the file is used only if it has the
+    mapping's inode number and has not changed since `recorded`, which is in nanoseconds since the epoch.
     """
 
     def __init__(self, recorded: int = 0) -> None:
@@ -120,7 +118,7 @@ class Modules:
         return self._known[key]
 
     def hold_jit(self, pid: int) -> None:
-        """The process ran generated code."""
+        """Called when a process ran generated code, so that its JIT map can be opened while it exists."""
 
     def jit(self, pid: int) -> symtab.Table:
         """The names of a process's generated code."""
@@ -132,7 +130,7 @@ class Modules:
 
 
 class LiveModules(Modules):
-    """The modules of processes that run now, or did a moment ago. Times are on the recording's clock."""
+    """The modules of processes that run now or ran a moment ago. Times are on the recording's clock."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -144,12 +142,12 @@ class LiveModules(Modules):
         if (mapping, since) not in self._seen:
             if len(self._seen) >= _MAX_SEEN:  # The older half is mostly of processes that have ended.
                 self._seen = dict(list(self._seen.items())[_MAX_SEEN // 2 :])
-            self._seen[mapping, since] = self._take(pid, mapping, max(since, self._began))
+            self._seen[mapping, since] = self._open(pid, mapping, max(since, self._began))
         return self._seen[mapping, since]
 
     def hold_jit(self, pid: int) -> None:
         if pid not in self._jit:
-            self._jit[pid] = jit.LiveMap(pid, _wall(self._began) / 1e9)
+            self._jit[pid] = jit.LiveMap(pid, _to_epoch(self._began) / 1e9)
         self._jit[pid].hold()
 
     def jit(self, pid: int) -> symtab.Table:
@@ -160,12 +158,12 @@ class LiveModules(Modules):
         for each in self._jit.values():
             each.close()
 
-    def _take(self, pid: int, mapping: Mapping, since: int) -> Module:
+    def _open(self, pid: int, mapping: Mapping, since: int) -> Module:
         if mapping.path == VDSO:
-            # A 32-bit process has another one.
+            # A 32-bit process has a different vDSO from ours.
             file = _own_vdso() if mapping.start >> 32 else None
         else:
-            file = open_mapped(pid, mapping, _wall(since)) if mapping.inode else None
+            file = open_mapped(pid, mapping, _to_epoch(since)) if mapping.inode else None
         identity: tuple[object, ...] = ()
         if file and mapping.inode:
             status = os.fstat(file.fileno())
@@ -185,7 +183,7 @@ def running_kernel() -> Mapping:
 
 
 def open_mapped(pid: int, mapping: Mapping, mapped_at: int) -> BinaryIO | None:
-    """The file behind a process's mapping, which was made at `mapped_at` nanoseconds since the epoch."""
+    """Open the file behind a mapping. `mapped_at` is when it was mapped, in nanoseconds since the epoch."""
     path = mapping.path.removesuffix(_DELETED)
     rooted = f"/proc/{pid}/root{path}"
     if file := _unchanged(rooted, mapping.inode, mapped_at) or _unchanged(path, mapping.inode, mapped_at):
@@ -200,7 +198,7 @@ def open_mapped(pid: int, mapping: Mapping, mapped_at: int) -> BinaryIO | None:
 
 
 def _foreign_root(pid: int) -> str:
-    """The way to a process's files, if it sees others than we do."""
+    """The path to a process's root folder if it sees other files than we do, as in a container, or ""."""
     with suppress(OSError):
         if not all(
             os.path.samefile(f"/proc/{pid}/{each}", f"/proc/self/{each}") for each in ("ns/mnt", "root")
@@ -210,6 +208,7 @@ def _foreign_root(pid: int) -> str:
 
 
 def _unchanged(path: str, inode: int, since: int) -> BinaryIO | None:
+    """Open a file, if it has this inode number and has not changed after the time `since`."""
     if file := open_regular(path):
         status = os.fstat(file.fileno())
         if status.st_ino == inode and status.st_ctime_ns <= since:
@@ -225,12 +224,12 @@ def _version(file: BinaryIO) -> tuple[int, int]:
     return status.st_mtime_ns, status.st_size
 
 
-def _wall(monotonic: int) -> int:
+def _to_epoch(monotonic: int) -> int:
     return monotonic + time.time_ns() - clock.now()
 
 
-def _cached(build_id: str, *names: str) -> Iterator[str]:
-    """Where perf keeps copies. An old perf made the entry a file, and a new one makes it a folder."""
+def _in_perf_cache(build_id: str, *names: str) -> Iterator[str]:
+    """The paths where perf keeps copies of a file. An old perf uses one file, and a new one a folder."""
     home = os.environ.get("PERF_BUILDID_DIR") or os.path.expanduser("~/.debug")
     entry = f"{home}/.build-id/{build_id[:2]}/{build_id[2:]}"
     yield from (entry, *(f"{entry}/{name}" for name in names))
@@ -254,7 +253,7 @@ def _running_build_id() -> str:
 def _kernel_tables(build_id: str) -> Iterator[symtab.Table]:
     if elf.same_build(running_kernel().build_id, build_id):
         yield symtab.Kallsyms("/proc/kallsyms")
-    *_, kallsyms, image = _cached(build_id, "kallsyms", "elf")
+    *_, kallsyms, image = _in_perf_cache(build_id, "kallsyms", "elf")
     if os.path.isfile(kallsyms):
         yield symtab.Kallsyms(kallsyms)
     for path in (image, debug_files.by_build_id(build_id)):
@@ -265,9 +264,14 @@ def _kernel_tables(build_id: str) -> Iterator[symtab.Table]:
 
 
 def _kernel_table(mapping: Mapping) -> tuple[symtab.Table, int]:
-    """Each boot puts the kernel at another address, which the mapping's symbol tells. Also gives how far."""
+    """The kernel's symbol table, and how far the recorded addresses are from those in the table.
+
+    Each boot puts the kernel at another address. The mapping names one symbol and gives its address.
+    """
+    if not mapping.build_id:
+        return symtab.Table(), 0
     anchor = mapping.path.removeprefix(KERNEL)
-    for table in filter(None, _kernel_tables(mapping.build_id)) if mapping.build_id else ():
+    for table in filter(None, _kernel_tables(mapping.build_id)):
         if not anchor:
             return table, 0
         if (start := table.start_of(anchor)) is not None and mapping.offset:

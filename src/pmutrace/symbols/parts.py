@@ -1,4 +1,4 @@
-"""The names of the addresses in one part of a trace, whatever its format."""
+"""Get the names of the addresses in one part of a trace, whatever the trace's format."""
 
 from __future__ import annotations
 
@@ -16,14 +16,12 @@ _KERNEL_START = 1 << 63
 
 
 def symbols_of(part: Part) -> stored.Symbols:
-    """Our own traces store their names. perf's are looked up now."""
+    """Our own traces store their names. For a recording made by perf, the names are looked up now."""
     if part.addresses is None:
         return stored.load(part.folder)
     machine = os.uname()
-    is_here = (part.env.get("hostname"), part.env.get("kernel_release")) == (
-        machine.nodename,
-        machine.release,
-    )
+    recorded_on = (part.env.get("hostname"), part.env.get("kernel_release"))
+    is_here = recorded_on == (machine.nodename, machine.release)
     spaces, low_kernel = _replay(part.addresses.changes, is_here)
     resolver = Resolver(spaces, _Modules(part.addresses.recorded, is_here))
     try:
@@ -40,7 +38,7 @@ def symbols_of(part: Part) -> stored.Symbols:
 
 
 class _Modules(modules.Modules):
-    """Also knows the maps that JIT compilers leave for perf, which are of use only on their own machine."""
+    """Adds the maps that JIT compilers leave for perf. They are used only on the machine that recorded."""
 
     def __init__(self, recorded: int, is_here: bool) -> None:
         super().__init__(recorded)
@@ -56,7 +54,11 @@ class _Modules(modules.Modules):
 
 
 def _replay(changes: list[addresses.Mapped | addresses.Began], is_here: bool) -> tuple[Spaces, int | None]:
-    """Also gives where a 32-bit machine's kernel begins, as its addresses do not have the highest bit."""
+    """Build the address spaces from perf's records.
+
+    For a 32-bit machine, this also returns the kernel's first address, since the highest bit of a 64-bit
+    address does not tell kernel from user space there.
+    """
     spaces, low_kernel = Spaces(), None
     for change in changes:
         if isinstance(change, addresses.Mapped):
@@ -66,7 +68,7 @@ def _replay(changes: list[addresses.Mapped | addresses.Began], is_here: bool) ->
             elif mapping.end > _KERNEL_START:
                 if is_here and not mapping.build_id and mapping.path.startswith(modules.KERNEL):
                     mapping = mapping._replace(build_id=modules.running_kernel().build_id)
-                # An old perf lets the kernel begin at 0.
+                # An old perf records that the kernel begins at address 0.
                 spaces.map(KERNEL_PID, change.time, mapping._replace(start=max(mapping.start, _KERNEL_START)))
             elif start := max(mapping.start, mapping.offset):
                 low_kernel = min(start, low_kernel or start)

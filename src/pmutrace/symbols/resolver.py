@@ -1,152 +1,177 @@
-"""Name an address by what was mapped there at the time."""
+"""Find the frame for an address, from the file that was mapped there at that time."""
 
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from pmutrace.symbols import frame
 from pmutrace.symbols.demangling import demangle
 from pmutrace.symbols.frame import Frame
-from pmutrace.symbols.mappings import KERNEL_PID, Mapping, Spaces, owner
+from pmutrace.symbols.lines import Location
+from pmutrace.symbols.mappings import KERNEL_PID, Mapping, Spaces, is_kernel, owner
 from pmutrace.symbols.modules import KERNEL, Module, Modules
-from pmutrace.symbols.stored import Offsets, Symbols
+from pmutrace.symbols.stored import Offsets, Places, Symbols
 from pmutrace.symbols.symtab import Kallsyms, Symbol
 
-_NO_FILES = ("[", "/memfd:", "/dev/zero")
+_NOT_REAL_FILES = ("[", "/memfd:", "/dev/zero")
 
 
-class _Place(NamedTuple):
-    module: Module | None  # None for memory with no file, and where nothing is known
-    offset: int
-    is_mapped: bool = True
+class _Region:
+    """One mapping of a process from the time `since` on, or the addresses that lay in no mapping."""
 
-    @property
-    def may_be_generated(self) -> bool:
-        return self.is_mapped and (not self.module or self.module.path.startswith(_NO_FILES))
+    def __init__(self, pid: int, mapping: Mapping | None, since: int, modules: Modules) -> None:
+        self.pid, self.since = pid, since
+        self.module: Module | None = None
+        self.shift = 0  # what to add to an address for its offset in the module
+        self.may_be_generated = mapping is not None  # whether a JIT compiler may have put code here
+        if mapping and mapping.path and not mapping.path.startswith("//anon"):
+            self.module = modules.of(pid, mapping, since)
+            self.may_be_generated = self.module.path.startswith(_NOT_REAL_FILES)
+            if not mapping.path.startswith(KERNEL):
+                self.shift = mapping.offset - mapping.start
+        self.addresses: set[int] = set()  # those that were noted
+        self.maybe_returns: set[int] = set()  # those of them that may be return addresses
 
 
 class Resolver:
-    """Either ask `frame` for each address, or `note` them all and then take `symbols`."""
+    """Either call `frame` for each address, or call `note` for each and then `symbols` once."""
 
     def __init__(self, spaces: Spaces, modules: Modules) -> None:
         self._spaces, self._modules = spaces, modules
-        self._noted: dict[tuple[int, int], dict[int, _Place]] = {}
-        self._unsure: set[tuple[int, int]] = set()
+        self._noted: dict[tuple[int, Mapping | None, int], _Region] = {}  # by pid, mapping and `since`
         self._defined: dict[tuple[int, int], Frame] = {}
-        self._frames: dict[tuple[Module, int], Frame] = {}
-        self._offsets: Offsets = {}
+        self._functions: dict[tuple[Module, Symbol], Frame] = {}
 
     def frame(self, pid: int, address: int, time: int) -> Frame:
         if defined := self._defined.get((owner(pid, address), address)):
             return defined
-        mapping, since, _ = self._spaces.at(pid, address, time)
-        return self._frame(owner(pid, address), address, self._place(pid, address, mapping, since))
+        return self._frame(self._region_at(pid, address, time), address)[0]
 
     def function_at(self, pid: int, address: int, time: int) -> Frame:
-        """As `frame`, but quick: it looks for no line and no inlined function."""
-        mapping, since, _ = self._spaces.at(pid, address, time)
-        module, offset, _ = self._place(pid, address, mapping, since)
-        if address >> 63 or not (module and (symbol := module.find(offset))):
-            return self.frame(pid, address, time)
-        return function(symbol, module.path, module.table.build_id)
+        """Like `frame`, but faster, because it looks for no line and no inlined function."""
+        region = self._region_at(pid, address, time)
+        module = region.module
+        if module and not is_kernel(address) and (symbol := module.find(address + region.shift)):
+            return function(symbol, module.path, module.table.build_id)
+        return self.frame(pid, address, time)
 
-    def note(self, pid: int, address: int, time: int, is_return: bool | None = None) -> tuple[int, int]:
-        """Take hold of the address's file, and read nothing yet. Returns the times that this note covers.
+    def note(self, pid: int, address: int, time: int, is_return: bool | None = None) -> None:
+        """Remember an address for `symbols`. This opens the address's file, but does not read it yet.
 
-        A return address is named by the byte before it, which is part of the call. None means either kind.
+        A return address gets the name of the byte before it, because that byte is part of the call.
+        `is_return` is None if the caller does not know which kind of address it is.
         """
-        address -= bool(is_return and address)
-        mapping, since, until = self._spaces.at(pid, address, time)
-        key = (owner(pid, address), address)
-        history = self._noted.setdefault(key, {})
-        if since not in history:
-            history[since] = place = self._place(pid, address, mapping, since)
-            if place.may_be_generated and key[0] != KERNEL_PID:
-                self._modules.hold_jit(pid)
+        if is_return and address:
+            address -= 1
+        pid = owner(pid, address)
+        mapping, since, _ = self._spaces.at(pid, address, time)
+        region = self._noted.get((pid, mapping, since))
+        if region is None:
+            region = self._noted[pid, mapping, since] = _Region(pid, mapping, since, self._modules)
+        if region.may_be_generated and pid != KERNEL_PID and address not in region.addresses:
+            self._modules.hold_jit(pid)
+        region.addresses.add(address)
         if is_return is None and address:
-            self._unsure.add(key)
-        return since, until
+            region.maybe_returns.add(address)
 
     def define(self, pid: int, address: int, named: Frame) -> None:
-        """Name an address that stands for something else, such as a Python line. Pid 0 is every process."""
+        """Give a frame to a number that is no real address, such as a Python line. Pid 0 is every process."""
         self._defined[pid, address] = named
 
     def symbols(self, clock_offset: int = 0) -> Symbols:
-        """The frames of all that was noted. `clock_offset` turns the times into those of the events."""
-        found = {key: self._history(key, 0, clock_offset) for key in self._noted}
-        for pid, address in self._unsure:
-            if (pid, address - 1) not in found:
-                before = self._history((pid, address), 1, clock_offset)
-                if before != found[pid, address]:
-                    found[pid, address - 1] = before
-        defined = {key: [(0, named)] for key, named in self._defined.items()}
-        return Symbols(found | defined, offsets=self._offsets)
+        """The frames of all noted addresses. `clock_offset` is added to each time, to match the events."""
+        regions = sorted(self._noted.values(), key=lambda region: region.since)
+        places: Places = {}
+        before_returns: Places = {}
+        offsets: Offsets = {}
+        for region in regions:
+            self._add_frames(region, region.addresses, clock_offset, places, offsets)
+        for region in regions:
+            calls = (each - 1 for each in region.maybe_returns if (region.pid, each - 1) not in places)
+            self._add_frames(region, calls, clock_offset, before_returns, offsets)
+        for (pid, address), history in before_returns.items():
+            if history != places[pid, address + 1]:
+                places[pid, address] = history
+        for key, named in self._defined.items():
+            places[key] = [(0, named)]
+        return Symbols(places, offsets=offsets)
 
     def close(self) -> None:
         self._modules.close()
 
-    def _history(self, key: tuple[int, int], back: int, clock_offset: int) -> list[tuple[int, Frame]]:
-        frames: list[tuple[int, Frame]] = []
-        for since, place in sorted(self._noted[key].items()):
-            named = self._frame(key[0], key[1] - back, place._replace(offset=place.offset - back))
-            if not frames or frames[-1][1] != named:
-                frames.append((since + clock_offset if frames else 0, named))
-            offset = place.module.offset_in_function(place.offset - back) if place.module else None
-            if offset is not None and offset >= 0:
-                self._offsets[key[0], key[1] - back, named] = offset
-        return frames
+    def _region_at(self, pid: int, address: int, time: int) -> _Region:
+        mapping, since, _ = self._spaces.at(pid, address, time)
+        return _Region(owner(pid, address), mapping, since, self._modules)
 
-    def _place(self, pid: int, address: int, mapping: Mapping | None, since: int) -> _Place:
-        if mapping is None or not mapping.path or mapping.path.startswith("//anon"):
-            return _Place(None, address, mapping is not None)
-        offset = address if mapping.path.startswith(KERNEL) else address - mapping.start + mapping.offset
-        return _Place(self._modules.of(pid, mapping, since), offset)
+    def _add_frames(
+        self, region: _Region, addresses: Iterable[int], clock_offset: int, places: Places, offsets: Offsets
+    ) -> None:
+        """Regions must be added in the order of time. The addresses of one frame share one history."""
+        first_histories: dict[Frame, list[tuple[int, Frame]]] = {}
+        for address in addresses:
+            named, offset = self._frame(region, address)
+            key = (region.pid, address)
+            if key not in places:
+                places[key] = first_histories.setdefault(named, [(0, named)])
+                named = places[key][0][1]  # Equal frames are kept in memory only once.
+            elif places[key][-1][1] != named:
+                places[key] = [*places[key], (region.since + clock_offset, named)]
+            if offset is not None:
+                offsets[region.pid, address, named] = offset
 
-    def _frame(self, pid: int, address: int, place: _Place) -> Frame:
-        module, offset, _ = place
-        in_kernel = pid == KERNEL_PID and bool(address >> 63)
-        if module and (module, offset) in self._frames:
-            return self._frames[module, offset]
+    def _frame(self, region: _Region, address: int) -> tuple[Frame, int | None]:
+        """The frame, and how many bytes into its function the address lies, if that is known."""
+        module, offset = region.module, address + region.shift
         if module and (symbol := module.find(offset)):
-            named = _in_kernel(module, symbol) if in_kernel else _in_file(module, symbol, offset)
-            return self._frames.setdefault((module, offset), named)
-        if in_kernel:
-            is_module = module and not module.path.startswith(KERNEL)
-            name = _bracketed(module.path) if module and is_module else "[kernel]"
-            return Frame(name, frame.KERNEL, name)
-        if place.may_be_generated and (symbol := self._modules.jit(pid).find(address)):
-            return Frame(symbol.name, frame.NATIVE, "[jit]")
-        return Frame(_bracketed(module.path), frame.NATIVE, module.path) if module else frame.UNKNOWN
+            named = self._functions.get((module, symbol))
+            if named is None:
+                describe = _kernel_function if is_kernel(address) else _user_function
+                named = self._functions[module, symbol] = describe(module, symbol)
+            if not is_kernel(address) and (locations := module.locations(offset - symbol.shift)):
+                named = _with_lines(named, locations)
+            return named, offset - module.slide - symbol.start
+        if is_kernel(address):
+            name = _bracketed(module.path) if module and not module.path.startswith(KERNEL) else "[kernel]"
+            return Frame(name, frame.KERNEL, name), None
+        if region.may_be_generated and (symbol := self._modules.jit(region.pid).find(address)):
+            return Frame(symbol.name, frame.NATIVE, "[jit]"), None
+        return Frame(_bracketed(module.path), frame.NATIVE, module.path) if module else frame.UNKNOWN, None
 
 
-def _in_kernel(module: Module, symbol: Symbol) -> Frame:
+def function(symbol: Symbol, path: str, build_id: str) -> Frame:
+    """The frame of a function in a program or library, with no line."""
+    name = demangle(symbol.name)
+    mangled = None if name == symbol.name else symbol.name
+    return Frame(name, frame.NATIVE, path, symbol.file, None, mangled, symbol.start, build_id or None)
+
+
+def _kernel_function(module: Module, symbol: Symbol) -> Frame:
     is_in_module = isinstance(module.table, Kallsyms) and symbol.file
     return Frame(demangle(symbol.name), frame.KERNEL, symbol.file if is_in_module else "[kernel]")
 
 
-def _in_file(module: Module, symbol: Symbol, offset: int) -> Frame:
+def _user_function(module: Module, symbol: Symbol) -> Frame:
     named = function(symbol, module.path, module.table.build_id)
     if first := module.locations(symbol.start - symbol.shift):
-        named = named._replace(file=first[-1].file, first_line=first[-1].line)
+        return named._replace(file=first[-1].file, first_line=first[-1].line)
+    return named
+
+
+def _with_lines(named: Frame, locations: list[Location]) -> Frame:
+    """Add the line to a function's frame, and a frame for each function that is inlined at that line."""
     outer = None
-    for location in reversed(module.locations(offset - symbol.shift)):
+    for location in reversed(locations):
+        # If both have the same name, the compiler split one function and inlined one half in the other.
         if outer and location.function not in (None, outer.function):
             inlined = demangle(location.function or "")
-            named = Frame(inlined, module=module.path, build_id=named.build_id, inlined_in=named)
-        # Otherwise the compiler split the function, and inlined one half in the other.
+            named = Frame(inlined, module=named.module, build_id=named.build_id, inlined_in=named)
         home = named.home if not named.inlined_in else None
         named = named._replace(
             file=location.file, line=location.line, first_file=None if home == location.file else home
         )
         outer = location
     return named
-
-
-def function(symbol: Symbol, path: str, build_id: str) -> Frame:
-    name = demangle(symbol.name)
-    mangled = None if name == symbol.name else symbol.name
-    return Frame(name, frame.NATIVE, path, symbol.file, None, mangled, symbol.start, build_id or None)
 
 
 def _bracketed(path: str) -> str:

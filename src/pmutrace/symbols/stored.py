@@ -1,10 +1,11 @@
-"""The frames of the addresses in a trace, in a hidden file beside its metadata."""
+"""Store the frames of a trace's addresses in a hidden file beside its metadata, and load them again."""
 
 from __future__ import annotations
 
 import bisect
 import json
 import os
+from operator import itemgetter
 from typing import Any
 
 from pmutrace.errors import Error
@@ -19,15 +20,18 @@ _FILE = ".symbols.json"
 _NUMBERS = ("line", "start", "first_line")
 _MAX_INLINED = 100
 _MAX_SIZE = 256 << 20
+_TIME = itemgetter(0)
+_DEFAULTS = [Frame._field_defaults.get(key) for key in Frame._fields]
 
-# For each (pid, address), what it held since when, oldest first. The kernel's addresses have pid 0.
+# For each (pid, address), its history: pairs of a time and the frame from that time on, oldest first.
+# The kernel's addresses have pid 0. Addresses may share one history, so a history is never changed in place.
 Places = dict[tuple[int, int], list[tuple[int, Frame]]]
 # For (pid, address, frame), how many bytes into its function the address lies.
 Offsets = dict[tuple[int, int, Frame], int]
 
 
 class Symbols:
-    """Times are the events': nanoseconds since the epoch."""
+    """The frames of a trace's addresses. Times are in nanoseconds since the epoch, like the events' times."""
 
     def __init__(
         self, places: Places, labels: dict[Frame, str] | None = None, offsets: Offsets | None = None
@@ -47,20 +51,21 @@ class Symbols:
 
     def offset(self, pid: int, address: int, found: Frame) -> int | None:
         """How far the address lies in the function that `find` gave for it."""
-        for back in (0, 1):  # A return address is known by the byte before it.
+        for back in (0, 1):  # A return address is stored as the byte before it.
             if (offset := self.offsets.get((owner(pid, address), address - back, found))) is not None:
                 return offset + back
         return None
 
     def find(self, pid: int, address: int, time: int, is_return: bool = False) -> tuple[Frame, int, int]:
-        """The frame, with the time since which and the time until which it holds."""
+        """The frame of an address at a time, with the times from which and until which it is valid."""
         pid = owner(pid, address)
         exact = self.places.get((pid, address)) or self.places.get((0, address))
         before = self.places.get((pid, address - 1))
-        # Only machine code has a module, and a call before its return address.
+        # A return address is stored as the byte before it. That applies only to machine code, which is
+        # what has a module: the word before a Python frame's word is an unrelated frame.
         is_call = before and before[0][1].module and (not exact or (is_return and exact[0][1].module))
         history = (before if is_call else exact) or [(0, frame.UNKNOWN)]
-        after = bisect.bisect_right(history, time, lo=1, key=lambda entry: entry[0])
+        after = bisect.bisect_right(history, time, lo=1, key=_TIME)
         since, found = history[after - 1]
         return found, since if after > 1 else EARLIEST, history[after][0] if after < len(history) else LATEST
 
@@ -77,8 +82,8 @@ def of_names(names: dict[tuple[int, int], str]) -> Symbols:
 
 def store(folder: str, symbols: Symbols) -> None:
     places: dict[Frame, list[tuple[int, ...]]] = {}
-    for place, history in sorted(symbols.places.items()):
-        for since, each in history:
+    for place in sorted(symbols.places):
+        for since, each in symbols.places[place]:
             places.setdefault(each, []).append((*place, since) if since else place)
     entries = _Entries(symbols)
     for each, at in places.items():
@@ -95,7 +100,7 @@ def store(folder: str, symbols: Symbols) -> None:
 
 
 class _Entries:
-    """Frames as the file has them. A number stands for one of the texts, or for an earlier frame."""
+    """The frames as they are written to the file. Texts and earlier frames are referred to by number."""
 
     def __init__(self, symbols: Symbols) -> None:
         self.frames: list[dict[str, Any]] = []
@@ -104,30 +109,34 @@ class _Entries:
         self._numbers: dict[Frame, int] = {}
 
     def number(self, each: Frame) -> int:
-        if each not in self._numbers:
-            # All lines of a function differ from its first entry in little.
-            function = each._replace(line=None, inlined_in=None)
-            entry: dict[str, Any] = {"like": self.number(function)} if function != each else self._whole(each)
-            entry |= {"line": each.line} if each.line is not None else {}
-            entry |= {"inlined_in": self.number(each.inlined_in)} if each.inlined_in else {}
-            if self._symbols.label(each) != each.name:
-                entry["label"] = self._text(self._symbols.label(each))
-            self._numbers[each] = len(self.frames)
-            self.frames.append(entry)
-        return self._numbers[each]
-
-    def _whole(self, each: Frame) -> dict[str, Any]:
-        values = {
-            key: value for key, value in each._asdict().items() if value != Frame._field_defaults.get(key)
-        }
-        return {key: self._text(value) if isinstance(value, str) else value for key, value in values.items()}
+        """The index of a frame's entry. The entry is added if it is new."""
+        if each in self._numbers:
+            return self._numbers[each]
+        entry: dict[str, Any]
+        if each.line is None and each.inlined_in is None:
+            entry = {
+                key: self._text(value) if isinstance(value, str) else value
+                for key, value, default in zip(Frame._fields, each, _DEFAULTS, strict=True)
+                if value != default
+            }
+        else:  # The lines of a function refer to one entry for all that they have in common.
+            entry = {"like": self.number(each._replace(line=None, inlined_in=None))}
+            if each.line is not None:
+                entry["line"] = each.line
+            if each.inlined_in:
+                entry["inlined_in"] = self.number(each.inlined_in)
+        if (label := self._symbols.label(each)) != each.name:
+            entry["label"] = self._text(label)
+        self._numbers[each] = len(self.frames)
+        self.frames.append(entry)
+        return len(self.frames) - 1
 
     def _text(self, text: str) -> int:
         return self.texts.setdefault(text, len(self.texts))
 
 
 def load(folder: str) -> Symbols:
-    """A trace whose recorder was killed has no names."""
+    """Read a trace's symbols. If its recorder was killed, there is no file and the result is empty."""
     path = os.path.join(folder, _FILE)
     try:
         document = json.loads(bounded.read(path, _MAX_SIZE))
@@ -146,6 +155,7 @@ def load(folder: str) -> Symbols:
 
 
 def _value(key: str, value: Any, texts: list[Any], earlier: list[Frame]) -> Any:
+    """Decode and check one value of a frame's entry."""
     if key == "inlined_in":
         return earlier[value]
     found = texts[value] if type(value) is int and key not in _NUMBERS else value
@@ -165,11 +175,14 @@ def _parsed(entries: list[dict[str, Any]], texts: list[Any]) -> Symbols:
         if each.inlined_in and sum(1 for _ in each.chain()) > _MAX_INLINED:
             raise ValueError("a function is inlined too deeply")
         frames.append(each)
-        labels[each] = _value("label", entry.get("label", each.name), texts, frames)
+        labels[each] = _value("label", entry["label"], texts, frames) if "label" in entry else each.name
+        from_the_start = [(0, each)]
         for pid, address, *since in entry.get("at", ()):
-            time = min(max(int(since[0]), 0), LATEST) if since else 0
-            bisect.insort(places.setdefault((pid, address), []), (time, each), key=lambda e: e[0])
-        for (pid, address, *_), offset in zip(entry.get("at", ()), entry.get("offsets", ()), strict=False):
+            history = [(min(max(int(since[0]), 0), LATEST), each)] if since else from_the_start
+            if (pid, address) in places:
+                history = sorted(places[pid, address] + history, key=_TIME)
+            places[pid, address] = history
+        for place, offset in zip(entry.get("at", ()), entry.get("offsets", ()), strict=False):
             if offset is not None:
-                offsets[pid, address, each] = _value("start", offset, texts, frames)
+                offsets[place[0], place[1], each] = _value("start", offset, texts, frames)
     return Symbols(places, labels, offsets)

@@ -1,4 +1,4 @@
-"""Find the function that holds a place, in an ELF file, in the kernel or in a JIT compiler's map."""
+"""Tables that find the function at an address: in an ELF file, in the kernel, or in a JIT compiler's map."""
 
 from __future__ import annotations
 
@@ -18,10 +18,14 @@ class Symbol(NamedTuple):
     shift: int = 0  # what was added to the address that the linker gave
 
 
+def preference(symbol: Symbol) -> tuple[int, bool, int, str]:
+    """A key that sorts by address. Of several names for one function, it puts the plainest name last."""
+    return symbol.start, not symbol.name.startswith("_"), -len(symbol.name), symbol.name
+
+
 class Table:
     def __init__(self, symbols: Iterable[Symbol] = (), build_id: str = "") -> None:
-        """Of several names for one function, the plainest wins."""
-        self.symbols = sorted(symbols, key=lambda s: (s.start, s.name[:1] != "_", -len(s.name), s.name))
+        self.symbols = sorted(symbols, key=preference)
         self.build_id = build_id
         self._starts = [symbol.start for symbol in self.symbols]
 
@@ -37,7 +41,7 @@ class Table:
 
 
 def of_elf(file: elf.Elf, by_address: bool = False) -> Table:
-    """Its functions, with those of its debug file. By file offset, unless `by_address`."""
+    """The functions of a file and of its debug file, by file offset or, with `by_address`, by address."""
     loads = [(0, 2**64, 0)] if by_address else file.loads()
     symbols = (
         Symbol(each.address + shift, each.address + shift + each.size, each.name, each.file, shift)
@@ -49,19 +53,22 @@ def of_elf(file: elf.Elf, by_address: bool = False) -> Table:
 
 
 class Kallsyms(Table):
-    """By address. A symbol's `file` is its kernel module. Only the lines that are asked for are parsed."""
+    """The kernel's symbols, by address. A symbol's `file` is its kernel module.
+
+    The file has over 100,000 lines, so a line is parsed only when it is needed.
+    """
 
     def __init__(self, path: str) -> None:
         super().__init__()
         try:
             with open(path, "rb") as file:
-                # All addresses have one width, so the lines sort by them.
+                # All addresses have the same width, so sorting the lines sorts by address.
                 self._lines = sorted(file.read().splitlines())
         except OSError:
             self._lines = []
 
     def __bool__(self) -> bool:
-        """The kernel shows zeros to a user from whom it hides its addresses."""
+        """False if the kernel hides its addresses from this user, in which case it shows zeros."""
         return bool(self._lines) and bool(self._lines[-1].partition(b" ")[0].strip(b"0"))
 
     def find(self, place: int) -> Symbol | None:
@@ -83,7 +90,10 @@ class Kallsyms(Table):
 
 
 def of_jit_map(lines: Iterable[str]) -> Table:
-    """By address. Code that was put where other code had been has no name, as the map gives no times."""
+    """The symbols of a JIT compiler's map, by address.
+
+    Where the compiler used an address for two functions, neither is named, because the map has no times.
+    """
     symbols = set()
     for line in lines:
         try:

@@ -1,4 +1,4 @@
-"""The layout of the running kernel's structures, from its BTF."""
+"""Read the layout of the running kernel's structures from its BTF."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ PATH = "/sys/kernel/btf/vmlinux"
 
 _MAGIC = b"\x9f\xeb"
 _POINTER, _ARRAY, _STRUCT, _UNION, _TYPEDEF, _FUNCTION = 2, 3, 4, 5, 8, 12
-_ALIASES = {_TYPEDEF, 9, 10, 11, 18}  # with volatile, const, restrict and type tags
-_TRIPLE = struct.Struct("<III")  # a type's head, a member and an array's description alike
+_ALIASES = {_TYPEDEF, 9, 10, 11, 18}  # typedef, volatile, const, restrict and type tag
+_TRIPLE = struct.Struct("<III")  # A type's header, a member and an array's description have this form.
 
 
 class Member(NamedTuple):
@@ -77,6 +77,7 @@ class Btf:
         return info >> 24 & 0x1F, info & 0xFFFF, size_or_type
 
     def _plain(self, type_id: int) -> int:
+        """The type behind any typedefs and qualifiers."""
         while (head := self._head(type_id))[0] in _ALIASES:
             type_id = head[2]
         return type_id
@@ -89,7 +90,7 @@ class Btf:
         return 8 if kind == _POINTER else size
 
     def _members(self, type_id: int) -> dict[bytes, tuple[int, int]]:
-        """Offsets and types by name, with those of anonymous members."""
+        """The offset and type of each member, by name. This includes the members of anonymous members."""
         if type_id not in self._tables:
             table = self._tables[type_id] = {}
             kind, count, _ = self._head(type_id)

@@ -16,7 +16,7 @@ def _mount_point() -> str:
 
 
 def folder(name: str) -> str:
-    """Where a cgroup is, given that or its path in the hierarchy."""
+    """The folder of a cgroup. `name` is its path in the hierarchy, or already its folder."""
     root = _mount_point()
     for place in (f"{root}/{name.lstrip('/')}", name):
         if os.path.isdir(place) and os.stat(place).st_dev == os.stat(root).st_dev:

@@ -1,4 +1,4 @@
-"""A command that is forked now, but runs only once its counters are in place."""
+"""Start a command in two steps: fork it now, and let it run once its counters are in place."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _NOT_RUN = 127
 _COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")
-# The file itself was found, so these are about what it holds.
+# The file itself was found, so these errors from exec are about its contents.
 _HINTS = {
     errno.ENOENT: "; its interpreter is missing, or its '#!' line ends in a carriage return",
     errno.ENOEXEC: "; a script needs a '#!' line",
@@ -50,7 +50,7 @@ def given_environment() -> dict[str, str]:
 
 
 def replace_process(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
-    """Become a command, with this pid."""
+    """Replace this process with a command, which keeps this pid."""
     program = find_program(argv[0])
     _restore_signals()
     try:
@@ -60,7 +60,10 @@ def replace_process(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
 
 
 class Command:
-    """A child that waits just before its exec. If this process dies first, it exits without running."""
+    """A child process that waits just before its exec, by reading from a pipe that we call the gate.
+
+    If this process dies before it opens the gate, the child exits without running the command.
+    """
 
     def __init__(
         self, argv: Sequence[str], env: Mapping[str, str] | None = None, user: struct_passwd | None = None
@@ -80,7 +83,7 @@ class Command:
                 if ignored:
                     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
                 os.close(self._gate)
-                _become(program, argv, env, user, gate)
+                _exec_after_gate(program, argv, env, user, gate)
             except OSError as error:
                 os.write(failure, bytes([error.errno or errno.EINVAL]))
             finally:
@@ -94,11 +97,11 @@ class Command:
         self.check_exec()
 
     def open_gate(self) -> None:
-        """Let the command run, and do not wait: waking us would cost it a context switch."""
+        """Let the command run, and do not wait for its exec. Waking us would cost it a context switch."""
         try:
             os.write(self._gate, b"!")
         except BrokenPipeError:
-            pass  # It has ended already: its failure or its status says why.
+            pass  # The child has already ended. `check_exec` or `wait` will say why.
         os.close(self._gate)
         self._gate = -1
 
@@ -111,16 +114,16 @@ class Command:
             raise _not_run(self._name, failure[0])
 
     def abandon(self) -> None:
-        """End a command that was never let run. One that was runs on."""
-        held = self._gate >= 0
-        if held:
+        """Kill the child if it still waits at the gate. A command that has started keeps running."""
+        is_waiting = self._gate >= 0
+        if is_waiting:
             os.kill(self.pid, _signal.SIGKILL)
         self._close()
-        if held:
+        if is_waiting:
             self.wait()
 
     def wait(self) -> int:
-        """Reap the command. Its status is as a shell gives it: 128 + N for signal N."""
+        """Wait for the command to end. Returns its status as a shell gives it: 128 + N for signal N."""
         if self._status is None:
             _, status, self.usage = os.wait4(self.pid, 0)
             code = os.waitstatus_to_exitcode(status)
@@ -144,7 +147,7 @@ def _restore_signals() -> None:
     _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
 
 
-def _become(
+def _exec_after_gate(
     program: str, argv: Sequence[str], env: Mapping[str, str], user: struct_passwd | None, gate: int
 ) -> None:
     _restore_signals()

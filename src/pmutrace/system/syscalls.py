@@ -1,4 +1,4 @@
-"""The one seam through which perf and BPF system calls pass.
+"""Make the perf and BPF system calls. All of them go through this module.
 
 Call these as ``syscalls.name(...)``, so that a test can replace one. Each raises OSError.
 """
@@ -17,7 +17,7 @@ address_of = _native.address_of
 
 
 def perf_event_open(attr: bytes, pid: int, cpu: int, group_fd: int = -1, flags: int = 0) -> int:
-    # The kernel writes its own size into an attr that it finds too big, so it gets a copy.
+    # The kernel writes its own size into an attr that it finds too big, so we pass a copy.
     flags |= _PERF_FLAG_FD_CLOEXEC
     return _native.call(_native.SYS_perf_event_open, bytearray(attr), pid, cpu, group_fd, flags)
 

@@ -56,6 +56,7 @@ def parse_ranges(text: str, limit: int = _MAX_CPU) -> tuple[int, ...]:
 
 
 def format_ranges(numbers: tuple[int, ...]) -> str:
+    """Write ascending numbers as a list such as "0-3,8"."""
     runs: list[list[int]] = []
     for number in numbers:
         if runs and runs[-1][1] == number - 1:
@@ -82,9 +83,11 @@ class Format:
         return (1 << len(self.bits)) - 1
 
     def spread(self, value: int) -> int:
+        """Move the bits of a term's value to their places in the attr field."""
         return sum((value >> index & 1) << bit for index, bit in enumerate(self.bits))
 
     def gather(self, word: int) -> int:
+        """Take a term's value out of the attr field."""
         return sum((word >> bit & 1) << index for index, bit in enumerate(self.bits))
 
 

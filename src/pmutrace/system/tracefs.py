@@ -14,7 +14,7 @@ _detached: str | None = None
 def root() -> str:
     """The folder of a tracefs that this process can read: a mounted one, or else a mount of its own."""
     global _detached
-    # debugfs mounts tracefs for everyone when its "tracing" is entered, so that comes last.
+    # Entering debugfs's "tracing" folder mounts tracefs for the whole machine, so we try that last.
     for folder in (_detached, _MOUNT_POINTS[0]):
         if folder and os.access(f"{folder}/events", os.R_OK | os.X_OK, effective_ids=True):
             return folder
