@@ -13,6 +13,8 @@ from support import pmutrace, python
 
 pytestmark = [pytest.mark.needs("bpf"), pytest.mark.proof]
 REQUESTS = 1000 if os.environ.get("PMUTRACE_PROOFS") else 15
+# A request sleeps for 20 ms and computes for longer than that, so the time for the load grows with its size.
+TIMEOUT = 120 + REQUESTS
 
 APPLICATION = """import os, time
 def price(items):
@@ -55,8 +57,8 @@ def gunicorn(folder):
 def test_a_slow_line_and_a_sleep_are_found(tmp_path):
     with gunicorn(tmp_path) as (port, worker):
         load = ["-p", worker, "--", *python(LOAD), port, REQUESTS]
-        pmutrace("record", "-o", tmp_path / "cpu", "-g", "-e", "cpu-clock", "-F", 999, *load)
-        pmutrace("record", "-o", tmp_path / "waits", "--off-cpu", *load)
+        pmutrace("record", "-o", tmp_path / "cpu", "-g", "-e", "cpu-clock", "-F", 999, *load, timeout=TIMEOUT)
+        pmutrace("record", "-o", tmp_path / "waits", "--off-cpu", *load, timeout=TIMEOUT)
     source = tmp_path / "shop.py"
     lines = rows(tmp_path / "cpu", "--by", "line")
     assert next(iter(lines)) == f"{source}:4"
