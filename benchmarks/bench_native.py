@@ -14,7 +14,7 @@ from bench_user import PROVIDER, TICKS_IN_C, WITH_COUNTERS, lttng_daemon, lttng_
 from harness import PMUTRACE, Row, medians
 
 COUNT = 2_000_000
-# Each thread has a CPU of its own. The slowest one's CPU time stands for the time that they all need.
+# Each thread is pinned to a CPU of its own. The rate is all events divided by the slowest thread's CPU time.
 THREADS_IN_C = r"""
 #define _GNU_SOURCE
 #define LTTNG_UST_TRACEPOINT_CREATE_PROBES
@@ -60,7 +60,7 @@ int main(int argc, char **argv)
 
 
 def unselected(*command: object) -> float:
-    """Run in a session whose one rule is for another tracepoint."""
+    """Run a command during a session whose only rule selects another tracepoint."""
     try:
         for words in ("create", "enable-event -u bench:other", "start"):
             output_of(PMUTRACE, *words.split())

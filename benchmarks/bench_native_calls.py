@@ -20,7 +20,7 @@ int main(int count, char **words) { for (long left = atol(words[1]); left; left-
 
 
 def _cpu_time(command: list[str | Path], output: Path) -> float:
-    """Of the program and its recorder together."""
+    """The CPU time of the program and its recorder together."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run(command, check=True, capture_output=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -1,4 +1,4 @@
-/* Watch the boards, and read the plans that are posted on those that can be trusted. */
+/* Watch the boards, and read the plans on those boards that can be trusted. */
 #include "board.h"
 
 #include <limits.h>
@@ -11,13 +11,13 @@
 #include "base/memory.h"
 
 #define ROOTS_HOME "/run/pmutrace"
-#define PAGE_WORDS 2 /* a version, then the generation */
+#define PAGE_WORDS 2 /* The page holds a version, and then the generation. */
 #define SUFFIX ".run"
 
 struct board {
     char *page_path; /* NULL if the slot is free. */
     bool is_standing, is_mapped;
-    const uint64_t *page; /* It outlives the board, for the next one in this slot. */
+    const uint64_t *page; /* It is never unmapped. The next board in this slot uses the same address. */
     uint64_t generation;
     dev_t device;
     ino_t inode;
@@ -28,7 +28,8 @@ struct watch watches[WATCHES];
 static struct board boards[MAX_BOARDS];
 static uid_t user;
 
-/* These are not allocated: a process that lost a board's path could not tell any run that it had. */
+/* These are static so that storing a path cannot fail. A process that had lost a board's path could not report that to
+ * any run. */
 static char page_paths[MAX_BOARDS][PATH_MAX], chosen_home[PATH_MAX];
 
 #define for_each_board(board) \
@@ -52,6 +53,7 @@ static void drop(struct board *board)
     *board = (struct board){.page = board->page};
 }
 
+/* Add a board unless it is known. If all slots are in use, it replaces another board. */
 static void add(const char *folder, size_t length, bool is_standing)
 {
     struct board *slot = NULL;
@@ -73,7 +75,8 @@ static void add(const char *folder, size_t length, bool is_standing)
     slot->is_standing = is_standing;
 }
 
-/* After `unshare -Ur` an ordinary user has uid 0, and keeps state under the uid outside. So does control/home.py. */
+/* Find the uid under which this user's state is kept. After `unshare -Ur` an ordinary user has uid 0, but the state
+ * stays under the uid outside the namespace. control/home.py follows the same rule. */
 static uid_t state_owner(void)
 {
     struct stat status;
@@ -122,7 +125,7 @@ void boards_choose(const char *places, const char *home)
     add_standing_boards();
 }
 
-/* Returns 1 if the page is another file than before, or 0, or a negative errno. */
+/* Returns 1 if the page is now a different file, 0 if it is the same file, or a negative errno. */
 static int check_page(const struct board *board)
 {
     struct stat now;
@@ -142,7 +145,7 @@ bool boards_were_replaced(void)
     return geteuid() != user;
 }
 
-/* The new page takes the address of the old one in one step, since other threads may be looking at that. */
+/* The new page replaces the old one at the same address in one step, because other threads may be reading it. */
 static int map_page(struct board *board, int fd)
 {
     long address = SYSTEM(mmap(NULL, page_size(), PROT_READ, MAP_SHARED, fd, 0)), place = address;
@@ -163,10 +166,13 @@ static int open_page(struct board *board)
 {
     struct stat status;
     int fd = file_open(AT_FDCWD, board->page_path, O_RDONLY);
-    int error = fd >= 0 ? SYSTEM(fstat(fd, &status))
-        : is_passing_error(fd) ? fd : SYSTEM(stat(board->page_path, &status));
 
-    /* Whoever owns the file could truncate it, which would be SIGBUS here. */
+    if (fd < 0 && is_passing_error(fd))
+        return fd;
+    /* A page that we may not open is remembered too, so that it does not look new at each tick. */
+    int error = fd >= 0 ? SYSTEM(fstat(fd, &status)) : SYSTEM(stat(board->page_path, &status));
+    /* The file's owner could truncate it, and reading the page would then raise SIGBUS. So we map only a file of root
+     * or of this user. */
     if (!error && fd >= 0 && S_ISREG(status.st_mode) && status.st_size >= 8 * PAGE_WORDS
         && (status.st_uid == 0 || status.st_uid == user))
         error = map_page(board, fd);
@@ -180,7 +186,7 @@ static int open_page(struct board *board)
 }
 
 struct reading {
-    int (*consider)(struct plan *plan, int parse_error);
+    int (*on_plan)(struct plan *plan, int parse_error);
     int folder, error;
     uid_t owner;
 };
@@ -215,14 +221,15 @@ static void read_plan(const char *name, void *argument)
         SYSCALL(close, fd);
     if (!error) {
         error = plan_parse(&plan, plan.bytes, size);
-        error = reading->consider(&plan, error);
+        error = reading->on_plan(&plan, error);
     }
     plan_free(&plan);
     if (is_passing_error(error))
         reading->error = error;
 }
 
-/* A board is this user's alone, or else root's for other users. Root's own programs are on root's private one. */
+/* We trust a board that only this user can reach. Other users than root also trust a board that only root can write.
+ * Root's own programs use root's private board, and must not join the same runs twice. */
 static bool is_trusted(const struct stat *status)
 {
     if (status->st_uid == 0 && status->st_mode & S_IROTH)
@@ -247,9 +254,9 @@ static int read_board(const struct board *board, struct reading *reading)
     return error;
 }
 
-int boards_read(int (*consider)(struct plan *plan, int parse_error))
+int boards_read(int (*on_plan)(struct plan *plan, int parse_error))
 {
-    struct reading reading = {.consider = consider};
+    struct reading reading = {.on_plan = on_plan};
 
     if (geteuid() != user)
         add_standing_boards();
@@ -264,7 +271,9 @@ int boards_read(int (*consider)(struct plan *plan, int parse_error))
             board->inode = 0;
         else if (error == -ENOENT)
             drop(board);
-        if (is_passing_error(error ?: (error = read_board(board, &reading))))
+        if (!error)
+            error = read_board(board, &reading);
+        if (is_passing_error(error))
             reading.error = error;
     }
     return reading.error;

@@ -119,7 +119,7 @@ void channel_remove_thread(struct channel *channel, struct thread *thread)
     thread->open_channels &= ~(1ull << channel->slot);
 }
 
-void channel_look_after(struct channel *channel, struct thread *thread)
+void channel_do_periodic_work(struct channel *channel, struct thread *thread)
 {
     struct thread_channel *own = &thread->channels[channel->slot];
 
@@ -143,13 +143,15 @@ int channel_declare(
         if (error)
             return error;
     }
-    /* The metadata says how the counters are read. What kept it from being written may have kept them closed. */
+    /* The metadata says how the counters are read. If an earlier try to write it failed, the same cause may have kept
+     * the counters from opening. So try those again first. */
     if (!channel->metadata.size)
         open_counters(channel, own);
     return metadata_declare(
         &channel->metadata, &(struct declarer){folder, channel->plan, own->counters, pid}, class, contexts);
 }
 
+/* The caller has locked the borrower, and this unlocks it. */
 static void take_back(const struct channel *channel, struct stream *stream)
 {
     struct thread *borrower = stream->borrower;
@@ -158,6 +160,8 @@ static void take_back(const struct channel *channel, struct stream *stream)
     lock_release(&borrower->lock);
 }
 
+/* In this order, try an unused stream, the stream of a thread that is between two events, and a new stream. If none can
+ * be had, wait for another thread's stream. */
 static struct stream *find_stream(struct channel *channel)
 {
     struct stream *stream;

@@ -1,10 +1,10 @@
-/* One channel of one run, as this process writes it. It has no folder until its first event.
+/* One channel of one run, as this process writes it. Its folder is created at its first event.
  *
- * Its streams are a pool. A thread keeps the stream that is lent to it until another thread needs one, and finds
- * this one between two events. The pool grows only when every stream is in the middle of an event. So threads that
- * take turns share one stream, and threads that run at once get one each.
+ * A channel has a pool of streams, which it lends to threads. A thread keeps its stream until another thread needs one
+ * and takes it away between two events. The pool grows only when every stream is in the middle of an event. So threads
+ * that take turns share one stream, and threads that run in parallel get one each.
  *
- * Unless a comment says otherwise, the caller holds the tracer's lock, and the lock of the thread that it names.
+ * Unless a comment says otherwise, the caller must hold the tracer's lock and the lock of the thread that it passes.
  */
 #pragma once
 #include "metadata.h"
@@ -19,8 +19,9 @@ struct channel {
     unsigned slot;
     uint64_t first_epoch;
     bool takes_calls;
-    bool has_frames;    /* It has had a span or a call. */
-    bool follows_tasks; /* From its first span or call in a task, it gets each switch. */
+    bool has_frames; /* Some span or call has been written to it. */
+    /* It records each task switch. This begins at the latest with the first span or call in a task. */
+    bool follows_tasks;
     int last_error;
 
     struct stream_set files;
@@ -33,23 +34,23 @@ extern struct channel *channels[MAX_CHANNELS];
 extern uint64_t open_channels; /* A bit for each slot that is in use. */
 extern bool may_map_counters;
 
-/* These three need all threads stopped. A reset channel goes on in a new folder. */
+/* These three need all threads stopped. After a reset, the channel continues in a new folder. */
 int channel_open(struct run *run, const struct plan_channel *plan, uint64_t epoch);
 void channel_close(struct channel *channel);
 void channel_reset(struct channel *channel, uint64_t epoch, bool is_forked);
 
-/* The thread must be paused. */
+/* The thread's counters must be paused. */
 void channel_add_thread(struct channel *channel, struct thread *thread);
 void channel_remove_thread(struct channel *channel, struct thread *thread);
 
-/* The thread's occasional work. It must be paused. */
-void channel_look_after(struct channel *channel, struct thread *thread);
+/* Do what the thread must do for this channel once in each tick. Its counters must be paused. */
+void channel_do_periodic_work(struct channel *channel, struct thread *thread);
 
-/* The id of an event, or a negative errno. The thread must be paused. */
+/* Declare an event in the metadata. Returns its id, or a negative errno. The thread's counters must be paused. */
 int channel_declare(
     struct channel *channel, struct thread *thread, uint32_t pid, const struct event_class *class, uint64_t contexts);
 
-/* NULL without memory. The stream may not be open yet. */
+/* Returns NULL if there is no memory. The stream may not be open yet. */
 struct stream *channel_lend_stream(struct channel *channel, struct thread *thread);
 
 /* These two need only the thread's lock. */

@@ -1,7 +1,8 @@
-/* Read the recording's clock, in any time namespace, and at half the cost for events that come close together.
+/* Read the recording's clock cheaply, in any time namespace.
  *
- * The vDSO drains the pipeline before it reads the time stamp counter. Where the kernel's clock is that counter,
- * a read within 50 us of a real one is extrapolated from it. That is right to some tens of nanoseconds.
+ * The vDSO waits for the CPU's pipeline to drain before it reads the time stamp counter (TSC). If the kernel's clock is
+ * based on the TSC, we avoid that wait: for 50 us after a real read, we compute the time from that read and a plain
+ * rdtsc. This costs half as much, and is right to within some tens of nanoseconds.
  */
 #include "clock.h"
 
@@ -12,16 +13,16 @@
 
 #define LIFE_NS 50000
 #define SLOWEST_READ 500             /* cycles */
-#define SHORTEST_BASELINE_NS 2000000 /* over which to measure the counter's rate */
+#define SHORTEST_BASELINE_NS 2000000 /* The TSC's rate is measured over at least this time. */
 #define LONGEST_BASELINE_NS 1000000000
 #define QUICKEST_NAMESPACE_CHANGE_NS 1000
-#define NS_PER_TICK 10000000               /* of times(2) */
+#define NS_PER_TICK 10000000             /* of times(2) */
 #define FIRST_TIME_NAMESPACE 0xEFFFFFFAu /* PROC_TIME_INIT_INO */
 
 static struct lock lock;
 static bool is_prepared, kernel_uses_tsc;
 static int64_t namespace_offset;
-static struct clock_reference known; /* For the process's own CLOCK_MONOTONIC. */
+static struct clock_reference known; /* The same two differences, measured with this process's CLOCK_MONOTONIC. */
 
 /* This changes only when the wall clock is set, the machine sleeps, or the process enters a time namespace. */
 static int64_t read_wall_offset(void)
@@ -35,7 +36,8 @@ static int64_t read_wall_offset(void)
     return wall - before;
 }
 
-/* /proc has the offsets of the namespace that children get, which is not always the process's own. */
+/* /proc shows the offsets of the namespace that new children get. They are ours only if that namespace is also our
+ * own. */
 static bool read_namespace_offset(int64_t *offset)
 {
     struct stat own, of_children;
@@ -55,7 +57,9 @@ static bool read_namespace_offset(int64_t *offset)
     return true;
 }
 
-/* No namespace shifts the wall clock or times(2). The first is exact but can be set. The second is coarse. */
+/* Read the offset from /proc, or else work it out from two clocks that no namespace shifts. The wall clock is exact,
+ * but someone may have set it. times(2) cannot be set, but is coarse. So times(2) tells whether the offset has changed,
+ * and the wall clock tells by how much. */
 static void find_namespace_offset(int64_t wall_offset)
 {
     long ticks = SYSCALL(times, NULL);
@@ -101,6 +105,7 @@ static never_inline void follow_namespace(struct clock *clock)
     lock_release(&lock);
 }
 
+/* Convert a time of this process's namespace to the recording's clock. */
 static uint64_t leave_namespace(struct clock *clock, uint64_t own_time)
 {
     if (own_time - clock->namespace_offset - clock->latest > QUICKEST_NAMESPACE_CHANGE_NS)
@@ -116,7 +121,7 @@ static void measure_scale(struct clock *clock, uint64_t cycles, uint64_t now)
 
     if (now - clock->base_ns < LONGEST_BASELINE_NS && cycles > clock->base_cycles)
         scale = ((now - clock->base_ns) << 32) / (cycles - clock->base_cycles);
-    /* Two measurements must agree: the counter can jump, as when the machine sleeps. */
+    /* Use the scale only if two measurements agree, because the TSC can jump, for example when the machine sleeps. */
     clock->scale = (uint64_t)llabs((int64_t)(scale - clock->measured_scale)) < scale >> 13 ? scale : 0;
     clock->measured_scale = scale;
     clock->base_cycles = cycles;
@@ -132,7 +137,8 @@ uint64_t clock_read_exactly(struct clock *clock)
 
     now = leave_namespace(clock, now);
     clock->life = 0;
-    /* A slow read does not say when in it the kernel looked. The measure of slow relaxes, in case the CPU has. */
+    /* After a slow read we do not know at which moment the kernel read the TSC, so we do not extrapolate from it. Our
+     * idea of a quick read grows by one cycle each time, in case the CPU has slowed down. */
     clock->quickest_read = clock->quickest_read ? SMALLER(clock->quickest_read + 1, took) : took;
     if (took > clock->quickest_read + clock->quickest_read / 4 || took > SLOWEST_READ)
         return now;

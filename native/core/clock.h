@@ -4,28 +4,29 @@
 
 #include "base/system.h"
 
-/* Each thread has its own. */
+/* Each thread has its own clock state. */
 struct clock {
-    uint64_t cycles, ns; /* The last real read. */
+    uint64_t cycles, ns; /* The TSC and the time at the last real read. */
     uint64_t life;       /* For how many cycles after it the time may be extrapolated. */
-    uint64_t scale;      /* Nanoseconds a cycle, times 2^32. */
+    uint64_t scale;      /* Nanoseconds per cycle, times 2^32. */
     uint64_t latest;
 
     uint64_t base_cycles, base_ns, measured_scale, quickest_read;
     int64_t namespace_offset, wall_offset;
 };
 
-/* Two differences that the recorder measured, by which a process without /proc can find its namespace's offset. */
+/* Two differences between clocks, as the recorder measured them. A process that cannot read /proc uses them to find the
+ * offset of its time namespace. */
 struct clock_reference {
-    int64_t wall_offset; /* CLOCK_REALTIME less the recording's clock */
-    int64_t tick_offset; /* The recording's clock less the time that times(2) gives */
+    int64_t wall_offset; /* CLOCK_REALTIME minus the recording's clock. */
+    int64_t tick_offset; /* The recording's clock minus the time from times(2). */
 };
 
 void clock_prepare(const struct clock_reference *reference);
 void clock_after_fork(void);
 uint64_t clock_read_exactly(struct clock *clock);
 
-/* Each time is later than the one before it. */
+/* Each result is greater than the one before it. */
 static always_inline uint64_t clock_now(struct clock *clock)
 {
     uint64_t elapsed = UINT64_MAX, now;
@@ -41,7 +42,8 @@ static always_inline uint64_t clock_now(struct clock *clock)
     return clock->latest = LARGER(now, clock->latest + 1);
 }
 
-/* One of the process's own clocks. The vDSO answers for these, so they do not pass the system call seam. */
+/* Read one of this process's own clocks. The vDSO serves these reads and they cannot fail, so this does not use
+ * SYSTEM. */
 static always_inline uint64_t clock_read(clockid_t id)
 {
     struct timespec now;

@@ -1,8 +1,8 @@
-/* What a context is, and where its value comes from. */
+/* Describe a context: a value that is added to events, such as a counter or a thread id. */
 #pragma once
 #include "base/system.h"
 
-#define MAX_CONTEXTS 64 /* of one channel */
+#define MAX_CONTEXTS 64 /* The most that one channel can have. */
 
 enum context_kind {
     CONTEXT_COUNTER,
@@ -14,7 +14,7 @@ enum context_kind {
     CONTEXT_UID,
     CONTEXT_GID,
     CONTEXT_NAMESPACE,
-    /* Only the program's language knows the rest, so the caller supplies them. */
+    /* The core cannot get the following values itself, so the caller supplies them. */
     CONTEXT_IP,
     CONTEXT_THREAD_NAME,
     CONTEXT_TASK_NAME,
@@ -22,17 +22,17 @@ enum context_kind {
     CONTEXT_KINDS,
 };
 
-/* There is one of these for each different context, and it is never freed. So a caller can use it without a lock. */
+/* There is one record for each different context. It is never freed, so a caller can use it without a lock. */
 struct context {
     enum context_kind kind;
-    uint32_t slot; /* Of a counter. For an id, it picks the real, the effective or the saved one. */
+    uint32_t slot; /* A counter's slot. For a uid or a gid, 0 is the real one, 1 the effective and 2 the saved. */
     const struct context *next;
     char key[]; /* The path of a namespace, or an application's PROVIDER:NAME. */
 };
 
 extern const char *const context_names[CONTEXT_KINDS];
 
-/* NULL without memory. The caller holds the tracer's lock. */
+/* Find or create the record. Returns NULL if there is no memory. The caller holds the tracer's lock. */
 const struct context *context_find(enum context_kind kind, uint32_t slot, const char *key);
 
 static inline bool context_is_supplied(const struct context *context)

@@ -41,7 +41,7 @@ struct value context_value(
         SYSTEM((context->kind == CONTEXT_UID ? getresuid : getresgid)(&ids[0], &ids[1], &ids[2]));
         return value_number(CODE_U32, ids[context->slot]);
     case CONTEXT_NAMESPACE:
-        /* As in LTTng, 0 is a namespace that cannot be told. No real one has that inode. */
+        /* As in LTTng, 0 means that the namespace is unknown. No real namespace has that inode number. */
         return value_number(CODE_U64, SYSTEM(stat(context->key, &status)) ? 0 : status.st_ino);
     default:
         return supplied_value(context, supplies, typed);

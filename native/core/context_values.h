@@ -8,12 +8,13 @@ struct supplies {
     struct supplied {
         const struct context *context;
         struct value stored;
-        struct value typed; /* For filters: a number stays a number, and no value is CODE_NONE. */
+        struct value typed; /* The value for filters. A number stays a number here, and a missing value is CODE_NONE. */
     } *items;
     size_t count;
     const struct context *needed;
 };
 
-/* A counter comes as CODE_COUNTER. For a context that has yet to be supplied, this sets `needed`. */
+/* For a counter, this returns CODE_COUNTER with its slot. If the caller has not yet supplied the context, this sets
+ * `supplies->needed`. */
 struct value context_value(
     const struct context *context, const struct thread *thread, struct supplies *supplies, bool typed);

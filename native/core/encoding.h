@@ -1,4 +1,4 @@
-/* The bytes of values in a stream. */
+/* Encode values as the bytes of a stream. */
 #pragma once
 #include <string.h>
 
@@ -10,7 +10,7 @@ static always_inline char *put(char *cursor, const void *bytes, size_t size)
     return (char *)memcpy(cursor, bytes, size) + size;
 }
 
-/* For a name, a call of memcpy would cost more than the copy. */
+/* Copy a short string, for which a call of memcpy would cost more than the copying itself. */
 static always_inline char *put_short(char *cursor, const char *bytes, size_t size)
 {
     if (size < 8)

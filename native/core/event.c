@@ -1,9 +1,9 @@
-/* Filter an event, get what its channel still lacks, then append it or count it as lost. */
+/* Write an event on the general path, which handles every case that quick.h does not. */
 #include "event.h"
 
 #include "encoding.h"
 
-/* Beside those of event_outcome. */
+/* Outcomes that only this file uses, in addition to those of event_outcome. */
 enum { START_AGAIN = EVENT_NEEDS_TASK_SWITCH + 1, FIND_OTHER_OUTPUT };
 
 struct attempt {
@@ -13,7 +13,8 @@ struct attempt {
     struct thread_channel *own;
 };
 
-/* Get the tracer's lock as well as the thread's. Returns false, without it, if the epoch has moved meanwhile. */
+/* Take the tracer's lock while holding the thread's. To keep the lock order, this may release the thread's lock for a
+ * moment. If the epoch changes in that time, it returns false and does not hold the tracer's lock. */
 static bool also_lock_tracer(struct thread *thread)
 {
     uint64_t epoch = tracer.epoch;
@@ -67,8 +68,9 @@ static bool passes_filters(struct attempt *attempt)
     return false;
 }
 
-/* Get an id and an open stream. Returns 0, START_AGAIN, or a negative errno. The thread is paused if it must be. */
-static int equip(const struct attempt *attempt, bool may_open)
+/* Borrow a stream. With `may_open`, also declare the event and open the stream; the thread's counters must then be
+ * paused. Returns 0, START_AGAIN or a negative errno. */
+static int prepare_stream(const struct attempt *attempt, bool may_open)
 {
     struct binding *binding = attempt->binding;
     struct source *source = attempt->event->source;
@@ -83,7 +85,7 @@ static int equip(const struct attempt *attempt, bool may_open)
 
         if (!(error = SMALLER(id, 0))) {
             store_release(binding->id, id);
-            source_try_quick_way(source);
+            source_allow_quick_path(source);
         }
     }
     if (!error && may_open && !stream_is_open(stream))
@@ -99,7 +101,7 @@ static bool has_room(const struct attempt *attempt, size_t size)
     return load_acquire(attempt->binding->id) >= 0 && size <= (size_t)(stream->limit - stream->cursor);
 }
 
-/* The append has begun. */
+/* The caller has called append_begin. */
 static void append(const struct attempt *attempt, const struct value *contexts)
 {
     const struct binding *binding = attempt->binding;
@@ -122,7 +124,7 @@ static void append(const struct attempt *attempt, const struct value *contexts)
         channel_report_counters(binding->channel, counters);
 }
 
-/* Once for each user that the process becomes. */
+/* A process that cannot reach its output looks for another one, but only once for each user that it becomes. */
 static bool should_find_other_output(struct run *run)
 {
     return load_relaxed(run->is_cut_off)
@@ -137,7 +139,7 @@ static never_inline int append_slowly(const struct attempt *attempt, const struc
 
     thread_pause(thread);
     if (load_acquire(attempt->binding->id) < 0 || !own->stream || !stream_is_open(own->stream))
-        outcome = equip(attempt, true);
+        outcome = prepare_stream(attempt, true);
     if (!outcome && stream_begin(own->stream)) {
         if ((outcome = stream_make_room(own->stream, size, &thread->clock))) {
             append_cancel(own->stream);
@@ -169,7 +171,7 @@ static never_inline int count_loss(const struct attempt *attempt)
     struct thread *thread = attempt->thread;
 
     thread_pause(thread);
-    int outcome = attempt->own->stream ? 0 : equip(attempt, false);
+    int outcome = attempt->own->stream ? 0 : prepare_stream(attempt, false);
     if (!outcome)
         stream_count_loss(attempt->own->stream, &thread->clock);
     else if (outcome < 0)
@@ -198,8 +200,8 @@ static int store(const struct attempt *attempt)
         return EVENT_NEEDS_CONTEXT;
     for (size_t i = 0; !class->layout && i < class->field_count; i++)
         size += value_size(&event->fields[i]);
-    /* Taking over a stream is too quick to be worth a pause. */
-    if (!attempt->own->stream && equip(attempt, false) == START_AGAIN)
+    /* Borrowing a stream is so quick that it is not worth pausing the counters. */
+    if (!attempt->own->stream && prepare_stream(attempt, false) == START_AGAIN)
         return START_AGAIN;
     if (unlikely(!attempt->own->stream || !has_room(attempt, size) || !append_begin(attempt->own->stream)))
         return append_slowly(attempt, contexts, size);

@@ -32,9 +32,12 @@ static bool is_length_of(const struct event_class *class, size_t place, const ch
         && !strcmp(name + length, "_length");
 }
 
-/* The metadata has an underscore before each name. babeltrace2 drops it from each field that it has read, but looks
- * for a duplicate before it drops the next one's. So it refuses `_id` followed by `id`, though not `id` followed by
- * `_id`. The length of a bytes field NAME counts too, as `_NAME_length`. */
+/* Whether babeltrace2 would refuse the fields in their declared order.
+ *
+ * The metadata has an underscore before each name. babeltrace2 removes it from each field that it has read, but looks
+ * for a duplicate before it removes the underscore of the next field. So it refuses `_id` followed by `id`, but accepts
+ * `id` followed by `_id`. The length of a bytes field NAME is a field too, called `_NAME_length`.
+ */
 static bool has_clash(const struct event_class *class)
 {
     for (size_t earlier = 0; earlier < class->field_count; earlier++)
@@ -44,7 +47,7 @@ static bool has_clash(const struct event_class *class)
     return false;
 }
 
-/* In this order no two fields clash: fewer leading underscores first, and among equals the longer name first. */
+/* No two fields clash in this order: fewer leading underscores first, and then longer names first. */
 static bool goes_before(const char *a, const char *b)
 {
     size_t in_a = strspn(a, "_"), in_b = strspn(b, "_");

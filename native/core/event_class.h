@@ -2,9 +2,9 @@
 #pragma once
 #include "plan.h"
 
-#define MAX_FIELDS 64                 /* that a program can give an event */
-#define MAX_ALL_FIELDS (MAX_FIELDS + 3) /* with those that a span adds */
-#define DEFAULT_LEVEL 13                /* LTTng's, for an event that has been given none */
+#define MAX_FIELDS 64                   /* The most fields that a program can give an event. */
+#define MAX_ALL_FIELDS (MAX_FIELDS + 3) /* A span adds three more. */
+#define DEFAULT_LEVEL 13                /* LTTng's log level for an event that has none. */
 
 struct declaration {
     enum source_kind kind;
@@ -12,13 +12,13 @@ struct declaration {
     const char *const *fields;
 };
 
-/* For a payload that the caller lays out. */
+/* The description of a payload that the caller encodes itself. */
 struct layout {
     const char *text; /* The last lines of the event's metadata. */
     int level;
 };
 
-/* There is one of these for each different declaration, and it is never freed. */
+/* There is one class for each different declaration, and it is never freed. */
 struct event_class {
     const char *name;
     enum source_kind kind;
@@ -31,10 +31,10 @@ struct event_class {
     const struct event_class *next_tracepoint;
 };
 
-/* These need the tracer's lock. The first returns NULL without memory. */
+/* These need the tracer's lock. event_class_find finds or creates a class, and returns NULL if there is no memory. */
 const struct event_class *event_class_find(const struct declaration *declaration, struct layout layout);
-const struct event_class *tracepoint_after(const struct event_class *class); /* After NULL, the first. */
-extern const struct event_class *task_switch_class; /* NULL in a language that has no tasks. */
+const struct event_class *tracepoint_after(const struct event_class *class); /* For NULL, it returns the first. */
+extern const struct event_class *task_switch_class;                          /* NULL in a language that has no tasks. */
 
 static inline size_t stored_field(const struct event_class *class, size_t place)
 {

@@ -1,4 +1,4 @@
-/* Evaluate a filter. One that meets a missing value or a wrong type rejects the event. */
+/* Evaluate a filter. If it meets a missing value or a wrong type, it rejects the event. */
 #include "filter.h"
 
 #include <math.h>
@@ -159,7 +159,8 @@ static struct operand evaluate(const struct filter *filter, const struct filter_
             left = evaluate(filter->right, input);
         return is_number(left) ? truth(is_true(left)) : failed;
     }
-    return (operation < OP_BIT_OR ? compare : combine_bits)(operation, left, evaluate(filter->right, input));
+    struct operand right = evaluate(filter->right, input);
+    return operation < OP_BIT_OR ? compare(operation, left, right) : combine_bits(operation, left, right);
 }
 
 bool filter_has_fields(const struct filter *filter, const uint8_t *field_places)

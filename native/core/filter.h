@@ -1,13 +1,13 @@
-/* Filters, which mean the same here as in the kernel. docs/contexts.md states the meaning. */
+/* The tree of a filter expression. Filters mean the same here as in the kernel domain: see docs/contexts.md. */
 #pragma once
 #include "context.h"
 #include "pattern.h"
 #include "value.h"
 
 enum operation {
-    OP_INTEGER, OP_REAL, OP_FIELD, OP_CONTEXT,                     /* no operand */
-    OP_ELEMENT, OP_MATCH, OP_NOT, OP_INVERT, OP_NEGATE,            /* one */
-    OP_OR, OP_AND,                                                 /* two, from here on */
+    OP_INTEGER, OP_REAL, OP_FIELD, OP_CONTEXT,          /* no operand */
+    OP_ELEMENT, OP_MATCH, OP_NOT, OP_INVERT, OP_NEGATE, /* one */
+    OP_OR, OP_AND,                                      /* two, from here on */
     OP_EQUAL, OP_UNEQUAL, OP_LESS, OP_AT_MOST, OP_GREATER, OP_AT_LEAST,
     OP_BIT_OR, OP_BIT_XOR, OP_BIT_AND, OP_SHIFT_LEFT, OP_SHIFT_RIGHT,
     OPERATIONS,

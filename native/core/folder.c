@@ -1,4 +1,4 @@
-/* Make and name the files of a process's trace, by paths that start at the run's open folder. */
+/* Create and name the files of a process's trace, by paths that are relative to the run's open folder. */
 #include "folder.h"
 
 #include <stdio.h>
@@ -9,13 +9,13 @@ int folder_make(struct folder *folder, const char *trace_name, uint32_t pid)
 {
     int parent = run_folder(folder->run), error = parent < 0 ? parent : -EEXIST;
 
-    /* A pid comes again after exec, or in another namespace. */
+    /* The same pid can appear twice: after exec, or in another pid namespace. */
     for (unsigned number = 0; error == -EEXIST; number++) {
         JOIN(folder->name, sizeof folder->name, folder->is_ring ? "." : "", trace_name, "-", decimal(pid).text, "-",
             decimal(number).text);
         error = SYSTEM(mkdirat(parent, folder->name, 0700));
     }
-    /* Some file systems have no modes. Without this one, the folder still serves the user who made it. */
+    /* Some file systems have no modes. If this fails, the user who created the folder can still use it. */
     if (!error)
         SYSTEM(fchmodat(parent, folder->name, folder->run->folder_mode, 0));
     else

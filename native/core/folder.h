@@ -1,4 +1,4 @@
-/* One process's folder for one channel: a CTF trace. agent/files.py has the same names. */
+/* The folder of one process and one channel, which is a CTF trace. agent/files.py uses the same file names. */
 #pragma once
 #include <limits.h>
 
@@ -8,8 +8,8 @@
 
 struct folder {
     struct run *run;
-    bool is_ring;            /* It is hidden, and is no trace until a snapshot has put its packets in order. */
-    char name[NAME_MAX + 1]; /* Empty until it has been made. */
+    bool is_ring;            /* A ring's folder is hidden. It becomes a trace only when a snapshot sorts its packets. */
+    char name[NAME_MAX + 1]; /* Empty until the folder has been created. */
 };
 
 /* These return a negative errno on failure. */

@@ -16,7 +16,7 @@ int ledger_map(struct ledger **ledger, int fd)
 
     if (error)
         return error;
-    /* Whoever owns the file could truncate it, which would be SIGBUS here. */
+    /* The file's owner could truncate it, and a store would then raise SIGBUS. So it must be this user's. */
     if (!S_ISREG(status.st_mode) || (size_t)status.st_size < sizeof **ledger || status.st_uid != geteuid())
         return -EPERM;
     long address = file_map(fd, sizeof **ledger, 0);

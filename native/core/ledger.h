@@ -1,7 +1,8 @@
-/* The loss ledger: a small file that the recorder and every process of a run have mapped.
+/* The ledger: a small file in which the processes of a run count lost events and leave notes for the recorder.
  *
- * A process maps it when it joins, and its forks inherit the mapping. From then on, counting a loss or leaving a note
- * is a store to memory, which needs no descriptor, path, permission or disk space. A file of zeros is an empty ledger.
+ * A process maps the ledger when it joins the run, and its forks inherit the mapping. After that, counting a loss or
+ * leaving a note is just a store to memory. It needs no descriptor, path, permission or disk space. A file of zeros is
+ * an empty ledger.
  */
 #pragma once
 #include "base/system.h"
@@ -11,16 +12,16 @@
 
 struct ledger {
     uint64_t is_sealed;   /* The recorder sets this when the run ends. */
-    uint64_t plan_serial; /* Of the plan that the recorder posted last. */
+    uint64_t plan_serial; /* The serial number of the plan that the recorder posted last. */
     uint64_t unused[6];
-    uint64_t lost; /* In a cache line of its own. */
+    uint64_t lost; /* The padding gives the two counts a cache line of their own. */
     uint64_t lost_notes;
     uint64_t also_unused[54];
 
     struct note {
-        uint64_t hash;   /* Of the text. A process claims the note by storing this. */
-        uint32_t length; /* Stored last. */
-        uint32_t error;  /* An errno, whose words the recorder adds; or 0. */
+        uint64_t hash;   /* The hash of the text. A process claims the note by storing this. */
+        uint32_t length; /* This is stored last, and shows that the note is complete. */
+        uint32_t error;  /* An errno whose message the recorder adds to the text, or 0. */
         char text[NOTE_SIZE];
     } notes[LEDGER_NOTES];
 };
@@ -29,7 +30,8 @@ struct ledger {
 int ledger_map(struct ledger **ledger, int fd);
 void ledger_unmap(struct ledger *ledger);
 
-/* Have the run's summary say something, once however many processes say it. `error` is a negative errno, or 0. */
+/* Add a note to the run's summary. It appears once, however many processes add it. `error` is a negative errno, or
+ * 0. */
 void ledger_note(struct ledger *ledger, int error, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 static inline bool ledger_is_sealed(const struct ledger *ledger)

@@ -1,7 +1,7 @@
-/* Join the runs that have started, follow their changes, and leave those that have ended.
+/* Keep the list of this process's runs in step with the boards.
  *
- * A run ends when its ledger is sealed. A plan that cannot be found says nothing: the program may have changed its
- * root or its user, or removed the state folder.
+ * A run ends when its ledger is sealed. A missing plan does not mean that the run has ended: the program may have
+ * changed its root folder or its user, or removed the state folder.
  */
 #include "membership.h"
 
@@ -20,6 +20,7 @@ static uint32_t own_pid;
 static uint64_t new_epoch;
 static bool some_plan_has_pids, is_late;
 
+/* Move the run's open channels to a new plan, and close those whose layout is not in it. */
 static void update_channels(struct run *run, const struct plan *plan)
 {
     for_each_bit (slot, open_channels) {
@@ -40,7 +41,7 @@ static void update_channels(struct run *run, const struct plan *plan)
 
 static int open_missing_channels(struct run *run)
 {
-    int passing = 0;
+    int temporary_error = 0;
 
     for (size_t i = 0; i < run->plan.channel_count; i++) {
         const struct plan_channel *plan = &run->plan.channels[i];
@@ -53,9 +54,9 @@ static int open_missing_channels(struct run *run)
             ledger_note(run->ledger, 0, "a program left out the channel '%s', and did not count its events: "
                 "it writes %d channels already", plan->name, MAX_CHANNELS);
         else if (error)
-            passing = error;
+            temporary_error = error;
     }
-    return passing;
+    return temporary_error;
 }
 
 static bool is_same_text(struct string a, struct string b)
@@ -105,7 +106,7 @@ static int join(struct plan *plan)
     return 0;
 }
 
-/* Root posts each run twice. A process that has lost its way to one output may still reach the other. */
+/* Root posts each run twice, with two outputs. A process that can no longer reach one of them may reach the other. */
 static void move_if_cut_off(struct run *run, const struct plan *plan)
 {
     if (!load_relaxed(run->is_cut_off) || run_move(run, plan) < 0)
@@ -129,7 +130,7 @@ static bool descends_from(uint32_t ancestor)
     return pid == ancestor;
 }
 
-static int consider(struct plan *plan, int parse_error)
+static int apply_plan(struct plan *plan, int parse_error)
 {
     struct run *run = runs;
 
@@ -197,7 +198,7 @@ static int read_boards(void)
     for (struct run *run = runs; run; run = run->next)
         run->posting = NOT_FOUND;
     some_plan_has_pids = false;
-    int error = boards_read(consider);
+    int error = boards_read(apply_plan);
     leave_ended_runs(!error);
     for (struct run *run = runs; run; run = run->next)
         error = open_missing_channels(run) ?: error;

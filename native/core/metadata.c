@@ -1,7 +1,7 @@
-/* Grow a metadata file so that it is valid at every instant, in time that is linear in its size.
+/* Append to a metadata file so that it is valid at every instant, without ever rewriting it.
  *
- * The file appears by a rename. After that it is appended to. The kernel copies a write into a file page by page, so
- * a kill can tear a write only where one page ends.
+ * The header is written to a draft, which is then renamed. After that, each declaration is appended. The kernel copies
+ * a write into a file one page at a time, so a kill can cut a write short only at the end of a page.
  */
 #include "metadata.h"
 
@@ -9,7 +9,7 @@
 
 #include "rules.h"
 
-/* A little less than the limits of our own reader, in docs/trace-format.md. */
+/* These are a little below the limits of our own reader, which docs/trace-format.md lists. */
 #define MAX_SIZE 16000000
 #define MAX_FIELD_COUNT 450000
 #define MAX_ID 65535
@@ -20,20 +20,22 @@ static const char *file_name(const struct folder *folder)
     return folder->is_ring ? RING_METADATA : "metadata";
 }
 
+/* Write the header and give the file its real name. Returns the open descriptor, or a negative errno. */
 static int publish(struct metadata *metadata, const struct declarer *declarer)
 {
     struct text text = {0};
-    int fd = file_size_limit() < strlen(declarer->channel->metadata_head) ? -EFBIG : folder_create_file(declarer->folder, DRAFT);
-    int error;
 
+    if (file_size_limit() < strlen(declarer->channel->metadata_head))
+        return -EFBIG;
+    int fd = folder_create_file(declarer->folder, DRAFT);
     if (fd < 0)
         return fd;
     tsdl_add_header(&text, declarer->channel, declarer->pid, declarer->counters);
-    error = text.has_failed ? -ENOMEM : file_write(fd, text.bytes, text.size, 0);
+    int error = text.has_failed ? -ENOMEM : file_write(fd, text.bytes, text.size, 0);
     if (!error)
         error = folder_rename_file(declarer->folder, DRAFT, file_name(declarer->folder));
     if (error) {
-        /* The draft stays, since each lost event would otherwise make and remove a file. */
+        /* Keep the empty draft. Otherwise each lost event would create and remove a file. */
         SYSTEM(ftruncate(fd, 0));
         SYSCALL(close, fd);
     } else {
@@ -43,7 +45,7 @@ static int publish(struct metadata *metadata, const struct declarer *declarer)
     return error ?: fd;
 }
 
-/* Spaces come first if need be, so that the declaration lies within one page. */
+/* Pad with spaces first if necessary, so that the declaration lies within one page. */
 static int append_short(int fd, uint64_t *size, const struct text *declaration)
 {
     size_t left_in_page = page_size() - *size % page_size();
@@ -89,7 +91,8 @@ static uint64_t hash_declaration(const struct plan_channel *channel, const struc
     return hash;
 }
 
-/* Processes mostly give an event the same id, in any order, so that their streams can be merged. */
+/* The id comes from a hash, so that processes mostly give an event the same id, in whatever order they declare it.
+ * Their streams can then be merged. */
 static unsigned choose_id(const struct metadata *metadata, uint64_t hash)
 {
     unsigned id = hash % HASHED_IDS;
@@ -97,7 +100,7 @@ static unsigned choose_id(const struct metadata *metadata, uint64_t hash)
     return metadata->is_taken[id / 8] >> id % 8 & 1 ? HASHED_IDS + metadata->other_ids : id;
 }
 
-/* As the reader counts them, or a few more. */
+/* Count the fields as our reader does for its limit. The result may be a little too high. */
 static size_t count_fields(const struct plan_channel *channel, const struct event_class *class)
 {
     size_t count = 4 + channel->context_count + class->field_count;
@@ -108,7 +111,7 @@ static size_t count_fields(const struct plan_channel *channel, const struct even
     return count;
 }
 
-/* `share` is the divisor of the limits that this declaration must keep to. */
+/* This declaration may use only 1/`share` of each limit. */
 static int add_event(struct metadata *metadata, int fd, const struct plan_channel *channel,
     const struct event_class *class, uint64_t contexts, unsigned share)
 {
@@ -123,7 +126,8 @@ static int add_event(struct metadata *metadata, int fd, const struct plan_channe
         return -E2BIG;
     tsdl_add_event(&text, channel, class, contexts, id);
     int error = text.has_failed || !table_make_room(&metadata->ids) ? -ENOMEM : 0;
-    error = error ?: (text.size <= page_size() ? append_short : append_long)(fd, &size, &text);
+    if (!error)
+        error = text.size <= page_size() ? append_short(fd, &size, &text) : append_long(fd, &size, &text);
     text_free(&text);
     if (error) {
         SYSTEM(ftruncate(fd, metadata->size));
@@ -139,7 +143,7 @@ static int add_event(struct metadata *metadata, int fd, const struct plan_channe
     return 0;
 }
 
-/* A trace also names the tracepoints that were never hit. They get no more than half of the room. */
+/* A trace also declares the tracepoints that were never hit. They may fill only half of each limit. */
 static void add_other_tracepoints(struct metadata *metadata, int fd, const struct plan_channel *channel)
 {
     for (const struct event_class *class; (class = tracepoint_after(metadata->last_tracepoint));) {
@@ -178,10 +182,11 @@ int metadata_declare(
 
         if (!error && !(error = add_event(metadata, fd, declarer->channel, class, contexts, 1)))
             add_other_tracepoints(metadata, fd, declarer->channel);
-        /* A script that asks a trace with spans for its task switches must get none, and no error. */
+        /* Declare task switches in every trace that has spans or calls. A script that asks for them then gets an empty
+         * list, and not an error. */
         if (!error && task_switch_class && (class->kind == SOURCE_SPAN || class->kind == SOURCE_CALL))
             add_event(metadata, fd, declarer->channel, task_switch_class, declarer->channel->task_contexts, 2);
-        file_put_down(&metadata->file);
+        file_release_if_surplus(&metadata->file);
         if (error)
             return error;
     }

@@ -8,15 +8,15 @@
 
 struct metadata {
     uint64_t size;         /* 0 until the file has been published. */
-    struct held_file file; /* From then on, so that a program which is out of descriptors can still declare. */
+    struct held_file file; /* It stays open, so that a program that is out of descriptors can still declare events. */
     uint64_t field_count;
     struct table ids; /* From the hash of a declaration to its id, plus one. */
     uint8_t is_taken[HASHED_IDS / 8 + 1];
     unsigned other_ids;
-    const struct event_class *last_tracepoint; /* The last one that was considered for declaring. */
+    const struct event_class *last_tracepoint; /* The last tracepoint that add_other_tracepoints has looked at. */
 };
 
-/* Who asks for an id. */
+/* What is needed to write the file's header. */
 struct declarer {
     const struct folder *folder;
     const struct plan_channel *channel;
@@ -24,7 +24,8 @@ struct declarer {
     uint32_t pid;
 };
 
-/* The id of an event, which is then in the file. Else a negative errno: -E2BIG if readers could take no more kinds. */
+/* Declare an event unless it is in the file already, and return its id. On failure this returns a negative errno, which
+ * is -E2BIG if the file has reached a limit of the readers. */
 int metadata_declare(
     struct metadata *metadata, const struct declarer *declarer, const struct event_class *class, uint64_t contexts);
 void metadata_forget(struct metadata *metadata);

@@ -6,7 +6,7 @@
 
 #define CTF_MAGIC 0xC1FC1FC1u
 
-/* PACKET_HEADER, then PACKET_CONTEXT. Sizes are in bits; events_discarded is a total for the stream. */
+/* PACKET_HEADER followed by PACKET_CONTEXT. Sizes are in bits. events_discarded is a running total for the stream. */
 struct packet {
     uint32_t magic, stream_id;
     uint64_t stream_instance_id;

@@ -1,4 +1,4 @@
-/* Open a stream, make room in it for events, and count its losses in the right packets. */
+/* Manage the packets of a stream. */
 #include <sys/file.h>
 #include <sys/mman.h>
 
@@ -19,7 +19,7 @@ void stream_init(struct stream *stream, struct stream_set *set)
     }
 }
 
-/* The mapping keeps the lock, which tells the recorder that this writer lives, after the descriptor is closed. */
+/* The flock tells the recorder that this writer is alive. The mapping keeps it held after the descriptor is closed. */
 int stream_open(struct stream *stream)
 {
     char name[NAME_MAX + 1];
@@ -39,7 +39,7 @@ int stream_open(struct stream *stream)
     SYSTEM(madvise((void *)address, page_size(), MADV_DONTFORK));
     stream->state = (struct stream_state *)address;
     stream->number = set->opened++;
-    /* The recorder seals the ledger first, and then each state that it finds. It may have looked already. */
+    /* The recorder seals the ledger first, and then each state file that it finds. It may have missed this new one. */
     if (ledger_is_sealed(set->folder.run->ledger))
         store_relaxed(stream->state->orders, ORDER_SEAL);
     return 0;
@@ -56,7 +56,8 @@ void stream_close(struct stream *stream, bool is_mapped)
         SYSTEM(munmap(stream->state, page_size()));
 }
 
-/* Leave the files as they are. The next is as a stream's first, and tells only of losses that they do not. */
+/* Obey ORDER_CUT: stop using the current files. The next file begins like the first file of a stream, and counts only
+ * the losses that the old files do not. */
 static void cut(struct stream *stream)
 {
     struct stream_state *state = stream->state;
@@ -67,9 +68,9 @@ static void cut(struct stream *stream)
     }
     file_release(&stream->file);
     window_unmap(&stream->window);
-    stream->packet = stream->holder = NULL;
+    stream->packet = stream->loss_packet = NULL;
     stream->cursor = stream->limit = NULL;
-    stream->file_size = stream->placed_losses = 0;
+    stream->file_size = stream->settled_losses = 0;
     stream->next_window_size = page_size();
     store_release(state->first_file, stream->file_number);
     __atomic_fetch_and(&state->orders, ~(uint64_t)ORDER_CUT, __ATOMIC_SEQ_CST);
@@ -115,18 +116,17 @@ int stream_make_room(struct stream *stream, size_t size, struct clock *clock)
     bool wants_spare = stream->set->spare && (is_full || stream->wants_spare);
 
     stream->wants_spare = false;
-    if (wants_spare && !window_advance(stream, size + stream->set->spare, clock)) {
-        /* The new window has all the room that is needed. */
-    } else if (is_full) {
+    bool has_new_window = wants_spare && window_advance(stream, size + stream->set->spare, clock) == 0;
+    if (!has_new_window && is_full) {
         int error = window_advance(stream, size, clock);
 
         if (error)
             return error;
-    } else if (must_split) {
+    } else if (!has_new_window && must_split) {
         begin_packet(stream, clock);
     }
     stream->must_begin_packet = false;
-    /* Only the pages of this event: writeback could protect any later ones again before they are used. */
+    /* Touch only the pages of this event. Writeback could write-protect later pages again before they are used. */
     while (stream->limit < stream->cursor + size) {
         touch_for_writing(stream->limit);
         stream->limit = (char *)whole_pages((uintptr_t)stream->limit + 1);
@@ -136,19 +136,21 @@ int stream_make_room(struct stream *stream, size_t size, struct clock *clock)
     return 0;
 }
 
+/* The first event after a loss is in a new packet. Move the count of the loss there, and restore the packet that has
+ * held the count until now. */
 void stream_settle(struct stream *stream)
 {
-    if (stream->placed_losses != stream->state->lost && has_events(stream)) {
-        stream->placed_losses = stream->state->lost;
+    if (stream->settled_losses != stream->state->lost && has_events(stream)) {
+        stream->settled_losses = stream->state->lost;
         store_release(stream->packet->timestamp_begin, stream->packet->timestamp_end);
-        if (stream->holder) {
-            store_release(stream->holder->events_discarded, stream->own_count);
-            store_release(stream->holder->timestamp_end, stream->own_end);
+        if (stream->loss_packet) {
+            store_release(stream->loss_packet->events_discarded, stream->saved_discarded);
+            store_release(stream->loss_packet->timestamp_end, stream->saved_end_time);
         }
         stream->must_begin_packet = true;
         stream_expect_faults(stream);
     }
-    stream->holder = NULL;
+    stream->loss_packet = NULL;
     window_unmap(&stream->old_window);
 }
 
@@ -161,10 +163,10 @@ void stream_count_loss(struct stream *stream, struct clock *clock)
     fetch_add(ledger->lost, 1);
     uint64_t lost = ++stream->state->lost;
     if (stream->packet) {
-        if (!stream->holder && has_events(stream)) {
-            stream->holder = stream->packet;
-            stream->own_count = stream->packet->events_discarded;
-            stream->own_end = stream->packet->timestamp_end;
+        if (!stream->loss_packet && has_events(stream)) {
+            stream->loss_packet = stream->packet;
+            stream->saved_discarded = stream->packet->events_discarded;
+            stream->saved_end_time = stream->packet->timestamp_end;
         }
         store_release(stream->packet->timestamp_end, clock_now(clock));
         store_release(stream->packet->events_discarded, lost);

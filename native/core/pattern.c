@@ -1,4 +1,4 @@
-/* Match a pattern in one pass: each middle part is taken where it first fits. */
+/* Match a pattern in one pass, by placing each middle part at its first occurrence. */
 #include "pattern.h"
 
 #include <string.h>

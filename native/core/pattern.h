@@ -7,7 +7,7 @@ struct string {
     size_t length;
 };
 
-/* A star stands between each two parts. There is at least one part. */
+/* The texts between the stars. There is at least one part, and a part may be empty. */
 struct pattern {
     const struct string *parts;
     size_t count;

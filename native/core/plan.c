@@ -1,4 +1,4 @@
-/* Parse a plan. Each count, index and length is checked, so a damaged file is refused and harms nothing. */
+/* Parse a plan. Every count, index and length is checked, so a damaged file is refused and does no harm. */
 #include "plan.h"
 
 #include <string.h>
@@ -237,7 +237,7 @@ static void read_channel(struct parser *parser, struct plan_channel *channel)
 
 static void read_run(struct parser *parser, struct plan *plan)
 {
-    read_string(parser); /* The settings that it was compiled from, for the command's own use. */
+    read_string(parser); /* Skip the settings that the plan was compiled from. Only the command uses them. */
     plan->serial = read_number(parser);
     plan->ledger_path = read_text(parser);
     plan->clock.wall_offset = read_number(parser);
@@ -257,7 +257,7 @@ static void read_run(struct parser *parser, struct plan *plan)
     require(parser, parser->position == plan->size);
 }
 
-/* Of a version 1 plan, only what is needed to report it. */
+/* A plan of version 1 is JSON. Read only what is needed to report that we cannot use it. */
 static int parse_json(struct plan *plan)
 {
     char *token = strstr(plan->bytes, "\"token\": \""), *output = strstr(plan->bytes, "\"output\": \"");

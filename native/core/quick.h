@@ -1,7 +1,7 @@
-/* The shortest way to write an event.
+/* The quick path for writing an event.
  *
- * The usual event goes to one channel, has no filter, and has only contexts that take no work to get. For it, the
- * caller stores the fields straight into the stream. Any other goes through event_write.
+ * Most events go to one channel, have no filter, and have only contexts that are cheap to get. For these, the caller
+ * stores the fields directly in the stream. All other events go through event_write.
  */
 #pragma once
 #include "encoding.h"
@@ -14,7 +14,8 @@ struct quick_event {
     uint64_t time;
 };
 
-static always_inline char *quick_put_contexts(char *cursor, const struct quick_event *event, struct thread_counters *counters)
+static always_inline char *quick_put_contexts(
+    char *cursor, const struct quick_event *event, struct thread_counters *counters)
 {
     const struct context_step *step = event->binding->contexts, *end = step + event->binding->context_count;
 
@@ -35,8 +36,9 @@ static always_inline void quick_cancel(const struct quick_event *event)
     lock_release(&event->thread->lock);
 }
 
-/* Returns where the fields go. There is room for `size` bytes, and up to the stream's limit. Call quick_commit or
- * quick_cancel next, and run no other code before that. Returns NULL if the event must go through event_write. */
+/* Begin an event, and return where its fields go. There is room for at least `size` bytes, and the caller may write up
+ * to the stream's `limit`. The thread's lock is then held, so run no other code before quick_commit or quick_cancel.
+ * Returns NULL if the event must go through event_write. */
 static always_inline char *quick_begin(
     struct quick_event *event, const struct source *source, struct thread *thread, uint64_t task, size_t size)
 {

@@ -1,7 +1,7 @@
-/* A stream is valid after each of these stores too, since it only returns to a state that it has had. */
+/* Move a stream back to a mark. The stream stays valid after each store, because it returns to an earlier state. */
 #include "retraction.h"
 
-/* The caller holds the thread's lock. NULL unless the source goes to just one channel. */
+/* Returns NULL unless the source goes to exactly one channel. The caller holds the thread's lock. */
 static struct stream *only_stream(struct source *source, struct thread *thread)
 {
     const struct binding *binding = source_is_bound(source) ? source->bindings : NULL;
@@ -39,7 +39,7 @@ bool mark_retract(const struct mark *mark, struct source *source, struct thread 
     bool is_retracted = stream && mark->stream && clock_now(&thread->clock) - mark->time < duration
         && is_as_marked(mark, stream, call_events) && append_begin(stream);
     if (is_retracted) {
-        /* A limit at the cursor asks that the next event touch its pages again. */
+        /* If the limit is at the cursor, the next event must touch its pages again. Keep that so. */
         if (stream->limit == stream->cursor)
             stream->limit = mark->cursor;
         stream->cursor = mark->cursor;
@@ -47,7 +47,8 @@ bool mark_retract(const struct mark *mark, struct source *source, struct thread 
         store_release(stream->packet->content_size, 8 * (uint64_t)(stream->cursor - (char *)stream->packet));
         append_cancel(stream);
     } else if (stream && stream->window.end - stream->cursor < SPARE_FOR_SHORT_CALLS / 2) {
-        /* All calls that are open now will stay. So this is the time to change packets, which no call can undo. */
+        /* A call that spans two packets cannot be removed. All calls that are open now will be kept anyway, so this is
+         * a good time to begin a new packet. */
         stream->wants_spare = true;
         stream_expect_faults(stream);
     }

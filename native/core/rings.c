@@ -1,4 +1,4 @@
-/* Find and remove the oldest rings that no program has mapped. */
+/* Remove the oldest rings whose programs have ended. */
 #include "rings.h"
 
 #include <stdio.h>
@@ -37,7 +37,8 @@ static bool read_ended_state(int folder, const char *token, struct stream_state 
     int fd = file_open(folder, name, O_RDONLY);
     if (fd < 0)
         return false;
-    /* A writer takes its lock before it writes the state. Reading first keeps this from getting in its way. */
+    /* A writer takes its flock before it writes the state. So we read first: if the state is there, our flock cannot
+     * make the writer's fail. */
     bool has_ended = SYSCALL(pread64, fd, state, sizeof *state, 0) == sizeof *state
         && SYSCALL(flock, fd, LOCK_EX | LOCK_NB) == 0;
     SYSCALL(close, fd);
@@ -56,7 +57,7 @@ static uint64_t time_of_newest_slot(int folder, const struct stream_state *state
     return packet.timestamp_end;
 }
 
-static void consider(const char *name, void *argument)
+static void check_ring(const char *name, void *argument)
 {
     struct search *search = argument;
     struct stream_state state;
@@ -96,13 +97,13 @@ void rings_evict(struct run *run, const char *trace_name)
     struct search search = {run_folder(run), run->plan.token, trace_name, .abandoned = 0};
 
     do {
-        /* A descriptor of its own, since forks share the position of the run's. */
+        /* Open the folder again, because forks share the read position of the run's descriptor. */
         int listing = search.parent < 0 ? -1 : file_open(search.parent, ".", O_RDONLY | O_DIRECTORY);
 
         if (listing < 0)
             return;
         search.abandoned = 0;
-        folder_list(listing, consider, &search);
+        folder_list(listing, check_ring, &search);
         SYSCALL(close, listing);
     } while (search.abandoned > MAX_ABANDONED && remove_folder(search.parent, search.oldest)
         && search.abandoned > MAX_ABANDONED + 1);

@@ -2,5 +2,5 @@
 #pragma once
 #include "run.h"
 
-/* Remove the rings of this user's programs that have ended, but for the newest few. */
+/* Remove the rings of this user's programs that have ended, except the newest few. */
 void rings_evict(struct run *run, const char *trace_name);

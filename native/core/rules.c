@@ -1,7 +1,7 @@
 /* Match rules against an event's kind, name and level. */
 #include "rules.h"
 
-static bool names(const struct name_pattern *name, const struct subject *subject)
+static bool name_matches(const struct name_pattern *name, const struct subject *subject)
 {
     return (name->matches_every_span && subject->class->kind == SOURCE_SPAN)
         || pattern_matches(&name->pattern, subject->name.text, subject->name.length);
@@ -12,10 +12,10 @@ bool rule_selects(const struct rule *rule, const struct subject *subject)
     int64_t level = subject->class->kind == SOURCE_LOG ? subject->level : subject->class->level;
 
     if (!(rule->kinds >> subject->class->kind & 1) || level < rule->lowest_level || level > rule->highest_level
-        || !names(&rule->name, subject))
+        || !name_matches(&rule->name, subject))
         return false;
     for (size_t i = 0; i < rule->exclusion_count; i++)
-        if (names(&rule->exclusions[i], subject))
+        if (name_matches(&rule->exclusions[i], subject))
             return false;
     return true;
 }

@@ -1,4 +1,4 @@
-/* Join a run, and keep a way to its folder. */
+/* Join a run, and keep its output folder within reach. */
 #include "run.h"
 
 #include <limits.h>
@@ -10,7 +10,7 @@
 
 #define MAX_NOTE_FILES 16
 
-/* Make this user's folder. An output that has been removed is not made again. */
+/* Open this user's folder in the output, and create it if necessary. If the output itself was removed, it stays so. */
 static int open_own_folder(const struct plan *plan, char path[PATH_MAX])
 {
     if (snprintf(path, PATH_MAX, "%s/ust/%u", plan->output, geteuid()) >= PATH_MAX)
@@ -19,7 +19,8 @@ static int open_own_folder(const struct plan *plan, char path[PATH_MAX])
     if (!error)
         SYSTEM(chmod(path, 0700));
     int fd = file_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
-    /* A full disk must not look like an output that is gone, or the process would never try again. */
+    /* Report why mkdir failed. A full disk must not look like a removed output, or the process would never try
+     * again. */
     return fd == -ENOENT && error && error != -EEXIST ? error : fd;
 }
 
@@ -32,7 +33,7 @@ int run_move(struct run *run, const struct plan *plan)
 
     if (!error)
         error = SYSTEM(fstat(folder.descriptor.fd, &status));
-    /* In the place where all users write for root's run, another user could have made this one's folder. */
+    /* All users can write to the output of root's run, so another user could have created this folder. */
     if (!error && !plan->ledger_path[0] && (status.st_uid != geteuid() || status.st_mode & 0077))
         error = -EPERM;
     char *copy = error ? NULL : memory_copy(path, strlen(path) + 1);
@@ -44,8 +45,8 @@ int run_move(struct run *run, const struct plan *plan)
     memory_free(run->folder_path);
     run->folder = folder;
     run->folder_path = copy;
-    /* Root's recorder opens this folder to all users, below one that only root can pass. So a process that gives up
-     * root can go on writing, through its descriptor. */
+    /* Root's recorder makes this folder writable for all users, inside a folder that only root can enter. So a process
+     * that gives up root can still write through its descriptor. The new files must then allow that too. */
     bool is_open_to_all = status.st_mode & S_IWOTH;
     run->file_mode = is_open_to_all ? 0666 : 0600;
     run->folder_mode = is_open_to_all ? 0777 : 0700;
@@ -53,7 +54,7 @@ int run_move(struct run *run, const struct plan *plan)
     return 0;
 }
 
-/* Several processes may do this at once, and the later ones change nothing. */
+/* Create the ledger in the output. Several processes may do this at once; the later ones change nothing. */
 static int make_own_ledger(const struct run *run)
 {
     if (sizeof(struct ledger) > file_size_limit())
@@ -86,7 +87,7 @@ int run_join(struct run **joined, struct plan *plan)
     if (!run)
         return -ENOMEM;
     run->folder = NO_FILE;
-    /* With a ledger but no folder, the process can still count what it loses. */
+    /* A process that has the ledger but no folder can still count the events that it loses. */
     int error = run_move(run, plan);
     if (!error || plan->ledger_path[0])
         error = open_ledger(run, plan);
@@ -145,17 +146,18 @@ bool run_folder_was_removed(struct run *run)
     return fd >= 0 && SYSTEM(fstat(fd, &status)) == 0 && status.st_nlink == 0;
 }
 
-/* Its first two words, without their folders. */
+/* The first two words of the command line, without their folders. */
 static const char *command_line(char buffer[PATH_MAX])
 {
     int size = file_read_text("/proc/self/cmdline", buffer, PATH_MAX / 2);
     const char *second = buffer + SMALLER((int)strlen(buffer) + 1, LARGER(size, 0));
 
-    snprintf(buffer + PATH_MAX / 2, PATH_MAX / 2, "%.60s%s%.60s", program_invocation_short_name, *second ? " " : "", basename(second));
+    snprintf(buffer + PATH_MAX / 2, PATH_MAX / 2, "%.60s%s%.60s", program_invocation_short_name, *second ? " " : "",
+        basename(second));
     return buffer + PATH_MAX / 2;
 }
 
-/* Every release of the command shows the text of a file with such a name. */
+/* Every release of pmutrace shows the text of a file called .note-TOKEN-* in its summary. */
 void run_report_failure(const struct plan *plan, int error)
 {
     char path[PATH_MAX], name[NAME_MAX + 1], text[PATH_MAX];
@@ -174,7 +176,8 @@ void run_report_failure(const struct plan *plan, int error)
     else
         snprintf(text, sizeof text, "%s could not join the recording (errno %d), so its events are not counted",
             program_invocation_name, -error);
-    snprintf(name, sizeof name, ".note-%s-%u", plan->token, (unsigned)(hash_bytes(HASH_START, text, strlen(text)) % MAX_NOTE_FILES));
+    unsigned number = hash_bytes(HASH_START, text, strlen(text)) % MAX_NOTE_FILES;
+    snprintf(name, sizeof name, ".note-%s-%u", plan->token, number);
     int fd = file_create(folder, name, 0600);
     if (fd >= 0) {
         file_write(fd, text, strlen(text) + 1, 0);

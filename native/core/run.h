@@ -15,23 +15,24 @@ struct run {
     mode_t file_mode, folder_mode;
     bool is_cut_off; /* The program has closed the folder, and its path cannot be followed any more. */
 
-    enum { NOT_FOUND, TAKES_OTHERS, TAKES_PROCESS } posting; /* What the boards last said of it. */
+    /* What the last reading of the boards said about this run. */
+    enum { NOT_FOUND, TAKES_OTHERS, TAKES_PROCESS } posting;
     uid_t user_when_cut_off;
-    bool was_inherited; /* This process is a fork of one that the plan names. */
+    bool was_inherited; /* This process has inherited the run through fork. */
     struct run *next;
 };
 
-/* On success the run takes over the plan. Functions return a negative errno on failure. */
+/* On success the run takes over the plan. These functions return a negative errno on failure. */
 int run_join(struct run **run, struct plan *plan);
 void run_leave(struct run *run);
 
-/* Write to the output of another plan for the same run from now on. No thread may be writing. */
+/* Switch to the output of another plan for the same run. No thread may be writing. */
 int run_move(struct run *run, const struct plan *plan);
 
-/* The descriptor of the run's folder. */
+/* Returns the descriptor of the run's folder. It opens the folder again if the program has closed it. */
 int run_folder(struct run *run);
 bool run_folder_was_removed(struct run *run);
 
-/* Tell a recorder, without a ledger, that this process could not join its run. -ESRCH is for one that was not told
- * where the run's board is. */
+/* Tell the recorder that this process could not join its run. This needs no ledger. -ESRCH means that the environment
+ * did not name the run's board. */
 void run_report_failure(const struct plan *plan, int error);

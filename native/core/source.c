@@ -76,7 +76,7 @@ static void list_contexts(struct binding *binding, const struct plan_channel *pl
         binding->head_size = 0;
 }
 
-/* A filter may write an underscore for a dot. */
+/* In a filter, an underscore may stand for a dot in a field's name. */
 static bool is_field_called(const char *field, const char *name)
 {
     for (; *field == *name || (*field == '.' && *name == '_'); field++, name++)
@@ -137,7 +137,8 @@ static bool make_bindings(const struct source *source, struct binding **link)
     return true;
 }
 
-/* A thread uses bindings only under its lock, and only if they are of this epoch. So the old ones can go at once. */
+/* The old bindings can be freed at once, because a thread uses bindings only while it holds its lock, and only if they
+ * belong to the current epoch. */
 bool source_bind(struct source *source)
 {
     struct binding *bindings = NULL;
@@ -161,7 +162,7 @@ bool source_bind(struct source *source)
     return is_bound;
 }
 
-void source_try_quick_way(struct source *source)
+void source_allow_quick_path(struct source *source)
 {
     const struct binding *only = source->bindings;
 

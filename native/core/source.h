@@ -1,4 +1,4 @@
-/* A place in a program that makes events, with the channels that take them. */
+/* A source: a place in a program that makes events. It has one binding for each channel that takes them. */
 #pragma once
 #include "channel.h"
 #include "rules.h"
@@ -13,11 +13,11 @@ struct binding {
     int id;
     struct binding *next;
 
-    size_t head_size; /* Of the header and the contexts, or 0 if the quick way cannot write these. */
+    size_t head_size; /* The size of the header and the contexts, or 0 if the quick path cannot write these contexts. */
     bool has_counters;
     uint8_t context_count;
     struct context_step {
-        uint8_t kind, slot, place; /* `place` is in the plan's list of contexts. */
+        uint8_t kind, slot, place; /* `place` is an index into the plan's list of contexts. */
     } contexts[MAX_CONTEXTS];
     uint64_t own_contexts;
 
@@ -26,27 +26,27 @@ struct binding {
     const struct filter *filters[];
 };
 
-/* The caller owns this, and the text of its subject's name. Any number of threads may use it at once. */
+/* The caller owns a source, and also the text of `subject.name`. Any number of threads may use a source at once. */
 struct source {
     uint64_t epoch;
-    const struct binding *quick; /* The only binding, once quick.h can write through it. */
+    const struct binding *quick; /* The only binding, once the quick path can use it. Otherwise NULL. */
     struct binding *bindings;
     struct subject subject;
     bool is_in_task;    /* A span or a call, which is charged to a task. */
-    bool skips_filters; /* A span's end goes wherever its beginning went. */
+    bool skips_filters; /* Set for a span's end, which goes wherever its beginning went. */
 };
 
-/* NULL without memory. */
+/* These two return NULL if there is no memory. */
 const struct event_class *source_declare(const struct declaration *declaration);
 const struct event_class *source_declare_with_layout(const struct declaration *declaration, struct layout layout);
 void source_init(struct source *source, struct subject subject);
 void source_free(struct source *source);
 
-/* Find the channels that take it now. Returns false without memory. The caller holds no lock. */
+/* Find the channels that take the source now. Returns false if there is no memory. The caller holds no lock. */
 bool source_bind(struct source *source);
 
-/* Call this after its binding has got an id. */
-void source_try_quick_way(struct source *source);
+/* Let the source use the quick path if it can. Call this after one of its bindings has got an id. */
+void source_allow_quick_path(struct source *source);
 
 /* Count one event as lost in each run that selects it. This needs no memory. The caller holds no lock. */
 void subject_count_loss(const struct subject *subject, uint64_t wanted_channels);

@@ -1,8 +1,10 @@
 /* A stream of events in mapped files, which are valid CTF after every store. One thread uses it at a time.
  *
- * No packet but the first is empty, since Trace Compass takes an empty one for the end of the stream. So a loss is
- * counted in the last packet that has events. When the next event comes, it gets a packet of its own, and the count
- * moves there. That tells readers exactly where the gap is.
+ * A "window" is the part of the current file that is mapped.
+ *
+ * Only the first packet may be empty, because Trace Compass takes an empty packet for the end of the stream. So a loss
+ * is first counted in the last packet that has events. The next event gets a packet of its own, and the count then
+ * moves to that packet. This tells readers exactly where the gap is.
  */
 #pragma once
 #include "folder.h"
@@ -12,18 +14,18 @@
 #define STATE_VERSION 1
 
 #define ORDER_SEAL 0x1  /* The run has ended. */
-#define ORDER_CUT 0x100 /* The files so far go to an archive, so begin another. The writer clears this. */
+#define ORDER_CUT 0x100 /* Rotation will move the current files, so begin a new one. The writer clears this bit. */
 
 /* A stream's hidden state file, which the recorder reads in agent/stream_files.py. */
 struct stream_state {
     uint64_t version;
-    uint64_t orders;    /* The recorder sets one byte of this, then waits while `progress` is odd. */
-    uint64_t progress;  /* Twice the events written, plus one during an append. */
-    uint64_t pending;   /* The content_size that the append in flight is about to store, or 0. */
+    uint64_t orders;   /* The recorder sets one byte of this, then waits while `progress` is odd. */
+    uint64_t progress; /* Twice the events written, plus one during an append. */
+    uint64_t pending;  /* The content_size that the append in flight is about to store, or 0. */
     uint64_t lost;
     uint64_t removed_files;
-    uint64_t slot_size, slot_count; /* of a ring */
-    uint64_t claimed, begun;        /* How many of a ring's packets it has started, and finished, to set up. */
+    uint64_t slot_size, slot_count; /* Of a ring. Each slot holds one packet. */
+    uint64_t claimed, begun;        /* For how many of a ring's packets the set-up has started, and finished. */
     uint64_t first_file;            /* The number of the first file since the last cut. */
 };
 
@@ -34,7 +36,7 @@ struct stream_set {
     char stem[NAME_MAX + 1];
     uint64_t total_size;
     unsigned opened;
-    size_t spare; /* The room that a new window should have for calls that will be taken back. */
+    size_t spare; /* The extra room that a new window should have for calls that will be removed again. */
 };
 
 struct window {
@@ -42,7 +44,7 @@ struct window {
 };
 
 struct stream {
-    char *cursor, *limit; /* Up to `limit`, an event can be stored with no more ado, and with no page fault. */
+    char *cursor, *limit; /* An event that ends before `limit` can be stored at once, and takes no page fault. */
     struct packet *packet;
     struct stream_state *state;
     uint64_t written;
@@ -54,34 +56,36 @@ struct stream {
     uint64_t file_number, file_size, next_window_size;
     struct window window, old_window;
 
-    /* The packet that holds a count of losses for the time being, and what it said before. */
-    struct packet *holder;
-    uint64_t own_count, own_end;
-    uint64_t placed_losses; /* Those that an event has followed. */
+    /* The packet that counts the latest losses until the next event comes, and the values that it had before. */
+    struct packet *loss_packet;
+    uint64_t saved_discarded, saved_end_time;
+    uint64_t settled_losses; /* The losses that have been followed by an event. */
     bool must_begin_packet, wants_spare;
 
-    struct stream_state unshared; /* It stands in until there is a state file. */
+    struct stream_state unshared; /* `state` points here until there is a state file. */
 };
 
 void stream_init(struct stream *stream, struct stream_set *set);
 
-/* Give it its state file, once the folder has been made. This and stream_make_room return a negative errno. */
+/* Create the state file. The folder must exist. This and stream_make_room return a negative errno on failure. */
 int stream_open(struct stream *stream);
 
-/* In a forked child the mappings are gone already, and their addresses may be in use again. */
+/* Pass false for `is_mapped` in a forked child. It has not inherited the mappings, and may have reused their
+ * addresses. */
 void stream_close(struct stream *stream, bool is_mapped);
 
-/* As append_begin, but it obeys an order to cut. Returns false if the stream is sealed. */
+/* Like append_begin, but it obeys ORDER_CUT. Returns false if the stream is sealed. */
 bool stream_begin(struct stream *stream);
 
-/* Call stream_begin first. After this, append one event of up to `size` bytes, then call stream_settle.
- * -EDQUOT is the plan's own limit. */
+/* Call stream_begin before this. Afterwards, append one event of up to `size` bytes, and then call stream_settle.
+ * -EDQUOT is returned when the plan's size limit is reached. */
 int stream_make_room(struct stream *stream, size_t size, struct clock *clock);
 void stream_settle(struct stream *stream);
 
 void stream_count_loss(struct stream *stream, struct clock *clock);
 
-/* Writeback protects the pages that it has cleaned. After this, the next event touches its pages again. */
+/* Make the next event touch its pages again, with its counters paused. This is needed because writeback write-protects
+ * the pages that it has cleaned. */
 static inline void stream_expect_faults(struct stream *stream)
 {
     stream->limit = stream->cursor;
@@ -97,7 +101,7 @@ static always_inline void append_cancel(struct stream *stream)
     store_release(stream->state->progress, 2 * stream->written);
 }
 
-/* Returns false if the stream has orders. */
+/* Mark an append as in progress. Returns false if the recorder has given the stream an order. */
 static always_inline bool append_begin(struct stream *stream)
 {
     store_relaxed(stream->state->progress, 2 * stream->written + 1);

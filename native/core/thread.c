@@ -1,4 +1,4 @@
-/* Keep the list of threads, and pause their counters. */
+/* Manage the records of the threads. */
 #include "thread.h"
 
 #include <sys/prctl.h>
@@ -34,12 +34,12 @@ void thread_free(struct thread *thread)
 
 void thread_read_name(struct thread *thread)
 {
-    /* gettid cannot fail, so it does not pass the seam. */
+    /* gettid cannot fail, so this does not use SYSCALL. */
     thread->tid = thread->tid ?: syscall(SYS_gettid);
     SYSCALL(prctl, PR_GET_NAME, thread->procname);
 }
 
-/* It does not pass the seam: any other failure only keeps the record. */
+/* This does not use SYSCALL, because there is no failure to test: after any other error the record is just kept. */
 static bool has_ended(const struct thread *thread, uint32_t pid)
 {
     int errno_before = errno;

@@ -1,4 +1,4 @@
-/* Keep the process in step with its runs, as threads come and go and as it forks. */
+/* Keep the core's process-wide state right as runs change, threads come and go, and the process forks. */
 #include "tracer.h"
 
 #include <pthread.h>
@@ -12,7 +12,7 @@
 #include "membership.h"
 #include "rules.h"
 
-/* A child finds all of this zero, and so finds the lock free. */
+/* A forked child finds all of this zeroed, so it also finds the lock free. The "survivor" is the thread that forked. */
 struct wiped_by_fork {
     uint64_t is_same_process;
     struct mutex lock;
@@ -29,7 +29,7 @@ static struct wiped_by_fork *wiped;
 static pthread_key_t exit_key;
 static size_t binding_data_size;
 static bool must_read_boards;
-static void *forking_thread; /* Its thread pointer, while it holds the locks. */
+static void *forking_thread; /* The thread pointer of the thread that holds the locks for a fork. */
 static uint64_t home_hash;
 
 static void begin_epoch(void)
@@ -68,7 +68,8 @@ static void remove_ended_threads(void)
         remove_thread(thread);
 }
 
-/* After a bare clone() it is not known which thread lives on, so each record stays. */
+/* Drop the parent's state in a forked child. After a bare clone() we do not know which thread lives on, so all thread
+ * records are kept. */
 static void recover_from_fork(void)
 {
     if (!wiped->knows_survivor) {
@@ -112,7 +113,7 @@ void tracer_unlock(void)
     mutex_release(&wiped->lock);
 }
 
-/* A run that names this process must be joined now, or the child would not know that it belongs to it. */
+/* Catch up with the boards first. If a run selects this process by its pid, the child can only inherit that run. */
 static void before_fork(void)
 {
     if (tracer_host && !tracer_host->enter())
@@ -124,7 +125,7 @@ static void before_fork(void)
     store_relaxed(forking_thread, thread_pointer());
 }
 
-/* Returns false if before_fork took no locks. The child is then as after a bare clone(). */
+/* Returns false if before_fork took no locks. The child is then treated as after a bare clone(). */
 static bool end_fork(void)
 {
     if (load_relaxed(forking_thread) != thread_pointer())
@@ -199,7 +200,7 @@ struct thread *tracer_add_thread(void)
     tracer_lock();
     remove_ended_threads();
     struct thread *thread = thread_make(binding_data_size);
-    /* A child of vfork makes the record of its parent's thread, which outlives it. */
+    /* A child of vfork shares the record with its parent's thread, which lives longer. So that record is not polled. */
     if (thread && tracer_host)
         thread->is_polled = (uint32_t)getpid() == tracer.pid;
     if (thread && !tracer_host && pthread_setspecific(exit_key, thread)) {
@@ -285,13 +286,14 @@ void tracer_read_boards(void)
     tracer_resume(own_thread);
 }
 
-/* A thread's tick ends with the process's, so no thread is later than that in finding a new board. */
-static void look_after(struct thread *thread, uint64_t tick_age)
+/* The thread's tick is made to end together with the process's tick, so that no thread finds a new board later than
+ * that. */
+static void do_periodic_work(struct thread *thread, uint64_t tick_age)
 {
     lock_take(&thread->lock);
     thread_read_name(thread);
     for_each_bit (slot, thread->open_channels)
-        channel_look_after(channels[slot], thread);
+        channel_do_periodic_work(channels[slot], thread);
     thread->tick_start = clock_now(&thread->clock) - tick_age;
     lock_release(&thread->lock);
 }
@@ -311,7 +313,7 @@ void tracer_catch_up(void)
         remove_ended_threads();
     }
     if (thread && open_channels)
-        look_after(thread, tick_age);
+        do_periodic_work(thread, tick_age);
     tracer_unlock();
     tracer_resume(thread);
 }

@@ -1,4 +1,5 @@
-/* Write declarations as trace/ctf1/metadata.py does. A test compares the two. */
+/* Write declarations in TSDL, the language of CTF metadata. A test compares them with those of
+ * trace/ctf1/metadata.py. */
 #include "tsdl.h"
 
 #include <string.h>
@@ -19,18 +20,21 @@ static const char *const types[128] = {
     [CODE_BYTES] = INTEGER(8, 0),
 };
 
-/* The length of the UTF-8 character that begins here, or 0 if none does. */
+/* Returns the length of the UTF-8 character that begins here, or 0 if there is no valid one. */
 static size_t character_length(const unsigned char *text)
 {
-    size_t length = text[0] < 0x80 ? 1 : text[0] < 0xC2 ? 0 : text[0] < 0xE0 ? 2 : text[0] < 0xF0 ? 3 : 4;
-
+    if (text[0] < 0x80)
+        return 1;
+    if (text[0] < 0xC2 || text[0] > 0xF4)
+        return 0;
+    size_t length = text[0] < 0xE0 ? 2 : text[0] < 0xF0 ? 3 : 4;
     for (size_t i = 1; i < length; i++)
         if ((text[i] & 0xC0) != 0x80)
             return 0;
-    return text[0] > 0xF4 ? 0 : length;
+    return length;
 }
 
-/* The text never has the end of a comment in it, since metadata.c may put it inside one. */
+/* This also escapes the end of a C comment, because metadata.c may put the text inside a comment. */
 void tsdl_add_quoted(struct text *text, const char *string)
 {
     const unsigned char *start = (const unsigned char *)string;
@@ -66,7 +70,7 @@ void tsdl_add_header(
 {
     char procname[PROCNAME_SIZE] = "";
 
-    /* The process's name is its first thread's. */
+    /* The name of a process is the name of its main thread. */
     if (SYSCALL(gettid) == pid || file_read_text("/proc/self/comm", procname, sizeof procname) <= 0)
         SYSCALL(prctl, PR_GET_NAME, procname);
     else
@@ -120,7 +124,8 @@ static void add_dotted_names(struct text *text, const struct event_class *class)
         text_add(text, "\";\n");
 }
 
-/* Readers drop one leading underscore, which lets a field be called `struct`. For three names it makes a keyword. */
+/* Readers drop one leading underscore, so with it a field can have a name such as `struct`. For three names, the
+ * underscore would itself make a keyword. */
 void tsdl_add_field_name(struct text *text, const char *name)
 {
     bool is_safer_bare = !strcmp(name, "Bool") || !strcmp(name, "Complex") || !strcmp(name, "Imaginary");

@@ -4,14 +4,14 @@
 #include "counters/thread_counters.h"
 #include "event_class.h"
 
-/* All that comes before the events. `counters` is NULL if there are none, or no memory for them. */
+/* Add all that comes before the events. `counters` is NULL if there are none, or if there was no memory for them. */
 void tsdl_add_header(
     struct text *text, const struct plan_channel *channel, uint32_t pid, const struct thread_counters *counters);
 
-/* `contexts` has a bit for each of the channel's contexts that only some events have, and that this one has. */
+/* `contexts` has a bit for each context that this event has in addition to the channel's common ones. */
 void tsdl_add_event(struct text *text, const struct plan_channel *channel, const struct event_class *class,
     uint64_t contexts, unsigned id);
 
-/* For a caller that lays out a payload itself. A field's name gets a space before it. */
+/* These are for a caller that describes a payload itself. A field's name is written with a space before it. */
 void tsdl_add_quoted(struct text *text, const char *string);
 void tsdl_add_field_name(struct text *text, const char *name);

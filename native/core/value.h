@@ -14,9 +14,9 @@ enum code {
     CODE_STRING = 's',
     CODE_BYTES = 'y',
     CODE_PROCNAME = 'p',
-    CODE_IN_PAYLOAD = 'x', /* Of a field whose bytes the caller lays out. */
-    CODE_INTEGERS = 'a',   /* `text` has `length` of them. Only a filter ever sees this. */
-    CODE_COUNTER = 'c', /* `integer` is the counter's slot. It is read last of all. */
+    CODE_IN_PAYLOAD = 'x', /* The caller encodes this field itself, in the event's payload. */
+    CODE_INTEGERS = 'a',   /* `text` points to `length` integers. Only a filter ever sees this. */
+    CODE_COUNTER = 'c',    /* `integer` is the counter's slot. The counter is read at the last moment. */
 };
 
 #define PROCNAME_SIZE 17
@@ -34,8 +34,8 @@ struct value {
     };
     uint32_t length;
     char code;
-    struct integer_format element; /* of CODE_INTEGERS */
-    void *owner; /* For the caller, to keep `text` alive. */
+    struct integer_format element; /* The format of each integer, for CODE_INTEGERS. */
+    void *owner;                   /* For the caller, to keep `text` alive. */
 };
 
 static inline struct value value_number(char code, uint64_t number)

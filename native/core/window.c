@@ -1,7 +1,8 @@
 /* Grow a stream's files so that they are valid CTF at every instant.
  *
- * A new window is first written as page-sized empty packets, then mapped, then merged into one packet by a single
- * store. So a kill leaves no zeros and no torn header, and a full disk is an error return, not SIGBUS.
+ * A new window is first written as empty packets of one page each. It is then mapped, and a single store merges those
+ * packets into one. So a kill leaves no gap of zeros and no partial header, and a full disk gives an error and not
+ * SIGBUS.
  */
 #include "window.h"
 
@@ -42,7 +43,7 @@ static int open_file(struct stream *stream)
         return 0;
     descriptor_release(&stream->file.descriptor, false);
     name_stream_file(name, set->stem, stream->number, stream->file_number);
-    int fd = (stream->file_size ? folder_open_file : folder_create_file)(&set->folder, name);
+    int fd = stream->file_size ? folder_open_file(&set->folder, name) : folder_create_file(&set->folder, name);
     return fd < 0 ? fd : file_hold(&stream->file, fd);
 }
 
@@ -66,9 +67,11 @@ static long write_pages(int fd, char *first, char *other, uint64_t offset, size_
     return done;
 }
 
-/* Returns how many bytes were written. A `lead` is one more packet at the very start, which has lost nothing.
+/* Returns how many bytes were written, or a negative errno. If `lead` is not 0, the first `lead` bytes are an extra
+ * empty packet with no losses.
  *
- * No two packets that stay may begin together: where a stream has several files, babeltrace 2.0 sorts by that alone.
+ * Packets that stay in the trace must have different begin times, because babeltrace 2.0 sorts the files of a stream by
+ * that time alone.
  */
 static long write_empty_packets(struct stream *stream, uint64_t offset, size_t size, size_t lead, struct clock *clock)
 {
@@ -108,7 +111,7 @@ static int map_window(struct stream *stream, uint64_t offset, size_t size, size_
     return 0;
 }
 
-static int turn_ring(struct stream *stream, size_t event_size, struct clock *clock)
+static int advance_ring(struct stream *stream, size_t event_size, struct clock *clock)
 {
     struct stream_state *state = stream->state;
     size_t size = stream->unshared.slot_size;
@@ -119,14 +122,19 @@ static int turn_ring(struct stream *stream, size_t event_size, struct clock *clo
         return error;
     store_release(state->claimed, state->begun + 1);
     long written = write_empty_packets(stream, offset, size, 0, clock);
-    if ((error = written < 0 ? written : (size_t)written < size ? -ENOSPC : map_window(stream, offset, size, 0)))
+    if (written < 0)
+        return written;
+    if ((size_t)written < size)
+        return -ENOSPC;
+    if ((error = map_window(stream, offset, size, 0)))
         return error;
     stream->file_size = LARGER(stream->file_size, offset + size);
     store_release(state->begun, state->claimed);
     return 0;
 }
 
-/* Take up to `wanted` bytes of what the plan allows the process, or 0 if `least` are not left. */
+/* Reserve up to `wanted` bytes of the size that the plan allows this process. Returns 0 if fewer than `least` are
+ * left. */
 static size_t reserve_size(struct stream_set *set, size_t least, size_t wanted)
 {
     uint64_t limit = set->limits.total_size ?: UINT64_MAX, used = load_relaxed(set->total_size), size;
@@ -151,7 +159,8 @@ static void remove_oldest_file(struct stream *stream)
         stream->state->removed_files++;
 }
 
-/* Returns the size of the new window, which on a disk that is nearly full is less than was wanted. */
+/* Returns the size of the new window, or a negative errno. On a disk that is nearly full, the size is less than
+ * `wanted`. */
 static long append_window(struct stream *stream, size_t least, size_t wanted, size_t lead, struct clock *clock)
 {
     int error = open_file(stream);
@@ -162,7 +171,7 @@ static long append_window(struct stream *stream, size_t least, size_t wanted, si
     size_t size = written & ~(page_size() - 1);
     if ((error = size < least ? -ENOSPC : map_window(stream, stream->file_size, size, lead)))
         size = 0;
-    /* What is cut off here was never mapped. */
+    /* This is safe, because the part that is cut off was never mapped. */
     if ((size_t)written > size)
         SYSTEM(ftruncate(stream->file.descriptor.fd, stream->file_size + size));
     return error ?: (long)size;
@@ -171,7 +180,7 @@ static long append_window(struct stream *stream, size_t least, size_t wanted, si
 static int extend_file(struct stream *stream, size_t event_size, struct clock *clock)
 {
     struct stream_set *set = stream->set;
-    /* Readers take losses from the difference between two packets, so a stream begins with an empty one. */
+    /* Readers compute losses from the difference between two packets, so a stream begins with an empty packet. */
     size_t lead = stream->packet ? 0 : sizeof(struct packet);
     size_t least = whole_pages(lead + sizeof(struct packet) + event_size), file_limit = set->limits.file_size;
 
@@ -199,8 +208,8 @@ static int extend_file(struct stream *stream, size_t event_size, struct clock *c
 
 int window_advance(struct stream *stream, size_t size, struct clock *clock)
 {
-    int error = (stream->unshared.slot_size ? turn_ring : extend_file)(stream, size, clock);
+    int error = stream->unshared.slot_size ? advance_ring(stream, size, clock) : extend_file(stream, size, clock);
 
-    file_put_down(&stream->file);
+    file_release_if_surplus(&stream->file);
     return error;
 }

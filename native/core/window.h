@@ -2,8 +2,8 @@
 #pragma once
 #include "stream.h"
 
-/* The window has one empty packet, with room for an event of `size` bytes. The one before stays mapped, as
- * `old_window`. Returns a negative errno on failure, and then nothing has changed. */
+/* Map a new window that holds one empty packet, with room for an event of `size` bytes. The previous window stays
+ * mapped as `old_window`. On failure this returns a negative errno, and the stream keeps its current window. */
 int window_advance(struct stream *stream, size_t size, struct clock *clock);
 void window_unmap(struct window *window);
 

@@ -16,7 +16,7 @@ static struct supplied supply(const struct context *context, const struct thread
     return (struct supplied){context, value, value};
 }
 
-/* The room doubles as it is needed, since a signal handler may have little stack. */
+/* The array on the stack starts small and doubles when it is full, because a signal handler may have little stack. */
 static void write_with_room(struct thread *thread, struct event *event, const void *ip, size_t room)
 {
     struct supplies *supplies = &event->supplies;

@@ -1,4 +1,4 @@
-/* Write an event the long way, with the contexts that the core leaves to its caller. */
+/* Write an event on the general path, with the contexts that the core cannot get itself. */
 #pragma once
 #include "event.h"
 

@@ -1,4 +1,4 @@
-/* Get the names of instrumented functions from the recorder, a whole file's at a time. */
+/* Get the names of instrumented functions from the recorder, for a whole file at a time. */
 #include "function_names.h"
 
 #include <stdio.h>
@@ -10,9 +10,9 @@
 #include "base/memory.h"
 #include "tracer.h"
 
-#define VARIABLE "PMUTRACE_NAMES" /* A socket's name, then a secret. */
+#define VARIABLE "PMUTRACE_NAMES" /* It holds the name of the recorder's socket, and then a secret. */
 #define WORD_SIZE 16
-#define PATIENCE_SECONDS 60
+#define TIMEOUT_SECONDS 60
 #define MAX_REPLY (1ull << 30)
 
 struct request {
@@ -20,7 +20,7 @@ struct request {
     uint64_t address, wants_all;
 };
 
-/* The functions are in the order of their addresses, and their names follow them. */
+/* The functions are sorted by address. The text of their names follows the array. */
 struct reply {
     struct reply *next;
     uint64_t count, text_size;
@@ -30,16 +30,16 @@ struct reply {
 struct function_table *function_table;
 static struct reply *replies;
 static struct lock table_lock;
-static char invitation[2 * WORD_SIZE];
+static char server[2 * WORD_SIZE];
 static bool is_unanswered;
 
-/* The program may clear its environment later. */
-__attribute__((constructor)) static void read_invitation(void)
+/* Read the variable early, because the program may clear its environment later. */
+__attribute__((constructor)) static void read_server_variable(void)
 {
     const char *text = getenv(VARIABLE);
 
-    if (text && strlen(text) == sizeof invitation)
-        memcpy(invitation, text, sizeof invitation);
+    if (text && strlen(text) == sizeof server)
+        memcpy(server, text, sizeof server);
 }
 
 static bool receive(int fd, void *bytes, size_t size)
@@ -63,18 +63,18 @@ static struct reply *make_reply(uint64_t count, uint64_t text_size)
     return reply;
 }
 
-static struct reply *converse(int fd, uintptr_t address)
+static struct reply *request_names(int fd, uintptr_t address)
 {
     struct sockaddr_un place = {AF_UNIX, {0}};
     struct request request = {.address = address, .wants_all = !load_relaxed(replies)};
-    struct timeval patience = {PATIENCE_SECONDS, 0};
+    struct timeval timeout = {TIMEOUT_SECONDS, 0};
     uint64_t sizes[2];
     long error;
 
-    memcpy(place.sun_path + 1, invitation, WORD_SIZE);
-    memcpy(request.secret, invitation + WORD_SIZE, WORD_SIZE);
-    SYSCALL(setsockopt, fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    SYSCALL(setsockopt, fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    memcpy(place.sun_path + 1, server, WORD_SIZE);
+    memcpy(request.secret, server + WORD_SIZE, WORD_SIZE);
+    SYSCALL(setsockopt, fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    SYSCALL(setsockopt, fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     do
         error = SYSCALL(connect, fd, &place, offsetof(struct sockaddr_un, sun_path) + 1 + WORD_SIZE);
     while (error == -EINTR);
@@ -89,23 +89,24 @@ static struct reply *converse(int fd, uintptr_t address)
     return reply;
 }
 
-static struct reply *ask(uintptr_t address)
+static struct reply *ask_recorder(uintptr_t address)
 {
-    if (!invitation[0])
-        read_invitation();
-    if (!invitation[0] || load_relaxed(is_unanswered))
+    if (!server[0])
+        read_server_variable();
+    if (!server[0] || load_relaxed(is_unanswered))
         return NULL;
     int fd = SYSCALL(socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return NULL;
-    struct reply *reply = converse(fd, address);
+    struct reply *reply = request_names(fd, address);
     SYSCALL(close, fd);
     if (!reply)
         store_relaxed(is_unanswered, true);
     return reply;
 }
 
-static struct reply *make_up(uintptr_t address, bool is_recorded)
+/* Make a reply for one function when the recorder does not answer. */
+static struct reply *name_by_address(uintptr_t address, bool is_recorded)
 {
     struct reply *reply = make_reply(1, sizeof "0x" + 16);
 
@@ -199,7 +200,7 @@ const struct function *function_learn(uintptr_t address, bool records_unnamed)
     if (function)
         return function;
 
-    struct reply *reply = ask(address) ?: make_up(address, records_unnamed);
+    struct reply *reply = ask_recorder(address) ?: name_by_address(address, records_unnamed);
     if (!reply)
         return NULL;
     lock_take(&table_lock);

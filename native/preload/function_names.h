@@ -1,12 +1,12 @@
-/* What each instrumented function is called, and whether it is recorded. The recorder works both out. */
+/* The name of each instrumented function, and whether it is recorded. The recorder decides both. */
 #pragma once
 #include "thread.h"
 
-/* As session/function_names.py sends it, but for `name`, which comes as a place in the text. */
+/* session/function_names.py sends this layout, except that it sends `name` as an offset into the text. */
 struct function {
     uintptr_t address; /* 0 once its library has been unloaded. */
     const char *name;
-    uint64_t size; /* Of the name with its NUL; 0 if the function is not recorded. */
+    uint64_t size; /* The size of the name with its NUL, or 0 if the function is not recorded. */
 };
 
 /* A hash table by address. Threads read it without a lock, so no table and no function in one is ever freed. */
@@ -33,8 +33,8 @@ static always_inline const struct function *function_find(uintptr_t address)
     return found;
 }
 
-/* Ask the recorder. If that fails, the function is named by its address. NULL without memory. These are called inside
- * the guard. */
+/* Ask the recorder for a function. If that fails, the function is named by its address. Returns NULL if there is no
+ * memory. Call this and functions_forget_unmapped inside the guard. */
 const struct function *function_learn(uintptr_t address, bool records_unnamed);
 void functions_forget_unmapped(void);
 

@@ -1,7 +1,8 @@
-/* Keep each thread's stack of instrumented calls, so that every call that is written gets its return.
+/* Keep a stack of instrumented calls for each thread, so that every recorded call also gets a return event.
  *
- * A longjmp, and an exception with some compilers, leaves functions without their hook for the return. Stack pointers
- * tell which those were. A function that was inlined has the stack pointer and the call site of the one around it.
+ * A longjmp leaves functions without calling their exit hooks, and with some compilers so does an exception. We compare
+ * stack pointers to find those functions. An inlined function has the same stack pointer and call site as the function
+ * that contains it.
  */
 #include "functions.h"
 
@@ -19,19 +20,20 @@
 struct call {
     void *function, *site, *hook_site;
     uintptr_t stack;
-    bool is_chosen, is_written; /* One that is too deep is chosen, but not written. */
+    /* A call is chosen if the globs select it, and written if it is also within --max-depth. */
+    bool is_chosen, is_written;
     bool is_marked;
 };
 
 static __thread struct {
     struct call *calls;
-    struct mark *marks; /* For --min-duration, one for each of `calls`. They are in the same memory. */
+    struct mark *marks; /* For --min-duration, one for each of `calls`. Both arrays are in one allocation. */
     size_t used, room, chosen;
     uint64_t events;
 } own;
 
 typedef void hook(void *function, void *site);
-static hook *next_enter, *next_exit; /* Another tracer's, or the C library's empty ones. */
+static hook *next_enter, *next_exit; /* The hooks of another tracer, or the empty ones of the C library. */
 
 static struct source call_source, return_source;
 static pthread_key_t stack_key;
@@ -66,6 +68,7 @@ static always_inline void write_event(struct source *source, const struct functi
     quick_commit(&event, put(cursor, &thread->tid, 4));
 }
 
+/* Remove the call that has just ended from the trace, if it was shorter than --min-duration. */
 static never_inline bool retract(void)
 {
     const struct calls *wanted = load_acquire(choice);
@@ -103,7 +106,7 @@ static never_inline void pop_to(size_t depth)
         pop();
 }
 
-/* For a thread that ends, or calls exit, inside functions. */
+/* End the calls that are still open when a thread ends or calls exit. */
 static void end_stack(__attribute__((unused)) void *value)
 {
     if (!own.calls || !guard_enter())
@@ -120,7 +123,7 @@ __attribute__((destructor)) static void on_exit_of_process(void)
     end_stack(NULL);
 }
 
-/* The calls that are open began in the parent's trace. */
+/* The open calls began in the parent's trace, so the child writes no return events for them. */
 static void after_fork(void)
 {
     functions_after_fork();
@@ -176,34 +179,41 @@ static always_inline const struct calls *current_choice(void)
     return load_acquire(choice);
 }
 
+/* If there is no memory, the stack stays as it is. */
+static void grow_stack(bool has_marks)
+{
+    size_t room = own.room ? 2 * own.room : FIRST_ROOM;
+    struct call *calls = memory_allocate(room * (sizeof *calls + (has_marks ? sizeof *own.marks : 0)));
+
+    if (!calls)
+        return;
+    if (own.calls) {
+        memcpy(calls, own.calls, own.used * sizeof *calls);
+        if (has_marks)
+            memcpy(calls + room, own.marks, own.used * sizeof *own.marks);
+        memory_free(own.calls);
+    }
+    own.marks = (struct mark *)(calls + room);
+    own.calls = calls;
+    own.room = room;
+    pthread_setspecific(stack_key, calls);
+}
+
+/* Make room for one more call, and look its function up. Returns NULL if there is no memory. */
 static never_inline const struct function *prepare(void *address, const struct calls *wanted)
 {
     const struct function *function = function_find((uintptr_t)address);
 
     tracer_pause(own_thread);
-    if (own.used == own.room) {
-        size_t room = own.room ? 2 * own.room : FIRST_ROOM;
-        struct call *calls = memory_allocate(room * (sizeof *calls + (wanted->min_duration ? sizeof *own.marks : 0)));
-
-        if (calls && own.calls) {
-            memcpy(calls, own.calls, own.used * sizeof *calls);
-            if (wanted->min_duration)
-                memcpy(calls + room, own.marks, own.used * sizeof *own.marks);
-            memory_free(own.calls);
-        }
-        if (calls) {
-            own.marks = (struct mark *)(calls + room);
-            own.calls = calls;
-            own.room = room;
-            pthread_setspecific(stack_key, calls);
-        }
-    }
+    if (own.used == own.room)
+        grow_stack(wanted->min_duration > 0);
     if (!function)
         function = function_learn((uintptr_t)address, !wanted->include.length);
     tracer_resume(own_thread);
     return own.used < own.room ? function : NULL;
 }
 
+/* Whether the start of `call` shows that `earlier` has been left without its exit hook. */
 static always_inline bool was_left(const struct call *earlier, const struct call *call)
 {
     return earlier->stack <= call->stack && (earlier->site != call->site || earlier->hook_site == call->hook_site);
@@ -213,7 +223,7 @@ static never_inline void pop_those_left(const struct call *call)
 {
     stack_t signal_stack;
 
-    /* A signal's own stack may lie above the one that it interrupted. */
+    /* An alternate signal stack may lie above the interrupted stack, so stack pointers prove nothing there. */
     if (!SYSCALL(sigaltstack, NULL, &signal_stack) && signal_stack.ss_flags & SS_ONSTACK)
         return;
     while (own.used && was_left(&own.calls[own.used - 1], call))
@@ -234,7 +244,7 @@ static always_inline void enter(struct call call, const struct calls *wanted)
         pop_those_left(&call);
     if (unlikely(!function || own.used == own.room) && !(function = prepare(call.function, wanted)))
         return miss_call();
-    call.is_chosen = function->size;
+    call.is_chosen = function->size > 0;
     own.chosen += call.is_chosen;
     call.is_written = call.is_chosen && (!wanted->max_depth || own.chosen <= wanted->max_depth);
     own.calls[own.used++] = call;
@@ -244,7 +254,8 @@ static always_inline void enter(struct call call, const struct calls *wanted)
         write_event(&call_source, function, call.function);
 }
 
-/* A compiler may jump to the hook once the function's frame is gone. The hook then has the caller's stack pointer. */
+/* A compiler may make the exit hook a tail call, after the function's frame is gone. The hook then sees the stack
+ * pointer of the function's caller. */
 static never_inline void leave_slowly(void *function, void *site, uintptr_t stack, bool is_frame_gone)
 {
     size_t found = own.used;
@@ -309,14 +320,16 @@ bool functions_are_open(void)
     return own.used;
 }
 
-/* A function that calls setjmp is never inlined. So one that shares its frame was inlined into it, and is left too. */
+/* A function that calls setjmp is never inlined. So any other function that shares its frame was inlined into it, and
+ * the jump leaves that function too. */
 void functions_jump_to(uintptr_t stack)
 {
     size_t depth = own.used;
 
     if (!guard_enter())
         return;
-    /* From the bottom, as a signal's own stack may lie anywhere. */
+    /* Find the outermost call that the jump leaves. Check all calls, because an alternate signal stack may lie
+     * anywhere. */
     for (size_t at = depth; at--;)
         if (own.calls[at].stack < stack)
             depth = at;

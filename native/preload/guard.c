@@ -1,10 +1,11 @@
-/* Make up for what had to wait while a thread was in the core. */
+/* Handle the events and the signals that came while a thread was in the core. */
 #include "guard.h"
 
 #include "event.h"
 
 __thread struct guard guard;
 
+/* If there are more sources than places, the last place counts for all the rest. */
 void guard_miss(struct source *source)
 {
     unsigned place = 0;

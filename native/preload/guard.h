@@ -1,7 +1,8 @@
-/* Keep a thread from entering the core while it is in there already.
+/* The guard, which keeps a thread from entering the core while it is already in there.
  *
- * Every use of the core lies between guard_enter and guard_leave, and no code of the program's runs in between. A
- * signal that comes then waits until guard_leave: see signals.c. An event that gets in all the same is counted as lost.
+ * Every use of the core lies between guard_enter and guard_leave, and none of the program's code runs in between. A
+ * signal that comes in that time waits until guard_leave: see signals.c. If an event still happens inside the guard, it
+ * is counted as lost.
  */
 #pragma once
 #include <signal.h>
@@ -13,7 +14,7 @@
 
 extern __thread struct guard {
     bool is_inside;
-    bool holds_signals; /* All are blocked, and `mask` is the program's own. */
+    bool holds_signals; /* We have blocked all signals, and `mask` is the mask to restore. */
     unsigned missed_count;
     uint64_t mask;
     struct missed {
@@ -25,7 +26,7 @@ extern __thread struct guard {
 void guard_count_missed(void);
 void guard_release_signals(void);
 
-/* Count an event for which guard_enter has returned false. The source must never be freed. */
+/* Count an event as lost because guard_enter returned false. The source must never be freed. */
 void guard_miss(struct source *source);
 
 /* Returns false if the thread is inside already. The caller must then use neither the core nor guard_leave. */
@@ -49,7 +50,7 @@ static always_inline void guard_leave(void)
         guard_release_signals();
 }
 
-/* Use this in place of tracer_thread. NULL without memory. */
+/* Use this in place of tracer_thread. Returns NULL if there is no memory. */
 static always_inline struct thread *guard_thread(void)
 {
     return own_thread ?: tracer_add_thread();

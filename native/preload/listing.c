@@ -1,6 +1,7 @@
-/* Keep the list of tracepoints in a file in memory, which control/listings.py finds through /proc.
+/* Keep the list of tracepoints in a memfd, which control/listings.py finds through /proc.
  *
- * Forks inherit the file, and it goes at exec or exit, so it is never stale. Each change makes a new one.
+ * Forks inherit the file, and it is closed at exec or exit, so it is never out of date. Each change creates a new file,
+ * because a fork may share the old one.
  */
 #include "listing.h"
 
@@ -32,7 +33,7 @@ static void publish(void)
         if (!file_write(fd, listed->lines.bytes, listed->lines.size, size))
             size += listed->lines.size;
     if (!file_hold(&file, fd))
-        file_put_down(&file);
+        file_release_if_surplus(&file);
 }
 
 void listing_add(struct listed *listed)

@@ -1,8 +1,9 @@
-/* Put off a signal that comes while its thread is in the core.
+/* Delay a signal that comes while its thread is in the core.
  *
- * A handler may hit tracepoints, fork, exit or jump away, and none of that is safe under the core's locks. To block
- * signals around each event would cost two system calls. So each handler that the program installs gets a function of
- * ours in front. Inside the guard, that blocks all signals and sends this one again, and guard_leave unblocks them.
+ * A handler may hit tracepoints, fork, exit or call longjmp, and none of that is safe under the core's locks. Blocking
+ * signals around each event would cost two system calls. So we wrap each handler that the program installs. If the
+ * thread is inside the guard, the wrapper blocks all signals and sends this one to the thread again. guard_leave then
+ * unblocks them.
  */
 #include "signals.h"
 
@@ -21,7 +22,7 @@ typedef void handler_with_details(int number, siginfo_t *details, void *context)
 
 int __sigaction(int number, const struct sigaction *action, struct sigaction *old);
 
-/* By whether the program asked for SA_SIGINFO. */
+/* The program's handlers. The first index says whether it asked for SA_SIGINFO. */
 static void *handlers[2][NSIG];
 static unsigned long open_handlers;
 
@@ -50,45 +51,47 @@ static struct kept *find_kept(int number)
     return NULL;
 }
 
-/* A queued signal that was sent again would come after later ones. So it is kept, and a mark is sent in its place. */
+/* Real-time signals are queued in order, so one that we sent again would arrive after newer ones. So we keep its
+ * details here, and send a marker signal in its place. */
 static bool send_later(int number, siginfo_t *details)
 {
     struct kept *place = number >= FIRST_QUEUED_SIGNAL && !find_kept(number) ? find_kept(0) : NULL;
-    siginfo_t mark = {.si_signo = number, .si_code = SI_QUEUE};
+    siginfo_t marker = {.si_signo = number, .si_code = SI_QUEUE};
 
-    mark.si_value.sival_ptr = kept;
-    if (send_again(number, place ? &mark : details))
+    marker.si_value.sival_ptr = kept;
+    if (send_again(number, place ? &marker : details))
         return false;
     if (place)
         *place = (struct kept){*details, getpid()};
     return true;
 }
 
-/* Until the mark comes, each signal changes places with the one that is kept. So all come in their order. */
-static never_inline void take_turn(struct kept *place, siginfo_t *details)
+/* Until the marker arrives, deliver the kept signal and keep the new one. So the program gets them all in order. */
+static never_inline void swap_with_kept(struct kept *place, siginfo_t *details)
 {
     struct kept earlier = *place;
 
     place->details = *details;
     if (earlier.pid != getpid() || (details->si_code == SI_QUEUE && details->si_value.sival_ptr == kept))
         place->details.si_signo = 0;
-    if (earlier.pid == getpid()) /* A fork inherits no signal. */
+    if (earlier.pid == getpid()) /* A forked child must not get its parent's signal. */
         *details = earlier.details;
 }
 
 /* Returns false if the handler must run now. */
-static never_inline bool put_off(int number, siginfo_t *details, ucontext_t *context, handler_with_details *ours)
+static never_inline bool delay_signal(int number, siginfo_t *details, ucontext_t *context, handler_with_details *ours)
 {
     uint64_t all = UINT64_MAX, before, blocked;
     struct sigaction action;
 
-    /* A fault cannot wait, and to block one would end the program. */
+    /* A signal for a fault cannot wait, and blocking it would kill the program. */
     if (BIT(number) & FAULTS || SYSCALL(rt_sigprocmask, SIG_BLOCK, &all, &before, sizeof all))
         return false;
     if (!send_later(number, details)) {
         SYSCALL(rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof before);
         return false;
     }
+    /* With SA_RESETHAND the kernel has just removed the handler, but the signal that we sent again still needs it. */
     if (!real_sigaction(number, NULL, &action) && action.sa_flags & SA_RESETHAND && action.sa_handler == SIG_DFL) {
         action.sa_sigaction = ours;
         action.sa_flags |= SA_SIGINFO;
@@ -105,10 +108,10 @@ static never_inline bool put_off(int number, siginfo_t *details, ucontext_t *con
 
 static void on_signal(int number, siginfo_t *details, void *context, handler_with_details *ours, void **handler)
 {
-    if (load_relaxed(guard.is_inside) && details && context && put_off(number, details, context, ours))
+    if (load_relaxed(guard.is_inside) && details && context && delay_signal(number, details, context, ours))
         return;
     if (details && find_kept(number))
-        take_turn(find_kept(number), details);
+        swap_with_kept(find_kept(number), details);
     fetch_add(open_handlers, 1);
     ((handler_with_details *)load_acquire(*handler))(number, details, context);
     fetch_add(open_handlers, -1);
@@ -169,7 +172,8 @@ EXPORTED int sigaction(int number, const struct sigaction *action, struct sigact
     return outcome;
 }
 
-/* libc's other ways to set a handler do not go through sigaction. Each is left to set its own flags. */
+/* libc's other functions that set a handler do not call our sigaction. We let each do its work with its own flags, and
+ * wrap the handler afterwards. */
 static sighandler_t install_through(sighandler_t (*install)(int, sighandler_t), int number, sighandler_t handler)
 {
     sighandler_t old = install(number, handler);
@@ -195,7 +199,7 @@ static sighandler_t install_through(sighandler_t (*install)(int, sighandler_t), 
     }
 FOR_EACH_INSTALLER(DEFINE_INSTALLER)
 
-/* They are found now, since a handler may call them and dlsym is not safe there. */
+/* Find the real functions now. A signal handler may call them, and dlsym is not safe there. */
 __attribute__((constructor)) static void find_installers(void)
 {
 #define FIND_INSTALLER(name) next_##name = dlsym(RTLD_NEXT, #name);

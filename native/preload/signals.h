@@ -1,6 +1,6 @@
-/* The program's signal handlers, none of which runs while its thread is in the core. */
+/* Keep the program's signal handlers from running while their thread is in the core. */
 #pragma once
 #include <stdbool.h>
 
-/* Whether some handler has begun and not returned, in any thread. One that has left by longjmp counts for ever. */
+/* Whether a handler has begun and not returned, in any thread. After a handler has left by longjmp, this stays true. */
 bool signals_have_open_handler(void);

@@ -5,33 +5,33 @@
 #include "quick.h"
 #include "start.h"
 
-#define KNOWN_NAMES 4096 /* A program may make up a name for every span. */
+#define KNOWN_NAMES 4096 /* The cache of names is bounded, because a program may use a new name for every span. */
 #define TRIES 8
 #define USUAL_DEPTH 16
 #define IDS_PER_BLOCK 1024
-#define NATIVE_ID (1ull << 39) /* Python's spans in the same process count from 0 too. */
+#define NATIVE_ID (1ull << 39) /* This bit keeps our ids apart from those of Python's spans in the same process. */
 
 struct span {
     struct source begin, end;
-    bool is_known; /* Else it is freed when it ends. */
+    bool is_known; /* It is in known_spans. If not, it is freed when it ends. */
     char name[];
 };
 
-/* A span whose beginning some channel has taken. */
-struct visit {
+/* One execution of a span that some channel records. */
+struct active_span {
     struct span *span;
     uint64_t id, channels, epoch;
     size_t depth;
-    struct visit *outer;
+    struct active_span *outer;
 };
 
 static struct span *known_spans[KNOWN_NAMES];
-static struct span *unnamed; /* The loss of a span that cannot be looked up is counted under this one. */
+static struct span *unnamed; /* A span that cannot be looked up is counted as lost under this one. */
 
 static __thread struct {
     size_t depth;
     uint64_t last_id;
-    struct visit *innermost, usual[USUAL_DEPTH];
+    struct active_span *innermost, usual[USUAL_DEPTH];
 } own;
 
 static struct span *make_span(const char *name, size_t length)
@@ -90,28 +90,29 @@ static uint64_t next_id(void)
     return (uint64_t)load_relaxed(tracer.pid) << 40 | NATIVE_ID | ++own.last_id;
 }
 
-/* An end goes only where its beginning went: not to a run that was joined since, nor from a forked child. */
-static void write_event(struct source *source, struct visit *visit, const void *ip)
+/* A span's end goes only to the channels that got its beginning. So it does not go to a run that was joined later, and
+ * a forked child does not write it. */
+static void write_event(struct source *source, struct active_span *active, const void *ip)
 {
     struct thread *thread = guard_thread();
     struct string name = source->subject.name;
     struct quick_event quick;
     char *cursor = thread ? quick_begin(&quick, source, thread, 0, name.length + 1 + 8 + 4) : NULL;
 
-    if (cursor && (!visit->epoch || visit->epoch == tracer.epoch)) {
-        visit->channels = 1ull << quick.binding->slot;
-        visit->epoch = tracer.epoch;
-        quick_commit(&quick, put(put(put_short(cursor, name.text, name.length + 1), &visit->id, 8), &thread->tid, 4));
+    if (cursor && (!active->epoch || active->epoch == tracer.epoch)) {
+        active->channels = 1ull << quick.binding->slot;
+        active->epoch = tracer.epoch;
+        quick_commit(&quick, put(put(put_short(cursor, name.text, name.length + 1), &active->id, 8), &thread->tid, 4));
         return;
     }
     if (cursor)
         quick_cancel(&quick);
-    struct value fields[] = {value_text(name.text, name.length), value_number(CODE_U64, visit->id),
+    struct value fields[] = {value_text(name.text, name.length), value_number(CODE_U64, active->id),
         value_number(CODE_S32, thread ? thread->tid : 0)};
-    struct event event = {source, fields, .wanted = visit->channels, .newest_channel = visit->epoch};
+    struct event event = {source, fields, .wanted = active->channels, .newest_channel = active->epoch};
     emit(thread, &event, ip);
-    visit->channels = event.taken;
-    visit->epoch = event.epoch;
+    active->channels = event.taken;
+    active->epoch = event.epoch;
 }
 
 static void miss_span(void)
@@ -124,15 +125,15 @@ static void miss_span(void)
 
 static void open_span(struct span *span, const void *ip)
 {
-    struct visit *visit = own.depth <= USUAL_DEPTH ? &own.usual[own.depth - 1] : memory_allocate(sizeof *visit);
+    struct active_span *active = own.depth <= USUAL_DEPTH ? &own.usual[own.depth - 1] : memory_allocate(sizeof *active);
 
-    if (!visit) {
+    if (!active) {
         miss_span();
         return release_span(span);
     }
-    *visit = (struct visit){span, next_id(), ALL_CHANNELS, .depth = own.depth, .outer = own.innermost};
-    own.innermost = visit;
-    write_event(&span->begin, visit, ip);
+    *active = (struct active_span){span, next_id(), ALL_CHANNELS, .depth = own.depth, .outer = own.innermost};
+    own.innermost = active;
+    write_event(&span->begin, active, ip);
 }
 
 static void begin_span(const char *name)
@@ -157,20 +158,20 @@ static void begin_span(const char *name)
 
 static void end_span(void)
 {
-    struct visit *visit = own.innermost;
+    struct active_span *active = own.innermost;
 
     if (!own.depth)
         return preload_note("a program called pmutrace_span_end with no span open in that thread");
-    if (!visit || visit->depth != own.depth || !guard_enter()) {
+    if (!active || active->depth != own.depth || !guard_enter()) {
         own.depth--;
         return;
     }
-    if (visit->channels)
-        write_event(&visit->span->end, visit, __builtin_return_address(0));
-    release_span(visit->span);
-    own.innermost = visit->outer;
+    if (active->channels)
+        write_event(&active->span->end, active, __builtin_return_address(0));
+    release_span(active->span);
+    own.innermost = active->outer;
     if (own.depth-- > USUAL_DEPTH)
-        memory_free(visit);
+        memory_free(active);
     guard_leave();
 }
 

@@ -5,7 +5,7 @@
 extern bool preload_has_started;
 bool preload_start_now(void);
 
-/* Have the summary of each run say something. The caller is outside the guard. */
+/* Add a note to the summary of each run. The caller is outside the guard. */
 #define preload_note(...)                       \
     ({                                          \
         if (preload_start() && guard_enter()) { \

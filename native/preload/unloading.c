@@ -1,4 +1,4 @@
-/* Stand in front of dlclose. */
+/* Wrap dlclose. */
 #include "unloading.h"
 
 #include <dlfcn.h>
@@ -20,7 +20,7 @@ EXPORTED int dlclose(void *library)
     depth++;
     int outcome = next(library);
     depth--;
-    /* Another library may be loaded at the same address. */
+    /* Forget the library's functions, because another library may be loaded at the same address. */
     if (load_relaxed(function_table) && guard_enter()) {
         tracer_pause(own_thread);
         functions_forget_unmapped();

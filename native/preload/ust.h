@@ -91,7 +91,7 @@ struct ust_provider {
 /* What a probe is given, and what it passes back. */
 
 struct ust_call {
-    const char *arguments; /* The probe stores a size here, which it never reads. So the tracer may use the room. */
+    const char *arguments; /* The probe stores a size here but never reads it, so we use this place for a pointer. */
     void *ip;
 };
 
@@ -99,7 +99,7 @@ struct ust_reservation {
     uint32_t own_size;
     struct ust_recorder *recorder;
     union {
-        size_t size; /* From the probe, which never reads it. */
+        size_t size; /* The probe sets this and never reads it again. */
         char *start;
     };
     int alignment;
@@ -110,7 +110,7 @@ struct ust_reservation {
 struct ust_writer {
     uint32_t own_size;
     void *unused;
-    int (*reserve)(struct ust_reservation *reservation); /* Negative to give up. */
+    int (*reserve)(struct ust_reservation *reservation); /* It returns a negative number to drop the event. */
     void (*commit)(struct ust_reservation *reservation);
     void (*write)(struct ust_reservation *reservation, const void *bytes, size_t size, size_t alignment);
     void (*write_string)(struct ust_reservation *reservation, const char *string, size_t size);
@@ -151,9 +151,10 @@ enum ust_verdict { UST_ACCEPT, UST_REJECT };
 struct ust_event {
     uint32_t own_size;
     void *unused;
-    int kind; /* 0 is one that is recorded. */
+    int kind; /* 0 is LTTng's kind for an event that is recorded. */
     struct ust_recorder *recorder;
     int is_enabled, has_filter;
-    /* `arguments` has 8 bytes for each field but a length. An array or a sequence has 16: a count and an address. */
+    /* `arguments` has 8 bytes for each field, except for the length of a sequence. An array or a sequence has 16 bytes:
+     * a count and an address. */
     enum ust_verdict (*filter)(struct ust_event *event, const char *arguments, struct ust_call *call, void *unused);
 };

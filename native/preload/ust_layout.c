@@ -78,7 +78,7 @@ static bool add_field(struct text *text, const struct ust_field *const *place)
     const struct ust_type *type = (*place)->type;
     struct ust_type length;
 
-    /* babeltrace2 refuses a whole trace for one length that is signed. */
+    /* Declare every length as unsigned. babeltrace2 refuses a whole trace if one length is signed. */
     if ((*place)->is_length && type->kind == UST_INTEGER) {
         length = (struct ust_type){UST_INTEGER, .integer = {type->integer.bits, .base = 10}};
         type = &length;

@@ -1,7 +1,7 @@
-/* Gather an event's payload as its probe writes it, and give it to the core when it is whole.
+/* Collect an event's payload as its probe writes it, and pass it to the core when it is complete.
  *
- * Between two writes a probe runs the program's own expressions. These may hit tracepoints, wait, crash or never
- * return. So the payload is gathered on the side, with no lock held.
+ * Between two writes, a probe evaluates the program's own expressions. These may hit tracepoints, block, crash or never
+ * return. So the payload is collected in a scratch buffer, with no lock held.
  */
 #include "ust_probe.h"
 
@@ -11,63 +11,65 @@
 #include "quick.h"
 #include "ust_fields.h"
 
-#define PADS 2
-#define PAD_SIZE 512
+#define SCRATCH_BUFFERS 2
+#define SCRATCH_SIZE 512
 
-static __thread char pads[PADS][PAD_SIZE];
-static __thread bool is_taken[PADS];
+static __thread char scratch[SCRATCH_BUFFERS][SCRATCH_SIZE];
+static __thread bool is_taken[SCRATCH_BUFFERS];
 
 static never_inline char *allocate(size_t size)
 {
     if (!guard_enter())
         return NULL;
     tracer_pause(own_thread);
-    char *room = memory_allocate(size);
+    char *buffer = memory_allocate(size);
     tracer_resume(own_thread);
     guard_leave();
-    return room;
+    return buffer;
 }
 
-/* A signal handler that comes between the test and the store has given its pad back before the store. */
-static always_inline char *take_room(size_t size)
+/* A signal handler may run between the test and the store. That is safe, because it releases its buffer before it
+ * returns. */
+static always_inline char *take_buffer(size_t size)
 {
-    for (int i = 0; i < PADS; i++) {
-        if (likely(size <= PAD_SIZE && !is_taken[i])) {
+    for (int i = 0; i < SCRATCH_BUFFERS; i++) {
+        if (likely(size <= SCRATCH_SIZE && !is_taken[i])) {
             is_taken[i] = true;
             __atomic_signal_fence(__ATOMIC_SEQ_CST);
-            return pads[i];
+            return scratch[i];
         }
     }
     return allocate(size);
 }
 
-/* What was allocated was taken outside the guard, and so is given back there. */
-static always_inline void give_back(const char *room)
+/* Call this outside the guard if the buffer was taken there, since an allocated buffer needs guard_enter to be
+ * freed. */
+static always_inline void release_buffer(const char *buffer)
 {
-    uintptr_t offset = (uintptr_t)room - (uintptr_t)pads;
+    uintptr_t offset = (uintptr_t)buffer - (uintptr_t)scratch;
 
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    if (likely(offset < sizeof pads)) {
-        is_taken[offset / PAD_SIZE] = false;
+    if (likely(offset < sizeof scratch)) {
+        is_taken[offset / SCRATCH_SIZE] = false;
     } else if (guard_enter()) {
-        memory_free((char *)room);
+        memory_free((char *)buffer);
         guard_leave();
     }
 }
 
-static never_inline bool look_again(struct source *source)
+static never_inline bool check_if_wanted(struct source *source)
 {
     if (!guard_enter())
         return true;
     bool is_enabled = tracer_is_recording() && source_is_enabled(source);
-    /* With no run, it is bound all the same, so that its next event does not come here. */
+    /* Bind the source even if there is no run, so that its next event does not come here. */
     if (!is_enabled && !source_is_bound(source))
         source_bind(source);
     guard_leave();
     return is_enabled;
 }
 
-/* An event that some channel took last time learns of any change when it is written. */
+/* A source that has bindings need not check the boards here, because it does so when its event is written. */
 static always_inline bool is_wanted(struct source *source)
 {
     if (likely(source_is_bound(source))) {
@@ -76,7 +78,7 @@ static always_inline bool is_wanted(struct source *source)
         if (likely(!tracer_is_behind()))
             return false;
     }
-    return look_again(source);
+    return check_if_wanted(source);
 }
 
 static never_inline void count_loss(struct source *source)
@@ -87,21 +89,22 @@ static never_inline void count_loss(struct source *source)
     guard_leave();
 }
 
-/* Only a probe with fields that are not in the payload calls this. It then overwrites its arguments. */
+/* The filter callback. Only a probe with `nowrite` fields calls it. We copy the arguments, because the probe overwrites
+ * them afterwards. */
 static enum ust_verdict keep_arguments(
     struct ust_event *event, const char *arguments, struct ust_call *call, void *unused)
 {
     struct tracepoint *tracepoint = (struct tracepoint *)event->recorder;
-    char *room;
+    char *buffer;
 
     (void)unused;
     if (!is_wanted(&tracepoint->source))
         return UST_REJECT;
-    if (!(room = take_room(tracepoint->size_of_arguments))) {
+    if (!(buffer = take_buffer(tracepoint->size_of_arguments))) {
         count_loss(&tracepoint->source);
         return UST_REJECT;
     }
-    call->arguments = memcpy(room, arguments, tracepoint->size_of_arguments);
+    call->arguments = memcpy(buffer, arguments, tracepoint->size_of_arguments);
     return UST_ACCEPT;
 }
 
@@ -110,12 +113,12 @@ static int reserve(struct ust_reservation *reservation)
     struct tracepoint *tracepoint = (struct tracepoint *)reservation->recorder;
 
     if (is_wanted(&tracepoint->source)) {
-        if (likely(reservation->start = reservation->cursor = take_room(reservation->size)))
+        if (likely(reservation->start = reservation->cursor = take_buffer(reservation->size)))
             return 0;
         count_loss(&tracepoint->source);
     }
     if (tracepoint->size_of_arguments)
-        give_back(reservation->call->arguments);
+        release_buffer(reservation->call->arguments);
     return -1;
 }
 
@@ -133,7 +136,8 @@ static void write_bytes(struct ust_reservation *reservation, const void *bytes, 
         memcpy(cursor, bytes, size);
 }
 
-/* Another thread may change the text meanwhile. What is stored still has just this size, and no NUL before its end. */
+/* Another thread may change the text while we copy it. We still store exactly `size` bytes, with no NUL in the middle
+ * of the text. */
 static void write_padded(struct ust_reservation *reservation, const char *text, size_t size, char padding)
 {
     char *cursor = reservation->cursor;
@@ -189,9 +193,9 @@ static void commit(struct ust_reservation *reservation)
     } else {
         guard_miss(&tracepoint->source);
     }
-    give_back(reservation->start);
+    release_buffer(reservation->start);
     if (tracepoint->size_of_arguments)
-        give_back(reservation->call->arguments);
+        release_buffer(reservation->call->arguments);
 }
 
 void tracepoint_init(struct tracepoint *tracepoint, const struct ust_class *class, struct subject subject)

@@ -3,9 +3,9 @@
 #include "source.h"
 #include "ust.h"
 
-/* It is never freed, since a thread may still be in the probe after it has been taken off. */
+/* A tracepoint is never freed, because a thread may still use it after its probe has been removed. */
 struct tracepoint {
-    struct ust_recorder recorder; /* First, as a reservation points to it. */
+    struct ust_recorder recorder; /* This must come first, because a reservation points to it. */
     struct ust_event event;       /* The probe is given this. */
     struct source source;
     const struct ust_class *class;

@@ -1,7 +1,7 @@
-/* Stand between the providers of a program and liblttng-ust, and put a probe of ours on each of their tracepoints.
+/* Intercept the registration of LTTng-UST providers, and attach our own probe to each of their tracepoints.
  *
- * Every call is passed on, so LTTng works as it would without this library. The loader and LTTng are called outside
- * the guard, since they allocate and take locks, which may be traced.
+ * Every call is also passed on to liblttng-ust, so LTTng works as it would without this library. We call the loader and
+ * LTTng outside the guard, because they allocate memory and take locks, and the program may be tracing those.
  */
 #include <dlfcn.h>
 #include <link.h>
@@ -19,7 +19,7 @@
 struct lttng {
     void *(*add_provider)(const struct ust_provider *provider);
     void (*remove_provider)(void *handle);
-    /* These two do not wait for the threads that are in a probe. The last one does. */
+    /* add_probe and remove_probe do not wait for the threads that are in a probe. wait_for_probes does. */
     int (*add_probe)(const char *provider, const char *event, void (*probe)(void), void *data, const char *signature);
     int (*remove_probe)(const char *provider, const char *event, void (*probe)(void), void *data);
     void (*wait_for_probes)(void);
@@ -27,10 +27,10 @@ struct lttng {
 
 struct registration {
     struct lttng lttng;
-    void *handle; /* LTTng's own */
+    void *handle; /* What LTTng returned for this provider. */
     const struct ust_provider *provider;
     struct listed listed;
-    struct tracepoint tracepoints[]; /* One that cannot be recorded has no class. */
+    struct tracepoint tracepoints[]; /* The `class` of one that cannot be recorded is NULL. */
 };
 
 static pid_t first_pid;
@@ -44,7 +44,8 @@ static bool look_up(struct lttng *lttng, void *library)
         && (lttng->wait_for_probes = dlsym(library, "lttng_ust_tp_probe_prune_release_queue"));
 }
 
-/* What dlopen loads is not in the global scope. Its liblttng-ust is among what the provider's own file needs. */
+/* A library that dlopen has loaded is not in the global scope. We then find liblttng-ust among the dependencies of the
+ * provider's own file. */
 static bool find_lttng(struct lttng *lttng, const struct ust_provider *provider)
 {
     Dl_info file;
@@ -129,14 +130,14 @@ static void add_probes(struct registration *registration)
     }
 }
 
-/* Without memory for a registration, the provider gets this handle, and stays registered with LTTng. */
+/* If there is no memory for a registration, the provider gets this handle. It then stays registered with LTTng. */
 static char no_registration;
 
 EXPORTED void *lttng_ust_probe_register(const struct ust_provider *provider)
 {
     int errno_before = errno;
     struct lttng lttng = {0};
-    bool has_lttng = find_lttng(&lttng, provider), is_known = has_lttng && provider->interface == UST_INTERFACE;
+    bool is_known = find_lttng(&lttng, provider) && provider->interface == UST_INTERFACE;
     void *handle = lttng.add_provider ? lttng.add_provider(provider) : &no_registration;
     size_t size = sizeof(struct registration) + (is_known ? provider->event_count * sizeof(struct tracepoint) : 0);
     struct registration *registration = NULL;
@@ -175,8 +176,8 @@ static void remove_probes(struct registration *registration)
     registration->lttng.wait_for_probes();
 }
 
-/* To remove a provider, LTTng waits until no thread is in a probe. After a fork, or a signal handler that has not
- * returned, it may take a thread to be in one for ever. At exit nothing is unmapped, so the provider can stay. */
+/* To remove a provider, LTTng waits until no thread is in a probe. After a fork, or after a signal handler that has not
+ * returned, it may wait for ever. Nothing is unmapped at exit, so the provider can then stay registered. */
 static bool should_stay(void)
 {
     return !is_unloading() && (getpid() != first_pid || signals_have_open_handler());
@@ -206,7 +207,7 @@ static int is_old_lttng(struct dl_phdr_info *file, size_t size, void *unused)
     return strstr(file->dlpi_name, "/liblttng-ust.so.0") != NULL;
 }
 
-/* At the end too, for one that dlopen has loaded. */
+/* Check at exit too, in case dlopen has loaded the old library. */
 __attribute__((constructor, destructor)) static void report_old_lttng(void)
 {
     if (dl_iterate_phdr(is_old_lttng, NULL))

@@ -1,11 +1,13 @@
-/* Get the values that filters look at: from the payload, and from the probe's arguments for fields that it lacks. */
+/* Get the values that filters look at, from the payload or, for `nowrite` fields, from the probe's arguments. */
 #include <string.h>
 
 #include "ust_fields.h"
 
 static size_t size_of_argument(const struct ust_field *field)
 {
-    return field->is_length ? 0 : field->type->kind == UST_ARRAY || field->type->kind == UST_SEQUENCE ? 16 : 8;
+    if (field->is_length)
+        return 0;
+    return field->type->kind == UST_ARRAY || field->type->kind == UST_SEQUENCE ? 16 : 8;
 }
 
 size_t ust_size_of_arguments(const struct ust_class *class)
@@ -80,7 +82,9 @@ static struct value read_argument(const struct ust_field *field, const char *sta
     case UST_SEQUENCE:
         return read_list(type, (const char *)words[1], words[0], &size);
     default:
-        return value_number(field->is_length ? CODE_NONE : format_of(type).is_signed ? CODE_S64 : CODE_U64, words[0]);
+        if (field->is_length)
+            return value_number(CODE_NONE, 0);
+        return value_number(format_of(type).is_signed ? CODE_S64 : CODE_U64, words[0]);
     }
 }
 

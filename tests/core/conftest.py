@@ -11,7 +11,7 @@ import support
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory, pytestconfig):
-    """The command for one build of the driver: "plain", "address" or "thread"."""
+    """A function that gives the command for one build of the driver: "plain", "address" or "thread"."""
     if reason := support.lacking("gcc"):
         support.missing(reason)
     folder = tmp_path_factory.mktemp("drivers")

@@ -30,7 +30,7 @@ _PACKET = struct.Struct("<IIQQQQQQ")
 
 
 def build(kind, folder, objects):
-    """Returns its command. The folder `objects` is kept from one run of the tests to the next."""
+    """Build the driver, and return its command. The folder `objects` is a cache that outlasts the tests."""
     flags = [
         "-std=gnu11",
         "-g1",
@@ -55,7 +55,7 @@ def build(kind, folder, objects):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         targets = list(pool.map(compile_one, [path for path in files if path.suffix == ".c"]))
     support.run("gcc", *flags, *targets, "-pthread", "-o", folder / kind)
-    # ThreadSanitizer of GCC 12 has no room for its memory where the kernel has many random bits in addresses.
+    # GCC 12's ThreadSanitizer cannot place its shadow memory if the kernel randomizes many address bits.
     return [folder / kind] if kind == "plain" else ["setarch", "-R", folder / kind]
 
 
@@ -64,8 +64,8 @@ class Driver:
 
     def __init__(self, command, **options):
         self.emitted = 0
-        self.disturbed = set()  # The events during which a system call was failed.
-        self.excused = set()  # Kinds of harm.
+        self.disturbed = set()  # The events during which a system call was made to fail.
+        self.excused = set()  # The kinds of harm that check_harm accepts.
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         environment = (
             os.environ | {"TSAN_OPTIONS": "halt_on_error=1 atexit_sleep_ms=0"} | options.pop("env", {})
@@ -85,7 +85,7 @@ class Driver:
         return [int(word) for word in self(*words).split()]
 
     def emit(self, count=1, size=0):
-        """Write events whose field n counts up. Returns how many went the quick way."""
+        """Write events whose field n counts up. Returns how many took the quick path."""
         quick, *disturbed = self.numbers("emit", self.emitted, count, size)
         self.emitted += count
         self.disturbed.update(disturbed)
@@ -101,7 +101,7 @@ class Driver:
         assert set(self("harm").split()) <= self.excused
 
     def writers(self, *words):
-        """From each writer's number to its count of events."""
+        """Run a command, and return the number of events of each writer."""
         numbers = self.numbers(*words)
         return dict(zip(numbers[::2], numbers[1::2], strict=True))
 
@@ -183,7 +183,7 @@ def events_in(path):
 
 
 def _packets(path):
-    """Whether each has events, and its count of losses."""
+    """For each packet of a file: whether it has events, and its count of losses."""
     content, offset = path.read_bytes(), 0
     while offset < len(content):
         *_, content_size, packet_size, discarded = _PACKET.unpack_from(content, offset)

@@ -1,7 +1,8 @@
 """Make each system call of the core fail, at each place where it is made.
 
-Each scenario first runs without a fault, which tells the sites that it reaches. Each of those is then failed.
-Some sites are reached only after another has failed, so they are failed together with that one.
+A "site" is a place in the source that makes a system call. Each scenario first runs without a fault, to find
+the sites that it reaches. It then runs again for each of those sites, with that call failing. Some sites are
+reached only after another one has failed, so both are made to fail together.
 """
 
 import collections
@@ -22,7 +23,7 @@ from pmutrace.control import board
 
 import support
 
-A_WHILE = 6  # calls
+LONG_FAULT_CALLS = 6  # A fault lasts for one call, or for this many in a row.
 
 ERRORS = {
     "chmod fchmod fchmodat": "EIO EPERM",
@@ -40,7 +41,7 @@ ERRORS = {
 }
 ERRORS_OF = {call: names.split() for calls, names in ERRORS.items() for call in calls.split()}
 
-# Many steps of the core make these through one site, so each scenario fails them anew.
+# Many steps of the core make these calls through one site, so they are made to fail in every scenario.
 SHARED = {"openat", "pwrite64", "pwritev"}
 
 UNREACHED = {
@@ -48,8 +49,8 @@ UNREACHED = {
     ("counters/disabling.c", "nanosleep"): "a new pinned event must leave the lock of a ring as it is",
 }
 
-# What no core could avoid. Linux frees a descriptor even if close fails, but here the call is not made.
-# Without fcntl, a descriptor keeps the low number that the kernel gave it.
+# Harm that the core cannot avoid when these calls fail. Linux frees a descriptor even if close fails, but an
+# injected fault skips the call. Without fcntl, a descriptor keeps the low number that the kernel gave it.
 EXCUSES = {"close": "leak", "fcntl": "leak", "setrlimit": "limit"}
 
 
@@ -130,7 +131,7 @@ def run_case(command, path, name, faults):
             check_ring(driver, run)
         else:
             check_trace(driver, run, began)
-        driver.emit()  # It leaves the run.
+        driver.emit()  # This makes the driver leave the run.
         driver.check_harm()
         numbers = driver.numbers("calls")
     if IS_PROOF and not scenario.settings.get("overwrite"):
@@ -144,7 +145,7 @@ def faults_for(site, calls):
     for error in ERRORS_OF[site.call]:
         for first in firsts:
             yield Fault(site, first, 1, error)
-            yield Fault(site, first if IS_PROOF else 0, A_WHILE, error)
+            yield Fault(site, first if IS_PROOF else 0, LONG_FAULT_CALLS, error)
 
 
 @pytest.mark.proof

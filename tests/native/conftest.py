@@ -1,3 +1,5 @@
+"""Fixtures that build the test program, as an executable and as a plug-in."""
+
 import shutil
 import tempfile
 from pathlib import Path

@@ -18,7 +18,7 @@ WRAPPERS = "liblttng-ust-libc-wrapper.so.1:liblttng-ust-pthread-wrapper.so.1"
 
 @pytest.fixture
 def both(user_path, home):
-    """A function that records a command both ways, and gives each one's events by thread."""
+    """A function that records a command with both tracers, and returns the events of each, by thread."""
     env = {**os.environ, "LTTNG_HOME": str(user_path), "HOME": str(user_path)}
     env |= {"LTTNG_UST_REGISTER_TIMEOUT": "-1", "LTTNG_UST_ALLOW_BLOCKING": "1"}
 
@@ -100,7 +100,7 @@ def test_real_programs_under_lttngs_wrappers_give_the_same_events(both, user_pat
 
 
 def between_marks(events):
-    """The two tracers put their probes on, and take them off, at different moments."""
+    """The events between the marks. Outside them, only one of the tracers may have its probes attached."""
     begin, end = (at for at, (_, payload) in enumerate(events) if re.search("size = 12345[12],", payload))
     return events[begin:end]
 

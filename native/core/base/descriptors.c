@@ -1,19 +1,20 @@
-/* Move descriptors to where they are least in the program's way. */
+/* Move our descriptors to numbers that the program is unlikely to need. */
 #include "base/descriptors.h"
 
 #include <fcntl.h>
 
 #define LEAST_ALLOWANCE 16
 #define KEPT_FOR_FILES 4
-/* The kernel's table reaches to the highest descriptor, and each fork copies it. */
+/* The kernel's descriptor table grows to the highest number in use, and each fork copies it. So if the soft limit is
+ * higher than this, we prefer a number below the limit. */
 #define CHEAP_TABLE_SIZE 4096
-/* Scripts and daemons use the first numbers by name, as in `exec 9>lock`. */
+/* Scripts and daemons choose low numbers themselves, as in `exec 9>lock`. We keep out of those. */
 #define FIRST_UNNAMED 32
 
 struct lock descriptors_lock;
 static unsigned held_below_limit;
 
-/* On success the lock is held until limit_restore. */
+/* If this returns true, it holds descriptors_lock until limit_restore is called. */
 bool limit_raise(struct rlimit *before)
 {
     lock_take(&descriptors_lock);
@@ -28,7 +29,7 @@ void limit_restore(const struct rlimit *before)
 {
     struct rlimit now;
 
-    /* If another thread of the program has set the limit meanwhile, its choice stays. */
+    /* If another thread of the program has set the limit in the meantime, keep that thread's value. */
     if (SYSTEM(getrlimit(RLIMIT_NOFILE, &now)) < 0
         || (now.rlim_cur == before->rlim_max && now.rlim_max == before->rlim_max))
         SYSTEM(setrlimit(RLIMIT_NOFILE, before));

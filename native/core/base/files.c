@@ -8,6 +8,7 @@
 #define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
 #endif
 
+/* This and file_is_held do not use libc's fstat, which would cost each forked child one more page fault. */
 int file_hold(struct held_file *file, int fd)
 {
     struct stat status;
@@ -89,7 +90,7 @@ long file_map(int fd, size_t size, uint64_t offset)
 {
     long address = SYSTEM(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset));
 
-    /* EFAULT here would be SIGBUS at the first store. */
+    /* EFAULT means that the first store to the mapping would raise SIGBUS, as on a full disk. */
     if (!is_error(address) && SYSTEM(madvise((void *)address, size, MADV_POPULATE_WRITE)) == -EFAULT) {
         SYSTEM(munmap((void *)address, size));
         return -ENOSPC;

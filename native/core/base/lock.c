@@ -6,7 +6,7 @@
 #define SPINS 200
 #define SLEEP_NS 20000
 
-/* It sleeps and does not yield, since a real-time thread that yields would never let the holder run. */
+/* This sleeps and does not call sched_yield, because a real-time thread that yields never lets the holder run. */
 void lock_wait(struct lock *lock)
 {
     for (unsigned turn = 0; load_relaxed(lock->is_held) || !lock_try(lock); turn++)

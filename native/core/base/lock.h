@@ -1,4 +1,4 @@
-/* A lock for short work. It needs nothing of libc, whose own locks a program may have wrapped with tracepoints. */
+/* A spin lock for short work. It does not use libc's locks, because a program may have put tracepoints on those. */
 #pragma once
 #include "base/system.h"
 

@@ -1,4 +1,4 @@
-/* Hand out blocks whose sizes are powers of two, cut from mappings. Large ones are mappings of their own. */
+/* Allocate blocks whose sizes are powers of two from mapped chunks. A large block gets a mapping of its own. */
 #include "base/memory.h"
 
 #include <stdlib.h>
@@ -9,7 +9,7 @@ struct lock memory_lock;
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 
-/* The sanitizers know the bounds and the life of a block only if it is malloc's. */
+/* The sanitizers can check a block only if it comes from malloc. */
 void *memory_allocate(size_t size)
 {
     return INJECTED_FAULT("mmap") ? NULL : calloc(1, size + !size);

@@ -1,11 +1,11 @@
-/* The core's own memory. It does not come from malloc, which the program may have replaced or may be tracing. */
+/* The core's own allocator. We avoid malloc, because the program may have replaced it or may be tracing it. */
 #pragma once
 #include "base/lock.h"
 
-/* Held across fork, so that the child finds the lists whole. No other lock is taken under it. */
+/* This lock is held across fork, so that the child gets consistent free lists. Take no other lock under it. */
 extern struct lock memory_lock;
 
-/* Zeroed memory whose pages have been touched, or NULL. */
+/* Returns zeroed memory whose page faults have been taken already, or NULL. */
 void *memory_allocate(size_t size);
 void memory_free(void *memory);
 void *memory_copy(const void *source, size_t size);

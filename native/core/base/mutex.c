@@ -1,9 +1,10 @@
-/* Sleep on a futex until the holder lets go. */
+/* Sleep on a futex until the mutex is released. */
 #include "base/mutex.h"
 
 #include <linux/futex.h>
 
-/* It does not pass the seam: a waiter only tries again, and a wake-up on our own memory cannot fail. */
+/* This does not use SYSCALL, because there is no failure to test: after any error a waiter just tries again, and a
+ * wake-up on our own memory cannot fail. */
 static void futex(struct mutex *mutex, int operation, int value)
 {
     int errno_before = errno;

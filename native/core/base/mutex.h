@@ -1,4 +1,4 @@
-/* A lock that may be held for long, and that thousands of threads may wait for. Zeros are a free one. */
+/* A lock that may be held for a long time, while thousands of threads wait. A zeroed mutex is unlocked. */
 #pragma once
 #include "base/system.h"
 

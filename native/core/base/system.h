@@ -1,7 +1,8 @@
-/* The one seam through which the core calls the kernel.
+/* The macros through which the core calls the kernel.
  *
- * The core runs inside other people's programs. So a call leaves errno as it was, returns a negative errno on failure,
- * and is no cancellation point. The tests build the core with PMUTRACE_FAULTS, to make each call fail where it is made.
+ * The core runs inside other people's programs. So each call leaves errno unchanged, returns a negative errno on
+ * failure, and is not a cancellation point. The tests build the core with PMUTRACE_FAULTS, which lets them make any one
+ * of these calls fail.
  */
 #pragma once
 #include <errno.h>
@@ -20,7 +21,7 @@
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 
-/* For words that other threads, or other processes, read or write without a lock. */
+/* Use these for variables that other threads or processes read or write without a lock. */
 #define load_relaxed(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
 #define load_acquire(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define store_relaxed(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELAXED)
@@ -28,13 +29,13 @@
 #define fetch_add(place, amount) __atomic_fetch_add(&(place), amount, __ATOMIC_SEQ_CST)
 
 #ifdef PMUTRACE_FAULTS
-/* The linker gathers one of these for each call in the source, so a test can tell that it has failed them all. */
+/* The linker collects one of these for each call in the source, so a test can check that it has failed them all. */
 struct __attribute__((aligned(32))) call_site {
     const char *file, *call;
     int line;
 };
 
-/* The test defines this. It returns the errno with which the call must fail, or 0 to let it through. */
+/* The test defines this function. It returns the errno with which the call must fail, or 0 to make the real call. */
 int fault_for(const struct call_site *site);
 
 #define INJECTED_FAULT(text)                                                                                     \
@@ -46,7 +47,7 @@ int fault_for(const struct call_site *site);
 #define INJECTED_FAULT(text) 0
 #endif
 
-/* Call a function of libc that returns -1 on failure, and that is no cancellation point. */
+/* Call a libc function that returns -1 on failure. The function must not be a cancellation point. */
 #define SYSTEM(call)                                 \
     ({                                               \
         int errno_before = errno;                    \
@@ -60,7 +61,7 @@ int fault_for(const struct call_site *site);
 /* Make a system call by its name, as in SYSCALL(close, fd). */
 #define SYSCALL(name, ...) SYSTEM(syscall(SYS_##name, ##__VA_ARGS__))
 
-/* For a call that returns an address, which may look negative. */
+/* Check the result of a call that returns an address. A valid address may look like a negative number. */
 static inline bool is_error(long outcome)
 {
     return (unsigned long)outcome > -4096ul;

@@ -1,4 +1,4 @@
-/* Open addressing, in a table that is at most half full. */
+/* A hash table with open addressing, which is never more than half full. */
 #include "base/table.h"
 
 #include "base/memory.h"

@@ -10,10 +10,10 @@ struct table {
     size_t size, used;
 };
 
-/* 0 if the table has no such hash. */
+/* Returns 0 if the hash is not in the table. */
 uintptr_t table_get(const struct table *table, uint64_t hash);
 
-/* After this has returned true, one table_put cannot fail. */
+/* Make room for one table_put, which then cannot fail. Returns false if there is no memory. */
 bool table_make_room(struct table *table);
 void table_put(struct table *table, uint64_t hash, uintptr_t value);
 void table_free(struct table *table);

@@ -1,4 +1,8 @@
-/* Text that grows. After a failure to get memory it takes no more, so a caller checks once, at the end. */
+/* Build strings.
+ *
+ * A `struct text` grows as needed. Once an allocation has failed, it ignores all further additions. So the caller
+ * checks `has_failed` only once, at the end.
+ */
 #pragma once
 #include "base/system.h"
 

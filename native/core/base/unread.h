@@ -1,4 +1,4 @@
-/* What a trace holds for a counter that could not be read. */
+/* The value that a trace stores for a counter that could not be read. */
 #pragma once
 #include <stdint.h>
 

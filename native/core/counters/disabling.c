@@ -1,11 +1,12 @@
-/* Notice that the program has disabled the thread's counters, with prctl(PR_TASK_PERF_EVENTS_DISABLE).
+/* Detect that the program has disabled the thread's counters with prctl(PR_TASK_PERF_EVENTS_DISABLE).
  *
- * That call stops every event that the thread has opened, and leaves no mark in the page of a software event.
- * So counters are compared with something else that should keep pace with them: the wall clock, or getrusage.
- * They also fall behind for harmless reasons, such as a sleep or a prefaulted mapping. Then a second test decides.
+ * That call stops every perf event that the thread has opened, and the page of a software event does not show it. So we
+ * compare the counters with something that should advance at the same pace: the wall clock, or getrusage. Counters can
+ * also fall behind for harmless reasons, such as a sleep or a prefaulted mapping. So when they fall behind, a second
+ * test decides whether they are disabled.
  *
- * If the program has enabled them again by then, the second test finds nothing. But PR_TASK_PERF_EVENTS_ENABLE
- * also starts the sentinel, an event that we leave disabled, and the sentinel's page does show that.
+ * If the program has enabled them again by then, the second test finds nothing. For that case we keep a "sentinel": a
+ * dummy event that we leave disabled. PR_TASK_PERF_EVENTS_ENABLE starts it too, and its page does show that.
  */
 #include <time.h>
 
@@ -21,7 +22,8 @@ void disabling_watch(struct reader *reader)
         reader->sentinel_lock = reader->sentinel->lock;
 }
 
-static bool take_enabling(struct reader *reader)
+/* Whether the program has enabled the counters since the last check. If it has, this opens a new sentinel. */
+static bool take_enable_notice(struct reader *reader)
 {
     if (!disabling_suspected(reader))
         return false;
@@ -38,7 +40,7 @@ static void mark_disabled(struct reader *reader)
 
 void disabling_check_time(struct reader *reader, bool kept_pace, bool stands_still)
 {
-    bool was_enabled = take_enabling(reader);
+    bool was_enabled = take_enable_notice(reader);
 
     if (stands_still || (was_enabled && !kept_pace))
         mark_disabled(reader);
@@ -58,9 +60,13 @@ static uint64_t usage_count(const struct rusage *usage, enum usage which)
     }
 }
 
-/* A new pinned event makes the kernel put the thread's enabled events on the CPU again, which moves their `lock`.
- * Unlike a page fault made for the purpose, that adds nothing to any count. It is no promise of the kernel's, though.
- * So if the lock stays, the thread leaves its CPU once, after which the lock of an enabled event has to move. */
+/* Test whether a ring's event is disabled.
+ *
+ * Opening a pinned event makes the kernel schedule the thread's enabled events again, which changes their `lock`.
+ * Unlike a page fault that we could cause as a test, this adds nothing to any count. But the kernel does not promise
+ * it. So if `lock` stays the same, we sleep once. After a context switch, the `lock` of an enabled event must have
+ * changed.
+ */
 static bool ring_stands_still(perf_page *ring)
 {
     struct perf_event_attr attr = event_dummy();
@@ -78,11 +84,11 @@ static bool ring_stands_still(perf_page *ring)
     return thread_usage(&after) && usage_switches(&after) != usage_switches(&before) && ring->lock == lock;
 }
 
-/* For groups with no descriptor, whose time cannot be read. */
+/* Check against getrusage. This is for groups that have no descriptor, so that their enabled time cannot be read. */
 void disabling_check_usage(struct reader *reader, uint64_t now_ns)
 {
     perf_page *ring = NULL;
-    /* If another group's time was checked until now, there is nothing to compare with. */
+    /* If the checks so far have used another group's time, there is no earlier getrusage to compare with. */
     bool kept_pace = reader->has_usage || !reader->checked_ns, can_compare_all = true;
     struct rusage usage;
 
@@ -96,7 +102,7 @@ void disabling_check_usage(struct reader *reader, uint64_t now_ns)
     }
     uint32_t lock = ring ? ring->lock : 0;
     if (!ring || !thread_usage(&usage)) {
-        if (take_enabling(reader))
+        if (take_enable_notice(reader))
             mark_disabled(reader);
         return;
     }
@@ -115,7 +121,7 @@ void disabling_check_usage(struct reader *reader, uint64_t now_ns)
     reader->has_usage = true;
     reader->switches = usage_switches(&usage);
     reader->ring_lock = lock;
-    if (take_enabling(reader))
+    if (take_enable_notice(reader))
         reader->was_disabled = !kept_pace || !can_compare_all;
     else
         reader->was_disabled = missed_switch || ((!kept_pace || reader->was_disabled) && ring_stands_still(ring));

@@ -1,4 +1,4 @@
-/* The kernel's calls for one perf event of the calling thread. */
+/* Open, map and close one perf event of the calling thread. */
 #include "counters/event.h"
 
 #include <sys/mman.h>
@@ -34,7 +34,7 @@ perf_page *event_map(int fd, size_t data_pages)
     if (is_error(address))
         return NULL;
     perf_page *page = (perf_page *)address;
-    (void)page->lock; /* Take the fault now, and not between two readings. */
+    (void)page->lock; /* Take the page fault now, so that it does not fall between two readings. */
     return page;
 }
 

@@ -1,4 +1,4 @@
-/* Own the descriptors and pages of one group of counters. */
+/* Manage the descriptors and the mapped pages of one group of counters. */
 #include <sys/ioctl.h>
 
 #include "base/memory.h"
@@ -16,7 +16,7 @@ struct group *group_new(uint32_t capacity)
 
 void group_free(struct group *group, bool is_forked)
 {
-    /* The leader goes last: without it, the kernel would schedule each member on its own. */
+    /* Close the leader last. Without a leader, the kernel would schedule each member on its own. */
     for (uint32_t i = group->size; i--;) {
         struct member *member = &group->members[i];
 
@@ -32,7 +32,8 @@ long member_identify(struct member *member)
     return SYSCALL(ioctl, member->descriptor.fd, PERF_EVENT_IOC_ID, &member->id);
 }
 
-/* A program may close descriptors that it never opened. Reading their successors would steal its data. */
+/* A program may close our descriptor and get the same number for a file of its own. A read() would then steal its
+ * data. */
 bool member_owns_descriptor(const struct member *member)
 {
     uint64_t id = 0;
@@ -53,7 +54,7 @@ static bool member_map(struct member *member)
     return member->page && (member->way != WAY_DIRECT || member->page->cap_user_rdpmc);
 }
 
-/* One member that needs read() brings the others' values with it, so the pages serve all members or none. */
+/* If one member needs read(), that call returns the values of the whole group. So we map all members or none. */
 bool group_map(struct group *group)
 {
     const struct member *leader = group->members;
@@ -77,7 +78,7 @@ void group_unmap(struct group *group)
 {
     group->is_mapped = false;
     for_each_member (group, member) {
-        /* With no descriptor, the page is all that keeps the event alive. */
+        /* If the member has no descriptor, only its page keeps the event alive. */
         if (member->descriptor.fd >= 0) {
             event_unmap(member->page, member_data_pages(member));
             member->page = NULL;

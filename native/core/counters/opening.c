@@ -1,6 +1,7 @@
-/* Open a recipe's counters on the calling thread, settling for less where the kernel allows less.
+/* Open the counters of a recipe on the calling thread.
  *
- * The traced process may have less privilege than the command that compiled the recipe.
+ * The traced process may have less privilege than the command that compiled the recipe. Where the kernel refuses a
+ * counter, we fall back on a narrower one or on another source, or mark it as unread.
  */
 #include "base/memory.h"
 #include "counters/recipe.h"
@@ -37,14 +38,14 @@ static int open_for_host(struct perf_event_attr *attr, int leader)
     return fd;
 }
 
-/* Takes the entry by value, as it is changed. Returns a descriptor or a negative errno. */
+/* Returns a descriptor or a negative errno. The entry is passed by value, because this changes it. */
 static int open_entry(const struct opening *opening, struct recipe_entry entry, int leader, bool as_ring)
 {
     struct perf_event_attr *attr = &entry.attr;
 
     attr->read_format = PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
     attr->sample_type = attr->freq = attr->precise_ip = attr->inherit = attr->enable_on_exec = 0;
-    attr->sample_period = as_ring;
+    attr->sample_period = as_ring ? 1 : 0;
     attr->pinned = leader < 0;
     attr->exclusive &= leader < 0;
     attr->disabled = leader < 0 && !as_ring;
@@ -59,16 +60,16 @@ static int open_entry(const struct opening *opening, struct recipe_entry entry, 
         return fd;
     attr->exclude_kernel = attr->exclude_hv = 1;
     int narrowed = open_for_host(attr, leader);
-    /* The clocks run on in kernel mode, whatever is excluded. */
+    /* The clock events keep counting in kernel mode, even if that mode is excluded. */
     if (narrowed >= 0 && entry.way != WAY_CLOCK)
         opening->counters->slots[entry.slot].user_only = true;
-    /* A PMU that cannot tell the modes apart says EINVAL, which leaves the denial as the cause. */
+    /* A PMU that cannot tell the modes apart rejects the second try. The first error is then the one to report. */
     return narrowed == -EINVAL || narrowed == -EOPNOTSUPP ? fd : narrowed;
 }
 
-/* Context switches have other sources. Any other slot is unread, even if its other entries open:
- * the sum over some kinds of core would pass for the whole. */
-static void refuse(const struct opening *opening, uint32_t slot, enum usage usage, enum problem problem)
+/* Handle a counter that could not be opened. Context switches can be counted from other sources. Any other slot becomes
+ * unread, even if its other entries open: a sum over only some kinds of core would look like the whole count. */
+static void handle_refusal(const struct opening *opening, uint32_t slot, enum usage usage, enum problem problem)
 {
     struct thread_counters *counters = opening->counters;
     const struct group *group = NULL;
@@ -78,7 +79,7 @@ static void refuse(const struct opening *opening, uint32_t slot, enum usage usag
     if (group)
         counters->slots[slot].source = group->is_mapped ? "switch records" : "getrusage";
     else
-        counters_give_up(counters, slot, usage == USAGE_SWITCHES ? PROBLEM_NO_MEMORY : problem);
+        counters_mark_unread(counters, slot, usage == USAGE_SWITCHES ? PROBLEM_NO_MEMORY : problem);
 }
 
 static struct member member_for(const struct recipe_entry *entry, enum way way, int fd)
@@ -92,13 +93,14 @@ static struct member member_for(const struct recipe_entry *entry, enum way way, 
     };
 }
 
-/* A ring is a group of its own, with no descriptor. Returns false if the entry is left to read(). */
+/* Open the entry as a ring, which is a group of its own with no descriptor. Returns false if the ring cannot be mapped,
+ * so that the entry must use read(). */
 static bool open_ring(const struct opening *opening, const struct recipe_entry *entry)
 {
     int fd = open_entry(opening, *entry, -1, true);
 
     if (fd < 0) {
-        refuse(opening, entry->slot, usage_of(&entry->attr), problem_of_errno(-fd));
+        handle_refusal(opening, entry->slot, usage_of(&entry->attr), problem_of_errno(-fd));
         return true;
     }
     struct group *group = group_new(1);
@@ -126,7 +128,8 @@ static bool hold_descriptor(struct member *member)
     return descriptor_hold(&member->descriptor, member->descriptor.fd, FOR_COUNTER) == 0;
 }
 
-/* Keep the event's descriptor only if no page can keep it alive. The leader's is decided by finish_group. */
+/* Add a member to the group. It keeps its descriptor only if no mapped page can keep its event alive. For the leader,
+ * finish_group decides that. */
 static enum problem join_group(const struct opening *opening, struct group *group, struct member member)
 {
     if (group->size && opening->may_map && (member.page = event_map(member.descriptor.fd, 0))) {
@@ -168,13 +171,13 @@ static void finish_group(const struct opening *opening, struct group *group)
         return;
     }
     for_each_member (group, member)
-        refuse(opening, member->slot, member->usage, problem);
+        handle_refusal(opening, member->slot, member->usage, problem);
     group_free(group, false);
 }
 
 static void open_group(const struct opening *opening, uint32_t first, uint32_t end);
 
-/* The entry was refused as a member. Whether it opens alone tells if the group is to blame. */
+/* The kernel has refused the entry as a group member. If it opens alone, the group was the cause. */
 static void open_outside_group(const struct opening *opening, const struct recipe_entry *entry, uint32_t index)
 {
     if (entry->flags & RECIPE_MAY_LEAVE_GROUP) {
@@ -184,7 +187,7 @@ static void open_outside_group(const struct opening *opening, const struct recip
     int fd = open_entry(opening, *entry, -1, false);
     if (fd >= 0)
         event_close(fd);
-    refuse(opening, entry->slot, usage_of(&entry->attr), fd < 0 ? problem_of_errno(-fd) : PROBLEM_CROWDED);
+    handle_refusal(opening, entry->slot, usage_of(&entry->attr), fd < 0 ? problem_of_errno(-fd) : PROBLEM_CROWDED);
 }
 
 static void open_group(const struct opening *opening, uint32_t first, uint32_t end)
@@ -197,20 +200,20 @@ static void open_group(const struct opening *opening, uint32_t first, uint32_t e
         bool can_be_ring = entry.way == WAY_RING || entry.way == WAY_STILL;
 
         if (!group || entry.flags & RECIPE_ALWAYS_ZERO) {
-            refuse(opening, entry.slot, usage_of(&entry.attr), group ? PROBLEM_ALWAYS_ZERO : PROBLEM_NO_MEMORY);
+            handle_refusal(opening, entry.slot, usage_of(&entry.attr), group ? PROBLEM_ALWAYS_ZERO : PROBLEM_NO_MEMORY);
             continue;
         }
         if (can_be_ring && opening->may_map && open_ring(opening, &entry))
             continue;
         int fd = open_entry(opening, entry, group->size ? group->members->descriptor.fd : -1, false);
-        if (fd < 0 && group->size && !problem_may_pass(problem_of_errno(-fd))) {
+        if (fd < 0 && group->size && !problem_is_temporary(problem_of_errno(-fd))) {
             open_outside_group(opening, &entry, i);
             continue;
         }
         enum way way = entry.way == WAY_RING ? WAY_READ : entry.way;
         enum problem problem = fd < 0 ? problem_of_errno(-fd) : join_group(opening, group, member_for(&entry, way, fd));
         if (problem)
-            refuse(opening, entry.slot, usage_of(&entry.attr), problem);
+            handle_refusal(opening, entry.slot, usage_of(&entry.attr), problem);
     }
     if (group && group->size)
         finish_group(opening, group);
@@ -250,6 +253,6 @@ struct thread_counters *counters_open(const void *recipe, size_t size, bool may_
         open_group(&opening, first, entries);
     for (uint32_t i = 0; i < slots; i++)
         if (!counters->slots[i].members)
-            counters_give_up(counters, i, PROBLEM_NO_EVENT);
+            counters_mark_unread(counters, i, PROBLEM_NO_EVENT);
     return counters;
 }

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define ARM_USER_ACCESS 2 /* The "rdpmc" bit of config1, which arm64 wants set. */
+#define ARM_USER_ACCESS 2 /* The "rdpmc" bit of config1. arm64 allows reads from user mode only if it is set. */
 
 #if defined(__x86_64__)
 
@@ -52,7 +52,7 @@ static inline bool pmc_register(uint32_t number, uint64_t *value)
 
 #endif
 
-/* False if the kernel does not allow it just now: the event is off the PMU, or user access is off. */
+/* Returns false if the register cannot be read now: the event is not on the PMU, or user access is off. */
 static inline bool pmc_read(const volatile struct perf_event_mmap_page *page, uint64_t *count)
 {
     uint32_t lock;

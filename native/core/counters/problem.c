@@ -1,4 +1,4 @@
-/* The words for each reason that a counter is not read. */
+/* Explain each reason why a counter is not read. */
 #include "counters/problem.h"
 
 #include <errno.h>
@@ -36,7 +36,7 @@ const char *problem_text(enum problem problem)
     return texts[problem];
 }
 
-bool problem_may_pass(enum problem problem)
+bool problem_is_temporary(enum problem problem)
 {
     return problem == PROBLEM_NO_DESCRIPTORS || problem == PROBLEM_NO_MEMORY || problem == PROBLEM_CLOSED
         || problem == PROBLEM_UNREADABLE || problem == PROBLEM_FORKED;

@@ -1,17 +1,17 @@
-/* Why a counter is not read. */
+/* The reasons why a counter is not read. */
 #pragma once
 #include <stdbool.h>
 
 enum problem {
     PROBLEM_NONE,
-    /* These come up while a counter is in use. */
+    /* These can happen while a counter is in use. */
     PROBLEM_LOST_PMU,
     PROBLEM_CLOSED,
     PROBLEM_DISABLED,
     PROBLEM_NO_REGISTER,
     PROBLEM_UNREADABLE,
     PROBLEM_FORKED,
-    /* These come up as it is opened. */
+    /* These can happen when it is opened. */
     PROBLEM_NO_DESCRIPTORS,
     PROBLEM_NO_MEMORY,
     PROBLEM_DENIED,
@@ -24,11 +24,11 @@ enum problem {
     PROBLEM_COUNT,
 };
 
-/* "STATUS: cause; remedy" */
+/* The text has the form "STATUS: cause; remedy". */
 const char *problem_text(enum problem problem);
 
 /* Whether opening the counter again, a little later, may succeed. */
-bool problem_may_pass(enum problem problem);
+bool problem_is_temporary(enum problem problem);
 
-/* For the errno of a failed perf_event_open. */
+/* Classify the errno of a failed perf_event_open. */
 enum problem problem_of_errno(int code);

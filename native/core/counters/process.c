@@ -1,4 +1,4 @@
-/* Keep one word for the whole process, in a page that fork wipes. */
+/* Keep one page for the whole process, which a forked child finds zeroed. */
 #include "counters/process.h"
 
 #include <pthread.h>
@@ -22,7 +22,7 @@ static uint64_t *wiped_word(void)
     long page = SYSTEM(mmap(NULL, page_size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     if (is_error(page))
         return NULL;
-    /* The advice is better than a handler, as it also covers a bare clone(). */
+    /* MADV_WIPEONFORK is better than a fork handler, because it also works for a bare clone(). */
     bool is_wiped = SYSTEM(madvise((void *)page, page_size(), MADV_WIPEONFORK)) == 0
         || !pthread_atfork(NULL, NULL, wipe);
     if (is_wiped

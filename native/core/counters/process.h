@@ -1,13 +1,14 @@
 /* Tell a forked child from the process that opened a counter.
  *
- * After fork the descriptors still count the parent, and the pages are gone: touching one is a segfault.
+ * In the child, the inherited descriptors still count the parent. The perf pages are not inherited, so reading one
+ * would crash.
  */
 #pragma once
 #include "base/system.h"
 
 struct process_mark {
-    const uint64_t *word; /* Fork wipes it. */
-    uint64_t born;        /* What it holds in the marked process, and in no descendant. */
+    const uint64_t *word; /* Fork sets this word to 0 in the child. */
+    uint64_t born;        /* The word's value in the marked process. No descendant has the same value. */
 };
 
 /* Memory that a forked child finds zeroed, for tracer.c. It is the second half of the page that holds the mark, so a

@@ -1,4 +1,4 @@
-/* The reads that call the kernel. reader.h has those that do not. */
+/* Read counters through system calls. The reads that need no system call are in reader.h. */
 #include "counters/reader.h"
 
 #include <stdlib.h>
@@ -7,7 +7,8 @@
 #define READ_ATTEMPTS 100
 #define SLOWEST_ANCHOR_NS 20000
 #define SAME_OFFSET_NS 2000
-/* The time from the caller's clock to the kernel's own varies by less than this, unless the thread is interrupted. */
+/* The delay between the caller's clock read and the kernel's varies by less than this, unless the thread is
+ * interrupted. */
 #define PACE_SLACK_NS 10000
 
 bool reader_init(struct reader *reader, uint64_t trust_ns)
@@ -93,7 +94,7 @@ static always_inline enum problem call_read(struct reader *reader, struct group 
     int attempts = READ_ATTEMPTS;
 
     reader->system_reads++;
-    /* ECHILD lasts while an inherited copy of the group is half built or half torn down. */
+    /* read() gives ECHILD while a child's inherited copy of the group is being built or torn down. */
     while (unlikely((got = SYSCALL(read, group->members->descriptor.fd, group->anchor, expected)) == -ECHILD)
            && --attempts)
         SYSCALL(nanosleep, &(struct timespec){.tv_nsec = 50000}, NULL);
@@ -104,8 +105,9 @@ static always_inline enum problem call_read(struct reader *reader, struct group 
     return got == 0 ? PROBLEM_LOST_PMU : PROBLEM_UNREADABLE;
 }
 
-/* `seen` is the offset between the two clocks, plus however long ago the caller read its own.
- * Returns false if that may have been long ago. A new offset, as after setns, is believed when it is seen twice. */
+/* Update the offset between this process's clock and the caller's. `seen` is that offset, plus the time since the
+ * caller read its clock. Returns false if that time may have been long. A very different offset, as after setns, is
+ * accepted when it is seen twice in a row. */
 static bool learn_offset(struct reader *reader, int64_t seen)
 {
     int64_t excess = seen - reader->clock_offset;
@@ -130,12 +132,13 @@ static never_inline enum problem read_and_anchor(struct reader *reader, struct g
     enum problem problem = call_read(reader, group);
     uint64_t after = reader_clock();
 
-    /* The kernel took its values somewhere between the two clock reads. Far apart, they fix nothing. */
+    /* The kernel took its values at some moment between the two clock reads. If those are far apart, that moment is too
+     * uncertain for an anchor. */
     bool is_close = before && after - before < SLOWEST_ANCHOR_NS && learn_offset(reader, before - now_ns);
     group->anchor_lock = lock;
     group->anchor_ns = is_close ? before + (after - before) / 2 - reader->clock_offset : now_ns;
     if (group->members->way == WAY_DIRECT)
-        group->anchor_end_ns = UINT64_MAX; /* Its page does show that it was disabled. */
+        group->anchor_end_ns = UINT64_MAX; /* Its anchor never expires, because its page shows when it is disabled. */
     else if (is_close)
         group->anchor_end_ns = now_ns + CHECK_INTERVAL_NS;
     return problem;
@@ -159,7 +162,8 @@ static always_inline enum problem fetch(struct reader *reader, struct group *gro
     return group->is_mapped ? read_and_anchor(reader, group, now_ns) : call_read(reader, group);
 }
 
-/* The thread is running, so the time for which its group has been enabled must move from one read() to the next. */
+/* The thread is running, so its group's enabled time must grow from one read() to the next, unless the group is
+ * disabled. */
 static never_inline bool time_stands_still(struct reader *reader, struct group *group, uint64_t now_ns)
 {
     uint64_t enabled = group->anchor->enabled;

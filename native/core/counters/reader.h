@@ -1,7 +1,11 @@
-/* Read one thread's counters: from mapped pages where the kernel allows it, else with one read() per group.
+/* Read one thread's counters: from mapped pages where the kernel allows it, or else with one read() for each group.
  *
- * Reading allocates nothing and leaves errno alone. One thread at a time uses a reader.
- * Times named `_ns` are on the caller's clock, which may differ from this process's by a constant.
+ * A group's "anchor" is the result of its last read(), together with the time of that read and the `lock` of the
+ * leader's page. While `lock` stays the same, the thread has not left its CPU. Clock events and enabled times can then
+ * be computed from the anchor and the time since.
+ *
+ * Reading allocates nothing and leaves errno unchanged. Only one thread at a time may use a reader. Times whose names
+ * end in `_ns` are on the caller's clock, which may differ from this process's clock by a constant.
  */
 #pragma once
 #include <pthread.h>
@@ -12,24 +16,25 @@
 #include "counters/problem.h"
 #include "counters/process.h"
 
-/* For how long pages are trusted with no call to the kernel. They do not show that a counter was disabled. */
+/* For how long we trust the pages without a system call. The pages do not show that a counter was disabled. */
 #define CHECK_INTERVAL_NS 150000
 
-/* How a counter can be had without read(). */
+/* How a counter's value can be found without read(). */
 enum way {
-    WAY_READ,   /* It cannot. */
-    WAY_RING,   /* Each hit writes to the counter's own ring. */
-    WAY_CLOCK,  /* It moves as the wall clock does, while the thread keeps its CPU. */
-    WAY_STILL,  /* It stands still while the thread keeps its CPU. */
+    WAY_READ,   /* It cannot, so it needs read(). */
+    WAY_RING,   /* Each occurrence writes a record to the counter's own ring, so the ring's position gives the count. */
+    WAY_CLOCK,  /* It advances with the wall clock while the thread stays on its CPU. */
+    WAY_STILL,  /* It does not change while the thread stays on its CPU. */
     WAY_DIRECT, /* It is a register of the PMU. */
-    WAY_USAGE,  /* It is no perf event, but the context switches that getrusage gives. */
+    WAY_USAGE,  /* It is not a perf event, but the count of context switches from getrusage. */
 };
 
-/* The number of getrusage that a ring should keep pace with. */
+/* The field of getrusage that counts the same thing as a ring, and that the ring is checked against. */
 enum usage { USAGE_NONE, USAGE_FAULTS, USAGE_MINOR_FAULTS, USAGE_MAJOR_FAULTS, USAGE_SWITCHES };
 
 #define SAMPLE_SHIFT 3 /* A sample with no fields is a bare header, of 8 bytes. */
-#define SWITCH_SHIFT 4 /* A switch is one header going out, and one coming back. */
+/* A context switch writes two headers: one when the thread leaves the CPU, and one when it returns. */
+#define SWITCH_SHIFT 4
 
 struct member {
     uint64_t value; /* As of the last read. */
@@ -43,7 +48,7 @@ struct member {
     uint64_t id;
 };
 
-/* PERF_FORMAT_GROUP with both times. */
+/* What read() returns for PERF_FORMAT_GROUP with the enabled and the running time. */
 struct group_values {
     uint64_t size, enabled, running, values[];
 };
@@ -51,12 +56,12 @@ struct group_values {
 struct group {
     struct group *next;
     uint32_t size;
-    enum problem problem;    /* It stays until reader_retry. */
-    bool is_mapped;          /* Every member has a way around read(). */
-    bool needs_anchor;       /* The anchor is the last read(), with the time and the leader's `lock` that it had. */
+    enum problem problem; /* It stays set until reader_retry is called. */
+    bool is_mapped;       /* Every member can be read without read(). */
+    bool needs_anchor;    /* Its mapped reads are computed from an anchor. */
     bool was_read;
     uint32_t anchor_lock;
-    uint64_t anchor_ns, anchor_end_ns; /* The end is 0 if there is no anchor. */
+    uint64_t anchor_ns, anchor_end_ns; /* The anchor's time, and when it expires. The end is 0 if there is no anchor. */
     struct group_values *anchor;
     uint64_t enabled, running; /* As of the last read. */
     uint64_t called_ns;        /* When read() was last called. */
@@ -68,9 +73,9 @@ struct reader {
     struct group *groups;
     struct process_mark process;
     pthread_t thread;
-    uint64_t trust_ns; /* For how long a descriptor that was ours is taken to be ours still. */
+    uint64_t trust_ns; /* After we have checked that a descriptor is ours, we trust that for this long. */
     uint64_t system_reads;
-    int64_t clock_offset, proposed_offset; /* This process's clock less the caller's. */
+    int64_t clock_offset, proposed_offset; /* This process's clock minus the caller's. */
 
     /* See disabling.c. */
     bool was_disabled, has_usage;
@@ -86,16 +91,16 @@ struct reader {
 
 /* group.c */
 
-/* An empty group with room for `capacity` members, or NULL. */
+/* Returns an empty group with room for `capacity` members, or NULL if there is no memory. */
 struct group *group_new(uint32_t capacity);
 /* Close its events and free it. In a forked child there are no pages to unmap. */
 void group_free(struct group *group, bool is_forked);
 /* Start the group. Do this last: a member from another PMU that joins a live group reads 0. */
 long group_enable(const struct group *group);
-/* Map what is needed to go without read(), if all members have a way. Returns `is_mapped`. */
+/* Map the pages that make read() unnecessary, if every member can do without it. Returns `is_mapped`. */
 bool group_map(struct group *group);
 void group_unmap(struct group *group);
-/* Note which event the member's descriptor is. Returns 0 or a negative errno. */
+/* Store the id of the member's event, to recognise its descriptor later. Returns 0 or a negative errno. */
 long member_identify(struct member *member);
 bool member_owns_descriptor(const struct member *member);
 
@@ -111,27 +116,29 @@ static inline bool group_has_descriptor(const struct group *group)
 
 /* reader.c */
 
-/* Begin on the calling thread, in zeroed memory. Returns false if there is no memory. */
+/* Set up a zeroed reader for the calling thread. Returns false if there is no memory. */
 bool reader_init(struct reader *reader, uint64_t trust_ns);
 /* Any thread may call this, and a forked child too. The reader is then empty. */
 void reader_release(struct reader *reader);
 void reader_add(struct reader *reader, struct group *group);
 /* Count context switches with no privilege: from a ring of their records, or else from getrusage. */
 struct group *reader_add_switches(struct reader *reader, uint32_t slot, bool may_map);
-/* Forget the groups' problems. Differences between reads are right only if both come after this. */
+/* Clear the groups' problems. The difference between two reads is right only if both come after this call. */
 void reader_retry(struct reader *reader);
 void group_read_by_call(struct reader *reader, struct group *group, uint64_t now_ns, bool is_own_thread);
-/* CLOCK_MONOTONIC as this process sees it, or 0. */
+/* Returns CLOCK_MONOTONIC as this process sees it, or 0 on failure. */
 uint64_t reader_clock(void);
 
 /* disabling.c */
 
+/* Open a new sentinel. */
 void disabling_watch(struct reader *reader);
-/* `kept_pace` and `stands_still` are said of the time for which some group has been enabled. */
+/* Check a group's enabled time. `kept_pace` says that it grew as much as the wall clock, and `stands_still` that it did
+ * not grow at all between two reads. */
 void disabling_check_time(struct reader *reader, bool kept_pace, bool stands_still);
 void disabling_check_usage(struct reader *reader, uint64_t now_ns);
 
-/* Has the program enabled the thread's counters since they were last checked? */
+/* Whether the program has called PR_TASK_PERF_EVENTS_ENABLE since the last check. */
 static inline bool disabling_suspected(const struct reader *reader)
 {
     return reader->sentinel && reader->sentinel->lock != reader->sentinel_lock;
@@ -142,6 +149,7 @@ static inline uint64_t ring_count(const struct member *member)
     return member->page->data_head >> member->ring_shift;
 }
 
+/* Read a group without a system call. Returns false if it needs read() this time. */
 static inline bool group_read_mapped(struct group *group, uint64_t now_ns)
 {
     uint64_t elapsed = 0;
@@ -167,7 +175,7 @@ static inline bool group_read_mapped(struct group *group, uint64_t now_ns)
     return true;
 }
 
-/* Bring each member's `value` up to date, or give its group a `problem`. The process must not be forked. */
+/* Update the `value` of each member, or set the `problem` of its group. Do not call this in a forked child. */
 static always_inline void reader_read(struct reader *reader, uint64_t now_ns, bool is_own_thread)
 {
     for_each_group (reader, group)

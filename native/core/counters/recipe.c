@@ -1,4 +1,4 @@
-/* Take a recipe apart, without trusting it. */
+/* Check a recipe, which may be damaged, and read its entries. */
 #include "counters/recipe.h"
 
 #include <string.h>

@@ -11,7 +11,7 @@ void counters_close(struct thread_counters *counters)
     memory_free(counters);
 }
 
-void counters_give_up(struct thread_counters *counters, uint32_t index, enum problem problem)
+void counters_mark_unread(struct thread_counters *counters, uint32_t index, enum problem problem)
 {
     struct counter_slot *slot = &counters->slots[index];
 
@@ -34,18 +34,18 @@ struct counter_status counters_status(const struct thread_counters *counters, ui
 
 bool counters_should_reopen(const struct thread_counters *counters)
 {
-    bool may_pass = false;
+    bool is_temporary = false;
 
     for (uint32_t i = 0; i < counters->slot_count; i++) {
         if (!counters->slots[i].problem)
             return false;
-        may_pass |= problem_may_pass(counters->slots[i].problem);
+        is_temporary |= problem_is_temporary(counters->slots[i].problem);
     }
-    return may_pass;
+    return is_temporary;
 }
 
-/* Make each slot's value independent of the time. The reader keeps its clocks from going back,
- * so it must learn how far they were taken without it. */
+/* Freeze each clock slot at its current value. Also tell the reader that value, because the reader must never report a
+ * smaller one afterwards. */
 static void stop_clocks(struct thread_counters *counters)
 {
     counters->steady_until_ns = 0;
@@ -77,7 +77,7 @@ static void read_totals(struct thread_counters *counters, uint64_t now_ns)
         for_each_member (group, member) {
             counters->slots[member->slot].total += member->value;
             if (group->problem)
-                counters_give_up(counters, member->slot, group->problem);
+                counters_mark_unread(counters, member->slot, group->problem);
         }
     }
 }
@@ -91,7 +91,8 @@ static bool watch(struct thread_counters *counters, int *count, const volatile v
     return true;
 }
 
-/* Note the words that move whenever a counter other than a clock does. Returns false if some counter has none. */
+/* Choose words in the perf pages to watch, such that one of them changes whenever a counter other than a clock does.
+ * Returns false if some counter cannot be watched in this way. */
 static bool watch_words(struct thread_counters *counters)
 {
     static const uint64_t still;
@@ -112,7 +113,7 @@ static bool watch_words(struct thread_counters *counters)
                 return false;
         }
     }
-    /* Every page's lock moves at a switch, so one serves for all. */
+    /* The `lock` of every page changes at a context switch, so it is enough to watch one. */
     if (switching && !watch(counters, &count, &switching->lock))
         return false;
     while (watch(counters, &count, &still))
@@ -120,7 +121,8 @@ static bool watch_words(struct thread_counters *counters)
     return true;
 }
 
-/* Until when the reader, just read, would only add the time that passes to its clocks. 0 if it would not. */
+/* Call this right after a read. Returns the time until which the clocks can be computed by just adding the time that
+ * passes, or 0 if they cannot. */
 static uint64_t steady_until(const struct thread_counters *counters, uint64_t now_ns)
 {
     uint64_t until_ns = counters->reader.checked_ns + CHECK_INTERVAL_NS;
@@ -174,7 +176,7 @@ static void read_slots(struct thread_counters *counters, uint64_t now_ns, bool i
         start_clocks(counters, now_ns);
 }
 
-void counters_read_anew(struct thread_counters *counters, uint64_t now_ns)
+void counters_read_again(struct thread_counters *counters, uint64_t now_ns)
 {
     if (!counters->is_paused)
         read_slots(counters, now_ns, false);
@@ -189,7 +191,8 @@ void counters_pause(struct thread_counters *counters, uint64_t now_ns)
 
 void counters_resume(struct thread_counters *counters, uint64_t now_ns)
 {
-    /* The first read may take page faults of its own, above all after fork. They belong to the pause. */
+    /* The first read may take page faults of its own, above all after fork. An extra read puts them inside the
+     * pause. */
     if (!counters->was_resumed)
         read_slots(counters, now_ns, true);
     counters->was_resumed = true;

@@ -1,7 +1,7 @@
-/* The counters that one thread's events carry, less what the tracer's own work adds to them.
+/* The counter values that one thread's events carry, without what the tracer's own work adds to them.
  *
- * Only the counted thread may update, pause or resume them, and never in a forked child, which has no perf pages.
- * `now_ns` is the recording's clock, just read. It never goes back.
+ * Only the counted thread may update, pause or resume its counters. A forked child must not, because it has no perf
+ * pages. `now_ns` is a fresh reading of the recording's clock, and never decreases.
  */
 #pragma once
 #include "base/unread.h"
@@ -22,7 +22,7 @@ struct counter_slot {
 };
 
 struct thread_counters {
-    /* Until this time, and while the watched words stand still, only the clocks move. */
+    /* Until this time, only the clocks change, as long as no watched word does. */
     uint64_t steady_until_ns;
     uint64_t updated_ns;
     struct {
@@ -36,31 +36,33 @@ struct thread_counters {
 };
 
 struct counter_status {
-    const char *source; /* "perf_event", "switch records", "getrusage" or "STATUS: cause; remedy". Never freed. */
+    /* One of "perf_event", "switch records", "getrusage" and "STATUS: cause; remedy". It is never freed. */
+    const char *source;
     bool is_read, user_only;
 };
 
-/* Check bytes that are not trusted, and that may be unaligned. */
+/* Check a recipe that may be damaged or unaligned, and get its number of slots. */
 bool counters_check_recipe(const void *recipe, size_t size, uint32_t *slots);
 
-/* Count the calling thread, from 0 and paused. A counter that cannot be had reads COUNTER_UNREAD.
- * Returns NULL if there is no memory, or if the recipe does not pass the check. Keeps no pointer into it. */
+/* Open counters for the calling thread. They begin at 0, and paused. A counter that cannot be opened reads
+ * COUNTER_UNREAD. Returns NULL if there is no memory or the recipe is invalid. The recipe may be freed afterwards. */
 struct thread_counters *counters_open(const void *recipe, size_t size, bool may_map);
 
-/* Any thread may call this, after the counted one has ended too, and so may a forked child. Accepts NULL. */
+/* Any thread may call this, also after the counted thread has ended, and also in a forked child. It accepts NULL. */
 void counters_close(struct thread_counters *counters);
 
-/* What passes between these two is left out, and updates give the values at the pause. They do not nest. */
+/* What is counted between these two calls is left out, and updates give the values from before the pause. These pauses
+ * do not nest. */
 void counters_pause(struct thread_counters *counters, uint64_t now_ns);
 void counters_resume(struct thread_counters *counters, uint64_t now_ns);
 
-/* A slot that has become unread stays so. */
+/* Once a slot is unread, it stays unread. */
 struct counter_status counters_status(const struct thread_counters *counters, uint32_t slot);
 
-/* Whether nothing is read, for a cause that may pass. */
+/* Whether all slots are unread, and at least one of them for a temporary reason. */
 bool counters_should_reopen(const struct thread_counters *counters);
 
-void counters_read_anew(struct thread_counters *counters, uint64_t now_ns);
+void counters_read_again(struct thread_counters *counters, uint64_t now_ns);
 
 static always_inline void counters_update(struct thread_counters *counters, uint64_t now_ns)
 {
@@ -69,17 +71,17 @@ static always_inline void counters_update(struct thread_counters *counters, uint
     for (int i = 0; !moved && i < WATCHED_WORDS; i++)
         moved = *counters->watched[i].word ^ counters->watched[i].seen;
     if (unlikely(moved))
-        counters_read_anew(counters, now_ns);
+        counters_read_again(counters, now_ns);
     counters->updated_ns = now_ns;
 }
 
-/* A counter as of the last update. */
+/* The value of a counter at the last update. For a running clock, `clock_mask` is all ones, so the time is added. */
 static always_inline uint64_t counters_value(const struct thread_counters *counters, uint32_t slot)
 {
     return counters->slots[slot].base + (counters->updated_ns & counters->slots[slot].clock_mask);
 }
 
-/* True once after some slot has become unread, at the opening too. */
+/* Returns true once after a slot has become unread. That includes slots that could not be opened. */
 static inline bool counters_take_news(struct thread_counters *counters)
 {
     bool has_news = counters->has_news;
@@ -88,5 +90,5 @@ static inline bool counters_take_news(struct thread_counters *counters)
     return has_news;
 }
 
-/* For opening.c. */
-void counters_give_up(struct thread_counters *counters, uint32_t slot, enum problem problem);
+/* Only the files of this folder use this. */
+void counters_mark_unread(struct thread_counters *counters, uint32_t slot, enum problem problem);

@@ -17,8 +17,8 @@ struct pmutrace_spans_ {
     void (*end)(void);
 };
 
-/* Null unless pmutrace's library is preloaded. With a weak symbol in C, the linker would settle that for good in a
- * program that is not position-independent. */
+/* Returns a null pointer unless pmutrace's library is preloaded. This needs assembly: in a program that is not
+ * position-independent, the linker would resolve a weak symbol in C to null once and for all. */
 PMUTRACE_INLINE_ const struct pmutrace_spans_ *pmutrace_library_(void)
 {
     const struct pmutrace_spans_ *found;

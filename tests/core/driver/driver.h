@@ -1,6 +1,7 @@
-/* A program that uses the core as a binding would. It obeys one command a line, and answers each with one line.
+/* The driver: a test program that uses the core as a language binding would.
  *
- * A command is a name and its arguments, with tabs between them. The program aborts when the core has harmed it.
+ * It reads one command from each line of its input, and answers with one line. A command is a name and its arguments,
+ * separated by tabs. The program aborts if the core has harmed it.
  */
 #pragma once
 #include <stdio.h>
@@ -11,7 +12,7 @@
 #define require(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: not true: %s\n", __FILE__, __LINE__, #condition), abort()))
 
-/* Each list ends with an empty entry. A command prints its answer, but for the end of the line. */
+/* Each list of commands ends with an empty entry. A command prints its answer without the newline. */
 struct command {
     const char *name;
     void (*run)(char **arguments);
@@ -19,7 +20,7 @@ struct command {
 
 extern const struct command event_commands[], fault_commands[], plan_commands[], program_commands[], thread_commands[];
 
-/* Write test:tick. Returns whether the core wrote it the quick way. */
+/* Write one test:tick event. Returns whether it took the quick path. */
 bool emit_tick(int64_t writer, int64_t n, const char *text, bool may_be_quick);
 
 void faults_begin(void);

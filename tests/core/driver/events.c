@@ -18,7 +18,7 @@ static void declare(struct source *source, const char *name, const char *codes, 
 {
     const struct event_class *class;
 
-    /* Without memory a binding refuses the declaration, and the program may try again. */
+    /* If there is no memory, a language binding refuses the declaration, and the program may try again. */
     while (!(class = source_declare(&(struct declaration){SOURCE_TRACEPOINT, name, codes, fields})))
         continue;
     source_init(source, (struct subject){class, .name = {class->name, strlen(class->name)}});
@@ -61,7 +61,8 @@ static void start(char **arguments __attribute__((unused)))
     KEEPING_ERRNO(declare(&tick, "test:tick", "qqs", (const char *[]){"writer", "n", "text"}));
 }
 
-/* FIRST COUNT TEXT_SIZE. Answers how many went the quick way, then each n during which a system call was failed. */
+/* Arguments: FIRST COUNT TEXT_SIZE. It answers with the number of events that took the quick path, and then with the n
+ * of each event during which a system call was made to fail. */
 static void emit(char **arguments)
 {
     long first = atol(arguments[0]), count = atol(arguments[1]), size = atol(arguments[2]), quick = 0;
@@ -99,7 +100,8 @@ static void write_kind(const char *name, const char *codes, char **fields, int64
     KEEPING_ERRNO(source_free(&source));
 }
 
-/* N NAME CODES FIELD... Each number is N, and each text is "abc". Answers how many system calls were failed. */
+/* Arguments: N NAME CODES FIELD... It writes one event in which each number is N and each text is "abc". It answers
+ * with the number of system calls that were made to fail. */
 static void kind(char **arguments)
 {
     faults_met = 0;
@@ -107,7 +109,7 @@ static void kind(char **arguments)
     printf("%u", faults_met);
 }
 
-/* COUNT CODES FIELD... */
+/* Arguments: COUNT CODES FIELD... It writes one event each of COUNT new kinds. */
 static void kinds(char **arguments)
 {
     char name[32];
@@ -118,21 +120,21 @@ static void kinds(char **arguments)
     }
 }
 
-/* As for an event whose fields a binding could not get. */
+/* Argument: COUNT. It loses that many events, as a language binding does when it cannot get their fields. */
 static void lose(char **arguments)
 {
     for (long count = atol(arguments[0]); count; count--)
         KEEPING_ERRNO(write_slowly(&tick, NULL));
 }
 
-/* Do what the core does once in each tick, without the wait. */
+/* Make the core do its periodic work now. */
 static void end_tick(char **arguments __attribute__((unused)))
 {
     store_relaxed(tracer.coarse_tick_start, 0);
     KEEPING_ERRNO(tracer_is_recording());
 }
 
-/* N PAGES. Two events, N and the next, with that many page faults between them. */
+/* Arguments: N PAGES. It writes the events N and N + 1, with PAGES page faults between them. */
 static void touch(char **arguments)
 {
     size_t size = atol(arguments[1]) * page_size();

@@ -52,7 +52,7 @@ static void sites(char **arguments __attribute__((unused)))
         printf("%s %d %s\t", site->file, site->line, site->call);
 }
 
-/* SITE FIRST COUNT ERRNO */
+/* Arguments: SITE FIRST COUNT ERRNO. COUNT calls at that site will fail, starting with call number FIRST. */
 static void fail(char **arguments)
 {
     struct record *record = &records[atol(arguments[0])];
@@ -62,7 +62,7 @@ static void fail(char **arguments)
     record->error = atoi(arguments[3]);
 }
 
-/* 1 or 0. Calls in a pause are not counted. */
+/* Argument: 1 to pause, or 0 to resume. During a pause, calls neither fail nor are counted. */
 static void pause_faults(char **arguments)
 {
     is_paused = atoi(arguments[0]);

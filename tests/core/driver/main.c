@@ -5,7 +5,7 @@
 
 #define MAX_WORDS 128
 
-/* Byte by byte, so that a fork and its parent share the input with no copy in a buffer. */
+/* Read one byte at a time, so that a fork and its parent can share the input. A buffer would be copied to both. */
 static bool read_line(char *line, size_t size)
 {
     for (char *end = line; end < line + size && read(STDIN_FILENO, end, 1) == 1; end++) {

@@ -31,14 +31,14 @@ static void parse(char *bytes, size_t size)
     plan_free(&plan);
 }
 
-/* PATH. From no bytes to all of them. */
+/* Argument: PATH. It parses every prefix of the file, from no bytes to all of them. */
 static void truncations(char **arguments)
 {
     for (size_t whole = load(arguments[0]), size = 0; size <= whole; size++)
         parse(copy(size), size);
 }
 
-/* PATH SEED COUNT. Each byte is changed in turn, and then COUNT times a few at random. */
+/* Arguments: PATH SEED COUNT. It changes each byte in turn, and then makes COUNT copies with a few random changes. */
 static void corruptions(char **arguments)
 {
     size_t size = load(arguments[0]);

@@ -6,7 +6,7 @@
 #include "driver.h"
 
 #define SOFT_LIMIT 256
-#define NAMED_DESCRIPTORS 10 /* The core must leave those free that a shell can name. */
+#define NAMED_DESCRIPTORS 10 /* A shell can name the descriptors below this, so the core must leave them free. */
 #define UNUSED __attribute__((unused))
 
 static struct rlimit limit;
@@ -63,7 +63,7 @@ static void harm(char **arguments UNUSED)
             printf("leak ");
 }
 
-/* COUNT. Close all descriptors but the first ones, as a daemon does, and use that many of the numbers again. */
+/* Argument: COUNT. It closes all descriptors except the first few, as a daemon does, and then opens COUNT new ones. */
 static void reuse_descriptors(char **arguments)
 {
     require(syscall(SYS_close_range, own_file + 1, ~0u, 0) == 0);
@@ -77,7 +77,7 @@ static void lower_hard_limit(char **arguments UNUSED)
     require(setrlimit(RLIMIT_NOFILE, &limit) == 0);
 }
 
-/* BYTES, or -1 for no limit. */
+/* Argument: BYTES, or -1 for no limit. */
 static void limit_file_size(char **arguments)
 {
     require(setrlimit(RLIMIT_FSIZE, &(struct rlimit){atol(arguments[0]), RLIM_INFINITY}) == 0);
@@ -96,7 +96,7 @@ int wait_for(pid_t child)
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
-/* The child answers with its pid, and takes the commands up to `exit`. The parent answers that one. */
+/* The child answers with its pid, and then handles all commands until `exit`. The parent answers `exit`. */
 static void hand_over(pid_t child)
 {
     if (child)

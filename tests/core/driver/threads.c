@@ -16,7 +16,8 @@ static long writer_count, next_number = 1;
 static bool must_stop;
 static pthread_barrier_t all_made;
 
-/* Odd writers take the quick way where they can. Those that go on rest at times, which keeps the trace small. */
+/* Writers with odd numbers take the quick path where they can. Those that run until `join` sleep now and then, to keep
+ * the trace small. */
 static void *write_events(void *argument)
 {
     struct writer *writer = argument;
@@ -30,7 +31,7 @@ static void *write_events(void *argument)
     return NULL;
 }
 
-/* THREADS EVENTS GO_ON. With GO_ON they write more than that, until `join`. */
+/* Arguments: THREADS EVENTS GO_ON. Each thread writes EVENTS events. If GO_ON is 1, it continues until `join`. */
 static void spawn(char **arguments)
 {
     pthread_attr_t attributes;
@@ -59,7 +60,7 @@ static void join(char **arguments __attribute__((unused)))
     pthread_barrier_destroy(&all_made);
 }
 
-/* FORKS EVENTS. Each child is one more writer. Answers as `join` does. */
+/* Arguments: FORKS EVENTS. Each child is one more writer. It answers as `join` does. */
 static void forks(char **arguments)
 {
     long count = atol(arguments[1]);
@@ -85,7 +86,7 @@ static void *emit_one(void *n)
     return NULL;
 }
 
-/* N. A new thread writes one event, after it has had to wait for a lock. */
+/* Argument: N. A new thread first has to wait for a lock, and then writes event N. */
 static void emit_in_thread(char **arguments)
 {
     pthread_t thread;

@@ -1,4 +1,4 @@
-/* Mark the time in which the providers of LTTng's wrappers are registered, with two sizes that malloc is asked for. */
+/* Mark the period in which the providers of LTTng's wrappers are registered, by two calls of malloc with odd sizes. */
 #include <stdlib.h>
 
 void *volatile block;
