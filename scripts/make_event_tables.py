@@ -18,7 +18,7 @@ TABLES = Path(__file__).parents[1] / "src/pmutrace/events/tables"
 
 
 def index(models: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    """Each CPU's key and folder. Patterns are spelt out, so that a look-up compiles no expression."""
+    """Each CPU's key and folder. Patterns are expanded, so that a look-up needs no regular expression."""
     for pattern, folder in models:
         if pattern.startswith("0x"):
             yield vendor.cpu_keys(pattern)[0], folder
@@ -49,7 +49,7 @@ def main() -> None:
         known = {"-".join(key.split("-")[:3]) for key in tables}
         older = set(folders)
         for key, folder in index(perfjson.models(source)):
-            # An older tree's pattern can take in CPUs that came later, as Zen 5's does Zen 6.
+            # An older tree's pattern can match CPUs that came later. Zen 5's pattern matches Zen 6.
             if "-".join(key.split("-")[:3]) not in known or Path(folder).name not in older:
                 # A new CPU that shares a model's folder with older ones shares their table too.
                 tables[key] = Path(folder).name

@@ -1,11 +1,11 @@
-/* The Block type: the `with` statement of pmutrace.count, which runs no Python while it stays on one thread. */
+/* The Block type: the `with` statement of pmutrace.count. It runs no Python code while one thread uses it. */
 #include "compat.h"
 #include "module.h"
 
 typedef struct {
     PyObject_HEAD
     Meter *meter; /* The one last used. */
-    PyObject *on_enter, *on_exit; /* Both or neither. They run inside the meter's block. */
+    PyObject *on_enter, *on_exit; /* Both are set, or neither. They run inside the counted block. */
 } Block;
 
 static void block_dealloc(Block *self)

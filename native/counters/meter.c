@@ -1,14 +1,15 @@
-/* The Meter type: what a reader's counters gain over nested blocks on one thread.
+/* The Meter type: what a reader's counters count in nested blocks on one thread.
  *
- * A snapshot is the time, the two values of `extra`, then for each group its outcome, both times and its values.
+ * A snapshot is an array of words. It has the time and the two values of `extra`. Then for each group, it has the
+ * outcome of the read, the times enabled and running, and the values. The gain is the difference of two snapshots.
  */
 #include "module.h"
 
 #define SNAPSHOT_HEAD 3
 #define GROUP_HEAD 3
 
-/* Mapped pages save two read() calls a block and make each fault dearer, so they pay below some two faults a
- * block. Faults between blocks count too. */
+/* Mapped reads save two read() calls for each block, but make each page fault slower. They are faster overall below
+ * about two faults for each block, including the faults between blocks. */
 #define REVIEW_ENTRIES 256
 #define REVIEW_FAULTS 512
 
@@ -103,9 +104,9 @@ static always_inline bool snapshot(Meter *self, uint64_t *words)
     return is_whole;
 }
 
-/* What went wrong before a block does not spoil it. The first retry may yet find a problem that is over,
- * such as counters that were disabled and have been enabled again. */
-static never_inline void snapshot_afresh(Meter *self, uint64_t *words)
+/* Take the snapshot again, so that a problem from before the block does not affect it. The first retry may still report
+ * a problem that is over, such as counters that were disabled and then enabled again. */
+static never_inline void retry_snapshot(Meter *self, uint64_t *words)
 {
     for (int attempt = 0; attempt < 2; attempt++) {
         reader_retry(&self->reader->core);
@@ -114,7 +115,7 @@ static never_inline void snapshot_afresh(Meter *self, uint64_t *words)
     }
 }
 
-/* Those of the software groups, whose mapping is in question. */
+/* The page faults that the software groups have counted. Each writes a record while its group is mapped. */
 static uint64_t ring_hits(const Reader *reader)
 {
     uint64_t hits = 0;
@@ -126,18 +127,18 @@ static uint64_t ring_hits(const Reader *reader)
     return hits;
 }
 
-/* Between blocks only: a ring counts from when it is mapped. */
-static void review(Meter *self)
+/* Choose between mapped reads and read(). Call this only between blocks, since a ring counts from when it is mapped. */
+static void choose_read_method(Meter *self)
 {
-    /* Too many faults take long enough for the reader to call the kernel. */
+    /* Also look early if the reader has called the kernel, as it does after the time that many faults take. */
     if (++self->entries < REVIEW_ENTRIES && self->reviewed_ns == self->reader->core.checked_ns)
         return;
     self->reviewed_ns = self->reader->core.checked_ns;
-    bool pays = ring_hits(self->reader) - self->hits_at_review <= REVIEW_FAULTS;
-    if (pays && self->entries < REVIEW_ENTRIES)
+    bool is_faster = ring_hits(self->reader) - self->hits_at_review <= REVIEW_FAULTS;
+    if (is_faster && self->entries < REVIEW_ENTRIES)
         return;
-    if (pays != self->uses_pages) {
-        reader_use_pages(self->reader, self->uses_pages = pays);
+    if (is_faster != self->uses_pages) {
+        reader_use_pages(self->reader, self->uses_pages = is_faster);
         snapshot(self, self->gain);
     }
     self->entries = 0;
@@ -163,12 +164,12 @@ static always_inline int start_block(Meter *self)
         self->capacity = capacity;
     }
     if (!self->depth)
-        review(self);
+        choose_read_method(self);
     uint64_t *start = self->starts + self->depth++ * self->words;
     start[1] = extra[0];
     start[2] = extra[1];
     if (unlikely(!snapshot(self, start) || disabling_suspected(&self->reader->core)) && self->depth == 1)
-        snapshot_afresh(self, start);
+        retry_snapshot(self, start);
     return 0;
 }
 
@@ -183,7 +184,7 @@ PyObject *meter_start(Meter *self, PyObject *result)
     return outcome < 0 ? NULL : Py_NewRef(result);
 }
 
-/* Take the snapshot that ends the gain at one level of nesting. The subtraction waits until someone asks. */
+/* Take the snapshot that ends a block at one level of nesting. The start is subtracted later, on demand. */
 static always_inline int measure(Meter *self, size_t level)
 {
     unsigned long long extra[2] = {0};

@@ -77,7 +77,6 @@ static void guard_forks(void)
     pthread_atfork(take_locks, release_locks, release_locks);
 }
 
-/* `kept` is NULL, or the place for a reference to the type. */
 static int add_constants(PyObject *module)
 {
 #define NAMED(constant) {#constant, constant}

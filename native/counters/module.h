@@ -43,7 +43,7 @@ typedef struct {
     PyObject_HEAD
     struct reader core;
     uint32_t slots;
-    uint32_t revision; /* It moves when a group is added, and when the reader is closed. */
+    uint32_t revision; /* It is incremented when a group is added, and when the reader is closed. */
 } Reader;
 
 /* Map or unmap the groups of software counters. */
@@ -59,7 +59,7 @@ typedef struct {
     size_t words, depth, capacity;
     uint64_t *starts, *gain;
     bool *is_outcome;        /* For each word of a snapshot. */
-    const uint64_t *pending; /* The start that is yet to be taken from `gain`, or NULL. */
+    const uint64_t *pending; /* The start that must still be subtracted from `gain`, or NULL. */
     bool finished, uses_pages;
     uint32_t entries;
     uint64_t hits_at_review, reviewed_ns;
@@ -78,7 +78,7 @@ static inline bool meter_is_here(const Meter *meter)
     return meter->thread == thread_serial && meter_is_open(meter);
 }
 
-/* These take over the reference to `meter`, and return a new one to `result`, or NULL. So the caller can end with
- * the call, and leave the stack: after a system call, the return from each frame costs 1% of a block. */
+/* These steal the reference to `meter`, and return a new reference to `result`, or NULL. That lets the caller make a
+ * tail call. After a system call, the return from each frame costs 1% of a block's time. */
 PyObject *meter_start(Meter *meter, PyObject *result);
 PyObject *meter_stop(Meter *meter, PyObject *result);

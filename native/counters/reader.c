@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "packet.h"
 
-/* To ask before each read() whose descriptor it is would make a block a third dearer. */
+/* How long to assume that a descriptor is still ours. Checking before each read() would make a block a third slower. */
 #define TRUST_NS 100000
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
@@ -75,8 +75,8 @@ static bool parse_member(const Reader *self, PyObject *item, struct member *memb
     return check_call(member_identify(member));
 }
 
-/* A program that has closed a standard stream expects its next file there, and may write to the number.
- * If this fails, the caller's descriptors are as they were. */
+/* Move the group's descriptors above 2. A program that has closed a standard stream expects its next file to get that
+ * number, and may write to it. If this fails, the caller's descriptors are unchanged. */
 static bool leave_standard_streams(struct group *group)
 {
     struct member *low[STDERR_FILENO + 1] = {0};

@@ -1,4 +1,4 @@
-/* The TraceCounters type: the counters of trace events with no trace, for `doctor` and the tests. */
+/* The TraceCounters type: the counters that trace events carry, but without a trace. `doctor` and tests use it. */
 #include "module.h"
 
 #include "counters/thread_counters.h"
@@ -46,7 +46,7 @@ static uint64_t now_for(TraceCounters *self)
 {
     const struct reader *reader = &self->counters->reader;
 
-    /* The short path is for the counted thread alone, and Python may call from anywhere. */
+    /* Only the counted thread may use the fast path, and Python may call this from any thread. */
     if (process_is_forked(&reader->process) || !pthread_equal(reader->thread, pthread_self()))
         self->counters->steady_until_ns = 0;
     return clock_now() + self->clock_offset;

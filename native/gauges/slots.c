@@ -1,4 +1,4 @@
-/* The open blocks that count bytecodes. */
+/* A table with one slot for each open block that counts bytecodes. */
 #include "slots.h"
 
 struct slot open_slots[SLOTS];

@@ -40,7 +40,7 @@ static void set_tracing(PyThreadState *state, bool wanted)
         PyGC_Enable();
 }
 
-/* Whether any slot follows the thread. */
+/* Returns whether any slot counts the thread. With `spoil`, it also marks those slots as not valid. */
 static bool visit_slots(PyThreadState *state, bool spoil)
 {
     bool is_followed = false;
@@ -72,7 +72,7 @@ static PyObject *settrace(PyObject *module, PyObject *function)
     PyThreadState *state = PyThreadState_Get();
 
     if (trace_function_of(state) == on_trace) {
-        if (function == Py_None) /* To the program, there is no trace function as it is. */
+        if (function == Py_None) /* The program believes that there is no trace function, so keep ours. */
             Py_RETURN_NONE;
         visit_slots(state, true);
         set_tracing(state, false);

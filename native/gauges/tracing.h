@@ -2,5 +2,5 @@
 #pragma once
 #include "slots.h"
 
-/* Trace the threads that some slot follows, and no others. Spoil the slots whose threads have another tracer. */
+/* Trace exactly the threads that some slot counts. If a thread has another trace function, mark its slots invalid. */
 void tracing_update(void);

@@ -98,7 +98,7 @@ static bool is_catching_foreign_exception(PyObject *builtins)
     PyTracebackObject *step = (PyTracebackObject *)traceback;
     bool foreign = false;
 
-    /* Otherwise it is an exception that an outer frame is still handling. */
+    /* If the traceback starts in another frame, this is an older exception that an outer frame is handling. */
     if (step && step->tb_frame == PyEval_GetFrame()) {
         while (!foreign && (step = step->tb_next)) {
             PyObject *theirs = PyFrame_GetBuiltins(step->tb_frame);

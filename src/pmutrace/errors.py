@@ -36,7 +36,8 @@ def pointing_at(text: str, start: int, end: int, cause: str, hint: str = "", *de
     """An error that shows `text` with carets under ``text[start:end]``."""
     end = min(end, start + 2 * _EXCERPT_MARGIN)
     left, right = max(0, start - _EXCERPT_MARGIN), end + _EXCERPT_MARGIN
-    prefix, suffix = "..." * (left > 0), "..." * (right < len(text))
+    prefix = "..." if left > 0 else ""
+    suffix = "..." if right < len(text) else ""
     excerpt = "".join(c if c.isprintable() else " " for c in text[left:right])
     carets = " " * (len(prefix) + start - left) + "^" * max(1, end - start)
     return Error("\n  ".join([cause, prefix + excerpt + suffix, f"{carets} {hint}".rstrip(), *details]))

@@ -53,7 +53,7 @@ def _original_types(module_name: str, names: "dict[str, Any]") -> "dict[str, Any
 
 _BUILTINS: "dict[str, Any]" = _native.original_names(builtins)
 _BUILTINS |= _original_types("builtins", _BUILTINS)
-# For the functions below.
+# The functions below use these builtins, which the program cannot replace.
 __builtins__ = _BUILTINS  # type: ignore[assignment]
 
 
@@ -64,9 +64,10 @@ class _MatchesNothing(Exception):
 class _Builtins({}.__class__):  # type: ignore[misc]
     """The builtins of private modules, which keep `except OSError` from hiding the program's exceptions.
 
-    A signal handler can raise any exception between any two of our instructions. An `except` clause looks
-    its class up after the exception is raised. The classes are left out of this dictionary, so the look-up
-    comes to `__missing__`, which gives a class that does not match if the program's code raised it.
+    A signal handler of the program can raise any exception at any point in our code. Python looks up the
+    class in an `except` clause only after the exception is raised. This dictionary has no exception classes,
+    so that look-up calls `__missing__`. If the program's code raised the exception, `__missing__` returns a
+    class that does not match it.
     """
 
     __missing__ = _native.exception_finder(_BUILTINS, _MatchesNothing)
@@ -208,7 +209,7 @@ def _start() -> None:
     globals()["_imp"] = _modules["_imp"]
     _BUILTINS["open"] = _modules["_io"].open
     vars(_modules["_thread"]).update(_original_types("_thread", vars(_modules["_thread"])))
-    # The original looks `open` up in the program's module.
+    # The original `open_code` looks `open` up in the program's module, where it may be mocked.
     _modules["_io"].open_code = lambda path: open(path, "rb")  # noqa: SIM115
     _modules["sys"].modules = _modules
     _modules["builtins"] = _module_of("builtins", _BUILTINS)
@@ -221,7 +222,7 @@ def _start() -> None:
         if not is_error:
             _PRIVATE_BUILTINS[name] = value
     _PRIVATE_BUILTINS["__import__"] = _import
-    # Its loader reads and writes the .pyc files.
+    # We use this module's loader to read and write the .pyc files.
     load("_frozen_importlib_external")._bootstrap = _module_of("importlib", _IMPORTLIB_CALLS)
     # The program catches these classes, so they must be the same on both sides.
     errors = load("pmutrace.errors")

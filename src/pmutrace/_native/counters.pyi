@@ -6,7 +6,7 @@ from typing import Any, Self
 READ_DONE: int
 READ_LOST_PMU: int
 READ_DISABLED: int  # By prctl(PR_TASK_PERF_EVENTS_DISABLE).
-
+# The ways to read a counter: see `enum way`.
 # How a counter can be had without a system call: see `enum way`.
 WAY_READ: int
 WAY_RING: int
@@ -24,7 +24,7 @@ RECIPE_MAY_LEAVE_GROUP: int
 RECIPE_ALWAYS_ZERO: int
 
 def mapped_reads_allowed() -> bool:
-    """Whether PMUTRACE_MAPPED_READS leaves them on."""
+    """False if PMUTRACE_MAPPED_READS turns mapped reads off."""
 
 def problem_text(outcome: int, /) -> str:
     """The status, the cause and the remedy for a READ_ outcome, as in "not-counted: cause; remedy"."""
@@ -76,7 +76,7 @@ class Ring:
     def data(self) -> bytes: ...
 
 class Meter:
-    """What a finished reader's counters gain over nested blocks, on the thread that makes it."""
+    """What a reader's counters count in nested blocks, on the thread that makes it. Add all groups first."""
 
     owner: Any
 
@@ -89,10 +89,10 @@ class Meter:
         """Whether this is still its thread and its process, and its reader is open."""
 
     def gain(self) -> list[int] | None:
-        """The last block's, or so far the open block's.
+        """The counts of the last block, or those of the open block so far.
 
-        That is the time and `extra`'s two, then for each group a READ_ outcome, the times enabled and
-        running, and its values.
+        The list has the elapsed time and the two counts of `extra`. Then for each group, it has a READ_
+        outcome, the times enabled and running, and the values.
         """
 
     def set_gain(self, gain: list[int], /) -> None: ...

@@ -1,10 +1,10 @@
-"""What the gauges of Python's own work need from C. Callers of the slot functions must take turns."""
+"""What the gauges of Python's own work need from C. Callers of the slot functions must hold a lock."""
 
 from collections.abc import Callable
 
 def is_main_interpreter() -> bool: ...
 def newest_thread() -> int:
-    """A number that tells the threads which start from now on."""
+    """The id of the newest thread state. Threads that start later have higher ids."""
 
 def open_slot(after: int | None, /) -> int | None:
     """Count the bytecodes of this thread, and of those newer than `after`. None if no slot is free."""

@@ -17,7 +17,7 @@ _NAME_WIDTH, _STATUS_WIDTH, _WIDTH = 20, 13, 110
 
 
 def parser() -> Parser:
-    parser = Parser("doctor", "pmutrace doctor", notes="Each capability is tried. Nothing is changed.")
+    parser = Parser("doctor", "pmutrace doctor", notes="It tries each feature, and changes no setting.")
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
     return parser
 
@@ -40,7 +40,9 @@ def run(args: Namespace) -> int:
         status = f"{finding.status:<{_STATUS_WIDTH}}"
         if coloured:
             status = f"\033[{_COLOURS.get(finding.status, 0)}m{status}\033[0m"
-        paragraphs = [finding.detail, *[f"remedy: {finding.remedy}"] * bool(finding.remedy)]
+        paragraphs = [finding.detail]
+        if finding.remedy:
+            paragraphs.append(f"remedy: {finding.remedy}")
         lines = [line for text in paragraphs for line in textwrap.wrap(text, width, break_on_hyphens=False)]
         print(f"{finding.name:<{_NAME_WIDTH}}{status}" + f"\n{' ' * indent}".join(lines))
     return 0

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import json
+from argparse import Namespace
+from collections.abc import Iterable, Iterator, Sequence
+
 from pmutrace.cli import event_tables, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.errors import Error
@@ -13,9 +17,6 @@ from pmutrace.system.sysfs import format_ranges
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from argparse import Namespace
-    from collections.abc import Iterable, Iterator, Sequence
-
     from pmutrace.control.settings import Context
     from pmutrace.metrics.resolver import Metric
 
@@ -28,7 +29,7 @@ pmutrace explain mem_load_retired.l3_miss --sysfs ./copy-of-sys --cpuid GenuineI
 
 def parser() -> Parser:
     parser = Parser("explain", _EXAMPLE)
-    parser.add_argument("text", metavar="SPEC|CONTEXT|METRIC", help="as -e, -t or -M takes it")
+    parser.add_argument("text", metavar="SPEC|CONTEXT|METRIC", help="what you would give to -e, -t or -M")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--sysfs", metavar="DIR", help="answer for the machine whose /sys is copied in DIR")
     parser.add_argument("--cpuid", metavar="ID", help="take vendor names from this CPU's table")
@@ -46,8 +47,6 @@ def run(args: Namespace) -> int:
         _show_metrics(metrics, machine, args.json)
         return 0
     if args.json:
-        import json
-
         print(json.dumps(about | {"events": [_as_json(event, machine) for event in events]}, indent=2))
     else:
         blocks = [_block(event.name, _rows(event, events, machine)) for event in events]
@@ -61,7 +60,7 @@ def run(args: Namespace) -> int:
 
 
 def _read(text: str, machine: Machine) -> tuple[dict[str, Sequence[str]], list[Event]]:
-    """What there is to say of `text` as a context, if it is one, and its events."""
+    """The description of `text` as a context (empty if it is an event spec), and its events."""
     word = text.strip().lower()
     if not word.startswith(("perf:", "$app")):
         try:
@@ -117,8 +116,6 @@ def _show_metrics(metrics: list[Metric], machine: Machine, as_json: bool) -> Non
             )
         blocks.append(_block(f"metric {metric.name}", rows))
     if as_json:
-        import json
-
         print(json.dumps(described[0] if len(described) == 1 else {"metrics": described}, indent=2))
     else:
         print("\n\n".join(blocks))
@@ -174,7 +171,8 @@ def _rows(event: Event, events: list[Event], machine: Machine) -> Iterator[tuple
     yield "options", ", ".join(f"{key}={value}" for key, value in event.options.items())
     yield "driver_config", ", ".join(event.driver_config)
     yield "default period", event.default_period
-    yield "scale", repr(event.scale) * (event.scale != 1)
+    if event.scale != 1:
+        yield "scale", repr(event.scale)
     yield "unit", event.unit
     if event.group is not None:
         leader = events[event.leader]
@@ -189,10 +187,9 @@ def _attr_rows(event: Event) -> Iterator[tuple[str, object]]:
         if field == "type":
             yield field, f"{value} (PERF_TYPE_{_TYPES[value]})" if value < len(_TYPES) else value
         elif field.startswith(("config", "bp_addr")):
-            yield (
-                field,
-                f"{value:#x}" * bool(value or parts or field == ("bp_addr" if event.bp_len else "config")),
-            )
+            is_main_field = field == ("bp_addr" if event.bp_len else "config")
+            if value or parts or is_main_field:
+                yield field, f"{value:#x}"
         else:
             yield field, value
         width = max((len(term) for term, _ in parts), default=0)

@@ -1,4 +1,4 @@
-"""``pmutrace list metric`` and ``pmutrace list metricgroup``."""
+"""List the metrics or their groups, for ``pmutrace list metric`` and ``pmutrace list metricgroup``."""
 
 from __future__ import annotations
 

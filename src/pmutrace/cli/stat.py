@@ -15,7 +15,7 @@ _LEAST = {"repeat": 0, "interval_print": 1, "interval_count": 1, "timeout": 1, "
 
 
 class _AfterEvents(argparse.Action):
-    """Keep a value together with the number of -e options before it."""
+    """Store an option's value together with the number of -e options that came before it."""
 
     def __call__(
         self, parser: object, args: argparse.Namespace, value: object, option: object = None
@@ -31,36 +31,73 @@ def parser() -> Parser:
         notes="The counts go to standard error. The exit status is the command's.",
     )
     add, flag = parser.add_argument, "store_true"
-    add("-e", "--event", action="append", default=[], metavar="SPEC", help="events, as perf names them")
-    add("-M", "--metrics", action="append", default=[], metavar="METRIC", help="metrics, groups or formulas")
-    add("--topdown", action=flag, help="the CPU's top-down metrics")
-    add("--td-level", type=int, default=1, metavar="N", help="down to this level; 0 is all (default: 1)")
-    add("--metric-no-group", action=flag, help="count a metric's events apart")
-    add("--metric-no-merge", action=flag, help="share no events between metrics")
+    add(
+        "-e",
+        "--event",
+        action="append",
+        default=[],
+        metavar="SPEC",
+        help="count these events, named as in perf",
+    )
+    add(
+        "-M",
+        "--metrics",
+        action="append",
+        default=[],
+        metavar="METRIC",
+        help="compute these metrics, groups of metrics or formulas",
+    )
+    add("--topdown", action=flag, help="compute the CPU's top-down metrics")
+    add(
+        "--td-level",
+        type=int,
+        default=1,
+        metavar="N",
+        help="with --topdown, show levels 1 to N; 0 shows all (default: 1)",
+    )
+    add("--metric-no-group", action=flag, help="do not count a metric's events as one group")
+    add("--metric-no-merge", action=flag, help="do not share events between metrics")
     add("-d", "--detailed", action="count", default=0, help="add cache events; more with -dd and -ddd")
     add("-n", "--null", action=flag, help="count nothing, and only measure the time")
     add("-g", "--group", action=flag, help="count all events as one group")
     add(
-        "--filter", action=_AfterEvents, default=[], metavar="EXPR", help="for the tracepoints of the last -e"
+        "--filter",
+        action=_AfterEvents,
+        default=[],
+        metavar="EXPR",
+        help="filter the tracepoints of the -e before this option",
     )
     add("--all-user", action=flag, help="count in user mode only")
     add("--all-kernel", action=flag, help="count in kernel mode only")
     add("--cputype", metavar="TYPE", help="count on one kind of core, such as atom")
     add("-a", "--all-cpus", action=flag, help="count everything on every CPU")
     add("-C", "--cpu", metavar="LIST", help="count everything on these CPUs, such as 0,2-3")
-    add("-G", "--cgroup", action=_AfterEvents, default=[], metavar="LIST", help="for the events before it")
+    add(
+        "-G",
+        "--cgroup",
+        action=_AfterEvents,
+        default=[],
+        metavar="LIST",
+        help="count the events before this option in these cgroups",
+    )
     add("--for-each-cgroup", metavar="LIST", help="count every event in each of these cgroups")
     add("-p", "--pid", action="append", default=[], metavar="LIST", help="count these running processes")
     add("-t", "--tid", action="append", default=[], metavar="LIST", help="count these running threads")
     add("-i", "--no-inherit", action=flag, help="leave out new threads and children")
-    add("-A", "--no-aggr", action="store_const", dest="per", const="cpu", help="a row for each CPU")
+    add("-A", "--no-aggr", action="store_const", dest="per", const="cpu", help="print a row for each CPU")
     for level in ("core", "die", "socket", "node"):
-        add(f"--per-{level}", action="store_const", dest="per", const=level, help=f"a row for each {level}")
-    add("--per-thread", action=flag, help="a row for each thread of -p, -t or -a")
+        add(
+            f"--per-{level}",
+            action="store_const",
+            dest="per",
+            const=level,
+            help=f"print a row for each {level}",
+        )
+    add("--per-thread", action=flag, help="with -p, -t or -a, print a row for each thread")
     add("--percore-show-thread", action=flag, help="with -A, show a percore event's sum on each CPU")
-    add("--no-merge", action=flag, help="a row for each PMU of an event that is on several")
+    add("--no-merge", action=flag, help="if an event is on several PMUs, print a row for each")
     add("--no-scale", action=flag, help="do not scale multiplexed counts up")
-    add("-r", "--repeat", type=int, metavar="N", help="run N times, and show the mean; 0 is for ever")
+    add("-r", "--repeat", type=int, metavar="N", help="run N times and show the mean; 0 repeats forever")
     add("--table", action=flag, help="with -r, show each run's time")
     add("--pre", metavar="COMMAND", help="a shell command to run before each run")
     add("--post", metavar="COMMAND", help="a shell command to run after each run")
@@ -71,16 +108,18 @@ def parser() -> Parser:
         type=int,
         default=0,
         metavar="MS",
-        help="count after this long; -1 waits for --control",
+        help="start counting after this delay; -1 waits for --control",
     )
     add(
-        "--control", metavar="fifo:CTL[,ACK]", help="take enable and disable from there, or from fd:CTL[,ACK]"
+        "--control",
+        metavar="fifo:CTL[,ACK]",
+        help="read 'enable' and 'disable' from this pipe, or from fd:CTL[,ACK]",
     )
     add("-I", "--interval-print", type=int, metavar="MS", help="print each interval's counts")
     add("--interval-count", type=int, metavar="N", help="stop after N intervals")
     add("--interval-clear", action=flag, help="clear the screen before each interval")
     add("--summary", action=flag, help="with -I, print the totals too")
-    add("--no-csv-summary", action=flag, help="with -x, do not begin those lines with 'summary'")
+    add("--no-csv-summary", action=flag, help="with -x, do not begin the totals' lines with 'summary'")
     add("--timeout", type=int, metavar="MS", help="stop after this long")
     add("-x", "--field-separator", metavar="SEP", help="print perf's columns, separated by SEP")
     add("-j", "--json-output", "--json", action=flag, help="print a line of JSON for each row")
@@ -88,7 +127,7 @@ def parser() -> Parser:
     add("-B", "--big-num", action=flag, default=True, help="group digits as the locale does (the default)")
     add("--no-big-num", action="store_false", dest="big_num", help="never group digits")
     add("-o", "--output", metavar="FILE", help="print to a file")
-    add("--append", action=flag, help="add to that file")
+    add("--append", action=flag, help="append to the output instead of overwriting it")
     add("--log-fd", type=int, metavar="N", help="print to this descriptor")
     add("-v", "--verbose", action="count", default=0, help="print raw counts; -vv prints encodings too")
     add("--quiet", action=flag, help="print no counts")
@@ -117,11 +156,11 @@ def _check(args: argparse.Namespace) -> None:
         )
     cpus, tasks = args.all_cpus or args.cpu is not None, args.pid or args.tid
     in_cgroups = args.cgroup or args.for_each_cgroup is not None
-    per = "-A" if args.per == "cpu" else f"--per-{args.per}"
+    per_flag, per_row = ("-A", "CPU") if args.per == "cpu" else (f"--per-{args.per}", args.per)
     for wrong, message in (
         (not (args.command or cpus or tasks), "nothing to count: give a command, or -p, -t, -a or -C"),
         (cpus and tasks, "-a and -C count CPUs, and -p and -t count threads: choose one kind"),
-        (args.per and not cpus, f"{per} gives a row for each {args.per}, so it needs -a or -C"),
+        (args.per and not cpus, f"{per_flag} gives a row for each {per_row}, so it needs -a or -C"),
         (
             args.per_thread and (args.cpu is not None or not (tasks or cpus)),
             "--per-thread needs -p, -t or -a",
@@ -142,7 +181,7 @@ def _check(args: argparse.Namespace) -> None:
         (args.output and args.log_fd is not None, "-o and --log-fd cannot be combined: choose one"),
     ):
         if wrong:
-            raise Error(message.replace("each cpu", "each CPU"))
+            raise Error(message)
 
 
 def _is_program(name: str) -> bool:

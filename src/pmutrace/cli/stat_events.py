@@ -24,7 +24,11 @@ _DETAILED = (
 
 
 class Selection:
-    """`cpus` are those that are counted whole. `filters` and `cgroups` are by the events' `origin`."""
+    """The events that the options select.
+
+    `cpus` are the CPUs of -a or -C, and are empty when tasks are counted. The keys of `filters` and `cgroups`
+    are values of `Event.origin`.
+    """
 
     def __init__(self, args: Namespace, cpus: list[int]) -> None:
         self.events: list[Event] = []
@@ -43,15 +47,16 @@ class Selection:
             self._add_all(cgroup)
         for message in dict.fromkeys(message for event in self.events for message in event.warnings):
             warn(message)
-        for event in self.events if args.all_user or args.all_kernel else ():
-            event.exclude_user, event.exclude_kernel = int(args.all_kernel), int(args.all_user)
+        if args.all_user or args.all_kernel:
+            for event in self.events:
+                event.exclude_user, event.exclude_kernel = int(args.all_kernel), int(args.all_user)
 
     def _add_all(self, cgroup: str) -> None:
         args, first = self._args, len(self.events)
         wants_metrics = args.metrics or args.topdown
         if not (args.event or wants_metrics):
             self._add(f"{'cpu' if self._cpus else 'task'}-clock,{_DEFAULT}")
-        ends = [first]  # Of each -e, in `events`.
+        ends = [first]  # ends[n] is the length of `events` after the first n -e options.
         for spec in args.event:
             self._add(spec)
             ends.append(len(self.events))
@@ -90,7 +95,10 @@ class Selection:
             self.filters[origin] = f"({earlier}) && ({text})" if earlier else text
 
     def _assign_cgroups(self, ends: list[int]) -> None:
-        """The first name is for the first event, and so on. A name alone is for all the events before it."""
+        """Apply -G: the first name goes to the first event, and so on.
+
+        A single name goes to all events before it.
+        """
         names: list[str] = []
         for count, text in self._args.cgroup:
             origins = list(dict.fromkeys(event.origin for event in self.events[: ends[count]]))
@@ -113,7 +121,7 @@ def _resolved(spec: str) -> list[Event]:
 
 
 def _of_cores(events: list[Event], cputype: str) -> list[Event]:
-    """Without the events of a hybrid CPU's other kinds of core."""
+    """For --cputype, remove the events that belong to a hybrid CPU's other kinds of core."""
     cores = host.core_pmus()
     others = [pmu for pmu in cores if cputype.strip() not in (pmu, pmu.removeprefix("cpu_"))]
     if others == cores:

@@ -24,16 +24,17 @@ if TYPE_CHECKING:
 
 
 def schedules(args: Namespace, cpus: Sequence[int], events: list[Event]) -> list[Schedule]:
-    """Add to `events` those that the metrics need."""
+    """Schedule the metrics of -M and --topdown, and append the events that they need to `events`."""
     resolver, first = Resolver(Machine(), cpus), len(events)
     metrics = list(
         resolver.many([*args.metrics, *_levels(resolver, args.td_level)] if args.topdown else args.metrics)
     )
     together = [[metric] for metric in metrics] if args.metric_no_merge else [metrics]
     found = [Schedule(each, events) for each in together]
-    for index, event in enumerate(events[first:] if args.metric_no_group else (), first):
-        if not groups.needs_slots(event):  # The kernel counts those only in a group.
-            event.leader, event.group = index, None
+    if args.metric_no_group:
+        for index, event in enumerate(events[first:], first):
+            if not groups.needs_slots(event):  # The kernel counts top-down events only in a group.
+                event.leader, event.group = index, None
     return found
 
 
@@ -48,7 +49,10 @@ def _levels(resolver: Resolver, deepest: int) -> list[str]:
 
 
 def rows_of(plan: Schedule, rows: list[Row], cgroup: str | None) -> list[MetricRow]:
-    """A row for each metric at each place. A time such as duration_time serves every place."""
+    """A row for each metric on each CPU or thread.
+
+    A time such as duration_time is an input to all of them.
+    """
     places: dict[object, Target | None] = {}
     cpus: dict[object, int | None] = {}
     readings: dict[tuple[object, int], list[Reading]] = {}

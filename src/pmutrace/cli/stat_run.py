@@ -46,7 +46,7 @@ def _layout(args: Namespace) -> layouts.Layout:
         _locale.setlocale(_locale.LC_NUMERIC, before)
     except _locale.Error:  # type: ignore[attr-defined]
         return layouts.Table("", args.table)
-    # Fractions always take a point here, so a point cannot also group digits.
+    # The decimal separator is always a point here, so a point cannot also group digits.
     return layouts.Table(
         str(conventions["thousands_sep"]).replace(".", " ") if args.big_num else "", args.table
     )
@@ -71,6 +71,8 @@ def _run_hook(option: str, line: str | None) -> str:
 
 
 class Stat:
+    """One invocation of `stat`, which has several runs with -r."""
+
     def __init__(self, args: Namespace) -> None:
         self._args = args
         self._pids = targets.ids(args.pid) if args.pid else []
@@ -95,8 +97,9 @@ class Stat:
         self._output: IO[str] | None = None if args.output not in (None, "-") else sys.stderr
         if args.log_fd is not None and not args.quiet:
             self._output = _open_descriptor(args.log_fd, args.append)
-        for event in self._selection.events if args.verbose > 1 else ():
-            print(repr(event), file=sys.stderr)
+        if args.verbose > 1:
+            for event in self._selection.events:
+                print(repr(event), file=sys.stderr)
         program = launch.find_program(args.command[0]) if args.command else ""
         self._detached = why_detached(program) if self._follows_command else ""
         self._hotplug: Hotplug | None = None
@@ -123,7 +126,7 @@ class Stat:
                 if watch.signal:
                     break
         except KeyboardInterrupt:
-            status = 128 + _signal.SIGINT  # Between two runs.
+            status = 128 + _signal.SIGINT  # Ctrl-C came between two runs.
         self._summarize()
         if self._output and self._output is not sys.stderr:
             self._output.close()
@@ -146,7 +149,7 @@ class Stat:
         counters = None
         try:
             with Watch(command, self._pids, self._tids) as watch:
-                # After the fork, so that the command keeps its own limit.
+                # Raise the limit after the fork, so that the command keeps the original one.
                 resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
                 counters = opened = self._open(command)
                 self._open_output()
@@ -158,14 +161,14 @@ class Stat:
                     command.open_gate()
                 try:
                     if self._control:
-                        with self._control.listening(lambda on: self._switch(opened, on)):
+                        with self._control.listening(lambda on: self._set_enabled(opened, on)):
                             self._count(counters, watch, command, started)
                     else:
                         self._count(counters, watch, command, started)
                 finally:
-                    outlasted = command and watch.status is None
+                    is_still_running = command and watch.status is None
                     watch.end_command()
-                if outlasted:
+                if is_still_running:
                     watch.status = 128 + watch.signal if watch.signal else 0
             return watch
         finally:
@@ -200,8 +203,8 @@ class Stat:
             raise Error(f"cannot count {denial.event.label!r}: {denial.problem[1]}")
         return counters
 
-    def _switch(self, counters: CounterSet, on: bool) -> None:
-        counters.switch(on)
+    def _set_enabled(self, counters: CounterSet, on: bool) -> None:
+        counters.set_enabled(on)
         self._say("Events enabled" if on else "Events disabled")
 
     def _say(self, text: str) -> None:
@@ -220,14 +223,14 @@ class Stat:
     ) -> None:
         args = self._args
         if args.delay > 0 and not watch.wait(started + args.delay * 10**6, counters.drains()):
-            self._switch(counters, True)
+            self._set_enabled(counters, True)
             started = time.monotonic_ns()
         total: Samples = {}
         period = (args.interval_print or 0) * 10**6
         end = started + args.timeout * 10**6 if args.timeout else None
         last, intervals, over = started, 0, False
         while not over:
-            # Ticks keep to their grid, and one that was missed is not made up for.
+            # Each interval ends at a multiple of the period. If one end was missed, wait for the next.
             tick = last + period - (last - started) % period if period else None
             over = bool(watch.signal) or watch.wait(
                 min(filter(None, (tick, end)), default=None), counters.drains()
@@ -294,12 +297,13 @@ class Stat:
             per_pmu=args.no_merge,
             summed=self._places,
         )
-        for row in result if cgroups else ():
-            row.cgroup = cgroups.get(row.event.origin, "")
+        if cgroups:
+            for row in result:
+                row.cgroup = cgroups.get(row.event.origin, "")
         if args.no_scale:
             rows.unscale(result)
-        for row in result if args.verbose else ():
-            if row.reading.raw is not None:
+        for row in result:
+            if args.verbose and row.reading.raw is not None:
                 self._print(f"{row.name}: {row.reading.raw} {row.reading.enabled} {row.reading.running}\n")
         return result
 
@@ -317,7 +321,7 @@ class Stat:
             busy = {row.target for row in result}
             metrics = [row for row in metrics if row.target in busy]
         if self._args.metric_only and not isinstance(self._layout, layouts.Table):
-            # These lines have no room for a status.
+            # The -x and -j layouts of --metric-only have no field for a status.
             for note in {row.reading.note for row in result if row.reading.status == kinds.ESTIMATED}:
                 warn(f"metrics are estimated: {note}")
         return result, metrics

@@ -1,1 +1,1 @@
-"""Counters that are open in the kernel."""
+"""Open counters in the kernel, read them, and say how far each count can be trusted."""

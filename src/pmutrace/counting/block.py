@@ -1,6 +1,7 @@
-"""`pmutrace.count`: what counters gain over a block or a function.
+"""`pmutrace.count`: count events over a block or a function.
 
-The program gets the copy that `isolation.load` makes. Each method that it can call has spare frames.
+The program gets the private copy of this module that `isolation.load` makes. Each method that the program can
+call uses `with_spare_frames`, so that it works near the recursion limit.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ _PROBLEMS = {
 _UNREAD = (kinds.NOT_COUNTED, "it could not be read; the program may have closed its descriptor")
 _NO_BLOCK = (kinds.NOT_COUNTED, "no block has begun and ended on this thread, in this process")
 _NO_TOOL = (kinds.UNSUPPORTED, "only 'pmutrace stat' has it; use task-clock")
-_SNAPSHOT_HEAD = _GROUP_HEAD = 3
+_SNAPSHOT_HEAD = _GROUP_HEAD = 3  # These are numbers of words. See `Meter.gain` for the layout.
 
 
 class count(native.Block):
@@ -52,8 +53,8 @@ class count(native.Block):
     ...     work()
     >>> counts["page-faults"].value
 
-    It counts the calling thread. With `inherit`, it also counts the threads and children which that thread
-    starts from the first entry on. It maps each event, as it was written, to its reading for the last block.
+    It counts the calling thread. With `inherit`, it also counts the threads and children that this thread
+    starts after the first entry. The object maps each event, as written, to its reading for the last block.
     """
 
     __module__ = "pmutrace"
@@ -62,8 +63,9 @@ class count(native.Block):
     if "t" in sys.abiflags:
         from operator import attrgetter as _attrgetter
 
-        # Without the GIL, only the collector frees a thread-local, so descriptors would stay open until then.
-        # This finalizer runs no Python, in which a signal handler's exception would be dropped.
+        # Without the GIL, only the garbage collector frees a thread-local, so the descriptors would stay open
+        # until it runs. This finalizer runs no Python code, because an exception that a signal handler raised
+        # there would be lost.
         _local = _thread._local()
         __del__ = property(_attrgetter("_local.__dict__.clear"))
 
@@ -130,7 +132,10 @@ class count(native.Block):
 
     @with_spare_frames
     def close(self) -> None:
-        """Close this thread's counters now, and not with the object. The readings stay; entering reopens."""
+        """Close this thread's counters now.
+
+        The readings are kept, and the next block opens the counters again.
+        """
         if meter := getattr(self._local, "meter", None):
             counters, _, switches = meter.owner
             counters.reader.close()
@@ -157,9 +162,15 @@ class count(native.Block):
     def __repr__(self) -> str:
         shown = []
         for name, reading in self.items():
-            marks = [reading.status] * (reading.status != kinds.COUNTED) + ["user mode"] * reading.user_only
-            marks += [reading.source] * (reading.source != kinds.PERF_EVENT)
-            shown.append(f"{name}={reading.value}" + f" ({', '.join(marks)})" * bool(marks))
+            marks = []
+            if reading.status != kinds.COUNTED:
+                marks.append(reading.status)
+            if reading.user_only:
+                marks.append("user mode")
+            if reading.source != kinds.PERF_EVENT:
+                marks.append(reading.source)
+            suffix = f" ({', '.join(marks)})" if marks else ""
+            shown.append(f"{name}={reading.value}{suffix}")
         return f"<count of {self.scope}: {', '.join(shown)}>"
 
     def _key(self, name: object) -> str | None:
@@ -167,7 +178,7 @@ class count(native.Block):
             return None
         if name in self._slots:
             return name
-        # With the modifiers of its group, as `stat` prints it.
+        # Also accept the name as `stat` prints it, with the modifiers of its group.
         names = {self._events[self._counters[slot][0]].name: key for key, slot in self._slots.items()}
         return names.get(name)
 
@@ -180,7 +191,7 @@ class count(native.Block):
 
     @with_spare_frames
     def _add_to_last(self, earlier: list[int]) -> list[int]:
-        """Make the last block's gain take in an earlier one's, and return it."""
+        """Add an earlier block's counts to those of the last block, and return the sum."""
         meter = self._meter_here(False)
         gain = meter.gain() if meter else None
         if meter is None or gain is None:
@@ -235,10 +246,14 @@ isolation.program_import("_collections_abc").Mapping.register(count)
 
 
 def _groups(events: list[Event]) -> list[list[int]]:
-    """The user's groups; one for all other software events; and each other event alone, to be multiplexed."""
+    """Split the events into groups, as lists of indices.
+
+    The user's groups are kept. All other software events share one group. Each other hardware event is alone,
+    so that it can be multiplexed.
+    """
     groups: dict[int, list[int]] = {}
     for index, event in enumerate(events):
-        alone = event.group is not None or event.pinned or event.exclusive or kinds.schedule_of(event)
+        alone = event.group is not None or event.pinned or event.exclusive or kinds.shared_pmu(event)
         if not event.tool:
             groups.setdefault(event.leader if alone else -1, []).append(index)
     return list(groups.values())
@@ -252,11 +267,11 @@ def _inherited_switches(parts: Iterable[Part]) -> Switches | None:
         counter = open_switches(wanting[0].event, [0], inherit=True)
     except Refusal as refusal:
         for part in wanting:
-            part.refusal = refusal.detached()
+            part.refusal = refusal.without_traceback()
         return None
     for part in wanting:
         part.refusal, part.source = None, kinds.SWITCH_RECORDS
-    counter.read()  # Its first run takes page faults, which belong in no block.
+    counter.read()  # The first read takes page faults, which must not be counted in a block.
     return counter
 
 
@@ -267,7 +282,8 @@ def _samples(groups: list[list[Part]], gain: list[int]) -> dict[Part, Sample]:
         outcome, enabled, running = gain[word : word + _GROUP_HEAD]
         word += _GROUP_HEAD
         if enabled <= 0:
-            # Pages give counts and no times. The thread did run, and software counters ran with it.
+            # A mapped read gives counts but no times. Software counters run whenever the thread does, so use
+            # the block's elapsed time.
             enabled = running = gain[0]
         for part in group:
             samples[part] = Sample(

@@ -33,7 +33,10 @@ def open_folder(name: str) -> int:
 
 
 def matching(text: str) -> list[str]:
-    """The cgroups of a list with commas between. If it holds a regular expression, all are taken as such."""
+    """The cgroups in a comma-separated list.
+
+    If one entry is a regular expression, all are treated as such.
+    """
     words = [word.strip() for word in text.split(",") if word.strip()]
     if any(character in text for character in _PATTERN_CHARACTERS):
         root = _root()

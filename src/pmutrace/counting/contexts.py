@@ -40,7 +40,7 @@ _resolved: dict[str, list[Event]] = {}
 
 
 def check(context: Context, domain: str) -> Counter:
-    """Open a counter and close it again. Raises Error, with the cause, if it cannot be had."""
+    """Open a counter and close it again. Raises Error, with the cause, if it cannot be opened."""
     if domain != "kernel":
         return _check_thread([context], [resolve(spec) for spec in missing_leaders([context])])[0]
     fds, counter = open_cpu(context, host.online_cpus())
@@ -88,7 +88,7 @@ def identity_of(context: Context) -> str:
 
 
 def missing_leaders(contexts: Iterable[Context]) -> list[str]:
-    """The spec of `slots`, if there are top-down events among these contexts and it is not."""
+    """The spec of `slots`, if these contexts have a top-down event but not `slots` itself."""
     events = [event for context in contexts if context.kind == "counter" for event in events_of(context)]
     if any(map(groups.is_slots, events)):
         return []
@@ -124,7 +124,7 @@ def _check_thread(contexts: Sequence[Context], leaders: list[list[Event]]) -> tu
 
 
 def compile_thread(contexts: Sequence[Context]) -> bytes:
-    """The recipe from which the core opens these counters on each traced thread, with one slot for each."""
+    """The recipe that tells the C core how to open these counters on each traced thread, one in each slot."""
     return compile_events([events_of(context) for context in contexts])
 
 
@@ -141,13 +141,13 @@ def compile_events(slots: Sequence[Sequence[Event]]) -> bytes:
 
 
 def warnings(contexts: Iterable[Context]) -> list[str]:
-    """What the user should hear about these counters' specs, such as a term that has no effect."""
+    """The warnings about these counters' specs, such as for a term that has no effect."""
     found = (text for context in contexts for event in events_of(context) for text in event.warnings)
     return list(dict.fromkeys(found))
 
 
 def open_cpu(context: Context, cpus: Iterable[int]) -> tuple[dict[int, int], Counter]:
-    """A pinned, running counter on each CPU that has it, which for an uncore PMU is not every CPU."""
+    """Open a pinned, running counter on each of these CPUs. An uncore PMU counts on only some of them."""
     events = events_of(context)
     fds: dict[int, int] = {}
     user_only = False
@@ -202,11 +202,11 @@ def _parts(slots: Sequence[Sequence[Event]]) -> list[list[Part]]:
 
 
 def _groups(slots: list[list[Part]]) -> list[list[Part]]:
-    """A group counts only while all of it is on the PMU, so each hardware PMU has its own."""
+    """One group for each hardware PMU, because a group counts only while all its members are on the PMU."""
     by_pmu: dict[str, list[Part]] = {}
     for parts in slots:
         for part in parts:
-            by_pmu.setdefault(kinds.schedule_of(part.event), []).append(part)
+            by_pmu.setdefault(kinds.shared_pmu(part.event), []).append(part)
     return [sorted(parts, key=lambda part: groups.rank(part.event)) for parts in by_pmu.values()]
 
 
@@ -226,6 +226,6 @@ def _describe(context: Context, parts: list[Part]) -> Counter:
             return Counter(
                 context.field, context.source, "thread", f"{part.refusal.status}: {part.refusal.cause}"
             )
-    # The clocks run on in kernel mode, whatever is excluded.
+    # The clocks include time in kernel mode even when kernel mode is excluded.
     user_only = any(part.user_only and not kinds.is_clock(part.event) for part in parts)
     return Counter(context.field, context.source, "thread", parts[0].source, user_only, identity_of(context))

@@ -51,7 +51,7 @@ class ControlPipe:
                 continue
             if not data:
                 return
-            # As in perf, a command also ends where the writer stopped.
+            # As in perf, the end of a write also ends a command, even with no newline.
             for command in filter(None, map(bytes.strip, re.split(b"[\n\0]", data))):
                 self._obey(command.decode(errors="replace"), switch)
 
@@ -62,7 +62,7 @@ class ControlPipe:
             known = "enable, disable and ping"
             print(f"pmutrace: warning: --control ignored {command[:40]!r}: it knows {known}", file=sys.stderr)
         for fd in self._acks:
-            with suppress(OSError):  # Nobody waits for it any more.
+            with suppress(OSError):  # The reader has closed its end.
                 os.write(fd, _ACK)
 
 
@@ -77,4 +77,5 @@ def _descriptor(text: str) -> int:
 def _fifo(path: str) -> int:
     if not stat.S_ISFIFO(os.stat(path).st_mode):
         raise Error(f"--control: {path} is not a named pipe; make one with mkfifo")
-    return os.open(path, os.O_RDWR | os.O_NONBLOCK)  # As a writer too, so that it never ends.
+    # Open it for writing too, so that reading it never reaches the end of the file.
+    return os.open(path, os.O_RDWR | os.O_NONBLOCK)

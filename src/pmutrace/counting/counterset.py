@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from pmutrace.counting.switches import Switches
     from pmutrace.events.event import Event
 
-    Samples = dict[tuple[int, Target], Sample]  # By the event's index and where it counts.
+    Samples = dict[tuple[int, Target], Sample]  # The key is the event's index and its thread or CPU.
 
 _READ_ATTEMPTS = 100
 _SET_FILTER = 0x40082406  # PERF_EVENT_IOC_SET_FILTER
 _OFF = (kinds.NOT_COUNTED, "the counters were off all the time, by -D or --control")
-_NOWHERE = (kinds.NOT_COUNTED, "its PMU is on none of the chosen CPUs")
+_ON_NO_CPU = (kinds.NOT_COUNTED, "its PMU is on none of the chosen CPUs")
 
 
 class _Group:
@@ -42,9 +42,10 @@ class _Group:
 
 
 class CounterSet:
-    """Opened stopped. With `from_exec`, the one thread's counters start by themselves when it execs.
+    """Opens the counters disabled. `start` enables them, or with `from_exec` the target's exec does.
 
-    `filters` and `cgroups` are by the events' `origin`. Another thread may call `switch` at any time.
+    The keys of `filters` and `cgroups` are values of `Event.origin`. Another thread may call `set_enabled` at
+    any time.
     """
 
     def __init__(
@@ -63,7 +64,7 @@ class CounterSet:
         self._events, self._inherit, self._from_exec = events, inherit, from_exec
         self._groups: list[_Group] = []
         self._problems: Samples = {}
-        self._wanting_switches: dict[int, list[Target]] = {}
+        self._needing_switch_records: dict[int, list[Target]] = {}
         self._switches: list[tuple[int, Target, Switches]] = []
         self._last_switches: list[tuple[int, int]] = []
         self._switch_gains: Samples = {}  # Since the last read, while the counters were on.
@@ -90,7 +91,7 @@ class CounterSet:
             raise
 
     def refusal_of_all(self) -> Sample | None:
-        """Why nothing at all is counted, if that is so: a denial if there is one."""
+        """If no counter opened and one was denied, the sample that says so. Otherwise None."""
         if self._groups or self._switches:
             return None
         denials = [s for s in self._problems.values() if s.problem and s.problem[0] == kinds.DENIED]
@@ -104,28 +105,28 @@ class CounterSet:
             if on and (not self._from_exec or group.target.tid < 0):
                 syscalls.ioctl(group.fds[0], opening.ENABLE)
 
-    def switch(self, on: bool) -> None:
+    def set_enabled(self, on: bool) -> None:
         with self._lock:
-            self._take_switches()
+            self._add_switch_records()
             self._is_on, self._was_on = on, self._was_on or on
             for group in self._groups:
                 syscalls.ioctl(group.fds[0], opening.ENABLE if on else opening.DISABLE)
 
     def read(self) -> Samples:
-        """What each counter has gained since the last read."""
+        """What each counter has counted since the last read."""
         with self._lock:
             samples: Samples = {}
             for group in self._groups:
                 self._read_group(group, samples)
-            self._take_switches()
+            self._add_switch_records()
             samples |= self._switch_gains
             if not self._was_on:
                 samples = {key: Sample(sample.event, problem=_OFF) for key, sample in samples.items()}
             self._switch_gains, self._was_on = {}, self._is_on
             return self._problems | samples
 
-    def _take_switches(self) -> None:
-        """Records of switches cannot be turned off, so those of a pause are read and dropped."""
+    def _add_switch_records(self) -> None:
+        """Add up the new switch records. They cannot be turned off, so those from a pause are dropped."""
         now = time.monotonic_ns()
         elapsed, self._last_ns = now - self._last_ns, now
         for position, (index, target, counter) in enumerate(self._switches):
@@ -140,7 +141,7 @@ class CounterSet:
                 gain.missing_cpus = counter.missing_cpus()
 
     def drains(self) -> list[Callable[[], None]]:
-        """What to call often between two reads, to keep them exact."""
+        """The functions to call often between two reads, so that no record is overwritten."""
         return [self._drain] if self._switches and self._inherit else []
 
     def _drain(self) -> None:
@@ -213,18 +214,18 @@ class CounterSet:
 
     def _refused(self, index: int, target: Target, refusal: Refusal) -> None:
         if refusal.code == errno.ESRCH:
-            self._gone[target] = refusal.detached()  # One thread of many may end at any time.
+            self._gone[target] = refusal.without_traceback()  # One thread of many may end at any time.
         elif refusal.is_fatal:
             raise refusal
         elif refusal.has_other_source:
-            self._wanting_switches.setdefault(index, []).append(target)
+            self._needing_switch_records.setdefault(index, []).append(target)
         else:
             self._problems[index, target] = Sample(
                 self._events[index], problem=(refusal.status, refusal.cause)
             )
 
     def _open_switches(self, per_thread: bool) -> None:
-        for index, targets in self._wanting_switches.items():
+        for index, targets in self._needing_switch_records.items():
             from pmutrace.counting.switches import open_switches
 
             event = self._events[index]
@@ -282,9 +283,9 @@ def add_up(total: Samples, gains: Samples) -> None:
             earlier.missing_cpus = gain.missing_cpus or earlier.missing_cpus
 
 
-def nowhere(event: Event) -> Sample:
+def unopened_sample(event: Event) -> Sample:
     """The sample of a counter that is open on no target."""
-    return Sample(event, problem=_NOWHERE)
+    return Sample(event, problem=_ON_NO_CPU)
 
 
 def _set_filter(fd: int, event: Event, text: str) -> None:
@@ -302,7 +303,8 @@ def _read(fd: int, size: int) -> bytes:
         try:
             return syscalls.read(fd, size)
         except ChildProcessError:
-            time.sleep(0.0001)  # An inherited copy of the group is half built or half torn down.
+            # The kernel returns ECHILD while a fork or an exit is changing an inherited copy of the group.
+            time.sleep(0.0001)
     return syscalls.read(fd, size)
 
 

@@ -1,4 +1,4 @@
-"""Count each call of a function. A generator or coroutine is charged only while it runs."""
+"""Count each call of a function. A generator or coroutine is counted only while it runs."""
 
 from __future__ import annotations
 
@@ -50,7 +50,10 @@ def decorate(counts: Block, function: Callable[Arguments, Result]) -> Callable[A
 
 
 def _code_flags(function: Any) -> int:
-    """What `inspect` would say. A private copy of it does not know the program's `functools.partial`."""
+    """The function's code flags, as `inspect` would find them.
+
+    Our private copy of `inspect` would not recognize the program's `functools.partial`.
+    """
     inspect = isolation.program_modules.get("inspect")
     marks = [getattr(inspect, name, None) for name in ("_is_coroutine_mark", "_is_coroutine_marker")]
     while True:
@@ -70,7 +73,7 @@ def _code_flags(function: Any) -> int:
 
 @types.coroutine
 def _steps(counts: Any, body: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """Run `body` with a block around each resumption, and leave their sum as the last block's gain."""
+    """Run each step of `body` in its own block, and leave the sum of the steps as the last reading."""
     total: list[int] = []
     gauged: dict[str, Any] = {}
     resume: Callable[[Any], Any] = body.send

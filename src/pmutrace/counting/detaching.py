@@ -1,4 +1,4 @@
-"""Tell which programs lose their counters at exec, after which those read as if nothing had happened."""
+"""Tell which programs lose their counters at exec. Such counters stop with no error."""
 
 from __future__ import annotations
 

@@ -77,7 +77,7 @@ def diagnose_bpf(error: OSError) -> str:
     if code in (errno.EMFILE, errno.ENFILE):
         return _out_of_descriptors(code)
     if code in _FORBIDDEN and not (host.capable(host.CAP_BPF) and host.capable(host.CAP_PERFMON)):
-        return f"tracing the kernel needs root, or CAP_BPF and CAP_PERFMON; {_gain('BPF', 'PERFMON')}"
+        return f"tracing the kernel needs root, or CAP_BPF and CAP_PERFMON; {_how_to_gain('BPF', 'PERFMON')}"
     if code in (*_FORBIDDEN, errno.ENOSYS) and _is_filtered(_bad_bpf_call):
         return _seccomp("bpf", "--cap-add BPF --cap-add PERFMON")
     if code == errno.ENOSYS:
@@ -125,7 +125,10 @@ def _bad_bpf_call() -> int:
 
 
 def _is_filtered(bad_call: Callable[[], int]) -> bool:
-    """The kernel answers a senseless call with EINVAL. Any other answer came from the filter."""
+    """Whether seccomp blocks the call.
+
+    The kernel answers an invalid call with EINVAL, so any other error came from the filter.
+    """
     if host.has_seccomp_filter():
         try:
             bad_call()
@@ -141,7 +144,8 @@ def _seccomp(call: str, options: str) -> str:
     )
 
 
-def _gain(*capabilities: str) -> str:
+def _how_to_gain(*capabilities: str) -> str:
+    """The remedy for a process that lacks these capabilities."""
     if host.in_user_namespace():
         return "capabilities in a user namespace do not count, so run as the host's root"
     if os.geteuid() == 0:
@@ -153,7 +157,7 @@ def _gain(*capabilities: str) -> str:
 def _paranoid(level: int, what: str, needed: int) -> str:
     return (
         f"kernel.perf_event_paranoid is {level}, so {what} needs CAP_PERFMON; "
-        f"{_gain('PERFMON')}, or set 'sysctl kernel.perf_event_paranoid={needed}'"
+        f"{_how_to_gain('PERFMON')}, or set 'sysctl kernel.perf_event_paranoid={needed}'"
     )
 
 
@@ -163,10 +167,10 @@ def _forbidden(event: Event | None, pid: int) -> str:
         needed = 0 if pid == -1 else 1 if event and kinds.is_kernel_only(event) else 2
         return (
             f"kernel.perf_event_paranoid is {level}, which forbids all counting without CAP_SYS_ADMIN; "
-            f"{_gain('SYS_ADMIN')}, or set 'sysctl kernel.perf_event_paranoid={needed}'"
+            f"{_how_to_gain('SYS_ADMIN')}, or set 'sysctl kernel.perf_event_paranoid={needed}'"
         )
     if event and event.pmu in ("kprobe", "uprobe") and not host.capable(host.CAP_SYS_ADMIN):
-        return f"{event.pmu}s need CAP_SYS_ADMIN; {_gain('SYS_ADMIN')}"
+        return f"{event.pmu}s need CAP_SYS_ADMIN; {_how_to_gain('SYS_ADMIN')}"
     if not host.capable(host.CAP_PERFMON):
         owners = set(host.status("Uid", pid).split()) if pid > 0 else set()
         if owners - {str(os.getuid())}:

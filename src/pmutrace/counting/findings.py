@@ -1,4 +1,4 @@
-"""Try each capability for real, for `doctor`."""
+"""Try each feature on the running kernel, for `doctor`."""
 
 from __future__ import annotations
 
@@ -53,9 +53,13 @@ def examine() -> list[Finding]:
 
 
 def _read_on_thread(events: list[Event]) -> tuple[bool, int]:
-    """Count for a moment, as a context would. Tells if that was in user mode only, and its read() calls."""
+    """Count briefly, as a context would.
+
+    Returns whether only user mode was counted, and the number of read() calls.
+    """
     for event in events:
-        os.close(opening.open_counter(event, 0, -1, disabled=1)[0])  # Its refusals say more than the core's.
+        # Open it from Python first, which explains a refusal better than the C core does.
+        os.close(opening.open_counter(event, 0, -1, disabled=1)[0])
     counters = native.TraceCounters(compile_events([events]), mapped_reads_allowed())
     try:
         counters.resume()
@@ -135,7 +139,7 @@ def _uprobes() -> str:
         raise Refusal(
             "uprobe", UNSUPPORTED, "this kernel has no uprobes; use one built with CONFIG_UPROBE_EVENTS"
         )
-    # A file that nothing maps, so that no instruction anywhere is patched.
+    # Probe a file that no process maps, so that the kernel patches no running code.
     with open(syscalls.memfd_create("pmutrace-doctor"), "wb", buffering=0) as file:
         file.write(bytes(mmap.PAGESIZE))
         path = f"/proc/self/fd/{file.fileno()}\0".encode()

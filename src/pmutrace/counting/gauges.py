@@ -26,7 +26,7 @@ SOURCE = "interpreter"
 WITH_THREADS = "it includes the work of other threads"
 
 _TOOL_NAME = "pmutrace gauges"
-_TOOL_IDS = (3, 4, 5)  # Those before belong to debuggers, coverage and profilers.
+_TOOL_IDS = (3, 4, 5)  # The lower ids are reserved for debuggers, coverage tools and profilers.
 _MONITORING: Any = getattr(sys, "monitoring", None)
 _TRACER_IN_THE_WAY = "a debugger or coverage tool has the trace function, which Python 3.11 cannot share"
 
@@ -34,7 +34,7 @@ _locks: dict[int, _thread.RLock] = {}  # By process: a fork may copy a lock that
 
 
 class _Bytecodes:
-    """One block's count. All open blocks share one tool of sys.monitoring."""
+    """The bytecode count of one block. All open blocks share one tool id of sys.monitoring."""
 
     _users = 0
     _tool: int | None = None
@@ -90,12 +90,16 @@ _open_peaks: list[_PeakBytes] = []
 
 
 class _PeakBytes:
-    """One block's peak. numpy reports its arrays to tracemalloc alone, which has one peak for the process."""
+    """The peak memory of one block.
+
+    This uses tracemalloc, because numpy reports its arrays only there. tracemalloc has one peak for the whole
+    process, so the open blocks must share it.
+    """
 
     def __init__(self) -> None:
         self._base = self._peak = 0
         self._problem = ""
-        self._witness: object = None
+        self._marker: object = None
 
     def start(self) -> None:
         if not _open_peaks and _tracemalloc.is_tracing():
@@ -105,7 +109,7 @@ class _PeakBytes:
         if len(_open_peaks) == 1:
             native.start_tracemalloc(_tracemalloc.start)
         # tracemalloc forgets this object if the program stops or clears it.
-        self._witness = object()
+        self._marker = object()
         self._share_peak(_tracemalloc.get_traced_memory()[1])
         self._base = self._peak = _tracemalloc.get_traced_memory()[0]
         _tracemalloc.reset_peak()
@@ -115,9 +119,9 @@ class _PeakBytes:
         if self not in _open_peaks:
             return None, self._problem
         self._share_peak(peak)
-        is_intact = _tracemalloc._get_object_traceback(self._witness) is not None
+        is_intact = _tracemalloc._get_object_traceback(self._marker) is not None
         _open_peaks.remove(self)
-        if not is_intact:  # If it is running, it is the program's now.
+        if not is_intact:  # If tracemalloc is running, the program has restarted it, so leave it on.
             return None, "the program stopped or cleared tracemalloc"
         if not _open_peaks:
             _tracemalloc.stop()
@@ -154,7 +158,7 @@ class Gauges:
         here.setdefault("open", []).append(meters)
         with _lock():
             try:
-                # Memory comes last, so that its peak leaves out the start of the other.
+                # Start the memory gauge last, so that its peak leaves out the start of the bytecode gauge.
                 for name in sorted(self._names):
                     meters[name] = _Bytecodes(after) if name == BYTECODES else _PeakBytes()
                     meters[name].start()
@@ -178,7 +182,7 @@ class Gauges:
         self._last = self._local.last = outcomes
 
     def add_to_last(self, earlier: dict[str, Outcome]) -> dict[str, Outcome]:
-        """Make the last block take in the earlier steps of a generator or coroutine, and return it."""
+        """Add the earlier steps of a generator or coroutine to the last block, and return the sum."""
         last: dict[str, Outcome] = getattr(self._local, "last", {})
         for name in last.keys() & earlier.keys():
             (before, reason), (value, note) = earlier[name], last[name]
@@ -191,7 +195,7 @@ class Gauges:
         return last
 
     def amend(self, reading: Reading, event: Event) -> None:
-        """Fill in a gauge's reading, or say that the gauges have disturbed another's."""
+        """Fill in a gauge's reading. For any other counter, add a note that the gauges disturbed it."""
         if event.tool not in self._names:
             if reading.value is not None:
                 _add_note(

@@ -8,11 +8,11 @@ PROC, SYS = "/proc", "/sys"
 CAP_IPC_LOCK, CAP_SYS_ADMIN, CAP_PERFMON, CAP_BPF = 14, 21, 38, 39
 
 
-def text_of(path: str) -> str:
-    """A small file's text, or "" if it cannot be read."""
+def text_of(path: str, size: int = -1) -> str:
+    """A small file's text, or "" if it cannot be read. `size` limits the bytes that are read."""
     try:
         with open(path, "rb", buffering=0) as file:
-            return file.read().decode(errors="replace").strip()
+            return file.read(size).decode(errors="replace").strip()
     except OSError:
         return ""
 
@@ -31,12 +31,12 @@ def in_user_namespace() -> bool:
 
 
 def holds(capability: int) -> bool:
-    """Whether it is held in the first user namespace, where perf and BPF ask."""
+    """Whether this thread has the capability in the initial user namespace, where perf and BPF check it."""
     return bool(int(status("CapEff") or "0", 16) & 1 << capability) and not in_user_namespace()
 
 
 def capable(capability: int) -> bool:
-    """Whether it is held, or CAP_SYS_ADMIN, which stands in for CAP_PERFMON and CAP_BPF."""
+    """Like `holds`, but CAP_SYS_ADMIN also counts, since it includes CAP_PERFMON and CAP_BPF."""
     return holds(capability) or holds(CAP_SYS_ADMIN)
 
 
@@ -63,7 +63,8 @@ def online_cpus() -> tuple[int, ...]:
 
 
 def is_virtual() -> bool:
-    if " hypervisor" in text_of(f"{PROC}/cpuinfo") or text_of(f"{SYS}/hypervisor/type"):
+    # The first CPU's flags are enough. Reading the whole file makes the kernel describe every CPU.
+    if " hypervisor" in text_of(f"{PROC}/cpuinfo", 2048) or text_of(f"{SYS}/hypervisor/type"):
         return True
     board = text_of(f"{SYS}/class/dmi/id/product_name") + text_of(
         f"{SYS}/firmware/devicetree/base/compatible"

@@ -1,4 +1,4 @@
-"""What sort of counter an event is."""
+"""Classify events by how they can be counted."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ def is_clock(event: Event) -> bool:
 
 
 def is_kernel_only(event: Event) -> bool:
-    """Whether all its hits are in kernel mode, so that with exclude_kernel it opens and always reads 0."""
+    """Whether it happens only in kernel mode. With exclude_kernel, such an event opens but always reads 0."""
     if event.type == TRACEPOINT:
-        # These two kinds fire with the registers of user mode.
+        # System call tracepoints and uprobes fire with the registers of user mode.
         subsystem, name = event.tracepoint or ("", "")
         return subsystem != "syscalls" and f":{subsystem}/{name} " not in _uprobe_events()
     return is_software(event, CONTEXT_SWITCHES, MIGRATIONS, CGROUP_SWITCHES)
@@ -50,7 +50,7 @@ def is_core(event: Event) -> bool:
 
 
 def has_register(event: Event) -> bool:
-    """Whether user space can read its count from the CPU. Only the kernel can work out a top-down event's."""
+    """Whether user space can read its count from the CPU. Only the kernel can compute a top-down count."""
     return is_core(event) and not (groups.is_slots(event) or groups.needs_slots(event))
 
 
@@ -75,6 +75,8 @@ def by_counter(events: list[Event]) -> list[list[int]]:
     return sorted(counters.values(), key=lambda indices: events[indices[0]].origin)
 
 
-def schedule_of(event: Event) -> str:
-    """The PMU that it takes turns on, or "" for one that is always counting."""
-    return event.pmu or "cpu" if is_core(event) or event.uncore else ""
+def shared_pmu(event: Event) -> str:
+    """The PMU whose counters it competes for, or "" for an event that is never multiplexed."""
+    if is_core(event) or event.uncore:
+        return event.pmu or "cpu"
+    return ""

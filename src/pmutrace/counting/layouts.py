@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-# Scripts know only perf's two words for a missing value.
+# Scripts know only perf's two texts for a missing value.
 _ABSENT = {kinds.UNSUPPORTED: "<not supported>"}
 _NOT_COUNTED = "<not counted>"
 
@@ -23,13 +23,13 @@ def _printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
-def _inert(name: str) -> str:
-    """A name that neither a terminal nor a spreadsheet would obey."""
+def _escaped(name: str) -> str:
+    """Escape a name, so that a terminal sees no control codes in it and a spreadsheet sees no formula."""
     return "'" + _printable(name) if name.lstrip().startswith(("=", "+", "-", "@")) else _printable(name)
 
 
 def _place_fields(row: Row | MetricRow) -> list[str]:
-    fields = [_inert(row.target.name)] if row.target else []
+    fields = [_escaped(row.target.name)] if row.target else []
     return fields if row.cpus is None else [*fields, str(row.cpus)]
 
 
@@ -67,9 +67,9 @@ def _figure(row: MetricRow | None) -> str:
 
 
 class Layout:
-    """`at` is an interval's end, in ns from the start. Each method gives whole lines."""
+    """The base class of the layouts. `at` is the end of an interval, in ns from the start, or None."""
 
-    metric_only = False  # One line for each place, with a column for each metric or ratio.
+    metric_only = False  # Print one line for each CPU or thread, with a column for each metric or ratio.
     _has_heading = False
 
     def interval(self, rows: list[Row], at: int, metrics: Sequence[MetricRow] = ()) -> str:
@@ -96,15 +96,15 @@ class Layout:
         lines = []
         for found in places.values():
             first = next(iter(found.values()))
-            heading, line = self.across(first, {title: found.get(title) for title in titles}, at)
+            heading, line = self.metric_columns(first, {title: found.get(title) for title in titles}, at)
             lines += [line] if self._has_heading or not heading else [heading, line]
             self._has_heading = True
         return lines
 
-    def across(
+    def metric_columns(
         self, first: MetricRow, columns: dict[str, MetricRow | None], at: int | None
     ) -> tuple[str, str]:
-        """The heading and the line of one place's metrics."""
+        """For --metric-only, the heading and the line of one CPU or thread."""
         raise NotImplementedError
 
     def forget_heading(self) -> None:
@@ -126,11 +126,11 @@ class Separated(Layout):
     def _place(self, row: Row | MetricRow, at: int | None) -> list[str]:
         return [*(self._untimed if at is None else [_stamp(at)]), *_place_fields(row)]
 
-    def across(
+    def metric_columns(
         self, first: MetricRow, columns: dict[str, MetricRow | None], at: int | None
     ) -> tuple[str, str]:
-        place = self._place(first, at) + ([] if first.cgroup is None else [_inert(first.cgroup)])
-        heading = [""] * len(place) + list(map(_inert, columns))
+        place = self._place(first, at) + ([] if first.cgroup is None else [_escaped(first.cgroup)])
+        heading = [""] * len(place) + list(map(_escaped, columns))
         fields = place + [_figure(row).lstrip("~") for row in columns.values()]
         return self._separator.join(map(self._quoted, heading)), self._separator.join(
             map(self._quoted, fields)
@@ -138,9 +138,9 @@ class Separated(Layout):
 
     def line(self, row: Row, at: int | None) -> str:
         reading = row.reading
-        fields = [*self._place(row, at), _count(row), reading.unit, _inert(row.name)]
+        fields = [*self._place(row, at), _count(row), reading.unit, _escaped(row.name)]
         if row.cgroup is not None:
-            fields.append(_inert(row.cgroup))
+            fields.append(_escaped(row.cgroup))
         if row.spread is not None:
             self._has_spread = True
             fields.append(f"{row.spread:.2f}%")
@@ -160,7 +160,7 @@ class Separated(Layout):
     def metric(self, row: MetricRow, at: int | None) -> str:
         fields = [*self._place(row, at), "", "", ""]
         if row.cgroup is not None:
-            fields.append(_inert(row.cgroup))
+            fields.append(_escaped(row.cgroup))
         fields += [""] * (2 if self._has_spread else 1)
         unit = f"{row.unit}  {row.name}".lstrip()
         if row.note:
@@ -191,7 +191,7 @@ class Json(Layout):
             fields["cgroup"] = row.cgroup
         return fields
 
-    def across(
+    def metric_columns(
         self, first: MetricRow, columns: dict[str, MetricRow | None], at: int | None
     ) -> tuple[str, str]:
         values = {title: _figure(row).lstrip("~") for title, row in columns.items()}
@@ -237,7 +237,7 @@ class Table(Layout):
             text += f"{name:<11}" if row.target.tid < 0 else f"{name:>24} "
         return text if row.cpus is None else f"{text} {row.cpus:8} "
 
-    def across(
+    def metric_columns(
         self, first: MetricRow, columns: dict[str, MetricRow | None], at: int | None
     ) -> tuple[str, str]:
         line = self._place(first, at) + (f"{_printable(first.cgroup):<24}" if first.cgroup else "")
@@ -314,7 +314,7 @@ class Table(Layout):
         return f"{text}\n{notes}\n" if notes else f"{text}\n"
 
     def _notes(self, rows: list[Row], metrics: Sequence[MetricRow]) -> list[str]:
-        """The notes not yet shown, each once, after the counters that it is about."""
+        """The notes that were not shown yet. Each comes once, after the names of its counters."""
         names: dict[str, list[str]] = {}
         for row in rows:
             reading = row.reading

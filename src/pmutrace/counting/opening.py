@@ -1,4 +1,4 @@
-"""Open one event for counting, settling for less where the kernel allows less."""
+"""Open one event for counting, in user mode only if the kernel denies more."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ ENABLE, DISABLE = 0x2400, 0x2401  # PERF_EVENT_IOC_*
 FORMAT_TIMES, FORMAT_GROUP = 1 | 2, 8
 LOST_PMU = "it lost the PMU to other pinned counters; count fewer hardware events, or stop the other profiler"
 
-# As few wake-ups as the kernel allows, for a ring that nobody waits on.
+# Settings for a ring that nobody waits on. They cause as few wake-ups as the kernel allows.
 QUIET_RING = {"watermark": 1, "wakeup_watermark": 2**31}
 
 _PID_IS_CGROUP = 4  # PERF_FLAG_PID_CGROUP
 _CROWDED = "it opens alone, but the PMU cannot count it together with its group; split the group"
 _COUNTING = {"sample_period": 0, "precise_ip": 0}
 _USER_ONLY = {"exclude_kernel": 1, "exclude_hv": 1}
-# These say nothing about the event: whatever else is opened would fare no better.
+# These errors are not about one event, so opening other events would fail too.
 _FATAL = (errno.EMFILE, errno.ENFILE, errno.ESRCH, errno.ENOMEM)
 
 
@@ -34,11 +34,11 @@ class Refusal(Error):
         super().__init__(f"cannot count {name!r}: {cause}")
         self.name, self.status, self.cause, self.code = name, status, cause, code
         self.is_fatal = code in _FATAL
-        self.has_other_source = False  # These are context switches, which records can count in its place.
-        self.fits_alone = False
+        self.has_other_source = False  # It is context-switches, which can be counted from records instead.
+        self.fits_alone = False  # It opens outside its group.
 
-    def detached(self) -> Refusal:
-        """Itself, fit to be kept: a traceback would keep every caller's descriptors open."""
+    def without_traceback(self) -> Refusal:
+        """Prepare this error to be stored. A traceback would keep every caller's descriptors open."""
         self.__context__ = None
         return self.with_traceback(None)
 
@@ -51,7 +51,7 @@ def refusal(error: OSError, event: Event, pid: int, cpu: int) -> Refusal:
 
 
 def open_counter(event: Event, pid: int, cpu: int, leader: int = -1, **settings: int) -> tuple[int, bool]:
-    """A descriptor, and whether kernel mode had to be left out. Raises Refusal.
+    """Return the descriptor, and whether kernel mode had to be left out. Raises Refusal.
 
     An event that would open but could only ever read 0 is refused too. `settings` are fields of the attr,
     and `cgroup_fd`.
@@ -87,7 +87,7 @@ def _open_counter(
         try:
             return _open(event, pid, cpu, leader, settings | _USER_ONLY), True
         except OSError as error:
-            # A PMU that cannot tell the modes apart says EINVAL, which leaves the denial as the cause.
+            # A PMU that cannot tell the modes apart returns EINVAL. The real cause is then the first error.
             if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
                 failure = error.with_traceback(None)
     if leader >= 0 and failure.errno not in _FATAL:
@@ -110,7 +110,7 @@ def _open(event: Event, pid: int, cpu: int, leader: int, settings: dict[str, int
     try:
         return syscalls.perf_event_open(pack(event, **settings), *place)
     except OSError as error:
-        # Some PMUs, such as Apple's, cannot count guests and want to be told not to.
+        # Some PMUs, such as Apple's, cannot count in guests, and require exclude_guest.
         if error.errno != errno.EOPNOTSUPP or event.exclude_guest or event.exclude_host:
             raise
     return syscalls.perf_event_open(pack(event, **settings, exclude_guest=1), *place)

@@ -33,11 +33,12 @@ class Places:
             shown = found if show_thread and level == "cpu" else [Target(-1, rank, name, kind)]
             self._rows |= {target.cpu: shown for target in found}
 
-    def sums(self) -> bool:
-        """Whether rows say how many CPUs they add up."""
+    def shows_cpu_count(self) -> bool:
+        """Whether each row says how many CPUs it adds up."""
         return self._level != "cpu"
 
     def of(self, event: Event, target: Target) -> list[Target]:
+        """The rows in which this CPU's count of `event` is shown."""
         if self._level == "cpu" and not event.options.get("percore"):
             return [target]
         return self._rows[target.cpu]

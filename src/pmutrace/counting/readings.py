@@ -20,7 +20,7 @@ _HYBRID_SLACK_NS, _HYBRID_SLACK = 20_000, 0.001
 
 
 class Sample:
-    """One descriptor's count over some stretch of time, or the reason that there is none."""
+    """One descriptor's count over a period of time, or the reason that there is no count."""
 
     __slots__ = (
         *("event", "raw", "enabled", "running", "problem"),
@@ -134,7 +134,7 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
         reading.status = ESTIMATED
         share = f"{reading.percent_running:.1f}% of the time"
         if some_cores:
-            # Time on the other cores looks just like time multiplexed out, and must not be made up for.
+            # Time on the other cores looks the same as time lost to multiplexing, but must not be scaled for.
             notes.append(f"counted on one kind of core alone, for {share}, and not scaled")
         else:
             reading.value = _scaled(shares)
@@ -142,7 +142,7 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
     if reading.source != PERF_EVENT:
         notes.append(f"from {reading.source}, as the counter itself needs kernel mode")
     if missed := sum(sample.missed for sample in samples):
-        # Each is wrong by half an exit, and an exit is half a switch.
+        # Each lost record is guessed to be half an exit, and each exit changes the count by half a switch.
         reading.status = ESTIMATED
         notes.append(
             f"within {missed // 4 + 1}, as tasks began and ended faster than their records were read"
@@ -161,9 +161,11 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
 
 
 def _shares(samples: Sequence[Sample]) -> tuple[list[tuple[int, int, int]], bool]:
-    """The raw count and both times of each thing that is scaled on its own, and whether cores are left out.
+    """Group the samples into the parts that are scaled separately.
 
-    A task's counters on the PMUs of a hybrid CPU are one such thing: each runs while the others cannot.
+    Returns the raw count, the time enabled and the time running of each part, and whether some cores are not
+    counted. A task's counters on the PMUs of a hybrid CPU form one part, since only one of them can run at a
+    time.
     """
     together: dict[Hashable, list[Sample]] = {}
     for index, sample in enumerate(samples):
@@ -183,7 +185,7 @@ def _shares(samples: Sequence[Sample]) -> tuple[list[tuple[int, int, int]], bool
 
 def _scaled(shares: list[tuple[int, int, int]]) -> int:
     if any(enabled and not running for _, enabled, running in shares):
-        # One that never ran has no rate of its own, so it takes that of the others.
+        # A part that never ran has no rate of its own, so scale the total instead.
         raw, enabled, running = (sum(column) for column in zip(*shares, strict=True))
         shares = [(raw, enabled, running)]
     return sum(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pmutrace.events.event import Event
 
 _CYCLES, _INSTRUCTIONS, _REFERENCES, _MISSES, _BRANCHES, _BRANCH_MISSES, _, _FRONTEND, _BACKEND = range(9)
-# A generic hardware event: the one that it is divided by, a factor, and the unit.
+# For each generic hardware event with a ratio: its divisor, a factor, and the unit.
 _RATIOS = {
     _INSTRUCTIONS: (_CYCLES, 1, "insn per cycle"),
     _MISSES: (_REFERENCES, 100, "of all cache refs"),
@@ -54,7 +54,7 @@ class Row:
 
     def __init__(self, event: Event, reading: Reading, target: Target | None) -> None:
         self.event, self.reading, self.target = event, reading, target
-        self.cgroup: str | None = None  # "" where only other rows have one.
+        self.cgroup: str | None = None  # None if no row has a cgroup, and "" if only other rows have one.
         self.cpus: int | None = None  # How many it adds up, in the row of a core, a socket and so on.
         self.spread: float | None = None  # Over repeats: the standard error of the mean, in percent.
         self.ratio: float | None = None
@@ -62,7 +62,7 @@ class Row:
 
     @property
     def name(self) -> str:
-        """With the modifiers that it was counted with."""
+        """The event's name, with the modifiers that it was really counted with."""
         name, letters = self.reading.name, self.event.modifiers
         if not self.reading.user_only:
             return name
@@ -72,7 +72,7 @@ class Row:
 
 
 class MetricRow:
-    """A metric's value at one place. `status` and `note` are as a reading's."""
+    """A metric's value for one CPU or thread, or for all. `status` and `note` are as in `Reading`."""
 
     __slots__ = ("cgroup", "cpus", "name", "note", "percent_running", "status", "target", "unit", "value")
 
@@ -82,7 +82,7 @@ class MetricRow:
         self.cpus: int | None = None
         self.value: float | None = None
         self.status, self.note = kinds.NOT_COUNTED, ""
-        self.percent_running = 100.0  # Of the input that ran least.
+        self.percent_running = 100.0  # The lowest among its inputs.
 
 
 def build(
@@ -95,12 +95,12 @@ def build(
     per_pmu: bool,
     summed: Places | None = None,
 ) -> list[Row]:
-    """With `per_target`, each target has its row, unless `summed` gives it another."""
+    """Make the rows. With `per_target` each target has its own, unless `summed` groups the targets."""
     by_event: dict[int, list[tuple[Target, Sample]]] = {}
     for (index, target), sample in samples.items():
         by_event.setdefault(index, []).append((target, sample))
     counters = kinds.by_counter(events)
-    # A row that has no place of its own takes the first, as in perf, so that the columns stay in line.
+    # An event with no target, such as duration_time, is shown on the first one, as in perf.
     first = next((target for _, target in samples), None) if per_target else None
     rows = []
 
@@ -118,12 +118,12 @@ def build(
                 places.setdefault(key, (shown, []))[1].append(sample)
                 cpus.setdefault(key, set()).add(target.cpu)
         if not places:
-            sample = _tool(event, times) if event.tool else counterset.nowhere(event)
+            sample = _tool(event, times) if event.tool else counterset.unopened_sample(event)
             places[0, 0] = first and shown_at(event, first)[0], [sample]
         for key in sorted(places):
             shown, found = places[key]
             rows.append(Row(event, readings.combine(name, found, scope), shown))
-            if summed and summed.sums():
+            if summed and summed.shows_cpu_count():
                 rows[-1].cpus = len(cpus.get(key, ())) or int(bool(event.tool))
     return rows
 
@@ -174,7 +174,7 @@ def _average(rows: list[Row], runs: int) -> Row:
 
 
 def add_ratios(rows: list[Row], elapsed: float) -> None:
-    """Give a ratio to each row that has one. Both of its sides were counted, in the same modes and place."""
+    """Add the usual ratios. A ratio needs both counts, from the same modes and the same CPU or thread."""
     counted = [row for row in rows if row.reading.value is not None]
     values = {_key(row, row.event.config): row.reading.value for row in reversed(counted)}
     clocks = {

@@ -32,7 +32,7 @@ _TYPE_BYTE = 0 if sys.byteorder == "little" else 3
 def open_switches(
     event: Event, tids: Sequence[int], *, inherit: bool, from_exec: bool = False, small: bool = False
 ) -> Switches:
-    """The counter that costs a new task least. Raises Refusal."""
+    """Open the kind of switch counter that slows down a fork least. Raises Refusal."""
     if inherit and len(host.online_cpus()) > _FEW_CPUS:
         from pmutrace.counting import tallied_switches
 
@@ -45,10 +45,11 @@ def open_switches(
 
 
 class SwitchCounter:
-    """A task leaves one record as it takes a CPU and one as it leaves, unless it exits there.
+    """Counts context switches from rings of records.
 
-    So the switches are half of those records less the exits. The switch rings' heads alone matter, so
-    nothing is lost there. Exits share a ring with forks, and must be read before it wraps.
+    The kernel writes one record when a task gets a CPU, and one when it leaves the CPU without exiting. So
+    switches = (records - exits) / 2. Only the positions of the switch rings are needed, so they may wrap.
+    Exits share a ring with forks, and that ring must be read before it wraps.
     """
 
     def __init__(
@@ -60,11 +61,11 @@ class SwitchCounter:
         from_exec: bool = False,
         small: bool = False,
     ) -> None:
-        """`small` is for one counter of many, which share the locked-memory limit."""
+        """Use `small` when there are many counters, since they share the locked-memory limit."""
         self._fds: list[int] = []
         self._switches: list[Ring] = []
         self._tasks: list[Ring] = []
-        self._halves = int(from_exec)  # At its exec a task has a CPU already.
+        self._halves = int(from_exec)  # A task is already on a CPU at its exec, with no record of that.
         settings = {"inherit": int(inherit), "disabled": int(from_exec), "enable_on_exec": int(from_exec)}
         # An inherited event can be mapped only if it is bound to a CPU.
         cpus = host.online_cpus() if inherit or len(tids) > 1 else ()
@@ -103,19 +104,22 @@ class SwitchCounter:
         return rings
 
     def drain(self) -> None:
-        """Tell the new exits from the new forks."""
+        """Count the exits among the new fork and exit records."""
         for index, ring in enumerate(self._tasks):
             seen, written = self._seen[index], ring.head() // _TASK_SIZE
             if written > seen:
                 types = ring.data()[_TYPE_BYTE::_TASK_SIZE]
-                # The kernel writes on while the ring is copied.
+                # The kernel may have overwritten more records while the ring was copied.
                 first = min(max(seen, ring.head() // _TASK_SIZE - len(types)), written)
                 self._exits += sum(types[n % len(types)] == _RECORD_EXIT for n in range(first, written))
                 self._missed += first - seen
                 self._seen[index] = written
 
     def read(self) -> tuple[int, int]:
-        """The switches so far, and the forks and exits that were overwritten. Half pass for exits."""
+        """The switches so far, and how many fork and exit records were lost.
+
+        Half of the lost records are assumed to be exits.
+        """
         self.drain()
         records = sum(ring.head() for ring in self._switches) // _SWITCH_SIZE
         return max(0, records - self._exits - self._missed // 2 + self._halves) // 2, self._missed

@@ -1,8 +1,9 @@
 """Count the context switches of tasks and their descendants, at the same cost for any number of CPUs.
 
-An inherited event cannot be mapped unless it is bound to a CPU, and every new task copies them all. But it
-can write to the ring of one that is not inherited. While that ring is paused nothing is written, and the
-kernel counts each record as lost, atomically (Linux 6.0, 119a784c8127). That count is all we need.
+An inherited event can be mapped only if it is bound to a CPU, and every new task must copy the events of all
+CPUs. But an inherited event can write to the ring of an event that is not inherited. While that ring is
+paused, the kernel writes nothing, and atomically counts each record as lost (Linux 6.0, 119a784c8127). So
+the number of lost records is the number of records.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ _FORMAT_LOST = 16
 
 
 class TalliedSwitches:
-    """As for SwitchCounter, switches are half of the records less the exits. Making one raises OSError."""
+    """Counts switches as (records - exits) / 2, like SwitchCounter. The constructor can raise OSError."""
 
     def __init__(self, tids: Sequence[int], *, from_exec: bool = False) -> None:
         self._rings: list[Ring] = []
@@ -89,7 +90,7 @@ def _lost(fd: int) -> int:
 
 @cache
 def is_offered() -> bool:
-    """Try it on one thread. Some kernels after 6.0 leave no record of an exit."""
+    """Whether this works here, tried on one thread. Some kernels after 6.0 write no record of an exit."""
     try:
         counter = TalliedSwitches([0])
     except OSError:

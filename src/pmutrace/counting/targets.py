@@ -13,7 +13,7 @@ _PID_LIMIT = 2**22
 
 
 class Target:
-    """One thread on any CPU, or every thread on one CPU. A row's may be a core, a socket and so on."""
+    """One thread on any CPU, or every thread on one CPU. In a row, it can also be a core, socket or node."""
 
     __slots__ = ("cpu", "kind", "name", "tid")
 

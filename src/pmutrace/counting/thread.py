@@ -31,7 +31,7 @@ def software_way(event: Event) -> int:
 
 
 class Part:
-    """One event, and what became of it. The parts of one slot are summed."""
+    """One event, and the result of opening it. The counts of all parts in one slot are summed."""
 
     __slots__ = ("event", "refusal", "slot", "source", "user_only")
 
@@ -53,7 +53,7 @@ class ThreadCounters:
         self._may_map = not inherit and mapped_reads_allowed()
 
     def add(self, parts: Sequence[Part]) -> None:
-        """Open and start one group. A part that cannot be counted gets its `refusal`, and the rest go on."""
+        """Open and start one group. If a part cannot be counted, set its `refusal` and go on."""
         ways = self._ways([part.event for part in parts])
         members: list[tuple[int, int, int]] = []
         opened = []
@@ -62,7 +62,7 @@ class ThreadCounters:
                 try:
                     fd = self._open(part, way, members[0][0] if members else -1)
                 except Refusal as refusal:
-                    part.refusal = refusal.detached()
+                    part.refusal = refusal.without_traceback()
                 else:
                     members.append((fd, part.slot, way))
                     opened.append(part)
@@ -112,7 +112,7 @@ class ThreadCounters:
 
 
 def has_direct_reads() -> bool:
-    # With two kinds of core, a thread that moves in mid-read could name a register that is not there.
+    # With two kinds of core, a thread that migrates during a read could read a register that does not exist.
     if len(host.core_pmus()) != 1:
         return False
     return not _IS_ARM or host.sysctl("perf_user_access") == 1

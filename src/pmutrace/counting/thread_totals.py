@@ -1,4 +1,4 @@
-"""Count all of some processes' threads from outside, so that a report knows those which write no event."""
+"""Count every thread of some processes from outside, so that a report includes threads with no events."""
 
 from __future__ import annotations
 
@@ -26,17 +26,19 @@ _LEAST_BODY = {_COMM: 24, _FORK: 32, _READ: 40}
 _SAMPLE_TIME = 4
 _HEAD = 1024  # the place of data_head in a ring's first page
 _RING_BYTES = 64 << 10  # This is enough for about 500 threads.
-# Each new thread copies every event. So only the first counter is split by thread on any machine.
+# Each new thread copies every event, so their number is limited. The first counter is split by thread on up
+# to _MOST_CPUS CPUs, and later ones only while all fit in _MOST_EVENTS.
 _MOST_EVENTS, _MOST_CPUS, _MOST_RUNNING_THREADS = 64, 256, 200
 _FROM_EXEC = {"disabled": 1, "enable_on_exec": 1}
 _BY_THREAD = {"inherit_stat": 1, "sample_id_all": 1, "sample_type": _SAMPLE_TIME, **opening.QUIET_RING}
 
 
 class ThreadTotals:
-    """Of a command that waits to exec, or else of running processes. What cannot be counted is left out.
+    """The totals of a command that has not called exec yet, or of running processes.
 
-    A command's threads each leave records of their counts as they end, which takes an event on each CPU.
-    In running processes, a new thread is counted with the one that starts it.
+    Counters that cannot be opened are left out. Each thread of a command writes a record of its counts when
+    it ends, which needs an event on each CPU. In running processes, a new thread is counted together with
+    the thread that starts it.
     """
 
     def __init__(self, contexts: Iterable[Context], pids: Sequence[int], *, is_command: bool) -> None:
@@ -47,9 +49,11 @@ class ThreadTotals:
         self._counters: dict[str, list[tuple[tuple[int, int], int]]] = {}  # each thread with a descriptor
         self._rings: dict[str, list[mmap.mmap]] = {}
         cpus = host.online_cpus()
-        for context in contexts if 0 < len(self._threads) <= _MOST_RUNNING_THREADS else ():
+        if not 0 < len(self._threads) <= _MOST_RUNNING_THREADS:
+            return
+        for context in contexts:
             event, *others = events_of(context)
-            # A second breakpoint or probe would take what the program's own counter needs.
+            # A second breakpoint or probe would use up a resource that the program's own counter needs.
             if others or not (event.type == SOFTWARE or kinds.is_core(event)):
                 continue
             has_room = len(cpus) * (len(self._rings) + 1) <= (_MOST_EVENTS if self._rings else _MOST_CPUS)
@@ -110,7 +114,7 @@ class ThreadTotals:
         return True
 
     def _records(self, field: str) -> Iterator[tuple[int, bytes]]:
-        """The kind and the body of each record that is of use. A full ring takes no more."""
+        """The type and the body of each record that we use. The kernel stops writing when a ring is full."""
         for ring in self._rings.get(field, ()):
             data, at = ring[mmap.PAGESIZE : mmap.PAGESIZE + _head(ring)], 0
             while at + 8 <= len(data):

@@ -1,4 +1,4 @@
-"""Wait out one run of `stat`: for its command or processes to end, for a deadline, or for Ctrl-C."""
+"""Wait for the end of one run of `stat`: its command or processes end, a deadline passes, or Ctrl-C comes."""
 
 from __future__ import annotations
 
@@ -16,19 +16,22 @@ if TYPE_CHECKING:
 
 _STOPS = {_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP}
 _POLL_NS = 50 * 10**6
-_ECHO_NS = 100 * 10**6
+_GROUP_SIGNAL_NS = 100 * 10**6  # How long to wait for a command that may have got our signal too.
 _GRACE_NS = 2 * 10**9
 
 
 class Watch:
-    """While it is entered, signals wait to be asked for. Fork the command first, or it inherits that."""
+    """Blocks the stop signals while it is entered, and takes them in `wait`.
+
+    Fork the command before entering, or the command inherits the blocked signals.
+    """
 
     def __init__(self, command: Command | None, pids: list[int], tids: list[int]) -> None:
         self._command, self._pids, self._tids = command, pids, tids
         self.status: int | None = None  # The command's, once it is reaped.
-        self.signal = 0  # The one that cut the run short.
+        self.signal = 0  # The signal that ended the run early, or 0.
         self._from_terminal = False
-        # Under nohup, a hang-up means nothing.
+        # Under nohup, SIGHUP must not end the run.
         self._stops = (
             _STOPS - {_signal.SIGHUP} if _signal.getsignal(_signal.SIGHUP) == _signal.SIG_IGN else _STOPS
         )
@@ -38,11 +41,14 @@ class Watch:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._take_signal(0)  # A Ctrl-C that the command was quicker to act on.
+        self._take_signal(0)  # Take a pending Ctrl-C, if the command ended on it before we saw it.
         _signal.pthread_sigmask(_signal.SIG_SETMASK, self._mask)
 
     def wait(self, deadline: int | None, chores: Sequence[Callable[[], None]], poll: int = _POLL_NS) -> bool:
-        """Whether the run is over. False means that the deadline, in monotonic ns, came first."""
+        """Return True when the run is over, or False if `deadline` (monotonic ns) comes first.
+
+        Meanwhile, call each of `chores` every `poll` ns.
+        """
         while not self._has_ended():
             left = None if deadline is None else deadline - time.monotonic_ns()
             if left is not None and left <= 0:
@@ -57,7 +63,7 @@ class Watch:
         return True
 
     def end_command(self) -> None:
-        """End a command that outlasts its run."""
+        """End the command if it is still running."""
         if self._command and not self._has_ended():
             os.kill(self._command.pid, _signal.SIGTERM)
             self._await_command(_GRACE_NS)
@@ -66,7 +72,7 @@ class Watch:
         if self._command:
             if self.status is None:
                 found = os.waitid(os.P_PID, self._command.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-                # The pauses of a child that a sampler follows are reported here too.
+                # waitid also reports the ptrace stops of a child that a sampler is attached to.
                 if found and found.si_code != os.CLD_TRAPPED:
                     self.status = self._command.wait()
             return self.status is not None
@@ -78,16 +84,19 @@ class Watch:
     def _take_signal(self, timeout: int | None) -> bool:
         wanted = self._stops | {_signal.SIGCHLD}
         info = _signal.sigwaitinfo(wanted) if timeout is None else _signal.sigtimedwait(wanted, timeout / 1e9)
-        # If Ctrl-Z outlasts the timeout, CPython returns an info that it never filled in.
+        # If Ctrl-Z stops us for longer than the timeout, CPython returns an uninitialized info.
         if info is None or info.si_signo not in self._stops:
             return False
         self.signal, self._from_terminal = info.si_signo, info.si_code > 0
         return True
 
     def _pass_on(self) -> None:
-        """A terminal signals the command too, and so may whoever signalled our group. If not, we do."""
+        """Forward the signal to the command, unless it got its own.
+
+        A terminal signals the command too. So does anyone who signals our process group.
+        """
         if self._command:
-            if not self._from_terminal and not self._await_command(_ECHO_NS):
+            if not self._from_terminal and not self._await_command(_GROUP_SIGNAL_NS):
                 os.kill(self._command.pid, self.signal)
             self._await_command(_GRACE_NS)
 

@@ -1,1 +1,1 @@
-"""From an event spec's tree to ``perf_event_attr``."""
+"""Resolve a parsed event spec to the fields of ``perf_event_attr``."""

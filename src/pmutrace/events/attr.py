@@ -6,7 +6,7 @@ import struct
 
 from pmutrace.events.event import BREAKPOINT, Event
 
-# PERF_ATTR_SIZE_VER8. An older kernel takes it as long as the part that it does not know is zero.
+# PERF_ATTR_SIZE_VER8. An older kernel accepts it if the part that it does not know is zero.
 _LAYOUT = struct.Struct("=IIQQQQQIIQQQQIiQIHxxIIQQ")
 SIZE = _LAYOUT.size
 _FIELDS = (
@@ -36,7 +36,7 @@ _FLAG_BITS = {name: bit for bit, name in enumerate(_FLAGS) if name}
 def pack(event: Event, **overrides: int) -> bytes:
     """The attr for `event`. Overrides are named as the struct's fields.
 
-    Overriding either of `sample_period` and `sample_freq` drops the event's own rate, and `freq` follows.
+    Overriding `sample_period` or `sample_freq` drops the event's own rate. The `freq` flag is set to match.
     """
     own = event.attr()
     if "sample_period" in overrides or "sample_freq" in overrides:

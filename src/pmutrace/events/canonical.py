@@ -1,4 +1,4 @@
-"""Name an attr: the reverse of resolving."""
+"""Find a spec for an attr. This is the reverse of resolving."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def name_of(event: Event, machine: Machine | None = None) -> str:
             if _resolves_to(spec := modifiers.appended(candidate, letters), event, machine):
                 return spec
     except Error:
-        pass  # A damaged or unreadable file hides the better names.
+        pass  # A sysfs file is damaged or unreadable, so fall back to numbers.
     return modifiers.appended(_spec(f"{event.type}:{event.config:#x}", _extras(event)), letters)
 
 

@@ -53,7 +53,7 @@ class Unfit(Error):
 
 
 class _Encoder:
-    """Whole fields (`config=`, `rNNN`) apply first, wherever they stand. Format terms are ORed in after."""
+    """Terms for a whole field (`config=`, `rNNN`) apply first. Format terms are then ORed into the fields."""
 
     def __init__(self, machine: Machine, pmu: Pmu) -> None:
         self.machine, self.pmu = machine, pmu
@@ -165,7 +165,7 @@ class _Encoder:
 
 
 class UnknownTerm(Exception):
-    """A term that one PMU lacks. A glob passes over many of these, so the message is made only on demand."""
+    """A term that one PMU lacks. A glob can skip many such PMUs, so `error` builds the message on demand."""
 
     def __init__(self, machine: Machine, pmu: Pmu, term: Term) -> None:
         self.machine, self.pmu, self.term = machine, pmu, term

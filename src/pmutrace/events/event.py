@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from pmutrace.system.sysfs import Format
 
 HARDWARE, SOFTWARE, TRACEPOINT, HW_CACHE, RAW, BREAKPOINT = range(6)
-# A generic event names one core PMU of several in the upper half of its config.
+# On a hybrid CPU, the upper half of a generic event's config holds the type of one core PMU.
 PMU_TYPE_SHIFT = 32
 
 ATTR_FIELDS = (
@@ -32,7 +32,7 @@ class Event:
     named = False  # by a name= term
     leader = 0  # the index of its group's leader, or its own
     group: str | None = None  # None outside braces, else the group's name or ""
-    modifiers = ""  # its own and its group's. P, S, W, b and R are for whoever opens it.
+    modifiers = ""  # its own and its group's. P, S, W, b and R set no field; the opener handles them.
 
     pmu = ""
     cpus: tuple[int, ...] | None = None  # where its PMU counts; None for anywhere

@@ -17,7 +17,7 @@ ONLY_INSIDE = "only pmutrace.count and the pytest plugin have it, since it is me
 
 
 def resembled_by(text: str) -> str:
-    """The gauge that `text` is but for its case, its punctuation and the word python, or ""."""
+    """The gauge that `text` probably means, or "". Case, punctuation and the word python are ignored."""
 
     def letters(name: str) -> str:
         return "".join(filter(str.isalnum, name.lower())).removeprefix(PMU).removesuffix("s")

@@ -124,7 +124,7 @@ def _cache_words(name: str, fold: bool) -> tuple[int, int, int] | None:
 
 
 def _take(text: str, table: tuple[tuple[str, ...], ...], fold: bool) -> tuple[int | None, str]:
-    """The row of the whole word that `text` starts with, and the text after it."""
+    """If `text` starts with a word of the table, return its row and the rest. Otherwise None and `text`."""
     for row, words in enumerate(table):
         for word in words:
             if text.startswith(f"{word.lower() if fold else word}-"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class Names(dict[str, list[tuple[str, str]]]):
-    """Tracepoints by one kind of name. Fill it before the first match."""
+    """Maps a name to its tracepoints. Matches are cached, so fill it before calling `matching`."""
 
     def __init__(self) -> None:
         self._matches: dict[str, set[str]] = {}
@@ -14,7 +14,7 @@ class Names(dict[str, list[tuple[str, str]]]):
         if pattern not in self._matches:
             from pmutrace.syntax.globs import compile_glob
 
-            # Only a name that holds the pattern's plain text can match, and few do.
+            # Narrow the search first: a name can match only if it contains the pattern's literal text.
             plain = (
                 pattern.partition("[")[0] + "*" + pattern.rpartition("]")[2] if "[" in pattern else pattern
             )

@@ -22,7 +22,7 @@ def arrange(members: list[Event]) -> list[list[Event]]:
     hardware = [pmu for pmu in by_pmu if pmu]
     if len(hardware) < 2:
         return [_slots_first(members)]
-    # In one PMU's group, the software events would count only while that PMU's did.
+    # Software events get their own group. In one PMU's group, they would count only while that PMU does.
     if len({frozenset(event.origin for event in events) for events in by_pmu.values()}) > 1:
         members[0].warnings.append(f"a group cannot span PMUs, so it is split among {', '.join(hardware)}")
     return [_slots_first(events) for events in by_pmu.values()]

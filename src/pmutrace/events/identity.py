@@ -54,7 +54,7 @@ def narrowed(identity: str) -> str:
 
 
 def _with_modes(name: str, letters: str) -> str:
-    # A clock runs on in every mode. To name both modes of a pair is to name neither.
+    # A clock counts in every mode. Naming both modes of a pair is the same as naming neither.
     chosen = set() if name in CLOCKS else set(letters)
     for pair in ({"u", "k"}, {"G", "H"}):
         if pair <= chosen:

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from pmutrace.events.globs import Index
     from pmutrace.events.vendor import Table
 
-# They have a cpumask, and yet follow a task.
+# These PMUs have a cpumask like uncore PMUs, but they can count one task.
 _TASK_PMUS = ("arm_spe", "cs_etm", "ibs_")
 
 
 class Machine:
-    """It remembers what it has read, so make a new one to see changes."""
+    """A machine's PMUs, tables and tracepoints. It caches what it reads, so make a new one to see changes."""
 
     def __init__(self, root: str | os.PathLike[str] | None = None, cpuid: str | None = None) -> None:
         if not isinstance(root, str | os.PathLike | None) or not isinstance(cpuid, str | None):

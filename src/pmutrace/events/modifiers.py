@@ -21,7 +21,7 @@ MEANINGS = {
     "b": "aggregate in BPF",
     "R": "retirement latency",
 }
-# Naming any place of a set excludes the others of that set.
+# The modifiers that choose where to count. Naming one of a set excludes the others of that set.
 PLACES = (
     {"u": "exclude_user", "k": "exclude_kernel", "h": "exclude_hv"},
     {"G": "exclude_guest", "H": "exclude_host"},

@@ -70,7 +70,7 @@ def models(folder: str) -> list[tuple[str, str]]:
 
 
 def matches(pattern: str, cpuid: str) -> bool:
-    """Whether a map file's pattern takes in a CPU. One without a stepping takes in them all."""
+    """Whether a map file's pattern matches a CPU. A pattern without a stepping matches every stepping."""
     if pattern.lower().startswith("0x"):
         return cpu_keys(pattern) == cpu_keys(cpuid)
     try:
@@ -106,7 +106,7 @@ def _model_for(folder: str, cpuid: str | None) -> str | None:
 
 
 def metrics(model: str) -> list[Definition]:
-    """The metrics in one CPU's folder, but for those of devices that are found by an identifier."""
+    """The metrics in one CPU's folder. Those of devices that are found by an identifier are left out."""
     standard = _standard_events(model)
     found = {}
     for path in _json_files(model):

@@ -14,7 +14,7 @@ _UNCORE = "uncore_"
 
 
 def matching(machine: Machine, word: str) -> list[Pmu]:
-    """The PMU with that name. Failing that, its numbered instances or a glob's matches, "uncore_" aside."""
+    """The PMU with that name, or else its numbered instances or a glob's matches. "uncore_" is optional."""
     if word in machine.pmus:
         return [machine.pmus[word]]
     word = word.removeprefix(_UNCORE)
@@ -47,7 +47,7 @@ def by_alias(selector: Selector, machine: Machine) -> list[Event]:
 
 
 def _on_each(selector: Selector, machine: Machine, pmus: list[Pmu], alias: str | None) -> list[Event]:
-    """A PMU that refuses the terms is passed over, unless they all do."""
+    """Encode the selector for each PMU. A PMU that refuses the terms is skipped, unless they all do."""
     events: list[Event] = []
     refusals: list[tuple[Pmu, Error | UnknownTerm]] = []
     for pmu in pmus:
@@ -57,7 +57,7 @@ def _on_each(selector: Selector, machine: Machine, pmus: list[Pmu], alias: str |
         except (Error, UnknownTerm) as refusal:
             refusals.append((pmu, refusal))
     if refusals and not events:
-        raise _most_telling(selector, [refusal for _, refusal in refusals])
+        raise _most_useful(selector, [refusal for _, refusal in refusals])
     for pmu, reason in refusals:
         if isinstance(reason, Damaged | Unfit):
             events[0].warnings.append(f"PMU {pmu.name!r} is left out: {reason}")
@@ -66,7 +66,7 @@ def _on_each(selector: Selector, machine: Machine, pmus: list[Pmu], alias: str |
     return events
 
 
-def _most_telling(selector: Selector, refusals: list[Error | UnknownTerm]) -> Error:
+def _most_useful(selector: Selector, refusals: list[Error | UnknownTerm]) -> Error:
     refusal = min(refusals, key=lambda r: (not isinstance(r, Damaged), isinstance(r, UnknownTerm)))
     if isinstance(refusal, Unfit):
         return selector.span.error(str(refusal), "the table is for another CPU, or needs a newer kernel")

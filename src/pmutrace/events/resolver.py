@@ -47,7 +47,7 @@ def resolve_on(machine: Machine, spec: str) -> list[Event]:
 
 
 def for_counting(events: list[Event]) -> list[Event]:
-    """This machine's events with the leaders that the hardware needs, which `resolve` does not add."""
+    """Add the group leaders that the hardware needs. `resolve` does not add them."""
     return lead_by_slots(events, resolve) if any(map(needs_slots, events)) else events
 
 
@@ -200,8 +200,6 @@ def _bare_tracepoints(selector: Selector, machine: Machine) -> list[Event]:
     except Error:
         return []
     # A glob before slashes is for PMUs.
-    return (
-        []
-        if selector.terms is not None and specs.is_glob(selector.subject.text)
-        else tracepoints.bare(selector, machine)
-    )
+    if selector.terms is not None and specs.is_glob(selector.subject.text):
+        return []
+    return tracepoints.bare(selector, machine)

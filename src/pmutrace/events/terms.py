@@ -26,7 +26,7 @@ _BRANCH_TYPES = (
 )
 
 COMMON = tuple(dict.fromkeys((*CONFIG_FIELDS, "name", "period", "freq", *_TEXTS, *_NUMBERS)))
-# A tracepoint's config is its identity, and every hit is recorded.
+# A tracepoint takes no config or rate, since its config is its id and every hit is recorded.
 FOR_TRACEPOINTS = (
     *("call-graph", "stack-size", "max-stack", "nr", "inherit", "no-inherit", "overwrite", "no-overwrite"),
     *("aux-output", "aux-sample-size"),

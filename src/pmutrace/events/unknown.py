@@ -1,4 +1,4 @@
-"""Say why a name is no event, and what may have been meant."""
+"""Explain why a name is not an event, and suggest what may have been meant."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def error(selector: Selector, machine: Machine) -> Error:
         return word.error(f"unknown event {name!r}", f"outside slashes a raw code is written r{name[3:]}")
     known = catalog.names(machine)
     known += [spelling.partition(":")[2] for spelling in known if ":" in spelling]
-    details = _blind_spots(machine)
+    details = _unsearched(machine)
     if selector.terms is None:
         return word.error(f"unknown event {name!r}", did_you_mean(name, known) or _SEE_LIST, *details)
     hint = did_you_mean(name, machine.pmus) or did_you_mean(name, known)
@@ -48,8 +48,8 @@ def _families(machine: Machine) -> str:
     )
 
 
-def _blind_spots(machine: Machine) -> list[str]:
-    """What could not be searched."""
+def _unsearched(machine: Machine) -> list[str]:
+    """Notes on the sources of names that could not be searched."""
     notes = []
     cpuid = machine.cpuid_of(None)
     if not machine.table():

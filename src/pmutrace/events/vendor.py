@@ -106,9 +106,8 @@ def serves(unit: str, pmu: Pmu) -> bool:
         return pmu.is_core
     if "," in unit:
         # HiSilicon numbers each part: hisi_sccl,l3c stands for hisi_sccl3_l3c0.
-        return [part.rstrip("0123456789") for part in pmu.name.split("_")] == unit.replace(",", "_").split(
-            "_"
-        )
+        unnumbered = [part.rstrip("0123456789") for part in pmu.name.split("_")]
+        return unnumbered == unit.replace(",", "_").split("_")
     return sysfs.is_instance(pmu.name, unit)
 
 

@@ -15,7 +15,7 @@ RATIOS = (
 
 
 def key(name: str) -> str:
-    """A metric's or a group's name, without what people vary: case, and spaces or hyphens for '_'."""
+    """Normalize the name of a metric or a group: lower case, with '_' for spaces and hyphens."""
     return "_".join(name.lower().replace("-", " ").split())
 
 

@@ -18,7 +18,7 @@ NAMES = (
     *("smt_on", "core_wide", "has_pmem", "slots", "system_tsc_freq", "target_cpu"),
     *("num_cpus", "num_cpus_online", "num_cores", "num_dies", "num_packages"),
 )
-# What CPUs have in common if they are of one package, die or core.
+# CPUs are in the same package, die or core if these topology files are equal.
 _PARTS = {
     "num_packages": ("physical_package_id",),
     "num_dies": ("physical_package_id", "die_id"),
@@ -27,7 +27,7 @@ _PARTS = {
 
 
 def value(name: str, machine: Machine, cpus: Sequence[int], pmu: str) -> float | None:
-    """None if the machine does not tell. `cpus` are those that are counted whole: none for a task."""
+    """The constant's value, or None if it is unknown here. `cpus` are those of -a or -C, if any."""
     folder, name = f"{machine.root}/devices/system/cpu", name.lower()
     match name:
         case "smt_on":

@@ -1,10 +1,12 @@
 """A formula as a list of steps, which can be evaluated for any counts.
 
-A step is an operator and its operands, which are the places of earlier steps. A part that is used twice is
-one step, so the cost stays in proportion to the text however metrics refer to each other.
+A step is an operator and its operands. Each operand is the index of an earlier step. A part that is used
+twice is stored once, so the cost stays in proportion to the text even when metrics refer to each other.
 """
 
 from __future__ import annotations
+
+import math
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +15,7 @@ if TYPE_CHECKING:
 
     Step = tuple[Any, ...]
 
-# The operand of these three is no step: it is a number, an input's name, or why there is no value.
+# The operand of these three is not an index. It is a number, an input's name, or why there is no value.
 NUMBER, INPUT, ABSENT = "number", "input", "absent"
 IF, NEGATE = "if", "negate"
 PRECEDENCE = {
@@ -35,7 +37,6 @@ DIVIDES_BY_ZERO = "its formula divides by zero"
 
 _LEAVES = (NUMBER, INPUT, ABSENT)
 _TIGHTEST = 7
-_NAN, _INFINITY = float("nan"), float("inf")
 _OPERATIONS: dict[str, Callable[[float, float], float]] = {
     "|": lambda a, b: bool(a or b),
     "^": lambda a, b: bool(a) != bool(b),
@@ -47,9 +48,9 @@ _OPERATIONS: dict[str, Callable[[float, float], float]] = {
     "+": lambda a, b: a + b,
     "-": lambda a, b: a - b,
     "*": lambda a, b: a * b,
-    "/": lambda a, b: a / b if b else _NAN,
+    "/": lambda a, b: a / b if b else math.nan,
     # As in C: of whole numbers, and with the sign of the left one.
-    "%": lambda a, b: abs(int(a)) % abs(int(b)) * (-1 if a < 0 else 1) if int(b) else _NAN,
+    "%": lambda a, b: abs(int(a)) % abs(int(b)) * (-1 if a < 0 else 1) if int(b) else math.nan,
     "min": min,
     "max": max,
     "d_ratio": lambda a, b: a / b if b else 0,
@@ -57,18 +58,20 @@ _OPERATIONS: dict[str, Callable[[float, float], float]] = {
 
 
 def _apply(operator: str, values: list[float]) -> float:
-    """NaN stands for no value. It spreads to all that depends on it, but not from a branch not taken."""
+    """Compute one step. NaN means no value, and spreads to the result unless it is in an unused branch."""
     if operator == IF:
         condition, then, otherwise = values
-        return _NAN if condition != condition else then if condition else otherwise
-    if any(value != value for value in values):
-        return _NAN
+        if math.isnan(condition):
+            return math.nan
+        return then if condition else otherwise
+    if any(map(math.isnan, values)):
+        return math.nan
     result = -values[0] if operator == NEGATE else float(_OPERATIONS[operator](*values))
-    return result if abs(result) < _INFINITY else _NAN
+    return result if math.isfinite(result) else math.nan
 
 
 class Builder:
-    """Collects steps, and works out at once those that depend on no count."""
+    """Collects the steps of a formula. A step that depends on no count is computed at once."""
 
     def __init__(self) -> None:
         self._steps: list[Step] = []
@@ -82,7 +85,7 @@ class Builder:
                 return int(operands[1] if parts[0][1] else operands[2])
             if all(part[0] == NUMBER for part in parts):
                 value = _apply(operator, [part[1] for part in parts])
-                step = (NUMBER, value) if value == value else (ABSENT, DIVIDES_BY_ZERO)
+                step = (ABSENT, DIVIDES_BY_ZERO) if math.isnan(value) else (NUMBER, value)
         if step not in self._places:
             self._places[step] = len(self._steps)
             self._steps.append(step)
@@ -100,7 +103,7 @@ class Builder:
 
 
 class Formula:
-    """The last step is the result."""
+    """A list of steps, whose last one gives the result."""
 
     def __init__(self, steps: list[Step]) -> None:
         self._steps = steps
@@ -108,7 +111,7 @@ class Formula:
         self.problem: str = next((step[1] for step in steps if step[0] == ABSENT), "")
 
     def evaluate(self, counts: Mapping[str, float | None]) -> float | None:
-        """None if an input is missing, or if the result is no number."""
+        """The value for these counts. None if an input is missing, or if the result is not finite."""
         values: list[float] = []
         for operator, *operands in self._steps:
             if operator == INPUT:
@@ -116,10 +119,10 @@ class Formula:
                     return None
                 values.append(float(count))
             elif operator in _LEAVES:
-                values.append(operands[0] if operator == NUMBER else _NAN)
+                values.append(operands[0] if operator == NUMBER else math.nan)
             else:
                 values.append(_apply(operator, [values[place] for place in operands]))
-        return values[-1] if abs(values[-1]) < _INFINITY else None
+        return values[-1] if math.isfinite(values[-1]) else None
 
     def renamed(self, names: Mapping[str, str]) -> Formula:
         return Formula([(INPUT, names[step[1]]) if step[0] == INPUT else step for step in self._steps])

@@ -8,8 +8,8 @@ from pmutrace.metrics.formula import FUNCTIONS, IF, INPUT, NEGATE, NUMBER, PRECE
 MAX_LENGTH = 64 * 1024
 MAX_DEPTH = 100
 
-# These take a name, and not a value.
-_QUESTIONS = ("source_count", "has_event", "strcmp_cpuid_str")
+# The argument of these functions is a name, and not a value.
+_NAME_FUNCTIONS = ("source_count", "has_event", "strcmp_cpuid_str")
 _WORD = frozenset("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.:@")
 _TERMS = _WORD | frozenset("=,-")
 _ALIAS = (_WORD | {"-"}) - {"@", ":"}
@@ -21,14 +21,14 @@ _SIGN_HINTS = {
 
 
 class Names:
-    """What the names in a formula mean. Here each is an input; a subclass knows a machine or a trace."""
+    """What the names in a formula mean. Here each name is an input. Subclasses look names up."""
 
     def __init__(self) -> None:
         self.builder = Builder()
         self.depth = 0
 
     def knows(self, name: str) -> bool:
-        """Whether it names something. That tells a hyphen in a name from a subtraction."""
+        """Whether the name exists. The parser uses this to tell a hyphen in a name from a subtraction."""
         return "-" not in name
 
     def value(self, name: str) -> int:
@@ -47,7 +47,7 @@ def parse(text: str, names: Names | None = None) -> Formula:
 
 
 def add(text: str, names: Names) -> int:
-    """Add a formula's steps to those of `names`, and give the place of its result."""
+    """Add a formula's steps to `names.builder`, and return the index of its result."""
     if len(text) > MAX_LENGTH:
         raise Error(f"a formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}")
     parser = _Parser(text, names)
@@ -85,9 +85,10 @@ def _ends_a_value(text: str, at: int) -> bool:
 
 
 def _word_end(text: str, start: int) -> int:
-    """A name can hold terms with no backslashes: between two '@', or between two '/' if one has a '='.
+    """The end of the name that begins at `start`.
 
-    `PMU/EVENT/` is a name too where no divisor follows it.
+    A name can contain terms without backslashes in two forms: between two '@', or between two '/' if a term
+    has a '='. `PMU/EVENT/` is also a name, if no divisor follows it.
     """
     end = _run_end(text, start, _WORD)
     if text.count("@", start, end) == 1:
@@ -171,8 +172,8 @@ class _Parser:
             raise error if "\n" in str(error) else self.error(start, str(error)) from None
 
     def call(self, function: str, start: int) -> int:
-        if function not in (*FUNCTIONS, *_QUESTIONS):
-            known = (*FUNCTIONS, *_QUESTIONS)
+        if function not in (*FUNCTIONS, *_NAME_FUNCTIONS):
+            known = (*FUNCTIONS, *_NAME_FUNCTIONS)
             hint = did_you_mean(function, known) or f"there are {', '.join(known)}"
             raise self.error(start, f"unknown function {function!r}", hint)
         self.require("(")
@@ -217,7 +218,7 @@ class _Parser:
         joined = (end for end in reversed(ends[1:]) if self.names.knows(_unescaped(text[start:end])))
         self.at = next(joined, ends[0])
         if self.at == ends[0] != ends[-1] and not text[ends[0] + 1].isdigit():
-            # If neither reading names anything, the whole is more likely a misspelt name.
+            # If neither the first word nor the whole is a known name, report the whole as misspelt.
             first = _unescaped(text[start : self.at])
             self.at = ends[0] if self.names.knows(first) else ends[-1]
         return _unescaped(text[start : self.at])

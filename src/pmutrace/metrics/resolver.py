@@ -26,8 +26,8 @@ _OPERATORS = frozenset("+*/%()<>|&^#")
 class Metric:
     """A formula with the events that it needs.
 
-    `inputs` has each counter's events by its identity, and `specs` a way to name it. If the machine cannot
-    give the metric at all, `problem` says why.
+    `inputs` maps each counter's identity to its events, and `specs` maps it to a spec. If this machine cannot
+    compute the metric at all, `problem` says why.
     """
 
     def __init__(self, definition: Definition, name: str) -> None:
@@ -84,7 +84,10 @@ def metric(name: str, sysfs: str | PathLike[str] | None = None, cpuid: str | Non
 
 
 class Resolver:
-    """`cpus` are the CPUs that are counted whole, or none when tasks are followed."""
+    """Makes the metrics of one machine.
+
+    `cpus` are those of -a or -C, and are empty when tasks are counted.
+    """
 
     def __init__(self, machine: Machine, cpus: Sequence[int] = ()) -> None:
         self.machine, self.cpus = machine, cpus
@@ -114,7 +117,7 @@ class Resolver:
         )
 
     def build(self, definition: Definition) -> Metric:
-        """Raises Error only for bad syntax."""
+        """Make the metric. Only bad syntax raises Error. Any other cause is stored in its `problem`."""
         is_one_kind = self.machine.is_hybrid and definition.pmu in [pmu.name for pmu in self.machine.cores]
         pmu = definition.pmu if is_one_kind else ""
         result = Metric(definition, f"{pmu}/{definition.name}/" if pmu else definition.name)
@@ -191,7 +194,7 @@ class Resolver:
 
 
 class _Names(language.Names):
-    """A name is another metric, or else an event."""
+    """Looks up each name as another metric, or else as an event."""
 
     def __init__(self, resolver: Resolver, pmu: str, definition: Definition) -> None:
         super().__init__()
@@ -212,7 +215,7 @@ class _Names(language.Names):
             return self._event(name)
         if other not in self._done:
             self._open.append(other)
-            # As in perf, another metric comes without its scale: a fraction, and not a percentage.
+            # As in perf, the other metric's scale is not applied, so a percentage is a fraction here.
             self._done[other] = language.add(other.formula, self)
             self._open.pop()
         return self._done[other]
@@ -240,7 +243,7 @@ class _Names(language.Names):
         return count
 
     def _count_sources(self, name: str) -> int:
-        # A failed look-up is slow, since it searches for what was meant.
+        # Rule out unknown names first. A failed `resolve` is slow, since it searches for suggestions.
         word = identity.split(name)[0]
         is_plain = "/" not in word and ":" not in word and word.lower() not in generic.TOOLS
         is_raw = word.startswith("r") and specs.is_hex(word[1:])

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Schedule:
-    """Adds the events of metrics to `events`, sharing a group wherever one has all that a metric needs.
+    """Appends the events of metrics to `events`. A metric reuses a group that has all its events.
 
     Counts from one group cover the same time, even when the PMU is multiplexed.
     """

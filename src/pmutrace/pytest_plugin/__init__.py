@@ -1,6 +1,6 @@
 """The hooks of the counter-budget plugin, which import the rest only for a run that uses it.
 
-What runs during a test is loaded through `isolation`, so that it never meets the test's mocks.
+The code that runs during a test is loaded through `isolation`, so that the test's mocks cannot affect it.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _MARKER = "counter_budget"
 _OPTIONS = {
     "events": (
         "SPEC",
-        "count these where there is no marker (default: page-faults and instructions:u; "
+        "count these events in tests with no marker (default: page-faults and instructions:u; "
         "with no PMU, page-faults, python/bytecodes/ and python/peak-bytes/)",
     ),
     "save": ("FILE", "write the counts as a baseline"),
@@ -37,7 +37,8 @@ _OPTIONS = {
 _SETTINGS: pytest.StashKey[Settings] = pytest.StashKey()
 _BUDGET: pytest.StashKey[Budget] = pytest.StashKey()
 _IS_RERUN: pytest.StashKey[bool] = pytest.StashKey()
-# These know the test's threads, functions and exceptions, which a private copy would not.
+# Private code shares these modules with the test. A private copy would not know the test's threads, functions
+# and exceptions.
 _SHARED = {each.__name__: dict(vars(each)) for each in (contextlib, inspect, pytest, threading, typing)}
 
 
@@ -47,7 +48,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         group.addoption(
             f"--counters-{name}", metavar=metavar, help=text, action="append" if name == "events" else "store"
         )
-    text = "fail where a counter is lacking, or the baseline is from another CPU or Python"
+    text = "fail if a counter is not available, or if the baseline is from another CPU or Python"
     group.addoption("--counters-strict", action="store_true", help=text)
 
 
@@ -101,13 +102,13 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
-    # Being last, this runs only after a test that has passed so far.
+    # Because of trylast, this runs only if the test has passed so far.
     if _BUDGET in item.stash and not item.stash[_BUDGET].wants_rerun:
         __tracebackhide__ = True
         item.stash[_BUDGET].enforce()
 
 
-# The old style of wrapper, so that merely being installed does not break a project on pytest 7.
+# This is the old style of wrapper, so that installing pmutrace does not break a project on pytest 7.
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
     outcome = yield

@@ -1,4 +1,4 @@
-"""The baseline file."""
+"""Read and write the baseline file."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def of_this_machine(tests: dict[str, dict[str, Figure]]) -> Baseline:
 
 
 def mismatch(baseline: Baseline) -> str:
-    """How the baseline's origin differs from this machine, or ""."""
+    """How the baseline's CPU or Python differs from this machine's, or "" if both are the same."""
     here = of_this_machine({})
     pairs = {"CPU": (baseline.cpu, here.cpu), "Python": (baseline.python, here.python)}
     return " and ".join(
@@ -58,7 +58,7 @@ def _cpu_model() -> str:
     def values(key: str) -> str:
         return "+".join(sorted({" ".join(value.split()) for name, value in facts if name == key}))
 
-    # Hypervisors give several generations one name, and arm64 has no name at all.
+    # Hypervisors give several CPU generations the same name, and arm64 has no name, so add the numbers.
     numbers = [(key, values(key)) for key in ("cpu family", "model", "CPU implementer", "CPU part")]
     details = ", ".join(f"{key.split()[-1]} {value}" for key, value in numbers if value)
     return f"{values('model name') or platform.machine()} ({details})"
@@ -131,7 +131,7 @@ def _interpret(document: Any, path: str) -> Baseline:
 
 
 def check_writable(path: str) -> None:
-    """Refuse a hopeless path now, rather than after the tests."""
+    """Raise Error now, before the tests run, if the baseline cannot be written there."""
     if path.endswith("/") or (os.path.exists(path) and not os.path.isfile(path)):
         raise Error(f"cannot write the baseline {path}: it is not a regular file; name one")
     folder = os.path.dirname(os.path.realpath(path))
@@ -142,7 +142,7 @@ def check_writable(path: str) -> None:
 
 
 def save(baseline: Baseline, path: str) -> None:
-    """Replace the file in one step, so that an interruption leaves the old one whole."""
+    """Replace the file atomically, so that an interruption leaves the old one intact."""
     tests = {
         test: {event: _stored(figure) for event, figure in figures.items()}
         for test, figures in baseline.tests.items()

@@ -1,4 +1,4 @@
-"""One test's budget: measure what it hands over, and decide whether it may pass."""
+"""Measure the calls of one test, and decide whether the test passes."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Counters:
-    """The fixture."""
+    """The value of the `counters` fixture."""
 
     def __init__(self, budget: Budget, setup: Callable[[], object] | None = None) -> None:
         self._budget, self._setup = budget, setup
@@ -54,11 +54,11 @@ def _set_up(setup: Callable[[], object]) -> None:
 
 
 def _fixtures_are_new() -> None:
-    """The set-up of a test that is run again, which pytest has already done."""
+    """The set-up of a test that is run again. It is empty, because pytest has already made new fixtures."""
 
 
 def is_repeated_in_place(item: pytest.Item, settings: Settings) -> bool:
-    """Whether its baseline is of version 1, whose figures come from calls that shared their fixtures."""
+    """Whether all calls must share their fixtures, because a version 1 baseline was measured that way."""
     old = settings.baseline
     return bool(old and old.version == 1 and not settings.save and _naming.identify(item)[1] in old.tests)
 
@@ -81,7 +81,7 @@ class Budget:
         self._asked = tuple(self._limits) or settings.events
 
     def measure_whole_test(self, is_rerun: bool) -> None:
-        """Have the test's own body be what is counted. With `is_rerun`, each run of the test is one call."""
+        """Measure the test's own body. With `is_rerun`, pytest runs the test again for each call."""
         item = self._item
         if not isinstance(item, pytest.Function):
             return
@@ -175,7 +175,7 @@ class Budget:
         return result
 
     def _end_step(self) -> None:
-        if not self._meter:  # The body got `counters` by name, and that has failed.
+        if not self._meter:  # The body used request.getfixturevalue("counters"), and that failed.
             return
         self.wants_rerun = not self._meter.is_done
         if self._meter.is_done:
@@ -275,7 +275,7 @@ class Budget:
     def _explain(self, failing: list[Row]) -> str:
         """What went wrong, and the commands that find the function behind it."""
         test = _naming.relative_to(self._item.config.invocation_params.dir, self._item)
-        # No trace can hold a gauge, so the nearest counter stands in for it.
+        # A trace cannot record a gauge, so suggest the most similar counter.
         events = dict.fromkeys(_events.NEAREST_COUNTER.get(row.event.lower(), row.event) for row in failing)
         contexts = [word for event in events for word in ("-t", f"perf:thread:{event}")]
         calls = ["--calls", "--exclude", "_pytest.*", "--exclude", "pluggy.*"]

@@ -1,4 +1,4 @@
-"""Which events a test counts and how they are split among its calls."""
+"""Choose the events that a test counts."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 ALWAYS = "page-faults"
 WITH_A_PMU = "instructions:u"
-# Memory first: counting bytecodes undoes the interpreter's warm-up.
+# Memory is measured first, because counting bytecodes undoes the interpreter's warm-up.
 GAUGES = (PEAK_BYTES, BYTECODES)
 NEAREST_COUNTER = {PEAK_BYTES: "page-faults", BYTECODES: "task-clock"}
 
@@ -37,7 +37,10 @@ def _count_events(spec: str) -> int:
 
 
 def _refuse_a_mistake(spec: str) -> None:
-    """A name that no machine can count would skip its test for ever. Any other may be of another CPU."""
+    """Raise Error for a name that no machine can count, since its test would always skip.
+
+    Any other unknown name is accepted, because it may be an event of another CPU.
+    """
     try:
         resolve(spec)
     except Error:
@@ -58,7 +61,7 @@ def _refuse_a_mistake(spec: str) -> None:
 
 
 def identity_of(spec: str, label: str) -> str:
-    """The identity of one of a spec's counters. `count` calls the second one with a label `LABEL#2`."""
+    """The identity of the spec's counter that has this label. A repeated label is written `LABEL#2`."""
     name, _, repeat = label.partition("#")
     counters: dict[int, list[Event]] = {}
     with contextlib.suppress(Error):
@@ -69,8 +72,11 @@ def identity_of(spec: str, label: str) -> str:
     return identity.of(found[0]) if found else ""
 
 
-def apart(spec: str) -> list[tuple[str, str | None]]:
-    """A spec in parts that can have calls of their own, each with the gauge that it is, if it is one."""
+def split_gauges(spec: str) -> list[tuple[str, str | None]]:
+    """Split a spec so that each gauge can be measured separately.
+
+    Returns each part with its gauge or None.
+    """
     events = resolve(spec)
     by_origin = {event.origin: event.tool for event in events if event.tool in GAUGES}
     if not by_origin:

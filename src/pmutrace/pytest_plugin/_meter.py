@@ -1,4 +1,4 @@
-"""Turn many calls of one function into a figure for each event."""
+"""Call a function many times, and compute a value and its noise for each event."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
     from pmutrace.counting.readings import Reading
 
-# With the first call and the settling ones, that is past the eight after which CPython 3.11 specializes code.
+# CPython 3.11 specializes code after eight calls. With the first call and the settling calls, we make ten.
 WARM_UP_CALLS = 7
 WARM_UP_SECONDS = 2.0  # A function this slow has warmed up within a call.
 SETTLING_CALLS = 2
 COUNTED_CALLS = 7
-AGREEING_CALLS = 3  # A gauge slows the code, and needs no more calls than these if they count the same.
+AGREEING_CALLS = 3  # A gauge slows the code, so its measurement ends early if this many calls are equal.
 MAX_ROUNDS = 3
 _REAL, _EMPTY = "the function", "an empty function"
 _PEAK_NOISE = 128  # A path or a time that is a digit longer in another run takes a few bytes more.
@@ -46,7 +46,7 @@ class Result(NamedTuple):
     spec: str  # As it was asked for. One spec can stand for several events.
     event: str
     figure: Figure | None
-    note: str  # Without a figure, why.
+    note: str  # A warning about the figure, or the reason that there is none.
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -58,9 +58,10 @@ async def _await_nothing(*args: Any, **kwargs: Any) -> None:
 
 
 class Meter:
-    """Counters that are open from before the first call, so as to follow a pool of threads that it starts.
+    """Measures one function.
 
-    The caller makes the first call, and then `step` or `step_awaiting` until `is_done`.
+    The counters open before the first call, so that they also count a pool of threads that this call starts.
+    The caller makes the first call itself, and then calls `step` or `step_awaiting` until `is_done`.
     """
 
     def __init__(self, specs: tuple[str, ...], is_acceptable: Callable[[list[Result]], bool]) -> None:
@@ -82,9 +83,9 @@ class Meter:
             self.add(spec)
 
     def add(self, spec: str) -> bool:
-        """Count this too. Returns whether the machine can."""
+        """Count this spec too. Returns whether the machine can count it."""
         try:
-            opened = [(part, gauge, count(part, inherit=True)) for part, gauge in _events.apart(spec)]
+            opened = [(part, gauge, count(part, inherit=True)) for part, gauge in _events.split_gauges(spec)]
             for _, _, counts in opened:
                 with counts:
                     pass
@@ -129,7 +130,7 @@ class Meter:
         self._calls += 1
         if call.setup:
             call.setup()
-            if not self._is_warming:  # The set-up's garbage must not bring a collection forward.
+            if not self._is_warming:  # Or the set-up's garbage could start a collection during the call.
                 gc.collect()
         yield call.function
         while (turn := next(self._turns, None)) == _EMPTY:
@@ -154,7 +155,7 @@ class Meter:
             raise
 
     def _plan(self) -> Generator[str, None, None]:
-        """What to call next. Two recordings get the same number of calls, so that they can be compared."""
+        """Yield what to call next. Under a recording the number of calls is fixed, so that traces compare."""
         self._active = list(self._passes[None].values())
         deadline = time.monotonic() + WARM_UP_SECONDS
         for _ in range(0 if self.is_recorded else WARM_UP_CALLS):
@@ -181,7 +182,7 @@ class Meter:
                 caveat = self._uncounted_work(clocks)
                 overheads = yield from self._sample(counters, _EMPTY, COUNTED_CALLS, gauge)
             latest = [_result(*key, samples[key], overheads[key], caveat) for key in samples]
-            # A disturbance only ever adds, and passes; a regression is there in every round.
+            # A disturbance only adds to a count, and is temporary. A regression shows in every round.
             results = list(map(_lower, results or latest, latest))
             if self.is_recorded or self._is_acceptable(results):
                 break
@@ -193,7 +194,8 @@ class Meter:
         readings: dict[tuple[str, str], list[Reading]] = {}
         for made in range(1, calls + 1):
             yield turn
-            # Before the readings are made, lest they land beside the call's garbage and pin its arenas.
+            # Collect first. Or the readings could be allocated among the call's garbage, and keep its arenas
+            # alive.
             gc.collect()
             for (spec, _), counts in counters.items():
                 for event, reading in counts.items():
@@ -203,7 +205,11 @@ class Meter:
         return readings
 
     def _allowing_for_threads(self, result: Result) -> Result:
-        """How threads take turns depends on the machine's load, and may be the same in all calls of a run."""
+        """Raise the noise of a gauge for code with threads.
+
+        How threads take turns depends on the machine's load. It may be the same in all calls of one run, so
+        the measured noise is too low.
+        """
         for gauge, noise in _THREAD_NOISE.items():
             if result.figure and any(result.event in counts for counts in self._passes[gauge].values()):
                 return result._replace(figure=result.figure._replace(noise=max(result.figure.noise, noise)))
@@ -212,7 +218,8 @@ class Meter:
     def _cpu_times(self) -> dict[threading.Thread, int]:
         times = {}
         for thread in (threading.current_thread(), *self._earlier_threads):
-            # The kernel's name for a thread's CPU clock. pthread_getcpuclockid can crash on one that ended.
+            # This is the kernel's id of a thread's CPU clock. pthread_getcpuclockid can crash on a thread
+            # that has ended.
             try:
                 times[thread] = time.clock_gettime_ns(~thread.native_id << 3 | 6)  # type: ignore[operator]
             except (OSError, TypeError):
@@ -228,7 +235,7 @@ class Meter:
 
 @contextlib.contextmanager
 def _level_memory(for_faults: bool) -> Iterator[None]:
-    """Keep what pytest and earlier tests left on the heap out of the allocators' and the collector's work."""
+    """Put the heap into a known state, so that what pytest and earlier tests left does not change a count."""
     gc.freeze()
     gc.collect()
     if for_faults:
@@ -260,7 +267,10 @@ def _agree(readings: list[Reading]) -> bool:
 
 
 def _middle_and_spread(readings: list[Reading]) -> tuple[int, int]:
-    """The median, and the range without the lowest and the highest: 0 only where all are the same."""
+    """The median, and the range without the lowest and the highest value.
+
+    The range is 0 only if all values are equal.
+    """
     values = sorted(reading.value for reading in readings if reading.value is not None) or [0]
     inner = values[1:-1] or values
     return values[len(values) // 2], max(inner[-1] - inner[0], int(values[-1] > values[0]))

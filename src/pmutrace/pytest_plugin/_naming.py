@@ -17,8 +17,8 @@ _PROJECT_FILES = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "set
 def identify(item: pytest.Item) -> tuple[str, str]:
     """The project's folder, and the test's name within it.
 
-    That is usually the node id. But pytest picks its rootdir before it knows our options, and so takes
-    a baseline that exists for a test path: the node ids of a save and of a compare can differ.
+    That is usually the node id. But pytest picks its rootdir before it knows our options, so it mistakes an
+    existing baseline for a test path. The node ids of a run that saves and one that compares can then differ.
     """
     configuration = item.config.inipath
     if configuration and item.path.is_relative_to(configuration.parent):
@@ -41,7 +41,7 @@ def of_call(test: str, number: int) -> str:
 
 
 def owner(name: str) -> str:
-    """The test that `of_call` was given."""
+    """The reverse of `of_call`: the test's name without a number."""
     test, _, number = name.rpartition(" #")
     return test if test and number.isdecimal() else name
 

@@ -11,12 +11,15 @@ if TYPE_CHECKING:
 
 
 def has_own_fixtures(item: pytest.Function) -> bool:
-    """Whether it may have a fixture that lasts for one test. One that takes `counters` is run only once."""
+    """Whether the test should be run again for each call, because it may have function-scoped fixtures.
+
+    A test that takes `counters` is run only once.
+    """
     names = item.fixturenames
-    if "counters" in names or hasattr(item.cls, "skipTest"):  # unittest has a way of its own to run tests.
+    if "counters" in names or hasattr(item.cls, "skipTest"):  # unittest runs its tests in its own way.
         return False
     known = item._fixtureinfo.name2fixturedefs
-    # pytest passes a parameter through a fixture of its own making.
+    # pytest makes a fixture for each parameter of `parametrize`. Those do not count.
     definitions = [known[name][-1] for name in names if known.get(name)]
     return "request" in item._fixtureinfo.argnames or any(
         each.scope == "function" and each.func.__name__ != "get_direct_param_fixture_func"
@@ -25,7 +28,7 @@ def has_own_fixtures(item: pytest.Function) -> bool:
 
 
 def run(item: pytest.Function, nextitem: pytest.Item | None, wants_more: Callable[[], bool]) -> None:
-    """pytest's protocol, repeated. Only the run that ends the measuring, or fails, is reported."""
+    """Repeat pytest's set-up, call and tear-down. Only the last run, or one that fails, is reported."""
     item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
     properties = list(item.user_properties)
     while _run_once(item, nextitem, wants_more):
@@ -61,7 +64,7 @@ def _run_once(item: pytest.Function, nextitem: pytest.Item | None, wants_more: C
                 hooks.pytest_runtest_logreport(report=each)
         if item.session.shouldfail or item.session.shouldstop:
             nextitem = None
-        # What the next item shares with this one is kept. The parent shares all but the test's own fixtures.
+        # pytest keeps the fixtures that `nextitem` shares. Passing the parent keeps all but the test's own.
         teardown = phase("teardown", nextitem=item.parent if again else nextitem)
         if again and teardown.excinfo:
             again = False

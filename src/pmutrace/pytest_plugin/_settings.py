@@ -1,4 +1,4 @@
-"""What the command line asks of the budgets, checked before any test runs."""
+"""Read and check the plugin's options before any test runs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ DEFAULT_TOLERANCE = 1.0
 
 
 class Settings(NamedTuple):
-    events: tuple[str, ...]  # Specs. None given means the default ones.
+    events: tuple[str, ...]  # The specs of --counters-events. If there are none, the defaults apply.
     tolerance: float  # In percent.
     strict: bool
     save: str | None

@@ -51,7 +51,7 @@ def _cells(row: Row) -> tuple[str, ...]:
     def number(value: float | None) -> str:
         return "" if value is None else f"{value:,}"
 
-    event = row.event + " (user mode)" * row.user_only
+    event = f"{row.event} (user mode)" if row.user_only else row.event
     new, noise = ("-", "") if row.value is None else (number(row.value), number(row.noise))
     return row.test, event, number(row.old), new, row.change, noise, number(row.limit), row.verdict
 

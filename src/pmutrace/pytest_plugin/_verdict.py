@@ -10,16 +10,16 @@ FAILING = (OVER_BUDGET, WORSE)
 
 
 class Figure(NamedTuple):
-    """What one call counts."""
+    """The count of one event for one call."""
 
     value: int
     noise: int
-    user_only: bool = False  # The kernel's share was not allowed to be counted.
+    user_only: bool = False  # Counting in kernel mode was denied.
     identity: str = ""  # The counter's encoding and modes, where they are known.
 
 
 class Row(NamedTuple):
-    """One event of one measurement, in plain data that can leave a pytest-xdist worker."""
+    """One event of one measurement. It holds plain data, so that a pytest-xdist worker can send it."""
 
     test: str
     event: str
@@ -53,7 +53,7 @@ class Row(NamedTuple):
 
 
 def label_in(baseline: dict[str, Figure], label: str, identity: str, taken: set[str]) -> str:
-    """The label that a baseline has for a counter: the same, or else another one with its identity."""
+    """The baseline's label for a counter: `label` itself, or else a label that has the same identity."""
     if label in baseline or not identity:
         return label
     return next(
@@ -62,7 +62,7 @@ def label_in(baseline: dict[str, Figure], label: str, identity: str, taken: set[
 
 
 def compared(row: Row, old: Figure | None, tolerance: float) -> Row:
-    """A counted row with the verdict of a baseline from this machine."""
+    """Compare a counted row with a baseline from this machine, and set its verdict."""
     assert row.value is not None
     if old is None:
         return row._replace(verdict=NEW)
@@ -80,7 +80,7 @@ def compared(row: Row, old: Figure | None, tolerance: float) -> Row:
 
 
 def limited(row: Row) -> Row:
-    """A counted row with the verdict of its absolute limit, which no noise excuses."""
+    """Compare a counted row with its marker's limit, and set its verdict. Noise is not allowed for here."""
     assert row.value is not None
     if row.limit is not None and row.value > row.limit:
         return row._replace(verdict=OVER_BUDGET)

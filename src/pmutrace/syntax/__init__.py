@@ -1,1 +1,1 @@
-"""From text to trees with spans, without I/O."""
+"""Parse specs, filters and patterns, without I/O."""

@@ -1,4 +1,4 @@
-"""Escape the characters of a name that would hide, or would upset the text around them."""
+"""Escape the characters of a name that are invisible, or that would disturb the text around them."""
 
 # Unicode's category Zs, and the two joiners that Persian, Indic scripts and emoji need.
 _SPACES_AND_JOINERS = frozenset(

@@ -20,7 +20,8 @@ def compile_glob(pattern: str) -> re.Pattern[str]:
             parts[-1] += _one_of(token[2], negated=bool(token[1]))
         else:
             parts[-1] += "." if token[0] == "?" else re.escape(token[0])
-    # A part between two stars takes its first place and is not tried again, so many stars stay quick.
+    # An atomic group matches each middle part at its first position only, so many stars cause no
+    # backtracking.
     middle = "".join(f"(?>.*?{part})" for part in parts[1:-1])
     last = f".*{parts[-1]}" if len(parts) > 1 else ""
     return re.compile(rf"{parts[0]}{middle}{last}\Z", re.DOTALL)

@@ -29,14 +29,14 @@ _DRIVER_KEY = _PLAIN | {"."}
 _DRIVER_VALUE = _PLAIN | frozenset(".*?:")
 _ACCESS = frozenset("rwx")
 _MODIFIERS = frozenset(MODIFIER_LETTERS)
-# Editors and web pages put the last two into text that is saved or pasted.
+# The last two are the byte order mark and the no-break space, which editors and web pages add to text.
 _SPACE = frozenset(" \t\n\r\f\v\ufeff\xa0")
 
 NAME, TRACEPOINT, NUMERIC, BREAKPOINT = "name", "tracepoint", "numeric", "breakpoint"
 
 
 class Span:
-    """A stretch of a spec. It is false when empty."""
+    """A range of characters in a spec. It is false when empty."""
 
     __slots__ = ("end", "source", "start", "text")
 
