@@ -1,4 +1,4 @@
-"""The fixture and the marker never meet a test's mocks."""
+"""A test's mocks do not affect the fixture and the marker."""
 
 
 def test_mocks_fakes_and_deep_stacks_do_not_change_the_counts(project):

@@ -1,4 +1,4 @@
-/* Run pmc_read where rdpmc traps, with a signal handler in the part of the PMU and the kernel.
+/* Run pmc_read where rdpmc traps, with a signal handler that simulates the PMU and the kernel.
  *
  * Arguments: cap_user_rdpmc, index, width, offset, the register's value, and how often the page changes in mid-read.
  * Prints the count or "refused", the register that was asked for, and how often.

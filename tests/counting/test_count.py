@@ -239,9 +239,11 @@ def test_switches_are_estimated_only_in_a_block_that_outruns_the_records_of_exit
                 for _ in range(threads):
                     in_thread(int)
             records, counter = counts.values()
-            doubt = re.search(r"within (\d+)", records.note)
-            assert records.status == status and bool(doubt) == (status == "estimated")
-            assert records.value == pytest.approx(counter.value, abs=10 + (int(doubt[1]) if doubt else 0))
+            error_bound = re.search(r"within (\d+)", records.note)
+            assert records.status == status and bool(error_bound) == (status == "estimated")
+            assert records.value == pytest.approx(
+                counter.value, abs=10 + (int(error_bound[1]) if error_bound else 0)
+            )
     finally:
         os.sched_setaffinity(0, allowed)
 

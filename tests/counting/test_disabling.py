@@ -1,4 +1,4 @@
-"""A program that disables its counters with prctl gets no count, and no other program is taken for one."""
+"""Counters that a program disables with prctl give no count, and other counters raise no false alarm."""
 
 import ctypes
 import mmap

@@ -4,7 +4,6 @@ import csv
 import json
 
 import pytest
-from counting.test_pitfalls import machine  # noqa: F401
 
 from pmutrace.cli import main
 from pmutrace.counting import block, host
@@ -15,7 +14,7 @@ SOFTIRQS = "   CPU0 CPU1 CPU2 CPU3 CPU4\n HI: 0 0 0 0 0\n TIMER: {online} 9 9 9 
 
 
 @pytest.fixture
-def kernel(machine):  # noqa: F811
+def kernel(machine):
     return machine("server")
 
 

@@ -159,7 +159,7 @@ def test_with_no_locked_memory_left_the_group_read_takes_over():
     assert 100 <= faults <= 110 and reads >= 2
 
 
-def test_count_uses_pages_only_while_they_pay():
+def test_count_uses_mapped_reads_only_while_they_are_faster():
     counts = pmutrace.count(THREE)
 
     def reads_in(blocks, pages):

@@ -83,7 +83,7 @@ def until_counting(process):
 
 @pytest.mark.needs("root", "perf")
 def test_faults_and_switches_agree_with_perf_on_the_same_run():
-    # Nested, both count one run of the workload. What perf adds of its own is measured on `true`.
+    # One tool runs inside the other, so both count the same run. perf's own share is measured on `true`.
     def nested(*workload):
         ours = [
             "stat",
@@ -225,9 +225,11 @@ def test_switch_records_stay_exact_over_thousands_of_threads():
         for _ in range(2500): threading.Thread(target=time.sleep, args=[0.2]).start(); time.sleep(0.0002)
     """
     records, counter = stat("-e", "cs:u,cs", *python(script))
-    doubt = re.search(r"within (\d+)", records["note"])
-    assert records["status"] == ("estimated" if doubt else "counted")
-    assert records["value"] == pytest.approx(counter["value"], abs=int(doubt[1]) + 1 if doubt else 1)
+    error_bound = re.search(r"within (\d+)", records["note"])
+    assert records["status"] == ("estimated" if error_bound else "counted")
+    assert records["value"] == pytest.approx(
+        counter["value"], abs=int(error_bound[1]) + 1 if error_bound else 1
+    )
 
 
 @pytest.mark.needs("root", "perf")

@@ -30,7 +30,9 @@ def parser() -> Parser:
         usage="pmutrace stat [-e SPEC]... [options] [[--] COMMAND]",
         notes="The counts go to standard error. The exit status is the command's.",
     )
-    add, flag = parser.add_argument, "store_true"
+    flag = "store_true"
+
+    add = parser.add_argument_group("what to count").add_argument
     add(
         "-e",
         "--event",
@@ -70,6 +72,8 @@ def parser() -> Parser:
     add("--all-user", action=flag, help="count in user mode only")
     add("--all-kernel", action=flag, help="count in kernel mode only")
     add("--cputype", metavar="TYPE", help="count on one kind of core, such as atom")
+
+    add = parser.add_argument_group("where to count").add_argument
     add("-a", "--all-cpus", action=flag, help="count everything on every CPU")
     add("-C", "--cpu", metavar="LIST", help="count everything on these CPUs, such as 0,2-3")
     add(
@@ -84,6 +88,8 @@ def parser() -> Parser:
     add("-p", "--pid", action="append", default=[], metavar="LIST", help="count these running processes")
     add("-t", "--tid", action="append", default=[], metavar="LIST", help="count these running threads")
     add("-i", "--no-inherit", action=flag, help="leave out new threads and children")
+
+    add = parser.add_argument_group("which rows to print").add_argument
     add("-A", "--no-aggr", action="store_const", dest="per", const="cpu", help="print a row for each CPU")
     for level in ("core", "die", "socket", "node"):
         add(
@@ -96,7 +102,8 @@ def parser() -> Parser:
     add("--per-thread", action=flag, help="with -p, -t or -a, print a row for each thread")
     add("--percore-show-thread", action=flag, help="with -A, show a percore event's sum on each CPU")
     add("--no-merge", action=flag, help="if an event is on several PMUs, print a row for each")
-    add("--no-scale", action=flag, help="do not scale multiplexed counts up")
+
+    add = parser.add_argument_group("when to count").add_argument
     add("-r", "--repeat", type=int, metavar="N", help="run N times and show the mean; 0 repeats forever")
     add("--table", action=flag, help="with -r, show each run's time")
     add("--pre", metavar="COMMAND", help="a shell command to run before each run")
@@ -121,6 +128,9 @@ def parser() -> Parser:
     add("--summary", action=flag, help="with -I, print the totals too")
     add("--no-csv-summary", action=flag, help="with -x, do not begin the totals' lines with 'summary'")
     add("--timeout", type=int, metavar="MS", help="stop after this long")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--no-scale", action=flag, help="show multiplexed counts as they were read")
     add("-x", "--field-separator", metavar="SEP", help="print perf's columns, separated by SEP")
     add("-j", "--json-output", "--json", action=flag, help="print a line of JSON for each row")
     add("--metric-only", action=flag, help="print only metrics, side by side")
@@ -131,6 +141,7 @@ def parser() -> Parser:
     add("--log-fd", type=int, metavar="N", help="print to this descriptor")
     add("-v", "--verbose", action="count", default=0, help="print raw counts; -vv prints encodings too")
     add("--quiet", action=flag, help="print no counts")
+
     event_tables.add_option(parser)
     parser.add_command()
     return parser

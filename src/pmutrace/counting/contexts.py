@@ -190,9 +190,7 @@ def events_of(context: Context) -> list[Event]:
                 context, f"it names {len(events)} events, and a context holds one; give each its own"
             )
         if events[0].tool:
-            raise _refused(
-                context, "it is no counter of the kernel's; use task-clock, or the events' timestamps"
-            )
+            raise _refused(context, "it is not a kernel counter; use task-clock, or the events' timestamps")
         _resolved[context.source] = events
     return _resolved[context.source]
 

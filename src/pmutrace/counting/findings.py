@@ -74,7 +74,7 @@ def _read_on_thread(events: list[Event]) -> tuple[bool, int]:
         status, _, cause = source.partition(": ")
         raise Refusal(events[0].name, DENIED if status == DENIED else UNSUPPORTED, cause)
     if not value:
-        cause = "the counter opens but stands still; turn the PMU on in the hypervisor or the firmware"
+        cause = "the counter opens but does not count; turn the PMU on in the hypervisor or the firmware"
         raise Refusal(events[0].name, UNSUPPORTED, cause)
     return user_only, system_reads
 
@@ -95,7 +95,7 @@ def _modes(user_only: bool) -> str:
 
 def _kernel_mode() -> str:
     os.close(opening.open_counter(resolve("cpu-migrations")[0], 0, -1)[0])
-    return "counts take in the kernel's work, context switches and migrations"
+    return "counts include the kernel's work, context switches and migrations"
 
 
 def _whole_cpus() -> str:
@@ -150,7 +150,7 @@ def _uprobes() -> str:
 
 def _require_mapping() -> None:
     if not mapped_reads_allowed():
-        raise Refusal("reads", UNSUPPORTED, "PMUTRACE_MAPPED_READS turns them off; unset it")
+        raise Refusal("reads", UNSUPPORTED, "PMUTRACE_MAPPED_READS turns mapped reads off; unset it")
     fd, _ = opening.open_counter(Event(type=SOFTWARE, config=kinds.DUMMY, name="dummy"), 0, -1)
     try:
         mmap.mmap(fd, 2 * mmap.PAGESIZE, prot=mmap.PROT_READ).close()
@@ -167,7 +167,7 @@ def _direct_reads() -> str:
     _require_mapping()
     pmus = host.core_pmus()
     if len(pmus) > 1:
-        raise Refusal("reads", UNSUPPORTED, "with several kinds of core they are unsafe, so read() is used")
+        raise Refusal("reads", UNSUPPORTED, "direct reads are unsafe on a hybrid CPU, so read() is used")
     if os.uname().machine == "aarch64":
         cause = "the kernel keeps the registers from user mode; set 'sysctl kernel.perf_user_access=1'"
     else:

@@ -187,7 +187,7 @@ class Gauges:
         for name in last.keys() & earlier.keys():
             (before, reason), (value, note) = earlier[name], last[name]
             if name == PEAK_BYTES:
-                last[name] = None, "memory has no peak of its own across a yield or await; use a with block"
+                last[name] = None, "the peak cannot be measured across a yield or await; use a with block"
             elif before is None:
                 last[name] = None, reason
             elif value is not None:

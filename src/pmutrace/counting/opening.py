@@ -12,7 +12,7 @@ from pmutrace.events.attr import pack
 from pmutrace.events.event import SOFTWARE, Event
 from pmutrace.system import syscalls
 
-ENABLE, DISABLE = 0x2400, 0x2401  # PERF_EVENT_IOC_*
+ENABLE, DISABLE, SET_OUTPUT = 0x2400, 0x2401, 0x2405  # PERF_EVENT_IOC_*
 FORMAT_TIMES, FORMAT_GROUP = 1 | 2, 8
 LOST_PMU = "it lost the PMU to other pinned counters; count fewer hardware events, or stop the other profiler"
 

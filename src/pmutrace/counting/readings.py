@@ -145,14 +145,14 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
         # Each lost record is guessed to be half an exit, and each exit changes the count by half a switch.
         reading.status = ESTIMATED
         notes.append(
-            f"within {missed // 4 + 1}, as tasks began and ended faster than their records were read"
+            f"exact to within {missed // 4 + 1}, as tasks began and ended faster than their records were read"
         )
     if reading.user_only and kinds.is_clock(event):
-        notes.append("kernel mode is denied, but a clock runs on in it")
+        notes.append("kernel mode is denied, but a clock still includes the time in it")
     elif reading.user_only:
         notes.append("user mode only, as kernel mode is denied ('pmutrace doctor' has the remedy)")
     if event.uncore and samples[0].task is None and scope != "cpus":
-        notes.append("for the whole machine, as its PMU cannot follow a task")
+        notes.append("for the whole machine, as its PMU cannot count one task")
     if missing_cpus:
         reading.status = ESTIMATED
         notes.append(TOO_LOW + missing_cpus)

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     Switches: TypeAlias = "SwitchCounter | TalliedSwitches"
 
-_SET_OUTPUT = 0x2405
 _SWITCH_SIZE, _TASK_SIZE = 8, 32
 _TASK_PAGES = 8
 _FEW_CPUS = 4
@@ -92,7 +91,7 @@ class SwitchCounter:
                     raise opening.refusal(error, event, tid, cpu) from None
                 if first >= 0:
                     self._fds.append(fd)
-                    syscalls.ioctl(fd, _SET_OUTPUT, first)
+                    syscalls.ioctl(fd, opening.SET_OUTPUT, first)
                 else:
                     first = fd
                     rings.append(Ring(fd, pages))

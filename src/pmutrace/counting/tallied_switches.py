@@ -22,7 +22,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-_SET_OUTPUT, _PAUSE_OUTPUT = 0x2405, 0x40042409  # PERF_EVENT_IOC_*
+_PAUSE_OUTPUT = 0x40042409  # PERF_EVENT_IOC_PAUSE_OUTPUT
 _FORMAT_LOST = 16
 
 
@@ -56,7 +56,7 @@ class TalliedSwitches:
             syscalls.ioctl(output, _PAUSE_OUTPUT, 1)
             for fds, records in ((self._exits, "inherit_stat"), (self._switches, "context_switch")):
                 fds.append(opening.open_side_band(tid, -1, **settings, **{records: 1}))
-                syscalls.ioctl(fds[-1], _SET_OUTPUT, output)
+                syscalls.ioctl(fds[-1], opening.SET_OUTPUT, output)
                 if not from_exec:
                     syscalls.ioctl(fds[-1], opening.ENABLE)
         finally:

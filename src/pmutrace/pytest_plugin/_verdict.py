@@ -71,7 +71,7 @@ def compared(row: Row, old: Figure | None, tolerance: float) -> Row:
         return row._replace(verdict=NOT_COMPARED, old=old.value, note=note)
     if old.user_only != row.user_only:
         which = "the baseline" if old.user_only else "this run"
-        note = f"only {which} left kernel mode out, for want of privilege; save and compare as the same user"
+        note = f"only {which} lacked the privilege to count kernel mode; save and compare as the same user"
         return row._replace(verdict=NOT_COMPARED, old=old.value, note=note)
     allowed = max(old.value * tolerance / 100, old.noise + row.noise)
     difference = row.value - old.value
