@@ -48,11 +48,39 @@ def test_a_followed_recording_of_both_domains_and_samples_is_what_view_shows_aft
             recorder.stdin.close()
             lines += viewer.stdout
 
-    def essence(events):
+    def comparable(events):
         return sorted((each["timestamp"], each["name"], repr(each["fields"])) for each in events)
 
-    assert essence(map(json.loads, lines)) == essence(view(tmp_path))
+    assert comparable(map(json.loads, lines)) == comparable(view(tmp_path))
     assert len(lines) > 40_070
+
+
+def test_a_call_that_min_duration_takes_back_is_not_printed_and_hides_no_later_event(tmp_path):
+    # Every call is too short. `kept` stays because of its tracepoint. `dropped` is still open, and so still
+    # in the file, when the viewer first reads it.
+    source = """
+        import pmutrace, sys
+        point = pmutrace.tracepoint("app:step", n=int)
+        def kept(n): point(n)
+        def dropped(): print(flush=True); sys.stdin.read()
+        kept(0)
+        dropped()
+        for n in range(1, 100): kept(n)
+    """
+    options = ["--calls", "--include", "kept", "--include", "dropped", "--min-duration", "1h"]
+    command = [*PMUTRACE, "record", "-o", tmp_path, *options, *python(source)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as recorder:
+        recorder.stdout.readline()
+        with follow(tmp_path, stderr=subprocess.PIPE) as viewer:
+            warning = viewer.stderr.readline()
+            recorder.stdin.close()
+            lines = viewer.stdout.readlines()
+            assert viewer.stderr.read() == ""
+    assert "printed when the recording ends" in warning
+    assert viewer.returncode == 0
+    events = [json.loads(line) for line in lines]
+    assert [event["name"] for event in events] == ["python:call", "app:step", "python:return"] * 100
+    assert events == view(tmp_path)
 
 
 def test_the_lines_are_those_that_view_prints(script, program, tmp_path):

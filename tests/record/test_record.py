@@ -298,6 +298,37 @@ def test_a_program_whose_environment_was_cleared_is_named(tmp_path, home):
     assert not list(home.rglob("*.run"))
 
 
+def test_when_no_process_joins_record_says_so_and_keeps_the_commands_status(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", "echo; read line"], **pipes) as shell:
+        shell.stdout.readline()
+        # The command's own calls are recorded, so the summary alone would look like a success.
+        options = ["-q", "-o", tmp_path, "-p", shell.pid, "--calls"]
+        said = pmutrace("record", *options, "--", *python("(lambda: 0)()")).stderr
+    assert "no process joined, so the trace has no calls of the processes that -p names" in said
+    assert view(tmp_path, "python:call")
+
+
+def test_a_process_that_joins_and_ends_before_the_command_counts_as_joined(tmp_path):
+    program = """
+        import pmutrace, sys
+        tick = pmutrace.tracepoint("app:tick")
+        print(flush=True)
+        sys.stdin.read()
+        tick()
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(python(program), **pipes) as app:
+        app.stdout.readline()
+        record = [*PMUTRACE, "record", "-o", tmp_path, "-p", str(app.pid), "--calls", "sh", "-c", "echo; cat"]
+        with subprocess.Popen(record, stderr=subprocess.PIPE, **pipes) as recording:
+            recording.stdout.readline()
+            app.communicate(timeout=60)
+            said = recording.communicate(timeout=60)[1].decode()
+    assert view(tmp_path, "app:tick")
+    assert "warning" not in said
+
+
 def test_a_fork_is_recorded_by_pid_even_if_its_parent_has_had_no_event(tmp_path, home):
     program = """
         import os, pmutrace, sys

@@ -1,4 +1,4 @@
-"""The command line: find the command's module, run it, and turn its outcome into an exit status."""
+"""The command line's entry point, which runs a command's module and turns its outcome into an exit status."""
 
 from __future__ import annotations
 
@@ -14,22 +14,23 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
-# Each is a module here with `parser()` and `run(args) -> int`; "-" in its name is "_".
+# Each command is a module in this package, with `parser()` and `run(args) -> int`. A "-" in the command's
+# name is "_" in the module's.
 COMMANDS = {
-    "list": "what this machine can count and trace",
-    "explain": "what an event spec or a context means",
-    "doctor": "what works here, why the rest does not, and the remedy",
+    "list": "list what this machine can count and trace",
+    "explain": "show what an event spec or a context means",
+    "doctor": "check what works here, and say how to fix what does not",
     "stat": "count events while a command runs",
     "record": "trace a command, with counters on every event",
-    "top": "a live table of the functions that move a counter",
-    "trace": "system calls as they happen, with counters",
+    "top": "show a live table of the functions that count the most",
+    "trace": "print system calls as they happen, with counters",
     "run": "start a C or C++ program so that sessions can record it",
-    "config": "where pmutrace.h and the library to preload are",
+    "config": "print where pmutrace.h and the library to preload are",
     "view": "print a trace's events",
     "script": "print a trace's samples as perf script does",
     "report": "sum a trace's counters per span, function, thread or field",
     "diff": "compare two traces",
-    "export": "convert traces to Perfetto, Parquet or folded stacks",
+    "export": "convert traces to Perfetto, Parquet, pprof or folded stacks",
     "create": "create a session",
     "set-session": "choose the current session",
     "enable-channel": "create or enable a channel",
@@ -40,19 +41,19 @@ COMMANDS = {
     "untrack": "stop recording some processes",
     "add-context": "add counters and other fields to events",
     "start": "start a session",
-    "stop": "stop a session, leaving a whole trace",
+    "stop": "stop a session, and finish its trace",
     "snapshot": "save the newest events of a snapshot session",
     "rotate": "archive what a session has recorded so far",
     "enable-rotation": "rotate a session by time or by size",
     "disable-rotation": "stop rotating a session on schedule",
-    "clear": "throw away what a session has recorded so far",
-    "regenerate": "read the time of day, or list the processes, again",
+    "clear": "discard what a session has recorded so far",
+    "regenerate": "correct a trace's time of day, or list its processes again",
     "metadata": "LTTng's old name for 'regenerate metadata'",
     "save": "write sessions' settings to files",
     "load": "make sessions from files that pmutrace or LTTng saved",
     "add-trigger": "act on sessions when an event comes, or a span is slow or costly",
     "list-triggers": "show the triggers, and what they have done",
-    "remove-trigger": "end a trigger",
+    "remove-trigger": "remove a trigger",
     "status": "show the current session",
     "destroy": "forget a session and keep its trace",
     "completion": "print the completion script for bash or zsh",
@@ -62,12 +63,12 @@ _GENERAL = {
     **dict.fromkeys(("-n", "--no-sessiond", "-q", "--quiet", "-v", "-vv", "-vvv", "--verbose"), False),
     **dict.fromkeys(("-m", "--mi", "-g", "--group", "--sessiond-path", "--relayd-path"), True),
 }
-_WRITES_ALL = ("utf-8", "surrogateescape")
+_LOSSLESS_ENCODING = ("utf-8", "surrogateescape")
 _EXAMPLE = "pmutrace record -t perf:thread:page-faults -- python app.py && pmutrace report"
 
 
 def load(command: str) -> ModuleType:
-    # A module called `load` would take this function's place.
+    # `import pmutrace.cli.load` would replace this function with the module, so that one has another name.
     name = f"pmutrace.cli.{'load_sessions' if command == 'load' else command.replace('-', '_')}"
     __import__(name)
     return sys.modules[name]
@@ -83,11 +84,12 @@ def _help() -> str:
     return f"usage: {usage}\n\ncommands:\n{rows}\nexample:\n  {_EXAMPLE}"
 
 
-def _dispatch(argv: list[str]) -> int:
+def _take_general_options(argv: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Split the arguments into the options before the command, and the rest."""
     given = {}
     while argv:
         name, has_value, value = argv[0].partition("=")
-        if name not in _GENERAL and _GENERAL.get(argv[0][:2]):
+        if name not in _GENERAL and _GENERAL.get(argv[0][:2]):  # A joined value, as in -mxml.
             name, has_value, value = argv[0][:2], "=", argv[0][2:]
         if name not in _GENERAL:
             break
@@ -97,6 +99,11 @@ def _dispatch(argv: list[str]) -> int:
                 raise Error(f"{name} needs a value")
             value, *argv = argv
         given[name] = value
+    return given, argv
+
+
+def _dispatch(argv: list[str]) -> int:
+    given, argv = _take_general_options(argv)
     if (form := given.get("--mi", given.get("-m"))) is not None and argv:
         if form.strip().lower() != "xml":
             raise Error(f"--mi takes only 'xml', not {form!r}")
@@ -149,30 +156,37 @@ def _run(argv: list[str]) -> int:
 
 
 def program() -> int:
-    """`main` for a process that does nothing else, with a fifth of the start-up taken out."""
-    gc.set_threshold(100_000)  # Imports make many objects, and no garbage.
+    """Like `main`, but faster to start and to exit.
+
+    It changes global settings, so it must own the process.
+    """
+    # Imports create many objects but no garbage, so collecting early is wasted time.
+    gc.set_threshold(100_000)
     import argparse
 
-    argparse._ = str  # type: ignore[attr-defined]  # It would search for translations of each message.
+    # Otherwise argparse searches the disk for a translation of each of its messages.
+    argparse._ = str  # type: ignore[attr-defined]
     status = main(sys.argv[1:])
-    gc.freeze()  # Or the interpreter collects them all on its way out.
+    gc.freeze()  # This saves a full collection at exit.
     return status
 
 
 def main(argv: list[str]) -> int:
-    # A stream that the shell closed (>&-) is None. Its number stays taken, or a trace file could get it.
+    # A stream that the shell closed (>&-) is None. Open something in its place, or else a trace file could
+    # get its descriptor.
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
-    # UTF-8 with surrogateescape can write any text, and gives back the bytes of a path.
-    if isinstance(out := sys.stdout, io.TextIOWrapper) and (out.encoding, out.errors) != _WRITES_ALL:
+    # UTF-8 with surrogateescape can write any path. With any other setting, escape what cannot be encoded.
+    if isinstance(out := sys.stdout, io.TextIOWrapper) and (out.encoding, out.errors) != _LOSSLESS_ENCODING:
         out.reconfigure(errors="backslashreplace")
     try:
         status = _dispatch(argv)
         sys.stdout.flush()
         return status
     except BrokenPipeError:
-        # The reader has seen enough. Python flushes stdout again at exit, so give it somewhere to go.
+        # The reader has closed the pipe, as `head` does. Python flushes stdout again at exit, and that must
+        # not fail.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except KeyboardInterrupt:

@@ -42,7 +42,9 @@ def parser() -> lttng.SessionParser:
     add("-c", "--channel", metavar="NAME", type=values.name, help="only this channel (default: all)")
     add("-e", "--event", metavar="NAME", type=values.name, help="only this event (default: all)")
     parser.add_domains()
-    add("-t", "--type", action="append", default=[], help="a context; fields keep this order")
+    add(
+        "-t", "--type", action="append", default=[], help="a context to add; fields are written in this order"
+    )
     add("--list", action="store_true", help="list the types")
     event_tables.add_option(parser)
     return parser
@@ -58,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     domain = lttng.domain_of(args, kernel_wins=True)
     for text in args.type:
         _check_spelling(text)
-    places = [f"event {args.event}"] * bool(args.event) + [f"channel {args.channel}"] * bool(args.channel)
+    places = [f"{what} {name}" for what, name in (("event", args.event), ("channel", args.channel)) if name]
     added, refused = [], []
     with state.Lock():
         try:

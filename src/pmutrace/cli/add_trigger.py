@@ -10,6 +10,7 @@ from typing import Any
 from pmutrace.cli import enable_event, list_triggers, lttng, mi, values, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.control import contexts
+from pmutrace.control.levels import at_least
 from pmutrace.control.settings import KERNEL, USER, Action, Rule
 from pmutrace.errors import Error
 from pmutrace.session import conditions, edits, firing, state, triggers
@@ -29,9 +30,9 @@ actions, each with [--rate-policy every:N|once-after:N]:
   start-session SESSION, stop-session SESSION, rotate-session SESSION
   notify              'list-triggers' shows the count, and the last event
 
-With no rate policy, up to {firing.BURST} snapshots or rotations come in a row, and
-then one in {firing.REFILL_SECONDS} seconds."""
-# Each type's domain, kind of rule, and the start of its events' names.
+With no rate policy, a trigger takes up to {firing.BURST} snapshots or rotations in a row,
+and after that at most one every {firing.REFILL_SECONDS} seconds."""
+# For each type: its domain, its kind of rule, and the prefix of its events' names.
 _TYPES = {
     **dict.fromkeys(("user", "user:tracepoint"), (USER, "tracepoint", "")),
     **dict.fromkeys(("python", "python:logging"), (USER, "logging", "")),
@@ -54,7 +55,12 @@ _ACTIONS = ("notify", "start-session", "stop-session", "rotate-session", "snapsh
 
 class _Parser(lttng.SessionParser):
     def parse_args(self, args: Any) -> Any:  # type: ignore[override]
-        """The options after --condition or --action are its own, as far as it has them."""
+        """The options after --condition or --action belong to it, if it has such options.
+
+        The rest are general.
+        """
+        if {"-h", "--help"} & set(args):
+            return super().parse_args(["--help"])
         sections: list[list[str]] = [[]]
         for word in args:
             if (parts := word.split("=", 1))[0] in ("--condition", "--action"):
@@ -62,7 +68,7 @@ class _Parser(lttng.SessionParser):
             else:
                 sections[-1].append(word)
         general, parsed = sections[0], list[argparse.Namespace]()
-        for flag, *words in sections[1:] if not {"-h", "--help"} & set(args) else ():
+        for flag, *words in sections[1:]:
             if not words:
                 raise Error(f"{flag} needs a value")
             make = _condition_parser if flag == "--condition" else _action_parser
@@ -70,7 +76,7 @@ class _Parser(lttng.SessionParser):
             own.kind = kind
             general += rest
             parsed.append(own)
-        found = super().parse_args(["--help"] if {"-h", "--help"} & set(args) else general)
+        found = super().parse_args(general)
         found.action = [each for each in parsed if each.kind in _ACTIONS]
         found.condition = [each for each in parsed if each.kind not in _ACTIONS]
         return found
@@ -83,10 +89,10 @@ def parser() -> lttng.SessionParser:
         "  --action=snapshot-session web",
         notes=_NOTES,
     )
-    parser.add_argument("--name", help="the trigger's, if it comes first (default: triggerN)")
+    parser.add_argument("--name", help="the trigger's name; give it first (default: triggerN)")
     parser.add_owner()
-    parser.add_argument("--condition", help="when it fires")
-    parser.add_argument("--action", help="what it does; there may be several")
+    parser.add_argument("--condition", help="when the trigger fires")
+    parser.add_argument("--action", help="what the trigger does; can be given several times")
     return parser
 
 
@@ -210,8 +216,7 @@ def _of_event(trigger: Trigger, args: argparse.Namespace) -> Trigger:
         if domain == KERNEL:
             raise Error("--log-level goes with the types user and python")
         level = enable_event.level_of(text.removesuffix(".."), kind == "logging")
-        levels = (level, 2**31 - 1) if kind == "logging" else (0, level)
-        levels = levels if text.endswith("..") else (level, level)
+        levels = at_least(level, kind == "logging") if text.endswith("..") else (level, level)
     captured = []
     for capture in args.capture:
         if not (found := conditions.CAPTURE.fullmatch(capture)):

@@ -13,17 +13,19 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 _FROM_PERF = ("stat", "record", "report", "script", "list", "top", "trace", "diff")
-_SHARE_FLAGS = ("record", "script")  # with perf, which writes their values in another way
+# These commands have flags that perf has too, but perf writes their values in another way.
+_SHARE_FLAGS = ("record", "script")
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     def __init__(self, prog: str) -> None:
-        # With no width, argparse imports shutil to ask the terminal, for every argument that is added.
+        # Without a width, argparse imports shutil and asks the terminal, once for every argument that is
+        # added.
         super().__init__(prog, width=80)
 
 
 class Parser(argparse.ArgumentParser):
-    """A command's options. `example` closes its help, after `notes`."""
+    """A command's options. Its help ends with `notes` and then `example`."""
 
     def __init__(self, command: str, example: str, *, notes: str = "", usage: str | None = None) -> None:
         self._command = command
@@ -39,7 +41,10 @@ class Parser(argparse.ArgumentParser):
         )
 
     def parse_args(self, args: Sequence[str]) -> argparse.Namespace:  # type: ignore[override]
-        """perf's tables take time to load, so most commands use them only if their own options fail."""
+        """Accept perf's spellings too.
+
+        Their tables are slow to load, so most commands try without them first.
+        """
         if self._command not in _SHARE_FLAGS:
             try:
                 return super().parse_args(args)

@@ -24,6 +24,8 @@ class Verdict(NamedTuple):
 
 
 class Prober:
+    """Tries events, and remembers the answer for tracepoints."""
+
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._of_tracepoints: dict[bool, Verdict] = {}
@@ -31,8 +33,9 @@ class Prober:
     def verdict(self, entry: Entry) -> Verdict:
         if entry.kind not in (catalog.TRACEPOINT, catalog.SYSCALL):
             return self.of_spec(entry.name)
-        # Closing a tracepoint takes the kernel tens of milliseconds, and one rule of access covers them all
-        # but those of system calls. So the first of either sort answers for the rest.
+        # Closing a tracepoint takes the kernel tens of milliseconds, so we do not try each. All tracepoints
+        # of system calls need the same permission, and so do all the others. The first of each sort answers
+        # for the rest.
         spec = entry.name if entry.kind == catalog.TRACEPOINT else f"syscalls:sys_enter_{entry.name}"
         is_syscall = spec.startswith("syscalls:")
         if is_syscall not in self._of_tracepoints:
@@ -42,7 +45,7 @@ class Prober:
     def of_spec(self, spec: str) -> Verdict:
         try:
             events = resolve_on(self._machine, spec)
-            # The instances of an uncore PMU are alike, and the kinds of core are not.
+            # The instances of an uncore PMU are alike, so one is enough. Each kind of core must be tried.
             narrowed, lacking = self._open_each(events[:1] if events[0].uncore else events)
         except Refusal as refusal:
             return _by_other_means(events[0]) or Verdict(refusal.status, refusal.cause)
@@ -54,7 +57,7 @@ class Prober:
         return Verdict(OPENS, "; ".join(notes))
 
     def _open_each(self, events: list[Event]) -> tuple[bool, list[str]]:
-        """Whether kernel mode had to be left out, and the kinds of core that lack the event."""
+        """Returns whether kernel mode had to be left out, and the PMUs of the cores that lack the event."""
         narrowed, lacking = False, list[str]()
         for event in events:
             try:
@@ -66,7 +69,7 @@ class Prober:
         return narrowed, lacking
 
     def _open(self, event: Event) -> bool:
-        """Whether kernel mode had to be left out."""
+        """Open and close one event. Returns whether kernel mode had to be left out."""
         if event.tool:
             return False
         needs_slots = groups.needs_slots(event) and self._machine.alias(
@@ -82,11 +85,11 @@ class Prober:
         finally:
             for fd in fds:
                 os.close(fd)
-        return narrowed and not is_clock(event)  # The clocks run on in kernel mode.
+        return narrowed and not is_clock(event)  # A clock counts kernel mode even when that is excluded.
 
 
 def _by_other_means(event: Event) -> Verdict | None:
-    """A user who may not open the counter of context switches can still have them counted."""
+    """The verdict for context switches, which `count` can get even if their counter does not open."""
     if not is_software(event, CONTEXT_SWITCHES):
         return None
     try:

@@ -17,9 +17,9 @@ def parser() -> SessionParser:
     parser.add_argument("-o", "--output", metavar="DIR", help="its folder (default: in ~/pmutrace-traces)")
     parser.add_argument("-U", "--set-url", metavar="file://DIR", help="the same as --output DIR")
     parser.add_argument(
-        "--snapshot", action="store_true", help="keep the newest events, for 'snapshot record'"
+        "--snapshot", action="store_true", help="keep only the newest events, for 'snapshot record'"
     )
-    parser.add_argument("--no-output", action="store_true", help="as --snapshot, but with no folder yet")
+    parser.add_argument("--no-output", action="store_true", help="like --snapshot, but with no folder yet")
     parser.add_argument("--no-consumer", action="store_true", help="no effect")
     parser.add_argument("--shm-path", metavar="DIR", help="no effect: a trace survives its program's crash")
     parser.refuse("there is no relay daemon; 'view --follow' prints events as they come", "--live")

@@ -1,22 +1,20 @@
-"""pmutrace diff"""
+"""``pmutrace diff``: compare two traces."""
 
 from __future__ import annotations
 
 import json
 import math
 import os
+from argparse import Namespace
 
 from pmutrace.analysis.rows import STATISTICS
 from pmutrace.analysis.summary import summarize
-from pmutrace.cli import perf_arguments
+from pmutrace.cli import perf_arguments, values
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.traces import locate, report_damage
 from pmutrace.errors import Error
 from pmutrace.reporting.difference import Comparison
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
+from pmutrace.session.output import DEFAULT_PARENT
 
 
 def parser() -> Parser:
@@ -31,13 +29,13 @@ def parser() -> Parser:
     parser.add_argument("--by", default="name", help="what to group by, as for report (default: name)")
     parser.add_argument(
         "--compare",
-        type=lambda text: text.strip().lower(),
+        type=values.keyword,
         choices=[*STATISTICS, "mean", "caused"],
         default="total",
         help="the figure to compare; median, p99 and mean are per call (default: total)",
     )
     parser.add_argument(
-        "--threshold", default="2", metavar="PERCENT", help="the least change that counts as one (default: 2)"
+        "--threshold", default="2", metavar="PERCENT", help="ignore smaller changes (default: 2)"
     )
     perf_arguments.add_to_diff(parser)
     return parser
@@ -53,13 +51,15 @@ def _percent(text: str) -> float:
 
 
 def _operands(old: str | None, new: str | None) -> tuple[str, str]:
-    """What is left out is as in perf, or else the last two traces that `record` made here."""
+    """The two traces to compare.
+
+    The defaults are perf.data.old and perf.data, as in perf. If there is no perf.data.old, they are the last
+    two traces that `record` made here.
+    """
     if old is not None and new is not None:
         return old, new
     if os.path.exists("perf.data.old"):
         return "perf.data.old", old or "perf.data"
-    from pmutrace.session.output import DEFAULT_PARENT
-
     if old is None and os.path.isdir(DEFAULT_PARENT):
         made = sorted(
             (entry.stat().st_mtime_ns, entry.path) for entry in os.scandir(DEFAULT_PARENT) if entry.is_dir()

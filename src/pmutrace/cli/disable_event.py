@@ -14,7 +14,13 @@ _KINDS = ("tracepoint", "syscall", "probe", "function", "userspace-probe", "gc")
 def parser() -> lttng.SessionParser:
     parser = lttng.SessionParser("disable-event", "pmutrace disable-event -k sched_waking")
     add = parser.add_argument
-    add("names", metavar="NAME[,NAME]...", nargs="?", type=values.names, help="as they were enabled")
+    add(
+        "names",
+        metavar="NAME[,NAME]...",
+        nargs="?",
+        type=values.names,
+        help="the names or globs that were enabled",
+    )
     parser.add_session_option()
     add("-c", "--channel", metavar="NAME", type=values.name, help="the channel (default: channel0)")
     parser.add_domains(python=True)

@@ -10,8 +10,8 @@ from pmutrace.cli import enable_rotation, lttng
 def parser() -> lttng.SessionParser:
     parser = lttng.SessionParser("disable-rotation", "pmutrace disable-rotation --timer")
     parser.add_session_option()
-    parser.add_argument("--timer", dest="period", action="store_const", const=1, help="the schedule by time")
-    parser.add_argument("--size", action="store_const", const=1, help="the schedule by size")
+    parser.add_argument("--timer", dest="period", action="store_const", const=1, help="stop rotating by time")
+    parser.add_argument("--size", action="store_const", const=1, help="stop rotating by size")
     return parser
 
 

@@ -23,13 +23,21 @@ def parser() -> lttng.SessionParser:
     parser.add_domains()
     add("--discard", action="store_true", help="drop and count new events when the buffer is full")
     add("--overwrite", action="store_true", help="in a snapshot session, overwrite the oldest events")
-    add("--subbuf-size", metavar="SIZE", type=values.size, help="the buffer is this times --num-subbuf")
-    add("--num-subbuf", metavar="COUNT", type=values.positive, help="(default: 4)")
+    add(
+        "--subbuf-size", metavar="SIZE", type=values.size, help="the buffer's size is this times --num-subbuf"
+    )
+    add("--num-subbuf", metavar="COUNT", type=values.positive, help="the number of sub-buffers (default: 4)")
     add("-C", "--tracefile-size", metavar="SIZE", type=values.size, help="begin a new file past this size")
-    add("-W", "--tracefile-count", metavar="COUNT", type=values.natural, help="keep so many files a stream")
-    add("--buffers-pid", action="store_true", help="buffers per process: always so in the user domain")
-    add("--buffers-uid", action="store_true", help="no effect: each process has its own")
-    add("--buffers-global", action="store_true", help="buffers per CPU: always so in the kernel domain")
+    add(
+        "-W",
+        "--tracefile-count",
+        metavar="COUNT",
+        type=values.natural,
+        help="keep this many files per stream",
+    )
+    add("--buffers-pid", action="store_true", help="buffers per process, as the user domain always has")
+    add("--buffers-uid", action="store_true", help="no effect: each process has its own buffers")
+    add("--buffers-global", action="store_true", help="buffers per CPU, as the kernel domain always has")
     add("--blocking-timeout", metavar="TIME", type=_timeout, help="no effect: programs write their own files")
     add("--output", type=str.upper, choices=("MMAP", "SPLICE"), metavar="mmap|splice", help="no effect")
     for flag in _TIMERS:
@@ -47,7 +55,8 @@ def run(args: argparse.Namespace) -> int:
         raise Error("choose one of --buffers-pid and --buffers-uid")
     if args.discard and args.overwrite:
         raise Error("choose one of --discard and --overwrite")
-    if args.buffers_pid or args.buffers_uid if domain == KERNEL else args.buffers_global:
+    for_user = args.buffers_pid or args.buffers_uid
+    if (for_user and domain == KERNEL) or (args.buffers_global and domain != KERNEL):
         raise Error("--buffers-pid is for the user domain, as is --buffers-uid; --buffers-global is for -k")
     if args.tracefile_count and not args.tracefile_size:
         raise Error("--tracefile-count needs --tracefile-size")
@@ -64,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     made = (edits.known_channel(new, domain, name) for name in args.names)
     mi.put(channels={"channel": [mi_trees.channel(each) | mi_trees.DONE for each in made]})
     for name in args.names:
-        print(f"{lttng.TITLES[domain].replace('k', 'K')} channel {name} enabled for session {new.name}")
+        print(f"{lttng.CAPITALIZED_TITLES[domain]} channel {name} enabled for session {new.name}")
     return 0
 
 

@@ -26,7 +26,7 @@ def parser() -> lttng.SessionParser:
     add = parser.add_argument
     add("names", metavar="NAME[,NAME]...", nargs="?", type=values.names, help="names or globs")
     parser.add_session_option()
-    add("-c", "--channel", metavar="NAME", type=values.name, help="made if need be (default: channel0)")
+    add("-c", "--channel", metavar="NAME", type=values.name, help="created if needed (default: channel0)")
     parser.add_domains(python=True)
     add("-a", "--all", action="store_true", help="all events")
     add("--tracepoint", action="store_true", help="tracepoints, and in the user domain spans (the default)")
@@ -35,8 +35,15 @@ def parser() -> lttng.SessionParser:
     add("--function", metavar="SYMBOL", help="a kprobe on a kernel function's entry and return")
     add("--userspace-probe", metavar="PLACE", type=place, help="[elf:]PATH:SYMBOL or sdt:PATH:PROVIDER:NAME")
     add("--gc", action="store_true", help="with -u, garbage collections")
-    add("-f", "--filter", metavar="EXPR", default="", help="only events for which this holds")
-    add("-x", "--exclude", metavar="NAME[,NAME]...", type=values.names, action="extend", help="not these")
+    add("-f", "--filter", metavar="EXPR", default="", help="only the events for which this is true")
+    add(
+        "-x",
+        "--exclude",
+        metavar="NAME[,NAME]...",
+        type=values.names,
+        action="extend",
+        help="leave these out",
+    )
     add("--loglevel", metavar="LEVEL", help="with -u or -p, this level and those more severe")
     add("--loglevel-only", metavar="LEVEL", help="with -u or -p, this level alone")
     return parser
@@ -65,15 +72,17 @@ def run(args: argparse.Namespace) -> int:
         if done:
             lttng.store(old, old.with_channel(channel))
     mi.put(events={"event": [mi_trees.rule(rule._replace(filter="")) | mi_trees.DONE for rule in done]})
-    title = "Python" if args.python else lttng.TITLES[domain].replace("k", "K")
+    title = "Python" if args.python else lttng.CAPITALIZED_TITLES[domain]
     for rule in done:
         what = "event" if rule.kind in ("tracepoint", "logging") else rule.kind
         print(f"{title} {what} {rule.name} created in channel {channel.name}")
-    return 0 if not refused else EXIT_PARTIAL if refused < len(rules) else EXIT_ERROR
+    if not refused:
+        return 0
+    return EXIT_PARTIAL if refused < len(rules) else EXIT_ERROR
 
 
 def place(text: str) -> str:
-    """With its file's whole path, since `start` may run in another folder."""
+    """A probe's place, with its file's path made absolute, since `start` may run in another folder."""
     text = text.strip()
     prefix = text[:4] if text.startswith(("elf:", "sdt:")) else ""
     path, *names = text.removeprefix(prefix).rsplit(":", 2 if prefix == "sdt:" else 1)
@@ -93,7 +102,9 @@ def _rules(args: argparse.Namespace, domain: str) -> list[Rule]:
         raise Error(f"--{kind} goes with {'-u' if kind == 'gc' else '-k'}")
     if args.all and args.names:
         raise Error("give either names or --all")
-    names = args.names or ("*",) * (args.all or kind == "gc")
+    names = args.names
+    if not names and (args.all or kind == "gc"):
+        names = ("*",)
     if not names or (kind in _PROBES and (args.all or len(names) > 1)):
         raise Error(
             "give the probe's event one name" if kind in _PROBES else "name some events, or give --all"
@@ -110,7 +121,7 @@ def _rules(args: argparse.Namespace, domain: str) -> list[Rule]:
     ]
     if domain == KERNEL and args.all and not kinds:
         rules.append(rules[0]._replace(kind="syscall"))
-    return [edits.recognised(rule, domain) for rule in rules]
+    return [edits.translate_lttng_event(rule, domain) for rule in rules]
 
 
 def _levels(args: argparse.Namespace) -> tuple[int, int] | None:
@@ -123,7 +134,7 @@ def _levels(args: argparse.Namespace) -> tuple[int, int] | None:
     level = level_of(args.loglevel_only if args.loglevel is None else args.loglevel, args.python)
     if args.loglevel is None:
         return level, level
-    return (level, 2**31 - 1) if args.python else (0, level)
+    return levels.at_least(level, args.python)
 
 
 def level_of(text: str, is_python: bool) -> int:

@@ -24,7 +24,7 @@ def parser() -> lttng.SessionParser:
 def run(args: argparse.Namespace, enabling: bool = True) -> int:
     given = {key: value for key in _SCHEDULES if (value := getattr(args, key)) is not None}
     if not given or not all(given.values()):
-        raise Error(f"give --timer or --size{', with a value above 0' * enabling}")
+        raise Error("give --timer or --size, with a value above 0" if enabling else "give --timer or --size")
     with state.Lock():
         session = state.load(args.session)
         rotation.check(session)
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace, enabling: bool = True) -> int:
                 raise Error(f"session {session.name} {has} {_SCHEDULES[key][0]} rotation schedule")
         new = session.rotation._replace(**(given if enabling else dict.fromkeys(given, 0)))
         state.save(session := session._replace(rotation=new))
-        lifecycle.follow_schedules(session, even_none=True)
+        lifecycle.update_schedules(session, was_changed=True)
     changed = lttng_names.schedules(Rotation(**(given if enabling else old))).items()
     results = [{"rotation_schedule": {name: tree}, "success": True} for name, tree in changed]
     mi.put(rotation_schedule_results={"session_name": session.name, "rotation_schedule_result": results})

@@ -1,4 +1,4 @@
-"""pmutrace export"""
+"""``pmutrace export``: convert traces to other formats."""
 
 from __future__ import annotations
 
@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, TypeVar
 from pmutrace.analysis import destination, fanout
 from pmutrace.analysis.rows import ELAPSED, REASONS, label
 from pmutrace.analysis.summary import combine, summarize
-from pmutrace.cli import warn, window
+from pmutrace.cli import values, warn, window
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.progress import Bar
-from pmutrace.cli.report import folders
-from pmutrace.cli.traces import report_damage, report_notes
+from pmutrace.cli.traces import add_traces_argument, locate_all, report_damage, report_notes
 from pmutrace.errors import EXIT_PARTIAL, Error
 from pmutrace.export import folded
 from pmutrace.reporting import selection
@@ -37,23 +36,17 @@ pmutrace export trace-dir --format perfetto -o trace.pftrace
 pmutrace export trace-dir --format folded --counter page-faults -o - | flamegraph.pl > faults.svg
 pmutrace export trace-dir --format pprof -o profile.pb.gz
 pmutrace export hosts/* --format parquet -o events --scheduler tcp://head:8786"""
-_NOTES = "Parquet from several traces is a new folder, with a file for each."
+_NOTES = "With several traces, Parquet is written to a new folder, one file per trace."
 
 
 def parser() -> Parser:
     parser = Parser("export", _EXAMPLE, notes=_NOTES)
-    parser.add_argument(
-        "traces",
-        nargs="*",
-        metavar="TRACE",
-        help="folders, sessions or perf.data files (default: the newest)",
-    )
-    parser.add_argument(
-        "--format", required=True, choices=list(_FORMATS), type=lambda text: text.strip().lower()
-    )
+    add_traces_argument(parser)
+    parser.add_argument("--format", required=True, choices=list(_FORMATS), type=values.keyword)
     parser.add_argument("-o", "--output", required=True, metavar="PATH", help="where to write; - is stdout")
     parser.add_argument(
-        "--counter", help="what folded stacks weigh: a field, an event or 'time' (default: the first counter)"
+        "--counter",
+        help="the weight of folded stacks: a field, an event or 'time' (default: the first counter)",
     )
     parser.add_argument(
         "--kinds",
@@ -76,12 +69,12 @@ def run(args: Namespace) -> int:
         )
     if args.output == destination.STANDARD_OUTPUT and args.format != "folded" and sys.stdout.isatty():
         raise Error(f"{args.format} is not text, and would garble the terminal: give -o a file")
-    job = _Job(folders(args.traces, args.scheduler), args.scheduler, window.chosen(args))
+    job = _Job(locate_all(args.traces, args.scheduler), args.scheduler, window.chosen(args))
     _FORMATS[args.format](job, args)
     lost = [f"{n:,} {what}" for n, what in ((job.lost, "events"), (job.lost_packets, "packets")) if n]
     if lost:
         warn(f"{' and '.join(lost)} were lost in recording, so the export lacks them")
-    return report_damage(job.damage) or EXIT_PARTIAL * job.is_partial
+    return report_damage(job.damage) or (EXIT_PARTIAL if job.is_partial else 0)
 
 
 class _Job:
@@ -89,13 +82,16 @@ class _Job:
 
     def __init__(self, traces: list[str], scheduler: str | None, choice: Choice) -> None:
         self.traces, self.scheduler, self.choice = traces, scheduler, choice
-        self.is_one_here = len(traces) == 1 and scheduler is None
+        self.is_one_local_trace = len(traces) == 1 and scheduler is None
         self.is_partial = False
         self.lost = self.lost_packets = 0
         self.damage: list[str] = []
 
     def each(self, doing: str, work: Callable[[str], _T]) -> Iterator[tuple[str, _T]]:
-        """The result of `work` on each trace. One that fails is named, and left out from then on."""
+        """Yield the result of `work` on each trace.
+
+        A trace that fails is reported, and left out from then on.
+        """
         traces, self.traces = self.traces, []
         with Bar(doing, len(traces)) as bar:
             for done, (trace, value, error) in enumerate(fanout.each(work, traces, self.scheduler), 1):
@@ -146,7 +142,7 @@ def _parquet(job: _Job, args: Namespace) -> None:
     if len(args.traces) > 1 or args.output.endswith(os.sep) or os.path.isdir(args.output):
         return _parquet_folder(job, args.output)
     destination.check(args.output)
-    if job.is_one_here:
+    if job.is_one_local_trace:
         trace = Reader(job.traces[0])
         report_notes(trace.notes)
         with Bar("Exporting", trace.size) as bar:
@@ -185,7 +181,7 @@ def _parquet_folder(job: _Job, output: str) -> None:
 
 
 def _stacks(job: _Job, naming: Callable[[Frame], str] | None = None) -> Summary:
-    if job.is_one_here:
+    if job.is_one_local_trace:
         with Bar("Reading") as bar:
             summary = summarize(job.traces[0], tree=True, progress=bar, naming=naming, window=job.choice)
     else:
@@ -197,7 +193,7 @@ def _stacks(job: _Job, naming: Callable[[Frame], str] | None = None) -> Summary:
     return summary
 
 
-def _doubts(summary: Summary, measures: list[str]) -> list[str]:
+def _inexact_notes(summary: Summary, measures: list[str]) -> list[str]:
     cells = [row.cells[measure] for row in summary.rows for measure in measures if measure in row.cells]
     reasons = dict.fromkeys(reason for cell in cells for reason in cell.reasons)
     return [f"some counts are inexact: {REASONS[reason]}" for reason in reasons]
@@ -209,11 +205,11 @@ def _pprof(job: _Job, args: Namespace) -> None:
     destination.check(args.output)
     summary = _stacks(job, profile.frame_name)
     default, measures = _weight(summary, None), _counted(summary)
-    doubts = _doubts(summary, measures)
-    content = profile.encode(summary, measures, default, [*summary.notes, *doubts, *summary.damage])
+    inexact = _inexact_notes(summary, measures)
+    content = profile.encode(summary, measures, default, [*summary.notes, *inexact, *summary.damage])
     with destination.create(args.output) as file:
         file.write(content)
-    for remark in (*summary.remarks, *doubts):
+    for remark in (*summary.remarks, *inexact):
         warn(printable(remark))
 
 
@@ -223,7 +219,7 @@ def _folded(job: _Job, args: Namespace) -> None:
     measure = _weight(summary, args.counter)
     with destination.create(args.output) as file:
         file.writelines(line.encode() for line in folded.lines(summary.tree, measure, args.kinds))
-    for remark in (*summary.remarks, *_doubts(summary, [measure])):
+    for remark in (*summary.remarks, *_inexact_notes(summary, [measure])):
         warn(printable(remark))
     if args.counter is None:
         print(f"pmutrace: stacks are weighed by {printable(label(measure))} (see --counter)", file=sys.stderr)

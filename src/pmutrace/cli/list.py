@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import json
 import sys
 from argparse import Namespace
 from collections import Counter
@@ -10,10 +11,12 @@ from collections import Counter
 from pmutrace.cli import event_tables, list_sessions, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.availability import OPENS, Prober, Verdict
+from pmutrace.control import levels, listings
 from pmutrace.errors import Error, did_you_mean
 from pmutrace.events import catalog
 from pmutrace.events.catalog import Entry
 from pmutrace.events.machine import Machine
+from pmutrace.session import state
 from pmutrace.syntax.specs import MAX_WORD, is_glob
 from pmutrace.trace import vocabulary
 
@@ -42,18 +45,18 @@ _USER_EVENTS = (
     ("PROVIDER:NAME", "each pmutrace.tracepoint that a program declares"),
     (vocabulary.SPAN_BEGIN, "a span starts, in Python or from pmutrace.h"),
     (vocabulary.SPAN_END, "a span ends"),
-    (vocabulary.TASK_SWITCH, "a thread turns to another task or greenlet"),
+    (vocabulary.TASK_SWITCH, "a thread switches to another task or greenlet"),
     (vocabulary.SPAWN, "work is handed to another task or thread"),
-    (vocabulary.JOB_BEGIN, "a thread takes up such work"),
-    (vocabulary.JOB_END, "it has done that work"),
+    (vocabulary.JOB_BEGIN, "a thread starts work that was handed to it"),
+    (vocabulary.JOB_END, "a thread finishes work that was handed to it"),
     (vocabulary.WAIT_BEGIN, "a task is suspended, with record --off-cpu"),
     (vocabulary.WAIT_END, "a future has its result, with record --off-cpu"),
     (vocabulary.CALL, "a function is called, with record --calls"),
     (vocabulary.RETURN, "a function returns or raises, with record --calls"),
     (vocabulary.YIELD, "a generator yields or a coroutine awaits, with record --calls"),
-    (vocabulary.RESUME, "a generator or coroutine goes on, with record --calls"),
+    (vocabulary.RESUME, "a generator or coroutine resumes, with record --calls"),
     (vocabulary.NATIVE_CALL, "an instrumented C or C++ function is called, with record --calls"),
-    (vocabulary.NATIVE_RETURN, "it returns or is left, with record --calls"),
+    (vocabulary.NATIVE_RETURN, "such a function returns or is unwound, with record --calls"),
     (vocabulary.GC_BEGIN, "a garbage collection starts"),
     (vocabulary.GC_END, "a garbage collection ends"),
     (vocabulary.LOG_RECORD, "a record of the logging module, with enable-event -p"),
@@ -75,7 +78,7 @@ def parser() -> Parser:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     list_sessions.add_options(parser)
     event_tables.add_option(parser)
-    parser.add_argument("patterns", metavar="PATTERN", nargs="*", help="and what these match")
+    parser.add_argument("patterns", metavar="PATTERN", nargs="*", help="more patterns")
     parser.add_argument("--raw-dump", action="store_true", help="print only the names that open, on one line")
     parser.add_argument("--no-desc", action="store_true", help="leave out the descriptions")
     return parser
@@ -89,12 +92,12 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _list(args: Namespace, pattern: str) -> int:
+def _list(args: Namespace, pattern: str) -> None:
     if len(pattern) > MAX_WORD:
         raise Error(f"the pattern is longer than the limit of {MAX_WORD} characters")
     sessions = _sessions()
     if list_sessions.run(args, pattern, sessions):
-        return 0
+        return
     if pattern.lower() in _METRIC_KINDS and not _kinds(args):
         from pmutrace.cli import list_metrics
 
@@ -102,13 +105,13 @@ def _list(args: Namespace, pattern: str) -> int:
             print(*list_metrics.names(pattern.lower()))
         else:
             list_metrics.show(pattern.lower(), args.json)
-        return 0
+        return
     machine, problems = Machine(), list[str]()
     kinds = _kinds(args)
     only = _SHORT_KINDS.get(pattern.lower())
     known = catalog.entries(machine, problems, kinds or ((only,) if only else catalog.KINDS))
-    known += [Entry(_USER, name, description=text) for name, text in _USER_EVENTS if _USER in kinds]
     if _USER in kinds:
+        known += [Entry(_USER, name, description=text) for name, text in _USER_EVENTS]
         known += _running_tracepoints()
     if problems and not known:
         raise Error(problems[0])
@@ -136,21 +139,16 @@ def _list(args: Namespace, pattern: str) -> int:
         names = [*sessions, *(name for entry in known for name in (entry.name, *entry.aliases))]
         hint = did_you_mean(pattern, names) or "without a pattern, all are shown"
         raise Error(f"no event or session matches {pattern!r}: {hint}")
-    return 0
 
 
 def _sessions() -> list[str]:
-    from pmutrace.session import state
-
     try:
         return state.names()
     except (Error, OSError):
-        return []  # Events can be listed without a usable home.
+        return []  # Listing events must work even if the state folder is unusable.
 
 
 def _running_tracepoints() -> list[Entry]:
-    from pmutrace.control import levels, listings
-
     owners: dict[tuple[str, int], list[str]] = {}
     for each in listings.running():
         if each.name.startswith("lttng_ust_statedump:"):
@@ -163,14 +161,21 @@ def _running_tracepoints() -> list[Entry]:
 
 
 def _kinds(args: Namespace) -> tuple[str, ...]:
-    kernel = (catalog.SYSCALL,) if args.syscall else (catalog.TRACEPOINT,) * args.kernel
-    return (*kernel, *(_USER,) * args.userspace)
+    kinds = []
+    if args.syscall:
+        kinds.append(catalog.SYSCALL)
+    elif args.kernel:
+        kinds.append(catalog.TRACEPOINT)
+    if args.userspace:
+        kinds.append(_USER)
+    return tuple(kinds)
 
 
 def _matches(entry: Entry, pattern: str) -> bool:
     names = [name.lower() for name in (entry.name, *entry.aliases)]
     if is_glob(pattern):
-        names += [entry.name.lower().partition(":")[2]] * (entry.kind == catalog.TRACEPOINT)
+        if entry.kind == catalog.TRACEPOINT:
+            names.append(entry.name.lower().partition(":")[2])
         return bool(fnmatch.filter(names, pattern))
     if pattern in _SHORT_KINDS:
         return entry.kind == _SHORT_KINDS[pattern]
@@ -178,8 +183,6 @@ def _matches(entry: Entry, pattern: str) -> bool:
 
 
 def _print_json(entries: list[Entry], verdicts: list[Verdict | None]) -> None:
-    import json
-
     events, forms = [], []
     for entry, verdict in zip(entries, verdicts, strict=True):
         if entry.kind == catalog.FORM:
@@ -210,7 +213,7 @@ def _print_text(entries: list[Entry], verdicts: list[Verdict | None], fold: bool
 
 
 def _lines(rows: list[tuple[Entry, Verdict | None]]) -> list[str]:
-    """A line for each event, then each reason that they share, once."""
+    """A line for each event, and then the reasons as numbered footnotes."""
     width = min(_WIDEST_NAME, max(len(entry.name) for entry, _ in rows))
     reasons = dict.fromkeys(verdict for _, verdict in rows if verdict and verdict.note)
     numbers = {verdict: number for number, verdict in enumerate(reasons, 1)}
@@ -221,6 +224,7 @@ def _lines(rows: list[tuple[Entry, Verdict | None]]) -> list[str]:
             cells.append(
                 f"{verdict.status + f' [{numbers[verdict]}]' if verdict.note else verdict.status:<15}"
             )
-        cells += [f"also {', '.join(entry.aliases)}"] * bool(entry.aliases)
+        if entry.aliases:
+            cells.append(f"also {', '.join(entry.aliases)}")
         lines.append(f"  {'  '.join([*cells, entry.description])}".rstrip())
     return lines + [f"  [{number}] {verdict.note}" for verdict, number in numbers.items()]

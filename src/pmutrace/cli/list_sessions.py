@@ -1,4 +1,4 @@
-"""LTTng's side of ``pmutrace list``: sessions, and the machine interface."""
+"""The part of ``pmutrace list`` that works as ``lttng list`` does."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from pmutrace.session import lttng_names, state
 
 def add_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("-c", "--channel", metavar="NAME", type=values.name, help="of a session, only this channel")
-    add("-d", "--domain", action="store_true", help="of a session, only the domains")
-    add("-p", "--python", action="store_true", help="of a session, the rules for Python's logging")
+    add("-c", "--channel", metavar="NAME", type=values.name, help="show only this channel of a session")
+    add("-d", "--domain", action="store_true", help="show only the domains of a session")
+    add("-p", "--python", action="store_true", help="show a session's rules for Python's logging")
     add("--list-options", action=ListOptions, nargs=0, help="list these options")
     for reason, flags in (
         ("a program declares an event's fields when it first writes it; see 'view'", ("-f", "--fields")),
@@ -29,7 +29,7 @@ def add_options(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace, name: str, sessions: list[str]) -> bool:
-    """Returns whether the command line was LTTng's, and has been answered."""
+    """Answer the command line if it is in LTTng's form. Returns whether it was."""
     chosen = {"KERNEL": args.kernel, "UST": args.userspace, lttng_names.PYTHON: args.python}
     types = [each for each, is_chosen in chosen.items() if is_chosen]
     if (name in sessions and not args.json) or args.channel or (name and mi.is_on()):

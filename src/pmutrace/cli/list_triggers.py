@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 from pmutrace.cli import lttng, mi, status
+from pmutrace.control.levels import least_severe
 from pmutrace.control.settings import Action
 from pmutrace.session import state, triggers, watchers
 from pmutrace.session.triggers import Progress, Trigger
@@ -76,7 +77,7 @@ def _lines(trigger: Trigger, progress: Progress) -> list[str]:
 
 
 def tree(trigger: Trigger, progress: Progress | None = None) -> Tree:
-    """For the machine interface."""
+    """A trigger as the elements of LTTng's machine interface."""
     actions = [
         _action(each)
         | _errors("total execution failures", "Times it failed", progress and progress.failed[at])
@@ -114,7 +115,8 @@ def _condition(trigger: Trigger) -> Tree:
         found = {"emission_site": _SITES[start], **found, "name_pattern": rule.name.removeprefix(start)}
     if rule.levels:
         form = "exactly" if rule.levels[0] == rule.levels[1] else "at_least_as_severe_as"
-        found["log_level_rule"] = {f"log_level_rule_{form}": {"level": rule.levels[rule.kind != "logging"]}}
+        level = least_severe(rule.levels, rule.kind == "logging")
+        found["log_level_rule"] = {f"log_level_rule_{form}": {"level": level}}
     if rule.exclude:
         found["name_pattern_exclusions"] = {"name_pattern_exclusion": list(rule.exclude)}
     captures = [

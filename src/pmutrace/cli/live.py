@@ -1,4 +1,4 @@
-"""What `top` and `trace` share: whom to watch, and a recording that is read while it runs."""
+"""The options and the temporary recording that `top` and `trace` have in common."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from pmutrace.control.settings import Channel, Run, Scope
 from pmutrace.counting import targets
 from pmutrace.counting.watch import Watch
 from pmutrace.errors import Error
-from pmutrace.session import background, spool
+from pmutrace.session import background, output
 from pmutrace.system.launch import Command
 from pmutrace.trace import clock
 
-# The files of a stream are read and then forgotten, so only the newest are kept.
+# A stream's files are read once, so only the newest are kept.
 _FILE_SIZE, _FILES = 16 << 20, 8
 
 
@@ -29,28 +29,39 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("-p", "--pid", metavar="LIST", type=values.pids, default=(), help="these running processes")
     add("-u", "--uid", metavar="USER", help="this user's running processes")
     add("-G", "--cgroup", metavar="NAME", default="", help="the processes of a cgroup")
-    add("-m", "--mmap-pages", metavar="N", type=perf_values.size_of_pages, default=0, help="buffer per CPU")
+    add(
+        "-m",
+        "--mmap-pages",
+        metavar="N",
+        type=perf_values.size_of_pages,
+        default=0,
+        help="pages of buffer per CPU",
+    )
 
 
 class Live(NamedTuple):
     run: Run
     watch: Watch
-    command: Command | None  # It waits for `release`.
+    command: Command | None  # It is forked, and runs once it is released.
 
 
 @contextmanager
 def prepared(
     args: argparse.Namespace, channel: Channel, tids: list[int], inherit: bool = True
 ) -> Iterator[Live]:
-    """A run into a temporary folder, timed by CLOCK_MONOTONIC alone. A command ends with it."""
+    """Prepare a run that writes to a temporary folder. Its times are those of CLOCK_MONOTONIC, with no
+    offset.
+
+    When the block ends, the command is ended and the folder is removed.
+    """
     pids = [*args.pid, *perf_record.pids_of_threads(tids)]
-    targets.threads(pids, [])  # It refuses one that has ended.
+    targets.threads(pids, [])  # This raises Error if a process has ended.
     if args.uid is not None:
         pids += perf_values.pids_of_user(args.uid)
     if pids and (args.all_cpus or args.cgroup):
         raise Error("-p, -t and -u name the processes, so they cannot go with -a or -G")
     folder = tempfile.mkdtemp(prefix="pmutrace-live-")
-    watchdog = background.Watchdog(lambda: spool.remove_tree(folder))
+    watchdog = background.Watchdog(lambda: output.remove_tree(folder))
     command = None
     try:
         command = Command(args.command) if args.command else None
@@ -69,8 +80,8 @@ def prepared(
             finally:
                 if command:
                     command.abandon()
-                    with suppress(ChildProcessError):  # It never ran, and is reaped.
+                    with suppress(ChildProcessError):  # A command that never ran has been reaped already.
                         watch.end_command()
     finally:
         watchdog.cancel()
-        spool.remove_tree(folder)
+        output.remove_tree(folder)

@@ -14,11 +14,11 @@ _SYSTEM_FOLDER = "/etc/lttng/sessions"
 
 
 def parser() -> lttng.SessionParser:
-    notes = "A session that was saved while it recorded starts again."
+    notes = "A session that was recording when it was saved is started."
     parser = lttng.SessionParser("load", "pmutrace load -i settings demo", notes=notes)
     add = parser.add_argument
     add("session", metavar="SESSION", nargs="?", help="the session (default: all)")
-    add("-a", "--all", action="store_true", help="all that are found")
+    add("-a", "--all", action="store_true", help="all the sessions that are found")
     add("-i", "--input-path", metavar="PATH", help="a file or a folder (default: ~/.lttng/sessions)")
     add("-f", "--force", action="store_true", help="destroy sessions of the same names first")
     add("--override-url", metavar="DIR", help="another folder for the trace")
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         for session in sessions:
             if session.name in state.names():
                 if (old := state.load(session.name)).active:
-                    stop.halt(old, keep_buffers=False)
+                    stop.stop_and_report(old, keep_buffers=False)
                 lifecycle.destroy(state.load(session.name))
             state.save(session._replace(active=False))
         if len(sessions) == 1 and not state.current_name():
@@ -78,7 +78,7 @@ def _find(path: str | None, only: str | None, args: argparse.Namespace) -> list[
 
 
 def _checked(sessions: list[Session], force: bool) -> list[Session]:
-    """Refuse all that can be refused before anything changes."""
+    """Check the sessions before anything is changed, and give a new folder to each that needs one."""
     names, checked = {each.name for each in sessions}, list[Session]()
     if len(names) < len(sessions):
         raise Error("two of the saved sessions have one name: load them one at a time")

@@ -1,4 +1,7 @@
-"""LTTng's machine interface: with ``--mi xml``, a command prints what it gives `put` instead of its text."""
+"""LTTng's machine interface.
+
+With ``--mi xml``, a command's text is dropped, and what it gives to `put` is printed as XML.
+"""
 
 from __future__ import annotations
 
@@ -15,17 +18,9 @@ if TYPE_CHECKING:
 
 COMMANDS = (
     *("add-context", "add-trigger", "clear", "create", "destroy", "disable-channel", "disable-event"),
-    *(
-        "disable-rotation",
-        "enable-channel",
-        "enable-event",
-        "enable-rotation",
-        "list",
-        "list-triggers",
-        "load",
-    ),
-    *("metadata", "regenerate", "remove-trigger", "rotate", "save", "set-session", "snapshot", "start"),
-    *("status", "stop", "track", "untrack", "version"),
+    *("disable-rotation", "enable-channel", "enable-event", "enable-rotation", "list", "list-triggers"),
+    *("load", "metadata", "regenerate", "remove-trigger", "rotate", "save", "set-session", "snapshot"),
+    *("start", "status", "stop", "track", "untrack", "version"),
 )
 _NAMES = {"status": "list", "list-triggers": "list-trigger"}
 _WITHOUT_SUCCESS = ("list", "list-triggers", "status", "version")
@@ -50,7 +45,7 @@ def put(**elements: object) -> None:
 
 
 def run(command: str, act: Callable[[], int]) -> int:
-    """A command that fails prints its document too."""
+    """Run a command and print its XML document, even if the command fails."""
     global _output
     from pmutrace.session import xml_text
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from pmutrace.control import levels
 from pmutrace.control.settings import USER, Channel, Rule
@@ -28,15 +29,16 @@ def session(of: Session) -> Tree:
 
 
 def channel(of: Channel, lost: int | None = 0) -> Tree:
-    """With `lost` unknown, the counts of losses are left out."""
+    """A channel's element. If `lost` is None, the counts of losses are left out."""
     losses = {} if lost is None else {"discarded_events": lost, "lost_packets": 0}
     return {"name": of.name, "enabled": of.enabled, "attributes": lttng_names.attributes(of) | losses}
 
 
 def _lost(of: Session, wanted: Channel) -> int | None:
-    """What the traces in the session's folder tell of."""
-    import re
+    """The events that a channel has lost, according to the traces in the session's folder.
 
+    None if unknown.
+    """
     from pmutrace.trace.reader import Reader
 
     if not of.runs:
@@ -59,7 +61,9 @@ def _lost(of: Session, wanted: Channel) -> int | None:
 def rule(of: Rule) -> Tree:
     tree: Tree = {"name": of.name, "type": lttng_names.RULE_TYPES[of.kind], "enabled": of.enabled}
     tree["filter_expression"] = of.filter or None
-    kind = "ALL" if not of.levels else "SINGLE" if of.levels[0] == of.levels[1] else "RANGE"
+    kind = "ALL"
+    if of.levels:
+        kind = "SINGLE" if of.levels[0] == of.levels[1] else "RANGE"
     if of.kind == "logging":
         names = {level: f"PYTHON_{name}" for name, level in lttng_names.PYTHON_LEVELS.items()}
         level = of.levels[0] if of.levels else lttng_names.PYTHON_LEVELS["DEBUG"]
@@ -74,7 +78,7 @@ def rule(of: Rule) -> Tree:
 
 
 def whole_session(of: Session, types: list[str], only_channel: str | None, only_domains: bool) -> Tree:
-    """With the domains of these types, or with all."""
+    """A session's element, with the domains of these `types`, or by default with all."""
     domains = []
     logging = [rule(each) for c in of.channels for each in c.rules if each.kind == "logging"]
     for domain, name in [*lttng_names.DOMAINS.items(), (USER, lttng_names.PYTHON)]:

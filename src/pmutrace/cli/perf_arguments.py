@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pmutrace.cli import values
 from pmutrace.errors import Error
 
-# Our own --by for one of perf's keys.
+# The value of our own --by for each of perf's sort keys.
 _BY = {"comm": "procname", "dso": "frame:module", "symbol": "name", "pid": "thread", "tgid": "process"}
 _BY |= {"cpu": "cpu", "srcline": "frame:line", "srcfile": "frame:file"}
 _ALIASES = {"sym": "symbol", "tid": "pid", "samples": "sample", "children": "overhead_children"}
@@ -19,13 +19,13 @@ _OPTIONS: dict[str, tuple[Callable[[str], object], str, str]] = {
     "--cpu": (values.cpus, "LIST", "only these CPUs"),
     "--pid": (values.pids, "LIST", "only these processes"),
     "--tid": (values.pids, "LIST", "only these threads"),
-    "--time": (str, "START,STOP", "only these seconds, or shares such as 0%%-10%%"),
+    "--time": (str, "START,STOP", "only this range, in seconds or such as 0%%-10%%"),
     "--max-stack": (values.positive, "N", "only the innermost frames"),
 }
 
 
 def add_filters(parser: argparse._ActionsContainer, options: str) -> list[argparse.Action]:
-    """`options` is as in "-c/--comms --pid": each command has its own letters."""
+    """Add the options that `options` lists, as in "-c/--comms --pid". The short letters differ by command."""
     added = []
     for flags in (option.split("/") for option in options.split()):
         type_, metavar, text = _OPTIONS[flags[-1]]
@@ -45,12 +45,12 @@ def columns_in(text: str) -> list[str]:
 
 
 def add_to_report(parser: argparse.ArgumentParser) -> None:
-    """Call it last: the options that are there already are those of our own layout."""
+    """Add perf's options. Call this last: the options added before it count as those of our own layout."""
     own = [a for a in parser._actions if a.option_strings and a.dest not in ("help", "sort")]
     parser.add_argument("-i", "--input", metavar="TRACE", help="perf's way to give TRACE")
-    group = parser.add_argument_group("as in perf, with its layout; so is --sort comm,dso,symbol")
+    group = parser.add_argument_group("options that give perf's layout, as --sort comm,dso,symbol does")
     add, flag = group.add_argument, "store_true"
-    perfs = [
+    perf_options = [
         add("--stdio", action=flag, help="print perf's table"),
         add("-F", "--fields", metavar="LIST", help="the columns, such as overhead,sample,symbol"),
         add("-n", "--show-nr-samples", action=flag, help="add the number of samples"),
@@ -72,11 +72,11 @@ def add_to_report(parser: argparse.ArgumentParser) -> None:
         add("--percent-limit", type=float, metavar="N", help="only rows with at least this share"),
         add("--percentage", choices=("relative", "absolute"), help="shares of the chosen samples, or of all"),
         add("--header", action=flag, help="begin with where and what was recorded"),
-        add("--header-only", action=flag, help="print only that"),
+        add("--header-only", action=flag, help="print only the header"),
         *add_filters(group, "-c/--comms -d/--dsos -S/--symbols -C/--cpu --pid --tid --time --max-stack"),
         *add_naming(group),
     ]
-    parser.set_defaults(own_options=own, perf_options=perfs)
+    parser.set_defaults(own_options=own, perf_options=perf_options)
 
 
 def _given(args: argparse.Namespace, actions: list[argparse.Action]) -> list[str]:
@@ -84,26 +84,28 @@ def _given(args: argparse.Namespace, actions: list[argparse.Action]) -> list[str
 
 
 def is_for_report(args: argparse.Namespace) -> bool:
-    """Whether to use perf's layout. If not, `args` is made ready for our own."""
+    """Whether the options ask for perf's layout. If not, this turns a single sort key of perf's into --by."""
     if args.input is not None:
         args.traces = [*args.traces, args.input]
     keys = columns_in((args.sort or "").removeprefix("+"))
     has_keys = any(key in _BY for key in keys)
-    ours, perfs = _given(args, args.own_options), _given(args, args.perf_options)
-    if ours and not perfs and has_keys and len(keys) == 1 and "--by" not in ours:
+    ours, perf_options = _given(args, args.own_options), _given(args, args.perf_options)
+    if ours and not perf_options and has_keys and len(keys) == 1 and "--by" not in ours:
         args.by, args.sort = _BY[keys[0]], None
         return False
-    if ours and (perfs or has_keys):
-        raise Error(f"{(perfs or [f'--sort {args.sort}'])[0]} gives perf's layout, which has no {ours[0]}")
-    return bool(perfs) or has_keys
+    if ours and (perf_options or has_keys):
+        raise Error(
+            f"{(perf_options or [f'--sort {args.sort}'])[0]} gives perf's layout, which has no {ours[0]}"
+        )
+    return bool(perf_options) or has_keys
 
 
 def add_to_diff(parser: argparse.ArgumentParser) -> None:
-    """Call it last: the options that are there already are those of our own layout."""
+    """Add perf's options. Call this last: the options added before it count as those of our own layout."""
     own = [action for action in parser._actions if action.option_strings and action.dest != "help"]
-    group = parser.add_argument_group("as in perf, with its layout")
+    group = parser.add_argument_group("options that give perf's layout")
     add, flag = group.add_argument, "store_true"
-    perfs = [
+    perf_options = [
         add("-s", "--sort", metavar="LIST", help="the keys of a row (default: dso,symbol)"),
         add("-c", "--compute", metavar="HOW", help="delta-abs (the default), delta, ratio or wdiff:W1,W2"),
         add("-p", "--period", action=flag, help="add the sums of the periods"),
@@ -114,11 +116,11 @@ def add_to_diff(parser: argparse.ArgumentParser) -> None:
         add("--percentage", choices=("relative", "absolute"), help="shares of the chosen samples, or of all"),
         *add_filters(group, "-C/--comms -d/--dsos -S/--symbols --cpu --pid --tid --time"),
     ]
-    parser.set_defaults(own_options=own, perf_options=perfs)
+    parser.set_defaults(own_options=own, perf_options=perf_options)
 
 
 def is_for_diff(args: argparse.Namespace) -> bool:
-    ours, perfs = _given(args, args.own_options), _given(args, args.perf_options)
-    if ours and perfs:
-        raise Error(f"{perfs[0]} gives perf's layout, which has no {ours[0]}")
-    return bool(perfs)
+    ours, perf_options = _given(args, args.own_options), _given(args, args.perf_options)
+    if ours and perf_options:
+        raise Error(f"{perf_options[0]} gives perf's layout, which has no {ours[0]}")
+    return bool(perf_options)

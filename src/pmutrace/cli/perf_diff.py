@@ -21,7 +21,7 @@ def run(args: argparse.Namespace, old: str, new: str) -> int:
         *_computed(args.compute or "delta-abs"), args.period, args.baseline_only, args.order == 0
     )
     style = Style([], args.field_separator, 0, args.percentage == "relative", args.quiet)
-    # perf parts the two traces' times with a colon.
+    # In perf, a colon separates the time ranges of the two traces.
     times = [None, None] if args.time is None else (args.time.split(":") * 2)[:2]
     sides, status = [], 0
     for path, args.time in zip((old, new), times, strict=True):

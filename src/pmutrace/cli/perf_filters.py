@@ -1,4 +1,4 @@
-"""Rewrite a filter in perf's spelling as one in LTTng's. One that is LTTng's already stays as it is."""
+"""Rewrite a filter from perf's spelling to LTTng's. A filter in LTTng's spelling stays as it is."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pmutrace.kernel import formats
 from pmutrace.kernel.tracepoints import SCHED_FIELDS
 from pmutrace.syntax.filter import MAX_LENGTH
 
-# What the kernel's filters know of every event.
+# The fields that the kernel's own filters have for every event.
 _COMMON = {
     **dict.fromkeys(("COMM", "common_comm"), "$ctx.procname"),
     **dict.fromkeys(("CPU", "common_cpu"), "$ctx.cpu_id"),
@@ -24,7 +24,7 @@ _COMPARISON = re.compile(
 
 
 def as_ours(text: str, spec: str) -> str:
-    """`spec` names the events that the filter is for."""
+    """The filter in LTTng's spelling. `spec` names the events that it is for."""
     if len(text) > MAX_LENGTH:
         return text
     fields = _fields(spec)
@@ -32,13 +32,13 @@ def as_ours(text: str, spec: str) -> str:
 
 
 def _fields(spec: str) -> set[str] | None:
-    """Those of one tracepoint in perf's spelling. None for all else."""
+    """The field names of a tracepoint that is written as SUBSYSTEM:NAME. None for any other spec."""
     if not (match := re.fullmatch(r"(\w+):(\w+)", spec.strip())):
         return None
     try:
         names = {field.name for field in formats.read(*match.groups()).fields}
     except (Error, OSError):
-        return None  # The recorder says what is wrong.
+        return None  # The recorder will report the error.
     return names | {SCHED_FIELDS.get(name, name) for name in names}
 
 

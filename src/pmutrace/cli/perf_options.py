@@ -1,4 +1,4 @@
-"""Turn a command line in perf's spelling into our own, by the rows of `perf_tables`."""
+"""Translate a command line from perf's spelling to ours, using the tables in `perf_tables`."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from pmutrace.cli.perf_tables import Effect
 
 _NO_VALUE, _VALUE, _OPTIONAL_VALUE = "", "=", "=?"
+_TAKES: dict[object, str] = {0: _NO_VALUE, "?": _OPTIONAL_VALUE}  # by argparse's `nargs`
 
 
 def translate(parser: argparse.ArgumentParser, command: str, words: Sequence[str]) -> list[str]:
-    """A word that is in no table is left for the parser to take or refuse."""
+    """The same arguments in our spelling. A word that is in no table is left for the parser."""
     options = _Options(parser, command)
     takes_command = any(action.nargs == argparse.REMAINDER for action in parser._actions)
     rest = list(reversed(words))
@@ -33,7 +34,7 @@ def translate(parser: argparse.ArgumentParser, command: str, words: Sequence[str
 
 
 def refuse_command(command: str) -> None:
-    """Raise if it is one of perf's other commands."""
+    """Raise UsageError if this is a command of perf's that we do not have."""
     for names, reason in perf_tables.COMMANDS.items():
         if command in names.split():
             raise UsageError(f"perf's {command!r} is not supported: {reason}")
@@ -68,7 +69,7 @@ class _Options:
         if flag in self._rows:
             takes, effect = self._rows[flag]
         elif action:
-            takes = _NO_VALUE if action.nargs == 0 else _OPTIONAL_VALUE if action.nargs == "?" else _VALUE
+            takes = _TAKES.get(action.nargs, _VALUE)
         else:
             self.found.append((None, [word]))
             return
@@ -87,7 +88,10 @@ class _Options:
             self.found.append((None, effect(value) if callable(effect) else effect.split()))
 
     def _undoes(self, flag: str) -> bool:
-        """perf takes --no-X for each switch --X, and the other way round."""
+        """Handle a flag that is the opposite of a known switch, and return whether it was one.
+
+        perf accepts --no-X for each switch --X, and --X for each --no-X.
+        """
         opposite = f"--{flag[5:]}" if flag.startswith("--no-") else f"--no-{flag[2:]}"
         if opposite in self._rows:
             return self._rows[opposite][0] != _VALUE
@@ -98,6 +102,6 @@ class _Options:
         return True
 
     def _completed(self, flag: str) -> str:
-        """perf takes any start of a long option that no other has."""
+        """Complete a long option. perf accepts any prefix that only one option has."""
         longer = [known for known in (*self._own, *self._rows) if known.startswith(flag)]
         return longer[0] if len({self._own.get(known, known) for known in longer}) == 1 else flag

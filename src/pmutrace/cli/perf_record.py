@@ -1,4 +1,4 @@
-"""The options of `record` that are there for perf's scripts."""
+"""The options that `record` has so that scripts written for perf work."""
 
 from __future__ import annotations
 
@@ -21,25 +21,44 @@ _BYTES = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 def add_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("kernel events, as in perf")
     add, flag = group.add_argument, "store_true"
-    add("--tid", metavar="TIDS", type=values.pids, action="extend", help="threads that already run; also -t")
+    add(
+        "--tid",
+        metavar="TIDS",
+        type=values.pids,
+        action="extend",
+        help="threads that already run; -t takes them too",
+    )
     add("-i", "--no-inherit", action=flag, help="leave out new threads and children")
-    add("-D", "--delay", metavar="MS", type=_delay, default=0, help="begin after this long")
-    add("--switch-events", action=flag, help=f"add {_SWITCH}")
-    add("--overwrite", action=flag, help="keep only the newest events, in a buffer of -m")
+    add(
+        "-D",
+        "--delay",
+        metavar="MS",
+        type=_delay,
+        default=0,
+        help="start recording after this many milliseconds",
+    )
+    add("--switch-events", action=flag, help=f"also record {_SWITCH}")
+    add("--overwrite", action=flag, help="keep only the newest events that fit in the buffer (-m)")
     add(
         "--switch-output",
         metavar="WHEN",
         type=_switches,
         help="begin a new folder at SIGUSR2, or after a size (=10M) or a time (=30s)",
     )
-    add("--switch-max-files", metavar="N", type=values.positive, default=0, help="keep the last N of those")
-    add("--timestamp-filename", action=flag, help="add the time of its end to the folder's name")
+    add(
+        "--switch-max-files",
+        metavar="N",
+        type=values.positive,
+        default=0,
+        help="keep only the last N folders",
+    )
+    add("--timestamp-filename", action=flag, help="add the recording's end time to the folder's name")
     modes = group.add_mutually_exclusive_group()
     modes.add_argument(
         "--all-user", dest="mode", action="store_const", const="u", help="sample user mode only"
     )
     modes.add_argument(
-        "--all-kernel", dest="mode", action="store_const", const="k", help="or kernel mode only"
+        "--all-kernel", dest="mode", action="store_const", const="k", help="sample kernel mode only"
     )
 
 
@@ -85,23 +104,29 @@ def switching(args: argparse.Namespace) -> When | None:
 
 
 def pids_of_threads(tids: list[int]) -> list[int]:
-    targets.threads([], tids)  # It refuses one that has ended.
+    targets.threads([], tids)  # This raises Error if a thread has ended.
     return list(dict.fromkeys(int(host.status("Tgid", tid) or tid) for tid in tids))
 
 
-def settle_processes(args: argparse.Namespace) -> list[int] | None:
-    """Add the processes of -t to -p. Returns the threads to keep: None is all, and [] the command's first."""
+def resolve_threads(args: argparse.Namespace) -> list[int] | None:
+    """Add the processes of -t to `args.pid`, and return the threads to record.
+
+    None means all threads, and an empty list means the command's first thread.
+    """
     if not (args.tid or args.no_inherit):
         return None
     if not (args.tid or args.pid) and (args.all_cpus or args.cpu or args.cgroup):
-        return None  # Nothing is inherited on whole CPUs.
+        return None  # --no-inherit has no meaning when whole CPUs are recorded.
     tids = [target.tid for target in targets.threads(args.pid or [], args.tid or [])]
     args.pid = pids_of_threads(tids)
     return tids
 
 
 def wants_samples(args: argparse.Namespace) -> bool:
-    """Whether an option makes sense only for kernel events, so that with no -e perf's default is meant."""
+    """Whether an option was given that applies only to kernel events.
+
+    With no -e, we then sample as perf does.
+    """
     chooses = args.tid or args.no_inherit or args.delay or args.switch_events or args.mode or args.data
     return bool(chooses or args.overwrite or args.switch_output or args.timestamp_filename)
 
@@ -129,7 +154,7 @@ def rules_of(args: argparse.Namespace, rules: tuple[Rule, ...], scope: Scope | N
 
 
 def _in_mode(spec: str, mode: str) -> str:
-    """One event or group, with no other mode than this."""
+    """The spec of an event or a group, changed to count only in this mode ("u" or "k")."""
     from pmutrace.syntax import specs
 
     def other(letters: str) -> str:

@@ -1,4 +1,4 @@
-"""What perf's options mean for the samples of a trace."""
+"""Apply perf's options to the samples of a trace."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ def header(trace: Reader) -> list[str]:
 
 
 def finish(trace: Reader) -> int:
-    """Say what the trace lacks, and give the exit status."""
+    """Warn of what the trace lacks, and return the exit status."""
     if trace.lost_events or trace.lost_packets:
         packets = f" and {trace.lost_packets} packets" if trace.lost_packets else ""
         warn(f"the tracer lost {trace.lost_events} events{packets}")

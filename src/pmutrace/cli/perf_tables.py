@@ -1,8 +1,10 @@
-"""What becomes of perf's commands and options that are not our own.
+"""Tables of perf's commands and options that pmutrace does not have under the same name.
 
-A key lists options: "-k/--clockid=" has two names and takes a value, and "=?" takes one only if it is joined
-on. The effect is our words for it ("" if it has no meaning here), a function that gives those from the value,
-or a refusal.
+A key lists options, separated by spaces. "-k/--clockid=" is one option with two names, which takes a value.
+"=?" marks an optional value, which must be joined to the option.
+
+A value says what happens to those options. A string holds the arguments that replace them, and "" ignores
+them. A function returns the arguments, given the option's value. `Refused` is an error.
 """
 
 from __future__ import annotations
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Refused(str):
-    """The reason, and the nearest thing that works."""
+    """Why an option is not supported, and the closest thing that works."""
 
 
 def _only_perf(what: str) -> Refused:
@@ -77,7 +79,7 @@ OPTIONS: dict[str, dict[str, Effect]] = {
         # A sample always has these, and names are always stored in the trace.
         "-P/--period -T/--timestamp -R/--raw-samples -s/--stat --sample-cpu --sample-identifier": "",
         "-B/--no-buildid -N/--no-buildid-cache --buildid-all --buildid-mmap --timestamp-boundary": "",
-        # How perf moves its records to its file.
+        # These tune how perf writes its own file.
         "-z/--compression-level=? -r/--realtime= -v/--verbose --affinity= --aio=? --mmap-flush=": "",
         "--no-buffering --per-thread --threads=? --no-bpf-event --num-thread-synthesize= --synth=": "",
         "--proc-map-timeout= --tail-synthesize --exclude-perf": "",
@@ -112,7 +114,7 @@ OPTIONS: dict[str, dict[str, Effect]] = {
         "--stdio-color= --full-source-path --disable-order --raw-trace --pretty= --samples=": "",
         "-w/--column-widths=": "",
         "--tui --gtk --stdio2": "--stdio",
-        "-s=": values.spelled("--sort"),
+        "-s=": values.renamed_to("--sort"),
         "-I/--show-info": "--header",
         "-T/--threads": "--sort pid",
         "-b/--branch-stack --branch-history --total-cycles --stitch-lbr": _BRANCHES,
@@ -182,7 +184,7 @@ OPTIONS: dict[str, dict[str, Effect]] = {
     },
 }
 
-# Options that we have too, whose values perf writes in another way.
+# Options that we have too, but whose values perf writes in another way.
 SHARED: dict[str, dict[str, Effect]] = {
     "record": {
         "-m=": values.bytes_or_pages,
@@ -190,5 +192,5 @@ SHARED: dict[str, dict[str, Effect]] = {
         "-o/--output=": values.folder,
         "--switch-output=?": values.switches,
     },
-    "script": {"-F/--fields=": values.spelled("--fields")},
+    "script": {"-F/--fields=": values.renamed_to("--fields")},
 }

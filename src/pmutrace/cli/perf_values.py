@@ -1,4 +1,4 @@
-"""Give our own words for the values of perf's options."""
+"""Translate the values of perf's options into our own arguments."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _LEAST_BYTES = 4096
 
 
-def spelled(flag: str) -> Callable[[str], list[str]]:
-    """Joined to its flag, a value may begin with a dash."""
+def renamed_to(flag: str) -> Callable[[str], list[str]]:
+    """Pass the value on to another flag. It is joined with "=", so that it may begin with a dash."""
     return lambda value: [f"{flag}={value}"]
 
 
@@ -45,7 +45,10 @@ def pages(text: str) -> list[str]:
 
 
 def bytes_or_pages(text: str) -> list[str]:
-    """No buffer is smaller than a page, so a small number can only be perf's."""
+    """Our -m takes bytes, and perf's takes pages.
+
+    No buffer is smaller than a page, so a small number is pages.
+    """
     number = text.strip()
     is_bare = number.isdecimal() and len(number) < 20
     if "," in text or (is_bare and 0 < int(number) < _LEAST_BYTES):
@@ -85,5 +88,5 @@ def processes_of_user(name: str) -> list[str]:
 
 
 def context_or_threads(text: str) -> list[str]:
-    """No context begins with a digit."""
+    """Our -t takes a context, and perf's takes thread ids. No context begins with a digit."""
     return [f"--tid={text}"] if text.strip()[:1].isdecimal() else [f"--type={text}"]

@@ -10,19 +10,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_PATIENCE_SECONDS = 0.4
+_DELAY_SECONDS = 0.4
 
 
 class Bar:
-    """Call it, within `with`, with the amount done so far. It leaves nothing behind on the screen.
+    """A progress bar. Inside a `with` block, call it with the amount done so far. It is erased at the end.
 
-    With a `total` it shows the share done and the time left, and otherwise a count of `unit`.
+    With a `total`, it shows the share done and the time left. Otherwise it shows a count of `unit`.
     """
 
     def __init__(self, work: str, total: int | None = None, unit: str = "events") -> None:
         self._work, self._total, self._unit = work, total, unit
         self._is_wanted = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._due = time.monotonic() + _PATIENCE_SECONDS
+        self._due = time.monotonic() + _DELAY_SECONDS
         self._shown: Progress | None = None
 
     def __enter__(self) -> Bar:
@@ -51,7 +51,7 @@ class Bar:
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             *amounts,
-            # Wrapping would put line ends into the messages that are printed meanwhile.
+            # Without soft_wrap, rich would break the lines of messages that are printed meanwhile.
             console=Console(stderr=True, soft_wrap=True),
             transient=True,
             redirect_stdout=False,

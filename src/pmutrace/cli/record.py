@@ -1,4 +1,4 @@
-"""``pmutrace record``: turn the command line into a short-lived session."""
+"""``pmutrace record``: turn the command line into a session that lasts as long as one command."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import argparse
 import os
 import sys
 
-from pmutrace.cli import event_tables, perf_record, summary, values, warn
+from pmutrace.cli import event_tables, perf_record, record_contexts, summary, values, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.control import contexts
 from pmutrace.control.settings import (
@@ -20,7 +20,6 @@ from pmutrace.control.settings import (
     Scope,
     Tally,
 )
-from pmutrace.counting import contexts as counters
 from pmutrace.errors import Error
 from pmutrace.session import oneshot, output, preload, supervise
 from pmutrace.system.launch import find_program
@@ -29,19 +28,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pwd import struct_passwd
 
-    from pmutrace.trace.model import Metric
 
 _PAGE = 4096
-# With no -t: those of these that open here.
-_DEFAULT_CONTEXTS = {
-    KERNEL: ("pid", "tid", "procname", "perf:cpu:page-faults", "perf:cpu:cycles", "perf:cpu:instructions"),
-    USER: (
-        *("vpid", "vtid", "perf:thread:task-clock", "perf:thread:page-faults"),
-        *("perf:thread:context-switches", "perf:thread:cycles", "perf:thread:instructions"),
-    ),
-}
-_BY_FRAME_POINTERS = ("callstack-kernel", "callstack-user")
-_STACK_CONTEXTS = {"fp": _BY_FRAME_POINTERS, "dwarf": ("stack",), "best": (*_BY_FRAME_POINTERS, "stack")}
+_FILTER_HELP = "filter the -e events before it; with no -e, filter the program's own events"
 _MAX_STACK_SIZE = 1 << 16  # A perf record's size has 16 bits.
 
 
@@ -55,19 +44,25 @@ def parser() -> Parser:
     )
     add = parser.add_argument
     add("-o", "--output", metavar="DIR", help="the trace's folder (default: a new one in pmutrace-traces)")
-    add("-t", "--type", metavar="CONTEXT", action="append", default=[], help="a field for every event")
-    add(
-        "-M", "--metrics", metavar="METRIC", action="append", default=[], help="a metric's events as contexts"
-    )
+    add("-t", "--type", metavar="CONTEXT", action="append", default=[], help="add this field to every event")
+    add("-M", "--metrics", metavar="METRIC", action="append", default=[], help="add this metric's counters")
     add("--user", metavar="NAME", help="run the command as this user")
-    add("-m", "--buffer-size", metavar="SIZE", type=_buffer_size, default=0, help="kernel buffer per CPU")
-    add("--max-size", metavar="SIZE", type=values.size, default=0, help="drop events past this, per stream")
+    add(
+        "-m", "--buffer-size", metavar="SIZE", type=_buffer_size, default=0, help="kernel buffer size per CPU"
+    )
+    add(
+        "--max-size",
+        metavar="SIZE",
+        type=values.size,
+        default=0,
+        help="drop events once a stream is this large",
+    )
     add("--native", action="store_true", help="preload the library that records C and C++ programs")
     add("-q", "--quiet", action="store_true", help="print the summary only if events were lost")
     add = parser.add_argument_group("kernel events").add_argument
     tagged = {"dest": "selection", "action": "append", "default": []}
     add("-e", "--event", metavar="SPEC", type=Rule, help="tracepoints, probes or samples", **tagged)  # type: ignore[arg-type]
-    add("--filter", metavar="EXPR", help="filter the events before it; with no -e, the program's", **tagged)  # type: ignore[arg-type]
+    add("--filter", metavar="EXPR", help=_FILTER_HELP, **tagged)  # type: ignore[arg-type]
     add("-a", "--all-cpus", action="store_true", help="the whole machine, with its Python programs")
     add("-p", "--pid", metavar="PIDS", type=values.pids, action="extend", help="processes that already run")
     add(
@@ -76,25 +71,36 @@ def parser() -> Parser:
         metavar="CPUS",
         type=values.cpus,
         action="extend",
-        help="all that runs on CPUs, as in 0,2-3",
+        help="all that runs on these CPUs, such as 0,2-3",
     )
     add("-G", "--cgroup", metavar="NAME", default="", help="the processes of a cgroup")
-    add("-F", "--freq", metavar="HZ", type=_frequency, default=0, help="samples a second, or max")
-    add("-c", "--count", metavar="N", type=values.positive, default=0, help="one sample in N events")
-    add("-d", "--data", action="store_true", help="the data address of each sample")
-    add("-g", dest="best_stacks", action="store_true", help="stacks, from Python through C into the kernel")
-    add("--call-graph", metavar="fp|dwarf[,SIZE]", type=_unwinding, help="stacks, by this method")
+    add("-F", "--freq", metavar="HZ", type=values.frequency, default=0, help="samples per second, or max")
+    add("-c", "--count", metavar="N", type=values.positive, default=0, help="take a sample every N events")
+    add("-d", "--data", action="store_true", help="record the data address of each sample")
+    add(
+        "-g",
+        dest="best_stacks",
+        action="store_true",
+        help="record stacks, from Python through C into the kernel",
+    )
+    add("--call-graph", metavar="fp|dwarf[,SIZE]", type=_unwinding, help="record stacks by this method")
     add("--off-cpu", action="store_true", help="where threads wait: switches and wake-ups, with stacks")
     add = parser.add_argument_group("calls in Python, C and C++").add_argument
-    add("--calls", action="store_true", help="every call; C needs -finstrument-functions")
+    add("--calls", action="store_true", help="record every call; C needs -finstrument-functions")
     add("--include", metavar="GLOB", action="append", default=[], help="only these functions or files")
     add("--exclude", metavar="GLOB", action="append", default=[], help="not these functions or files")
     add("--max-depth", metavar="N", type=values.positive, default=0, help="no calls deeper than this")
-    add("--min-duration", metavar="TIME", type=values.duration, default=0, help="no calls shorter, as in 1ms")
+    add(
+        "--min-duration",
+        metavar="TIME",
+        type=values.duration,
+        default=0,
+        help="no calls shorter than this, such as 1ms",
+    )
     add = parser.add_argument_group("Python events").add_argument
-    add("--c-calls", action="store_true", help="Python's calls of C functions too")
-    add("--logging", action="store_true", help="the logging module's records")
-    add("--gc", action="store_true", help="garbage collections")
+    add("--c-calls", action="store_true", help="with --calls, also record Python's calls of C functions")
+    add("--logging", action="store_true", help="record the logging module's records")
+    add("--gc", action="store_true", help="record garbage collections")
     perf_record.add_options(parser)
     event_tables.add_option(parser)
     parser.add_command()
@@ -102,54 +108,13 @@ def parser() -> Parser:
 
 
 def run(args: argparse.Namespace) -> int:
-    threads = perf_record.settle_processes(args)
+    threads = perf_record.resolve_threads(args)
     scope = _scope(args)
     if args.command:
         find_program(args.command[0])
     elif scope is None:
         raise Error("nothing to record: give a command after '--', or -a or -p PID")
-    kernel_rules, user_filter = _rules(args.selection)
-    method, stack_size = args.call_graph or ("best" if args.best_stacks else "", 0)
-    if not kernel_rules and (args.freq or args.count or method or perf_record.wants_samples(args)):
-        kernel_rules = (Rule(_default_sample(method), "spec"),)
-    if args.off_cpu:
-        kernel_rules += _off_cpu_rules()
-    if not kernel_rules and any((args.cpu, args.cgroup, args.data, args.buffer_size)):
-        raise Error("-C, --cgroup, -d and -m apply to kernel events: name some with -e")
-    kernel_rules = perf_record.rules_of(args, kernel_rules, scope)
-    if args.freq and args.count:
-        raise Error("-F and -c both say how often to sample: give one of them")
-    domains = (KERNEL, USER) if kernel_rules else (USER,)
-    chosen = _contexts(args.type, domains) if args.type else _default_contexts(domains, kernel_rules)
-    metrics: tuple[Metric, ...] = ()
-    if args.metrics:
-        from pmutrace.cli import record_metrics
-
-        if not args.type:  # The PMU is left to the metrics.
-            chosen = {d: tuple(c for c in found if not counters.takes_pmu(c)) for d, found in chosen.items()}
-        chosen, metrics = record_metrics.add(args.metrics, chosen)
-    elif all(any(map(counters.takes_pmu, chosen.get(domain, ()))) for domain in (KERNEL, USER)):
-        chosen = _sharing_pmu(chosen, are_defaults=not args.type)
-    if method:
-        stacks = [contexts.parse(name, KERNEL) for name in _STACK_CONTEXTS[method]]
-        chosen[KERNEL] = tuple(dict.fromkeys((*chosen[KERNEL], *stacks)))
-    kinds = ["tracepoint", *["logging"] * args.logging, *["gc"] * args.gc]
-    user_rules = tuple(Rule("*", kind, filter=user_filter) for kind in kinds)
-    if args.off_cpu:
-        user_rules += (Rule("python:wait*"),)
-    common = Channel(DEFAULT_CHANNEL, USER, max_size=args.max_size, metrics=metrics)
-    user = common._replace(rules=user_rules, contexts=chosen[USER], calls=_calls(args))
-    kernel = None
-    if kernel_rules:
-        kernel = common._replace(domain=KERNEL, rules=kernel_rules, contexts=chosen[KERNEL])
-        kernel = kernel._replace(
-            buffer_size=args.buffer_size,
-            sample_freq=args.freq,
-            sample_period=args.count,
-            stack_size=stack_size,
-            data_addresses=args.data,
-            overwrite=args.overwrite,
-        )
+    user, kernel = _channels(args, scope)
     if args.output == "":
         raise Error("-o needs a folder's name")
     # The pid keeps apart the recordings that begin in the same second.
@@ -161,38 +126,83 @@ def run(args: argparse.Namespace) -> int:
     folder, account = output.absolute(shown), _account(args)
     is_native, obstacle = _examine(args, account)
     preloads = is_native and (not obstacle or obstacle.may_preload)
-    if preloads:
-        user = user._replace(contexts=_with_thread(user.contexts))
 
     def say_switched(name: str) -> None:
         if not args.quiet:
             print(f"pmutrace: a part of the trace is in {name}", file=sys.stderr)
 
     outcome = oneshot.record(
-        *(folder, user, kernel, scope, args.command, account, warn, preloads, threads, args.delay),
+        folder,
+        user._replace(contexts=record_contexts.with_thread(user.contexts)) if preloads else user,
+        kernel,
+        scope,
+        args.command,
+        account,
+        warn,
+        native=preloads,
+        threads=threads,
+        delay_ms=args.delay,
         switching=perf_record.switching(args),
         on_switch=say_switched,
     )
     tallies = outcome.tallies
+    if kernel and args.type and not tallies[USER].written:
+        record_contexts.warn_of_unused({KERNEL: kernel.contexts, USER: user.contexts})
+    if obstacle and (is_native or not (kernel or tallies[USER].written)):
+        tallies[USER] = Tally(notes=(obstacle.describe(args.command[0]),)).plus(tallies[USER])
+    _summarize(args, tallies, bool(kernel), shown if outcome.folder == folder else outcome.folder)
+    return outcome.status
+
+
+def _channels(args: argparse.Namespace, scope: Scope | None) -> tuple[Channel, Channel | None]:
+    """The user domain's channel, and the kernel's if any kernel event is recorded."""
+    kernel_rules, user_filter = _rules(args.selection)
+    method, stack_size = args.call_graph or ("best" if args.best_stacks else "", 0)
+    if not kernel_rules and (args.freq or args.count or method or perf_record.wants_samples(args)):
+        kernel_rules = (Rule(_default_sample(method), "spec"),)
+    if args.off_cpu:
+        kernel_rules += _off_cpu_rules()
+    if not kernel_rules and any((args.cpu, args.cgroup, args.data, args.buffer_size)):
+        raise Error("-C, --cgroup, -d and -m apply to kernel events: name some with -e")
+    kernel_rules = perf_record.rules_of(args, kernel_rules, scope)
+    if args.freq and args.count:
+        raise Error("-F and -c both say how often to sample: give one of them")
+    chosen, metrics = record_contexts.choose(args.type, args.metrics, kernel_rules, method)
+    kinds = {"tracepoint": True, "logging": args.logging, "gc": args.gc}
+    user_rules = tuple(Rule("*", kind, filter=user_filter) for kind, is_wanted in kinds.items() if is_wanted)
+    if args.off_cpu:
+        user_rules += (Rule("python:wait*"),)
+    common = Channel(DEFAULT_CHANNEL, USER, max_size=args.max_size, metrics=metrics)
+    user = common._replace(rules=user_rules, contexts=chosen[USER], calls=_calls(args))
+    if not kernel_rules:
+        return user, None
+    return user, common._replace(
+        domain=KERNEL,
+        rules=kernel_rules,
+        contexts=chosen[KERNEL],
+        buffer_size=args.buffer_size,
+        sample_freq=args.freq,
+        sample_period=args.count,
+        stack_size=stack_size,
+        data_addresses=args.data,
+        overwrite=args.overwrite,
+    )
+
+
+def _summarize(args: argparse.Namespace, tallies: dict[str, Tally], has_kernel: bool, folder: str) -> None:
     if args.overwrite and not args.quiet:
         overlap = "; unlike in perf, an event can be in several parts" if args.switch_output else ""
         note = f"of these, --overwrite keeps only the newest that fit in -m{overlap}"
         tallies[KERNEL] = tallies[KERNEL].plus(Tally(notes=(note,)))
-    if kernel and args.type and not tallies[USER].written:
-        _warn_of_unused(chosen)
-    if obstacle and (is_native or not (kernel or tallies[USER].written)):
-        tallies[USER] = Tally(notes=(obstacle.describe(args.command[0]),)).plus(tallies[USER])
-    if not (kernel or args.calls or args.type or args.metrics or tallies[USER].written):
+    if not (has_kernel or args.calls or args.type or args.metrics or tallies[USER].written):
         remedy = "unlike perf, 'pmutrace record' takes samples only with -g, -F, -c or -e"
         tallies[USER] = tallies[USER].plus(Tally(notes=(remedy,)))
-    if kernel and tallies[USER] == Tally():
-        del tallies[USER]  # Most commands are not Python programs.
+    if has_kernel and tallies[USER] == Tally():
+        del tallies[USER]  # Most commands have no events of their own, so an empty count would be noise.
     summary.show(tallies, args.quiet)
     if not args.quiet:
         part = "the last part of " if args.switch_output else ""
-        place = shown if outcome.folder == folder else outcome.folder
-        print(f"pmutrace: {part}the trace is in {place}", file=sys.stderr)
-    return outcome.status
+        print(f"pmutrace: {part}the trace is in {folder}", file=sys.stderr)
 
 
 def _off_cpu_rules() -> tuple[Rule, ...]:
@@ -209,26 +219,8 @@ def _default_sample(method: str) -> str:
     return "cycles"
 
 
-def _with_thread(chosen: tuple[Context, ...]) -> tuple[Context, ...]:
-    """A native tracepoint does not say its thread, and a thread's counter means nothing without that."""
-    thread = contexts.parse("vtid", USER)
-    if any(c.kind == "counter" for c in chosen) and all(c.field != thread.field for c in chosen):
-        return (*chosen, thread)
-    return chosen
-
-
-def _warn_of_unused(chosen: dict[str, tuple[Context, ...]]) -> None:
-    """Name the contexts that only a program's own events can have, when there were none of those."""
-    recorded = {context.field for context in chosen[KERNEL]}
-    for context in chosen[USER]:
-        if context.field not in recorded:
-            per_cpu = context.text.replace("perf:thread:", "perf:cpu:", 1)
-            remedy = f"; for kernel events and samples, write {per_cpu}" if per_cpu != context.text else ""
-            warn(f"no event has {context.text!r}: it is for a program's own events, and none came{remedy}")
-
-
 def _examine(args: argparse.Namespace, account: struct_passwd | None) -> tuple[bool, preload.Obstacle | None]:
-    """Whether the command needs the preloaded library, and what would keep that out."""
+    """Whether the command needs the preloaded library, and what would prevent it from being loaded."""
     if not args.command:
         return False, None
     path = find_program(args.command[0])
@@ -242,25 +234,15 @@ def _buffer_size(text: str) -> int:
     return size
 
 
-def _frequency(text: str) -> int:
-    if text.strip().lower() != "max":
-        return values.positive(text)
-    from pmutrace.sampling.plan import highest_frequency
-
-    return highest_frequency()
-
-
 def _unwinding(text: str) -> tuple[str, int]:
-    """The method, and how much of the stack to copy; 0 leaves that to the recorder."""
+    """Parse --call-graph into the method and the bytes of stack to copy. A size of 0 means the default."""
     method, _, size = (part.strip() for part in text.lower().partition(","))
     if method not in ("fp", "dwarf") or (size and method == "fp"):
         raise argparse.ArgumentTypeError(
             f"give fp or dwarf, or dwarf with a size such as dwarf,16k; not {text!r}"
         )
     if size and not 0 < values.size(size) <= _MAX_STACK_SIZE:
-        raise argparse.ArgumentTypeError(
-            f"a stack's copy can have up to 64k, and {size!r} is not within that"
-        )
+        raise argparse.ArgumentTypeError(f"the size of a stack's copy must be from 1 to 64k, not {size!r}")
     return method, values.size(size) if size else 0
 
 
@@ -285,7 +267,8 @@ def _scope(args: argparse.Namespace) -> Scope | None:
 def _rules(selection: list[Rule | str]) -> tuple[tuple[Rule, ...], str]:
     """The kernel's rules, and the filter for the program's own events.
 
-    A filter covers each -e since the filter before it. One that comes before any -e covers them all.
+    A filter applies to each -e since the previous filter. A filter before the first -e applies to all of
+    them.
     """
     rules: list[Rule] = []
     leading, unfiltered = "", 0
@@ -296,7 +279,8 @@ def _rules(selection: list[Rule | str]) -> tuple[tuple[Rule, ...], str]:
         from pmutrace.cli.perf_filters import as_ours
         from pmutrace.syntax import filter
 
-        # In perf a filter follows its events. Any other is ours, and a program's fields may have any name.
+        # In perf, a filter follows its events, so only such a filter can be in perf's spelling. Any other
+        # must stay as it is, since a program's fields may have any name.
         covered = rules[unfiltered:]
         text = as_ours(item, ",".join(rule.name for rule in covered)) if covered else item
         filter.parse(text)
@@ -308,57 +292,6 @@ def _rules(selection: list[Rule | str]) -> tuple[tuple[Rule, ...], str]:
         rules[unfiltered:] = [rule._replace(filter=text) for rule in covered]
         unfiltered = len(rules)
     return tuple(rules), "" if rules else leading
-
-
-def _contexts(texts: list[str], domains: tuple[str, ...]) -> dict[str, tuple[Context, ...]]:
-    chosen: dict[str, dict[str, Context]] = {domain: {} for domain in domains}
-    for text in texts:
-        context, homes = contexts.read(text)
-        if not set(homes) & set(domains):
-            remedy = "; a program's own counters are perf:thread:NAME" * (context.kind == "counter")
-            raise Error(f"{context.text!r} is a context of kernel events: name some with -e{remedy}")
-        for domain in set(homes) & set(domains):
-            if earlier := chosen[domain].get(context.field):
-                raise Error(f"duplicate context: {earlier.text!r} and {text!r} are both {context.field!r}")
-            chosen[domain][context.field] = context
-        for warning in counters.warnings([context] * (context.kind == "counter")):
-            warn(warning)
-    for spec in counters.missing_leaders(chosen[USER].values()):
-        leader = contexts.parse(f"perf:thread:{spec}", USER)
-        chosen[USER][leader.field] = leader
-    return {domain: tuple(by_field.values()) for domain, by_field in chosen.items()}
-
-
-def _sharing_pmu(
-    chosen: dict[str, tuple[Context, ...]], are_defaults: bool
-) -> dict[str, tuple[Context, ...]]:
-    """Check that both domains' hardware counters fit together. Python's default ones give way."""
-    try:
-        counters.check_together(chosen[KERNEL], chosen[USER])
-    except Error as error:
-        if not are_defaults:
-            raise
-        warn(f"Python events get no hardware counters: {error}")
-        return chosen | {USER: tuple(context for context in chosen[USER] if not counters.takes_pmu(context))}
-    return chosen
-
-
-def _default_contexts(domains: tuple[str, ...], rules: tuple[Rule, ...]) -> dict[str, tuple[Context, ...]]:
-    wanted = {domain: _DEFAULT_CONTEXTS[domain] for domain in domains}
-    if rules:
-        from pmutrace.session.partition import partition
-
-        if partition(Channel(DEFAULT_CHANNEL, KERNEL, rules)).sampled.rules:
-            wanted[KERNEL] = ("procname",)  # A sample has its ids, and is itself a count.
-    parsed = {domain: [contexts.parse(text, domain) for text in texts] for domain, texts in wanted.items()}
-    return {domain: tuple(c for c in found if _opens(c, domain)) for domain, found in parsed.items()}
-
-
-def _opens(context: Context, domain: str) -> bool:
-    try:
-        return context.kind != "counter" or bool(counters.check(context, domain))
-    except Error:
-        return False
 
 
 def _calls(args: argparse.Namespace) -> Calls | None:

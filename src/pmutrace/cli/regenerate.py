@@ -1,4 +1,4 @@
-"""``pmutrace regenerate``: read the time of day, or list the processes, again."""
+"""``pmutrace regenerate``: correct a trace's time of day, or list its processes again."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from pmutrace.session.recorder_process import RecorderProcess
 from pmutrace.trace import clock
 
 _NOTES = """\
-metadata: after the system's time was set, correct the times of the present
-chunk. Its files get them when it is stopped, rotated or saved as a snapshot.
+metadata: correct the trace's time of day after the system's clock was set.
+The files are corrected at the next stop, rotation or snapshot.
 statedump: list the processes in the kernel's trace again."""
 
 

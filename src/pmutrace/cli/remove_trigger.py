@@ -1,4 +1,4 @@
-"""``pmutrace remove-trigger``: end a trigger."""
+"""``pmutrace remove-trigger``: remove a trigger."""
 
 from __future__ import annotations
 

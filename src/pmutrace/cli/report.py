@@ -1,24 +1,22 @@
-"""pmutrace report"""
+"""``pmutrace report``: sum a trace's counters per span, function, thread or field."""
 
 from __future__ import annotations
 
 import functools
+import json
 import os
 import sys
+from argparse import Namespace
+from collections.abc import Iterator
 
 from pmutrace.analysis.slices import Wanted
 from pmutrace.analysis.summary import Summary, combine, summarize
 from pmutrace.cli import perf_arguments, values, window
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.progress import Bar
-from pmutrace.cli.traces import locate, report_damage
+from pmutrace.cli.traces import add_traces_argument, locate_all, report_damage
 from pmutrace.errors import EXIT_PARTIAL, Error
 from pmutrace.reporting import selection, table
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
-    from collections.abc import Iterator
 
 _TERMINAL_ROWS = 40
 _MOST_SLICES = 2**32
@@ -34,12 +32,7 @@ A COUNTER is a field, a context or an event (page-faults), or 'time'.
 
 def parser() -> Parser:
     parser = Parser("report", _EXAMPLE, notes=_NOTES)
-    parser.add_argument(
-        "traces",
-        nargs="*",
-        metavar="TRACE",
-        help="folders, sessions or perf.data files (default: the newest)",
-    )
+    add_traces_argument(parser)
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print one JSON object")
     form.add_argument(
@@ -78,7 +71,7 @@ def parser() -> Parser:
         "--slowest",
         type=values.positive,
         metavar="N",
-        help="list the N single spans that took longest, or with --sort COUNTER that cost most",
+        help="list the N slowest spans, or with --sort COUNTER the N that cost the most",
     )
     window.add_options(parser)
     parser.add_argument("--scheduler", metavar="ADDRESS", help="read each trace on this Dask cluster")
@@ -102,7 +95,7 @@ def run(args: Namespace) -> int:
 
         page.check(args.html)
     skipped: list[str] = []
-    traces = folders(args.traces, args.scheduler)
+    traces = locate_all(args.traces, args.scheduler)
     summary = combine(_summaries(args, traces, skipped))
     summary.remarks |= dict.fromkeys(skipped)
     if args.callers is not None:
@@ -120,25 +113,21 @@ def run(args: Namespace) -> int:
     if args.html is not None:
         page.write(summary, args.html, rows=shown, traces=traces)
     elif args.json:
-        import json
-
         print(json.dumps(summary.as_json(shown)))
     else:
         most = _TERMINAL_ROWS if args.top is None and sys.stdout.isatty() else None
         print("\n".join(table.lines(summary, shown, len(rows) - len(shown), most)))
-    return report_damage(summary.damage) or EXIT_PARTIAL * bool(skipped)
+    return report_damage(summary.damage) or (EXIT_PARTIAL if skipped else 0)
 
 
 def _list_slowest(args: Namespace) -> int:
-    import json
-
     from pmutrace.reporting import slowest
 
     for_sums = {"--html": args.html, "--by": args.by != "name", "--top": args.top, "--callers": args.callers}
     for flag, value in (for_sums | {"--ratio": args.ratio, "-M": args.metrics}).items():
         if value:
             raise Error(f"--slowest lists single spans, and {flag} is for their sums: leave one of them out")
-    traces, count = folders(args.traces, args.scheduler), min(args.slowest, _MOST_SLICES)
+    traces, count = locate_all(args.traces, args.scheduler), min(args.slowest, _MOST_SLICES)
     # Calls are listed only where there are no spans.
     for kinds in (("span",), ("function", "syscall")):
         skipped: list[str] = []
@@ -153,21 +142,7 @@ def _list_slowest(args: Namespace) -> int:
         if args.json
         else "\n".join(slowest.lines(summary, rows))
     )
-    return report_damage(summary.damage) or EXIT_PARTIAL * bool(skipped)
-
-
-def folders(names: list[str], scheduler: str | None) -> list[str]:
-    """Each folder once. A name that is not known here is left for the work to refuse, or a worker to find."""
-    if len(names) < 2 and not (names and scheduler):
-        return [locate(names[0] if names else None)]
-    found: dict[str, str] = {}
-    for name in names:
-        try:
-            name = locate(name)
-        except Error:
-            pass
-        found.setdefault(os.path.realpath(name), name)
-    return list(found.values())
+    return report_damage(summary.damage) or (EXIT_PARTIAL if skipped else 0)
 
 
 def _summaries(

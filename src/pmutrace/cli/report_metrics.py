@@ -1,21 +1,18 @@
-"""Find the metrics of `report -M`: in the trace, or else among those of the machine that recorded it."""
+"""Find the metrics of `report -M`, in the trace or else among this machine's."""
 
 from __future__ import annotations
 
 import os
 
+from pmutrace.analysis.rows import Ratio
+from pmutrace.analysis.summary import Summary
 from pmutrace.errors import Error
 from pmutrace.metrics import language
 from pmutrace.reporting import formulas
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pmutrace.analysis.rows import Ratio
-    from pmutrace.analysis.summary import Summary
-
 
 def add(summary: Summary, texts: list[str]) -> None:
-    """Give the summary's rows these metrics, or with none those that were recorded."""
+    """Add these metrics to the summary's rows. With no `texts`, add the metrics that were recorded."""
     metrics = [
         metric for text in texts for item in language.split(text) for metric in _metrics(summary, item)
     ]
@@ -35,7 +32,8 @@ def _metrics(summary: Summary, text: str) -> list[Ratio]:
     try:
         return formulas.metrics(summary, text)
     except Error as error:
-        # Another CPU has other formulas and encodings under the same names.
+        # This machine's metrics apply only to a trace from this machine. Another CPU may have other formulas
+        # and events under the same names.
         if {row.host for row in summary.threads} != {os.uname().nodename}:
             remedy = "a vendor's metric is known only if the trace was recorded here, or with 'record -M'"
             raise Error(f"{error}\n  {remedy}") from None

@@ -10,10 +10,12 @@ from pmutrace.session import rotation, state
 
 
 def parser() -> lttng.SessionParser:
-    notes = "The chunk goes to archives/ in the session's folder. It is a whole trace, and yours to move."
+    notes = (
+        "The chunk goes to archives/ in the session's folder. It is a complete trace,\nand you may move it."
+    )
     parser = lttng.SessionParser("rotate", "pmutrace rotate", notes=notes)
     parser.add_session_argument()
-    parser.add_argument("-n", "--no-wait", action="store_true", help="no effect: the chunk is always whole")
+    parser.add_no_wait()
     return parser
 
 

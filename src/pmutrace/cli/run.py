@@ -1,4 +1,4 @@
-"""``pmutrace run``: become a native program, with the library preloaded that lets sessions record it."""
+"""``pmutrace run``: run a native program with our library preloaded, so that sessions can record it."""
 
 from __future__ import annotations
 

@@ -13,12 +13,12 @@ from pmutrace.trace import private
 
 
 def parser() -> lttng.SessionParser:
-    parser = lttng.SessionParser("save", "pmutrace save demo -o settings", notes="The files are LTTng's.")
+    parser = lttng.SessionParser("save", "pmutrace save demo -o settings", notes="The format is LTTng's.")
     add = parser.add_argument
     add("session", metavar="SESSION", nargs="?", help="the session (default: all)")
     add("-a", "--all", action="store_true", help="all your sessions")
     add("-o", "--output-path", metavar="DIR", help="the folder (default: ~/.lttng/sessions)")
-    add("-f", "--force", action="store_true", help="write over files that exist")
+    add("-f", "--force", action="store_true", help="overwrite existing files")
     return parser
 
 

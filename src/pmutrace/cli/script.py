@@ -1,4 +1,4 @@
-"""`pmutrace script`: print a trace's samples as `perf script` does."""
+"""``pmutrace script``: print a trace's samples as `perf script` does."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ def parser() -> Parser:
         "script",
         "pmutrace script | stackcollapse-perf.pl | flamegraph.pl > flame.svg\n"
         "pmutrace script -i perf.data -F comm,tid,time,ip,sym",
-        notes=f"The fields are {', '.join(FIELDS)}.\n+FIELD adds to the usual ones, and -FIELD takes away.",
+        notes=f"The fields are {', '.join(FIELDS)}.\n"
+        "+FIELD adds a field to the default ones, and -FIELD removes one.",
     )
     add, flag = parser.add_argument, "store_true"
     add(
@@ -42,9 +43,9 @@ def parser() -> Parser:
     add("--ns", action=flag, help="print times in nanoseconds")
     times = parser.add_mutually_exclusive_group()
     times.add_argument("--reltime", action=flag, help="print the time since the first sample")
-    times.add_argument("--deltatime", action=flag, help="print the time since the sample before")
+    times.add_argument("--deltatime", action=flag, help="print the time since the previous sample")
     add("--header", action=flag, help="begin with where and what was recorded")
-    add("--header-only", action=flag, help="print only that")
+    add("--header-only", action=flag, help="print only the header")
     perf_arguments.add_filters(
         parser, "-c/--comms --dsos -S/--symbols -C/--cpu --pid --tid --time --max-stack"
     )
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _warn_of_names(trace: Reader) -> None:
-    """A script that looks for perf's names would find nothing, and not know why."""
+    """Warn if tracepoints have LTTng's names. A script that looks for perf's would silently find nothing."""
     names = perf_samples.event_names(trace)
     for class_ in trace.classes:
         is_sampled = perf_samples.is_sampled(trace, class_.index_)
@@ -90,7 +91,7 @@ def _layout(args: argparse.Namespace, trace: Reader, index: int) -> Layout | Non
     type_ = _type(class_.name, is_sampled)
     fields = {"comm", "tid", "cpu", "time", "event"}
     if trace.parts[class_.part].env.get("scope") == "tasks" and type_ != "trace":
-        fields.remove("cpu")  # perf has it only for whole CPUs.
+        fields.remove("cpu")  # perf prints the CPU only if whole CPUs were recorded.
     fields |= {"trace"} if type_ == "trace" else {"period", "addr"}
     if type_ != "trace" or (class_.slot("callchain") is not None and not args.hide_call_graph):
         fields |= {"ip", "sym", "symoff", "dso"}
@@ -108,7 +109,8 @@ def _type(name: str, is_sampled: bool) -> str:
     base, _, rest = name.partition("/")[0].partition(":")
     if base == "mem":
         return "break"
-    if not is_sampled or rest.strip("ukhIGHpPSDWebR"):  # What follows the colon is no modifier.
+    # After the colon comes a tracepoint's name, not modifiers.
+    if not is_sampled or rest.strip("ukhIGHpPSDWebR"):
         return "trace"
     if base in _SOFTWARE:
         return "sw"

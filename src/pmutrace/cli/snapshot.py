@@ -1,4 +1,4 @@
-"""``pmutrace snapshot``: save what a snapshot session's buffers hold, or choose where to."""
+"""``pmutrace snapshot``: save a snapshot session's buffers, or choose where they are saved."""
 
 from __future__ import annotations
 
@@ -20,10 +20,19 @@ def parser() -> lttng.SessionParser:
     )
     add = parser.add_argument
     parser.add_actions(*_ACTIONS)
-    add("place", metavar="FOLDER|ID|NAME", nargs="?", help="a folder; for del-output, an output")
+    add(
+        "place", metavar="FOLDER|ID|NAME", nargs="?", help="a folder; for del-output, the output's id or name"
+    )
     parser.add_session_option()
-    add("-n", "--name", help="how the snapshot's folder name begins")
-    add("-m", "--max-size", metavar="SIZE", type=values.size, default=0, help="keep the newest so many bytes")
+    add("-n", "--name", help="the start of the name of the snapshot's folder")
+    add(
+        "-m",
+        "--max-size",
+        metavar="SIZE",
+        type=values.size,
+        default=0,
+        help="keep only this many of the newest bytes",
+    )
     parser.refuse(lttng.NO_NETWORK, "-C", "--ctrl-url", "-D", "--data-url")
     return parser
 
@@ -50,10 +59,10 @@ def _record(session: Session, args: argparse.Namespace) -> int:
     folder, warnings = lifecycle.snapshot(session, args.name or "", parent, args.max_size)
     for warning in warnings:
         warn(warning)
-    holdings = [set(files) for _, _, files in os.walk(folder) if "metadata" in files]
-    if not holdings:
+    traces = [set(files) for _, _, files in os.walk(folder) if "metadata" in files]
+    if not traces:
         warn("the snapshot is empty: no enabled event was hit since the last 'start'")
-    elif not any(name[0] != "." for names in holdings for name in names - {"metadata"}):
+    elif not any(name[0] != "." for names in traces for name in names - {"metadata"}):
         warn("the snapshot is empty: its size limit is less than one packet")
     _put(args, {"snapshot": {"ctrl_url": parent or None}})
     print(f"Snapshot of session {session.name} written to {folder}")
@@ -82,7 +91,8 @@ def _delete(session: Session, args: argparse.Namespace) -> int:
     state.save(session._replace(snapshot_output=None))
     key = "name" if wanted == old.name else "id"
     _put(args, {"snapshot": {key: wanted, "session_name": session.name}})
-    print(f"Snapshot output {'id ' * (key == 'id')}{wanted} successfully deleted for session {session.name}")
+    label = f"id {wanted}" if key == "id" else wanted
+    print(f"Snapshot output {label} successfully deleted for session {session.name}")
     return 0
 
 

@@ -21,8 +21,8 @@ def run(args: argparse.Namespace) -> int:
         session = state.load(args.session)
         mi.put(sessions={"session": {"name": session.name, "enabled": session.active}})
         if session.active:
-            if troubles := lifecycle.troubles(session):
-                raise Error(f"{troubles[0]}; run 'pmutrace stop', then start again")
+            if problems := lifecycle.problems(session):
+                raise Error(f"{problems[0]}; run 'pmutrace stop', then start again")
             warn(f"session {session.name} has already started")
             return 0
         for warning in lifecycle.start(session):

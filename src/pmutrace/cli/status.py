@@ -14,8 +14,7 @@ from pmutrace.session import lifecycle, lttng_names, recorder_process, state
 
 def parser() -> lttng.SessionParser:
     parser = lttng.SessionParser("status", "pmutrace status --all")
-    parser.add_session_argument()
-    parser.add_argument("-a", "--all", action="store_true", help="all your sessions")
+    parser.add_session_or_all()
     return parser
 
 
@@ -24,7 +23,9 @@ def run(args: argparse.Namespace) -> int:
         show(state.load(args.session))
         return 0
     mi.put(sessions={"session": [mi_trees.whole_session(each, [], None, False) for each in state.readable()]})
-    for name in () if mi.is_on() else state.names():
+    if mi.is_on():
+        return 0
+    for name in state.names():
         try:
             show(state.load(name))
         except Error as error:
@@ -38,12 +39,14 @@ def show(
     only_channel: str | None = None,
     only_domains: bool = False,
 ) -> None:
-    """`types` are LTTng's names for the domains to show. With none, all are shown."""
+    """Print a session. `types` are LTTng's names for the domains to show, and by default all are shown."""
     if only_channel is not None and all(each.name != only_channel for each in session.channels):
         raise Error(f"unknown channel {only_channel!r} in session {session.name}")
     if mi.is_on():
         mi.put(sessions={"session": mi_trees.whole_session(session, list(types), only_channel, only_domains)})
-    mode = ("active" if session.active else "inactive") + " snapshot" * session.is_snapshot
+    mode = "active" if session.active else "inactive"
+    if session.is_snapshot:
+        mode += " snapshot"
     print(f"Session {session.name}: [{mode}]")
     print(f"  Output: {session.output if session.snapshot_output else 'none'}")
     if session.kernel_run and (pid := recorder_process.pid_of(session.kernel_run.token)):
@@ -51,8 +54,8 @@ def show(
     for amount, unit in ((session.rotation.period, "us"), (session.rotation.size, "bytes")):
         if amount:
             print(f"  Rotation: every {amount} {unit}")
-    for trouble in lifecycle.troubles(session):
-        print(f"  Warning: {trouble}; 'pmutrace stop' or 'pmutrace destroy' clears this")
+    for problem in lifecycle.problems(session):
+        print(f"  Warning: {problem}; 'pmutrace stop' or 'pmutrace destroy' clears this")
     for domain, name in lttng_names.DOMAINS.items():
         is_wanted = not types or name in types or (domain == USER and lttng_names.PYTHON in types)
         if is_wanted and session.channels_of(domain):

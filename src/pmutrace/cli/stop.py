@@ -12,7 +12,7 @@ from pmutrace.session import lifecycle, state
 def parser() -> lttng.SessionParser:
     parser = lttng.SessionParser("stop", "pmutrace stop && pmutrace view")
     parser.add_session_argument()
-    parser.add_argument("-n", "--no-wait", action="store_true", help="no effect: the trace is always whole")
+    parser.add_no_wait()
     return parser
 
 
@@ -24,14 +24,14 @@ def run(args: argparse.Namespace) -> int:
         if not session.active:
             warn(f"session {session.name} is not recording")
             return 0
-        return 0 if halt(session, keep_buffers=True) else EXIT_PARTIAL
+        return 0 if stop_and_report(session, keep_buffers=True) else EXIT_PARTIAL
 
 
-def halt(session: state.Session, keep_buffers: bool) -> bool:
-    """Stop a session and say how it went. Returns whether all of it ran to the end."""
-    tallies, troubles = lifecycle.stop(session, keep_buffers)
+def stop_and_report(session: state.Session, keep_buffers: bool) -> bool:
+    """Stop a session and print its summary. Returns whether the trace is complete."""
+    tallies, problems = lifecycle.stop(session, keep_buffers)
     print(f"Tracing stopped for session {session.name}")
     summary.show(tallies)
-    for trouble in troubles:
-        warn(trouble)
-    return not troubles
+    for problem in problems:
+        warn(problem)
+    return not problems

@@ -1,4 +1,4 @@
-"""The closing words of a recording."""
+"""Print the summary at the end of a recording."""
 
 from __future__ import annotations
 

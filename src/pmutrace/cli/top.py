@@ -1,4 +1,4 @@
-"""`pmutrace top`: a live table of the functions that move a counter."""
+"""``pmutrace top``: a live table of the functions that count the most."""
 
 from __future__ import annotations
 
@@ -30,14 +30,14 @@ from pmutrace.errors import Error
 from pmutrace.kernel import spelling
 from pmutrace.reporting import perf_table
 from pmutrace.reporting.perf_table import Style, printable
-from pmutrace.sampling.plan import highest_frequency
 from pmutrace.sampling.sampler import Sampler
 from pmutrace.session.following import Follower
 from pmutrace.session.partition import partition
 from pmutrace.symbols.frame import NATIVE, PYTHON
 
-_FREQUENCY = 99  # Not 100, to keep out of step with the program's own timers.
-_DECAY = 7 / 8  # at each refresh, as in perf
+_FREQUENCY = 99  # Not 100, so that samples do not fall in step with the program's own timers.
+_FREQUENCY_HELP = f"samples per second, or max (default: {_FREQUENCY})"
+_DECAY = 7 / 8  # Older samples keep this much of their weight at each refresh, as in perf.
 _ROWS = 40
 _POLL_NS = 250 * 10**6
 _INTERPRETER = re.compile(r"/(lib)?python[\d.]*[dt]?(\.so[\d.]*)?$")
@@ -49,37 +49,47 @@ def parser() -> Parser:
         "top",
         "sudo pmutrace top\npmutrace top -p 1234 -e page-faults -g",
         usage="%(prog)s [OPTION]... [[--] COMMAND]",
-        notes="Older samples fade by an eighth at each refresh. q or Ctrl-C ends it.",
+        notes="Older samples lose an eighth of their weight at each refresh. Press q to quit.",
     )
     add, flag = parser.add_argument, "store_true"
     add("-e", "--event", action="append", default=[], metavar="SPEC", help="what to sample (default: cycles)")
-    add("-F", "--freq", type=_frequency, default=0, metavar="HZ", help=f"or max (default: {_FREQUENCY})")
-    add("-c", "--count", type=values.positive, default=0, metavar="N", help="one sample in N events")
+    add("-F", "--freq", type=values.frequency, default=0, metavar="HZ", help=_FREQUENCY_HELP)
+    add("-c", "--count", type=values.positive, default=0, metavar="N", help="take a sample every N events")
     live.add_options(parser)
     add("-t", "--tid", type=values.pids, default=(), metavar="LIST", help="these running threads")
-    add("-d", "--delay", type=_seconds, default=2.0, metavar="SECONDS", help="between refreshes (default: 2)")
+    add(
+        "-d",
+        "--delay",
+        type=_seconds,
+        default=2.0,
+        metavar="SECONDS",
+        help="time between refreshes (default: 2)",
+    )
     add("-E", "--entries", type=values.positive, metavar="N", help="show this many rows")
     add("-z", "--zero", action=flag, help="show only the samples since the last refresh")
     add("-g", "--children", action=flag, help="add what each function's callees took")
-    add("--call-graph", metavar="fp|dwarf", help="the same, with this way to follow stacks")
+    add("--call-graph", metavar="fp|dwarf", help="like -g, with this method to take stacks")
     add("--no-children", action=flag, help="show only what each function took itself")
     add("-s", "--sort", metavar="LIST", help="the keys of a row (default: dso,symbol)")
     add("--fields", metavar="LIST", help="the columns, such as overhead,sample,symbol")
     add("-n", "--show-nr-samples", action=flag, help="add the number of samples")
     add("--show-total-period", action=flag, help="add the sum of their periods")
     add("-K", "--hide_kernel_symbols", action=flag, help="leave out the kernel's functions")
-    add("-U", "--hide_user_symbols", action=flag, help="leave out all others")
-    add("-f", "--count-filter", type=values.natural, default=0, metavar="N", help="only rows with N samples")
+    add("-U", "--hide_user_symbols", action=flag, help="leave out user-space functions")
+    add(
+        "-f",
+        "--count-filter",
+        type=values.natural,
+        default=0,
+        metavar="N",
+        help="only rows with at least N samples",
+    )
     add("--percent-limit", type=float, default=0, metavar="N", help="only rows with at least this share")
     add("--percentage", choices=("relative", "absolute"), help="shares of the chosen samples, or of all")
     perf_arguments.add_filters(parser, "--comms --dsos --symbols --max-stack")
     event_tables.add_option(parser)
     parser.add_command()
     return parser
-
-
-def _frequency(text: str) -> int:
-    return highest_frequency() if text.strip().lower() == "max" else values.positive(text)
 
 
 def _seconds(text: str) -> float:
@@ -96,7 +106,7 @@ def run(args: argparse.Namespace) -> int:
         closing(Sampler(run)) as sampler,
         Follower(run.output, delay=0) as follower,
         ThreadPoolExecutor(1) as thread,
-        _quit_key(is_wanted=not command) as chores,
+        _quit_key(is_wanted=not command) as checks,
     ):
         for warning in sampler.warnings:
             warn(warning)
@@ -108,7 +118,7 @@ def run(args: argparse.Namespace) -> int:
             stop, stopper = os.pipe()
             draining = thread.submit(sampler.drain, stop)
             try:
-                is_over = watch.wait(time.monotonic_ns() + int(args.delay * 1e9), chores, _POLL_NS)
+                is_over = watch.wait(time.monotonic_ns() + int(args.delay * 1e9), checks, _POLL_NS)
             finally:
                 os.write(stopper, b"!")
                 draining.result()
@@ -144,8 +154,8 @@ def _channel(args: argparse.Namespace) -> Channel:
     for rule in traced.rules:
         if spelling.is_probe(rule.name):
             raise Error(f"top cannot sample the probe {rule.name!r}: use 'pmutrace record' and 'report'")
-    # Only a stack can tell the Python function, so one is taken even for a flat table. A tracepoint is a
-    # counter like any other here, but its samples can only follow frame pointers.
+    # Only a stack shows the Python function, so take one even for a flat table. `top` samples a tracepoint
+    # like any other counter, but such samples can only have frame-pointer stacks.
     stacks = ("callstack-kernel", "callstack-user") if method == "fp" or traced.rules else ("stack",)
     own = tuple(contexts.parse(name, KERNEL) for name in ("procname", *stacks))
     return sampled._replace(rules=sampled.rules + traced.rules, contexts=own + sampled.contexts)
@@ -153,7 +163,7 @@ def _channel(args: argparse.Namespace) -> Channel:
 
 @contextmanager
 def _quit_key(is_wanted: bool) -> Iterator[list[Callable[[], None]]]:
-    """The chores of a `Watch` that let q end it, if the terminal is ours."""
+    """If we own the terminal, yield a check for `Watch` that ends `top` when q is pressed."""
     if not (is_wanted and sys.stdin.isatty() and sys.stdout.isatty() and _is_in_foreground()):
         yield []
         return
@@ -179,7 +189,7 @@ def _is_in_foreground() -> bool:
 
 
 def _charged_to_python(sample: Sample) -> Sample:
-    """The interpreter's own code works for the Python function that it runs."""
+    """Charge a sample in the interpreter's own code to the Python function that it was running."""
     leaf = sample.leaf
     if leaf and leaf.kind == NATIVE and _INTERPRETER.search(leaf.module):
         for place in sample.frames:

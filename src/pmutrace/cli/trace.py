@@ -1,4 +1,4 @@
-"""`pmutrace trace`: system calls as they happen, with what each one counted."""
+"""``pmutrace trace``: print system calls as they happen, with what each one counted."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ from pmutrace.session import following, kernel_run
 from pmutrace.system.launch import find_program
 from pmutrace.trace.reader import Reader
 
-_COUNTERS = ("perf:cpu:page-faults", "perf:cpu:cycles", "perf:cpu:instructions")  # those that open here
+# The default. Those that do not open here are left out.
+_COUNTERS = ("perf:cpu:page-faults", "perf:cpu:cycles", "perf:cpu:instructions")
 _MINOR, _MAJOR = "minor-faults/period=1,name=minfault/", "major-faults/period=1,name=majfault/"
 _FAULTS = {"maj": (_MAJOR,), "min": (_MINOR,), "all": (_MINOR, _MAJOR)}
 _SWITCH = "sched_switch"
@@ -40,7 +41,7 @@ def parser() -> Parser:
         "sudo pmutrace trace -e 'open*,close' -- make\n"
         "sudo pmutrace trace -s -p 1234 -t perf:cpu:cache-misses",
         usage="%(prog)s [OPTION]... [[--] COMMAND]",
-        notes="The calls go to standard error. Each ends with the counters that it moved.",
+        notes="The calls are printed on standard error, each with what it counted.",
     )
     add, flag = parser.add_argument, "store_true"
     parser.set_defaults(selection=[])
@@ -59,7 +60,7 @@ def parser() -> Parser:
         dest="selection",
         action="append",
         metavar="EXPR",
-        help="for the tracepoints of the last -e",
+        help="filter the tracepoints of the -e before it",
     )
     add("--syscalls", action=argparse.BooleanOptionalAction, help="show all calls beside the tracepoints")
     add("-F", "--pf", nargs="?", const="maj", choices=_FAULTS, help="show page faults (default: maj)")
@@ -70,7 +71,7 @@ def parser() -> Parser:
         action="append",
         default=[],
         metavar="LIST",
-        help="running threads, or perf:cpu:COUNTER",
+        help="running threads to trace, or a counter to show (perf:cpu:SPEC)",
     )
     add("--filter-pids", type=values.pids, default=(), metavar="LIST", help="leave out these processes")
     add("--no-inherit", action=flag, help="leave out children")
@@ -78,10 +79,15 @@ def parser() -> Parser:
     add("-s", "--summary", action=flag, help="print only a summary for each thread")
     add("-S", "--with-summary", action=flag, help="print the calls, and then the summary")
     add("--errno-summary", action=flag, help="count each error in the summary")
-    add("--duration", type=float, default=0, metavar="MS", help="only calls that take longer")
+    add("--duration", type=float, default=0, metavar="MS", help="only calls that take longer than this")
     add("--failure", action=flag, help="only calls that fail")
     add(
-        "-D", "--delay", type=values.natural, default=0, metavar="MS", help="leave out this much at the start"
+        "-D",
+        "--delay",
+        type=values.natural,
+        default=0,
+        metavar="MS",
+        help="leave out the first MS milliseconds",
     )
     add("--max-events", type=values.positive, metavar="N", help="stop after this many lines")
     add("-T", "--time", action=flag, help="print times of CLOCK_MONOTONIC, not since the first call")
@@ -157,7 +163,10 @@ def _watch(args: argparse.Namespace, printer: _Printer, tids: list[int], wanted:
 
 
 def _channel(args: argparse.Namespace, wanted: list[str]) -> tuple[Channel, bool]:
-    """Also whether the user asked for the switches, which counters need in any case."""
+    """The channel to record, and whether the user asked to see sched_switch.
+
+    Counters need that event in any case, to leave out what other threads counted during a call.
+    """
     rules = _rules(args.selection, args.syscalls, _FAULTS.get(args.pf, ()))
     names = ("pid", "tid", "procname")
     channel = Channel(DEFAULT_CHANNEL, KERNEL, (), tuple(contexts.parse(name, KERNEL) for name in names))
@@ -187,7 +196,7 @@ def _channel(args: argparse.Namespace, wanted: list[str]) -> tuple[Channel, bool
 def _counters(wanted: list[str]) -> tuple[Context, ...]:
     chosen = []
     for text in wanted or _COUNTERS:
-        # What a call is charged is its thread's share of the CPU's counter.
+        # A call is charged with its thread's share of the CPU's counter.
         context = contexts.parse(text.strip().replace("perf:thread:", "perf:cpu:", 1), KERNEL)
         if context.kind != "counter":
             raise Error(f"-t takes threads' ids, or a counter such as {_COUNTERS[0]}, not {text!r}")
@@ -204,7 +213,7 @@ def _counters(wanted: list[str]) -> tuple[Context, ...]:
 def _rules(selection: list[Rule | str], all_calls: bool | None, faults: tuple[str, ...]) -> list[Rule]:
     rules: list[Rule] = []
     excluded: list[str] = []
-    first = 0  # Of the last -e.
+    first = 0  # The index of the first rule of the last -e.
     for item in selection:
         if isinstance(item, str):
             if not any(rule.kind == "spec" for rule in rules[first:]):
@@ -234,7 +243,7 @@ class _Printer:
     def __init__(self, args: argparse.Namespace, output: IO[str], tids: list[int]) -> None:
         self.output = output
         self.start = 0  # Earlier calls are left out.
-        self.offset = 0  # From CLOCK_MONOTONIC to the events' times.
+        self.offset = 0  # The events' times minus CLOCK_MONOTONIC.
         self._args, self._tids = args, set() if args.pid else set(tids)
         self._origin: int | None = None
         self._left = args.max_events or sys.maxsize

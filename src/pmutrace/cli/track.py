@@ -9,13 +9,20 @@ from pmutrace.control.settings import USER
 from pmutrace.errors import Error
 from pmutrace.session import lttng_names, state, trackers
 
+_HELP = {
+    "pid": "processes, by the pids that ps shows",
+    "uid": "users, by name or id",
+    "gid": "groups, by name or id",
+}
+
 
 def parser(command: str = "track") -> lttng.SessionParser:
     parser = lttng.SessionParser(
         command,
         f"pmutrace {command} -k --pid 1234,1240\npmutrace {command} -u --vuid www-data\n"
         f"pmutrace {command} -u --pid --all",
-        notes="A new session records every process; the first 'track' narrows it to those named.",
+        notes="A new session records every process. After the first 'track', it records only\n"
+        "the tracked ones.",
     )
     parser.add_session_option()
     parser.add_domains()
@@ -28,9 +35,7 @@ def parser(command: str = "track") -> lttng.SessionParser:
             const=(),
             action="extend",
             type=values.pids if is_pid else values.names,
-            help="as ps shows them"
-            if is_pid
-            else f"{'users' if 'uid' in flags[0] else 'groups'}, by name or id",
+            help=_HELP[flags[0][-3:]],
         )
     parser.add_argument("-a", "--all", action="store_true", help="every process, user or group")
     return parser
@@ -70,6 +75,7 @@ def run(args: argparse.Namespace, tracking: bool = True) -> int:
 def _edited(
     tracked: tuple[int, ...] | None, ids: tuple[int, ...], tracking: bool, name: str
 ) -> tuple[int, ...] | None:
+    """The tracked ids after the change. None means all, and so does an empty `ids`."""
     if not ids:
         return None if tracking else ()
     if tracking:

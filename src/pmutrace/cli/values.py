@@ -1,4 +1,4 @@
-"""Option values as people type them."""
+"""Parse the values of options."""
 
 from __future__ import annotations
 
@@ -27,8 +27,17 @@ def natural(text: str) -> int:
     return _whole(text, 0, 2**63 - 1, "a whole number")
 
 
+def frequency(text: str) -> int:
+    """Samples per second, or "max" for the highest rate that the kernel allows."""
+    if keyword(text) != "max":
+        return positive(text)
+    from pmutrace.sampling.plan import highest_frequency
+
+    return highest_frequency()
+
+
 def size(text: str) -> int:
-    """Bytes, or with k, M or G so many KiB, MiB or GiB."""
+    """A number of bytes. The suffixes k, M and G mean KiB, MiB and GiB."""
     number = text.strip().lower().removesuffix("b").removesuffix("i")
     unit = number[-1:] if number[-1:] in _UNITS else ""
     digits = number.removesuffix(unit)
@@ -41,7 +50,7 @@ def size(text: str) -> int:
 
 
 def duration(text: str, bare_unit: str | None = None) -> int:
-    """In ns, from a number with its unit."""
+    """A time in ns, from a number and its unit. A number with no unit is in `bare_unit`, if that is given."""
     found = re.fullmatch(_DURATION, text.strip().lower())
     if found and (found[1] or found[2]):
         fraction = found[2] or ""
@@ -53,13 +62,17 @@ def duration(text: str, bare_unit: str | None = None) -> int:
 
 
 def microseconds(text: str) -> int:
-    """LTTng's way to give a time: a whole number of microseconds, or of us, ms, s, m or h."""
+    """A time in microseconds, from LTTng's form: a whole number, alone or with us, ms, s, m or h."""
     digits = (word := text.strip().lower()).rstrip("usmh")
     unit = {"": 1, "us": 1, "ms": 10**3, "s": 10**6, "m": 6 * 10**7, "h": 36 * 10**8}.get(word[len(digits) :])
     what = "a time, such as 200ms, 30s or 5m"
     if not unit or not digits.strip().isdecimal():
         raise ArgumentTypeError(f"{text!r} is not {what}")
     return _whole(digits, 0, 2**62 // unit, what) * unit
+
+
+def keyword(text: str) -> str:
+    return text.strip().lower()
 
 
 def name(text: str) -> str:
@@ -69,7 +82,7 @@ def name(text: str) -> str:
 
 
 def names(text: str) -> tuple[str, ...]:
-    """A list with commas between, where a backslash makes a comma part of a name."""
+    """A comma-separated list. A backslash makes the next comma part of a name."""
     words = (word.strip().replace("\0", ",") for word in text.replace("\\,", "\0").split(","))
     found = tuple(dict.fromkeys(filter(None, words)))
     if not found:

@@ -1,4 +1,4 @@
-"""Print a trace's events."""
+"""``pmutrace view``: print a trace's events."""
 
 from __future__ import annotations
 
@@ -35,10 +35,12 @@ def parser() -> Parser:
         "trace",
         nargs="?",
         metavar="TRACE",
-        help="a folder, a session or a perf.data file (default: the latest)",
+        help="a folder, a session or a perf.data file (default: the newest)",
     )
     parser.add_argument("-t", "--trace-path", metavar="DIR", help="LTTng's way to give TRACE")
-    parser.add_argument("-e", "--viewer", metavar="COMMAND", help="run this on the trace's folder instead")
+    parser.add_argument(
+        "-e", "--viewer", metavar="COMMAND", help="run this program on the trace's folder instead"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object per event")
     parser.add_argument(
         "-f", "--follow", action="store_true", help="print events as they are written, until recording stops"
@@ -89,6 +91,7 @@ def _run_viewer(args: argparse.Namespace) -> int:
 
 
 def _growing(args: argparse.Namespace) -> tuple[Follower, Callable[[], bool]] | None:
+    """A follower for the trace and its test of growth, or None if nothing records to the trace."""
     from pmutrace.session import following, state
 
     if args.trace_path is None and (args.trace in state.names() or (not args.trace and state.current_name())):
@@ -104,10 +107,11 @@ def _growing(args: argparse.Namespace) -> tuple[Follower, Callable[[], bool]] | 
 def _follow(follower: Follower, is_growing: Callable[[], bool], as_json: bool) -> int:
     import signal
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The follower has files to remove.
+    # Unwind on SIGTERM too, so that the follower removes its files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     lost, status, printed_time = 0, 0, None
     with follower:
-        for batch in follower.batches(is_growing):
+        for batch in follower.batches(is_growing, warn):
             cursor = batch.cursor()
             cursor.printed_time = printed_time
             _print(batch.trace, cursor, as_json)
@@ -137,7 +141,9 @@ def _time_of_day(timestamp: int) -> str:
 
 def _amount(events: int, packets: int) -> str:
     counts = {"event": events, "packet": packets}
-    return " and ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
+    return " and ".join(
+        f"{count} {noun}{'s' if count > 1 else ''}" for noun, count in counts.items() if count
+    )
 
 
 def _report_losses(losses: list[Loss]) -> None:

@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 import re
-from argparse import ArgumentTypeError
+from argparse import ArgumentTypeError, Namespace
 
 from pmutrace.analysis.window import SINCE_EPOCH, SINCE_MIDNIGHT, SINCE_START, Choice, Moment
 from pmutrace.cli import values
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from argparse import Namespace
-
-    from pmutrace.cli.arguments import Parser
+from pmutrace.cli.arguments import Parser
 
 _SECOND = 10**9
 _CLOCK = r"(?:(\d{4}-\d\d-\d\d)[ t])?(\d\d?):(\d\d)(?::(\d\d)(?:\.(\d{1,9}))?)? ?(z|[+-]\d\d:?\d\d)?"
@@ -20,7 +15,7 @@ _FORMS = "a time into the trace (1.5s, 200ms), a time of day (14:03:07.25), or n
 
 
 def add_options(parser: Parser) -> None:
-    parser.add_argument("--begin", metavar="T", type=_moment, help=f"leave out what is before {_FORMS}")
+    parser.add_argument("--begin", metavar="T", type=_moment, help=f"leave out what is before T: {_FORMS}")
     parser.add_argument("--end", metavar="T", type=_moment, help="leave out what is after this time")
 
 
@@ -38,7 +33,7 @@ def _moment(text: str) -> Moment:
         ns = values.duration(plain, bare_unit="s")
     except (ArgumentTypeError, ValueError, OverflowError):
         raise ArgumentTypeError(f"{text!r} is not {_FORMS}") from None
-    # No trace lasts for thirty years.
+    # 10^18 ns is about thirty years. No trace lasts that long, so such a time counts from the epoch.
     return Moment(SINCE_EPOCH if ns >= _SECOND * _SECOND else SINCE_START, ns)
 
 

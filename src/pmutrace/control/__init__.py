@@ -1,1 +1,1 @@
-"""What a session asks of each domain."""
+"""The settings and the files that a session shares with the recorders of each domain."""

@@ -1,8 +1,8 @@
-"""The folders where sessions post their user-domain plans, for programs to find.
+"""Boards: the folders where recorders post their user-domain plans, for programs to find.
 
-A board holds one immutable file per run, and a page that programs map. The page's generation changes after
-every posting, so a program compares one word per event and reads the files only when it has moved.
-native/core/board.c is the programs' side.
+A board holds one plan file for each run, and one page that programs map. The page has a generation number,
+which changes after every posting. A program compares that number on each event, and reads the files only when
+it has changed. native/core/board.c is the programs' side.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ from __future__ import annotations
 import os
 import time
 
-VARIABLE = "PMUTRACE_BOARDS"  # The boards of the `record` commands above this process, one a line.
+# The boards of the `record` commands that started this process, one on each line.
+VARIABLE = "PMUTRACE_BOARDS"
 POLL_SECONDS = 0.05  # How soon a program notices a new page.
 
 _PAGE_VERSION = 1
@@ -22,7 +23,10 @@ def page_path(place: str) -> str:
 
 
 def prepare(place: str) -> None:
-    """Give a board its page. It is linked into place whole, since a short file would fault when mapped."""
+    """Create a board's page, if it has none.
+
+    The page is written first and then linked into place. A program that mapped a short file would get SIGBUS.
+    """
     if os.path.exists(page_path(place)):
         return
     draft = f"{place}/.page-{os.urandom(8).hex()}"
@@ -35,12 +39,13 @@ def prepare(place: str) -> None:
         pass
     finally:
         os.unlink(draft)
-    # Programs that already run have yet to find the page: `wait_until_seen` reads its age from this file.
+    # Running programs need some time to find the page. `wait_until_seen` takes the page's age from this file.
     with open(f"{place}/.created", "w"):
         pass
 
 
 def wait_until_seen(place: str) -> None:
+    """If the board's page is new, wait until running programs have had the time to find it."""
     try:
         age = time.time() - os.stat(f"{place}/.created").st_mtime
     except FileNotFoundError:
@@ -54,7 +59,10 @@ def post(place: str, token: str, plan: bytes) -> None:
 
 
 def post_quietly(place: str, token: str, plan: bytes) -> None:
-    """For programs that start later. Those that run already need not look."""
+    """Post a plan without announcing it.
+
+    Programs that start later see it, and running ones are not disturbed.
+    """
     prepare(place)
     draft = f"{place}/.{token}{_SUFFIX}"
     with open(draft, "wb") as file:
@@ -72,17 +80,17 @@ def withdraw(place: str, token: str) -> None:
 
 
 def announce(place: str) -> None:
-    """Have the programs look at the board, and at their ledgers, at their next event."""
+    """Make the programs check the board, and their ledgers, at their next event."""
     try:
         with open(page_path(place), "r+b", buffering=0) as page:
-            # A value that never repeats serves as well as a count, and needs no lock.
+            # The time serves as the generation. It never repeats, and unlike a count it needs no lock.
             os.pwrite(page.fileno(), time.monotonic_ns().to_bytes(8, "little"), 8)
     except FileNotFoundError:
         pass
 
 
 def posted(place: str, token: str) -> bytes:
-    """A run's plan, or nothing."""
+    """The plan that is posted for a run, or empty bytes if there is none."""
     try:
         with open(f"{place}/{token}{_SUFFIX}", "rb") as file:
             return file.read()

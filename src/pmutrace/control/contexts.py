@@ -1,4 +1,4 @@
-"""What a context's text means."""
+"""Parse the text that names a context."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def domains_of(text: str) -> tuple[str, ...]:
 
 
 def read(text: str) -> tuple[Context, tuple[str, ...]]:
-    """A context and the domains that have it. A counter's spec is not resolved."""
+    """A context, and the domains that have it. This does not check that a counter's event exists."""
     text = text.strip()
     if len(text) > MAX_LENGTH:
         raise Error(f"a context has {len(text)} characters, and the limit is {MAX_LENGTH}")
@@ -83,6 +83,7 @@ def _counter(prefix: str, spec: str) -> Context:
 
 
 def _raw_mask(prefix: str, text: str) -> str:
+    """The event spec, such as r13c, of a context in LTTng's form perf:cpu:raw:rNNN:NAME."""
     parts = text[len(prefix) :].split(":")
     form = f"the expected form is {prefix}raw:rNNN:NAME"
     if len(parts) > 3:

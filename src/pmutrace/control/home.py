@@ -1,4 +1,4 @@
-"""Where a user's state lives, out of other users' reach."""
+"""The state folder, where a user's sessions and boards are kept safe from other users."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def chosen() -> str:
 
 
 def is_root() -> bool:
-    """Whether this user is in charge here. After `unshare -Ur` an ordinary user has uid 0, and is not."""
+    """Whether this user is the machine's real root. After `unshare -Ur`, an ordinary user also has uid 0."""
     return _user() == 0
 
 
@@ -35,13 +35,14 @@ def _user() -> int:
 
 
 def private_path() -> str:
-    # Not under $HOME: containers share that, and sudo may keep it. Not $XDG_RUNTIME_DIR: services lack it.
+    # $HOME would not do, because containers share it and sudo may keep it. $XDG_RUNTIME_DIR would not do,
+    # because services lack it.
     uid = _user()
     return f"{chosen() or _ROOTS_HOME}/{uid}" if chosen() or uid == 0 else f"/tmp/pmutrace-{uid}"
 
 
 def public_path() -> str:
-    """Where root's sessions invite other users' programs."""
+    """The board where root's sessions post their plans for other users' programs."""
     return f"{chosen() or _ROOTS_HOME}/public"
 
 
@@ -74,7 +75,10 @@ def make_folder(path: str, mode: int) -> None:
 
 
 def check(path: str, owner: int, forbidden_mode: int) -> None:
-    """Refuse a folder that anyone but `owner` could have filled, or, for root, could swap for another."""
+    """Raise Error unless only `owner` can write to the folder.
+
+    For root, also check the folders above it. A user who can write to one of those could replace the folder.
+    """
     status = os.lstat(path)
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != owner:
         raise _unsafe(path, f"is not a folder that belongs to uid {owner}")

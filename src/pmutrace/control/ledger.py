@@ -1,6 +1,6 @@
-"""The recorder's side of a run's ledger, in which its programs count their losses and leave notes.
+"""The recorder's side of a ledger: a shared file in which a run's programs count losses and leave notes.
 
-native/core/ledger.h has the layout. The recorder seals the ledger to end the run.
+The recorder seals the ledger to end the run. native/core/ledger.h has the layout.
 """
 
 from __future__ import annotations
@@ -12,11 +12,11 @@ from pmutrace._native import tracer
 from pmutrace.control.settings import Tally
 
 SIZE = tracer.LEDGER_SIZE
-SEAL = b"\1"  # Its first byte, once the run has ended.
+SEAL = b"\1"  # The ledger's first byte, once the run has ended.
 
 
 class Ledger:
-    """It stays mapped, so it can be sealed and read after its file has been removed."""
+    """A mapped ledger. It can still be sealed and read after its file has been removed."""
 
     def __init__(self, fd: int) -> None:
         try:
@@ -26,7 +26,10 @@ class Ledger:
 
     @classmethod
     def create(cls, path: str) -> Ledger:
-        """The file is locked for as long as the result lives, in this process or in a fork of it."""
+        """Make a new ledger.
+
+        Its file stays locked while the object lives, in this process or in a fork of it.
+        """
         folder, name = os.path.split(path)
         draft = f"{folder}/.{name}"
         with open(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600), "r+b") as file:
@@ -44,7 +47,9 @@ class Ledger:
             return None
 
     def announce(self, plan_serial: int) -> None:
-        """Let a program that cannot reach the board know that it has missed a plan."""
+        """Store the newest plan's serial number, so that a program that cannot read the board knows it missed
+        one.
+        """
         tracer.set_plan_serial(self._held, plan_serial)
 
     def seal(self) -> None:
@@ -66,7 +71,10 @@ def is_locked(path: str) -> bool:
 
 
 def tally_of(ledger: object) -> Tally:
-    """From a held ledger, or from the bytes of another user's, which is not safe to map."""
+    """The losses and notes in a ledger.
+
+    `ledger` is a mapped ledger, or the bytes of another user's, which would not be safe to map.
+    """
     lost, raw_notes, left_out = tracer.read_ledger(ledger)
     notes = [
         printable(text) + (f": {os.strerror(error % 4096)}" if error else "") for text, error in raw_notes
@@ -77,5 +85,5 @@ def tally_of(ledger: object) -> Tally:
 
 
 def printable(text: bytes) -> str:
-    """A program's text, fit for a terminal."""
+    """Decode a program's text, and replace the characters that are not safe to print on a terminal."""
     return "".join(c if c.isprintable() else " " for c in text.decode(errors="replace"))

@@ -18,7 +18,7 @@ class Tracepoint(NamedTuple):
 
 
 def running() -> list[Tracepoint]:
-    """Those of every process whose descriptors this user may see."""
+    """The tracepoints of every process whose descriptors this user may see."""
     found = []
     for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdecimal()):
         try:
@@ -43,7 +43,7 @@ def _of_process(pid: int) -> list[Tracepoint]:
 
 
 def _read(path: str) -> list[str]:
-    """Lines that are safe to print."""
+    """A file's lines, escaped where they are not safe to print."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
         lines = (file.read(_MAX_SIZE) or b"").decode(errors="replace").split("\n")
     return [line if line.isprintable() else ascii(line)[1:-1] for line in lines]

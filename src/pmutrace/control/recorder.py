@@ -1,6 +1,6 @@
-"""What every source of events offers to a recording.
+"""The protocol that every recorder follows.
 
-Import this module for type checking only: it needs `typing`, which would slow the start of each command.
+Import this module only for type checking. It needs `typing`, which would slow the start of each command.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from pmutrace.control.settings import Run, Tally
 
 
 class Recorder(Protocol):
-    """Records one run. Making one writes no file, so a refused run leaves nothing behind."""
+    """Records one run. Creating a recorder writes no file, so a run that is refused leaves nothing behind."""
 
     warnings: list[str]  # What the user must be told about the settings.
 
@@ -19,13 +19,16 @@ class Recorder(Protocol):
         """Begin the trace. Events flow when this returns."""
 
     def snapshot(self, output: str) -> tuple[str, ...]:
-        """Save what the overwriting channels hold under `output`. Returns what could not be saved."""
+        """Save the events of the overwriting channels under `output`.
+
+        Returns notes on what could not be saved.
+        """
 
     def stop(self) -> Tally:
         """End the flow of events, and finish the trace."""
 
     def close(self) -> None:
-        """Free all but the trace, whether or not the recorder was started or stopped."""
+        """Free everything except the trace, whether or not the recorder was started or stopped."""
 
 
 class BufferedRecorder(Recorder, Protocol):
@@ -35,14 +38,14 @@ class BufferedRecorder(Recorder, Protocol):
         """Move events to the trace until `stop_fd` is readable. No other method may run meanwhile."""
 
     def rotate(self, chunk: str) -> None:
-        """Move what has been written so far under `chunk`, as whole traces, and go on."""
+        """Move what has been written so far under `chunk`, as complete traces, and continue recording."""
 
 
 class DomainRecorder(Recorder, Protocol):
-    """The recorder of a whole domain, which needs no help between `start` and `stop`."""
+    """The recorder of a whole domain. The caller need not drain it between `start` and `stop`."""
 
     def change(self, run: Run) -> None:
-        """Go on with other settings. If they are refused, the old ones stay."""
+        """Continue with other settings. If they are refused, the old ones stay."""
 
-    def troubles(self) -> list[str]:
-        """Why a started recorder does not record all that it should."""
+    def problems(self) -> list[str]:
+        """The reasons why a started recorder does not record all that it should."""

@@ -42,10 +42,11 @@ class Rule(NamedTuple):
     target: str = ""
     filter: str = ""
     exclude: tuple[str, ...] = ()
-    levels: tuple[int, int] | None = None  # The lowest and highest to keep: Python's for logging, or LTTng's.
+    levels: tuple[int, int] | None = None  # The lowest and highest log level to record.
     contexts: tuple[Context, ...] = ()  # For these events alone.
     enabled: bool = True
-    within: str = ""  # The glob of the rule that this one was split from, to carry contexts.
+    # If this rule was split off to give one event its own contexts: the glob that it came from.
+    within: str = ""
 
 
 class Calls(NamedTuple):
@@ -73,13 +74,10 @@ class Channel(NamedTuple):
     calls: Calls | None = None
     enabled: bool = True
     metrics: tuple[Metric, ...] = ()  # Those of `record -M`, for the trace's metadata.
-    stack_size: int = (
-        0  # How much of its stack a sample copies, where the kernel does that; 0 is the default.
-    )
+    stack_size: int = 0  # How many bytes of its stack the kernel copies into a sample; 0 is the default.
     data_addresses: bool = False  # Samples have `addr`.
-    attributes: tuple[
-        tuple[str, str], ...
-    ] = ()  # LTTng's, as they were given. They are only shown and saved.
+    # LTTng's channel attributes, as the user gave them. They are only shown and saved.
+    attributes: tuple[tuple[str, str], ...] = ()
 
     def has_stacks(self) -> bool:
         contexts = (*self.contexts, *(context for rule in self.rules for context in rule.contexts))
@@ -90,8 +88,9 @@ class Scope(NamedTuple):
     """Whose events to record, in one domain. Pids are as the recorder sees them."""
 
     pids: tuple[int, ...] | None = None  # None is every process.
-    descendants: bool = False  # Also what those processes start from now on.
-    from_exec: bool = False  # The one pid is a command that waits to exec: leave out what it does until then.
+    descendants: bool = False  # Also record the processes that these start from now on.
+    # The only pid is a command that has not called exec yet. Record it from its exec on.
+    from_exec: bool = False
     cpus: tuple[int, ...] | None = None
     cgroup: str = ""
 
@@ -116,7 +115,7 @@ class Run(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """What became of a run's events."""
+    """How many of a run's events were written, and how many were lost."""
 
     written: int = 0
     lost: int = 0
@@ -128,19 +127,20 @@ class Tally(NamedTuple):
 
 
 class Rotation(NamedTuple):
-    """A session's schedules, and how far its rotations have come."""
+    """A session's rotation schedules, and the state of its rotations."""
 
     period: int = 0  # in microseconds; 0 is never
     size: int = 0  # in bytes; 0 is never
-    chunks: int = 0  # in the archives
-    cuts: int = 0  # Those, and the chunks that `clear` has thrown away.
-    last_chunk: str = ""  # The name of the last that was cut, unless it was thrown away.
-    began: int = 0  # When the present chunk did, in seconds since the epoch; 0 if nothing has been recorded.
-    archived: Tally = Tally()  # What the last count of the user domain's run will not find.
+    chunks: int = 0  # How many chunks have been archived.
+    cuts: int = 0  # How many chunks have been archived, or discarded by `clear`.
+    last_chunk: str = ""  # The name of the newest chunk, or "" if `clear` discarded it.
+    began: int = 0  # When the present chunk began, in seconds since the epoch; 0 if it has not.
+    # The user events that have left the run's folder. `stop` adds them to its count.
+    archived: Tally = Tally()
 
 
 class SnapshotOutput(NamedTuple):
-    """What LTTng has for a snapshot session's folder."""
+    """LTTng's settings for the folder of a snapshot session."""
 
     id: int = 1
     name: str = "snapshot-1"
@@ -162,6 +162,6 @@ class Action(NamedTuple):
     session: str = ""
     policy: str = ""  # "every", "once-after", or neither
     occurrences: int = 1
-    name: str = ""  # These three are a snapshot's.
+    name: str = ""  # This field and the next two are for snapshot-session.
     path: str = ""
     max_size: int = 0

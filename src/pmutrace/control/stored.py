@@ -1,4 +1,4 @@
-"""Settings as versioned JSON files, each replaced in one step."""
+"""Store settings in JSON files that have a version. Each file is replaced atomically."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-VERSION = 2  # Version 1 lacks some keys, whose defaults mean what it did.
+VERSION = 2  # Version 1 lacks some keys. Their defaults give the behaviour of version 1.
 _MAX_SIZE = 8 << 20
 
-# The keys that hold settings of their own.
+# The keys whose values are settings themselves, and the type of each.
 _TYPES: dict[str, Any] = {
     "calls": Calls,
     "channels": Channel,
@@ -47,18 +47,20 @@ _TYPES: dict[str, Any] = {
 }
 
 
-def plain(value: Any) -> Any:
+def to_json(value: Any) -> Any:
+    """Turn settings into dictionaries and lists."""
     if hasattr(value, "_asdict"):
-        # A recorder that an older release started knows neither of these.
+        # Leave these two keys out if they are empty. A recorder that an older release started refuses them.
         items = value._asdict().items()
-        return {key: plain(item) for key, item in items if item or key not in ("metrics", "attributes")}
-    return [plain(item) for item in value] if isinstance(value, tuple) else value
+        return {key: to_json(item) for key, item in items if item or key not in ("metrics", "attributes")}
+    return [to_json(item) for item in value] if isinstance(value, tuple) else value
 
 
-def rebuilt(kind: Any, value: Any) -> Any:
+def from_json(kind: Any, value: Any) -> Any:
+    """Turn the result of `to_json` back into settings of the type `kind`."""
     if isinstance(value, dict):
-        return kind(**{key: rebuilt(_TYPES.get(key), item) for key, item in value.items()})
-    return tuple(rebuilt(kind, item) for item in value) if isinstance(value, list) else value
+        return kind(**{key: from_json(_TYPES.get(key), item) for key, item in value.items()})
+    return tuple(from_json(kind, item) for item in value) if isinstance(value, list) else value
 
 
 def replace(path: str, text: str, mode: int = 0o600) -> None:
@@ -72,7 +74,7 @@ def replace(path: str, text: str, mode: int = 0o600) -> None:
 def save(path: str, settings: Any, mode: int = 0o600) -> None:
     import json
 
-    replace(path, json.dumps({"version": VERSION, **plain(settings)}), mode)
+    replace(path, json.dumps({"version": VERSION, **to_json(settings)}), mode)
 
 
 def load(path: str, kind: Any) -> Any:
@@ -83,7 +85,7 @@ def load(path: str, kind: Any) -> Any:
         document = json.loads(content)
         if (version := document.pop("version")) not in range(1, VERSION + 1):
             raise Error(f"{path} has format version {version}; this pmutrace reads {VERSION}, so upgrade it")
-        settings = rebuilt(kind, document)
+        settings = from_json(kind, document)
         _check(settings)
         return settings
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
@@ -97,6 +99,7 @@ def _check(settings: Any) -> None:
 
 
 def _fits(value: Any, annotation: str) -> bool:
+    """Whether a value has the type that an annotation's text names."""
     if annotation.endswith(" | None"):
         return value is None or _fits(value, annotation.removesuffix(" | None"))
     if annotation.startswith("tuple["):

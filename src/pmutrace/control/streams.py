@@ -1,4 +1,4 @@
-"""The files that one CPU's ring is drained into."""
+"""The files that one CPU's ring buffer is drained into."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class StreamFiles:
         self._next_file()
 
     def renew(self) -> None:
-        """Go on from a file that is full."""
+        """Continue in a new file, because the present one is full."""
         self._allowance -= self.stream.size
         self.stream.limit = 0
         if self._channel.tracefile_size and self._allowance >= _SMALLEST_FILE:
@@ -44,7 +44,7 @@ class StreamFiles:
                 self.stream.error = error.errno or errno.EIO
 
     def cut(self, folder: str) -> None:
-        """Move the files so far to another folder, and go on as a new stream."""
+        """Move the files that were written so far to another folder, and continue as a new stream."""
         paths = [self._path(number) for number in range(self._first, self._files)]
         self.stream.cut()
         self._first = self._files
@@ -81,7 +81,7 @@ class StreamFiles:
 def archive(folder: str, streams: Iterable[StreamFiles], target: str, *, runs_on: bool = False) -> None:
     """Move what a trace's streams have written to the folder `target`, and copy its other files there.
 
-    With `runs_on`, our reader takes the two for one trace.
+    With `runs_on`, both folders get the same lineage file, so that our reader treats them as one trace.
     """
     import shutil
 
@@ -99,7 +99,7 @@ def archive(folder: str, streams: Iterable[StreamFiles], target: str, *, runs_on
 
 
 class StreamMemory:
-    """The newest packets, in a few files that are only in memory."""
+    """A stream that keeps only its newest packets, in a few files that exist only in memory."""
 
     def __init__(self, channel: Channel, cpu: int, stream: drain.Stream, size: int) -> None:
         self.cpu, self.stream = cpu, stream
@@ -118,7 +118,7 @@ class StreamMemory:
         self.stream.begin_file(self._parts[-1], self._part_size)
 
     def save(self, folder: str) -> None:
-        # Readers skip a hidden file, so one that is cut short does no harm.
+        # Readers skip hidden files, so an incomplete draft does no harm.
         draft = f"{folder}/.{self._name}"
         with open(draft, "wb", opener=private.opener) as file:
             for part in self._parts:

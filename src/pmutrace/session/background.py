@@ -1,4 +1,4 @@
-"""Processes that outlive the command that forked them."""
+"""Support for processes that run in the background, beside or after the command that forked them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 def detach(*kept: int) -> None:
-    """Let go of all that the caller's shell or test might wait on."""
+    """Close every descriptor except those in `kept`, and point the standard streams at /dev/null.
+
+    Otherwise a shell or a test that reads the parent's output would wait for this process too.
+    """
     null = os.open(os.devnull, os.O_RDWR)
     for fd in {0, 1, 2} - set(kept):
         os.dup2(null, fd)
@@ -22,9 +25,10 @@ def detach(*kept: int) -> None:
 
 
 def _descriptor_bound() -> int:
-    """A number above every open descriptor.
+    """A number that is higher than every open descriptor.
 
-    Where Python or the kernel lacks close_range, `os.closerange` makes a system call for each number.
+    It should be small. Where Python or the kernel lacks close_range, `os.closerange` makes a system call for
+    each number.
     """
     try:
         return max(map(int, os.listdir("/proc/self/fd"))) + 1
@@ -36,17 +40,18 @@ class Watchdog:
     """A process that runs `cleanup` if its parent dies. `cancel()` stops it."""
 
     def __init__(self, cleanup: Callable[[], object]) -> None:
-        death, self._life = os.pipe()
+        # The child's read returns when the write end closes, which happens when the parent dies.
+        read_end, self._write_end = os.pipe()
         self._pid = os.fork()
         if self._pid == 0:
             try:
                 os.setsid()
-                detach(death)
-                os.read(death, 1)
+                detach(read_end)
+                os.read(read_end, 1)
                 cleanup()
             finally:
                 os._exit(0)
-        os.close(death)
+        os.close(read_end)
 
     def cancel(self) -> None:
         try:
@@ -54,4 +59,4 @@ class Watchdog:
             os.waitpid(self._pid, 0)
         except (ProcessLookupError, ChildProcessError):
             pass  # SIGCHLD is ignored, so the kernel reaps it.
-        os.close(self._life)
+        os.close(self._write_end)

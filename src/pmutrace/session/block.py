@@ -1,7 +1,7 @@
 """Record a block of the running program, without the command line.
 
-The program gets the copy that `isolation.load` makes. The private `os.environ` keeps its variables in the
-same dictionary as the program's, so each sees the other's changes.
+The program uses a private copy of this module and of its imports, which `isolation.load` makes. The copy's
+`os.environ` shares its dictionary with the program's, so each sees the other's changes.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from pmutrace.control import contexts as context_types
 from pmutrace.control import home, settings
 from pmutrace.counting import contexts as counters
 from pmutrace.errors import Error
-from pmutrace.session import programs, spool
-from pmutrace.session.output import DOMAIN_FOLDERS
+from pmutrace.session import programs
+from pmutrace.session.output import DOMAIN_FOLDERS, remove_tree
 from pmutrace.session.recording import Recording
 from pmutrace.trace import clock
 
@@ -39,13 +39,14 @@ def recording(
 ) -> _Block:
     """Record the tracepoints and spans of this process, and of those that it starts, until the block ends.
 
-    With `calls`, every Python call is recorded too. `output` must be a new or empty folder, or with
-    `overwrite` hold an earlier trace. What was lost or went wrong is given as a RuntimeWarning.
+    With `calls`, every Python call is recorded too. `output` must be a new or empty folder. With `overwrite`,
+    it may also hold an earlier trace, which is removed. Lost events and other problems are reported as a
+    RuntimeWarning.
     """
     return _Block(output, contexts, bool(calls), bool(overwrite))
 
 
-recording.__module__ = "pmutrace"  # Where pickle finds this copy.
+recording.__module__ = "pmutrace"  # pickle looks the function up in this module.
 
 
 class _Block:
@@ -72,7 +73,7 @@ class _Block:
 
     @with_spare_frames
     def __enter__(self) -> None:
-        # Our own use of the standard library is no part of the program's calls.
+        # Our own calls into the standard library must not be recorded as the program's.
         tracer.mute_calls(True)
         try:
             self._start()
@@ -83,10 +84,10 @@ class _Block:
         channel = _channel([self._contexts] if isinstance(self._contexts, str) else self._contexts)
         channel = channel._replace(calls=settings.Calls() if self._calls else None)
         programs.check(channel)
-        home.private()  # If it is refused, no folder has been claimed.
+        home.private()  # Check the state folder first, so that an error leaves no output folder behind.
         folder = _claim(self._output, self._overwrite)
         run = settings.Run(os.urandom(8).hex(), "recording", 1, folder, clock.measure(), (channel,))
-        self._recording = Recording(folder, programs.ProgramRecorder.for_block(run), hand_over=False)
+        self._recording = Recording(folder, programs.ProgramRecorder.for_block(run), give_to_sudo_user=False)
         self._owner = os.getpid()
         try:
             self._recording.start()
@@ -96,7 +97,7 @@ class _Block:
 
     @with_spare_frames
     def __exit__(self, *exception: object) -> None:
-        # A forked child may leave the block too, but the recording is not its to end.
+        # A forked child may leave the block too, but only the process that started the recording ends it.
         tracer.mute_calls(True)
         try:
             if os.getpid() == self._owner:
@@ -135,7 +136,7 @@ def _claim(output: str | os.PathLike[str], overwrite: bool) -> str:
                 f"{folder} is not empty, and may hold a trace; "
                 "remove it, give overwrite=True, or record into another folder"
             )
-        os.mkdir(f"{folder}/ust", 0o700)  # Of two recordings at once, one fails here.
+        os.mkdir(f"{folder}/ust", 0o700)  # If two recordings try this folder at once, one fails here.
     except OSError as error:
         raise Error(
             f"cannot record into {folder}: {error.strerror}; choose a folder that you can write"
@@ -144,18 +145,21 @@ def _claim(output: str | os.PathLike[str], overwrite: bool) -> str:
 
 
 def _remove_trace(folder: str) -> None:
-    """A mistaken path must not cost the user other files, nor a recording that still runs its own."""
+    """Remove an earlier trace.
+
+    Refuse if the folder holds anything else, or if a recording still writes to it.
+    """
     for name in os.listdir(folder):
         if name not in DOMAIN_FOLDERS or os.path.islink(path := f"{folder}/{name}") or not _holds_trace(path):
             raise Error(f"{folder} holds {name!r}, which is no part of a trace; record into another folder")
     if programs.is_recorded_into(folder):
         raise Error(f"{folder} is still being recorded into; end that recording first")
     for name in os.listdir(folder):
-        spool.remove_tree(f"{folder}/{name}")
+        remove_tree(f"{folder}/{name}")
 
 
 def _holds_trace(folder: str) -> bool:
-    """Whether each file under it is hidden, or lies beside metadata."""
+    """Whether the folder holds only traces: every file in it is hidden, or has a metadata file beside it."""
     return os.path.isdir(folder) and all(
         "metadata" in files or all(name.startswith(".") for name in files) for _, _, files in os.walk(folder)
     )
@@ -163,17 +167,20 @@ def _holds_trace(folder: str) -> bool:
 
 def _end(block: Recording) -> None:
     try:
-        tallies, troubles = block.stop()
+        tallies, problems = block.stop()
     finally:
         block.close()
     tally = tallies[settings.USER]
     losses = [f"{tally.lost} events were lost"] if tally.lost else []
-    for text in (*losses, *tally.notes, *troubles):
+    for text in (*losses, *tally.notes, *problems):
         _warn(f"pmutrace: {text}")
 
 
 def _warn(text: str) -> None:
-    """Warn at the program's own line. The C function follows the program's filters and `showwarning`."""
+    """Issue a warning that points at the program's own line.
+
+    `_warnings.warn` uses the program's filters and `showwarning`. Our private copy of `warnings` would not.
+    """
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals is globals():
         frame, level = frame.f_back, level + 1

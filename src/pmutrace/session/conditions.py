@@ -1,4 +1,4 @@
-"""Find what fires a trigger, in the batches of its own recording."""
+"""Check a trigger's condition against the batches of events that were recorded for it."""
 
 from __future__ import annotations
 
@@ -20,35 +20,42 @@ if TYPE_CHECKING:
     from pmutrace._native.decode import Event
 
 CAPTURE = re.compile(r"(\$(?:ctx|app)\.[^\[\]]+|[A-Za-z_]\w*)((?:\[\d{1,9}\])*)")
-STILL_OPEN_NS = 2 * 10**9  # How long past its time a span that is still open fires.
+STILL_OPEN_NS = 2 * 10**9  # A span that is still open fires the trigger this long after it passed the limit.
 
 _MAX_OPEN_SPANS = 1_000_000
 _MAX_KEPT_BYTES = 64 << 20
 
 
 class Condition:
-    """Each method returns a line of text for each firing."""
+    """A trigger's condition. Each method returns one line of text for each time that the trigger fires."""
 
     def __init__(self, trigger: Trigger, scratch: str) -> None:
-        self.missed = 0  # Spans that it could not judge.
+        self.missed = 0  # The number of spans that could not be checked.
         self._trigger, self._scratch = trigger, scratch
 
     def take(self, batch: Batch) -> list[str]:
+        """Look at a batch of new events."""
         raise NotImplementedError
 
     def finish_poll(self, now: int) -> list[str]:
-        """All events up to `now` have been taken."""
+        """Called when all events up to `now` have been given to `take`."""
         return []
 
 
 class EventMatches(Condition):
     def take(self, batch: Batch) -> list[str]:
-        wanted = [each.index_ for each in batch.trace.classes if self._counts(each.name)]
+        wanted = [each.index_ for each in batch.trace.classes if self._fires(each.name)]
         last = deque(enumerate(batch.cursor(wanted), 1), maxlen=1)
-        return [self._describe(last[0][1])] * last[0][0] if last else []
+        if not last:
+            return []
+        count, event = last[0]
+        return [self._describe(event)] * count  # Only the last firing's text is ever shown.
 
-    def _counts(self, name: str) -> bool:
-        """A span counts once, and the events that a recording adds by itself not at all."""
+    def _fires(self, name: str) -> bool:
+        """Whether events of this name fire the trigger.
+
+        A span fires it once, at its beginning. The events that a recording adds by itself never do.
+        """
         if name == vocabulary.SPAN_END or name.startswith("lttng_statedump"):
             return False
         return not name.startswith("python:") or self._trigger.rules[0].name.startswith("python:")
@@ -78,7 +85,7 @@ class _Spans(Condition):
     def __init__(self, trigger: Trigger, scratch: str) -> None:
         super().__init__(trigger, scratch)
         self._limit = trigger.time or trigger.cost or 0
-        self._open: dict[tuple[str, int], int] = {}  # When each began, the oldest first.
+        self._open: dict[tuple[str, int], int] = {}  # The time at which each open span began, oldest first.
 
     def _pair(self, batch: Batch) -> list[tuple[tuple[str, int], int]]:
         """The name and id of each span that ends in the batch, with its elapsed time."""
@@ -97,6 +104,8 @@ class _Spans(Condition):
 
 
 class SlowSpan(_Spans):
+    """Fires when a span lasts longer than the limit."""
+
     def __init__(self, trigger: Trigger, scratch: str) -> None:
         super().__init__(trigger, scratch)
         self._overdue: set[tuple[str, int]] = set()
@@ -112,11 +121,15 @@ class SlowSpan(_Spans):
 
 
 class CostlySpan(_Spans):
-    """The fold knows what a span has caused. It gets the batches since the oldest open span began."""
+    """Fires when a span causes more counts than the limit.
+
+    The report's code computes what a span caused, and it reads whole traces. So the batches are kept in the
+    scratch folder, from the one in which the oldest open span began.
+    """
 
     def __init__(self, trigger: Trigger, scratch: str) -> None:
         super().__init__(trigger, scratch)
-        self._kept: deque[tuple[int, int, list[str]]] = deque()  # A poll's time, bytes and files.
+        self._kept: deque[tuple[int, int, list[str]]] = deque()  # For each poll: its time, size and files.
         self._new_files: list[str] = []
         self._ended: set[tuple[str, int]] = set()
         self._batches = 0
@@ -139,10 +152,10 @@ class CostlySpan(_Spans):
         if not self._new_files:
             return []
         self._kept.append((now, sum(map(os.path.getsize, self._new_files)), self._new_files))
-        fired = self._judge() if self._ended else []
+        fired = self._check_ended() if self._ended else []
         self._new_files, self._ended = [], set()
         oldest, size = min(self._open.values(), default=now), sum(each[1] for each in self._kept)
-        # The batch before a span's own may say which task its thread runs.
+        # Keep a little more than that. An earlier batch may say which task the span's thread runs.
         while len(self._kept) > 2 and (self._kept[1][0] < oldest - 10**8 or size > _MAX_KEPT_BYTES):
             _, freed, paths = self._kept.popleft()
             size -= freed
@@ -152,8 +165,8 @@ class CostlySpan(_Spans):
                     shutil.rmtree(folder)
         return fired
 
-    def _judge(self) -> list[str]:
-        fired, field, judged = [], self._trigger.contexts[0].field, 0
+    def _check_ended(self) -> list[str]:
+        fired, field, checked = [], self._trigger.contexts[0].field, 0
         for slices in summarize(self._scratch, slices=Wanted(kinds=("span",))).slices:
             for at in range(len(slices)):
                 name = slices.texts[slices.name[at]]
@@ -161,16 +174,17 @@ class CostlySpan(_Spans):
                     continue
                 if slices.absent[at] >> slices.bits[field] & 1 or slices.unfinished[at]:
                     continue
-                judged += 1
+                checked += 1
                 if (cost := slices.caused[field][at]) > self._limit:
                     fired.append(f"span {name!r} caused {cost} {self._trigger.contexts[0].source}")
-        self.missed += len(self._ended) - judged
+        self.missed += len(self._ended) - checked
         return fired
 
 
 def of(trigger: Trigger, scratch: str) -> Condition:
-    """`scratch` is a folder that it may make."""
-    kind = (
-        EventMatches if trigger.rules[0].kind != "span" else CostlySpan if trigger.time is None else SlowSpan
-    )
-    return kind(trigger, scratch)
+    """The condition of a trigger. It may create the folder `scratch` for its own files."""
+    if trigger.rules[0].kind != "span":
+        return EventMatches(trigger, scratch)
+    if trigger.time is None:
+        return CostlySpan(trigger, scratch)
+    return SlowSpan(trigger, scratch)

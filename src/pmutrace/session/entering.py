@@ -1,8 +1,8 @@
-"""Bring processes that already run into a recording of calls, and say who did not join.
+"""Make Python processes that already run join a recording of calls.
 
-From 3.14 on, CPython runs a script that `sys.remote_exec` names. It does so whenever its main thread next
-runs Python code, and complains if the file has gone by then. So the script stays until the process has
-answered or ended.
+From CPython 3.14 on, `sys.remote_exec` asks another process to run a script. The process does so when its
+main thread next runs Python code, and it prints an error if the file is gone by then. So the script is kept
+until the process has answered or ended.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from pmutrace.symbols import cpython
 ANSWER_SECONDS = 5
 _FIRST_MINOR = 14
 _POLL_SECONDS = 0.01
-_GRACE_SECONDS = 2  # for an entry that began just in time
+_GRACE_SECONDS = 2  # Extra time for a process that began to run the script just before the deadline.
 _SCRIPT = re.compile(r"enter-(\d+)-\w+\.(py|reply)")
 _TRACER = rb"_native[/.](tracer|preload)\.|/libpmutrace"
 _PACKAGE = Path(os.path.abspath(files.__file__)).parent.parent
@@ -70,7 +70,9 @@ class _Invitation:
 
     def _write(self, board: str) -> None:
         arguments = (str(_PACKAGE), os.fsencode(board), str(self._reply), self.deadline)
-        # An unpacking is the one way to call a function that is not followed by a look at the signals.
+        # `enter` returns the signals that interrupted it, and this line sends them again. They must be
+        # handled in the program's code, not in the script. CPython checks for signals after every plain call,
+        # but not after a call that an unpacking makes.
         call = f"[*_] = map(sys.modules['_thread'].interrupt_main, enter(*{arguments!a}))\n"
         self._script.write_text((_PACKAGE / "agent/boot/entry.py").read_text() + call)
         self._script.chmod(0o644)
@@ -82,7 +84,11 @@ class _Invitation:
             raise Error(f"it cannot see {board}: run pmutrace inside its container, or share that folder")
 
     def _send(self, minor: int) -> None:
-        """Only a Python of the same version can ask: ours, or else the process's own, run as its user."""
+        """Ask the process to run the script.
+
+        Only a Python of the same version can ask. If ours is not, run the process's own interpreter, as its
+        user.
+        """
         if minor == sys.version_info.minor and _is_free_threaded(self._pid) == ("t" in sys.abiflags):
             try:
                 getattr(sys, "remote_exec")(self._pid, str(self._script))  # noqa: B009
@@ -113,34 +119,39 @@ class _Invitation:
 
 
 class Entries:
-    """The processes of one `record -p PIDS --calls`. Each that does not join is named to `warn`, once."""
+    """The processes that `record -p PIDS --calls` names.
+
+    `warn` is called once for each that does not join.
+    """
 
     def __init__(self, token: str, warn: Callable[[str], None]) -> None:
         self._token, self._warn = token, warn
         self._invited: dict[int, _Invitation] = {}
-        self._unasked: dict[int, str] = {}  # those that may yet join by themselves, and why they might not
+        # Processes that could not be invited, with the reason. They have pmutrace loaded, so they may still
+        # join by themselves.
+        self._not_invited: dict[int, str] = {}
         self._has_joined = False
 
     @property
-    def are_hopeless(self) -> bool:
-        return not (self._invited or self._unasked or self._has_joined)
+    def none_can_join(self) -> bool:
+        return not (self._invited or self._not_invited or self._has_joined)
 
     def invite(self, pids: Iterable[int]) -> None:
         pids = tuple(pids)
         for pid in pids:
             try:
-                self._invited[pid] = _Invitation(pid, _minor(pid), self._token)
+                self._invited[pid] = _Invitation(pid, _minor_version(pid), self._token)
             except (Error, OSError) as error:
                 cause = _cause(error) if supervise.is_running(pid) else "it has ended"
-                if _maps(pid, _TRACER):
-                    self._unasked[pid] = cause
+                if _has_mapped(pid, _TRACER):
+                    self._not_invited[pid] = cause
                 else:
-                    self._name(pid, cause)
+                    self._warn_not_joined(pid, cause)
             if children := [str(child) for child in _children(pid) if child not in (*pids, os.getpid())]:
                 self._warn(f"the running children of process {pid} do not join: add -p {','.join(children)}")
 
     def wait(self, seconds: float) -> None:
-        """Until all have answered, but no longer than this."""
+        """Wait until all invited processes have answered, or for `seconds` at most."""
         end = time.monotonic() + seconds
         while self._invited:
             for pid in [pid for pid, invitation in self._invited.items() if invitation.is_settled()]:
@@ -149,44 +160,52 @@ class Entries:
                 return
             time.sleep(_POLL_SECONDS)
 
-    def finish(self) -> None:
-        """Call this before the run ends."""
+    def finish(self, has_written: Callable[[int], bool]) -> bool:
+        """Warn of the processes that are still not recorded. Returns whether any process joined.
+
+        Call this before the run ends. `has_written` tells whether a process has written to the trace.
+        """
         for pid in list(self._invited):
             self._settle(pid)
-        for pid, cause in self._unasked.items():
-            if supervise.is_running(pid) and not _maps(pid, self._token.encode()):
+        for pid, cause in self._not_invited.items():
+            if _has_mapped(pid, self._token.encode()) or has_written(pid):
+                self._has_joined = True
+            else:
                 waited = (
                     "it has pmutrace, which follows calls only from its next span, tracepoint or log record"
                 )
                 self._warn(f"no call of process {pid} was recorded: {waited}, and {cause}")
+        return self._has_joined
 
     def close(self) -> None:
         while self._invited:
             self._invited.popitem()[1].close()
 
     def _settle(self, pid: int) -> None:
+        """Stop waiting for an invited process, and warn if it did not join."""
         invitation = self._invited.pop(pid)
         answer = invitation.answer()
         invitation.close()
-        if answer == "joined" or _maps(pid, self._token.encode()):
+        if answer == "joined" or _has_mapped(pid, self._token.encode()):
             self._has_joined = True
         elif answer:
-            self._name(pid, f"{answer}; install pmutrace for that interpreter, and record again")
+            self._warn_not_joined(pid, f"{answer}; install pmutrace for that interpreter, and record again")
         elif supervise.is_running(pid):
-            self._name(
+            self._warn_not_joined(
                 pid,
                 f"it did not answer, as its main thread ran no Python code in time "
                 f"(at most {ANSWER_SECONDS} s); "
                 f"give it work, such as a request, or see where it waits with 'record --off-cpu -p {pid}'",
             )
         else:
-            self._name(pid, "it has ended")
+            self._warn_not_joined(pid, "it has ended")
 
-    def _name(self, pid: int, cause: str) -> None:
+    def _warn_not_joined(self, pid: int, cause: str) -> None:
         self._warn(f"process {pid} did not join, so its calls are not recorded: {cause}")
 
 
-def _minor(pid: int) -> int:
+def _minor_version(pid: int) -> int:
+    """The minor version of the process's Python. Raises Error if the process cannot be entered."""
     instead = _INSTEAD.format(pid=pid)
     try:
         runtime = cpython.find(pid)
@@ -211,7 +230,9 @@ def _is_free_threaded(pid: int) -> bool:
 def _cause(error: Exception) -> str:
     if isinstance(error, PermissionError):
         return "this user may not trace it; record as root"
-    return error.strerror or "" if isinstance(error, OSError) else str(error)
+    if isinstance(error, OSError):
+        return error.strerror or ""
+    return str(error)
 
 
 def _refused(cause: str, minor: int = 0) -> Error:
@@ -229,14 +250,15 @@ def _owner(pid: int) -> tuple[int, int]:
     return int(uid), int(gid)
 
 
-def _maps(pid: int, pattern: bytes) -> bool:
+def _has_mapped(pid: int, pattern: bytes) -> bool:
+    """Whether the process has mapped a file whose path matches the pattern."""
     with contextlib.suppress(OSError):
         return bool(re.search(pattern, Path(f"/proc/{pid}/maps").read_bytes()))
     return False
 
 
 def _children(pid: int) -> list[int]:
-    """Those that run the same program, as a server's workers do."""
+    """The children that run the same program as their parent, as a server's workers do."""
     found = []
     with contextlib.suppress(OSError):
         for listing in Path(f"/proc/{pid}/task").glob("*/children"):

@@ -1,4 +1,4 @@
-"""Read a trace while it is written, as a series of small whole traces."""
+"""Read a trace while it is being written, as a series of small complete traces."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from pmutrace.agent.tailing import Source, Tail
 from pmutrace.control import home
 from pmutrace.errors import Error
 from pmutrace.session import output, programs, spool, state
-from pmutrace.trace import clock
+from pmutrace.trace import clock, vocabulary
 from pmutrace.trace.catalog import Catalog
 from pmutrace.trace.reader import Reader
 
@@ -29,12 +29,16 @@ POLL_SECONDS = 0.1
 DELAY_SECONDS = 0.25  # The kernel's events reach their files up to 0.1 s late.
 
 _SYMBOLS = ".symbols.json"
+_MIN_DURATION = f"\t{vocabulary.MIN_DURATION} = ".encode()  # in the metadata's env
 _FOR_EVER = 2**62
 _MAX_LAYOUTS = 256
 
 
 class Batch(NamedTuple):
-    """New events: those of `trace` from `begin` to `end`, in ns since the epoch. It lasts until the next."""
+    """The new events: those of `trace` from `begin` to `end`, in ns since the epoch.
+
+    A batch can be read only until the next one is made.
+    """
 
     trace: Reader
     begin: int
@@ -45,19 +49,20 @@ class Batch(NamedTuple):
 
 
 class Follower:
-    """Gives each event under some folders once. Use it in a `with` block.
+    """Yields each event under some folders exactly once. Use it in a `with` block.
 
-    Events come in time order, if each reaches its file within `delay` seconds. One that is later comes when
-    it is found. With a delay of 0, every batch is a whole trace of new events alone.
+    Events come in time order, provided that each reaches its file within `delay` seconds. An event that
+    arrives later is yielded when it is found. With a delay of 0, a batch's trace holds only new events.
     """
 
     def __init__(self, *folders: str, delay: float = DELAY_SECONDS, near: str | None = None) -> None:
-        """`near` is where it keeps the batches, if not among the temporary files."""
+        """The batches are kept in a new folder inside `near`, or by default in the temporary folder."""
+        self._folders = folders
         self._tail = Tail(*folders)
         self._delay = int(delay * 1e9)
         self._forgotten_losses = 0
-        self._given_until = -1  # by the trace's clock
-        self._kept: set[int] = set()  # The ids of the pieces that an earlier batch has had a part of.
+        self._given_until = -1  # Events up to this time, on the trace's clock, have been yielded.
+        self._kept: set[int] = set()  # The ids of the pieces whose first events were in an earlier batch.
         self._compiled: dict[object, tuple[Layout, Decoder]] = {}
         self._scratch = tempfile.mkdtemp(prefix=".pmutrace-follow-", dir=near)
 
@@ -78,31 +83,65 @@ class Follower:
         return self._tail.has_missed_files
 
     def forget_removed(self) -> None:
-        """Free what is known of files that were gone at the last poll. Nothing may have been moving any."""
+        """Forget the files that were missing at the last poll, to free memory.
+
+        Call this only if no rotation was moving files during that poll.
+        """
         lost = self.lost
         self._tail.forget_missing()
         self._forgotten_losses += lost - self.lost
 
-    def batches(self, is_growing: Callable[[], bool], interval: float = POLL_SECONDS) -> Iterator[Batch]:
-        """Poll until `is_growing` says no, and then give all that is left."""
+    def batches(self, is_growing: Callable[[], bool], warn: Callable[[str], None]) -> Iterator[Batch]:
+        """Poll until `is_growing` returns False, and then yield all that is left.
+
+        With `record --min-duration`, a program removes a short call from its file, and writes its next events
+        in the same place. What we read there may not last, so such files are read only at the end.
+        """
+        is_postponed = False
+
+        def look() -> None:
+            nonlocal is_postponed
+            self._tail.look()
+            sources = self._tail.sources.values()
+            if not is_postponed and any(_MIN_DURATION in source.metadata for source in sources):
+                is_postponed = True
+                warn("with --min-duration, the programs' own events are printed when the recording ends")
+            if is_postponed:
+                for source in sources:
+                    if not _is_kernel(source):
+                        for stream in source.streams:
+                            stream.pieces.clear()
+
         while is_growing():
-            yield from self.poll()
-            time.sleep(interval)
-        yield from self.poll(is_last=True)
+            yield from self._poll(look, is_last=False)
+            time.sleep(POLL_SECONDS)
+        yield from self._poll(look, is_last=True)
+        if is_postponed:
+            folders = [folder for top in self._folders if os.path.isdir(folder := f"{top}/ust")]
+            with Follower(*folders) as finished:
+                yield from finished.poll(is_last=True)
+            self._tail.has_missed_files |= finished.has_missed_files or not folders
 
     def poll(self, is_last: bool = False) -> Iterator[Batch]:
-        """What has come since the last poll."""
+        """Yield the events that have arrived since the last poll."""
+        return self._poll(self._tail.look, is_last)
+
+    def _poll(self, look: Callable[[], None], is_last: bool) -> Iterator[Batch]:
         until = clock.now() - self._delay if self._delay and not is_last else _FOR_EVER
         while True:
-            self._tail.look()
+            look()
             behind = [s.pieces[-1].end for s in self._tail.streams() if s.is_behind and s.pieces]
             yield from self._give(min([until, *behind]) if self._delay else until)
             if not behind or (self._delay and min(behind) >= until):
                 return
 
     def _give(self, until: int) -> Iterator[Batch]:
+        """Yield a batch of the events that arrived late, if any did, and then one of the new events up to
+        `until`.
+        """
         given = self._given_until
-        for stream in self._tail.streams():  # A file that was being moved may be found after the next.
+        # A file that rotation was moving may be found after the file that follows it.
+        for stream in self._tail.streams():
             stream.pieces.sort(key=lambda piece: piece.begin)
         if late := self._write(lambda piece_id, begin: begin <= given and piece_id not in self._kept):
             yield from self._batch(late, 0, given)
@@ -115,9 +154,12 @@ class Follower:
         self._given_until = -1 if until == _FOR_EVER else until
 
     def _write(self, is_wanted: Callable[[int, int], bool]) -> Source | None:
-        """Make the scratch folder a trace of some pieces. Returns one of their sources, if there are any."""
+        """Write the wanted pieces to the scratch folder, as a trace.
+
+        Returns the source of one of them, or None if no piece is wanted.
+        """
         found = None
-        spool.remove_tree(f"{self._scratch}/batch")
+        output.remove_tree(f"{self._scratch}/batch")
         for source in self._tail.sources.values():
             folder = f"{self._scratch}/batch/{source.name}"
             for number, stream in enumerate(source.streams):
@@ -129,7 +171,7 @@ class Follower:
                     os.makedirs(folder)
                     with open(f"{folder}/{files.METADATA}", "wb") as file:
                         file.write(source.metadata)
-                    if source.name.startswith("kernel/"):
+                    if _is_kernel(source):
                         os.symlink(f"{source.path}/{_SYMBOLS}", f"{folder}/{_SYMBOLS}")
                 with open(f"{folder}/stream_{number}", "wb") as file:
                     file.writelines(packets)
@@ -149,8 +191,12 @@ class Follower:
             yield Batch(trace, begin + offset, end + offset)
 
 
+def _is_kernel(source: Source) -> bool:
+    return source.name.startswith("kernel/")
+
+
 def of_folder(folder: str) -> tuple[Follower, Callable[[], bool]] | None:
-    """A follower, and the test of whether its trace still grows. None if nothing records to the folder."""
+    """A follower, and a function that tells whether the trace still grows. None if nothing records there."""
     for session in state.readable():
         if os.path.realpath(session.output) == os.path.realpath(folder) and not session.is_snapshot:
             return of_session(session)
@@ -162,13 +208,16 @@ def of_folder(folder: str) -> tuple[Follower, Callable[[], bool]] | None:
 
 
 def _has_block(folder: str) -> bool:
-    """Whether a `pmutrace.recording()` block writes there. Its process holds the lock of the run's ledger."""
+    """Whether a `pmutrace.recording()` block writes to the folder.
+
+    Its process keeps the run's ledger locked.
+    """
     spares = glob.glob(f"{glob.escape(folder)}/ust/*/.spare-*")
     return any(programs.is_alive(path.rpartition("-")[2]) for path in spares)
 
 
 def of_session(session: state.Session) -> tuple[Follower, Callable[[], bool]] | None:
-    """As `of_folder`. A session that has yet to start is waited for."""
+    """Like `of_folder`, for a session. If the session has never been started, the follower waits for it."""
     if session.is_snapshot:
         raise Error(f"session {session.name} keeps its events in memory: run 'pmutrace snapshot record'")
     if session.runs and not session.active:
@@ -179,7 +228,7 @@ def of_session(session: state.Session) -> tuple[Follower, Callable[[], bool]] | 
             now = state.load(session.name)
             if now.token == session.token and (now.active or not now.runs):
                 return True
-        with state.Lock():  # `destroy` may be moving the last chunk.
+        with state.Lock():  # Wait for `destroy`, which may be moving the last chunk.
             return False
 
     others = [spool.path(session.user_run.token)] if session.user_run and home.is_root() else []

@@ -1,7 +1,7 @@
 """Tell instrumented programs what their functions are called, and which of them to record.
 
-A program asks before its first call is timed, and again only for a library that it loads later. So no
-name is looked up, demangled or matched in the program. native/preload/function_names.c is the other side.
+A program asks before its first call is timed, and again for each library that it loads later. So the program
+itself never looks up, demangles or matches a name. native/preload/function_names.c is the client.
 """
 
 from __future__ import annotations
@@ -25,24 +25,26 @@ from pmutrace.symbols.frame import Frame
 _VARIABLE = "PMUTRACE_NAMES"
 _HOOK = "__cyg_profile_func_enter"
 _REQUEST = struct.Struct("=16sQQ")  # the secret, an address, and whether every file's functions are wanted
-_FUNCTION = struct.Struct("=QQQ")  # its address, and the place and size of its name
+_FUNCTION = struct.Struct("=QQQ")  # its address, and the offset and size of its name
 _CREDENTIALS = struct.Struct("=i8x")
 _CLIENT_SECONDS = 10
 _UNREAD = symtab.Table()
 
 
 class _File:
+    """The functions of one program or library, by their offset in the file."""
+
     def __init__(self, path: str, table: symtab.Table, is_instrumented: bool) -> None:
         self.path, self.table, self.is_instrumented = path, table, is_instrumented
         self._functions: dict[int, Frame] = {}
         if is_instrumented:
-            # The last of several names for one function is the plainest.
+            # If a function has several names, the table lists the simplest one last.
             self._functions = {
                 each.start: self._frame(each) for each in table.symbols if ".cold" not in each.name
             }
 
     def add_lines(self, stream: BinaryIO) -> None:
-        """Static functions that share a name are told apart by their files and lines."""
+        """Look up the source lines of static functions that have the same name, to tell them apart."""
         uses = Counter(each.symbol for each in self._functions.values())
         namesakes = [s for s in self.table.symbols if s.file and uses[signature(s.name)] > 1]
         if namesakes and lines.are_wanted(self.path):
@@ -63,12 +65,15 @@ class _File:
 
     def _frame(self, symbol: symtab.Symbol) -> Frame:
         found = resolver.function(symbol, self.path, self.table.build_id)
-        # One constructor or destructor is several functions to the linker.
+        # The linker sees several functions for one constructor or destructor. Give them one identity.
         return found._replace(symbol=signature(symbol.name), start=0)
 
 
 class Server:
-    """Make one before the command's process, and `start` it after the last fork."""
+    """Answers the programs on a socket, in a thread.
+
+    Create it before the command's process, which needs its `environment`. Call `start` after the last fork.
+    """
 
     def __init__(self, calls: Calls) -> None:
         self._name, self._secret = os.urandom(8).hex(), os.urandom(8).hex()
@@ -104,7 +109,7 @@ class Server:
                     try:
                         self._answer(client)
                     except (OSError, struct.error):
-                        continue  # The program has ended, or says in the summary that it got no answer.
+                        continue  # The program has ended, or else it will report that it got no answer.
 
     def _answer(self, client: socket.socket) -> None:
         client.settimeout(_CLIENT_SECONDS)
@@ -115,26 +120,26 @@ class Server:
                 client.sendall(_encoded(names))
 
     def _names(self, pid: int, address: int, wants_all: bool) -> dict[int, str]:
-        """The name at each address; an empty one for a function that is not to be recorded."""
+        """Function names by address. The name is empty for a function that must not be recorded."""
         files = [each for each in mappings.of_process(pid) if each.inode]
-        home = next((each for each in files if each.start <= address < each.end), None)
-        if home is None:
+        asked = next((each for each in files if each.start <= address < each.end), None)
+        if asked is None:
             return {}
-        mapped = {each: self._file(pid, each, each is home) for each in files}
-        offset = address - home.start + home.offset
-        is_listed = bool(mapped[home].functions(offset, offset + 1))
-        everyone = {
+        mapped = {each: self._file(pid, each, each is asked) for each in files}
+        offset = address - asked.start + asked.offset
+        is_listed = bool(mapped[asked].functions(offset, offset + 1))
+        functions = {
             each.start + at - each.offset: function
             for each, file in (mapped.items() if wants_all or is_listed else ())
             for at, function in file.functions(each.offset, each.offset + each.end - each.start).items()
         }
         if not is_listed:
-            everyone[address] = mapped[home].at(offset)
-        labels = frame.labels(everyone.values())
+            functions[address] = mapped[asked].at(offset)
+        labels = frame.labels(functions.values())
         return {
             at: labels[function] if self._is_chosen(function, labels[function]) else ""
-            for at, function in everyone.items()
-            if wants_all or home.start <= at < home.end
+            for at, function in functions.items()
+            if wants_all or asked.start <= at < asked.end
         }
 
     def _is_chosen(self, function: Frame, label: str) -> bool:
@@ -145,9 +150,13 @@ class Server:
         return not self._include or any(map(self._include.match, names))
 
     def _file(self, pid: int, mapping: mappings.Mapping, is_asked_for: bool) -> _File:
-        """An inline function can have its address in a library that is not instrumented."""
+        """Read a mapped file's functions, or take them from the cache.
+
+        A file that is not instrumented is read only if `is_asked_for`. That happens when an inline function
+        has its address in such a library.
+        """
         path = mapping.path.removesuffix(" (deleted)")
-        # The process waits for us, so a file with its inode number is the one that it has mapped.
+        # The process is waiting for our answer, so its mapping is current and the inode number is reliable.
         if not (stream := modules.open_mapped(pid, mapping, time.time_ns())):
             return _File(path, symtab.Table(), False)
         with stream:

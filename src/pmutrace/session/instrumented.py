@@ -11,7 +11,10 @@ _NAMES_END = 16 << 20  # The names that a file imports are near its beginning.
 
 
 def is_instrumented(program: str) -> bool:
-    """Itself, or a library that it loads at its start. The C library only defines an empty hook."""
+    """Whether the program, or a library that it loads at its start, calls the compiler's hook.
+
+    The C library and a few others only define or mention the hook, so they are skipped.
+    """
     for path, _ in Target(program=program).files:
         if not os.path.basename(path).startswith(("libc.so", "libc-", "libpython", "liblttng-ust")):
             try:

@@ -1,4 +1,4 @@
-"""A kernel-domain run, drained in the background."""
+"""Record a run of the kernel domain, with threads that move its events to the trace."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ _SIDES = ("syscall_entry_", "syscall_exit_", "syscalls:")
 
 
 def check(channel: Channel) -> None:
+    """Raise Error if the kernel could not record this channel."""
     if any(rule.kind == "spec" for rule in channel.rules):
         from pmutrace.sampling.plan import Plan
         from pmutrace.session.partition import partition
@@ -32,11 +33,14 @@ def check(channel: Channel) -> None:
             return
     from pmutrace.kernel import recorder
 
-    recorder.check(_spelled(channel))
+    recorder.check(_for_recorder(channel))
 
 
 def try_counters(contexts: tuple[Context, ...]) -> None:
-    """Open the counters all at once, since each may fit the PMU alone but not together."""
+    """Open all the counters at once and close them.
+
+    Each may fit the PMU alone, and yet not with the others.
+    """
     from pmutrace.counting.contexts import open_cpu
     from pmutrace.system import sysfs
 
@@ -54,14 +58,18 @@ def selected(channel: Channel, rule: Rule) -> set[str]:
     from pmutrace.kernel import selection
 
     try:
-        alone = _spelled(channel._replace(rules=(rule._replace(enabled=True),)))
+        alone = _for_recorder(channel._replace(rules=(rule._replace(enabled=True),)))
         return {choice.source.name for choice in selection.select(alone, [])}
     except Error:
         return set()
 
 
-def _spelled(channel: Channel) -> Channel:
-    """The recorder knows one side of a system call, such as syscall_entry_openat, as a tracepoint."""
+def _for_recorder(channel: Channel) -> Channel:
+    """Rewrite a channel's rules for the BPF recorder.
+
+    It takes a system call's entry or exit alone, such as syscall_entry_openat, as a tracepoint. It needs no
+    rule for the state dump.
+    """
     rules = (
         rule._replace(kind="tracepoint") if rule.kind == "syscall" and rule.name.startswith(_SIDES) else rule
         for rule in channel.rules
@@ -71,7 +79,7 @@ def _spelled(channel: Channel) -> Channel:
 
 
 def _with_ids(channel: Channel) -> Channel:
-    """A stack's addresses mean nothing without their process."""
+    """Add the pid and tid to a channel with stacks. An address can be named only if its process is known."""
     ids = [contexts.parse(name, KERNEL) for name in ("pid", "tid") if channel.has_stacks()]
     return channel._replace(contexts=tuple(dict.fromkeys((*channel.contexts, *ids))))
 
@@ -79,7 +87,8 @@ def _with_ids(channel: Channel) -> Channel:
 def _recorders(
     run: Run, after: Recorder | None, program: str, warnings: list[str]
 ) -> tuple[list[Sampler], Recorder | None]:
-    traced, sampled = tuple(map(_spelled, run.channels)), []
+    """Make a sampler for each channel with sampled events, and one BPF recorder for all other events."""
+    traced, sampled = tuple(map(_for_recorder, run.channels)), []
     if any(rule.kind == "spec" for channel in run.channels for rule in channel.rules):
         from pmutrace.session.partition import partition
 
@@ -117,10 +126,13 @@ def _recorders(
 
 
 class KernelRun:
-    """The kernel domain's recorder, in this process. Making one opens and loads everything."""
+    """The kernel domain's recorder, in this process.
+
+    Creating it opens the counters and loads the BPF programs.
+    """
 
     def __init__(self, run: Run, program: str = "") -> None:
-        """`program` is that of the command which the run follows."""
+        """`program` is the path of the command that the run follows, if there is one."""
         self._current = _Sources(run, None, program)
         self._earlier = Tally()
         self.warnings = self._current.warnings
@@ -129,27 +141,30 @@ class KernelRun:
         self._current.start()
 
     def change(self, run: Run) -> None:
-        """The programs are generated anew, for a new trace. Each event goes to exactly one of the two."""
+        """Load new BPF programs, which write a new trace.
+
+        Each event goes to exactly one of the two traces.
+        """
         old, new = self._current, _Sources(run, self._current)
         try:
-            old.sample(False)
+            old.set_sampling(False)
             new.start()
         except BaseException:
             new.close()
-            old.sample(True)
+            old.set_sampling(True)
             raise
         self._current, self.warnings = new, new.warnings
         self._earlier = self._earlier.plus(old.stop())
         old.close()
 
-    def troubles(self) -> list[str]:
+    def problems(self) -> list[str]:
         return list(self._current.failures)
 
     def snapshot(self, output: str) -> tuple[str, ...]:
         return self._current.snapshot(output)
 
     def rotate(self, chunk: str) -> None:
-        self._current.each(lambda recorder: recorder.rotate(chunk))
+        self._current.while_paused(lambda recorder: recorder.rotate(chunk))
 
     def dump_state(self) -> None:
         self._current.dump_state()
@@ -158,7 +173,11 @@ class KernelRun:
         return self._earlier.plus(self._current.stop())
 
     def close(self) -> None:
-        """The last close of a tracepoint waits some 100 ms for the kernel, so a child makes that one."""
+        """Free the kernel's resources, without waiting for the kernel.
+
+        The last close of a tracepoint blocks for about 100 ms. So a forked child keeps copies of the
+        descriptors, and exits after we have closed ours.
+        """
         self._current.pause()
         released, release = os.pipe()
         if os.fork() == 0:
@@ -194,8 +213,11 @@ class _Sources:
             recorder.start()
         self._resume()
 
-    def sample(self, is_on: bool) -> None:
-        """Two samplers of one event would each stand for all of its time."""
+    def set_sampling(self, is_on: bool) -> None:
+        """Turn the samplers on or off.
+
+        If the old and the new ones ran together, that time would count twice.
+        """
         for sampler in self._samplers:
             sampler.switch(is_on)
 
@@ -206,7 +228,8 @@ class _Sources:
         finally:
             self._resume()
 
-    def each(self, action: Callable[[BufferedRecorder], None]) -> None:
+    def while_paused(self, action: Callable[[BufferedRecorder], None]) -> None:
+        """Call `action` on each recorder, while no thread drains it."""
         self.pause()
         try:
             for recorder in self._recorders:

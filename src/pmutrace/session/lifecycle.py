@@ -1,7 +1,7 @@
-"""A session's steps: create, start, change, snapshot, stop and destroy.
+"""The steps in a session's life: create, start, change, snapshot, stop and destroy.
 
-Callers hold `state.Lock`. The state says "active" from before anything records until all has stopped, so
-`stop` can always finish what a killed command left.
+Callers must hold `state.Lock`. A session is stored as active before anything records, and stays so until
+everything has stopped. So `stop` can always clean up after a command that was killed.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from pmutrace.agent import files
 from pmutrace.control import home
 from pmutrace.control.settings import KERNEL, USER, Rule, Run, SnapshotOutput, Tally
 from pmutrace.errors import Error
-from pmutrace.session import output, programs, recorder_process, spool, state
+from pmutrace.session import output, programs, recorder_process, state
 from pmutrace.session.recording import Recording
 from pmutrace.session.state import Session
 from pmutrace.trace import clock
@@ -56,22 +56,26 @@ def start(session: Session) -> list[str]:
             output.check(session.output)
         output.make(session.output)
         os.utime(session.output)
-    spool.remove_tree(_kept(session))
+    output.remove_tree(_stopped_buffers(session))
     rotation = session.rotation._replace(began=session.rotation.began or int(time.time()), archived=Tally())
     warnings = change(session, session._replace(active=True, rotation=rotation))
-    follow_schedules(state.load(session.name))
+    update_schedules(state.load(session.name))
     return warnings
 
 
-def follow_schedules(session: Session, even_none: bool = False) -> None:
-    if even_none or session.rotation.period or session.rotation.size:
+def update_schedules(session: Session, was_changed: bool = False) -> None:
+    """Start or stop the process that rotates on schedule.
+
+    Give `was_changed` if a schedule may have been removed.
+    """
+    if was_changed or session.rotation.period or session.rotation.size:
         from pmutrace.session import schedule
 
-        schedule.follow(session)
+        schedule.update(session)
 
 
 def change(old: Session, new: Session) -> list[str]:
-    """Record by an active session's new settings from now on. Returns warnings."""
+    """Apply new settings to an active session. Returns warnings."""
     kernel_run, user_run = _next_run(new, KERNEL, old.kernel_run), _next_run(new, USER, old.user_run)
     runs = max([old.runs, *(run.number for run in (kernel_run, user_run) if run)])
     state.save(new._replace(kernel_run=kernel_run, user_run=user_run, runs=runs))
@@ -92,6 +96,7 @@ def change(old: Session, new: Session) -> list[str]:
 
 
 def _next_run(session: Session, domain: str, running: Run | None) -> Run | None:
+    """The run that a domain should have with the session's settings. `running` is its present run, if any."""
     conditions = [
         " || ".join(f"$ctx.{tracker.attribute} == {each}" for each in tracker.ids) or "0 == 1"
         for tracker in session.trackers
@@ -100,7 +105,7 @@ def _next_run(session: Session, domain: str, running: Run | None) -> Run | None:
     channels = tuple(
         channel._replace(
             overwrite=session.is_snapshot,
-            rules=tuple(_narrowed(rule, conditions) for rule in channel.rules if rule.enabled),
+            rules=tuple(_with_conditions(rule, conditions) for rule in channel.rules if rule.enabled),
             attributes=(),
         )
         for channel in session.channels_of(domain)
@@ -112,12 +117,12 @@ def _next_run(session: Session, domain: str, running: Run | None) -> Run | None:
         run = Run(os.urandom(8).hex(), session.name, session.runs + 1, folder, session.clock, channels, scope)
         return run if channels else None
     changed = running._replace(channels=channels, scope=scope)
-    # Python programs follow a change in place; the kernel's programs are generated anew, for a new trace.
+    # Programs apply a change within the same trace. The kernel needs new BPF programs and a new trace.
     return changed._replace(number=session.runs + 1) if domain == KERNEL and changed != running else changed
 
 
-def _narrowed(rule: Rule, conditions: list[str]) -> Rule:
-    """Users and groups are tracked by a filter."""
+def _with_conditions(rule: Rule, conditions: list[str]) -> Rule:
+    """Add conditions to a rule's filter. This is how `track` selects users and groups."""
     if not conditions:
         return rule
     return rule._replace(filter=" && ".join(f"({each})" for each in (*conditions, rule.filter) if each))
@@ -126,7 +131,10 @@ def _narrowed(rule: Rule, conditions: list[str]) -> Rule:
 def snapshot(
     session: Session, name: str = "", parent: str = "", max_size: int = 0
 ) -> tuple[str, tuple[str, ...]]:
-    """Save the newest events, by default as the session's output says. Returns their folder, and warnings."""
+    """Save the newest events, by default in the session's snapshot output.
+
+    Returns the folder, and warnings.
+    """
     chosen = SnapshotOutput() if parent else session.snapshot_output
     if session.is_snapshot and not chosen:
         raise Error(f"session {session.name} has no output: name a folder, or run 'snapshot add-output'")
@@ -143,10 +151,10 @@ def snapshot(
     notes: tuple[str, ...] = ()
     if session.active:
         notes = Recording.of_session(session).snapshot(folder)
-    elif os.path.isdir(_kept(session)):
+    elif os.path.isdir(_stopped_buffers(session)):
         import shutil
 
-        shutil.copytree(_kept(session), folder, dirs_exist_ok=True, copy_function=shutil.copy)
+        shutil.copytree(_stopped_buffers(session), folder, dirs_exist_ok=True, copy_function=shutil.copy)
         os.utime(folder)
     if session.has_new_clock:
         output.set_clock(folder, session.clock.offset)
@@ -154,34 +162,38 @@ def snapshot(
         from pmutrace.session import snapshot_size
 
         snapshot_size.limit(folder, max_size)
-    output.hand_over(folder)
+    output.give_to_sudo_user(folder)
     state.save(session._replace(snapshots=(*session.snapshots, folder)))
     return folder, notes
 
 
 def stop(session: Session, keep_buffers: bool = True) -> tuple[dict[str, Tally], list[str]]:
-    """Stop an active session. Returns each domain's tally, and what kept the trace from being complete."""
-    unsaved = tuple(_schedule_troubles(session))
-    follow_schedules(session._replace(active=False))
+    """Stop an active session.
+
+    Returns each domain's tally, and the problems that left the trace incomplete.
+    """
+    unsaved = tuple(_schedule_problems(session))
+    update_schedules(session._replace(active=False))
     session = _recovered(session)
     recording = Recording.of_session(session)
     if session.is_snapshot and keep_buffers:
-        spool.remove_tree(_kept(session))
-        os.makedirs(_kept(session))
-        unsaved += recording.snapshot(_kept(session))
-    tallies, troubles = recording.stop()
+        output.remove_tree(_stopped_buffers(session))
+        os.makedirs(_stopped_buffers(session))
+        unsaved += recording.snapshot(_stopped_buffers(session))
+    tallies, problems = recording.stop()
     recording.close()
     if session.is_snapshot:
-        spool.remove_tree(_buffers(session))
+        output.remove_tree(_buffers(session))
     elif os.path.isdir(session.output):
         if session.has_new_clock:
             output.set_clock(session.output, session.clock.offset)
         os.utime(session.output)
     state.save(session._replace(active=False, kernel_run=None, user_run=None))
-    return tallies, list(dict.fromkeys([*unsaved, *troubles]))
+    return tallies, list(dict.fromkeys([*unsaved, *problems]))
 
 
 def _recovered(session: Session) -> Session:
+    """The session, after any interrupted rotation has been finished."""
     cuts = session.rotation.cuts
     if not any(os.path.isdir(f"{session.output}/{files.CHUNK_DRAFT}{each}") for each in (cuts - 1, cuts)):
         return session
@@ -191,7 +203,7 @@ def _recovered(session: Session) -> Session:
 
 
 def clear(session: Session) -> None:
-    """Throw away what has been recorded, but for archives and snapshots."""
+    """Discard what has been recorded. Archived chunks and snapshots stay."""
     from pmutrace.session import rotation
 
     if not session.is_snapshot:
@@ -200,17 +212,21 @@ def clear(session: Session) -> None:
         stop(session, keep_buffers=False)
         start(state.load(session.name))
     else:
-        spool.remove_tree(_kept(session))
+        output.remove_tree(_stopped_buffers(session))
 
 
 def destroy(session: Session) -> str | None:
-    """Forget an inactive session. Its traces stay. One that rotates gets a last chunk, which is returned."""
+    """Forget an inactive session, and keep its traces.
+
+    If the session has rotated before, the rest of its trace is archived too, and that chunk's path is
+    returned.
+    """
     session, chunk = _recovered(session), None
     if session.rotation.chunks and session.rotation.began and os.path.isdir(session.output):
         from pmutrace.session import rotation
 
         chunk = rotation.last_chunk(rotation.rotate(session)[0])
-    spool.remove_tree(_kept(session))
+    output.remove_tree(_stopped_buffers(session))
     state.forget(session.name)
     return chunk
 
@@ -219,26 +235,28 @@ def _buffers(session: Session) -> str:
     return f"{home.private_path()}/{session.token}.buffers"
 
 
-def _kept(session: Session) -> str:
-    """Where a stopped snapshot session keeps what its buffers held."""
+def _stopped_buffers(session: Session) -> str:
+    """The folder where a stopped snapshot session keeps the last contents of its buffers."""
     return f"{home.private_path()}/{session.token}.kept"
 
 
-def troubles(session: Session) -> list[str]:
-    """Why an active session does not record all that it should."""
-    return Recording.of_session(session).troubles() + _schedule_troubles(session) if session.active else []
+def problems(session: Session) -> list[str]:
+    """The reasons why an active session does not record all that it should."""
+    return Recording.of_session(session).problems() + _schedule_problems(session) if session.active else []
 
 
-def _schedule_troubles(session: Session) -> list[str]:
+def _schedule_problems(session: Session) -> list[str]:
     if not (session.rotation.period or session.rotation.size):
         return []
     from pmutrace.session import schedule
 
-    return schedule.troubles(session)
+    return schedule.problems(session)
 
 
 def sweep() -> None:
-    """End the runs that no session knows: those of a damaged session, or of a killed `record -p`."""
+    """End the runs that belong to no session: those of a damaged session, or of a `record -p` that was
+    killed.
+    """
     live = {run.token for each in state.readable() for run in (each.kernel_run, each.user_run) if run}
     if len(state.readable()) < len(state.names()):
         return

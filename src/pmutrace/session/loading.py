@@ -1,4 +1,4 @@
-"""Read the sessions in a file that LTTng or pmutrace has saved. Nothing is stored, started or run."""
+"""Read the sessions in a file that LTTng or pmutrace has saved. This stores, starts and runs nothing."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from pmutrace.control import contexts
+from pmutrace.control.levels import at_least
 from pmutrace.control.settings import KERNEL, USER, Channel, Context, Rotation, Rule, SnapshotOutput
 from pmutrace.errors import Error
 from pmutrace.session import edits, lifecycle, lttng_names, saving, state, trackers
@@ -41,7 +42,10 @@ class _Builder(ElementTree.TreeBuilder):
 
 
 def read(path: str, only: str | None, name: str | None, folder: str | None) -> list[Session]:
-    """All of a file's sessions, or `only` one. `name` and `folder` override theirs."""
+    """All of a file's sessions, or the one named `only`.
+
+    `name` and `folder` replace the saved name and folder.
+    """
     try:
         content = bounded.read(path, MAX_SIZE)
         root = ElementTree.fromstring(content, ElementTree.XMLParser(target=_Builder()))
@@ -59,11 +63,15 @@ def read(path: str, only: str | None, name: str | None, folder: str | None) -> l
 
 
 def _allow(element: Element | None, names: Collection[str], repeated: bool = False) -> None:
+    """Raise Error if the element has a child that is not in `names`, or the same child twice unless
+    `repeated`.
+    """
     seen = set()
     for child in () if element is None else element:
         if child.tag not in names or (child.tag in seen and not repeated):
             assert element is not None
-            raise Error(f"<{element.tag}> cannot have {'a second ' * (child.tag in seen)}<{child.tag[:50]}>")
+            article = "a second " if child.tag in seen else ""
+            raise Error(f"<{element.tag}> cannot have {article}<{child.tag[:50]}>")
         seen.add(child.tag)
 
 
@@ -81,7 +89,7 @@ def _text(parent: Element, path: str, default: str | None = None) -> str:
 def _number(parent: Element, path: str, default: int | None = None, lowest: int = 0) -> int:
     text = _text(parent, path, None if default is None else str(default))
     if not re.fullmatch(r"-?[0-9]{1,20}", text) or not lowest <= int(text) < 2**64:
-        raise Error(f"<{path}> has {text[:50]!r}, which is not a number that it can have")
+        raise Error(f"<{path}> has {text[:50]!r}, which is not a number in its range")
     return int(text)
 
 
@@ -96,7 +104,7 @@ def _flag(parent: Element, path: str, default: bool) -> bool:
 
 
 def _session(element: Element, name: str | None, folder: str | None) -> Session:
-    """It is `active` if it should be started."""
+    """The session of a <session> element. Its `active` says whether it should be started."""
     _allow(element, ("name", "shared_memory_path", "domains", "started", "attributes", "output"))
     _allow(element.find("attributes"), ("snapshot_mode", "live_timer_interval", "rotation_schedules"))
     _allow(element.find("output"), ("snapshot_outputs", "consumer_output"))
@@ -195,12 +203,13 @@ def _rules(element: Element, domain: str, is_python: bool) -> list[Rule]:
     type_ = _choice(element, "type", _KINDS, "TRACEPOINT")
     name, kind = _text(element, "name", "*"), "logging" if is_python else _KINDS[type_]
     if name == "lttng_python:event" and not is_python:
-        return []  # It is how LTTng carries the rules for Python's logging.
-    if (kind in ("logging", "gc")) if domain == KERNEL else (kind not in ("tracepoint", "logging", "gc")):
+        return []  # LTTng uses this rule internally, to carry Python's log records.
+    is_for_user = kind in ("logging", "gc")
+    if kind != "tracepoint" and is_for_user != (domain == USER):
         raise Error(f"the {domain} domain has no events of the type {type_}")
     levels, level = None, _number(element, "loglevel", -1, -(2**31))
     if (form := _choice(element, "loglevel_type", ("ALL", "RANGE", "SINGLE"), "ALL")) != "ALL":
-        levels = (level, level) if form == "SINGLE" else (level, 2**31 - 1) if is_python else (0, level)
+        levels = (level, level) if form == "SINGLE" else at_least(level, is_python)
     if expression := _text(element, "filter", ""):
         expression = _without_logger(expression, name) if is_python else expression
     if expression:
@@ -217,11 +226,14 @@ def _rules(element: Element, domain: str, is_python: bool) -> list[Rule]:
         _text(element, "within", ""),
     )
     also = [rule._replace(kind="syscall")] if type_ == "ALL" and domain == KERNEL else []
-    return [edits.recognised(rule, domain), *also]
+    return [edits.translate_lttng_event(rule, domain), *also]
 
 
 def _without_logger(expression: str, name: str) -> str:
-    """LTTng adds the logger's name and level to a filter. Our rules have them already."""
+    """Remove the tests of the logger's name and level that LTTng adds to a filter.
+
+    Our rule holds them already.
+    """
     expression = re.sub(
         r"^\((.*)\) && \(int_loglevel [>=]= \d+\)$|^int_loglevel [>=]= \d+$", r"\1", expression
     )

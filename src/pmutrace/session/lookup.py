@@ -1,4 +1,4 @@
-"""Find the trace that a user means when they name no folder."""
+"""Find the trace that a command should read, from a session's name or from no name at all."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ PERF_DEFAULT = "perf.data"
 
 
 def trace_folder(name: str | None) -> str:
-    """A session's trace. With no name, the newer of the current session's and the last that `record` made."""
+    """The path of the trace that `name` means: a session, a folder or a perf.data file.
+
+    With no name, it is the newest among the current session's trace and those that `record` made here.
+    """
     if name is not None:
         if name in state.names():
             return _of_session(state.load(name))
@@ -38,7 +41,7 @@ def trace_folder(name: str | None) -> str:
     return max(found, key=_last_change)
 
 
-def is_older_than_perfs(folder: str) -> bool:
+def is_older_than_perf_data(folder: str) -> bool:
     return (
         folder != PERF_DEFAULT
         and os.path.exists(PERF_DEFAULT)

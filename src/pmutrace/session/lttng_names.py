@@ -9,13 +9,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    # An element's children by their names. A list repeats the element, and None leaves it out.
+    # An XML element's children, by name. A list repeats the child, and None leaves it out.
     Tree = dict[str, Any]
 
 DOMAINS = {KERNEL: "KERNEL", USER: "UST"}
 PYTHON = "PYTHON"
 PYTHON_LEVELS = {"CRITICAL": 50, "ERROR": 40, "WARNING": 30, "INFO": 20, "DEBUG": 10, "NOTSET": 0}
-# The last two are ours alone.
+# LTTng does not have the last two types.
 RULE_TYPES = {
     **dict.fromkeys(("logging", "statedump", "tracepoint"), "TRACEPOINT"),
     **{kind: kind.upper().replace("-", "_") for kind in ("syscall", "probe", "function", "userspace-probe")},
@@ -33,7 +33,7 @@ ATTRIBUTES = {
     "blocking_timeout": (0, 0),
     "output_type": ("SPLICE", "MMAP"),
 }
-BUFFER_TYPE = "buffer_type"  # One more attribute, which LTTng gives the domain.
+BUFFER_TYPE = "buffer_type"  # We store this with a channel's attributes, but LTTng has it on the domain.
 MAX_BUFFER = 1 << 30
 
 
@@ -59,7 +59,7 @@ def schedules(rotation: Rotation) -> Tree:
 
 
 def tracked(session: Session, domain: str) -> dict[str, tuple[int, ...]]:
-    """The ids of each attribute for which not all are tracked."""
+    """The tracked ids of each attribute. An attribute whose ids are all tracked is left out."""
     pids = session.scope(domain).pids
     found = {} if pids is None else {"pid" if domain == KERNEL else "vpid": pids}
     return found | {each.attribute: each.ids for each in session.trackers if each.domain == domain}

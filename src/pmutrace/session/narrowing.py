@@ -1,4 +1,4 @@
-"""Keep a recording's kernel events to some threads, as perf's -t and --no-inherit do."""
+"""Limit a recording's kernel events to some threads, as perf's -t and --no-inherit do."""
 
 from __future__ import annotations
 
@@ -14,7 +14,9 @@ _FIRST_PID_NAMESPACE = 0xEFFFFFFC  # PROC_PID_INIT_INO
 
 def to_threads(channel: Channel, tids: Sequence[int]) -> Channel:
     if len(tids) > _MAX_THREADS:
-        raise Error(f"-t and --no-inherit can keep to {_MAX_THREADS} threads, not {len(tids)}; use -p alone")
+        raise Error(
+            f"-t and --no-inherit can select up to {_MAX_THREADS} threads, not {len(tids)}; use -p alone"
+        )
     is_host = os.stat("/proc/self/ns/pid").st_ino == _FIRST_PID_NAMESPACE
     test = _among("$ctx.tid" if is_host else "$ctx.vtid", tids)
     rules = (
@@ -24,7 +26,7 @@ def to_threads(channel: Channel, tids: Sequence[int]) -> Channel:
 
 
 def _among(name: str, tids: Sequence[int]) -> str:
-    """In halves, since a filter's depth is limited."""
+    """A filter that passes these threads. It is a balanced tree, because the depth of a filter is limited."""
     if half := len(tids) // 2:
         return f"({_among(name, tids[:half])}||{_among(name, tids[half:])})"
     return f"{name}=={tids[0]}"

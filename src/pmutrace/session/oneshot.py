@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from pmutrace.control.settings import Channel, Run, Scope, Tally
 from pmutrace.errors import Error
-from pmutrace.session import background, output, preload, programs, spool, supervise
+from pmutrace.session import background, output, preload, programs, supervise
 from pmutrace.session.recording import Recording
 from pmutrace.system.launch import Command, find_program, given_environment
 from pmutrace.trace import clock
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from pmutrace.session.function_names import Server
     from pmutrace.session.switching import When
 
-_ENTRY_SECONDS = 1  # The command may be what wakes a process, so it is not held back for long.
+# A process may answer only when the command gives it work, so the command waits no longer than this.
+_ENTRY_SECONDS = 1
 
 
 class Outcome(NamedTuple):
@@ -45,9 +46,11 @@ def record(
     switching: When | None = None,
     on_switch: Callable[[str], None] = print,
 ) -> Outcome:
-    """Record until `argv` ends or, with none, until told to. With no `scope`, follow the command.
+    """Record until the command `argv` ends. With no command, record until a signal, or until the scope's
+    processes end.
 
-    Kernel events begin after `delay_ms`, and keep to `threads` if given. Empty, that is the command's first.
+    If `scope` is None, the kernel events are those of the command. They begin after `delay_ms`. If `threads`
+    is given, only those threads have kernel events, and an empty list means the command's first thread.
     """
     output.check(folder)
     programs.check(user_channel)
@@ -69,11 +72,11 @@ def record(
     def clean_up() -> None:
         user.stop_unattended()
         user.close()
-        output.hand_over(folder)
+        output.give_to_sudo_user(folder)
 
-    # Without it, programs would write for ever to the trace of a recording that was killed.
+    # If this process is killed, the watchdog ends the run. Otherwise programs would write for ever.
     watchdog = background.Watchdog(clean_up)
-    status, unused, in_use, totals = 0, False, -1, None
+    status, is_empty, lock, totals = 0, False, -1, None
     overwrites, kernel = bool(kernel_channel and kernel_channel.overwrite), None
     switcher = None
     try:
@@ -99,19 +102,22 @@ def record(
                 warn(warning)
         supervise.hold_signals()
         output.claim(folder)
-        unused, in_use = True, output.mark_in_use(folder)
-        (user if delay_ms else recording).start()
-        totals = None if delay_ms else _count_threads(user_channel, command, scope)
+        is_empty, lock = True, output.mark_in_use(folder)
+        if delay_ms:
+            user.start()
+        else:
+            recording.start()
+            totals = _count_threads(user_channel, command, scope)
         if names:
             names.start()
         if entries and running:
             entries.invite(running)
             entries.wait(_ENTRY_SECONDS if command else float("inf"))
-            if entries.are_hopeless and not (command or kernel_channel):
+            if entries.none_can_join and not (command or kernel_channel):
                 raise Error("no process joined, so there is nothing to record")
         if command:
             command.release()
-        unused = False
+        is_empty = False
         if delay_ms and recording.kernel:
             supervise.for_a_while(delay_ms / 1000, command.pid if command else None)
             recording.kernel.start()
@@ -125,17 +131,18 @@ def record(
         if switcher:
             switcher.stop()
         unsaved = kernel.snapshot(folder) if kernel and overwrites else ()
-        if entries:
-            entries.finish()
+        if entries and not entries.finish(user.has_events_of):
+            note = "; the exit status is the command's" if command else ""
+            warn(f"no process joined, so the trace has no calls of the processes that -p names{note}")
         if totals:
-            _keep(totals, folder, warn)
-        tallies, troubles = recording.stop()
-        for trouble in (*unsaved, *(switcher.troubles if switcher else ()), *troubles):
-            warn(trouble)
+            _save_totals(totals, folder, warn)
+        tallies, problems = recording.stop()
+        for problem in (*unsaved, *(switcher.problems if switcher else ()), *problems):
+            warn(problem)
     except (Error, OSError):
-        if unused:
+        if is_empty:
             for name in output.DOMAIN_FOLDERS:  # Nothing ran, so free the folder for the next try.
-                spool.remove_tree(f"{folder}/{name}")
+                output.remove_tree(f"{folder}/{name}")
         raise
     finally:
         if switcher:
@@ -150,7 +157,7 @@ def record(
             totals.close()
         recording.close()
         watchdog.cancel()
-        output.unmark(in_use)
+        output.unmark(lock)
     return Outcome(status, tallies, switcher.rename_last() if switcher else folder)
 
 
@@ -161,7 +168,7 @@ def _entries(token: str, warn: Callable[[str], None]) -> Entries:
 
 
 def _count_threads(channel: Channel, command: Command | None, scope: Scope | None) -> ThreadTotals | None:
-    """For the report's `outside`."""
+    """Count every thread's totals, from which a report computes what ran outside any span or call."""
     counters = [context for context in channel.contexts if context.kind == "counter"]
     running = scope.pids if scope and scope.pids and not scope.from_exec else ()
     if not counters or not (running or (command and (scope is None or scope.from_exec))):
@@ -171,7 +178,7 @@ def _count_threads(channel: Channel, command: Command | None, scope: Scope | Non
     return ThreadTotals(counters, [*running, command.pid] if command else running, is_command=not running)
 
 
-def _keep(totals: ThreadTotals, folder: str, warn: Callable[[str], None]) -> None:
+def _save_totals(totals: ThreadTotals, folder: str, warn: Callable[[str], None]) -> None:
     from pmutrace.trace import thread_totals
 
     programs_folder = f"{folder}/ust"
@@ -183,7 +190,7 @@ def _keep(totals: ThreadTotals, folder: str, warn: Callable[[str], None]) -> Non
 
 
 def _name_server(channel: Channel, argv: Sequence[str], native: bool) -> Server | None:
-    """For a command whose native calls can be recorded."""
+    """The server of function names, if the command has native calls to record."""
     if not (channel.calls and argv):
         return None
     from pmutrace.session.instrumented import is_instrumented

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import stat
 import time
 
 from pmutrace.errors import Error
@@ -14,7 +15,10 @@ _SEARCH_LIMIT = 2000
 
 
 def absolute(folder: str) -> str:
-    """A shell leaves the tilde of ``--output=~/trace`` as it is."""
+    """The absolute path of a folder.
+
+    A shell does not expand the tilde in ``--output=~/trace``, so this does.
+    """
     return os.path.abspath(os.path.expanduser(folder))
 
 
@@ -29,7 +33,7 @@ def dated(parent: str, name: str, suffix: str = "") -> str:
 
 
 def check(folder: str) -> None:
-    """Refuse a folder that cannot take a new trace, without making it."""
+    """Raise Error if a new trace cannot be written to the folder. This does not make the folder."""
     nearest = folder
     while not os.path.lexists(nearest):
         nearest = os.path.dirname(nearest)
@@ -65,7 +69,7 @@ def make(folder: str) -> None:
 
 
 def claim(folder: str) -> None:
-    """Make a folder for a new trace. Of two recordings that race for it, one is refused."""
+    """Make a folder for a new trace. If two recordings try the same folder at once, one gets an error."""
     make(folder)
     try:
         os.mkdir(f"{folder}/ust", 0o700)
@@ -74,7 +78,10 @@ def claim(folder: str) -> None:
 
 
 def mark_in_use(folder: str) -> int:
-    """Tell followers that the trace grows, until `unmark` gets the result or this process ends."""
+    """Lock the folder, so that `view --follow` knows that the trace is still growing.
+
+    Returns a descriptor for `unmark`. The lock also ends when this process does.
+    """
     fd = -1
     try:
         fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -85,7 +92,7 @@ def mark_in_use(folder: str) -> int:
 
 
 def unmark(fd: int) -> None:
-    """A fork may have a copy of the descriptor, so closing it is not enough."""
+    """Release the lock. Closing the descriptor is not enough, since a forked child may have a copy of it."""
     if fd < 0:
         return
     try:
@@ -104,12 +111,29 @@ def is_in_use(folder: str) -> bool:
 
 
 def _whole_file(lock_type: int) -> bytes:
-    """A `struct flock`."""
+    """A `struct flock` that covers the whole file: all but its first member are 0."""
     return lock_type.to_bytes(32, "little")
 
 
-def removal(folder: str) -> list[str]:
-    """What to say if a folder that is being recorded to is gone."""
+def remove_tree(folder: str) -> None:
+    """Remove as much of a folder as possible, without following links.
+
+    `shutil.rmtree` does the same, but importing shutil would slow the start of every session command.
+    """
+    try:
+        for _, folders, files, parent in os.fwalk(folder, topdown=False):
+            for name in folders + files:
+                if stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode):
+                    os.rmdir(name, dir_fd=parent)
+                else:
+                    os.unlink(name, dir_fd=parent)
+        os.rmdir(folder)
+    except (OSError, RecursionError):
+        pass
+
+
+def problems_if_removed(folder: str) -> list[str]:
+    """A message if the folder of a running recording is gone, or else an empty list."""
     gone = f"{folder} was removed or moved while recording, so events are missing from it and from the counts"
     return [] if os.path.isdir(folder) else [gone]
 
@@ -118,21 +142,21 @@ def _taken(folder: str) -> Error:
     return Error(f"{folder} already holds a trace; choose another folder, or remove that one")
 
 
-def hand_over(folder: str) -> None:
+def give_to_sudo_user(folder: str) -> None:
     """Under sudo, give the traces in a folder to the user who ran it."""
     if not (owner := _sudo_user()):
         return
     for top in filter(os.path.isdir, (os.path.join(folder, name) for name in DOMAIN_FOLDERS)):
         for _, _, files, parent in os.fwalk(top, topdown=False):
             for name in files:
-                # A second link could be to a file that is none of ours.
+                # A file with a second hard link could be someone else's.
                 if os.stat(name, dir_fd=parent, follow_symlinks=False).st_nlink == 1:
                     os.chown(name, *owner, dir_fd=parent, follow_symlinks=False)
             os.fchown(parent, *owner)
 
 
 def set_clock(folder: str, offset: int) -> None:
-    """Give the finished traces in a folder another offset from the epoch."""
+    """Change the clock's offset from the epoch, in the metadata of the finished traces in a folder."""
     import re
 
     from pmutrace.agent.stream_files import MAX_METADATA, Folder

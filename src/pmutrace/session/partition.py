@@ -1,4 +1,4 @@
-"""Divide what ``record -e`` names between the BPF recorder and the sampler."""
+"""Divide the events that ``record -e`` names between the BPF recorder and the sampler."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from pmutrace.errors import Error
 from pmutrace.events.machine import Machine
 from pmutrace.events.resolver import counters_named, resolve_on
 from pmutrace.kernel import spelling
-from pmutrace.sampling import plan
 from pmutrace.syntax import specs
 from pmutrace.system.sysfs import Damaged
 from pmutrace.tuples import NamedTuple
@@ -21,7 +20,10 @@ class Parts(NamedTuple):
 
 
 def partition(channel: Channel) -> Parts:
-    """Each rule comes out as one selector. The members of a ``:S`` group become its leader's contexts."""
+    """Split a channel into its traced events and its sampled events, with one rule for each event.
+
+    The other members of a ``:S`` group become contexts of the group's leader.
+    """
     traced: list[Rule] = []
     sampled: list[Rule] = []
     machine = Machine(None, None)
@@ -31,7 +33,11 @@ def partition(channel: Channel) -> Parts:
     warnings = []
     if not sampled and (channel.sample_freq or channel.sample_period):
         warnings.append("-F and -c have no effect on tracepoints and probes: every hit is recorded")
-    left_off = [c for c in channel.contexts if not plan.can_carry(c)] if traced and sampled else []
+    left_off = []
+    if traced and sampled:
+        from pmutrace.sampling.plan import can_carry  # Slow to import, and tracepoints alone do not need it.
+
+        left_off = [context for context in channel.contexts if not can_carry(context)]
     warnings += [
         f"samples cannot carry the context {c.text!r}: only the other events have it" for c in left_off
     ]
@@ -48,7 +54,7 @@ def is_sample(spec: str) -> bool:
 
 
 def _with_rules(channel: Channel, rules: list[Rule]) -> Channel:
-    """What was named twice comes out once: its samples would be summed twice."""
+    """The channel with these rules. Equal rules are merged, or else their samples would be counted twice."""
     known = {context.field for context in channel.contexts}
     merged: dict[Rule, dict[str, Context]] = {}
     for rule in rules:
@@ -73,7 +79,7 @@ def _split_group(rule: Rule, machine: Machine) -> list[tuple[Rule, bool]]:
     parts = []
     for group in specs.parse(rule.name):
         shared = group.modifiers.text if group.modifiers else ""
-        texts = [_modified(member, shared) for member in group.members]
+        texts = [_with_group_modifiers(member, shared) for member in group.members]
         if "S" in shared + group.members[0].modifiers.text:
             readers = tuple(map(_as_context, texts[1:]))
             parts.append(rule._replace(name=texts[0], contexts=rule.contexts + readers))
@@ -82,10 +88,11 @@ def _split_group(rule: Rule, machine: Machine) -> list[tuple[Rule, bool]]:
     return [(part, _is_sampled(part.name, machine)) for part in parts]
 
 
-def _modified(member: specs.Selector, shared: str) -> str:
+def _with_group_modifiers(member: specs.Selector, shared: str) -> str:
     own = member.modifiers.text
     letters = (own + "".join(c for c in shared if c == "p" or c not in own)).replace("S", "")
-    return member.unmodified() + ":" * bool(letters and member.terms is None) + letters
+    separator = ":" if letters and member.terms is None else ""
+    return member.unmodified() + separator + letters
 
 
 def _as_context(spec: str) -> Context:

@@ -1,4 +1,4 @@
-"""Put the tracer's library into a native program."""
+"""Preload the tracer's library into a native program."""
 
 from __future__ import annotations
 
@@ -20,14 +20,18 @@ class Obstacle(NamedTuple):
     """Why a program will not load the library."""
 
     cause: str
-    may_preload: bool = True  # For its children. Some loaders would complain, or stop.
+    # Whether to set LD_PRELOAD anyway, for its children. Some loaders would print an error or stop.
+    may_preload: bool = True
 
     def describe(self, name: str) -> str:
         return f"the tracepoints and spans of {name} cannot be recorded: {self.cause}"
 
 
 def obstacle(path: str, uid: int | None = None, gid: int | None = None) -> Obstacle | None:
-    """`uid` and `gid` are those that it is started with, if not ours."""
+    """Why the program at `path` will not load the library, or None if it will.
+
+    `uid` and `gid` are those that it is started with, if they differ from ours.
+    """
     program, own = loader.read_program(path), loader.own_program()
     if not (program and own):
         return None
@@ -70,7 +74,10 @@ def header_folder() -> str:
 
 
 def library() -> str:
-    """It is built like an extension module, so it is named like one. It has no Python in it."""
+    """The library's path.
+
+    It has an extension module's name because it is built as one, but it uses no Python.
+    """
     return os.path.abspath(f"{_native.__path__[0]}/preload{EXTENSION_SUFFIXES[0]}")
 
 
@@ -79,8 +86,8 @@ def environment(given: Mapping[str, str]) -> dict[str, str]:
     path = library()
     if ":" in path:
         raise Error(f"{path} cannot be preloaded: install pmutrace in a folder with no ':' in its name")
-    # AddressSanitizer would end a program in which it is not the first library.
+    # By default, AddressSanitizer ends a program in which it is not the first library.
     first = {"LD_PRELOAD": path, "ASAN_OPTIONS": "verify_asan_link_order=0"}
-    if " " in path:  # The loader splits LD_PRELOAD there.
+    if " " in path:  # The loader splits LD_PRELOAD at spaces.
         first["LD_LIBRARY_PATH"], first["LD_PRELOAD"] = os.path.split(path)
     return {name: ":".join(filter(None, [value, given.get(name)])) for name, value in first.items()}

@@ -1,4 +1,4 @@
-"""Add up what became of a user-domain run's events, from its streams and its ledgers."""
+"""Count the events that a user-domain run wrote and lost, from its streams and its ledgers."""
 
 from __future__ import annotations
 
@@ -10,14 +10,17 @@ from pmutrace.session import spool
 
 
 def collect(run: Run, own_ledger: Ledger | None, *, wants_trace: bool, archived: Tally) -> Tally:
-    """Finish the traces of a run that has ended. With `wants_trace`, leave one even if no event came."""
+    """Finish the traces of a run that has ended.
+
+    With `wants_trace`, write a trace even if it has no events.
+    """
     collected, counted = collecting.collect(run).plus(collecting.Collected(archived, archived.lost)), Tally()
     if folder := spool.used_by(run.token):
         collected = collected.plus(collecting.collect(run._replace(output=folder)))
-        counted = collecting.read_ledgers(folder).plus(Tally(notes=spool.bring(folder, run.output)))
+        counted = collecting.read_ledgers(folder).plus(Tally(notes=spool.copy_traces(folder, run.output)))
     if own_ledger:
         counted = own_ledger.tally().plus(counted)
-    # Each loss is in a ledger. The streams know more only if a session's ledger has been removed.
+    # The ledgers count every loss. The streams show more only if a session's ledger was removed.
     lost = max(counted.lost, collected.tally.lost)
     notes = [*counted.notes, *collected.tally.notes]
     notes += output.finish(run, lost - collected.lost_in_files, wants_trace)
@@ -27,11 +30,12 @@ def collect(run: Run, own_ledger: Ledger | None, *, wants_trace: bool, archived:
 
 
 def has_joined(run: Run, pid: int) -> bool:
-    """Whether a process has written to a run that has ended."""
+    """Whether a process has a trace of its own in the run's output folder."""
     return any(f"-{pid}-" in name for user in users_in(run.output) for name in user.names())
 
 
 def explain_nothing(run: Run, needs_boot: bool, enters_running: bool) -> str:
+    """A note with the likely reason why a run recorded no events."""
     if output.is_full(run.output):
         cause = f"the disk of {run.output} is full"
     elif enters_running:

@@ -1,8 +1,9 @@
 """The recorder of the user domain, whose events the traced programs write themselves.
 
-A run is posted on boards, where programs find it. Every program watches the standing boards. Only a program
-whose environment names them watches a run's private boards. Root has two of each kind: one for its own
-programs, and one for those of other users, which write to a spool.
+The recorder posts a run's plan on boards, where programs find it. Every program watches the standing boards,
+which are at fixed paths. A private board belongs to one run, and only a program whose environment names it
+watches it. Root has two boards of each kind: one for its own programs, and one for other users' programs,
+which write to a spool.
 """
 
 from __future__ import annotations
@@ -16,9 +17,10 @@ from pmutrace.control.ledger import Ledger
 from pmutrace.control.settings import Channel, Run, Scope, Tally
 from pmutrace.errors import Error
 from pmutrace.session import spool
+from pmutrace.session.output import remove_tree
 from pmutrace.tuples import NamedTuple
 
-_FOR_STRAYS = ".strays"
+_UNREACHED_SUFFIX = ".strays"
 _TRACER_FILES = (b"/_native/tracer.", b"/_native/preload.", b"pmutrace._native.tracer.", b"/libpmutrace")
 
 
@@ -28,10 +30,10 @@ class _Boards(NamedTuple):
 
 
 class ProgramRecorder:
-    """Make one with `for_session`, `for_command` or `for_block`.
+    """Records one run of the user domain. Create it with `for_session`, `for_command` or `for_block`.
 
-    The object that stops a run need not be the one that started it: a session's next command makes a new
-    one, and the watchdog of `record` has a copy from before `start`, with no open descriptors.
+    The object that stops a run may not be the one that started it. Each session command creates a new one.
+    The watchdog of `record` has a copy from before `start`, with no open descriptors.
     """
 
     def __init__(
@@ -44,9 +46,9 @@ class ProgramRecorder:
         expects_events: bool = False,
     ) -> None:
         self.warnings: list[str] = []
-        self.archived = Tally()  # What rotation has taken out of the run's folders.
+        self.archived = Tally()  # The events that rotation has moved out of the run's folders.
         self._run = run
-        self._running = running  # Which of the programs that watch the standing boards join, if any do.
+        self._running = running  # Which programs join through the standing boards. None means that none do.
         self._private = _private_boards(run.token) if is_private else None
         self._standing = None if running is None else _standing_boards()
         self._in_this_process = in_this_process
@@ -91,19 +93,19 @@ class ProgramRecorder:
             self._start_here()
             return
         self._post()
-        # For calls, session/entering.py knows better why a process stayed out.
+        # When calls are recorded, session/entering.py gives a more exact reason why a process did not join.
         wants_calls = any(channel.calls for channel in self._run.channels)
         if self._expects_events and self._running and self._running.descendants and not wants_calls:
             self._absent = _not_joining(self._running.pids or ())
         if self._private:
             self._keep_counters_open()
-            self._ask_strays_to_report()
+            self._ask_unreached_to_report()
 
     def change(self, run: Run) -> None:
         self._run, self._running = run, run.scope
         self._post()
 
-    def troubles(self) -> list[str]:
+    def problems(self) -> list[str]:
         from pmutrace.session.plan.compiler import fingerprint
 
         if all(fingerprint(run) in board.posted(boards.own, run.token) for run, boards in self._postings()):
@@ -122,9 +124,16 @@ class ProgramRecorder:
         try:
             os.makedirs(f"{unchecked}/ust", 0o700, exist_ok=True)
             rings.snapshot(self._run._replace(output=folder), unchecked)
-            return (*notes, *collecting.read_ledgers(folder).notes, *spool.bring(unchecked, output))
+            return (*notes, *collecting.read_ledgers(folder).notes, *spool.copy_traces(unchecked, output))
         finally:
-            spool.remove_tree(unchecked)
+            remove_tree(unchecked)
+
+    def has_events_of(self, pid: int) -> bool:
+        """Whether a process has written to the run. Ask before `stop`, which may merge the traces."""
+        from pmutrace.session.program_tally import has_joined
+
+        folders = filter(None, (self._run.output, spool.used_by(self._run.token)))
+        return any(has_joined(self._run._replace(output=folder), pid) for folder in folders)
 
     def withdraw(self) -> None:
         """Tell the programs to stop writing. This is the quick first half of `stop`."""
@@ -143,7 +152,7 @@ class ProgramRecorder:
         return self._collect(explain_empty=self._expects_events and os.path.isdir(self._run.output))
 
     def stop_unattended(self) -> None:
-        """Finish what was written, in place of a process that died at an unknown step."""
+        """Finish the trace for a recorder that died, at whichever step that happened."""
         self.withdraw()
         self._collect(explain_empty=False)
 
@@ -155,6 +164,7 @@ class ProgramRecorder:
             self._ledger, self._counters = None, []
 
     def _start_here(self) -> None:
+        """Start a run that records this very process."""
         assert self._private
         try:
             serial = self._prepare()
@@ -171,6 +181,7 @@ class ProgramRecorder:
         _watch_here([*_inherited_boards(), *filter(None, self._private)])
 
     def _postings(self) -> list[tuple[Run, _Boards]]:
+        """Each pair of boards that the run is posted on, with the settings for it."""
         postings = []
         if self._private:
             postings.append((self._run, self._private))
@@ -179,11 +190,14 @@ class ProgramRecorder:
         return postings
 
     def _prepare(self) -> int:
-        """Make what programs need before they can join. Returns a number for the next plan."""
+        """Make the files that programs need before they can join.
+
+        Returns a serial number for the next plan.
+        """
         from pmutrace.agent import output
 
         path = _ledger_path(self._run.token)
-        # The ledger's lock is all that tells `sweep` that a run with no stored session is alive.
+        # For a run with no stored session, only the ledger's lock tells `sweep` that the run is alive.
         self._ledger = self._ledger or Ledger.find(path) or Ledger.create(path)
         output.prepare(self._run, with_spare=not _is_for_snapshots(self._run))
         return time.monotonic_ns()
@@ -192,9 +206,8 @@ class ProgramRecorder:
         serial = self._prepare()
         for run, boards in self._postings():
             self._post_for_others(run, boards, serial)
-            self._post_own(
-                run, boards, serial
-            )  # Last, since `troubles` takes it as the sign that all is posted.
+            # Our own board comes last, because `problems` looks only there to see that all was posted.
+            self._post_own(run, boards, serial)
         for place in filter(None, self._standing or ()):
             board.wait_until_seen(place)
 
@@ -218,23 +231,27 @@ class ProgramRecorder:
             plan = compile_run(run, serial=serial, ledger="", is_inherited=self._is_inherited())
             board.post(boards.others, run.token, plan)
 
-    def _ask_strays_to_report(self) -> None:
-        """A program of the command's whose environment was cleared still looks at the standing board."""
+    def _ask_unreached_to_report(self) -> None:
+        """Ask the command's descendants to leave a note if they cannot find the private board.
+
+        That happens when their environment was cleared. They still watch the standing board.
+        """
         from pmutrace.session.plan.compiler import compile_run
 
         if self._is_inherited():
             run = self._run._replace(channels=())
             plan = compile_run(run, serial=0, ledger="", is_inherited=True, ancestor=os.getpid())
-            board.post_quietly(home.private_path(), f"{run.token}{_FOR_STRAYS}", plan)
+            board.post_quietly(home.private_path(), f"{run.token}{_UNREACHED_SUFFIX}", plan)
 
     def _is_inherited(self) -> bool:
         """Whether a new program can find the run only through its environment."""
         return self._private is not None and (self._running is None or self._running.pids is not None)
 
     def _keep_counters_open(self) -> None:
-        """The kernel rewrites its own code when the first counter of a kind opens, and when the last closes.
+        """Open the run's counters in this process too, so that short-lived programs start and end faster.
 
-        While these are open, short-lived programs do not pay for that.
+        The kernel patches its own code when the first counter of a kind opens, and again when the last one
+        closes. That is slow.
         """
         from pmutrace.session.plan import compiler, contexts
 
@@ -261,7 +278,7 @@ class ProgramRecorder:
 
 
 def check(channel: Channel) -> None:
-    """Raise Error for what no program could record."""
+    """Raise Error if programs could not record this channel."""
     from pmutrace.session.plan import compiler
 
     compiler.check(channel)
@@ -302,7 +319,7 @@ def is_recorded_into(folder: str) -> bool:
 
 
 def _not_joining(pids: tuple[int, ...]) -> dict[int, str]:
-    """A note for each of these processes that has no tracer in it."""
+    """A note for each of these processes that has not loaded the tracer."""
     notes = {}
     for pid in pids:
         try:
@@ -349,10 +366,11 @@ def _ledger_path(token: str) -> str:
 
 
 def _end(token: str, own_ledger: Ledger | None, postings: list[_Boards]) -> None:
+    """End a run: take its plans off the boards, seal its ledgers, and tell the programs to look."""
     places = [place for boards in postings for place in boards if place]
     for place in places:
         board.withdraw(place, token)
-    board.withdraw(home.private_path(), f"{token}{_FOR_STRAYS}")
+    board.withdraw(home.private_path(), f"{token}{_UNREACHED_SUFFIX}")
     if own_ledger:
         own_ledger.seal()
     if folder := spool.used_by(token):
@@ -365,7 +383,7 @@ def _end(token: str, own_ledger: Ledger | None, postings: list[_Boards]) -> None
 
 def _clear(token: str) -> None:
     """Remove what a run kept outside its trace."""
-    spool.remove_tree(_own_board(token))
+    remove_tree(_own_board(token))
     spool.remove(token)
     if os.path.lexists(_ledger_path(token)):
         os.unlink(_ledger_path(token))
@@ -376,5 +394,5 @@ def _is_for_snapshots(run: Run) -> bool:
 
 
 def _needs_boot(run: Run) -> bool:
-    """Whether the run wants events of programs that do not import pmutrace."""
+    """Whether the run records programs that do not import pmutrace, so that they must load it at start-up."""
     return any(each.calls or any(rule.kind != "tracepoint" for rule in each.rules) for each in run.channels)

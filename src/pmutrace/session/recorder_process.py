@@ -1,13 +1,12 @@
-"""The process that records a session's kernel events between `start` and `stop`.
+"""Start and control the process that records a session's kernel events between `start` and `stop`.
 
-It holds a lock for as long as it lives, so no pid is ever trusted. Each request is one line of JSON on a
-socket in the private state folder, and so is its answer.
+The process holds a lock for as long as it lives. The lock shows whether it is alive, which a pid cannot do,
+since pids are reused. Each request, and each answer, is one line of JSON on a socket in the state folder.
 """
 
 from __future__ import annotations
 
 import fcntl
-import json
 import os
 
 from pmutrace.control import home, stored
@@ -17,16 +16,12 @@ from pmutrace.errors import Error
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from socket import socket
     from typing import Any
 
-    from pmutrace.session.kernel_run import KernelRun
-
-_ORPHAN_CHECK_SECONDS = 2
 _ANSWER_SECONDS = 120
 
 
-class Dead(Error):
+class RecorderDied(Error):
     def __init__(self) -> None:
         super().__init__(
             "the kernel recorder has died; the trace ends there, and later events were not counted"
@@ -44,7 +39,7 @@ def pid_of(token: str) -> str | None:
 
 
 def _lock_words(token: str) -> list[str] | None:
-    """A live recorder keeps its pid and the number of its run in its lock."""
+    """The recorder's pid and the number of its run, from its lock file. None if the recorder is dead."""
     try:
         with open(_lock_path(token)) as lock:
             try:
@@ -57,7 +52,7 @@ def _lock_words(token: str) -> list[str] | None:
 
 
 class RecorderProcess:
-    """The kernel domain's recorder, as a session's commands see it. It raises Dead if the process is gone."""
+    """The client of a session's kernel recorder. It raises RecorderDied if the process is gone."""
 
     def __init__(self, run: Run) -> None:
         self.warnings: list[str] = []
@@ -72,10 +67,10 @@ class RecorderProcess:
             raise
 
     def change(self, run: Run) -> None:
-        self.warnings = _ask(run.token, {"request": "record", "run": stored.plain(run)})
+        self.warnings = _ask(run.token, {"request": "record", "run": stored.to_json(run)})
         self._run = run
 
-    def troubles(self) -> list[str]:
+    def problems(self) -> list[str]:
         words = _lock_words(self._run.token)
         if words is None:
             return ["the kernel recorder is dead, so kernel events are not being recorded"]
@@ -94,7 +89,7 @@ class RecorderProcess:
         _ask(self._run.token, {"request": "dump_state"})
 
     def stop(self) -> Tally:
-        tally: Tally = stored.rebuilt(Tally, _ask(self._run.token, {"request": "stop"}))
+        tally: Tally = stored.from_json(Tally, _ask(self._run.token, {"request": "stop"}))
         return tally
 
     def close(self) -> None:
@@ -113,7 +108,7 @@ def _spawn(token: str) -> None:
     import socket
 
     from pmutrace.session import background
-    from pmutrace.session.kernel_run import KernelRun
+    from pmutrace.session.recorder_server import Server
 
     with socket.socket(socket.AF_UNIX) as listener, open(_lock_path(token), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -125,21 +120,22 @@ def _spawn(token: str) -> None:
                 if os.fork() == 0:
                     background.detach(listener.fileno(), lock.fileno())
                     os.write(lock.fileno(), b"%d" % os.getpid())
-                    _Server(token, listener, lock.fileno(), KernelRun).serve()
+                    Server(token, listener, lock.fileno()).serve()
             finally:
                 os._exit(0)
         os.waitpid(child, 0)
 
 
 def _clear(token: str) -> None:
-    """Remove the recorder's files. One that still lives sees that, finishes its trace and ends."""
+    """Remove the recorder's files. If the recorder still runs, it notices, finishes its trace and exits."""
     for path in (_lock_path(token), f"{home.private_path()}/{token}.socket"):
         if os.path.lexists(path):
             os.unlink(path)
 
 
 def _at_address(token: str, action: Callable[[str], None]) -> None:
-    # A socket's path holds 107 bytes, which PMUTRACE_HOME may pass.
+    """Call `action` with the path of the recorder's socket."""
+    # A socket's path is limited to 107 bytes, and PMUTRACE_HOME may be longer than that.
     folder = os.open(home.private(), os.O_PATH)
     try:
         action(f"/proc/self/fd/{folder}/{token}.socket")
@@ -148,6 +144,8 @@ def _at_address(token: str, action: Callable[[str], None]) -> None:
 
 
 def _ask(token: str, request: dict[str, Any]) -> Any:
+    """Send a request to the recorder, and return its result."""
+    import json
     import socket
 
     with socket.socket(socket.AF_UNIX) as connection:
@@ -161,80 +159,10 @@ def _ask(token: str, request: dict[str, Any]) -> Any:
                 f"the kernel recorder (pid {pid_of(token)}) does not answer; is it stopped?"
             ) from None
         except (FileNotFoundError, ConnectionError):
-            raise Dead from None
+            raise RecorderDied from None
     if not line:
-        raise Dead
+        raise RecorderDied
     answer = json.loads(line)
     if "error" in answer:
         raise Error(answer["error"])
     return answer["result"]
-
-
-class _Server:
-    def __init__(self, token: str, listener: socket, lock: int, make: Callable[[Run], KernelRun]) -> None:
-        self._token, self._listener, self._lock, self._make = token, listener, lock, make
-        self._kernel: KernelRun | None = None
-        self._folder = os.open(home.private_path(), os.O_PATH)
-        os.chdir("/")  # Or the folder that `start` ran in could not be unmounted.
-
-    def serve(self) -> None:
-        import signal
-
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, signal.default_int_handler)
-        self._listener.settimeout(_ORPHAN_CHECK_SECONDS)
-        try:
-            while os.access(f"{self._token}.socket", os.F_OK, dir_fd=self._folder):
-                try:
-                    connection, _ = self._listener.accept()
-                except TimeoutError:
-                    pass
-                else:
-                    self._converse(connection)
-                if not self._kernel:
-                    return
-        finally:
-            self._stop()
-
-    def _converse(self, connection: socket) -> None:
-        with connection:
-            try:
-                request = json.loads(connection.makefile().readline())
-                answer = {"result": getattr(self, f"_{request.pop('request')}")(**request)}
-            except Exception as error:
-                answer = {"error": str(error) if isinstance(error, Error | OSError) else repr(error)}
-            try:
-                connection.sendall(json.dumps(answer).encode() + b"\n")
-            except ConnectionError:
-                pass  # The command that asked was killed.
-
-    def _record(self, run: dict[str, Any]) -> list[str]:
-        settings = stored.rebuilt(Run, run)
-        if self._kernel:
-            self._kernel.change(settings)
-        else:
-            kernel = self._make(settings)
-            try:
-                kernel.start()
-            except BaseException:
-                kernel.close()
-                raise
-            self._kernel = kernel
-        os.pwrite(self._lock, b"%d %d" % (os.getpid(), settings.number), 0)
-        return self._kernel.warnings
-
-    def _snapshot(self, output: str) -> tuple[str, ...]:
-        assert self._kernel
-        return self._kernel.snapshot(output)
-
-    def _rotate(self, chunk: str) -> None:
-        assert self._kernel
-        self._kernel.rotate(chunk)
-
-    def _dump_state(self) -> None:
-        assert self._kernel
-        self._kernel.dump_state()
-
-    def _stop(self) -> Any:
-        kernel, self._kernel = self._kernel, None
-        return stored.plain(kernel.stop() if kernel else Tally())

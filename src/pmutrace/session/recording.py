@@ -1,4 +1,4 @@
-"""The life of a recording, under `record`, the session commands and `pmutrace.recording()`."""
+"""The life of a recording. `record`, the session commands and `pmutrace.recording()` all use it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 from pmutrace.control.settings import KERNEL, USER, Run, Tally
 from pmutrace.session import output
 from pmutrace.session.programs import ProgramRecorder
-from pmutrace.session.recorder_process import Dead, RecorderProcess
+from pmutrace.session.recorder_process import RecorderDied, RecorderProcess
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,17 +16,19 @@ if TYPE_CHECKING:
 
 
 class Recording:
-    """A recorder for each domain, which start and stop together.
+    """One recorder for each domain. They start and stop together.
 
-    `folder` is where the trace grows, or None if events are only kept for snapshots. With `hand_over`, a
-    trace that is made under sudo goes to the user who ran sudo.
+    `folder` is where the trace is written, or None if events are only kept for snapshots. With
+    `give_to_sudo_user`, a trace that is made under sudo is given to the user who ran sudo.
     """
 
-    def __init__(self, folder: str | None, user: ProgramRecorder | None, hand_over: bool = True) -> None:
+    def __init__(
+        self, folder: str | None, user: ProgramRecorder | None, give_to_sudo_user: bool = True
+    ) -> None:
         self.user = user
         self.kernel: DomainRecorder | None = None
         self._folder = folder
-        self._hand_over = hand_over
+        self._give_to_sudo_user = give_to_sudo_user
 
     @classmethod
     def of_session(cls, session: Session) -> Recording:
@@ -40,13 +42,16 @@ class Recording:
         return recording
 
     def start(self) -> None:
-        # The kernel is last, so that its trace does not hold the wait for running programs to join.
+        # Start the kernel last, so that its trace does not include the wait for running programs to join.
         for recorder in (self.user, self.kernel):
             if recorder:
                 recorder.start()
 
     def change(self, domain: str, run: Run) -> list[str]:
-        """Have a session's domain record by these settings, starting it if need be. Returns warnings."""
+        """Apply new settings to one domain of a session, and start that domain if needed.
+
+        Returns warnings.
+        """
         recorder = self.kernel if domain == KERNEL else self.user
         if recorder:
             recorder.change(run)
@@ -58,47 +63,48 @@ class Recording:
         recorder.start()
         return list(recorder.warnings)
 
-    def troubles(self) -> list[str]:
-        """Why a started recording does not record all that it should."""
-        found = output.removal(self._folder) if self._folder else []
+    def problems(self) -> list[str]:
+        """The reasons why a started recording does not record all that it should."""
+        found = output.problems_if_removed(self._folder) if self._folder else []
         for recorder in (self.kernel, self.user):
             if recorder:
-                found += recorder.troubles()
+                found += recorder.problems()
         return found
 
     def snapshot(self, folder: str) -> tuple[str, ...]:
-        """Save the newest events. Returns what could not be saved."""
+        """Save the newest events. Returns notes on what could not be saved."""
         notes: tuple[str, ...] = ()
         for recorder in (self.user, self.kernel):
             try:
                 if recorder:
                     notes += recorder.snapshot(folder)
-            except Dead as dead:
+            except RecorderDied as dead:
                 notes += (str(dead),)
         return notes
 
     def stop(self) -> tuple[dict[str, Tally], list[str]]:
-        """Finish the trace. Returns each domain's tally, and what kept the trace from being complete."""
+        """Finish the trace. Returns each domain's tally, and the problems that left the trace incomplete."""
         tallies: dict[str, Tally] = {}
-        troubles = output.removal(self._folder) if self._folder else []
-        # Programs stop first and are collected last, so the kernel's trace covers theirs but not that work.
+        problems = output.problems_if_removed(self._folder) if self._folder else []
+        # Stop the programs first, and finish their traces last. Then the kernel's trace covers all of their
+        # events, but not our work on their files.
         if self.user:
             self.user.withdraw()
         if self.kernel:
             try:
                 tallies[KERNEL] = self.kernel.stop()
-            except Dead as dead:
-                troubles.append(str(dead))
+            except RecorderDied as dead:
+                problems.append(str(dead))
         if self.user:
             tallies[USER] = self.user.stop()
         if not self._folder:
-            return {}, troubles
-        if self._hand_over and os.path.isdir(self._folder):
-            output.hand_over(self._folder)
-        return tallies, troubles
+            return {}, problems
+        if self._give_to_sudo_user and os.path.isdir(self._folder):
+            output.give_to_sudo_user(self._folder)
+        return tallies, problems
 
     def close(self) -> None:
-        """Free all but the trace. This is safe after a failure at any step."""
+        """Free everything except the trace. This is safe after a failure at any step."""
         try:
             if self.user:
                 self.user.close()

@@ -1,7 +1,8 @@
 """Cut a session's trace into chunks.
 
-A chunk is filled in a hidden folder. Then the session's state takes in its tally, and then it is renamed.
-So after a kill at any step, the next command fills it further or renames it. Callers hold `state.Lock`.
+A rotation has three steps. It moves the files into a hidden folder, the draft. It stores the chunk's tally in
+the session. It then renames the draft into the archives. If the command is killed at any step, the next
+command can finish the work. Callers must hold `state.Lock`.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from pmutrace.agent.stream_files import Folder
 from pmutrace.control.settings import Run, Tally
 from pmutrace.errors import Error
 from pmutrace.session import output, spool, state
-from pmutrace.session.recorder_process import Dead, RecorderProcess
+from pmutrace.session.recorder_process import RecorderDied, RecorderProcess
 from pmutrace.session.state import Session
 from pmutrace.trace import private
 
@@ -25,7 +26,7 @@ def check(session: Session) -> None:
 
 
 def rotate(session: Session) -> tuple[Session, tuple[str, ...]]:
-    """Archive what has been recorded since the last rotation. Also returns warnings."""
+    """Archive what has been recorded since the last rotation. Returns the new session, and warnings."""
     check(session)
     if not session.runs:
         raise Error(f"session {session.name} has recorded nothing yet: run 'pmutrace start'")
@@ -40,6 +41,7 @@ def clear(session: Session) -> Session:
 
 
 def has_chunk(session: Session) -> bool:
+    """Whether the session has run since it was last rotated or cleared."""
     return bool(session.rotation.began or (session.runs and not session.rotation.cuts))
 
 
@@ -50,11 +52,9 @@ def last_chunk(session: Session) -> str:
 def recover(session: Session) -> Session:
     """Finish a rotation that was cut short."""
     _publish(session)
-    return (
-        _cut(session, keep=True)[0]
-        if os.path.isdir(_draft(session.output, session.rotation.cuts))
-        else session
-    )
+    if os.path.isdir(_draft(session.output, session.rotation.cuts)):
+        session, _ = _cut(session, keep=True)
+    return session
 
 
 def size(session: Session) -> int:
@@ -83,8 +83,9 @@ def _spools(session: Session) -> list[str]:
 
 
 def _cut(session: Session, keep: bool) -> tuple[Session, tuple[str, ...]]:
-    if troubles := output.removal(session.output):
-        raise Error(troubles[0])
+    """End the present chunk. Archive it if `keep` is set, and otherwise discard it."""
+    if problems := output.problems_if_removed(session.output):
+        raise Error(problems[0])
     _publish(session)
     old, now = session.rotation, int(time.time())
     output.make(draft := _draft(session.output, old.cuts))
@@ -94,7 +95,7 @@ def _cut(session: Session, keep: bool) -> tuple[Session, tuple[str, ...]]:
     for folder in _spools(session):
         tally = tally.plus(cutting.cut(folder, session.user_run, theirs := _draft(folder, old.cuts)))
         if os.path.isdir(f"{theirs}/ust"):
-            tally = tally.plus(Tally(notes=spool.bring(theirs, draft)))
+            tally = tally.plus(Tally(notes=spool.copy_traces(theirs, draft)))
     times = (time.strftime("%Y%m%dT%H%M%S%z", time.localtime(each)) for each in (old.began or now, now))
     new = old._replace(
         chunks=old.chunks + keep,
@@ -109,11 +110,15 @@ def _cut(session: Session, keep: bool) -> tuple[Session, tuple[str, ...]]:
 
 
 def _cut_kernel(session: Session, draft: str) -> tuple[str, ...]:
+    """Move the kernel's traces to the draft.
+
+    The recorder moves its own, and we move those of earlier runs.
+    """
     run, notes = session.kernel_run, list[str]()
     try:
         if run:
             RecorderProcess(run).rotate(draft)
-    except Dead as dead:
+    except RecorderDied as dead:
         run = None
         notes.append(str(dead))
     written = tuple(f"{run.trace_name(channel)}-" for channel in run.channels) if run else ()
@@ -122,34 +127,37 @@ def _cut_kernel(session: Session, draft: str) -> tuple[str, ...]:
         if not f"{name}-".startswith(written):
             private.make_folder(f"{draft}/kernel/{name}", exist_ok=True)
             for file in sorted(os.listdir(f"{domain}/{name}"), key=lambda file: file != files.METADATA):
-                spool.remove_tree(f"{draft}/kernel/{name}/{file}")
+                output.remove_tree(f"{draft}/kernel/{name}/{file}")
                 os.rename(f"{domain}/{name}/{file}", f"{draft}/kernel/{name}/{file}")
             os.rmdir(f"{domain}/{name}")
     return tuple(notes)
 
 
 def _publish(session: Session) -> None:
-    """Put the last chunk that was cut in its place, if it is not there yet."""
+    """Move the last draft into the archives, or remove it after `clear`.
+
+    Does nothing if that is done already.
+    """
     number = session.rotation.cuts - 1
     if not os.path.isdir(draft := _draft(session.output, number)):
         return
     for folder in _spools(session):
-        spool.remove_tree(_draft(folder, number))
+        output.remove_tree(_draft(folder, number))
     if not session.rotation.last_chunk:
-        spool.remove_tree(draft)
+        output.remove_tree(draft)
         return
     cutting.tidy(draft)
     if not any(files.METADATA in names for _, _, names in os.walk(draft)):
         _write_empty_trace(session, draft)
     if session.has_new_clock:
         output.set_clock(draft, session.clock.offset)
-    output.hand_over(draft)
+    output.give_to_sudo_user(draft)
     output.make(os.path.dirname(last_chunk(session)))
     os.rename(draft, last_chunk(session))
 
 
 def _write_empty_trace(session: Session, draft: str) -> None:
-    """Readers refuse a folder with no trace in it."""
+    """Give a chunk with no events an empty trace, because readers refuse a folder that has none."""
     private.make_folder(folder := f"{draft}/ust/{os.geteuid()}", exist_ok=True)
     with Folder(folder) as user:
         spare.publish(user, Run(session.token, session.name, session.runs, draft, session.clock, ()), 0)

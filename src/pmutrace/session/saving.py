@@ -1,20 +1,22 @@
-"""Write a session's settings in the XML that LTTng saves.
+"""Write a session's settings in the XML format that LTTng saves.
 
-What LTTng lacks has elements of our own, so LTTng refuses just the files whose settings it could not follow.
+A setting that LTTng does not have is written as an element of our own. So LTTng refuses exactly those files
+whose settings it could not apply.
 """
 
 from __future__ import annotations
 
 import os
 import re
+from typing import TYPE_CHECKING
 
+from pmutrace.control.levels import least_severe
 from pmutrace.control.settings import USER, Channel, Context, Rule
 from pmutrace.errors import Error
 from pmutrace.events.resolver import resolve
 from pmutrace.session import lttng_names, xml_text
 from pmutrace.session.state import Session
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace.session.lttng_names import Tree
 
@@ -33,7 +35,7 @@ def text(session: Session) -> str:
         for channel in session.channels
         for rule in channel.rules
     ):
-        raise Error(f"session {session.name} cannot be saved: its folder or a rule has what is not text")
+        raise Error(f"session {session.name} cannot be saved: its folder or a rule is not valid text")
     domains = [_domain(session, each, name) for each, name in lttng_names.DOMAINS.items()]
     schedules = lttng_names.schedules(session.rotation) or None
     is_snapshot = session.is_snapshot and (session.has_output or session.snapshot_output is not None)
@@ -75,7 +77,10 @@ def _domain(session: Session, domain: str, name: str) -> Tree | None:
 
 
 def _only_logs(channel: Channel) -> bool:
-    """LTTng has such a channel in its Python domain alone."""
+    """Whether all of a channel's rules are for logging.
+
+    LTTng lists such a channel only in its Python domain.
+    """
     return {rule.kind for rule in channel.rules} == {"logging"}
 
 
@@ -107,7 +112,7 @@ def _rule(rule: Rule) -> Tree:
     tree: Tree = {"name": rule.name, "enabled": rule.enabled, "type": lttng_names.RULE_TYPES[rule.kind]}
     if rule.levels:
         tree["loglevel_type"] = "SINGLE" if rule.levels[0] == rule.levels[1] else "RANGE"
-        tree["loglevel"] = rule.levels[rule.kind != "logging"]
+        tree["loglevel"] = least_severe(rule.levels, rule.kind == "logging")
     return tree | {
         "filter": rule.filter or None,
         "exclusions": {"exclusion": list(rule.exclude)} if rule.exclude else None,

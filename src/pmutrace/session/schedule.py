@@ -13,8 +13,8 @@ from pmutrace.session.state import Session
 _POLL_SECONDS = 0.1
 
 
-def follow(session: Session) -> None:
-    """Have a process keep to the session's schedules, if it is active and has any."""
+def update(session: Session) -> None:
+    """Stop the session's rotation process. Start a new one if the session is active and has a schedule."""
     watchers.dismiss(session.token)
     if os.path.lexists(_failure_path(session)):
         os.unlink(_failure_path(session))
@@ -22,9 +22,9 @@ def follow(session: Session) -> None:
         watchers.spawn(session.token, lambda watcher: _watch(watcher, session))
 
 
-def troubles(session: Session) -> list[str]:
+def problems(session: Session) -> list[str]:
     if _is_scheduled(session) and not watchers.is_alive(session.token):
-        return ["the process that rotates on schedule has died, so the present chunk has grown on"]
+        return ["the process that rotates on schedule has died, so the present chunk has kept growing"]
     try:
         with open(_failure_path(session), encoding="utf-8") as file:
             return [f"a scheduled rotation failed: {file.read()}"]

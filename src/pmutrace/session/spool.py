@@ -1,7 +1,8 @@
-"""Where other users' programs write for one of root's runs.
+"""The folder where other users' programs write their traces for one of root's runs.
 
-They may not be able to reach the session's folder, and must not be able to spoil it. So each writes to a
-folder of its own uid here. Root copies out plain files only, and keeps a trace only if it reads cleanly.
+Those programs may have no access to the session's folder, and they must not be able to damage it. So each
+writes to a folder of its own uid in the spool. Root copies only regular files from there, and keeps a trace
+only if it can be read without errors.
 """
 
 from __future__ import annotations
@@ -11,9 +12,10 @@ import stat
 
 from pmutrace.control import home
 from pmutrace.errors import Error
+from pmutrace.session.output import remove_tree
 from pmutrace.trace import private
 
-# A sparse file costs its owner nothing, and could fill root's disk when copied.
+# A sparse file costs its owner no space, but a copy of it could fill root's disk.
 _MAX_HOLES = 256 << 20
 _MAX_DEPTH = 2
 
@@ -35,20 +37,8 @@ def remove(token: str) -> None:
         remove_tree(path(token))
 
 
-def remove_tree(folder: str) -> None:
-    """Remove as much of a folder as can be, following no link. shutil would triple a command's start-up."""
-    try:
-        for _, folders, files, parent in os.fwalk(folder, topdown=False):
-            for name in folders + files:
-                is_folder = stat.S_ISDIR(os.stat(name, dir_fd=parent, follow_symlinks=False).st_mode)
-                (os.rmdir if is_folder else os.unlink)(name, dir_fd=parent)
-        os.rmdir(folder)
-    except (OSError, RecursionError):
-        pass
-
-
 def used_by(token: str) -> str | None:
-    """A run's spool, if another user has written there."""
+    """The path of a run's spool, or None if no other user has written there."""
     folder = path(token)
     if not home.is_root() or not os.path.isdir(f"{folder}/ust") or not os.listdir(f"{folder}/ust"):
         return None
@@ -56,15 +46,18 @@ def used_by(token: str) -> str | None:
     return folder
 
 
-def bring(folder: str, output: str) -> tuple[str, ...]:
-    """Copy the sound traces under ``folder/ust`` to ``output/ust``. Returns a note for each that is not."""
+def copy_traces(folder: str, output: str) -> tuple[str, ...]:
+    """Copy the readable traces from ``folder/ust`` to ``output/ust``.
+
+    Returns a note for each that is left out.
+    """
     notes = []
     stage = f"{output}/.incoming"
     for uid in sorted(name for name in os.listdir(f"{folder}/ust") if name.isascii() and name.isdigit()):
         try:
             remove_tree(stage)
             _copy(f"{folder}/ust/{uid}", None, stage, int(uid), 0)
-            notes += _admit(stage, f"{output}/ust/{uid}", uid)
+            notes += _move_readable(stage, f"{output}/ust/{uid}", uid)
         except (OSError, Error) as error:
             notes.append(f"left out what uid {uid} wrote: {error}")
     remove_tree(stage)
@@ -72,23 +65,25 @@ def bring(folder: str, output: str) -> tuple[str, ...]:
 
 
 def _copy(name: str, parent: int | None, target: str, uid: int, depth: int) -> None:
+    """Copy a file or a folder that belongs to `uid`, without following links."""
     try:
         status = os.stat(name, dir_fd=parent, follow_symlinks=False)
         if not (stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode)):
             return
         source = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=parent)
     except FileNotFoundError:
-        return  # A live writer renamed it.
+        return  # A program that is still writing has renamed it.
     try:
         status = os.fstat(source)
-        # Root makes files here when it merges streams. A second link could be to any file of root's.
+        # Root's own files are expected here, since root merges streams. But a file with a second hard link
+        # could be any file of root's.
         if status.st_uid != uid and (
             status.st_uid != 0 or (stat.S_ISREG(status.st_mode) and status.st_nlink > 1)
         ):
             raise Error(f"{name!r} belongs to uid {status.st_uid}")
         if stat.S_ISDIR(status.st_mode) and depth < _MAX_DEPTH:
             os.mkdir(target, 0o700)
-            # Metadata last: it then declares every event that the streams hold.
+            # Copy the metadata last, so that it declares every event in the copied streams.
             for entry in sorted(os.listdir(source), key=lambda entry: "metadata" in entry):
                 _copy(entry, source, f"{target}/{entry}", uid, depth + 1)
         elif stat.S_ISREG(status.st_mode):
@@ -102,7 +97,11 @@ def _copy(name: str, parent: int | None, target: str, uid: int, depth: int) -> N
         os.close(source)
 
 
-def _admit(staged: str, target: str, uid: str) -> list[str]:
+def _move_readable(staged: str, target: str, uid: str) -> list[str]:
+    """Move each trace in `staged` that reads without errors to `target`.
+
+    Returns a note for each other one.
+    """
     from collections import deque
 
     from pmutrace.trace.reader import Reader
@@ -113,7 +112,8 @@ def _admit(staged: str, target: str, uid: str) -> list[str]:
             continue
         name = os.path.basename(folder)
         try:
-            # A Trace would warn of damage, and under `recording()` the filters of warnings are the program's.
+            # `Trace` would report damage as a Python warning. Under `recording()`, that would go through the
+            # traced program's warning filters, so use the plain reader.
             reader = Reader(folder)
             cursor = reader.cursor(reader.select(), None, None)
             try:
@@ -126,6 +126,6 @@ def _admit(staged: str, target: str, uid: str) -> list[str]:
             notes.append(f"left out {name!r} of uid {uid}: {error}")
             continue
         private.make_folder(target, exist_ok=True)
-        remove_tree(f"{target}/{name}")  # from a stop that was cut short
+        remove_tree(f"{target}/{name}")  # An interrupted `stop` may have left it.
         os.rename(folder, f"{target}/{name}")
     return notes

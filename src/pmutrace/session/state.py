@@ -1,6 +1,7 @@
-"""The sessions that a user keeps between commands.
+"""Store a user's sessions between commands.
 
-Each is one file, replaced in one step, so a reader needs no lock and a killed command leaves it whole.
+Each session is one file, which is replaced atomically. So a reader needs no lock, and a command that is
+killed never leaves half a file.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ _SUFFIX = ".session"
 
 class Session(NamedTuple):
     name: str
-    token: str  # Names what the session keeps in the state folder.
+    token: str  # The session's other files in the state folder are named after this.
     output: str
     clock: Clock
     is_snapshot: bool = False
@@ -32,12 +33,12 @@ class Session(NamedTuple):
     user_run: Run | None = None
     runs: int = 0
     snapshots: tuple[str, ...] = ()
-    snapshot_output: SnapshotOutput | None = SnapshotOutput()  # It names `output`.
+    snapshot_output: SnapshotOutput | None = SnapshotOutput()  # Its folder is `output`.
     snapshot_outputs_made: int = 1
-    has_output: bool = True  # A session that was made with none is otherwise a snapshot session.
+    has_output: bool = True  # False after `create --no-output`. Such a session works as a snapshot session.
     rotation: Rotation = Rotation()
     trackers: tuple[Tracker, ...] = ()
-    has_new_clock: bool = False  # `clock` has been measured again since some run began.
+    has_new_clock: bool = False  # `regenerate metadata` has measured `clock` again since a run began.
 
     def channels_of(self, domain: str) -> tuple[Channel, ...]:
         return tuple(channel for channel in self.channels if channel.domain == domain)
@@ -62,7 +63,7 @@ class Lock:
 
     def __enter__(self) -> None:
         self._fd = os.open(f"{home.private()}/lock", os.O_RDWR | os.O_CREAT, 0o600)
-        # Unlike flock, this kind does not pass to the recorder that `start` forks.
+        # Unlike a flock, a lockf lock is not inherited by the recorder that `start` forks.
         fcntl.lockf(self._fd, fcntl.LOCK_EX)
 
     def __exit__(self, *exception: object) -> None:
@@ -117,6 +118,7 @@ def load(name: str | None) -> Session:
 
 
 def readable() -> list[Session]:
+    """All sessions, except those whose files are damaged."""
     sessions = []
     for name in names():
         try:

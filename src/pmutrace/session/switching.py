@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from pmutrace.errors import Error
-from pmutrace.session import output, spool
+from pmutrace.session import output
 
 if TYPE_CHECKING:
     from pmutrace.session.kernel_run import KernelRun
@@ -19,6 +19,8 @@ _POLL_SECONDS = 0.1
 
 
 class When(NamedTuple):
+    """When to begin a new folder, and how many folders to keep."""
+
     on_signal: bool = False
     seconds: int = 0
     size: int = 0
@@ -26,14 +28,17 @@ class When(NamedTuple):
 
 
 class Switcher:
-    """Make it after the command's fork and before any thread: all must block SIGUSR2."""
+    """A thread that switches the output folder.
+
+    It blocks SIGUSR2. So create it after the command is forked, and before any thread is started.
+    """
 
     def __init__(self, folder: str, when: When, overwrites: bool, say: Callable[[str], None]) -> None:
         self._folder, self._when, self._overwrites, self._say = folder, when, overwrites, say
         self._made: list[str] = []
         self._thread: threading.Thread | None = None
         self._is_ending = False
-        self.troubles: list[str] = []
+        self.problems: list[str] = []
         output.check(self._new_name())
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR2})
 
@@ -47,7 +52,10 @@ class Switcher:
             self._thread.join()
 
     def rename_last(self) -> str:
-        """Name the finished trace like the others. A folder that holds other files stays where it is."""
+        """Move the finished trace to a folder named like the others.
+
+        Other files in the output stay where they are.
+        """
         last = self._new_name()
         output.make(last)
         for name in output.DOMAIN_FOLDERS:
@@ -73,19 +81,19 @@ class Switcher:
                 if is_asked or is_due or (when.size and self._size() >= when.size):
                     self._switch(kernel)
             except (Error, OSError) as error:
-                self.troubles.append(f"the output was not switched any more: {error}")
+                self.problems.append(f"the output was not switched any more: {error}")
                 return
 
     def _switch(self, kernel: KernelRun) -> None:
-        """A folder has its name only when it is whole, so that a script may take it at once."""
+        """Fill a hidden folder and then rename it, so that a script never sees an incomplete one."""
         name = self._new_name()
         draft = os.path.join(os.path.dirname(name), f".{os.path.basename(name)}")
         output.make(draft)
         if self._overwrites:
-            self.troubles += kernel.snapshot(draft)
+            self.problems += kernel.snapshot(draft)
         else:
             kernel.rotate(draft)
-        output.hand_over(draft)
+        output.give_to_sudo_user(draft)
         os.rename(draft, name)
         self._keep(name)
         self._say(name)
@@ -93,10 +101,10 @@ class Switcher:
     def _keep(self, name: str) -> None:
         self._made.append(name)
         if 0 < self._when.max_folders < len(self._made):
-            spool.remove_tree(self._made.pop(0))
+            output.remove_tree(self._made.pop(0))
 
     def _new_name(self) -> str:
-        """perf's: the time of day in hundredths of a second."""
+        """The output's name with the time of day, to a hundredth of a second, as perf writes it."""
         while True:
             seconds, hundredths = divmod(time.time_ns() // 10**7, 100)
             name = f"{self._folder}.{time.strftime('%Y%m%d%H%M%S', time.localtime(seconds))}{hundredths:02}"

@@ -1,4 +1,4 @@
-"""The processes, users and groups that a session records. Both kinds of pid are one set."""
+"""The processes, users and groups that a session records. --pid and --vpid change the same set."""
 
 from __future__ import annotations
 
@@ -23,11 +23,12 @@ def id_of(attribute: str, word: str) -> int:
             return grp.getgrnam(word).gr_gid
     except (KeyError, ValueError):
         pass
-    raise Error(f"no {({'u': 'user', 'g': 'group'}).get(attribute[-3], 'process')} is called {word!r}")
+    what = {"uid": "user", "gid": "group", "pid": "process"}[attribute.removeprefix("v")]
+    raise Error(f"no {what} is called {word!r}")
 
 
 def tracked(session: Session, domain: str, attribute: str) -> tuple[int, ...] | None:
-    """None is all."""
+    """The tracked ids of an attribute, or None if all are tracked."""
     if attribute not in IDS:
         return session.scope(domain).pids
     return next((each.ids for each in session.trackers if each[:2] == (domain, attribute)), None)

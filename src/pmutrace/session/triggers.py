@@ -1,4 +1,4 @@
-"""The triggers that a user keeps between commands. Callers that change them hold `state.Lock`."""
+"""Store a user's triggers between commands. Callers that change them must hold `state.Lock`."""
 
 from __future__ import annotations
 
@@ -14,14 +14,18 @@ _SUFFIX = ".trigger"
 
 
 class Trigger(NamedTuple):
-    """With a `time` or a `cost`, its condition is span-exceeds. Otherwise any event of its rule fires it."""
+    """A trigger's settings.
+
+    If `time` or `cost` is set, its condition is span-exceeds. Otherwise every event that matches its rule
+    fires it.
+    """
 
     name: str
     token: str
     domain: str
     rules: tuple[Rule, ...]
     actions: tuple[Action, ...]
-    contexts: tuple[Context, ...] = ()  # The counter, or those that are captured.
+    contexts: tuple[Context, ...] = ()  # The counter of span-exceeds, or the contexts that --capture names.
     captures: tuple[str, ...] = ()
     time: int | None = None  # in ns
     cost: int | None = None
@@ -32,7 +36,7 @@ class Progress(NamedTuple):
 
     fired: int = 0
     last: str = ""  # What fired it last.
-    lost: int = 0  # Events that it could not look at.
+    lost: int = 0  # Events and spans that it could not check.
     has_missed_files: bool = False
     done: tuple[int, ...] = ()
     held_back: tuple[int, ...] = ()

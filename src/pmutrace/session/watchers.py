@@ -1,4 +1,7 @@
-"""Processes that act for sessions between commands. Each holds a lock for as long as it lives."""
+"""Background processes that run triggers and rotation schedules.
+
+Each holds a lock for as long as it lives.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ _READY = b"\0"
 
 
 class Watcher:
-    """A watcher, as it sees itself."""
+    """What the background process uses to talk to the commands."""
 
     def __init__(self, lock: int, pipe: int) -> None:
         self._lock, self._pipe = lock, pipe
@@ -28,6 +31,7 @@ class Watcher:
         self.is_ready = True
 
     def is_wanted(self) -> bool:
+        """False once `dismiss` has removed the lock file."""
         return os.fstat(self._lock).st_nlink > 0
 
 
@@ -40,20 +44,26 @@ def is_alive(name: str) -> bool:
 
 
 def dismiss(name: str) -> None:
-    """The watcher ends when it next looks. Another of the same name may start at once."""
+    """Ask a watcher to end.
+
+    It does so at its next check, and a new one of the same name may start at once.
+    """
     if os.path.lexists(_path(name)):
         os.unlink(_path(name))
 
 
 def spawn(name: str, watch: Callable[[Watcher], None]) -> None:
-    """Run `watch` in a process of its own. An error before it reports that it is ready is raised here."""
+    """Run `watch` in a background process.
+
+    If it fails before it reports that it is ready, raise its error here.
+    """
     dismiss(name)
     answer, pipe = os.pipe()
     if (child := os.fork()) == 0:
         try:
             os.setsid()
             if os.fork() == 0:
-                _live(_path(name), pipe, watch)
+                _run_watcher(_path(name), pipe, watch)
         finally:
             os._exit(0)
     os.close(pipe)
@@ -65,11 +75,11 @@ def spawn(name: str, watch: Callable[[Watcher], None]) -> None:
         raise Error(text.decode(errors="replace") or "the process that was to watch has died")
 
 
-def _live(path: str, pipe: int, watch: Callable[[Watcher], None]) -> None:
+def _run_watcher(path: str, pipe: int, watch: Callable[[Watcher], None]) -> None:
     background.detach(pipe)
     if chosen := home.chosen():
         os.environ["PMUTRACE_HOME"] = chosen
-    os.chdir("/")  # Or the folder that the command ran in could not be unmounted.
+    os.chdir("/")  # A process keeps its working folder from being unmounted.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     watcher = Watcher(lock := os.open(path, os.O_RDWR | os.O_CREAT, 0o600), pipe)
     fcntl.flock(lock, fcntl.LOCK_EX)

@@ -11,7 +11,7 @@ UNWRITABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def render(name: str, tree: dict[str, Any], attributes: dict[str, str], indent: bool = False) -> str:
-    """A character that XML cannot hold becomes U+FFFD."""
+    """The XML text of a tree. A character that XML cannot hold becomes U+FFFD."""
     _fill(root := ElementTree.Element(name, attributes), tree)
     if indent:
         ElementTree.indent(root, "\t")

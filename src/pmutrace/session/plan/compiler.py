@@ -1,4 +1,4 @@
-"""Put a whole plan together, in the order in which native/core/plan.c reads it."""
+"""Encode a whole plan, in the order in which native/core/plan.c reads it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _NS_PER_TICK = 10**7  # of times(2)
 
 
 def check(channel: Channel) -> None:
-    """Raise Error for what no program could record."""
+    """Raise Error if programs could not record this channel."""
     if (count := len(contexts.all_of(channel))) > tracer.MAX_CONTEXTS:
         raise Error(
             f"the channel {channel.name!r} has {count} contexts, and the limit is {tracer.MAX_CONTEXTS}"
@@ -32,9 +32,10 @@ def check(channel: Channel) -> None:
 
 
 def compile_run(run: Run, *, serial: int, ledger: str, is_inherited: bool, ancestor: int = 0) -> bytes:
-    """`ledger` is the path of the run's ledger, or "" if each user who joins makes one.
+    """The plan of a run. `ledger` is the path of the run's ledger, or "" if each user who joins makes one.
 
-    Nobody joins by a plan with an `ancestor`. That process's descendants report it if they have not joined.
+    A plan with an `ancestor` is not for joining. It asks that process's descendants to leave a note if they
+    have not joined the run by another plan.
     """
     ticks = round(os.times().elapsed * 10**9 / _NS_PER_TICK)
     return b"".join(
@@ -57,7 +58,7 @@ def compile_run(run: Run, *, serial: int, ledger: str, is_inherited: bool, ances
 
 
 def fingerprint(run: Run) -> bytes:
-    """Bytes that a plan holds only if it was compiled from just these settings."""
+    """Bytes that appear in a plan only if it was compiled from exactly these settings."""
     return string(repr(run))
 
 
@@ -99,7 +100,7 @@ def _channel(run: Run, channel: Channel) -> bytes:
         ),
     )
     ring_size = (channel.buffer_size or DEFAULT_RING_SIZE) if channel.overwrite else 0
-    # Whichever counters a span has, a task switch must have them too.
+    # A task switch needs every counter that any span has, so that counts can be split between tasks.
     for_switches = sum(1 << at for at, context in enumerate(every) if at >= common and context in counters)
     return b"".join(
         (

@@ -1,4 +1,4 @@
-"""For each context of the user domain, its CTF type and how the core gets its value."""
+"""The CTF type of each context of the user domain, and how the core gets its value."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pmutrace.tuples import NamedTuple
 
 
 class Column(NamedTuple):
-    """The last three are a `struct context`, of native/core/context.h."""
+    """A context's type, and then the members of its `struct context` in native/core/context.h."""
 
     type: model.FieldType
     kind: str
@@ -53,7 +53,7 @@ def all_of(channel: Channel) -> tuple[Context, ...]:
 
 
 def counters_of(channel: Channel) -> tuple[Context, ...]:
-    """In the order of their slots."""
+    """The channel's counters, in the order of their slots."""
     return tuple(context for context in all_of(channel) if context.kind == "counter")
 
 

@@ -12,10 +12,10 @@ from pmutrace.syntax import filter as syntax
 
 
 def encode(text: str, counters: tuple[Context, ...], fields: dict[str, int]) -> bytes:
-    """Raises Error for a filter that could never be evaluated.
+    """Encode a filter. Raises Error if it could never be evaluated.
 
-    Only a program knows which fields its events have. So the filter refers to them by their places in
-    `fields`, to which this adds.
+    Only a program knows which fields its events have. So the filter refers to a field by its index in
+    `fields`, and this function adds the names that are not there yet.
     """
     return _Encoder(text, counters, fields).encode(syntax.parse(text))
 

@@ -8,22 +8,26 @@ from pmutrace.session.plan.encoding import listed, number, optional, string
 from pmutrace.syntax import stars
 from pmutrace.trace import vocabulary
 
-# Calls and collections are recorded only on request: a rule for all of a program's events leaves them out.
+# Calls and garbage collections are recorded only by a rule with this prefix. A rule for "*" leaves them out.
 _PREFIX = "python:"
 _CALL_EVENTS = (vocabulary.CALL, vocabulary.RESUME, vocabulary.RETURN, vocabulary.YIELD)
-_WAIT_PREFIX = "python:wait"  # These mean nothing without the kernel's switches, so they must be spelled out.
+# Waits are useless without the kernel's switches, so only a rule with this prefix records them.
+_WAIT_PREFIX = "python:wait"
 _ANY_LEVEL = (-(2**63), 2**63 - 1)
 
 
 def encode(channel: Channel) -> bytes:
-    """The names of the fields that the filters use, and then the rules."""
+    """Encode the names of the fields that the filters use, and then the rules."""
     fields: dict[str, int] = {}
     rules = [_rule(rule, channel, fields) for rule in channel.rules if rule.enabled]
     return listed(map(string, fields)) + listed(rules)
 
 
 def names_calls(channel: Channel) -> bool:
-    """Whether a rule asks for any of the events of calls, which are only of use together."""
+    """Whether a rule selects any of the call events.
+
+    They are useful only together, so all are then recorded.
+    """
     return any(
         stars.matches(rule.name, name) and not any(stars.matches(other, name) for other in rule.exclude)
         for rule in channel.rules
@@ -60,7 +64,8 @@ def _rule(rule: Rule, channel: Channel, fields: dict[str, int]) -> bytes:
 
 
 def _name_pattern(pattern: str) -> bytes:
-    # A span goes by its own name. Only a pattern that spells out `span:` means its events, and then both.
+    # A pattern is matched against a span's own name. A pattern such as `span:begin` or `span:*` names the
+    # events instead, and selects both events of every span.
     means_every_span = pattern.startswith("span:") and any(
         stars.matches(pattern, name) for name in (vocabulary.SPAN_BEGIN, vocabulary.SPAN_END)
     )
