@@ -1,4 +1,4 @@
-"""What each session command costs, against starting Python."""
+"""How long each session command takes, compared with starting Python."""
 
 from __future__ import annotations
 
@@ -31,7 +31,9 @@ def rows(scratch: Path) -> Iterator[Row]:
     bare = []
     for round_ in range(15):
         for line in SCRIPT:
-            words = line.split() + [str(scratch / str(round_))] * line.startswith("create")
+            words = line.split()
+            if words[0] == "create":
+                words.append(str(scratch / str(round_)))
             times[words[0]].append(wall_time([PMUTRACE, *words]))
             bare.append(wall_time(BARE_PYTHON))
     ours, slowest = max((statistics.median(each), name) for name, each in times.items())

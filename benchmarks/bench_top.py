@@ -28,7 +28,9 @@ def cpu_seconds(pid: int) -> float:
 
 
 def shares(command: list[str]) -> tuple[float, float]:
-    """The percent of a core that a watcher takes once it has started, and that its program gets."""
+    """The percent of a core that `top` takes after its start-up, and the percent that the watched program
+    gets.
+    """
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "stdin": subprocess.PIPE}
     with (
         subprocess.Popen([sys.executable, "-c", WORK]) as work,

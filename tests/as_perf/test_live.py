@@ -153,7 +153,7 @@ def test_trace_charges_a_call_with_its_own_faults_and_not_those_of_a_thread_that
 
 
 @pytest.mark.needs("bpf")
-def test_trace_prints_a_call_while_the_program_still_runs_and_keeps_its_text_inert():
+def test_trace_prints_a_call_while_the_program_still_runs_and_escapes_its_text():
     source = "import os; os.access('/no/\\x1b[31m\\n', 0); input()"
     with started(
         [*PMUTRACE, "trace", "-e", "*access*", "--", *python(source)], stderr=subprocess.PIPE
@@ -189,7 +189,7 @@ def test_trace_stops_after_max_events():
     assert pmutrace("trace", "-e", "write", "--max-events", "3", *command).stderr.count("write(fd: 1") == 3
 
 
-def test_record_keeps_to_the_thread_of_t(tmp_path):
+def test_record_with_t_samples_only_that_thread(tmp_path):
     source = (
         TOUCH
         + """

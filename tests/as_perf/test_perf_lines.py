@@ -1,4 +1,7 @@
-"""Each line runs with perf and with pmutrace, and must give the same status and substance."""
+"""Run each line with perf and with pmutrace.
+
+The exit status, and the chosen part of the output, must agree.
+"""
 
 import json
 import os
@@ -31,7 +34,7 @@ def counts(tool, done):
 
 
 def shape(tool, done):
-    """The words of each line, where all numbers are alike."""
+    """The words of each line, with every number replaced by 0."""
     lines = (re.sub(r"(?<![\w-])[-+]?\d[\d.]*|#+$", "0", line.strip()) for line in said(done))
     return [line.split() for line in lines if line and not line.startswith("# ")]
 
@@ -103,11 +106,11 @@ def headings(tool, done):
 def recorded(pattern):
     """How many samples the recording has that match, by the tool's own `script`."""
 
-    def substance(tool, done):
+    def extract(tool, done):
         lines = tool("script", "-i", "out", "-G", "-F", "comm,event,ip,sym").stdout.splitlines()
         return sum(bool(re.search(pattern, line)) for line in lines)
 
-    return substance
+    return extract
 
 
 def calls(tool, done):
@@ -174,7 +177,7 @@ LINES = {
     "trace -o out --failure -e 'open*' cat /no/such": calls,
     "trace -o out -s --errno-summary -e '!execve,mmap' cat /no/such": summed,
 }
-# The status that was released, and what is said.
+# Lines that pmutrace treats differently, with its exit status and words from its message.
 DIFFERENT = {
     "record -o out true": (0, "takes samples only with -g"),
     "record -o - -e cpu-clock true": (0, "a folder called '-'"),

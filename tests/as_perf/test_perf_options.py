@@ -16,7 +16,7 @@ OPTION = re.compile(r"^ {4}(?:(-\w),? +| {4})(--[-\w]+)?(\[=| <)?", re.MULTILINE
 # In perf-stat(1), but not in the help of a perf that was built without BPF or libpfm.
 ONLY_IN_THE_MANUAL = [("-b", "--bpf-prog", " <"), ("", "--bpf-counters", ""), ("", "--bpf-attr-map", " <")]
 ONLY_IN_THE_MANUAL += [("", f"--no-{name}", "") for name in ("scale", "big-num", "metric-only")]
-# These letters were ours first, or are LTTng's. Their long forms are perf's.
+# pmutrace or LTTng already uses these letters. Only their long forms have perf's meaning.
 RELEASED = {("report", "-M"), ("list", "-d")}
 
 
@@ -31,7 +31,8 @@ def outcome(command, *words):
 @pytest.mark.needs("perf")
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_option_in_perfs_help_is_taken_or_refused_by_name(command, monkeypatch):
-    monkeypatch.setattr(perf_options._Options, "_completed", lambda self, flag: flag)  # No lucky prefix.
+    # An option must not pass as the prefix of another.
+    monkeypatch.setattr(perf_options._Options, "_completed", lambda self, flag: flag)
     done = perf(command, "-h", check=False)
     options = [each for each in OPTION.findall(done.stdout + done.stderr) if any(each[:2])]
     assert len(options) >= (5 if command == "list" else 20)

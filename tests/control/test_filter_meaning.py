@@ -1,4 +1,4 @@
-"""A filter has one meaning: one table runs against the kernel's evaluator and the core's."""
+"""A filter means the same in both domains. One table of cases is run in the kernel and in the core."""
 
 import json
 import os
@@ -84,7 +84,8 @@ USER_CASES = [
     for text, values, passes, *_ in CASES + USER_ONLY
 ]
 
-FIRST_FD = 900  # Each case has a descriptor that is not open, by which its rule knows its event.
+# Each case uses its own descriptor number, which is not open. Its rule selects the event by that.
+FIRST_FD = 900
 WORKLOAD = """
     import ctypes, json, sys
     from ctypes import c_long, c_ulong

@@ -1,4 +1,4 @@
-"""Command lines through the real lttng, with a session daemon of its own, and through pmutrace."""
+"""Run the same command lines with the real lttng and with pmutrace, and compare the results."""
 
 import contextlib
 import io
@@ -79,7 +79,7 @@ LINES = """
     remove-trigger t
     destroy --all
 """  # noqa: E501
-# What LTTng prints of its own workings: the rest must be the same.
+# Elements whose text may differ, each with the reason. All others must be the same.
 KNOWN = {
     "description": "the words are LTTng's",
     "live_timer_interval": "enable-channel prints -1",
@@ -96,7 +96,7 @@ class Tool:
         words = shlex.split(line.format(home=self.home))
         return run(*unprivileged(), *self.command, *words, env=self.env, check=check, cwd=self.home)
 
-    def substance(self, line):
+    def outcome(self, line):
         """Whether it succeeded, and then every element's path and text."""
         done = self(f"--mi xml {line}")
         if done.returncode or "<success>false</success></command>" in done.stdout:
@@ -136,7 +136,7 @@ def test_each_line_succeeds_or_fails_as_in_lttng_and_prints_the_same_elements(to
     theirs, ours = tools
     differences = {}
     for number, line in enumerate(map(str.strip, LINES.strip().splitlines())):
-        wanted, found = theirs.substance(line), ours.substance(line)
+        wanted, found = theirs.outcome(line), ours.outcome(line)
         if wanted != found:
             lacking, extra = set(wanted[1]) - set(found[1]), set(found[1]) - set(wanted[1])
             differences[number, line] = re.sub(r"\{http.*?}", "", f"{wanted[0], found[0], lacking, extra}")

@@ -61,7 +61,7 @@ def test_a_span_that_a_rotation_cuts_is_whole_in_the_whole_folder(script, progra
     assert str(end - begin) in script("report t --json").stdout
 
 
-def test_a_loss_is_told_in_one_chunk_alone(script, program, tmp_path):
+def test_a_loss_is_counted_in_exactly_one_chunk(script, program, tmp_path):
     script("create s -o t; enable-event -u app:*; start")
     app = program()
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (8192, -1))"
@@ -111,7 +111,8 @@ def test_regenerated_metadata_has_the_time_of_day_as_it_is_now(script, program, 
     assert view(tmp_path / "t")[0]["timestamp"] == pytest.approx(time.time_ns(), abs=600e9)
 
 
-# The count of events begun is in a mapped file, so it outlives SIGKILL. A system call has each number too.
+# The count of started events is in a mapped file, so it survives SIGKILL. Each number is also passed to a
+# system call, for the kernel's trace.
 FLOOD = """
     import mmap, os, pmutrace, sys, time
     who = int(sys.argv[2])

@@ -1,11 +1,7 @@
-import shlex
-import subprocess
-
 import pytest
+from session.driving import Program, script  # noqa: F401
 
-from support import pmutrace, python
-
-# Each line of input is "NAME COUNT": emit so many events, numbered on from the last, then answer.
+# Each line of input is "NAME COUNT". The program emits that many events, whose numbers keep counting up.
 SERVER = """
     import logging, pmutrace, sys
     points = {name: pmutrace.tracepoint(f"app:{name}", n=int) for name in ("a", "b", "c")}
@@ -23,38 +19,22 @@ SERVER = """
 """
 
 
-class Program:
-    def __init__(self, prefix):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.process = subprocess.Popen([*prefix, *python(SERVER)], text=True, bufsize=1, **pipes)
-        self.pid = self.process.pid
-        assert self.process.stdout.readline() == "\n"
-
+class Emitter(Program):
     def emit(self, names, count=1):
         for name in names.split():
-            print(name, count, file=self.process.stdin)
-            assert self.process.stdout.readline() == "\n"
+            self.send(f"{name} {count}")
 
 
 @pytest.fixture
 def program():
     """Starts Python programs that emit events when told to."""
     started = []
-    yield lambda prefix=(): started.append(Program(prefix)) or started[-1]
+
+    def start(prefix=()):
+        started.append(Emitter(SERVER, prefix))
+        return started[-1]
+
+    yield start
     for each in started:
         each.process.communicate(timeout=30)
         assert each.process.returncode == 0
-
-
-@pytest.fixture
-def script(home, tmp_path):
-    """Runs the commands between ';' in a folder of the test's own. Gives the last one's outcome."""
-
-    def run(text, check=True):
-        *first, last = filter(str.strip, text.replace(";", "\n").splitlines())
-        for line in first:
-            pmutrace(*shlex.split(line), cwd=tmp_path)
-        return pmutrace(*shlex.split(last), cwd=tmp_path, check=check)
-
-    yield run
-    pmutrace("destroy", "--all", check=False)

@@ -1,4 +1,4 @@
-"""A process that goes to the background lets go of its parent's descriptors."""
+"""A process that goes to the background closes the descriptors that it inherited."""
 
 import support
 
