@@ -1,4 +1,4 @@
-"""Samples with unwound stacks, beside `perf record --call-graph dwarf`: CPU time, bytes and memory."""
+"""Compare samples with unwound stacks to `perf record --call-graph dwarf`: CPU time, bytes and memory."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def cpu_and_output(*command: str | Path) -> tuple[float, str]:
 
 
 def profile(record: list[str], report: list[str], path: Path) -> tuple[float, float]:
-    """The tool's own CPU seconds, and the MB that it wrote."""
+    """Record and report. Returns the CPU seconds of the tool without the program, and the MB written."""
     recording, program = cpu_and_output(*record, *SAMPLING, "-o", path, "--", *SERVICE, str(SECONDS))
     reporting, _ = cpu_and_output(*report, path)
     size = sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
@@ -40,10 +40,8 @@ def rows(scratch: Path) -> Iterator[Row]:
         raise Unavailable("needs perf and numpy")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     ours = profile([PMUTRACE, "record"], [PMUTRACE, "report"], scratch / "trace")
-    assert (
-        json.loads(cpu_and_output(PMUTRACE, "report", scratch / "trace", "--json")[1])["events"]
-        > 3000 * SECONDS
-    )
+    _, summary = cpu_and_output(PMUTRACE, "report", scratch / "trace", "--json")
+    assert json.loads(summary)["events"] > 3000 * SECONDS
     # Without --no-inline, perf asks addr2line for each address, which takes many times as long.
     report = ["perf", "report", "--stdio", "--no-inline", "-i"]
     theirs = profile(["perf", "record", "-N"], report, scratch / "perf.data")

@@ -38,7 +38,7 @@ int main(int n, char **) {
 
 
 def resolver_of(path):
-    """For a file's addresses as its linker gave them."""
+    """A resolver in which process 7 has the file at the addresses that the linker gave."""
     spaces, status = Spaces(), os.stat(path)
     spaces.map(7, 0, Mapping(0, 1 << 32, 0, str(path), status.st_ino, is_linked=True))
     return Resolver(spaces, modules.Modules(status.st_ctime_ns))

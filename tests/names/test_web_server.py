@@ -41,7 +41,7 @@ LOAD = """
 
 @contextlib.contextmanager
 def gunicorn(folder):
-    """Gives the port, and the pid of the worker."""
+    """Run the application in gunicorn. Yields the port, and the pid of the worker."""
     (folder / "shop.py").write_text(APPLICATION)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port, fd = listener.getsockname()[1], listener.fileno()

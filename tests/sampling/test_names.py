@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from names.programs import build
 
 from pmutrace.symbols import modules, stored
 from pmutrace.symbols.demangling import demangle
@@ -17,24 +18,9 @@ from support import pmutrace, run
 
 pytestmark = pytest.mark.needs("cc", "nm")
 
-TOUCH = """
-#include <sys/mman.h>
-#define TOUCH(pages) do { \\
-    char *p = (char *)mmap(0, 4096L * pages, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); \\
-    madvise(p, 4096L * pages, MADV_NOHUGEPAGE); \\
-    for (long i = 0; i < pages; i++) p[4096 * i] = 1; \\
-} while (0)
-"""
-
-
-def build(path, source, *flags, compiler="cc", suffix=".c"):
-    path.with_suffix(suffix).write_text(TOUCH + source)
-    run(compiler, "-o", path, path.with_suffix(suffix), *flags)
-    return path
-
 
 def faults(trace, *arguments):
-    """The rows with many faults, of the files beside the trace and of generated code."""
+    """Record, and count the faults of each function that has many. Only the test's own code is included."""
     pmutrace("record", "-o", trace, "-e", "page-faults/period=1/u", *arguments)
     rows = json.loads(pmutrace("report", trace, "--json").stdout)["rows"]
     labels = stored.load(next(trace.glob("kernel/*"))).labels

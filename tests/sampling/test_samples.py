@@ -1,3 +1,5 @@
+"""Sampled events land on the right functions, with the right counts, or are refused with a reason."""
+
 import collections
 import json
 import os
@@ -61,7 +63,7 @@ def test_a_watchpoint_sees_every_write(workload, tmp_path):
 @pytest.mark.needs("root", "babeltrace2")  # An ordinary user may not lock the larger ring.
 def test_with_a_tiny_ring_written_plus_lost_is_every_fault(workload, tmp_path):
     record = ["record", "-e", "page-faults:u", "-c", "1"]
-    # A recorder that runs may keep up with even a tiny ring, so the command holds it still.
+    # A recorder that runs may keep up with even a tiny ring, so the command stops it.
     command = ["sh", "-c", f"kill -STOP $PPID; {workload}; kill -CONT $PPID"]
     totals = []
     for size in ("4k", "4M"):
@@ -78,7 +80,7 @@ def test_with_a_tiny_ring_written_plus_lost_is_every_fault(workload, tmp_path):
 
 
 def test_a_groups_members_become_contexts(workload, tmp_path):
-    # On one CPU, as no sample has the faults between a thread's last one on a CPU and its move to another.
+    # This stays on one CPU, because no sample has the faults just before a thread moves to another CPU.
     record = ["record", "-o", tmp_path, "-e", "{cpu-clock,faults}:S", "-F", "999", workload]
     run(*one_cpu(), *PMUTRACE, *record)
     faults = [event["context"]["perf_cpu_faults"] for event in view(tmp_path)]
@@ -95,20 +97,8 @@ def test_a_tracepoint_group_and_samples_go_in_one_trace(workload, tmp_path):
 
 @pytest.mark.parametrize(("prefix", "spec"), [([], "page-faults:u"), (unprivileged(), "page-faults")])
 def test_call_stacks_name_the_caller(workload, user_path, prefix, spec):
-    run(
-        *prefix,
-        *PMUTRACE,
-        "record",
-        "-o",
-        user_path,
-        "--call-graph",
-        "fp",
-        "-e",
-        spec,
-        "-c",
-        "1000",
-        workload,
-    )
+    options = ["--call-graph", "fp", "-e", spec, "-c", "1000"]
+    run(*prefix, *PMUTRACE, "record", "-o", user_path, *options, workload)
     names = symbols.load(next(user_path.glob("kernel/*-samples")))
     stacks = [
         [names.name(e["fields"]["pid"], frame) for frame in e["context"]["callstack_user"][:2]]

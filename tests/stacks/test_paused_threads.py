@@ -19,7 +19,7 @@ import pmutrace as library
 
 from support import PMUTRACE, run, unprivileged
 
-# A program goes on from here only once the recorder follows its thread.
+# Each test program begins with this, so it waits until the recorder has attached to its thread.
 PRELUDE = """\
 import os, signal, sys, time
 def is_followed():
@@ -33,7 +33,7 @@ def for_seconds(seconds):
         yield
 wait_until_followed()
 """
-# The system's Python is stripped and linked statically. It is the quickest to name.
+# The system's Python is stripped and linked statically. Its symbols are the quickest to read.
 PYTHONS = [*map(str, Path("/usr/bin").glob("python3.1[1-5]")), sys.executable]
 PYTHONS += map(str, sorted(Path("/opt/py").glob("3.*/bin/python3")))
 
@@ -186,18 +186,18 @@ def test_a_set_id_program_gets_its_privilege_or_the_summary_says_so(user_path, s
         pytest.skip("a set-group-id program cannot be made here")
     source = f"""
         import resource
-        def wait_until_guarded():  # The breakpoints are set just after the attach, and before any pause.
+        def wait_for_breakpoints():  # The breakpoints are set just after the attach, and before any pause.
             wait_until_followed()
             pauses = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
             while resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw < pauses + 3:
                 sum(range(10000))
         os.chdir({str(user_path)!r})
         signal.signal(signal.SIGURG, lambda *_: os._exit(9))
-        wait_until_guarded()
+        wait_for_breakpoints()
         try:
             os.execv("missing", ["missing"])
         except FileNotFoundError:
-            wait_until_guarded()
+            wait_for_breakpoints()
         {start}
     """
     # A sample at the very instant of the breakpoint would share its signal, so samples are rare here.
@@ -238,7 +238,7 @@ def test_a_program_can_be_stopped_and_outlives_a_killed_recorder(user_path):
     with subprocess.Popen(recording(user_path, source), stdout=subprocess.PIPE, bufsize=0) as recorder:
         pid = int(recorder.stdout.readline())
         try:
-            # SIGCONT undoes a stop only once that was sent. A pause at a sample looks the same for a moment.
+            # SIGCONT must come after the SIGSTOP. A pause at a sample looks like a stop, but is short.
             wait_for(lambda: all(time.sleep(0.002) or state_of(pid) in "tT" for _ in range(50)))
             while not select.select([recorder.stdout], [], [], 0)[0]:
                 os.kill(pid, signal.SIGCONT)
@@ -299,7 +299,7 @@ def test_the_stacks_of_a_real_program_are_complete(user_path):
     record = [*unprivileged(), *PMUTRACE, "record", "-o", user_path, "-g", "--"]
     run(*record, *service, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
     stacks = [{frame["name"] for frame in event.stack} for event in library.open_trace(user_path)]
-    # How soon the recorder first has the thread depends on the machine's load.
+    # How soon the recorder attaches to the thread depends on the machine's load.
     followed = stacks[next(place for place, stack in enumerate(stacks) if "<module>" in stack) :]
     assert sum("_start" in s and not s & {"[cut]", "[broken]"} for s in followed) >= 0.95 * len(followed)
     assert any({"handle", "sqlite3_step"} <= stack for stack in stacks)

@@ -24,7 +24,7 @@ def program(tmp_path_factory):
 
 
 def record_faults(folder, *arguments):
-    """The user may lock a ring that holds them all, however late it is read."""
+    """Record each page fault as an ordinary user, with a ring so large that no sample can be lost."""
     user = [word.replace("+dac_read_search", "+dac_read_search,+ipc_lock") for word in unprivileged()]
     faults = ["-e", "page-faults:u", "-c", "1", "-d", "-m", "8M"]
     done = run(*user, *PMUTRACE, "record", "-o", folder, *faults, *arguments)

@@ -63,9 +63,7 @@ _PAYLOAD = (
     _TASK_CONTEXTS["tid"],
     Piece("w", (Field("period", model.U64),)),
 )
-
-
-_ADDRESS = Piece("a", (Field("addr", model.ADDRESS),))
+_DATA_ADDRESS = Piece("a", (Field("addr", model.ADDRESS),))
 
 
 def can_carry(context: Context) -> bool:
@@ -122,7 +120,7 @@ class Plan:
         self._has_address = channel.data_addresses
         payload = list(_PAYLOAD)
         if self._has_address:
-            payload.append(_ADDRESS)
+            payload.append(_DATA_ADDRESS)
         if self.has_stack:
             payload.append(_stack("s", "callchain"))
         self.steps = "".join(piece.step for piece in [*pieces_of(contexts), *payload]).encode()
