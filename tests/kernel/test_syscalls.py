@@ -41,6 +41,20 @@ def test_arguments_have_their_names_types_and_strings(tmp_path, rules):
     assert (unknown["id"], [word & 0xFF for word in unknown["args"]]) == (1000, [1, 2, 3, 4, 5, 6])
 
 
+@pytest.mark.parametrize("rules", [["mmap", "close", "openat"], ["*"]], ids=["some", "all"])
+def test_a_negative_descriptor_has_the_sign_that_lttng_gives_it(tmp_path, rules):
+    source = """
+        import ctypes, mmap
+        mmap.mmap(-1, 12345)
+        ctypes.CDLL(None).openat(-1, b"no/such/file", 0)
+        ctypes.CDLL(None).close(-1)
+    """
+    record(tmp_path, python(source), channel(*(Rule(name, "syscall") for name in rules)))
+    assert [event["fd"] for event in events(tmp_path, "syscall_entry_mmap") if event["len"] == 12345] == [-1]
+    assert -1 in [event["dfd"] for event in events(tmp_path, "syscall_entry_openat")]
+    assert 2**32 - 1 in [event["fd"] for event in events(tmp_path, "syscall_entry_close")]
+
+
 @pytest.mark.needs("strace", "babeltrace2")
 def test_all_calls_come_in_the_order_that_strace_sees(tmp_path):
     log, trace = tmp_path / "log", tmp_path / "trace"

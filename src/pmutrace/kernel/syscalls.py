@@ -88,6 +88,9 @@ def source(tracepoint: str, name: str, number: int) -> Source:
     if tracepoint == ENTER:
         fields = formats.read("syscalls", f"{ENTER}_{name}").fields[1:]
         arguments = (field for field in fields if not field.location)
+        if name == "mmap":
+            # The kernel declares it unsigned long, so the usual -1 would be a huge number. LTTng has an int.
+            arguments = (field._replace(type="int") if field.name == "fd" else field for field in arguments)
         values = tuple(map(_argument, arguments, registers.native().syscall))
     return Source(event_name(tracepoint, name), Syscall(tracepoint, number), values)
 
