@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from functools import partial
 
 from pmutrace.control.settings import KERNEL, Channel, Context
-from pmutrace.kernel import contexts, emit, features, frame, statedump
+from pmutrace.kernel import contexts, emit, features, frame, statedump, switches
 from pmutrace.kernel.bpf.assembler import FRAME, Label, Program
 from pmutrace.kernel.bpf.objects import Objects
 from pmutrace.kernel.buffers import Buffers
-from pmutrace.kernel.counters import Counters
+from pmutrace.kernel.counters import CounterArray, Counters
 from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.scope import Tracker
 from pmutrace.kernel.selection import Choice
-from pmutrace.kernel.source import BtfTracepoint, Hook, Syscall
+from pmutrace.kernel.source import BtfTracepoint, Hook, Syscall, Tracepoint
 from pmutrace.kernel.values import Callstack, Emit, Scalar, Stack, String, Value, Writable, fields_of
 from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
@@ -46,6 +46,17 @@ def _user_strings(choice: Choice) -> tuple[String, ...]:
     return tuple(value for value in choice.source.values if isinstance(value, String) and value.flags_fault)
 
 
+def _cheapest(choice: Choice, settings: Channel) -> Choice:
+    """Contexts with stacks and the cause of a wait need perf's record of a switch. All others do not."""
+    needs_record = any(
+        context.kind == "wait" or context.source in contexts.STACKS
+        for context in (*settings.contexts, *choice.contexts)
+    )
+    if needs_record or choice.source.name != switches.NAME or not isinstance(choice.source.hook, Tracepoint):
+        return choice
+    return choice._replace(source=switches.from_arguments(choice.source))
+
+
 class CompiledChannel:
     def __init__(
         self,
@@ -56,7 +67,7 @@ class CompiledChannel:
         stacks: EventStacks | None,
     ) -> None:
         self.settings, self.buffers, self.stacks = settings, buffers, stacks
-        self._choices = choices
+        self._choices = [_cheapest(choice, settings) for choice in choices]
         self._owner, self._counters, self._scope, gate = shared
         self._emitter = emit.Emitter(buffers, gate)
         self._described: dict[str, model.Counter] = {}
@@ -64,10 +75,10 @@ class CompiledChannel:
         late = (id_ for id_, choice in enumerate(choices) if _user_strings(choice))
         self._late_ids = {id_: late_id for late_id, id_ in enumerate(late, len(choices) + 1)}
 
-    def _contexts(self, own: tuple[Context, ...]) -> tuple[tuple[Value, ...], tuple[int, ...]]:
+    def _contexts(self, own: tuple[Context, ...]) -> tuple[tuple[Value, ...], tuple[CounterArray, ...]]:
         """The values of the channel's contexts and then an event's own, with the counters that they read."""
         values: list[Value] = []
-        arrays: list[int] = []
+        arrays: list[CounterArray] = []
         for context in (*self.settings.contexts, *own):
             if context.kind == "counter":
                 array, self._described[context.field] = self._counters.open(context)
@@ -144,7 +155,7 @@ class CompiledChannel:
                 from pmutrace.kernel.late_strings import LateStrings
 
                 late = LateStrings(self._owner, table)
-                p.store(FRAME, frame.FAULTED, 0, 4)
+                p.store(FRAME, frame.FAULTED, 0, 2)
                 table.dispatch(p, record, recorded := Label())
                 p.place(recorded)
                 late.leave_note(p, finished)
@@ -209,7 +220,7 @@ class CompiledChannel:
         def counter(field: str) -> Value | None:
             for context in (*self.settings.contexts, *choice.contexts):
                 if context.kind == "counter" and context.field == field:
-                    return emit.live_counter(field, self._counters.open(context)[0])
+                    return Scalar(field, model.U64, self._counters.open(context)[0].read)
             return None
 
         passes = Label()

@@ -80,6 +80,7 @@ _MAKERS: dict[str, Maker] = {
     **{f"v{name}": _virtual(name) for name in _IDS},
 }
 LONG_CODE = tuple(f"v{name}" for name in _IDS)  # too long to repeat for each variant of a program
+STACKS = ("stack", "callstack-kernel", "callstack-user")
 NAMES = (*_MAKERS, *_REFUSED)
 
 

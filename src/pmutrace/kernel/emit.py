@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pmutrace.kernel import buffers, features, frame
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program, Register
+from pmutrace.kernel.counters import CounterArray
 from pmutrace.kernel.frame import ARGUMENTS, CURRENT, CURSOR, RECORD
 from pmutrace.kernel.gate import Gate
 from pmutrace.kernel.values import Emit, Pen, Scalar, Writable
@@ -14,7 +15,6 @@ from pmutrace.tuples import NamedTuple
 _LOST, _SIZE, _ID, _TIMESTAMP, _BODY = 0, 4, 6, 8, 16
 _TRAILER_SIZE = 8  # struct trailer, of native/drain/stacks.c
 _NO_WAKEUP, _FORCE_WAKEUP = 1, 2
-_CURRENT_CPU = 0xFFFFFFFF
 _TRIES = 3
 _WAKE_AT = 8  # The recorder is woken each time that this fraction of a ring has been used.
 
@@ -22,16 +22,11 @@ _WAKE_AT = 8  # The recorder is woken each time that this fraction of a ring has
 class Event(NamedTuple):
     id: int | Emit  # or code that leaves it in R0
     values: tuple[Writable, ...]  # the channel's contexts, the event's own, then its fields
-    counters: tuple[int, ...]  # the arrays of counters to read, for `counter` to refer to
+    counters: tuple[CounterArray, ...]  # the arrays of counters to read, for `counter` to refer to
 
 
 def counter(field: str, index: int) -> Scalar:
     return Scalar(field, model.U64, lambda p: p.load(R0, FRAME, frame.COUNTERS + 8 * index))
-
-
-def live_counter(field: str, array: int) -> Scalar:
-    """A counter that is read on the spot, as a filter must."""
-    return Scalar(field, model.U64, lambda p: _read_counter(p, array))
 
 
 def set_aside(p: Program, value: Scalar, slot: int) -> Scalar:
@@ -57,6 +52,7 @@ class Emitter:
         """Find this CPU's slot and ring. This comes before `record`."""
         p.call("get_smp_processor_id")
         p.jump_if(R0, ">=", self._buffers.slots, skip)
+        p.store(FRAME, frame.CPU, R0, 2)
         p.store(FRAME, frame.SCRATCH, R0, 4)
         p.apply(R0, "*", buffers.SLOT_SIZE)
         p.map_value(R1, self._buffers.state.fd)
@@ -108,7 +104,9 @@ class Emitter:
         p.store(RECORD, _SIZE, CURSOR, 2)
         self._submit(p, size)
 
-    def _reserve_and_stamp(self, p: Program, counters: tuple[int, ...], size: int, lost: Label) -> None:
+    def _reserve_and_stamp(
+        self, p: Program, counters: tuple[CounterArray, ...], size: int, lost: Label
+    ) -> None:
         """An event that interrupts this would come later in the ring with an earlier time, so start over."""
         stamped = Label()
         p.move(R0, 0)
@@ -131,7 +129,7 @@ class Emitter:
         p.call("ktime_get_ns")
         p.store(RECORD, _TIMESTAMP, R0)
         for index, array in enumerate(counters):
-            _read_counter(p, array)
+            array.read(p)
             p.store(FRAME, frame.COUNTERS + 8 * index, R0)
 
         p.load(R1, FRAME, frame.SLOT)
@@ -166,16 +164,6 @@ def wake_up_flag(p: Program, flag: Register, size: int, ring_size: int) -> None:
     p.move(flag, _FORCE_WAKEUP)
     p.place(quiet)
     p.store(R1, buffers.UNANNOUNCED, R0)
-
-
-def _read_counter(p: Program, array: int) -> None:
-    p.map(R1, array)
-    p.move(R2, _CURRENT_CPU)
-    p.call("perf_event_read")
-    # An error is negative, and spreading its sign gives model.UNREAD.
-    p.move(R1, R0)
-    p.apply(R1, "s>>", 63)
-    p.apply(R0, "|", R1)
 
 
 def _discard(p: Program) -> None:

@@ -78,7 +78,7 @@ class EventStacks:
         )
         if key not in self._families:
             is_btf = isinstance(hook, BtfTracepoint)
-            programs = self._owner.descriptors(objects.PROGRAM_ARRAY, stage.STAGES)
+            programs = self._owner.fd_array(objects.PROGRAM_ARRAY, stage.STAGES)
             family = self._families[key] = stage.Family(
                 len(self._families) + 1, programs, not is_btf, self._send
             )

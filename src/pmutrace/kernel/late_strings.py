@@ -39,7 +39,7 @@ class LateStrings:
 
     def leave_note(self, p: Program, done: Label) -> None:
         """This ends the program for entries, whose subject is the call's row."""
-        p.load(R0, FRAME, frame.FAULTED, 4)
+        p.load(R0, FRAME, frame.FAULTED, 2)
         p.jump_if(R0, "==", 0, done)
         tasks.member(tasks.current, "pid")(p)
         self._find_note(p)

@@ -29,9 +29,9 @@ class SampleStacks:
         requirements.check()
         self._owner = objects.Objects()
         try:
-            self._outputs = self._owner.descriptors(objects.PERF_EVENT_ARRAY, slot_count())
+            self._outputs = self._owner.fd_array(objects.PERF_EVENT_ARRAY, slot_count())
             self.capturer = Capturer(self._owner, stacks, scope, most_copied)
-            programs = self._owner.descriptors(objects.PROGRAM_ARRAY, stage.STAGES)
+            programs = self._owner.fd_array(objects.PROGRAM_ARRAY, stage.STAGES)
             family = stage.Family(1, programs, 1, self._send, is_sample=True)
             self._program = self.capturer.load(family, partial(self._owner.load, objects.SAMPLE))
         except BaseException:

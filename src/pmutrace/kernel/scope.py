@@ -63,7 +63,7 @@ class Tracker:
             tasks.member(current, "pid")(p)
             self._if_marked(p, keep)
         if source.target:
-            p.load(R0, ARGUMENTS, source.target, 4)
+            source.target(p)
             self._if_marked(p, keep)
         p.jump(skip)
         p.place(keep)
@@ -71,7 +71,7 @@ class Tracker:
     def guard_running_task(self, p: Program, skip: Label, source: Source) -> None:
         """After `guard`, go to `skip` unless the running task itself is in scope."""
         if source.target or source.incidental:
-            self.guard(p, source._replace(target=0, incidental=False), skip)
+            self.guard(p, source._replace(target=None, incidental=False), skip)
 
     def iterator(self, introduce: Introduce) -> bytes:
         """The program that visits each task that the recorder can see. It runs in the recorder."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pmutrace.kernel.values import Value
+from pmutrace.kernel.values import Emit, Value
 from pmutrace.tuples import NamedTuple
 
 
@@ -42,5 +42,6 @@ class Source(NamedTuple):
     name: str  # in the trace
     hook: Hook
     values: tuple[Value, ...]
-    target: int = 0  # The record's offset for the tid of another task, whose scope also counts.
+    # Loads the tid of a second task, such as the one that is woken. If that is in scope, the event is kept.
+    target: Emit | None = None
     incidental: bool = False  # It befalls a task, so it is kept even when that is the recorder.

@@ -115,8 +115,10 @@ def source(subsystem: str, name: str) -> Source:
         from pmutrace.kernel import block_io
 
         values = block_io.as_lttng(values)
-    targets = [field.offset for field in described.fields if scheduler and field.name in ("pid", "next_pid")]
-    target = targets[0] if targets and name != "sched_process_wait" else 0
+    target = None
+    if scheduler and name != "sched_process_wait":  # There, `pid` is only the argument of the call.
+        tids = (field for field in described.fields if field.name in ("pid", "next_pid"))
+        target = next((_integer(field, field.name, 0).load for field in tids), None)
     return Source(
         event_name(subsystem, name), Tracepoint(described.id), values, target, subsystem in _INCIDENTAL
     )

@@ -174,7 +174,7 @@ class String(NamedTuple):
             p.jump(done)
             p.place(label)
             if self.flags_fault and label is unreadable:
-                p.store(FRAME, FAULTED, 1, 4)
+                p.store(FRAME, FAULTED, 1, 2)
             p.move(R0, int.from_bytes(text, "little"))
             p.store(CURSOR, pen.offset, R0)
             p.move(R0, len(text) + 1)
@@ -189,7 +189,7 @@ class String(NamedTuple):
         p.move(R2, 1)
         p.call(f"probe_read_{self.space}")
         p.jump_if(R0, "==", 0, fine)
-        p.store(FRAME, FAULTED, 1, 4)
+        p.store(FRAME, FAULTED, 1, 2)
         p.place(fine)
 
 

@@ -46,7 +46,8 @@ _SIZES = {4: 0x00, 2: 0x08, 1: 0x10, 8: 0x18}
 _ALU, _JUMP, _FROM_REGISTER = 0x07, 0x05, 0x08
 _LOAD, _STORE_IMMEDIATE, _STORE, _ATOMIC_ADD = 0x61, 0x62, 0x63, 0xC3
 _WIDE, _CALL, _EXIT = 0x18, 0x85, 0x95
-_MAP, _MAP_VALUE = 1, 2
+_MAP, _MAP_VALUE = 1, 2  # what the operand of a wide load is
+_KERNEL_FUNCTION = 2  # BPF_PSEUDO_KFUNC_CALL
 _INSTRUCTION = struct.Struct("<BBhi")
 _LONGEST_JUMP = 2**15 - 1
 
@@ -126,6 +127,10 @@ class Program:
 
     def call(self, helper: str) -> None:
         self._emit(_CALL, value=_HELPERS[helper])
+
+    def call_kernel_function(self, btf_id: int) -> None:
+        """Call a kfunc. It takes and clobbers the same registers as a helper."""
+        self._emit(_CALL, source=_KERNEL_FUNCTION, value=btf_id)
 
     def _aim(self, label: Label) -> None:
         if self._reachable:

@@ -139,14 +139,14 @@ class Objects:
     def ring(self, size: int) -> int:
         return self._map(RINGBUF, 0, 0, size)
 
-    def descriptors(self, type_: int, count: int) -> int:
+    def fd_array(self, type_: int, count: int) -> int:
         """An empty array of programs or of perf events, for `put`."""
         return self._map(type_, 4, 4, count)
 
-    def by_cpu(self, type_: int, fds: dict[int, int]) -> int:
-        """An array of rings or of counters."""
+    def by_cpu(self, type_: int, fds: dict[int, int], min_length: int = 0) -> int:
+        """Make an array of rings or of counters, indexed by CPU."""
         inner = next(iter(fds.values())) if type_ == ARRAY_OF_MAPS else 0
-        array = self._map(type_, 4, 4, max(fds) + 1, inner=inner)
+        array = self._map(type_, 4, 4, max(max(fds) + 1, min_length), inner=inner)
         if type_ == ARRAY_OF_MAPS:
             _put_at_once(array, fds)
         else:
