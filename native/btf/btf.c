@@ -1,4 +1,4 @@
-/* The two scans of the kernel's BTF that visit every type. Python takes 0.4 s over them. */
+/* The two scans of the kernel's BTF that visit every type. In Python they would take 0.4 s. */
 #include <Python.h>
 #include <stdint.h>
 
@@ -11,7 +11,7 @@ struct type {
 #define KIND(type) ((type).info >> 24 & 0x1f)
 #define VLEN(type) ((type).info & 0xffff)
 
-/* By kind, the bytes that follow a type: once, then for each of its `vlen` items. */
+/* The bytes that follow a type, for each kind: a fixed number, then a number for each of its `vlen` items. */
 static const uint8_t trailers[][2] = {
     [1] = {4, 0},  [3] = {12, 0}, [4] = {0, 12},  [5] = {0, 12}, [6] = {0, 8},
     [13] = {0, 8}, [14] = {4, 0}, [15] = {0, 12}, [17] = {4, 0}, [19] = {0, 12},

@@ -1,14 +1,13 @@
 /* Append packets so that the file is a valid stream at every instant, whenever this process is killed.
  *
- * Trace Compass ends a stream at any empty packet but the first. So the packet of the first event after a loss
- * carries its count. Until there is such an event, the header of the last packet is amended to carry it.
+ * Trace Compass stops reading a stream at any empty packet except the first, so a loss cannot have a packet of its
+ * own. Its count goes in the packet of the next event. Until that event comes, the count is written into the header
+ * of the last packet.
  */
-#include "stream.h"
+#include "append.h"
 
 #include <errno.h>
 #include <unistd.h>
-
-#define HEADER sizeof(struct cpu_packet)
 
 static bool put(Stream *stream, const void *data, size_t size, uint64_t offset)
 {
@@ -36,13 +35,13 @@ static struct cpu_packet empty_packet(const Stream *stream, size_t size, uint64_
                    .timestamp_end = time,
                    .content_size = HEADER * 8,
                    .packet_size = size * 8,
-                   .events_discarded = stream->told},
+                   .events_discarded = stream->loss_in_file},
         .packet_seq_num = stream->sequence,
         .cpu_id = stream->cpu,
     };
 }
 
-/* The padding after which a whole header fits on either side of `end`, within its block. */
+/* The padding for a packet that ends at `end`, such that no packet header ever crosses a block boundary. */
 static size_t padding(uint64_t end)
 {
     size_t used = end % BLOCK;
@@ -52,7 +51,8 @@ static size_t padding(uint64_t end)
     return used > BLOCK - HEADER ? BLOCK - used : 0;
 }
 
-/* Grow the file by one empty packet for each block, then merge them into one that is all padding. */
+/* Grow the file by one empty packet for each block, so that it is valid even if the write is cut short. Then merge
+ * those into one packet that is all padding, where events can be written without being seen. */
 static bool grow(Stream *stream, size_t size, uint64_t time, char *filler)
 {
     struct cpu_packet header;
@@ -76,7 +76,7 @@ static void amend_last(Stream *stream, uint64_t end, uint64_t discarded)
     header.packet.timestamp_end = end;
     header.packet.events_discarded = discarded;
     if (put(stream, &header, HEADER, stream->last_packet))
-        stream->told = discarded;
+        stream->loss_in_file = discarded;
 }
 
 static bool write_packet(Stream *stream, char *packet, struct cpu_packet *header, char *filler)
@@ -98,17 +98,18 @@ static bool write_packet(Stream *stream, char *packet, struct cpu_packet *header
     return whole;
 }
 
-/* Take back what `tell_loss` wrote, except for a count of up to `kept`. */
+/* Undo what `write_loss` wrote, but keep a count of up to `kept`. */
 static void retract(Stream *stream, uint64_t kept)
 {
     const struct packet last = stream->last_header.packet;
 
     if (stream->is_amended && stream->has_event_packet) {
-        amend_last(stream, last.timestamp_end, Py_MAX(last.events_discarded, Py_MIN(stream->told, kept)));
+        uint64_t discarded = Py_MAX(last.events_discarded, Py_MIN(stream->loss_in_file, kept));
+        amend_last(stream, last.timestamp_end, discarded);
     } else if (stream->is_amended) {
         if (ftruncate(stream->fd, stream->size) < 0)
             stream->error = errno;
-        stream->told = last.events_discarded;
+        stream->loss_in_file = last.events_discarded;
     }
 }
 
@@ -132,7 +133,7 @@ bool append_packet(Stream *stream, char *packet, size_t size, uint64_t begin, ui
         retract_loss(stream);
     stream->is_amended = false;
     stream->has_event_packet = size > HEADER;
-    stream->told = header.packet.events_discarded;
+    stream->loss_in_file = header.packet.events_discarded;
     stream->last_header = header;
     stream->last_packet = stream->size;
     stream->size += header.packet.packet_size / 8;
@@ -147,7 +148,7 @@ void append_opening(Stream *stream)
     append_packet(stream, packet, HEADER, stream->time, stream->time, NULL);
 }
 
-void tell_loss(Stream *stream, uint64_t time, uint64_t lost)
+void write_loss(Stream *stream, uint64_t time, uint64_t lost)
 {
     uint64_t end = Py_MAX(time, stream->time);
     uint64_t discarded = Py_MAX(lost, stream->lost) + stream->dropped - stream->archived;
@@ -166,5 +167,11 @@ void tell_loss(Stream *stream, uint64_t time, uint64_t lost)
     header.packet.timestamp_end = end;
     header.packet.events_discarded = discarded;
     if (write_packet(stream, packet, &header, NULL))
-        stream->told = discarded;
+        stream->loss_in_file = discarded;
+}
+
+void write_new_loss(Stream *stream, uint64_t lost)
+{
+    if (Py_MAX(lost, stream->lost) + stream->dropped > stream->archived + stream->loss_in_file)
+        write_loss(stream, stream_now(stream), lost);
 }

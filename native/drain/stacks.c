@@ -1,7 +1,6 @@
 #include "stacks.h"
 
 #include <stddef.h>
-#include <time.h>
 
 #include "captures.h"
 
@@ -9,10 +8,10 @@
 #define FURTHEST_CAPTURE 4096 /* slots */
 #define LONGEST_WAIT_NS 500000000
 
-/* What ends the space of each event in a channel with stacks. */
+/* In a channel with stacks, this is at the end of each event's slot. */
 struct __attribute__((packed)) trailer {
-    uint32_t ticket; /* 0 if the event gets no stack */
-    uint32_t place;  /* in the record, just past the length of its empty `callchain` */
+    uint32_t ticket; /* the number that its capture has too, or 0 if the event gets no stack */
+    uint32_t place;  /* the offset in the record where the frames of `callchain` go, just past its length */
 };
 
 static const char *slot_at(const Stream *stream, uint64_t at)
@@ -41,15 +40,7 @@ static bool take_if_definition(Stream *stream, uint64_t at)
     return take_definition(stream->capturer, head, slot_length(slot));
 }
 
-static bool is_recent(const Stream *stream, uint64_t time)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec - stream->namespace_offset < time + LONGEST_WAIT_NS;
-}
-
-/* Find the capture of the event at `at`. It is lost if the same thread's next event comes first. */
+/* Find the capture of the event at `at`. The capture is lost if the same thread's next event comes first. */
 static enum joined find_capture(Stream *stream, uint64_t at, Capture *capture)
 {
     const char *slot = slot_at(stream, at);
@@ -62,7 +53,7 @@ static enum joined find_capture(Stream *stream, uint64_t at, Capture *capture)
         at += slot_size(length);
         slot = slot_at(stream, at);
         if (at >= end || (length = slot_length(slot)) & RING_BUSY) {
-            if (is_recent(stream, time))
+            if (stream_now(stream) < time + LONGEST_WAIT_NS)
                 return JOIN_LATER;
             break;
         }

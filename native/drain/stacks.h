@@ -2,9 +2,13 @@
 #pragma once
 #include "ring.h"
 
-enum joined { JOIN_FAILED, JOIN_LATER, JOIN_NO_EVENT, JOINED };
+enum joined {
+    JOIN_FAILED,   /* An exception is set. */
+    JOIN_LATER,    /* The event's stack is still being captured. */
+    JOIN_NO_EVENT, /* The slot holds something other than an event. */
+    JOINED,
+};
 
-/* Look at the finished slot at position `at` of a stream with stacks. If it is JOINED, `event` points to a whole
- * record, which lasts until the next call. JOIN_LATER means that its stack is still being captured. This needs the
- * GIL, and JOIN_FAILED has an exception set. */
+/* Look at the finished slot at the position `at` of a stream with stacks. This needs the GIL. If it returns JOINED,
+ * `event` points to a whole record, which is valid until the next call. */
 enum joined join_stack(Stream *stream, uint64_t at, struct workspace *space, const struct record **event);

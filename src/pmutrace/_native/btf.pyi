@@ -1,3 +1,5 @@
+"""Search the kernel's BTF."""
+
 def index(types: memoryview, /) -> bytes:
     """Each type's offset in the type section, as 32-bit integers by type id."""
 

@@ -1,3 +1,5 @@
+"""Move events from rings into CTF streams."""
+
 from collections.abc import Callable
 
 from pmutrace._native.unwind import Builder
@@ -5,11 +7,11 @@ from pmutrace._native.unwind import Builder
 class Stream:
     """One CPU's ring, and the file that it is drained into. It owns neither descriptor.
 
-    With a `ring_fd` of -1 it has no ring, and is fed instead.
+    With a `ring_fd` of -1 it has no ring, and gets its records through `feed`.
     """
 
-    limit: int  # The most bytes for this file. At 0, events are dropped and counted.
-    namespace_offset: int  # This process's CLOCK_MONOTONIC less the trace's clock.
+    limit: int  # The largest size of this file, in bytes. At 0, events are dropped and counted.
+    namespace_offset: int  # This process's CLOCK_MONOTONIC minus the trace's clock.
     error: int  # The errno of a failed write, after which events are dropped and counted.
     @property
     def size(self) -> int: ...
@@ -21,25 +23,25 @@ class Stream:
     def stacks_lost(self) -> int: ...
     def __new__(cls, ring_fd: int, ring_size: int, cpu: int, time: int, /) -> Stream: ...
     def begin_file(self, fd: int, limit: int, /) -> None:
-        """Go on in an empty file. The one before it must still be open."""
+        """Continue in an empty file. The previous file must still be open."""
 
     def cut(self) -> None:
-        """End the file with all its losses told. The next file begins a stream that has lost nothing."""
+        """End the file, with the count of all its losses. The next file counts losses from 0 again."""
 
     def feed(self, records: bytes | bytearray, offset: int, /) -> int:
-        """Take packed records from `offset` on. Returns the offset reached: short if the file is full."""
+        """Take packed records from `offset` on, until the end or a full file. Returns the offset reached."""
 
     def finish(self, time: int, lost: int, /) -> None:
-        """Make the last packet reach to `time`, and tell of all that the ring has lost."""
+        """End the stream at `time`. `lost` is the number of events that the ring has lost in all."""
 
     def join_stacks(self, builder: Builder, capturer: object, /) -> None:
-        """The ring holds captures too, from kernel/event_stacks.py. It is then drained with the GIL."""
+        """Give each event its stack, as kernel/event_stacks.py captures it. Draining then takes the GIL."""
 
     def tell_loss(self, lost: int, /) -> None:
-        """Put in the file all that the ring has lost so far, in case this process is killed."""
+        """Write into the file how many events the ring has lost, in case this process is killed."""
 
     def watch_loss(self, map_fd: int, offset: int, /) -> None:
-        """Have `drain` do as `tell_loss` does, with the 64-bit count at this place in a BPF array."""
+        """Make `drain` call `tell_loss` with the 64-bit count at this offset in a BPF array."""
 
     def is_empty(self) -> bool: ...
 

@@ -12,4 +12,4 @@ def call(number: int, /, *arguments: int | bytes | bytearray) -> int:
     """Make a system call without the GIL, passing buffers by address. A failure raises OSError."""
 
 def address_of(buffer: bytes | bytearray, /) -> int:
-    """Where a buffer's bytes lie, for as long as the caller keeps it alive and at its size."""
+    """The address of a buffer's bytes. It is valid until the buffer is freed or resized."""
