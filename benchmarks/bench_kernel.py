@@ -22,7 +22,7 @@ CALLS, ROUND_TRIPS, ROUNDS = 500_000, 100_000, 5
 PERF_RECORD = ["unshare", "-m", "perf", "record", "-q", "--no-buildid-cache"]
 DETACHING_SECONDS = 0.3
 
-# Makes `calls` system calls again and again for `seconds`, at least once. Prints as `perf bench` does.
+# Repeats a batch of `calls` system calls for `seconds`, and at least once. It prints as `perf bench` does.
 LOOP = r"""
 #include <stdio.h>
 #include <stdlib.h>
@@ -94,7 +94,7 @@ def per_event(workload: Workload, output: Path) -> Iterator[Row]:
         rounds=ROUNDS,
     )
     added = with_ours - bare, with_perf - bare
-    yield Row(f"Kernel event, time added: {workload.name}", "`perf record`", *added, "ns", 0.6, 0.4)
+    yield Row(f"Kernel event, time added: {workload.name}", "`perf record`", *added, "ns", 0.6, 0.35)
     yield Row(f"Kernel event, size: {workload.name}", "`perf record`", sizes["ours"], sizes["perf"], "B", 0.5)
 
 
@@ -106,7 +106,7 @@ def flood(loop: list[str], seconds: int, output: Path) -> tuple[int, int, float]
         printed = process.stdout.read().replace(",", "")
         usage = os.wait4(process.pid, 0)[2]
     calls, written = (int(re.search(rf"(\d+) {word}", printed)[1]) for word in ("calls", "events written"))
-    return calls, calls - (written - 1), usage.ru_maxrss / 1024  # One event introduces the thread.
+    return calls, calls - (written - 1), usage.ru_maxrss / 1024  # One event is the state dump.
 
 
 def start_to_exit(output: Path, *prefixes: list[str]) -> list[float]:

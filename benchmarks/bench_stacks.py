@@ -54,14 +54,13 @@ def for_each_sample(runs: list[tuple[float, int]]) -> float:
 
 
 def our_run(trace: Path, seconds: int) -> tuple[float, int]:
-    own = measure(PMUTRACE, "record", "-o", trace, "-g", "-e", "cpu-clock", "-F", RATE, "--", *busy(seconds))[
-        0
-    ]
+    record = [PMUTRACE, "record", "-o", trace, "-g", "-e", "cpu-clock", "-F", RATE]
+    own = measure(*record, "--", *busy(seconds))[0]
     return own, json.loads(subprocess.check_output([PMUTRACE, "report", trace, "--json"]))["events"]
 
 
 def their_run(spy: str, path: Path, seconds: int) -> tuple[float, int]:
-    """py-spy does not always wait for a command, so its CPU time is taken apart from the program's."""
+    """py-spy does not always wait for a command, so it attaches to a program that we start."""
     with subprocess.Popen(busy(seconds), stdout=subprocess.DEVNULL) as target:
         command = [spy, "record", "--native", "-r", RATE, "-f", "raw", "-o", path, "-p", str(target.pid)]
         before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -71,11 +70,16 @@ def their_run(spy: str, path: Path, seconds: int) -> tuple[float, int]:
 
 
 def in_the_program(scratch: Path) -> float:
-    """The µs that a capture takes of the thread's own time: a system call with a stack, less one without."""
+    """The µs that a capture adds to the thread's time: a system call with a stack, minus one without."""
     calls = program(f"for _ in range({CALLS}): os.getpgid(0)")
     record = [PMUTRACE, "record", "-m", "128M", "-t", "pid", "-e", "syscall_entry_getpgid", "-o"]
     plain = measure(*record, scratch / "plain", "--", *calls)[1]
     return (measure(*record, scratch / "stacks", "-t", "stack", "--", *calls)[1] - plain) / CALLS * 1e6
+
+
+def recorder_memory(trace: Path, options: list[str], seconds: int) -> float:
+    command = program(f"while time.process_time() < {seconds}: sum(range(9000)); time.sleep(1e-5)")
+    return peak_memory([PMUTRACE, "record", "-q", *options, "-o", trace, "--", *command])
 
 
 def rows(scratch: Path) -> Iterator[Row]:
@@ -91,15 +95,7 @@ def rows(scratch: Path) -> Iterator[Row]:
     )
     sources = {"samples": ["-g", "-e", "cpu-clock"], "waits": ["--off-cpu"]}
     for name, options in sources.items():
-        short, long = (
-            peak_memory(
-                [PMUTRACE, "record", "-q", *options, "-o", scratch / f"{name}{seconds}", "--", *command]
-            )
-            for seconds in (1, 10)
-            for command in [
-                program(f"while time.process_time() < {seconds}: sum(range(9000)); time.sleep(1e-5)")
-            ]
-        )
+        short, long = (recorder_memory(scratch / f"{name}{seconds}", options, seconds) for seconds in (1, 10))
         yield Row(
             f"The recorder's peak memory for {name} by BPF, after 10 s", "after 1 s", long, short, "MiB", 1.1
         )

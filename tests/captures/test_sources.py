@@ -113,24 +113,13 @@ def test_a_snapshot_of_a_session_has_its_stacks(tmp_path):
 
 def test_the_recorder_may_be_in_a_container_itself(tmp_path):
     command = [SYSTEM_PYTHON, "-IS", script(tmp_path, "mark(0)")]
-    run(
-        "unshare",
-        "-pfm",
-        "--mount-proc",
-        *PMUTRACE,
-        "record",
-        "-o",
-        tmp_path / "t",
-        "-g",
-        "-e",
-        MARKER,
-        *command,
-    )
+    in_container = ["unshare", "-pfm", "--mount-proc", *PMUTRACE]
+    run(*in_container, "record", "-o", tmp_path / "t", "-g", "-e", MARKER, *command)
     [event] = events(tmp_path, MARKER)
     assert names(python(event)) == ["mark", "<module>"] and event.stack[-1]["name"] == "_start"
 
 
-def test_a_full_buffer_gives_up_stacks_before_events_and_never_gives_another_events(tmp_path):
+def test_a_full_buffer_drops_stacks_before_events_and_never_mixes_them_up(tmp_path):
     source = "for n in range(3000):\n    exec(f'def f{n}(): mark({n})\\nf{n}()')"
     channel = driving.channel(MARKER, contexts=["pid", "tid", "stack"], buffer_size=1 << 16)
     command = [SYSTEM_PYTHON, "-IS", script(tmp_path, source)]
@@ -153,18 +142,9 @@ def test_samples_that_find_no_room_are_each_lost_once(tmp_path):
         for at in range(0, len(memory), mmap.PAGESIZE):
             memory[at] = 1
         os.kill(os.getppid(), signal.SIGCONT)
+        print(open("/proc/self/stat").read().split()[9], file=open(2, "w"))
     """
-    summary = record(
-        tmp_path,
-        source + "    print(open('/proc/self/stat').read().split()[9], file=open(2, 'w'))",
-        "-g",
-        "-e",
-        "page-faults:u",
-        "-c",
-        "1",
-        "-m",
-        "64k",
-    )
+    summary = record(tmp_path, source, "-g", "-e", "page-faults:u", "-c", "1", "-m", "64k")
     words = summary.replace(",", "").split()
     faults, written, lost = (
         int(words[0]),

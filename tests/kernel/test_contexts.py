@@ -59,7 +59,7 @@ def compare(tmp_path, steps):
     return recorded
 
 
-def test_across_a_rename_a_renice_and_namespaces(tmp_path):
+def test_contexts_follow_a_rename_a_renice_and_new_namespaces(tmp_path):
     steps = """
 look()
 libc.prctl(15, b"renamed"); look()
@@ -75,15 +75,8 @@ in_child(first)
 """
     recorded = compare(tmp_path, steps)
     assert len(recorded) == 10
-    assert [recorded[-1][name] for name in ("vpid", "uid", "euid", "suid", "gid", "egid", "sgid")] == [
-        1,
-        1,
-        0,
-        3,
-        4,
-        5,
-        6,
-    ]
+    expected = {"vpid": 1, "uid": 1, "euid": 0, "suid": 3, "gid": 4, "egid": 5, "sgid": 6}
+    assert {name: recorded[-1][name] for name in expected} == expected
 
 
 @pytest.mark.parametrize("extents", [1, 5, 6, 100])

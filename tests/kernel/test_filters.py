@@ -28,7 +28,7 @@ def kept(tmp_path, source, event, filters, *fields):
     ]
 
 
-def test_integers(tmp_path):
+def test_integer_comparisons_keep_what_python_keeps(tmp_path):
     calls = [(fd, offset) for fd in (900, 901, 902, 903) for offset in (-(2**40), -1, 0, 5, 2**33)]
     cases = {
         "offset < 0": lambda fd, offset: offset < 0,
@@ -67,7 +67,7 @@ def test_globs_agree_with_fnmatch(tmp_path):
         assert result == [(path,) for path in paths if fnmatch.fnmatchcase(path, pattern)], pattern
 
 
-def test_names_of_tasks(tmp_path):
+def test_names_of_tasks_match_patterns_and_each_other(tmp_path):
     names = ["nginx", "nginx: worker", "a*b", "axb", "axb", "fifteen-letters"]
     source = f"import ctypes\nfor name in {names}: ctypes.CDLL(None).prctl(15, name.encode())"
     cases = {
@@ -82,7 +82,7 @@ def test_names_of_tasks(tmp_path):
     assert [[name for (name,) in result if name in names] for result in results] == list(cases.values())
 
 
-def test_elements_of_arrays(tmp_path):
+def test_a_filter_can_index_an_array(tmp_path):
     source = "import ctypes\nfor n in range(5): ctypes.CDLL(None).syscall(1000, 0, ctypes.c_long(n))"
     (result,) = kept(tmp_path, source, "raw_syscalls_sys_enter", ["id == 1000 && args[1] > 2"], "args")
     assert [args[1] for (args,) in result] == [3, 4]

@@ -9,7 +9,7 @@ from kernel.driving import DUMP, channel, compiled, events, record
 
 from pmutrace import Error
 from pmutrace.kernel import selection, spelling
-from pmutrace.kernel.selection import Subjects
+from pmutrace.kernel.selection import ProbeTargets
 
 from support import pmutrace, run
 
@@ -41,9 +41,9 @@ def shop(tmp_path_factory):
     return source.with_suffix("")
 
 
-def select(spec, subjects=Subjects()):  # noqa: B008
+def select(spec, targets=ProbeTargets()):  # noqa: B008
     warnings = []
-    return [choice.source for choice in selection.select(channel(spec), warnings, subjects)], warnings
+    return [choice.source for choice in selection.select(channel(spec), warnings, targets)], warnings
 
 
 def names(spec):
@@ -134,11 +134,11 @@ def linked(tmp_path):
 
 def test_a_probe_goes_on_the_library_that_the_command_loads(linked, tmp_path, shop, monkeypatch):
     monkeypatch.delenv("LD_PRELOAD", raising=False)
-    subjects = Subjects(program=str(linked))
-    [source], warnings = select("libshop:sell", subjects)
+    targets = ProbeTargets(program=str(linked))
+    [source], warnings = select("libshop:sell", targets)
     assert (source.hook.place, warnings) == (str(tmp_path / "own/libshop.so"), [])
-    assert f"which uses {tmp_path}/own/libshop.so" in select(f"{tmp_path}/libshop.so:sell", subjects)[1][0]
-    assert "cannot be hit" in select(f"{shop}:plain", subjects)[1][0]
+    assert f"which uses {tmp_path}/own/libshop.so" in select(f"{tmp_path}/libshop.so:sell", targets)[1][0]
+    assert "cannot be hit" in select(f"{shop}:plain", targets)[1][0]
 
 
 def test_a_probe_goes_on_the_replaced_library_that_a_process_still_maps(linked, tmp_path, shop):
@@ -148,11 +148,11 @@ def test_a_probe_goes_on_the_replaced_library_that_a_process_still_maps(linked, 
         inode = library.stat().st_ino
         (tmp_path / "libshop.so").rename(library)
         for spec in ("libshop:sell", f"{library}:sell"):
-            assert os.stat(select(spec, Subjects((process.pid,)))[0][0].hook.place).st_ino == inode
-        assert "has not mapped" in select(f"{shop}:plain", Subjects((process.pid,)))[1][0]
+            assert os.stat(select(spec, ProbeTargets((process.pid,)))[0][0].hook.place).st_ino == inode
+        assert "has not mapped" in select(f"{shop}:plain", ProbeTargets((process.pid,)))[1][0]
 
 
-def test_commas_in_a_cpp_name_do_not_part_events():
+def test_commas_in_a_cpp_name_do_not_separate_events():
     specs = ["./a:f<int, char>(int, int)", "./a:operator<", "libc:free", "libata:ata_qc_issue"]
     assert spelling.split(",".join(specs)) == specs
     assert list(map(spelling.is_probe, specs)) == [True, True, True, False]

@@ -1,4 +1,4 @@
-"""Probes on a native program's functions and USDT marks."""
+"""Probes on a native program's functions and USDT probes."""
 
 import os
 
@@ -52,7 +52,7 @@ def test_entries_and_returns_across_a_fork(tmp_path, program):
     assert seen == [(1, -10), -10, (2, -10), -20, (3, -10), -30, (9, 9), 81]
 
 
-def test_a_usdt_mark_has_its_arguments_at_each_site(tmp_path, program):
+def test_a_usdt_probe_has_its_arguments_at_each_site(tmp_path, program):
     record(tmp_path / "t", [program], channel(f"sdt:{program}:shop:sale"))
     seen = [(e["arg1"], e["arg2"], e["arg3"]) for e in events(tmp_path / "t", "shop:sale")]
     assert seen == [(-10, -1, 42), (-20, -2, 42), (-30, -3, 42), (0, 0, 7)]

@@ -52,7 +52,7 @@ def test_a_switch_reads_as_lttng_shows_it(tmp_path):
     assert (tally.written, tally.lost) == (len(lines), 0)
 
 
-def test_descendants_are_followed_in_and_out_and_nobody_else(tmp_path):
+def test_only_switches_to_and_from_the_command_and_its_descendants_are_kept(tmp_path):
     wanted = channel("sched:sched_switch,sched:sched_process_fork,sched:sched_process_exec")
     shell = record(tmp_path, ["sh", "-c", "sleep 0.02; sh -c 'sleep 0.02; true'; true"], wanted).pid
     family = {shell} | {event["child_tid"] for event in events(tmp_path, "sched_process_fork")}
@@ -64,7 +64,7 @@ def test_descendants_are_followed_in_and_out_and_nobody_else(tmp_path):
     assert family <= {out for out, _ in switches} & {into for _, into in switches}
 
 
-def test_the_whole_machine_takes_in_tasks_that_the_command_did_not_start(tmp_path):
+def test_the_whole_machine_includes_tasks_that_the_command_did_not_start(tmp_path):
     record(tmp_path, ["sleep", "0.1"], channel("sched:sched_switch"), pids=None, from_exec=False)
     own = {event["tid"] for event in events(tmp_path, DUMP) if event["vpid"] == os.getpid()}
     assert own & {event["prev_tid"] for event in events(tmp_path, "sched_switch")}

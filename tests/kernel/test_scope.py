@@ -79,7 +79,7 @@ def move(pid, folder):
         file.write(str(pid))
 
 
-def test_a_cgroup_takes_in_those_below_it_and_those_that_join(tmp_path, cgroup):
+def test_a_cgroup_includes_its_child_cgroups_and_tasks_that_join(tmp_path, cgroup):
     wanted = channel(MARK, "sched:sched_switch", contexts=["vpid", "tid"])
     with waiting() as early, waiting() as late, waiting() as outside:
         move(early.pid, f"{cgroup}/inner")

@@ -54,7 +54,7 @@ def test_written_and_lost_add_up_with_a_tiny_ring(tmp_path, drained):
     assert numbers(tmp_path) == sorted(set(numbers(tmp_path)))
 
 
-def test_the_summary_tells_of_loss(tmp_path):
+def test_the_summary_reports_loss(tmp_path):
     done = pmutrace("record", "-o", tmp_path, "-m", "4k", "-e", EVENT, "--", *flood(100_000))
     assert f"{as_babeltrace_counts(tmp_path)[1]} lost" in done.stderr.replace(",", "")
 

@@ -17,13 +17,13 @@ CALLS = """
     import ctypes, os
     libc = ctypes.CDLL(None)
     for path in ("/no/such/file", "/" + "é" * 63, "/" + "x" * 126, "/" + "y" * 4000):
-        libc.openat(-100, path.encode(), 0o101, 0o640)
-    libc.openat(-100, None, 0o101, 0o640)
-    libc.openat(-100, ctypes.c_void_p(8), 0o101, 0o640)
+        libc.openat(-100, path.encode(), 0o1, 0o640)
+    libc.openat(-100, None, 0o1, 0o640)
+    libc.openat(-100, ctypes.c_void_p(8), 0o1, 0o640)
     libc.renameat2(7, b"/no/from", 9, b"/no/" + b"t" * 200, 1)
     libc.lseek(999, ctypes.c_long(-(2**40)), 1)
     libc.syscall(1000, 1, 2, 3, 4, 5, 6)
-""".replace("0o101", "0o1")
+"""
 
 
 @pytest.mark.parametrize("rules", [["openat", "renameat2", "lseek", "unknown"], ["*"]], ids=["some", "all"])

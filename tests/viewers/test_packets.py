@@ -43,7 +43,7 @@ def feed(files, numbers, lost):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("settings", [{}, {"tracefile_size": 2048}, {"max_size": 6000}], ids=str)
-def test_the_file_tells_of_all_loss_after_every_step(tmp_path, settings, seed):
+def test_the_file_counts_all_loss_after_every_step(tmp_path, settings, seed):
     describe(tmp_path)
     choose, stream = random.Random(seed), drain.Stream(-1, 0, 0, 1)
     files = StreamFiles(Channel("c", KERNEL, **settings), 0, stream)

@@ -9,7 +9,8 @@ from pmutrace.kernel.values import Block, Scalar, Value
 from pmutrace.trace import model
 from pmutrace.trace.block_names import STORED_FLAGS, STORED_LETTERS
 
-# The kernel spells a request as an optional F, its operation, then its options. These are LTTng's bits.
+# The kernel describes a request with letters: an optional F, then the operation, then options. These are the
+# bits that LTTng uses for them.
 _PREFLUSH = 1024
 _ZONE_OPERATIONS = dict.fromkeys((b"ZRA", b"ZR", b"ZA", b"ZF", b"ZO", b"ZC"), 0)
 _OPERATIONS = {b"W": 1, b"DE": 2 | 128, b"D": 2, b"R": 4, b"F": 256, b"N": 0, **_ZONE_OPERATIONS}
@@ -23,7 +24,10 @@ def _unless_next(p: Program, letters: bytes, otherwise: Label) -> None:
 
 
 def _take_one(p: Program, choices: dict[bytes, int], length: int = 0) -> None:
-    """If R1 begins with one of the choices, add its bits to R0 and drop its letters, or only `length`."""
+    """If the letters in R1 begin with one of the choices, set its bits in R0 and remove its letters.
+
+    With a `length`, only that many letters are removed.
+    """
     done = Label()
     for letters, bits in choices.items():
         _unless_next(p, letters, other := Label())
@@ -37,7 +41,7 @@ def _take_one(p: Program, choices: dict[bytes, int], length: int = 0) -> None:
 def _flags(offset: int) -> Scalar:
     def load(p: Program) -> None:
         p.address(R3, ARGUMENTS, offset)
-        tasks.peek(p, 8)
+        tasks.read_memory(p, 8)
         p.move(R1, R0)
         p.move(R0, 0)
         _take_one(p, {b"F" + operation[:1]: _PREFLUSH for operation in _OPERATIONS}, length=1)
@@ -49,7 +53,7 @@ def _flags(offset: int) -> Scalar:
 
 
 def as_lttng(values: tuple[Value, ...]) -> tuple[Value, ...]:
-    """`rwbs` becomes a number, and an event that names the current task gets its id too."""
+    """Turn `rwbs` into a number. If the event has the current task's name, add the task's id too."""
     changed: list[Value] = []
     added: list[Value] = []
     for value in values:

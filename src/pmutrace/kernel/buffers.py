@@ -1,4 +1,4 @@
-"""A channel's memory in the kernel: for each CPU, a ring and a slot of state."""
+"""A channel's memory in the kernel, which is one ring and one slot of state for each CPU."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from pmutrace.errors import Error
 from pmutrace.kernel.bpf import objects
 from pmutrace.system import sysfs
 
-# A slot fills a cache line. Offsets in it:
+# A slot fills one cache line. These are the offsets in it.
 SLOT_SIZE = 64
-SEQUENCE = 0  # 4 bytes: moves whenever a program begins an event
-LOST = 8  # 8 bytes
-UNANNOUNCED = 16  # 8 bytes: reserved since the recorder was last woken
+SEQUENCE = 0  # 4 bytes: goes up by one whenever a program begins an event
+LOST = 8  # 8 bytes: the number of events that could not be written
+SINCE_WAKEUP = 16  # 8 bytes: how many bytes were reserved since the recorder was last woken
 
 _MIB = 1 << 20
 _DEFAULT_SIZE, _DEFAULT_TOTAL, _MAX_SIZE = 8 * _MIB, 256 * _MIB, 1024 * _MIB
-_SIZE_FOR_STACKS = 64 * _MIB  # A capture has some kilobytes until it is unwound.
-_IDLE_SIZE = 256 * 1024  # A CPU out of scope only ever tells of new tasks.
+_SIZE_FOR_STACKS = 64 * _MIB  # A capture takes some kilobytes until the recorder unwinds it.
+_IDLE_SIZE = 256 * 1024  # A CPU that is out of scope writes only the state dump events of new tasks.
 
 
 def slot_count() -> int:
@@ -28,7 +28,7 @@ def slot_count() -> int:
 
 
 def ring_size(wanted: int, cpus: int, usual: int = _DEFAULT_SIZE) -> int:
-    """The kernel takes a power of two, of a page or more."""
+    """The size of each CPU's ring. The kernel needs a power of two that is at least a page."""
     if wanted > _MAX_SIZE:
         raise Error(f"a kernel buffer of {wanted:,} bytes for each CPU is too large: the most is 1 GiB")
     wanted = wanted or max(_MIB, min(usual, _DEFAULT_TOTAL // cpus))
@@ -44,7 +44,7 @@ class Buffers:
         self.has_stacks = channel.has_stacks()
         usual = _SIZE_FOR_STACKS if self.has_stacks else _DEFAULT_SIZE
         self.asked_size = ring_size(channel.buffer_size, len(cpus or online))
-        # What an overwriting channel keeps is outside the ring, which only has to keep up.
+        # An overwriting channel keeps its events outside the ring, so its ring has the usual size.
         self.size = ring_size(0 if channel.overwrite else channel.buffer_size, len(cpus or online), usual)
         self.sizes = {cpu: self.size if cpu in self.cpus else _IDLE_SIZE for cpu in online}
         self.rings = {cpu: owner.ring(size) for cpu, size in self.sizes.items()}
@@ -52,7 +52,7 @@ class Buffers:
         self.state = owner.shared(self.slots * SLOT_SIZE)
 
     def lost_without_ring(self) -> dict[int, int]:
-        """The events of each CPU that came online later, if it had any."""
+        """The number of lost events for each CPU that came online after the start, if it had any."""
         return {cpu: lost for cpu in range(self.slots) if cpu not in self.rings and (lost := self.lost(cpu))}
 
     def lost(self, cpu: int) -> int:

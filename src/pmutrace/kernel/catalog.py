@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
+import re
 from collections.abc import Callable
 
 from pmutrace.errors import Error, did_you_mean
@@ -21,17 +23,13 @@ def is_glob(text: str) -> bool:
 def matcher(pattern: str) -> Callable[[str], object]:
     if not is_glob(pattern):
         return pattern.__eq__
-    import fnmatch
-    import re
-
     return re.compile(fnmatch.translate(pattern)).match
 
 
 def _exists(subsystem: str, name: str) -> bool:
-    is_name = all(word.replace("-", "_").replace("_", "a").isalnum() for word in (subsystem, name))
-    return (
-        is_name and subsystem != "ftrace" and os.path.exists(f"{tracefs.root()}/events/{subsystem}/{name}/id")
-    )
+    if subsystem == "ftrace" or not all(re.fullmatch(r"[\w-]+", word) for word in (subsystem, name)):
+        return False
+    return os.path.exists(f"{tracefs.root()}/events/{subsystem}/{name}/id")
 
 
 def _spellings(subsystem: str, name: str) -> tuple[str, ...]:
@@ -56,11 +54,15 @@ class Catalog:
         return self._listed
 
     def tracepoints(self, pattern: str) -> list[Source]:
-        """A glob takes in system calls only if it has a colon, or begins as their names do."""
+        """Find the tracepoints that match.
+
+        A glob includes system calls only if it has a colon, or begins with "sys_" or "syscall".
+        """
         subsystem, colon, name = pattern.rpartition(":")
-        in_subsystem, is_named = matcher(subsystem if colon else "*" if is_glob(name) else ""), matcher(name)
+        in_subsystem, is_named = matcher(subsystem), matcher(name)
         found = []
-        if in_subsystem(_SYSCALLS) if colon else name.startswith(("sys_", "syscall")):
+        wants_syscalls = in_subsystem(_SYSCALLS) if colon else name.startswith(("sys_", "syscall"))
+        if wants_syscalls:
             found = self._syscalls(
                 lambda side, call: is_named(f"{side}_{call}") or is_named(f"{_SYSCALL_EVENTS[side]}_{call}"),
                 is_glob(name),
@@ -70,7 +72,9 @@ class Catalog:
         guess = subsystem or name.partition("_")[0]
         if not is_glob(pattern) and _exists(guess, name):
             return [_source(guess, name)]
-        hidden = {_SYSCALLS, *[_RAW_SYSCALLS] * (is_glob(name) and not colon and not name.startswith("raw"))}
+        hidden = {_SYSCALLS}
+        if is_glob(name) and not colon and not name.startswith("raw"):
+            hidden.add(_RAW_SYSCALLS)
         return found + [
             _source(*pair)
             for pair in self._all()
@@ -112,6 +116,7 @@ class Catalog:
             else:
                 calls = [call for call in calls if _exists(_SYSCALLS, f"{side}_{call}")]
             found += [syscalls.source(side, call, numbers[call]) for call in calls]
+            # A glob includes the unknown calls only if it matches any name at all.
             if wanted(side, "unknown") and (not many or wanted(side, "")):
                 found += syscalls.unknown(side)
         return found

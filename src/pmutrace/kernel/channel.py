@@ -1,4 +1,4 @@
-"""Compile one channel into its trace's layout and the programs that write it."""
+"""Compile a channel into the programs that write its events."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def _user_strings(choice: Choice) -> tuple[String, ...]:
     return tuple(value for value in choice.source.values if isinstance(value, String) and value.flags_fault)
 
 
-def _cheapest(choice: Choice, settings: Channel) -> Choice:
+def _with_cheapest_source(choice: Choice, settings: Channel) -> Choice:
     """Contexts with stacks and the cause of a wait need perf's record of a switch. All others do not."""
     needs_record = any(
         context.kind == "wait" or context.source in contexts.STACKS
@@ -67,16 +67,16 @@ class CompiledChannel:
         stacks: EventStacks | None,
     ) -> None:
         self.settings, self.buffers, self.stacks = settings, buffers, stacks
-        self._choices = [_cheapest(choice, settings) for choice in choices]
+        self._choices = [_with_cheapest_source(choice, settings) for choice in choices]
         self._owner, self._counters, self._scope, gate = shared
         self._emitter = emit.Emitter(buffers, gate)
         self._described: dict[str, model.Counter] = {}
-        # By the id of a system call's entry, that of the event for its strings that were not in memory.
+        # Maps the id of a system call's entry to the id of its event for late strings (see late_strings.py).
         late = (id_ for id_, choice in enumerate(choices) if _user_strings(choice))
         self._late_ids = {id_: late_id for late_id, id_ in enumerate(late, len(choices) + 1)}
 
     def _contexts(self, own: tuple[Context, ...]) -> tuple[tuple[Value, ...], tuple[CounterArray, ...]]:
-        """The values of the channel's contexts and then an event's own, with the counters that they read."""
+        """Return the values of the channel's contexts and of an event's `own`, and the counters to read."""
         values: list[Value] = []
         arrays: list[CounterArray] = []
         for context in (*self.settings.contexts, *own):
@@ -115,7 +115,8 @@ class CompiledChannel:
         env += model.metrics_env(self.settings.metrics)
         return model.Layout(KERNEL, model.CPU_PACKET_CONTEXT, fields_of(shared), tuple(events), counters, env)
 
-    def introduce(self, p: Program, fields: tuple[Value, ...]) -> None:
+    def dump_task(self, p: Program, fields: tuple[Value, ...]) -> None:
+        """Generate the code that records a state dump event with these fields."""
         values, arrays = self._contexts(())
         values = tuple(Callstack(each.name, "") if isinstance(each, Callstack) else each for each in values)
         self._emitter.enter(p, skip := Label(), even_disabled=True)
@@ -135,9 +136,10 @@ class CompiledChannel:
             with self._capturing(p, source.hook, done) as recorded:
                 self._record(p, choice, id_, source.values, recorded, {})
             p.place(done)
-            # Any other result would hide the event from everyone else's perf.
+            # If the program returned 0, the kernel would hide the event from all other users of perf.
             yield Compiled(source.name, source.hook, p.finish(1), choice.by_glob)
-        # Entries first: late strings must be attached before the exits, to come before them in the trace.
+        # Entries come first, since they bring the program for late strings. That program must be attached
+        # before the one for exits, so that its event comes before the exit in the trace.
         for tracepoint, choices in sorted(syscalls.items()):
             for name, code in self._syscalls(tracepoint, choices):
                 yield Compiled("system calls", BtfTracepoint(name), code, False)
@@ -167,7 +169,10 @@ class CompiledChannel:
 
     @contextmanager
     def _capturing(self, p: Program, hook: Hook, done: Label) -> Iterator[Label]:
-        """Around the code that records an event. That code ends at the label which this gives."""
+        """Wrap the code that records an event with the code that captures its stack.
+
+        The wrapped code must end at the label that this yields.
+        """
         if not self.stacks:
             yield done
             return
@@ -178,16 +183,18 @@ class CompiledChannel:
 
     def _enter_call(self, p: Program, skip: Label, has_stacks: bool = False) -> Record:
         self._emitter.enter(p, skip)
-        return partial(self._record, ready=self._work_out_once(p), has_stacks=has_stacks)
+        return partial(self._record, ready=self._precompute(p), has_stacks=has_stacks)
 
-    def _work_out_once(self, p: Program) -> dict[str, Value]:
+    def _precompute(self, p: Program) -> dict[str, Value]:
+        """Compute the contexts that have long code once, so that each variant need not repeat it."""
         ready: dict[str, Value] = {}
-        # Where a helper reads each member of a task, all contexts are long. Filters' room holds them.
+        # Where each member of a task needs a helper call, every context has long code. Their values can then
+        # use the stack space of filters, but only if there is no filter.
         is_all = not features.has_typed_task() and not any(choice.filters for choice in self._choices)
         for value in self._contexts(())[0]:
             is_long = is_all or value.name in contexts.LONG_CODE
             if is_long and isinstance(value, Scalar) and value.type.size <= 4:
-                ready[value.name] = emit.set_aside(p, value, frame.READY + 4 * len(ready))
+                ready[value.name] = emit.precompute(p, value, frame.READY + 4 * len(ready))
         return ready
 
     def _record(
@@ -208,7 +215,7 @@ class CompiledChannel:
         values, arrays = self._contexts(choice.contexts)
         values = tuple(ready.get(value.name, value) for value in values)
         if self.stacks and has_stacks:
-            # An event may be kept for its target's sake, while the running task is none of our business.
+            # An event may be in scope because of its target alone. The running task then gets no stack.
             guard = partial(self._scope.guard_running_task, source=choice.source)
             values = tuple(
                 self.stacks.value(each.name, choice.source.hook, guard) if isinstance(each, Stack) else each

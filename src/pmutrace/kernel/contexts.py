@@ -11,7 +11,7 @@ from pmutrace.kernel.tasks import current, member
 from pmutrace.kernel.values import Callstack, Scalar, Stack, String, Value
 from pmutrace.trace import model
 
-Maker = Callable[[str], Value]  # from the field's name
+Maker = Callable[[str], Value]  # It takes the name of the field.
 
 _HOSTNAME_SIZE = 65
 _NAMESPACES = {
@@ -29,7 +29,7 @@ _REFUSED = {
 
 def _hostname(p: Program) -> None:
     missing, done = Label(), Label()
-    base, found = tasks.approach(p, current, "nsproxy.uts_ns.name.nodename", missing)
+    base, found = tasks.reach(p, current, "nsproxy.uts_ns.name.nodename", missing)
     p.address(R3, base, found.offset)
     p.jump(done)
     p.place(missing)
@@ -43,14 +43,14 @@ def _pid_namespace(p: Program) -> None:
     tasks.fetch(p, R4, R0, tasks.offset("level", "pid"), 4, keep=(R0,))
     tasks.upid(p, "ns")
     p.address(R3, R0, tasks.offset("ns.inum", "pid_namespace"))
-    tasks.peek(p, 4)
+    tasks.read_memory(p, 4)
     tasks.otherwise(p, missing, 0, done)
     p.place(done)
 
 
 def _unsigned(path: str) -> Maker:
     def make(field: str) -> Value:
-        tasks.offset(path)  # A kernel without the feature is refused now, not when the program is made.
+        tasks.offset(path)  # This raises Error at once if the kernel was built without the feature.
         return Scalar(field, model.U32, member(current, path))
 
     return make
@@ -79,7 +79,8 @@ _MAKERS: dict[str, Maker] = {
     **{name: _unsigned(f"cred.{name}") for name in _IDS},
     **{f"v{name}": _virtual(name) for name in _IDS},
 }
-LONG_CODE = tuple(f"v{name}" for name in _IDS)  # too long to repeat for each variant of a program
+# Their code is too long to repeat in each variant of a program.
+LONG_CODE = tuple(f"v{name}" for name in _IDS)
 STACKS = ("stack", "callstack-kernel", "callstack-user")
 NAMES = (*_MAKERS, *_REFUSED)
 

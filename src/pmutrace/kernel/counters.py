@@ -12,13 +12,12 @@ from pmutrace.errors import Error
 from pmutrace.events.event import SOFTWARE
 from pmutrace.kernel import frame
 from pmutrace.kernel.bpf import objects
-from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, Program, Register
+from pmutrace.kernel.bpf.assembler import CURRENT_CPU, FRAME, R0, R1, R2, Program, Register
 from pmutrace.kernel.buffers import slot_count
 from pmutrace.system import btf
 from pmutrace.trace.model import Counter
 from pmutrace.tuples import NamedTuple
 
-_CURRENT_CPU = 0xFFFFFFFF  # BPF_F_CURRENT_CPU
 _STATE_ACTIVE = 1  # PERF_EVENT_STATE_ACTIVE
 _POINTER_SIZE = 8
 # A direct read takes three times as many instructions as a helper call. The program for all system calls
@@ -38,7 +37,7 @@ class CounterArray(NamedTuple):
             _load_count(p, self.fd)
         else:
             p.map(R1, self.fd)
-            p.move(R2, _CURRENT_CPU)
+            p.move(R2, CURRENT_CPU)
             p.call("perf_event_read")
             p.move(R1, R0)
         # R1 is negative after a failure. Copying its sign to every bit gives model.UNREAD.
@@ -78,7 +77,8 @@ def can_read_directly() -> bool:
     """Whether the kernel accepts `_load_count`, which needs bpf_rdonly_cast (Linux 6.2, a35b9af4ec2c)."""
     p, owner = Program(), objects.Objects()
     try:
-        p.store(FRAME, frame.CPU, 0, 2)
+        p.call("get_smp_processor_id")
+        p.store(FRAME, frame.CPU, R0, 2)
         _load_count(p, owner.fd_array(objects.PERF_EVENT_ARRAY, 1))
         owner.load(objects.TRACEPOINT, p.finish(1))
     except (Error, OSError):

@@ -1,6 +1,7 @@
 """Generate the code that gives a user or group id as the task's own user namespace sees it.
 
-The searches choose by arithmetic. With branches, older verifiers give up on the number of paths.
+The searches use arithmetic instead of branches, because older verifiers refuse a program with that many
+paths.
 """
 
 from __future__ import annotations
@@ -10,15 +11,15 @@ from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program
 from pmutrace.kernel.values import Emit
 from pmutrace.system import sysfs
 
-# A map keeps this many extents in itself. More, up to 340, are in an array sorted by the host's ids.
+# A uid_gid_map holds up to this many extents inline. With more, up to 340, it points to an array that is
+# sorted by the host's ids.
 _INLINE_EXTENTS = 5
 _FIRST_STEP = 256
 # struct uid_gid_extent, once it is on the stack
 _EXTENT_SIZE = 12
 _FIRST, _HOST_FIRST, _COUNT = frame.SCRATCH, frame.SCRATCH + 4, frame.SCRATCH + 8
-_EXTENTS, _LEFT, _STEP, _ID, _RESULT = (
-    frame.SAVED + at for at in (0, 8, 16, 24, 28)
-)  # The ids take 4 bytes.
+# The state of a search. _ID and _RESULT have 4 bytes each.
+_EXTENTS, _LEFT, _STEP, _ID, _RESULT = (frame.SAVED + at for at in (0, 8, 16, 24, 28))
 
 
 def virtual_id(name: str) -> Emit:
@@ -47,7 +48,7 @@ def virtual_id(name: str) -> Emit:
         p.jump(search)
         p.place(sorted_)
         p.address(R3, R0, in_map("reverse"))
-        tasks.peek(p, 8)
+        tasks.read_memory(p, 8)
         p.store(FRAME, _EXTENTS, R0)
         _bisect(p)
         p.place(search)

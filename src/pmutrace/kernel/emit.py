@@ -7,7 +7,7 @@ from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, Label, Program,
 from pmutrace.kernel.counters import CounterArray
 from pmutrace.kernel.frame import ARGUMENTS, CURRENT, CURSOR, RECORD
 from pmutrace.kernel.gate import Gate
-from pmutrace.kernel.values import Emit, Pen, Scalar, Writable
+from pmutrace.kernel.values import Emit, FieldWriter, Scalar, Writable
 from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
@@ -16,32 +16,57 @@ _LOST, _SIZE, _ID, _TIMESTAMP, _BODY = 0, 4, 6, 8, 16
 _TRAILER_SIZE = 8  # struct trailer, of native/drain/stacks.c
 _NO_WAKEUP, _FORCE_WAKEUP = 1, 2
 _TRIES = 3
-_WAKE_AT = 8  # The recorder is woken each time that this fraction of a ring has been used.
+_WAKE_AT = 8  # The recorder is woken each time that one eighth of a ring has been written.
 
 
 class Event(NamedTuple):
-    id: int | Emit  # or code that leaves it in R0
+    id: int | Emit  # or code that leaves the id in R0
     values: tuple[Writable, ...]  # the channel's contexts, the event's own, then its fields
-    counters: tuple[CounterArray, ...]  # the arrays of counters to read, for `counter` to refer to
+    counters: tuple[CounterArray, ...]  # the counters to read; `counter` refers to them by index
 
 
 def counter(field: str, index: int) -> Scalar:
+    """The value of a counter that was read together with the event's time."""
     return Scalar(field, model.U64, lambda p: p.load(R0, FRAME, frame.COUNTERS + 8 * index))
 
 
-def set_aside(p: Program, value: Scalar, slot: int) -> Scalar:
-    """Work a value out now, and keep it on the stack."""
+def precompute(p: Program, value: Scalar, slot: int) -> Scalar:
+    """Compute a value now and keep it on the stack. Returns a value that loads it from there."""
     value.load(p)
     p.store(FRAME, slot, R0, value.type.size)
     return value._replace(load=lambda p: p.load(R0, FRAME, slot, value.type.size))
 
 
 def begin() -> Program:
+    """Start a program, with ARGUMENTS and CURRENT set."""
     p = Program()
+    prologue(p)
+    return p
+
+
+def prologue(p: Program) -> None:
     p.move(ARGUMENTS, R1)
     p.call("get_current_task_btf" if features.has_typed_task() else "get_current_task")
     p.move(CURRENT, R0)
-    return p
+
+
+def find_slot(p: Program, memory: buffers.Buffers, missing: Label) -> None:
+    """Set frame.CPU and frame.SLOT, and leave the offset of this CPU's slot in R0."""
+    p.call("get_smp_processor_id")
+    p.jump_if(R0, ">=", memory.slots, missing)
+    p.store(FRAME, frame.CPU, R0, 2)
+    p.store(FRAME, frame.SCRATCH, R0, 4)
+    p.apply(R0, "*", buffers.SLOT_SIZE)
+    p.map_value(R1, memory.state.fd)
+    p.apply(R1, "+", R0)
+    p.store(FRAME, frame.SLOT, R1)
+
+
+def find_ring(p: Program, memory: buffers.Buffers) -> None:
+    """Put this CPU's ring in R0, or 0 if it has none. The key is the one that `find_slot` left in SCRATCH."""
+    p.map(R1, memory.ring_array)
+    p.address(R2, FRAME, frame.SCRATCH)
+    p.call("map_lookup_elem")
 
 
 class Emitter:
@@ -50,25 +75,17 @@ class Emitter:
 
     def enter(self, p: Program, skip: Label, even_disabled: bool = False) -> None:
         """Find this CPU's slot and ring. This comes before `record`."""
-        p.call("get_smp_processor_id")
-        p.jump_if(R0, ">=", self._buffers.slots, skip)
-        p.store(FRAME, frame.CPU, R0, 2)
-        p.store(FRAME, frame.SCRATCH, R0, 4)
-        p.apply(R0, "*", buffers.SLOT_SIZE)
-        p.map_value(R1, self._buffers.state.fd)
-        p.apply(R1, "+", R0)
-        p.store(FRAME, frame.SLOT, R1)
+        find_slot(p, self._buffers, skip)
         if not even_disabled:
             self._gate.guard(p, skip)
-        p.map(R1, self._buffers.ring_array)
-        p.address(R2, FRAME, frame.SCRATCH)
-        p.call("map_lookup_elem")
+        find_ring(p, self._buffers)
         p.store(FRAME, frame.RING, R0)
 
     def record(self, p: Program, event: Event) -> None:
         """Write the event, or count it as lost."""
         lost, done = Label(), Label()
-        first, whole = (_BODY + sum(value.room(all_) for value in event.values) for all_ in (False, True))
+        first = _BODY + sum(value.room(whole=False) for value in event.values)
+        whole = _BODY + sum(value.room(whole=True) for value in event.values)
         if first < whole:
             overflow = Label()
             self._attempt(p, event, first, overflow, lost)
@@ -96,18 +113,22 @@ class Emitter:
             event.id(p)
             p.store(RECORD, _ID, R0, 2)
         p.move(CURSOR, RECORD)
-        pen = Pen(p, _BODY, overflow, trailer)
+        writer = FieldWriter(p, _BODY, overflow, trailer)
         for value in event.values:
-            value.write(pen)
+            value.write(writer)
         p.apply(CURSOR, "-", RECORD)
-        p.apply(CURSOR, "+", pen.offset - _ID)
+        p.apply(CURSOR, "+", writer.offset - _ID)
         p.store(RECORD, _SIZE, CURSOR, 2)
         self._submit(p, size)
 
     def _reserve_and_stamp(
         self, p: Program, counters: tuple[CounterArray, ...], size: int, lost: Label
     ) -> None:
-        """An event that interrupts this would come later in the ring with an earlier time, so start over."""
+        """Reserve space, then read the clock and the counters.
+
+        Another event may interrupt between those steps. It would come later in the ring but have an earlier
+        time. The slot's sequence number shows when that happened, and the code then starts again.
+        """
         stamped = Label()
         p.move(R0, 0)
         p.store(FRAME, frame.TRIES, R0)  # Older verifiers forget a constant that is stored directly.
@@ -153,17 +174,17 @@ class Emitter:
 
 
 def wake_up_flag(p: Program, flag: Register, size: int, ring_size: int) -> None:
-    """Count `size` bytes, and say in `flag` whether to wake the recorder. It clobbers R0 and R1."""
+    """Count `size` more bytes, and put in `flag` whether to wake the recorder. It clobbers R0 and R1."""
     quiet = Label()
     p.move(flag, _NO_WAKEUP)
     p.load(R1, FRAME, frame.SLOT)
-    p.load(R0, R1, buffers.UNANNOUNCED)
+    p.load(R0, R1, buffers.SINCE_WAKEUP)
     p.apply(R0, "+", size)
     p.jump_if(R0, "<", ring_size // _WAKE_AT, quiet)
     p.move(R0, 0)
     p.move(flag, _FORCE_WAKEUP)
     p.place(quiet)
-    p.store(R1, buffers.UNANNOUNCED, R0)
+    p.store(R1, buffers.SINCE_WAKEUP, R0)
 
 
 def _discard(p: Program) -> None:

@@ -51,13 +51,13 @@ class Filter:
     def error(self, node: Node, cause: str, hint: str = "", *details: str) -> Error:
         return pointing_at(self.text, node.start, node.end, f"bad filter: {cause}", hint, *details)
 
-    def misfit(self, source: Source, channel: tuple[Context, ...]) -> Error | None:
-        """Why this filter cannot be applied to an event, if so."""
+    def check_event(self, source: Source, channel: tuple[Context, ...]) -> Error | None:
+        """Return the error that says why this filter cannot be applied to an event, or None if it can."""
         counters = {each.field for each in channel if each.kind == "counter"}
-        stand_in = Scalar("counter", model.U64, lambda p: None)
+        placeholder = Scalar("counter", model.U64, lambda p: None)
         try:
             self.compile(
-                Program(), source, lambda field: stand_in if field in counters else None, None, Label()
+                Program(), source, lambda field: placeholder if field in counters else None, None, Label()
             )
         except Error as error:
             return error
@@ -104,7 +104,10 @@ class Filter:
 
 
 class _Compiler:
-    """Integers are worked out in R0, with partial results on the stack, `depth` of them in use."""
+    """Generates a filter's code. Integers are computed in R0.
+
+    Partial results are kept on the stack, and `depth` says how many of them are in use.
+    """
 
     def __init__(
         self,
@@ -117,7 +120,7 @@ class _Compiler:
         self.error, self.p, self.values, self.tables, self.fails = owner.error, p, values, tables, fails
 
     def branch(self, node: Node, truth: bool, label: Label, depth: int) -> None:
-        """Go to `label` if the node's truth is `truth`."""
+        """Go to `label` if the node evaluates to `truth`."""
         p = self.p
         if isinstance(node, Unary) and node.operator == "!":
             self.branch(node.operand, not truth, label, depth)
@@ -137,7 +140,7 @@ class _Compiler:
             p.jump_if(R0, "!=" if truth else "==", 0, label)
 
     def compare(self, condition: str, left_signed: bool, right_signed: bool, label: Label) -> None:
-        """Go to `label` if R0 and R1 meet the condition. Order is that of their true values."""
+        """Go to `label` if R0 and R1 meet the condition, even if only one of them is signed."""
         p = self.p
         if condition in ("==", "!=") or not (left_signed or right_signed):
             p.jump_if(R0, condition, R1, label)
@@ -154,7 +157,7 @@ class _Compiler:
         return _text_of(self.values[node]) if isinstance(node, Name) and node.element is None else None
 
     def compare_strings(self, node: Binary) -> bool:
-        """If this compares strings, leave in R0 whether they match."""
+        """If the node compares strings, leave in R0 whether they match, and return True."""
         left, right = self.text(node.left), self.text(node.right)
         if isinstance(node.right, Pattern):
             if left is None:
@@ -175,7 +178,7 @@ class _Compiler:
         return True
 
     def is_signed(self, node: Node) -> bool:
-        """Whether the top bit of the value's 64 is a sign. docs/contexts.md has the rules."""
+        """Whether the node's 64-bit value is signed. docs/contexts.md has the rules."""
         if isinstance(node, Name):
             return self.scalar(node).type.signed
         if isinstance(node, Unary):
@@ -187,7 +190,7 @@ class _Compiler:
         return False
 
     def operands(self, node: Binary, depth: int) -> None:
-        """Leave the left one in R0 and the right one in R1."""
+        """Leave the left operand in R0 and the right operand in R1."""
         p, slot = self.p, frame.OPERANDS + 8 * depth
         if depth == frame.MAX_OPERANDS:
             raise self.error(node, f"the kernel has room for {frame.MAX_OPERANDS} levels of brackets")
@@ -240,7 +243,7 @@ class _Compiler:
 
             def load_fixed(p: Program) -> None:
                 p.address(R3, value.base(p), value.offset + index * element.size)
-                tasks.peek(p, element.size)
+                tasks.read_memory(p, element.size)
 
             return Scalar(node.name, element, load_fixed)
         if isinstance(value, Items) and index < value.limit:
@@ -249,7 +252,7 @@ class _Compiler:
                 value.locate(p)
                 p.jump_if(R2, "<", (index + 1) * value.element.size, self.fails)
                 p.apply(R3, "+", index * value.element.size)
-                tasks.peek(p, value.element.size)
+                tasks.read_memory(p, value.element.size)
 
             return Scalar(node.name, value.element, load_varying)
         raise self.error(node, f"{node.name} has no element {index}")

@@ -11,12 +11,12 @@ from pmutrace.tuples import NamedTuple
 
 class Field(NamedTuple):
     name: str
-    type: str  # in C, without brackets
+    type: str  # the C type, without an array's brackets
     offset: int
     size: int
     signed: bool
     length: str | None  # what is between an array's brackets
-    location: str  # "__data_loc" or "__rel_loc" if the record holds only where the data are
+    location: str  # "__data_loc" or "__rel_loc" if the field holds only the position of its data
 
 
 class Format(NamedTuple):

@@ -1,4 +1,4 @@
-"""Describe probes on functions, and on a program's USDT marks, as events."""
+"""Describe probes on functions and USDT probes as events."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ def _function(name: str, hook: Probe, arguments: list[str]) -> Source:
     return Source(name, hook, (Scalar("ip", model.ADDRESS, register(machine.ip)), *(values or usual)))
 
 
-def _parted(text: str) -> tuple[str, bool, list[str]]:
-    """FUNCTION[%return] [ARGUMENT...]. As in perf, asking for the result asks for the return."""
+def _split(text: str) -> tuple[str, bool, list[str]]:
+    """Split "FUNCTION[%return] [ARGUMENT...]". As in perf, the argument $retval implies %return."""
     function, arguments = probe_arguments.split(text)
     on_return = function.endswith(_RETURN) or any(probe_arguments.RESULT in each for each in arguments)
     return function.removesuffix(_RETURN).strip(), on_return, arguments
@@ -51,9 +51,9 @@ def _named(function: str, on_return: bool) -> str:
 
 
 def kernel_probe(name: str | None, target: str, on_return: bool = False) -> Source:
-    """`target` is SYMBOL, SYMBOL+OFFSET or an address. With no `name`, the event is named after it."""
+    """Describe a kprobe. `target` is SYMBOL, SYMBOL+OFFSET or an address, and is the default `name`."""
     pmu_type("kprobe")
-    place, asks_for_return, arguments = _parted(target)
+    place, asks_for_return, arguments = _split(target)
     match = re.fullmatch(r"(?:([A-Za-z_][\w.:]*)(?:\+|$))?(0x[0-9a-fA-F]{1,16}|[1-9]\d{0,18}|0)?", place)
     if not match or not any(match.groups()):
         raise Error(f"bad kernel probe {target!r}: write SYMBOL, SYMBOL+OFFSET or 0xADDRESS")
@@ -64,23 +64,24 @@ def kernel_probe(name: str | None, target: str, on_return: bool = False) -> Sour
 def user_probes(
     name: str | None, text: str, target: Target, warnings: list[str], on_return: bool = False
 ) -> list[Source]:
-    """`text` is [elf:]PATH:FUNCTION or sdt:PATH:PROVIDER:NAME. Each site is a source."""
+    """Describe each site of a probe. `text` is [elf:]PATH:FUNCTION or sdt:PATH:PROVIDER:NAME."""
     pmu_type("uprobe")
-    is_mark = text.startswith("sdt:")
-    place, rest = probe_files.split(os.path.expanduser(text.removeprefix("sdt:" if is_mark else "elf:")))
-    function, asks_for_return, arguments = _parted(rest)
+    is_usdt = text.startswith("sdt:")
+    place, rest = probe_files.split(os.path.expanduser(text.removeprefix("sdt:" if is_usdt else "elf:")))
+    function, asks_for_return, arguments = _split(rest)
     on_return |= asks_for_return
-    if not place or not function or (is_mark and ":" not in function):
+    if not place or not function or (is_usdt and ":" not in function):
         raise Error(f"bad probe {text!r}: write PATH:SYMBOL, or sdt:PATH:PROVIDER:NAME")
-    if is_mark and (on_return or arguments):
+    if is_usdt and (on_return or arguments):
         raise Error(
-            f"{text}: a USDT probe marks one place with its own arguments, so it has no {_RETURN} or others"
+            f"{text}: a USDT probe usdt_sites one place with its own arguments, so it has no {_RETURN} or others"
         )
     sources = []
     for path in probe_files.find(place, target, warnings):
-        if is_mark:
+        if is_usdt:
             sources += [
-                _mark(name or site.name, path, site, warnings) for site in probes.marks(path, function)
+                _usdt_source(name or site.name, path, site, warnings)
+                for site in probes.usdt_sites(path, function)
             ]
             continue
         for site in probes.functions(path, function, on_return, warnings):
@@ -90,7 +91,7 @@ def user_probes(
     return sources
 
 
-def _mark(name: str, path: str, site: probes.Site, warnings: list[str]) -> Source:
+def _usdt_source(name: str, path: str, site: probes.Site, warnings: list[str]) -> Source:
     values: list[Value] = []
     for at, operand in enumerate(site.arguments, 1):
         if value := usdt_argument(f"arg{at}", operand, registers.native()):
@@ -127,7 +128,9 @@ def usdt_argument(name: str, operand: str, machine: registers.Architecture) -> S
     ) or re.fullmatch(rf"\[(?P<base>\w+)(?:,#?(?P<at>{_NUMBER})|,(?P<index>x\d+)(?P<scale>))?\]", place)
     if not memory:
         return None
-    terms = [(memory["base"], 1), *[(memory["index"], int(memory["scale"] or 1))] * bool(memory["index"])]
+    terms = [(memory["base"], 1)]
+    if memory["index"]:
+        terms.append((memory["index"], int(memory["scale"] or 1)))
     scaled = [(saved, scale) for each, scale in terms if (saved := probe_arguments.saved_name(each, machine))]
 
     def load(p: Program) -> None:
@@ -136,6 +139,6 @@ def usdt_argument(name: str, operand: str, machine: registers.Architecture) -> S
             p.load(R0, ARGUMENTS, machine.offset(saved))
             p.apply(R0, "*", scale)
             p.apply(R3, "+", R0)
-        tasks.peek(p, type_.size, "user")
+        tasks.read_memory(p, type_.size, "user")
 
     return Scalar(name, type_, load) if len(scaled) == len(terms) else None

@@ -1,7 +1,8 @@
-"""Say, for each CPU, which recorder's programs write events there.
+"""Decide, for each CPU, which recorder's programs may write events there.
 
-Recorders that follow each other share one word for each CPU, so a single store passes that CPU on. With two
-stores, an event that came between them would be written twice or not at all.
+When one recorder replaces another, they share one word for each CPU, which holds the number of its current
+owner. A single store then hands the CPU over. With two stores, an event between them would be written twice
+or not at all.
 """
 
 from __future__ import annotations
@@ -26,14 +27,18 @@ class Gate:
         self._follows = after is not None
 
     def guard(self, p: Program, skip: Label) -> None:
-        """Go to `skip` unless this CPU is ours. R0 has the offset of its slot."""
+        """Go to `skip` unless this recorder owns the CPU. R0 must hold the offset of the CPU's slot."""
         p.map_value(R1, self._words.fd)
         p.apply(R1, "+", R0)
         p.load(R0, R1, 0, 4)
         p.jump_if(R0, "!=", self._number, skip)
 
     def open(self) -> None:
-        """A CPU is taken over from that CPU, so that no event is between one program and the next."""
+        """Take over each CPU.
+
+        If another recorder is running, the store is made on that very CPU. No event there can then be half
+        way between the old recorder's program and the new one's.
+        """
         allowed = os.sched_getaffinity(0)
         try:
             for cpu in self._cpus:

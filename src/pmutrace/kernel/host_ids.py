@@ -1,6 +1,6 @@
 """Keep a table of the host's id for each thread in the recorder's pid namespace.
 
-Tracepoints have the host's ids and samples the namespace's. In one trace they must agree.
+Tracepoints give the host's ids, and samples give the namespace's ids. In one trace they must agree.
 """
 
 from __future__ import annotations
@@ -23,12 +23,13 @@ _KEY, _NUMBER = frame.SAVED, frame.SAVED + 8
 
 
 def track(owner: objects.Objects, loader: Loader) -> mmap.mmap | None:
-    """The table, of 32-bit ids by the namespace's. None in the host's own namespace."""
+    """Return the table of 32-bit host ids, indexed by the namespace's ids, or None outside a namespace."""
     namespace = os.stat("/proc/self/ns/pid").st_ino
     if namespace == _FIRST_NAMESPACE:
         return None
     table = owner.shared(_ID_SIZE * _IDS_IN_A_ROW, rows=PID_MAX_LIMIT // _IDS_IN_A_ROW)
-    level = owner.shared(8).fd  # How deep the namespace is. The iterator runs in the recorder, so it knows.
+    # The depth of our namespace. The iterator stores it, since that program runs in the recorder.
+    level = owner.shared(8).fd
 
     p, done = emit.begin(), Label()
     p.load(R0, ARGUMENTS, 0)
@@ -47,7 +48,7 @@ def track(owner: objects.Objects, loader: Loader) -> mmap.mmap | None:
 
 
 def _enter(p: Program, table: int, level: int, namespace: int, done: Label) -> bytes:
-    """End a program with entering its subject in the table."""
+    """Finish a program with the code that adds its subject to the table."""
 
     def at_our_level(part: str) -> None:
         tasks.follow(p, subject, "thread_pid", done)
@@ -59,7 +60,7 @@ def _enter(p: Program, table: int, level: int, namespace: int, done: Label) -> b
 
     at_our_level("ns")
     p.address(R3, R0, tasks.offset("ns.inum", "pid_namespace"))
-    tasks.peek(p, 4)
+    tasks.read_memory(p, 4)
     p.move(R1, namespace)
     p.jump_if(R0, "!=", R1, done)
     at_our_level("nr")

@@ -1,7 +1,8 @@
-"""Generate the code that records, as a system call ends, the strings that were not in memory as it began.
+"""Generate the code that records a system call's strings at its exit, if the entry could not read them.
 
-A program cannot take a page fault, but the call itself does. So the entry leaves a note for its thread, with
-the arguments, and the exit reads the strings again.
+A BPF program cannot take a page fault, so it cannot read a string whose page is not in memory. The call
+itself then brings the page in. So the entry saves the arguments in a *note* for its thread, and the exit
+reads the strings again.
 """
 
 from __future__ import annotations
@@ -16,16 +17,17 @@ from pmutrace.kernel.frame import ARGUMENTS
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.values import Emit, Scalar, String, Value
 
-Enter = Callable[[Program, Label], syscall_table.Record]  # Gets ready to record, or goes to the label.
+Enter = Callable[[Program, Label], syscall_table.Record]  # Prepares to record, or jumps to the label.
 
-# A note fills a cache line. Threads whose ids differ by a multiple of _NOTES share one, and the later wins.
+# A note fills a cache line. Threads whose ids differ by a multiple of _NOTES share a note, and the later one
+# overwrites it.
 _NOTES, _NOTE_SIZE = 4096, 64
 _TID, _VARIANT, _ID, _REGISTERS = 0, 4, 6, 8
 # After an exec the caller's memory is gone, so the path comes from the kernel's copy.
 _EXEC = "sched_process_exec"
 _EXEC_CALLS = {syscalls.event_name(syscalls.ENTER, name) for name in ("execve", "execveat")}
-_OLD_TID, _BINPRM = 8, 16  # among the arguments of _EXEC
-_RESULT = 8  # among those of syscalls.EXIT
+_OLD_TID, _BINPRM = 8, 16  # offsets in the arguments of _EXEC
+_RESULT = 8  # an offset in the arguments of syscalls.EXIT
 
 
 class LateStrings:
@@ -38,7 +40,10 @@ class LateStrings:
         }
 
     def leave_note(self, p: Program, done: Label) -> None:
-        """This ends the program for entries, whose subject is the call's row."""
+        """Save the arguments if a string could not be read.
+
+        This comes last in the program for entries, where the subject is the call's row in the table.
+        """
         p.load(R0, FRAME, frame.FAULTED, 2)
         p.jump_if(R0, "==", 0, done)
         tasks.member(tasks.current, "pid")(p)
@@ -53,7 +58,7 @@ class LateStrings:
             p.store(R1, _REGISTERS + 8 * position, R0)
 
     def programs(self, enter: Enter) -> Iterator[tuple[str, bytes]]:
-        """By the tracepoint that each needs."""
+        """Yield each program with the name of its tracepoint."""
         p, done = emit.begin(), Label()
         tasks.member(tasks.current, "pid")(p)
         self._take_note(p, done)

@@ -1,4 +1,4 @@
-"""Load programs into the kernel, attached to their hooks."""
+"""Load programs into the kernel and attach them to their hooks."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pmutrace.kernel.source import BtfTracepoint, Hook, Probe, Tracepoint
 from pmutrace.system import btf
 
 _PERF_TYPE_TRACEPOINT = 2
-_SEMAPHORE_SHIFT = 32  # in a probe's config, whose lowest bit asks for the return
+_SEMAPHORE_SHIFT = 32  # A probe's config has the semaphore in its high half. Bit 0 asks for a return probe.
 _ENOTSUPP = 524
 
 
@@ -44,7 +44,7 @@ class Loader:
             try:
                 self._attach_event(program, hook)
             except OSError as error:
-                raise Error(f"cannot record {what}: {_refusal(error, hook)}") from None
+                raise Error(f"cannot record {what}: {_attach_failure(error, hook)}") from None
         self._attached.append(program)
 
     def _attach_event(self, program: int, hook: Hook) -> None:
@@ -63,7 +63,7 @@ class Loader:
         return self._owner.attach_iterator(self._load("the list of tasks", objects.ITERATOR, code, target))
 
     def skipped_hits(self) -> int | None:
-        """How often the kernel ran no program because one was running already; None if it does not count."""
+        """How often the kernel skipped a program because another was running, or None if that is unknown."""
         if not features.counts_skipped_hits():
             return None
         return sum(objects.recursion_misses(program) for program in self._attached)
@@ -76,7 +76,7 @@ def too_complex(what: str) -> Error:
     )
 
 
-def _refusal(error: OSError, hook: Hook) -> str:
+def _attach_failure(error: OSError, hook: Hook) -> str:
     if isinstance(hook, Probe) and error.errno in (errno.ENOENT, errno.EINVAL, errno.EILSEQ, _ENOTSUPP):
         place = f"{hook.place}+{hook.offset:#x}".lstrip("+")
         return f"the kernel cannot probe {place}: it is not there, or no probe may be put on that instruction"

@@ -1,10 +1,12 @@
-"""Generate the code that matches a string, a piece at a time, since the stack is small.
+"""Generate the code that matches a string. It reads a piece at a time, because the BPF stack is small.
 
-Each function leaves 1 or 0 in R0. Filters run before space is reserved, so they borrow its two registers.
+Each function leaves 1 or 0 in R0. A filter runs before space in the ring is reserved, so this code is free to
+use the registers RECORD and CURSOR.
 """
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Callable
 
@@ -12,16 +14,17 @@ from pmutrace.kernel import frame, tasks
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, R4, R5, Label, Program
 from pmutrace.kernel.values import String
 
-Tables = Callable[[bytes], int]  # Gives an array that holds these bytes.
+Tables = Callable[[bytes], int]  # Returns the descriptor of a BPF array that holds these bytes.
 
 MAX_GLOB = 63
 MAX_COMPARED = frame.TEXT_SIZE // 2
 _PIECE = 128
-_MAX_SCANNED = 4096  # The verifier follows every turn of a loop.
+_MAX_SCANNED = 4096  # The verifier checks every iteration of a loop, so a loop must be short.
 _STATE, _ADDRESS = frame.RECORD, frame.CURSOR
 
 
 def _is_anchored(parts: list[bytes]) -> bool:
+    """Whether the pattern has no star, or has stars only at its end."""
     return not any(parts[1:])
 
 
@@ -37,26 +40,28 @@ def _read(p: Program, text: String, size: int, fails: Label, to: int = frame.TEX
     p.jump_if(R0, "s<", 0, fails)  # Older kernels give 0 for an empty string in user memory.
 
 
-def _conclude(p: Program, fails: Label) -> None:
+def _set_result(p: Program, fails: Label) -> None:
     p.move(R0, 1)
     tasks.otherwise(p, fails, 0, done := Label())
     p.place(done)
 
 
 def match(p: Program, text: String, parts: list[bytes], tables: Tables | None) -> None:
-    """Match a pattern that has any text between each two `parts`."""
+    """Match a glob. `parts` are the literal pieces between its stars."""
     fails = Label()
     text.locate(p)
     p.move(_ADDRESS, R3)
     if _is_anchored(parts):
-        _begins_with(p, text, parts[0] + b"\0" * (len(parts) == 1), fails)
+        has_star = len(parts) > 1
+        _begins_with(p, text, parts[0] if has_star else parts[0] + b"\0", fails)
     elif tables:
         _scan(p, text, parts, tables, fails)
-    _conclude(p, fails)
+    _set_result(p, fails)
 
 
 def _begins_with(p: Program, text: String, prefix: bytes, fails: Label) -> None:
     if len(prefix) > text.limit:
+        # A conditional jump keeps the code after it reachable.
         p.move(R0, 0)
         p.jump_if(R0, "==", 0, fails)
         return
@@ -70,7 +75,7 @@ def _begins_with(p: Program, text: String, prefix: bytes, fails: Label) -> None:
 
 
 def _scan(p: Program, text: String, parts: list[bytes], tables: Tables, fails: Label) -> None:
-    """Shift-and matching: bit N of the state says that the pattern's first N bytes can have matched."""
+    """Match with the shift-and algorithm. Bit N of the state is set if the first N literal bytes match."""
     masks, stars, length = [0] * 256, 0, 0
     for part in parts:
         for byte in part:
@@ -83,7 +88,7 @@ def _scan(p: Program, text: String, parts: list[bytes], tables: Tables, fails: L
     piece, ended = min(_PIECE, text.limit - 1), Label()
 
     p.move(_STATE, 1)
-    p.move(R0, -(-min(text.limit - 1, _MAX_SCANNED) // piece))
+    p.move(R0, math.ceil(min(text.limit - 1, _MAX_SCANNED) / piece))
     p.store(FRAME, frame.SAVED, R0)
     next_piece = p.place(Label())
     _read(p, text, piece + 1, fails)
@@ -130,4 +135,4 @@ def equal(p: Program, left: String, right: String) -> None:
         p.jump_if(R0, "!=", R1, fails)
         p.jump_if(R0, "==", 0, same)
     p.place(same)
-    _conclude(p, fails)
+    _set_result(p, fails)

@@ -16,12 +16,12 @@ _FIRST = re.compile(r"\s+(?=[A-Za-z_]\w*=(?!=)|%(?!return)\w|\$|[-+]u?\w+\(|[@\\
 _ARGUMENT = re.compile(r"(?:([A-Za-z_]\w*)=)?([^:=]+)(?::(.*))?")
 _MEMORY = re.compile(r"([-+])(u?)(0x[0-9a-fA-F]{1,7}|\d{1,9})\((.+)\)")
 _LONGEST_STRING = 4096
-_MOST, _DEEPEST = 32, 8
+_MAX_ARGUMENTS, _MAX_NESTING = 32, 8
 _PLACES = "$arg1 to $arg6, $retval, a register such as %di, $stack, $stackN, or +OFFSET(PLACE)"
 
 
 def split(text: str) -> tuple[str, list[str]]:
-    """Part a function's name, which may hold spaces, from the arguments after it."""
+    """Split a function's name, which may contain spaces, from the arguments after it."""
     function, *rest = _FIRST.split(text.strip(), maxsplit=1)
     return function, rest[0].split() if rest else []
 
@@ -31,7 +31,7 @@ def register(name: str) -> Emit:
 
 
 def saved_name(name: str, machine: registers.Architecture) -> str | None:
-    """The saved register that an assembler's name is the low part of."""
+    """The name in pt_regs of a register as an assembler writes it, such as "di" for "%edi"."""
     if match := re.fullmatch(r"%(r\d+)[dwb]?|%[re]?([sd]i|[sb]p)l?|%[re]?([a-d])[xl]", name):
         name = match[1] or match[2] or f"{match[3]}x"
     elif re.fullmatch(r"w\d+", name):
@@ -40,22 +40,29 @@ def saved_name(name: str, machine: registers.Architecture) -> str | None:
 
 
 def parse(texts: list[str], on_return: bool, space: str) -> tuple[Value, ...]:
-    """`space` is where pointers point: "user" or "kernel"."""
-    if len(texts) > _MOST:
-        raise Error(f"a probe can have {_MOST} arguments, and this has {len(texts)}")
+    """Parse the arguments. `space` is the memory that pointers point into: "user" or "kernel"."""
+    if len(texts) > _MAX_ARGUMENTS:
+        raise Error(f"a probe can have {_MAX_ARGUMENTS} arguments, and this has {len(texts)}")
     values = tuple(each for at, text in enumerate(texts, 1) for each in _values(text, at, on_return, space))
-    names = ["ip"] * (not on_return) + [value.name for value in values]
+    names = [value.name for value in values]
+    if not on_return:
+        names.append("ip")
     if twice := [name for name in names if names.count(name) > 1]:
         raise Error(f"a probe has two fields called {twice[0]!r}: name one, as in 'size=$arg1'")
     return values
 
 
+def _default_name(place: str, position: int) -> str:
+    if place == RESULT:
+        return "ret"
+    return place.removeprefix("$") if place.startswith("$arg") else f"arg{position}"
+
+
 def _values(text: str, position: int, on_return: bool, space: str) -> list[Value]:
-    if not (match := _ARGUMENT.fullmatch(text)) or text.count("(") > _DEEPEST:
-        raise Error(f"bad probe argument {text!r}: write [NAME=]PLACE[:TYPE], with up to {_DEEPEST} '('")
+    if not (match := _ARGUMENT.fullmatch(text)) or text.count("(") > _MAX_NESTING:
+        raise Error(f"bad probe argument {text!r}: write [NAME=]PLACE[:TYPE], with up to {_MAX_NESTING} '('")
     place, type_name = match[2], (match[3] or "x64").lower()
-    usual = "ret" if place == RESULT else place[1:] if place.startswith("$arg") else f"arg{position}"
-    name = match[1] or usual
+    name = match[1] or _default_name(place, position)
     if type_name in ("string", "ustring"):
         locate, space = _address(place, on_return, "user" if type_name == "ustring" else space)
         return [String(name, locate, _LONGEST_STRING, space, nullable=True)]
@@ -75,12 +82,15 @@ def _values(text: str, position: int, on_return: bool, space: str) -> list[Value
         p.call(f"probe_read_{space}")
         p.apply(R0, ">>", 63)
 
-    # Memory that cannot be read gives 0, which must not pass for its value.
+    # Memory that cannot be read gives 0. The second field tells that from a real 0.
     return [value, Scalar(f"{name}_fault", model.Integer(1), has_failed)]
 
 
 def _address(place: str, on_return: bool, space: str) -> tuple[Emit, str]:
-    """Code that leaves in R3 where +OFFSET(PLACE) lies, or where another place points; and its space."""
+    """Return code that leaves an address in R3, and the space that the address is in.
+
+    For +OFFSET(PLACE) it is the address of that memory. For any other place it is the place's value.
+    """
     memory = _MEMORY.fullmatch(place)
     base = _load(memory[4] if memory else place, 8, on_return, space)
     offset = int(memory[1] + memory[3], 16 if "x" in memory[3] else 10) if memory else 0
@@ -102,7 +112,7 @@ def _load(place: str, size: int, on_return: bool, space: str) -> Emit:
 
         def load(p: Program) -> None:
             locate(p)
-            tasks.peek(p, size, space)
+            tasks.read_memory(p, size, space)
 
         return load
     if argument := re.fullmatch(r"\$arg([1-6])", place):

@@ -11,22 +11,25 @@ from pmutrace.system.launch import find_program
 
 
 def split(text: str) -> tuple[str, str]:
-    """Part PATH:REST. Both may hold colons."""
+    """Split PATH:REST. Both parts may contain colons."""
     colons = [at for at, sign in enumerate(text) if sign == ":"]
     at = next((at for at in colons if os.path.isfile(text[:at])), colons[0] if colons else len(text))
     return text[:at], text[at + 1 :]
 
 
 def find(place: str, target: Target, warnings: list[str]) -> list[str]:
-    """A probe is on an inode, so a copy of the file that the target maps would never be hit."""
+    """Find the files that `place` names, and prefer those that the target has mapped.
+
+    A probe is attached to an inode. On another copy of the file it would never be hit.
+    """
     is_path = "/" in place or os.path.isfile(place)
     if mapped := target.at(os.path.abspath(place)) if is_path else target.called(place):
         return mapped
     path = os.path.abspath(place if is_path else _installed(place))
     if not os.path.isfile(path):
         raise Error(f"cannot probe {place}: there is no such file")
-    if target.files and not target.maps(path) and (doubt := _why_missed(path, target)):
-        warnings.append(doubt)
+    if target.files and not target.maps(path) and (warning := _why_missed(path, target)):
+        warnings.append(warning)
     return [path]
 
 

@@ -9,7 +9,8 @@ import subprocess
 from pmutrace.errors import Error
 from pmutrace.symbols import elf
 
-# These have no return address where the kernel expects one, return twice, or read theirs.
+# A return probe would break these functions. They have no return address where the kernel expects one, or
+# they return twice, or they read their own return address.
 _NO_RETURN_PROBE = re.compile(
     r"_start|_dl_start_user|_dl_runtime_\w+|__restore_rt|_*(sig)?setjmp|_*(get|set|swap)context|__start_context"
     r"|_*(libc_)?vfork|_*clone3?|dlm?open|dlv?sym|_Unwind_\w+|__cxa_(re)?throw|(jump|ontop)_fcontext"
@@ -37,7 +38,10 @@ def check_returns(file: elf.Elf, place: str, defined: set[str], warnings: list[s
 
 
 def check_boundary(path: str, what: str, start: int | None, address: int, warnings: list[str]) -> None:
-    """A probe inside an instruction would change that instruction. `start` is the function's address."""
+    """Check that `address` begins an instruction, since a probe anywhere else would corrupt one.
+
+    `start` is the address of the function that holds it.
+    """
     if os.uname().machine == "aarch64":
         is_boundary = address % 4 == 0
     elif start is not None and (addresses := _instructions(path, start, address + 16)):

@@ -11,10 +11,10 @@ from pmutrace.kernel import probe_safety
 from pmutrace.symbols import elf
 from pmutrace.symbols.demangling import demangle, signature
 
-_MOST_SUGGESTED = 20_000  # Looking among more names than this for a near one takes seconds.
-_MOST_SITES = 500  # The kernel takes up to 100 ms to remove each.
+_MAX_SUGGESTED = 20_000  # It takes seconds to find a similar name among more names than this.
+_MAX_SITES = 500  # The kernel takes up to 100 ms to remove each probe.
 _POSITION = re.compile(r"(?:(.+)\+)?(0[xX][0-9a-fA-F]{1,16}|(?<=\+)\d{1,9})")
-# What a compiler adds to the name of a copy of a function, or of a piece of one.
+# The suffixes that a compiler gives to a copy of a function, or to a piece of one.
 _SUFFIX = re.compile(r"(?:\.(?:constprop|isra|part|cold|lto_priv|llvm|localalias|specialized|__uniq|\d+))+$")
 
 
@@ -26,7 +26,7 @@ class Site(NamedTuple):
 
 
 def functions(path: str, text: str, on_return: bool, warnings: list[str]) -> list[Site]:
-    """`text` is a function's name or a glob of names, NAME+OFFSET, or an address as nm shows it."""
+    """Find where to probe. `text` is a function's name, a glob, NAME+OFFSET, or an address as nm shows it."""
     with elf.opened(path) as file:
         defined = file.functions()
         if on_return:
@@ -38,8 +38,8 @@ def functions(path: str, text: str, on_return: bool, warnings: list[str]) -> lis
             places = dict.fromkeys(_entries(path, defined, found, text, on_return, warnings), text)
         else:
             places = _matching(path, defined, text, on_return)
-        if len(places) > _MOST_SITES:
-            raise Error(f"{text!r} is {len(places):,} functions in {path}, and the limit is {_MOST_SITES}")
+        if len(places) > _MAX_SITES:
+            raise Error(f"{text!r} is {len(places):,} functions in {path}, and the limit is {_MAX_SITES}")
         return [Site(name, file.file_offset(address)) for address, name in sorted(places.items())]
 
 
@@ -48,7 +48,10 @@ def _stem(symbol: str) -> str:
 
 
 def _named(defined: list[elf.Function], name: str) -> list[elf.Function]:
-    """By the linker's name, the demangled name, or that with its parameters; a compiler's copies too."""
+    """Find the functions with this name, and the copies that the compiler made of them.
+
+    The name may be the linker's, or the demangled name with or without parameters.
+    """
     wanted = name.replace(" ", "")
     # Demangling every name of a large program would take seconds.
     word = re.search(r"(?:^|::)~?(?!operator|std\b)(\w+)(?:[(<].*)?$", wanted)
@@ -75,7 +78,7 @@ def _require(path: str, defined: list[elf.Function], found: list[elf.Function], 
             f"{name} in {path} only chooses an implementation as the file is loaded: probe that instead"
         )
     if not found:
-        hint = did_you_mean(name, (demangle(each.name) for each in defined[:_MOST_SUGGESTED]))
+        hint = did_you_mean(name, (demangle(each.name) for each in defined[:_MAX_SUGGESTED]))
         raise Error(
             f"{path} defines no function {name!r}; "
             + (hint or "it may be inlined, stripped or in a library: see what 'nm -C' lists")
@@ -106,8 +109,8 @@ def _matching(path: str, defined: list[elf.Function], glob: str, on_return: bool
     matches = re.compile(fnmatch.translate(glob)).match
     unsafe = {each.address for each in defined if on_return and not probe_safety.can_probe_return(each.name)}
     places: dict[int, str] = {}
-    # Of several names for one address, the plainest comes last.
-    for each in sorted(defined, key=lambda each: (each.name[:1] != "_", -len(each.name), each.name)):
+    # Where several names have one address, the simplest comes last and so is the one that is kept.
+    for each in sorted(defined, key=lambda each: (not each.name.startswith("_"), -len(each.name), each.name)):
         if not (each.indirect or _is_piece(each) or each.address in unsafe):
             name = demangle(_stem(each.name))
             if matches(name) or matches(each.name):
@@ -147,8 +150,8 @@ def _position(
     return number
 
 
-def marks(path: str, name: str) -> list[Site]:
-    """`name` is PROVIDER:NAME, or a glob of those."""
+def usdt_sites(path: str, name: str) -> list[Site]:
+    """Find the sites of a USDT probe. `name` is PROVIDER:NAME, or a glob."""
     with elf.opened(path) as file:
         known = file.marks()
         sites = [

@@ -31,24 +31,24 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pmutrace.kernel.event_stacks import EventStacks
 
-_IN_FLIGHT_SECONDS = 1.0  # How long a stop waits for a program that was preempted in the middle of an event.
+_IN_FLIGHT_SECONDS = 1.0  # How long `stop` waits for a program that was preempted in the middle of an event.
 
 
 def check(channel: Channel) -> None:
-    """Raise Error for a rule, a filter or a task context that cannot be had. Nothing is attached."""
+    """Raise Error if a rule, a filter or a task context cannot be recorded. Nothing is attached."""
     requirements.check()
     ring_size(channel.buffer_size, 1)
     selection.select(channel, [])
 
 
 class Recorder:
-    """Making one opens and loads everything, and writes no file."""
+    """The constructor opens and attaches everything. No file is written before `start`."""
 
     def __init__(self, run: Run, after: Recorder | None = None, program: str = "") -> None:
-        """With `after`, `start` passes each CPU's events from that recorder to this without a gap."""
+        """If `after` is given, `start` takes each CPU's events over from that recorder without a gap."""
         self.warnings: list[str] = []
         self._run = run
-        self._subjects = selection.Subjects(() if run.scope.from_exec else run.scope.pids or (), program)
+        self._targets = selection.ProbeTargets(() if run.scope.from_exec else run.scope.pids or (), program)
         self._began = clock.now()
         self._objects = objects.Objects()
         self._loader = Loader(self._objects)
@@ -75,9 +75,7 @@ class Recorder:
         # Each event takes two descriptors, and each CPU one for every ring, file and counter.
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         enabled = [channel for channel in self._run.channels if channel.enabled]
-        selected = [
-            (channel, selection.select(channel, self.warnings, self._subjects)) for channel in enabled
-        ]
+        selected = [(channel, selection.select(channel, self.warnings, self._targets)) for channel in enabled]
         self._scope = Tracker(self._objects, scope)
         self._gate: Gate = Gate(self._objects, scope.cpus, after)
         shared = Shared(self._objects, Counters(self._objects, scope.cpus or online), self._scope, self._gate)
@@ -101,11 +99,12 @@ class Recorder:
             each.spec for layout in self._layouts.values() for each in layout.counters if each.user_only
         }
         self.warnings += [f"the counter {spec!r} counts user space only" for spec in sorted(narrowed)]
-        # A tracepoint's programs run in the order of their attachment, and scope must be settled first.
-        for name, code in self._scope.hooks(self._introduce):
+        # A tracepoint runs its programs in the order in which they were attached. Those that keep track of
+        # the scope must run first.
+        for name, code in self._scope.hooks(self._dump_task):
             self._loader.attach("new tasks", BtfTracepoint(name), code)
         self._iterators = {
-            channel: self._loader.task_iterator(self._scope.iterator(channel.introduce))
+            channel: self._loader.task_iterator(self._scope.iterator(channel.dump_task))
             for channel in self._channels
         }
         for channel in self._channels:
@@ -124,7 +123,7 @@ class Recorder:
         return self._stacks[-1]
 
     def host_ids(self) -> mmap.mmap | None:
-        """In a pid namespace, the host's id for each of its threads, for as long as this recorder is open."""
+        """In a pid namespace, the table of each thread's id on the host. It is valid until `close`."""
         from pmutrace.kernel import host_ids
 
         try:
@@ -147,15 +146,15 @@ class Recorder:
             raise refusals[0]
         self.warnings += map(str, refusals)
 
-    def _introduce(self, p: Program, fields: tuple[Value, ...]) -> None:
+    def _dump_task(self, p: Program, fields: tuple[Value, ...]) -> None:
         for channel in self._channels:
-            channel.introduce(p, fields)
+            channel.dump_task(p, fields)
 
     def _folder(self, output: str, channel: CompiledChannel) -> str:
         return f"{output}/kernel/{self._run.trace_name(channel.settings)}"
 
     def _write_trace(self, output: str, channel: CompiledChannel) -> None:
-        """Begin a channel's trace or, if it overwrites, save what it holds."""
+        """Begin a channel's trace. For an overwriting channel, save the events that it holds."""
         folder = self._folder(output, channel)
         try:
             private.make_folder(folder)
@@ -175,10 +174,10 @@ class Recorder:
                 self._write_trace(self._run.output, channel)
         for stacks in self._stacks:
             stacks.recorder.start()
-        self._scope.set_seeding(True)
+        self._scope.set_finding_pids(True)
         for iterator in self._iterators.values():
             objects.iterate(iterator)
-        self._scope.set_seeding(False)
+        self._scope.set_finding_pids(False)
         self._gate.open()
         self._running = True
 
@@ -186,7 +185,7 @@ class Recorder:
         """Write what the overwriting channels hold. `drain` must not be running."""
         overwriting = [channel for channel in self._channels if channel.settings.overwrite]
         if self._running:
-            # Readers need to know who is in scope, and the first word of that may have been overwritten.
+            # Readers need to know which tasks are in scope, and the first state dump may be overwritten.
             for channel in () if self._scope.is_machine else overwriting:
                 objects.iterate(self._iterators[channel])
             self.drain(-1)
@@ -197,7 +196,7 @@ class Recorder:
         return ()
 
     def _store_names(self, output: str, channel: CompiledChannel) -> list[str]:
-        """Returns what the summary must say of the channel's stacks."""
+        """Store the names for the channel's stacks. Returns the notes for the summary."""
         if not channel.stacks:
             return []
         folder, offset = self._folder(output, channel), self._run.clock.offset
@@ -215,7 +214,7 @@ class Recorder:
             self._store_names(self._run.output, channel)
             folder, target = (self._folder(top, channel) for top in (self._run.output, chunk))
             archive(folder, files, target, runs_on=not channel.stacks)  # Each chunk has its own names.
-        if not self._scope.is_machine:  # Each chunk must say who is in scope.
+        if not self._scope.is_machine:  # Each chunk must say which tasks are in scope.
             self.dump_state()
 
     def dump_state(self) -> None:
@@ -223,13 +222,13 @@ class Recorder:
             objects.iterate(iterator)
 
     def _write_late_cpus(self, output: str, channel: CompiledChannel) -> None:
-        """A CPU that came online meanwhile has no ring. Its stream holds only the count of its events."""
+        """Write a stream for each CPU that came online later. It holds only the count of lost events."""
         for cpu, lost in channel.buffers.lost_without_ring().items():
             files = StreamFiles(channel.settings, cpu, drain.Stream(-1, 0, cpu, self._began))
             try:
                 files.begin(self._folder(output, channel))
                 files.stream.finish(clock.now(), lost)
-            except OSError:  # The summary says it all the same.
+            except OSError:  # The summary reports the loss anyway.
                 pass
             finally:
                 files.close()
@@ -273,7 +272,7 @@ class Recorder:
                 if not channel.settings.overwrite:
                     text = metadata.render(noted, self._run.clock)
                     metadata.publish(self._folder(self._run.output, channel), text)
-            except OSError:  # The disk is full or the folder is gone, and the summary says it all the same.
+            except OSError:  # The disk is full or the folder is gone. The summary has the count anyway.
                 pass
 
     def _tally(self, skipped: int | None) -> Tally:

@@ -11,16 +11,16 @@ from pmutrace.tuples import NamedTuple
 
 class Architecture(NamedTuple):
     name: str
-    saved: tuple[str, ...]  # struct pt_regs, which the ABI fixes
+    saved: tuple[str, ...]  # the registers in the order of struct pt_regs, which is part of the ABI
     syscall: tuple[str, ...]
     compat_syscall: tuple[str, ...]
     syscall_number: str
-    compat_flag: tuple[str, int]  # the member of a task, and its bit, that mark a 32-bit call
+    compat_flag: tuple[str, int]  # the member of a task, and the bit in it, that mark a 32-bit call
     function: tuple[str, ...]
     result: str
     ip: str
     unwinding: tuple[str, ...]  # the instruction, stack and frame pointers, and any link register
-    user_mode: tuple[str, int, int]  # a saved register, a mask, and its value in a 64-bit program
+    user_mode: tuple[str, int, int]  # a saved register, a mask, and the masked value in a 64-bit program
     thread_pointer: str  # the member of a task
     red_zone: int  # the bytes below the stack pointer that a function may use
 

@@ -1,4 +1,4 @@
-"""Say what is missing for the kernel domain, before anything is built on it."""
+"""Check that this machine can record kernel events, and say what is missing if it cannot."""
 
 from __future__ import annotations
 
@@ -34,7 +34,8 @@ def check() -> None:
     try:
         owner.load(objects.TRACEPOINT, _reading_memory())
     except OSError as error:
-        # Every kernel with rings has this helper, and only lockdown hides it. securityfs may not be mounted.
+        # Every kernel that has rings has this helper, unless lockdown hides it. The lockdown mode is "" when
+        # securityfs is not mounted.
         is_hidden = error.errno == errno.EINVAL and host.lockdown() in ("", "confidentiality")
         raise _refused(LOCKED_DOWN if is_hidden else diagnose_bpf(error)) from None
     finally:

@@ -1,7 +1,7 @@
 """Generate the code that decides whose events are recorded.
 
-An array has a mark for each tid in scope, as the host numbers them. A task's mark is settled when the task is
-created, so a tid that is used again inherits nothing.
+An array has one byte for each of the host's tids. That byte, the *mark*, is set if the task is in scope. It
+is written whenever a task is created, so a task that reuses a tid does not inherit an old mark.
 """
 
 from __future__ import annotations
@@ -19,19 +19,18 @@ from pmutrace.kernel.tasks import current, subject
 from pmutrace.kernel.values import Value
 from pmutrace.system.cgroups import identify
 
-Introduce = Callable[[Program, tuple[Value, ...]], None]  # Records a state dump event with these fields.
+DumpTask = Callable[[Program, tuple[Value, ...]], None]  # Records a state dump event with these fields.
 
 # Offsets in the shared state, 4 bytes each.
-_RECORDER = 0  # our own process
-_WAITING = 4  # the command, until its exec
-_SEEDING = 8  # whether the iterator is to look for the pids that were given
+_RECORDER = 0  # the pid of the recorder
+_WAITING = 4  # the tid of the command, until it calls exec
+_FINDING_PIDS = 8  # whether the iterator should look for the pids that the user gave
 _STATE_SIZE = 64
-PID_MAX_LIMIT = 1 << 22  # As bytes, also the largest value that an array may have before Linux 6.0.
+PID_MAX_LIMIT = 1 << 22  # Before Linux 6.0, this is also the largest size in bytes of an array's value.
 ITERATED_TASK = 8  # in struct bpf_iter__task
-
-
 _MAX_PIDS = 2000
-# Moving a process to a cgroup tells only of its leader. Other threads are seen when they next wake or yield.
+# When a process moves to a cgroup, the tracepoint names only its leader. Its other threads are found when
+# they are next woken or switched out. Each tracepoint comes with the position of its task argument.
 _CGROUP_HOOKS = {"cgroup_attach_task": 2, "sched_waking": 0, "sched_switch": 1}  # with the task's position
 
 
@@ -47,8 +46,8 @@ class Tracker:
         self._state = owner.shared(_STATE_SIZE)
         self._marks = -1 if self.is_machine else owner.shared(PID_MAX_LIMIT, 1).fd
 
-    def set_seeding(self, seeding: bool) -> None:
-        self._state.memory[_SEEDING] = seeding
+    def set_finding_pids(self, finding: bool) -> None:
+        self._state.memory[_FINDING_PIDS] = finding
 
     def guard(self, p: Program, source: Source, skip: Label) -> None:
         """Go to `skip` unless the event is in scope."""
@@ -73,8 +72,8 @@ class Tracker:
         if source.target or source.incidental:
             self.guard(p, source._replace(target=None, incidental=False), skip)
 
-    def iterator(self, introduce: Introduce) -> bytes:
-        """The program that visits each task that the recorder can see. It runs in the recorder."""
+    def iterator(self, dump_task: DumpTask) -> bytes:
+        """Return the program that dumps the state of each task in scope. It runs in the recorder."""
         p, done = emit.begin(), Label()
         tasks.member(current, "tgid")(p)
         p.map_value(R1, self._state.fd)
@@ -92,28 +91,28 @@ class Tracker:
             self._if_recorder(p, subject, done)
             tasks.member(subject, "pid")(p)
             self._if_marked(p, marked)
-            self._seed(p, done)
+            self._mark_if_requested(p, done)
             p.place(marked)
-        introduce(p, statedump.values())
+        dump_task(p, statedump.values())
         p.place(done)
         return p.finish(0)
 
-    def hooks(self, introduce: Introduce) -> Iterator[tuple[str, bytes]]:
-        """The programs that keep the marks true, by the tracepoint that each needs."""
+    def hooks(self, dump_task: DumpTask) -> Iterator[tuple[str, bytes]]:
+        """Yield the programs that keep the marks up to date, each with the name of its tracepoint."""
         if self._cgroup:
-            yield "task_newtask", self._on_cgroup_sighting(introduce, 0, is_new=True)
+            yield "task_newtask", self._on_cgroup_task(dump_task, 0, is_new=True)
             for tracepoint, position in _CGROUP_HOOKS.items():
-                yield tracepoint, self._on_cgroup_sighting(introduce, position)
+                yield tracepoint, self._on_cgroup_task(dump_task, position)
         elif not self.is_machine:
-            yield "task_newtask", self._on_new_task(introduce)
+            yield "task_newtask", self._on_new_task(dump_task)
         if self._scope.from_exec:
-            yield "task_rename", self._on_exec(introduce)
+            yield "task_rename", self._on_exec(dump_task)
 
-    def _seed(self, p: Program, done: Label) -> None:
-        """Mark the subject if it was asked for, by the number that it has in the recorder's namespace."""
+    def _mark_if_requested(self, p: Program, done: Label) -> None:
+        """Mark the subject if the user gave its id, as the recorder's pid namespace numbers it."""
         wanted = Label()
         p.map_value(R1, self._state.fd)
-        p.load(R0, R1, _SEEDING, 4)
+        p.load(R0, R1, _FINDING_PIDS, 4)
         p.jump_if(R0, "==", 0, done)
         for number in (tasks.vpid, tasks.vtid):
             number(subject, current)(p)
@@ -129,7 +128,7 @@ class Tracker:
             p.jump(done)
         self._mark(p, True)
 
-    def _on_new_task(self, introduce: Introduce) -> bytes:
+    def _on_new_task(self, dump_task: DumpTask) -> bytes:
         p, inherits, outside, done = _begin_with_subject(0), Label(), Label(), Label()
         if not self._scope.descendants:
             tasks.member(subject, "tgid")(p)
@@ -142,11 +141,11 @@ class Tracker:
         p.jump(done)
         p.place(inherits)
         self._mark(p, True)
-        introduce(p, statedump.values())
+        dump_task(p, statedump.values())
         p.place(done)
         return p.finish(0)
 
-    def _on_cgroup_sighting(self, introduce: Introduce, position: int, is_new: bool = False) -> bytes:
+    def _on_cgroup_task(self, dump_task: DumpTask, position: int, is_new: bool = False) -> bytes:
         p, inside, done = _begin_with_subject(position), Label(), Label()
         cgroups.if_inside(p, subject, self._cgroup, inside)
         self._mark(p, False)
@@ -157,12 +156,15 @@ class Tracker:
         if not is_new:
             self._if_marked(p, done)
         self._mark(p, True)
-        introduce(p, statedump.values())
+        dump_task(p, statedump.values())
         p.place(done)
         return p.finish(0)
 
-    def _on_exec(self, introduce: Introduce) -> bytes:
-        """An exec renames the task at its point of no return, which is also where perf begins."""
+    def _on_exec(self, dump_task: DumpTask) -> bytes:
+        """Mark the command at its exec.
+
+        An exec renames the task once it can no longer fail, and perf begins to count at the same point.
+        """
         p, done = _begin_with_subject(0), Label()
         tasks.member(subject, "pid")(p)
         p.map_value(R1, self._state.fd)
@@ -171,7 +173,7 @@ class Tracker:
         p.jump_if(R0, "!=", R2, done)
         p.store(R1, _WAITING, 0, 4)
         self._mark(p, True)
-        introduce(p, statedump.values(lambda p: p.load(R3, ARGUMENTS, 8)))
+        dump_task(p, statedump.values(lambda p: p.load(R3, ARGUMENTS, 8)))
         p.place(done)
         return p.finish(0)
 

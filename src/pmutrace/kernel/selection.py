@@ -1,6 +1,8 @@
-"""Work out which events a channel's rules select."""
+"""Find the events that a channel's rules select."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
 
 from pmutrace.control.settings import Channel, Context, Rule
 from pmutrace.errors import Error
@@ -10,36 +12,36 @@ from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-
     from pmutrace.kernel.filters import Filter
 
-_SHOWN = 3
+_SHOWN = 3  # how many events a warning names
 
 
 class Choice(NamedTuple):
+    """An event that a channel records."""
+
     source: Source
-    contexts: tuple[Context, ...]  # besides the channel's
+    contexts: tuple[Context, ...]  # in addition to the channel's
     filters: tuple[Filter, ...]  # The event is kept if any passes, or if there is none.
-    by_glob: bool  # Nobody named it, so it is no error if it cannot be attached.
+    by_glob: bool  # The user did not name it, so it is only a warning if it cannot be attached.
 
 
-class Subjects(NamedTuple):
-    """Whose files probes go on: running processes, or a command's program."""
+class ProbeTargets(NamedTuple):
+    """The running processes, or the command's program, whose files are the ones to probe."""
 
     pids: tuple[int, ...] = ()
     program: str = ""
 
 
-_ANYONE = Subjects()
+_NO_TARGETS = ProbeTargets()
 
 
-def select(channel: Channel, warnings: list[str], subjects: Subjects = _ANYONE) -> list[Choice]:
+def select(channel: Channel, warnings: list[str], targets: ProbeTargets = _NO_TARGETS) -> list[Choice]:
     known = catalog.Catalog()
     chosen: dict[object, Choice] = {}
     filters: dict[str, Filter] = {}
-    misfits: dict[str, dict[str, Error]] = {}
-    used = set()
+    unusable: dict[str, dict[str, Error]] = {}  # by a filter's text, the events that it does not fit
+    used: set[str] = set()
     shared = {context.field for context in channel.contexts}
     for rule in channel.rules:
         if not rule.enabled:
@@ -51,40 +53,51 @@ def select(channel: Channel, warnings: list[str], subjects: Subjects = _ANYONE) 
         own = tuple(context for context in rule.contexts if context.field not in shared)
         test = filters.get(rule.filter)
         exclusions = [catalog.matcher(pattern) for pattern in rule.exclude]
-        for source in _sources(rule, known, subjects, warnings):
-            spellings = source.name, source.name.removeprefix("syscall_entry_").removeprefix("syscall_exit_")
-            if any(
-                excludes(name)
-                for excludes in exclusions
-                for name in (*spellings, lttng_names.of(source.name))
-            ):
+        for source in _sources(rule, known, targets, warnings):
+            if any(excludes(name) for excludes in exclusions for name in _spellings(source)):
                 continue
-            if test and (misfit := test.misfit(source, channel.contexts + own)):
-                misfits.setdefault(rule.filter, {})[source.name] = misfit
+            if test and (error := test.check_event(source, channel.contexts + own)):
+                unusable.setdefault(rule.filter, {})[source.name] = error
                 continue
             used.add(rule.filter)
             if test:
-                from pmutrace.kernel import futile
+                from pmutrace.kernel import filter_warnings
 
-                warnings += [text for text in futile.warnings(test, source) if text not in warnings]
+                warnings += [text for text in filter_warnings.find(test, source) if text not in warnings]
             choice = Choice(source, own, (test,) if test else (), catalog.is_glob(rule.name))
             key = source.name, source.hook
             chosen[key] = _merged(chosen[key], choice) if key in chosen else choice
     has_counters = any(context.kind == "counter" for context in channel.contexts)
     if (has_counters or not shared & {"tid", "vtid"}) and _has_call(chosen.values()):
-        # Only the switches tell which of a CPU's counts were the calling thread's, or which thread called.
+        # Only the switches show which part of a CPU's count belongs to the calling thread, and which thread
+        # that is.
         for source in known.tracepoints("sched:sched_switch"):
             chosen.setdefault((source.name, source.hook), Choice(source, (), (), False))
-    recorded = {choice.source.name for choice in chosen.values()}
-    for text, errors in misfits.items():
-        if text not in used:
-            raise next(iter(errors.values()))
-        if names := [name for name in errors if name not in recorded]:
-            listed = ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
-            warnings.append(f"not recorded, for want of the fields in the filter {text!r}: {listed}")
+    _report_unusable(unusable, used, chosen.values(), warnings)
     for own in {(), *(choice.contexts for choice in chosen.values())}:
         _check_contexts(channel.contexts + own)
     return list(chosen.values())
+
+
+def _spellings(source: Source) -> tuple[str, ...]:
+    """The names by which a rule can exclude an event."""
+    call = source.name.removeprefix("syscall_entry_").removeprefix("syscall_exit_")
+    return source.name, call, lttng_names.of(source.name)
+
+
+def _report_unusable(
+    unusable: dict[str, dict[str, Error]], used: set[str], choices: Iterable[Choice], warnings: list[str]
+) -> None:
+    """A filter that fits no event is an error. If it fits only some, the others get a warning."""
+    recorded = {choice.source.name for choice in choices}
+    for text, errors in unusable.items():
+        if text not in used:
+            raise next(iter(errors.values()))
+        if names := [name for name in errors if name not in recorded]:
+            listed = ", ".join(names[:_SHOWN])
+            if len(names) > _SHOWN:
+                listed += f" and {len(names) - _SHOWN} more"
+            warnings.append(f"not recorded, for want of the fields in the filter {text!r}: {listed}")
 
 
 def _has_call(choices: Iterable[Choice]) -> bool:
@@ -108,12 +121,10 @@ def _check_contexts(wanted: tuple[Context, ...]) -> None:
             contexts.task_context(context.source, context.field)
 
 
-def _sources(rule: Rule, known: catalog.Catalog, subjects: Subjects, warnings: list[str]) -> list[Source]:
+def _sources(rule: Rule, known: catalog.Catalog, targets: ProbeTargets, warnings: list[str]) -> list[Source]:
     name = rule.name.strip()
     if rule.kind == "spec":
-        return [
-            source for piece in spelling.split(name) for source in _spec(piece, known, subjects, warnings)
-        ]
+        return [source for piece in spelling.split(name) for source in _spec(piece, known, targets, warnings)]
     if rule.kind == "syscall":
         return known.syscalls(name.lower())
     if rule.kind == "tracepoint":
@@ -129,11 +140,11 @@ def _sources(rule: Rule, known: catalog.Catalog, subjects: Subjects, warnings: l
         ends = (("entry", False), ("return", True))
         return [functions.kernel_probe(f"{name}_{end}", rule.target, returns) for end, returns in ends]
     if rule.kind == "userspace-probe":
-        return functions.user_probes(name, rule.target, Target(*subjects), warnings)
+        return functions.user_probes(name, rule.target, Target(*targets), warnings)
     raise Error(f"the kernel domain has no {rule.kind} events")
 
 
-def _spec(text: str, known: catalog.Catalog, subjects: Subjects, warnings: list[str]) -> list[Source]:
+def _spec(text: str, known: catalog.Catalog, targets: ProbeTargets, warnings: list[str]) -> list[Source]:
     is_probe = spelling.is_probe(text)
     found = [] if is_probe else known.tracepoints(text) or known.tracepoints(text.lower())
     if found:
@@ -142,8 +153,8 @@ def _spec(text: str, known: catalog.Catalog, subjects: Subjects, warnings: list[
         from pmutrace.kernel import functions
         from pmutrace.symbols.targets import Target
 
-        return functions.from_spec(text, Target(*subjects), warnings)
-    # Braces, modifiers and terms need the whole grammar, which also says best what is wrong with a name.
+        return functions.from_spec(text, Target(*targets), warnings)
+    # Braces, modifiers and terms need the full event parser. It also has the best errors for a bad name.
     from pmutrace.events.resolver import resolve
 
     for event in resolve(text):

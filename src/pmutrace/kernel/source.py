@@ -1,4 +1,4 @@
-"""One kind of event, with the place in the kernel that it comes from."""
+"""A source is one kind of event, together with the place in the kernel that it comes from."""
 
 from __future__ import annotations
 
@@ -44,4 +44,5 @@ class Source(NamedTuple):
     values: tuple[Value, ...]
     # Loads the tid of a second task, such as the one that is woken. If that is in scope, the event is kept.
     target: Emit | None = None
-    incidental: bool = False  # It befalls a task, so it is kept even when that is the recorder.
+    # The event happens to a task and is not its doing, so it is kept for the recorder too.
+    incidental: bool = False

@@ -1,4 +1,4 @@
-"""Tell apart the things that one ``record -e`` can name."""
+"""Split the text of ``record -e`` into events, and tell probes from other events."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def is_probe(text: str) -> bool:
         return True
     if colon and re.fullmatch(r"(?!libata$)lib[\w+-]+|[\w.+-]+\.so(\.\d+)*", path):  # libata has tracepoints.
         return True
-    if re.search(r"\w::|%|\$|\w\+\d|:0x", text) and names_a_program(text):  # No event is spelled so.
+    if re.search(r"\w::|%|\$|\w\+\d|:0x", text) and names_a_program(text):  # Only a probe looks like this.
         return True
     return bool(colon) and ("/" in path or "." in path) and os.path.isfile(path)
 
@@ -28,7 +28,7 @@ def names_a_program(text: str) -> bool:
 
 
 def split(text: str) -> list[str]:
-    """Cut at the commas that are outside braces, a PMU's slashes and the brackets of a C++ name."""
+    """Split at commas, except inside braces, between a PMU's slashes, or in a C++ name's brackets."""
     pieces: list[str] = []
     is_open = False
     for part in text.split(","):

@@ -1,4 +1,4 @@
-"""The event that introduces a task, with the fields that viewers of LTTng's traces look for."""
+"""The state dump event, which describes a task with the fields that viewers of LTTng's traces expect."""
 
 from __future__ import annotations
 

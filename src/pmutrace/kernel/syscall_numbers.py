@@ -1,4 +1,4 @@
-"""The system calls' numbers, which tracefs does not give, under the names that tracefs has for them."""
+"""The number of each system call, by its name in tracefs. tracefs itself does not give the numbers."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ sendmmsg process_vm_readv process_vm_writev kcmp finit_module sched_setattr sche
 getrandom memfd_create bpf execveat userfaultfd membarrier mlock2 copy_file_range preadv2 pwritev2
 pkey_mprotect pkey_alloc pkey_free statx io_pgetevents rseq kexec_file_load
 """
-# From here on, all architectures number them alike.
+# From this number on, all architectures have the same numbers.
 _FIRST_SHARED = 424
 _SHARED = """
 pidfd_send_signal io_uring_setup io_uring_enter io_uring_register open_tree move_mount fsopen fsconfig
@@ -78,7 +78,7 @@ futex_wait futex_requeue statmount listmount lsm_get_self_attr lsm_set_self_attr
 setxattrat getxattrat listxattrat removexattrat open_tree_attr file_getattr file_setattr listns
 """
 
-# What the manual calls those that the kernel knows by another name.
+# Maps the name in the man pages to the kernel's name, where they differ.
 ALIASES = {
     "fstat": "newfstat",
     "lstat": "newlstat",

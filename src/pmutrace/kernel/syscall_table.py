@@ -1,7 +1,8 @@
 """Generate the one program that serves any number of system calls.
 
-A table gives each call's event id and the sizes of its arguments, so calls share their code unless they
-differ in where their strings are, in their filters or in their contexts.
+A table has a row for each call, with its event id and the sizes of its arguments. So many calls can share one
+piece of code, called a *variant*. Calls need different variants only if they differ in the positions of their
+strings, in their filters or in their contexts.
 """
 
 from __future__ import annotations
@@ -15,16 +16,17 @@ from pmutrace.kernel.bpf.objects import Objects
 from pmutrace.kernel.frame import CURSOR
 from pmutrace.kernel.selection import Choice
 from pmutrace.kernel.source import Syscall
-from pmutrace.kernel.values import Emit, Pen, String, Value, Writable
+from pmutrace.kernel.values import Emit, FieldWriter, String, Value, Writable
 from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
 Record = Callable[[Program, Choice, Emit, tuple[Writable, ...], Label], None]
 
-# The variant of code, counted from 1; the event's id; each argument's size; the id for its late strings.
+# A row has the variant (from 1, or 0 if the call is not recorded), the event's id, the size of each argument,
+# and the id of the event for late strings.
 _ROW = struct.Struct("<HH6BH4x")
 VARIANT, _ID, _SIZES, LATE_ID = 0, 2, 4, 10
-# A size is two bits that are each worth 4 bytes, so the verifier sees that it is at most 8.
+# A size is stored as two bits that each stand for 4 bytes. The verifier can then see that it is at most 8.
 _SIZE_CODES = {0: 0b0000, 4: 0b0100, 8: 0b1100}
 
 
@@ -36,10 +38,10 @@ class _Integer(NamedTuple):
     def room(self, whole: bool) -> int:
         return model.U64.size
 
-    def write(self, pen: Pen) -> None:
-        p = pen.program
+    def write(self, writer: FieldWriter) -> None:
+        p = writer.program
         syscalls.saved_register(p, R0, registers.native().syscall[self.position])
-        p.store(CURSOR, pen.offset, R0)
+        p.store(CURSOR, writer.offset, R0)
         p.load(R1, FRAME, frame.SUBJECT)
         p.load(R1, R1, _SIZES + self.position, 1)
         p.move(R2, R1)
@@ -64,10 +66,14 @@ def _has_arguments(choice: Choice) -> bool:
 
 
 def _variant(choice: Choice) -> Hashable:
+    """A key that is equal for the calls that can share their code."""
     values, named = choice.source.values, {name for each in choice.filters for name in each.fields}
     strings = tuple(at for at, value in enumerate(values) if isinstance(value, String))
     filtered = tuple((at, value.fields()) for at, value in enumerate(values) if value.name in named)
-    return max(_hook(choice).number, syscalls.UNKNOWN - 1), strings, filtered, choice.filters, choice.contexts
+    # Unknown calls and 32-bit calls have other fields than named calls, so each has a variant of its own.
+    number = _hook(choice).number
+    unnamed = number if number >= syscalls.UNKNOWN else None
+    return unnamed, strings, filtered, choice.filters, choice.contexts
 
 
 def _shared_values(choices: Sequence[Choice]) -> tuple[Writable, ...]:
@@ -81,7 +87,7 @@ class SyscallTable:
     def __init__(
         self, owner: Objects, tracepoint: str, choices: dict[int, Choice], late_ids: dict[int, int]
     ) -> None:
-        """`choices` and `late_ids` are by event id."""
+        """The keys of `choices` and `late_ids` are event ids."""
         self._tracepoint = tracepoint
         self._table = owner.shared(syscalls.ROWS * _ROW.size)
         variants: dict[Hashable, dict[int, Choice]] = {}
@@ -127,7 +133,7 @@ class SyscallTable:
                 p.load(R0, FRAME, frame.SUBJECT)
                 p.load(R0, R0, VARIANT, 2)
                 p.jump_if(R0, "!=", variant, other)
-            # A call that has its code to itself needs no sizes from the table.
+            # A call that has a variant to itself does not need the sizes from the table.
             values = choices[0].source.values if len(choices) == 1 else _shared_values(choices)
             record(p, choices[0], _event_id, values, done)
             p.jump(done)

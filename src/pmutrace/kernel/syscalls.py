@@ -17,7 +17,7 @@ UNKNOWN, COMPAT, ROWS = 1024, 1025, 1026
 PATH_MAX = 4096
 
 _PREFIXES = {ENTER: "syscall_entry_", EXIT: "syscall_exit_"}
-# tracefs gives every argument as 8 unsigned bytes, so its C type must tell.
+# tracefs describes every argument as 8 unsigned bytes, so the real size and sign come from its C type.
 _TYPES = {
     **dict.fromkeys(("int", "pid_t", "clockid_t", "timer_t", "key_t", "key_serial_t", "mqd_t"), model.S32),
     **dict.fromkeys(("rwf_t", "s32", "__s32"), model.S32),
@@ -79,7 +79,7 @@ def strings(source: Source) -> tuple[String, ...]:
 
 
 def late_name(entry: Source) -> str:
-    """The name of the event that has those strings as the call ends."""
+    """The name of the event that records a call's late strings, just before its exit."""
     return "syscall_strings_" + entry.name.removeprefix(_PREFIXES[ENTER])
 
 
@@ -101,7 +101,7 @@ def _unnamed(tracepoint: str, argument_registers: tuple[str, ...]) -> tuple[Valu
 
 
 def unknown(tracepoint: str) -> list[Source]:
-    """The events for calls that have no name here: those newer than our table, and 32-bit ones."""
+    """The events for calls whose names we do not know: 32-bit calls, and those newer than our table."""
     name, machine = event_name(tracepoint, "unknown"), registers.native()
     return [
         Source(name, Syscall(tracepoint, UNKNOWN), _unnamed(tracepoint, machine.syscall)),
@@ -110,6 +110,10 @@ def unknown(tracepoint: str) -> list[Source]:
 
 
 def raw(tracepoint: str) -> Source:
-    """raw_syscalls, attached so that it does not make the kernel skip the tracepoints that interrupt it."""
+    """An event of raw_syscalls.
+
+    It uses a BTF tracepoint. With perf's kind of program, the kernel would skip every tracepoint that
+    interrupts it.
+    """
     values = _unnamed(tracepoint, registers.native().syscall)
     return Source(f"raw_syscalls_{tracepoint}", BtfTracepoint(tracepoint), values)

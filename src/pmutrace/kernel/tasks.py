@@ -11,10 +11,10 @@ from pmutrace.kernel.values import Block, Emit, Scalar
 from pmutrace.system import btf
 from pmutrace.trace import model
 
-Task = Callable[[Program], Register]  # Gives a register that points to the task. It may use R0.
+Task = Callable[[Program], Register]  # Returns a register that points to the task. Its code may use R0.
 
 MAX_RT_PRIO, DEFAULT_PRIO = 100, 120
-GONE = -1  # The number, in a pid namespace, of a task that has given its pid back.
+GONE = -1  # The id, in a pid namespace, of an exiting task that has released its pid.
 _MAX_LEVEL = 63  # Pid namespaces nest 32 deep.
 
 
@@ -35,7 +35,7 @@ Kept = tuple[Register, ...]  # Up to two of R0 to R5, whose values are still nee
 
 
 def fetch(p: Program, target: Register, base: Register, at: int, size: int = 8, keep: Kept = ()) -> None:
-    """Load from a structure that was reached from a task. It may clobber R0 to R5, but for `keep`."""
+    """Load from a structure that was reached from a task. It may clobber R0 to R5, except `keep`."""
     if features.has_typed_task():
         p.load(target, base, at, size)
         return
@@ -50,10 +50,11 @@ def fetch(p: Program, target: Register, base: Register, at: int, size: int = 8, 
         p.load(register, FRAME, SCRATCH + 8 * index)
 
 
-def approach(
-    p: Program, task: Task, path: str, missing: Label, keep: Kept = ()
-) -> tuple[Register, btf.Member]:
-    """Follow the pointers on the way to a member. The verifier wants some checked, so all are."""
+def reach(p: Program, task: Task, path: str, missing: Label, keep: Kept = ()) -> tuple[Register, btf.Member]:
+    """Follow the pointers that lead to a member, and go to `missing` if one is null.
+
+    Returns the register that points to the member's structure, and the member.
+    """
     member, base = btf.kernel().member("task_struct", path), task(p)
     for hop in member.hops:
         fetch(p, R0, base, hop, keep=keep)
@@ -63,24 +64,25 @@ def approach(
 
 
 def follow(p: Program, task: Task, path: str, missing: Label, keep: Kept = ()) -> None:
-    """Load a pointer that is not null into R0."""
-    base, member = approach(p, task, path, missing, keep)
+    """Load a pointer member into R0. Go to `missing` if it is null, or if one on the way to it is."""
+    base, member = reach(p, task, path, missing, keep)
     fetch(p, R0, base, member.offset, keep=keep)
     p.jump_if(R0, "==", 0, missing)
 
 
 def otherwise(p: Program, label: Label, value: int, done: Label) -> None:
+    """End a branch by jumping to `done`, and add another branch at `label` that puts `value` in R0."""
     p.jump(done)
     p.place(label)
     p.move(R0, value)
 
 
 def member(task: Task, path: str, less: int = 0) -> Emit:
-    """Load an integer member into R0, or 0 if the task has nothing on the way to it."""
+    """Code that loads an integer member, minus `less`, into R0. A null pointer on the way gives 0."""
 
     def load(p: Program) -> None:
         missing, done = Label(), Label()
-        base, found = approach(p, task, path, missing)
+        base, found = reach(p, task, path, missing)
         fetch(p, R0, base, found.offset, found.size)
         if less:
             p.apply(R0, "-", less)
@@ -99,8 +101,8 @@ def comm(name: str, task: Task) -> Block:
     return Block(name, model.Text(16), task, offset("comm"), features.has_typed_task)
 
 
-def peek(p: Program, size: int, space: str = "kernel") -> None:
-    """Load R0 from the address in R3, which the verifier cannot follow."""
+def read_memory(p: Program, size: int, space: str = "kernel") -> None:
+    """Load R0 from the address in R3 with a helper, for an address that the verifier cannot check."""
     p.address(R1, FRAME, SCRATCH)
     p.move(R2, size)
     p.call(f"probe_read_{space}")
@@ -114,11 +116,11 @@ def upid(p: Program, part: str) -> None:
     p.apply(R4, "*", btf.kernel().size("upid"))
     p.address(R3, R0, offset("numbers", "pid") + found.offset)
     p.apply(R3, "+", R4)
-    peek(p, found.size)
+    read_memory(p, found.size)
 
 
 def virtual_id(task: Task, host_path: str, pid_path: str, viewer: Task | None = None) -> Emit:
-    """Load a pid as the namespace of `viewer` numbers it, which is by default the task's own."""
+    """Code that loads a pid as `viewer`'s namespace numbers it. The default is the task's own namespace."""
 
     def load(p: Program) -> None:
         nested, outside, gone, done = Label(), Label(), Label(), Label()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pmutrace.kernel import formats, tasks
+from pmutrace.kernel import block_io, formats, tasks
 from pmutrace.kernel.bpf.assembler import R0, R2, R3, Program, Register
 from pmutrace.kernel.frame import ARGUMENTS
 from pmutrace.kernel.source import BtfTracepoint, Source, Tracepoint
@@ -20,6 +20,7 @@ _NAMES = {
 # The scheduler says "pid" for a thread, and counts priorities from 0 where LTTng counts from -100.
 SCHED_FIELDS = {"pid": "tid", "prev_pid": "prev_tid", "next_pid": "next_tid", "old_pid": "old_tid"}
 PRIORITIES = {"prio", "prev_prio", "next_prio", "oldprio", "newprio"}
+# The subsystems whose events happen to a task, and are not something that it does.
 _INCIDENTAL = {"sched", "irq", "irq_vectors", "ipi", "nmi", "timer", "power"}
 
 _MAX_RECORD = 8192  # PERF_MAX_TRACE_SIZE
@@ -36,7 +37,7 @@ def _arguments(p: Program) -> Register:
 
 
 def _element(field: formats.Field) -> model.Integer:
-    """An array's element. Where its size cannot be told, the array is kept as bytes."""
+    """The type of an array's element. If its size is unknown, the array is recorded as bytes."""
     if field.length and field.length.isdigit() and int(field.length):
         size = field.size // int(field.length)
     else:
@@ -64,7 +65,7 @@ def _integer(field: formats.Field, name: str, less: int) -> Scalar:
     def load(p: Program) -> None:
         if field.offset % field.size:
             p.address(R3, ARGUMENTS, field.offset)
-            tasks.peek(p, field.size)
+            tasks.read_memory(p, field.size)
         else:
             p.load(R0, ARGUMENTS, field.offset, field.size)
         if less:
@@ -77,10 +78,10 @@ def _value(field: formats.Field, scheduler: bool) -> Value:
     name = SCHED_FIELDS.get(field.name, field.name) if scheduler else field.name
     if field.location:
         return _dynamic(field, name)
-    if field.size == 0:  # It runs to the record's end.
+    if field.size == 0:  # The string runs to the end of the record.
         return String(name, lambda p: p.address(R3, ARGUMENTS, field.offset), _MAX_RECORD)
     if field.length is None and field.size in (1, 2, 4, 8):
-        return _integer(field, name, tasks.MAX_RT_PRIO * (scheduler and name in PRIORITIES))
+        return _integer(field, name, tasks.MAX_RT_PRIO if scheduler and name in PRIORITIES else 0)
     if field.type in ("char", "const char"):
         return Block(name, model.Text(field.size), _arguments, field.offset)
     element = model.U8 if field.length is None else _element(field)
@@ -96,7 +97,7 @@ def task_argument(index: int) -> tasks.Task:
 
 
 def _fork() -> Source:
-    """Viewers need the child's process, which the record lacks."""
+    """Build sched_process_fork from its arguments. Viewers need the child's pid, which the record lacks."""
     values: list[Value] = []
     for role, task in (("parent", task_argument(0)), ("child", task_argument(1))):
         values.append(tasks.comm(f"{role}_comm", task))
@@ -112,8 +113,6 @@ def source(subsystem: str, name: str) -> Source:
     described = formats.read(subsystem, name)
     values = tuple(_value(field, scheduler) for field in described.fields)
     if subsystem == "block":
-        from pmutrace.kernel import block_io
-
         values = block_io.as_lttng(values)
     target = None
     if scheduler and name != "sched_process_wait":  # There, `pid` is only the argument of the call.

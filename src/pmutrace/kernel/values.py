@@ -1,4 +1,4 @@
-"""The kinds of field: each has its CTF declaration beside the code that writes it."""
+"""The kinds of field in an event. Each has its CTF declaration next to the code that writes it."""
 
 from __future__ import annotations
 
@@ -17,22 +17,23 @@ else:
 
 Emit = Callable[[Program], None]
 
-# The ring takes reservations of a fixed size. A field that varies gets this much at first, and its whole
-# limit only after that proved too little.
+# The size of a reservation in the ring must be a constant. A field of variable length gets this much room on
+# the first attempt. If that is too little, a second attempt reserves its whole limit.
 _FIRST_ROOM = 128
 _MAX_FRAMES = 127
 _USER_STACK = 1 << 8
 NULL, UNREADABLE = b"(null)", b"(fault)"
 
 
-class Pen:
-    """The place of the next field: `offset` bytes past CURSOR."""
+class FieldWriter:
+    """The place where the next field is written, which is `offset` bytes past CURSOR."""
 
     def __init__(self, program: Program, offset: int, overflow: Label | None, trailer: int = 0) -> None:
         self.program = program
-        self.trailer = trailer  # its offset in the record, in a channel with stacks
+        self.trailer = trailer  # the offset of the record's trailer, in a channel with stacks
         self.offset = offset
-        self.overflow = overflow  # Where to go if a field needs more room; None when it has all it can get.
+        # Where to jump if a field needs more room. It is None on the second attempt.
+        self.overflow = overflow
 
     def put(self, source: int, size: int) -> None:
         self.program.store(CURSOR, self.offset, source, size)
@@ -41,9 +42,9 @@ class Pen:
 
 class Writable(Protocol):
     def room(self, whole: bool) -> int:
-        """The bytes to reserve: at first, or for the `whole` of the longest value."""
+        """The bytes to reserve on the first attempt or, with `whole`, for the longest possible value."""
 
-    def write(self, pen: Pen) -> None: ...
+    def write(self, writer: FieldWriter) -> None: ...
 
 
 def _room(limit: int, whole: bool) -> int:
@@ -56,6 +57,8 @@ def _sequence(name: str, element: model.Integer) -> tuple[model.Field, ...]:
 
 
 class Scalar(NamedTuple):
+    """An integer."""
+
     name: str
     type: model.Integer
     load: Emit  # Leaves the value in R0. The bytes above the type's size do not matter.
@@ -66,12 +69,14 @@ class Scalar(NamedTuple):
     def room(self, whole: bool) -> int:
         return self.type.size
 
-    def write(self, pen: Pen) -> None:
-        self.load(pen.program)
-        pen.put(R0, self.type.size)
+    def write(self, writer: FieldWriter) -> None:
+        self.load(writer.program)
+        writer.put(R0, self.type.size)
 
 
 class Labelled(NamedTuple):
+    """An integer whose values have names."""
+
     name: str
     type: model.Enum
     load: Emit
@@ -82,9 +87,9 @@ class Labelled(NamedTuple):
     def room(self, whole: bool) -> int:
         return self.type.integer.size
 
-    def write(self, pen: Pen) -> None:
-        self.load(pen.program)
-        pen.put(R0, self.type.integer.size)
+    def write(self, writer: FieldWriter) -> None:
+        self.load(writer.program)
+        writer.put(R0, self.type.integer.size)
 
 
 class Words(NamedTuple):
@@ -99,10 +104,10 @@ class Words(NamedTuple):
     def room(self, whole: bool) -> int:
         return 8 * len(self.loads)
 
-    def write(self, pen: Pen) -> None:
+    def write(self, writer: FieldWriter) -> None:
         for load in self.loads:
-            load(pen.program)
-            pen.put(R0, 8)
+            load(writer.program)
+            writer.put(R0, 8)
 
 
 class Block(NamedTuple):
@@ -112,7 +117,7 @@ class Block(NamedTuple):
     type: model.Text | model.Array
     base: Callable[[Program], Register]
     offset: int
-    is_loadable: Callable[[], bool] = lambda: True  # Otherwise it takes a helper to read them.
+    is_loadable: Callable[[], bool] = lambda: True  # If it is false, a helper must copy the bytes.
 
     def fields(self) -> tuple[model.Field, ...]:
         return (model.Field(self.name, self.type),)
@@ -120,30 +125,32 @@ class Block(NamedTuple):
     def room(self, whole: bool) -> int:
         return model.size_of(self.type) or 0
 
-    def write(self, pen: Pen) -> None:
-        base, at, end = self.base(pen.program), self.offset, self.offset + self.room(True)
+    def write(self, writer: FieldWriter) -> None:
+        base, at, end = self.base(writer.program), self.offset, self.offset + self.room(True)
         if not self.is_loadable():
-            pen.program.address(R3, base, at)
-            pen.program.address(R1, CURSOR, pen.offset)
-            pen.program.move(R2, end - at)
-            pen.program.call("probe_read_kernel")
-            pen.offset += end - at
+            writer.program.address(R3, base, at)
+            writer.program.address(R1, CURSOR, writer.offset)
+            writer.program.move(R2, end - at)
+            writer.program.call("probe_read_kernel")
+            writer.offset += end - at
             return
         while at < end:
             # Loads from a tracepoint's record must be aligned.
             size = next(size for size in (8, 4, 2, 1) if at % size == 0 and at + size <= end)
-            pen.program.load(R1, base, at, size)
-            pen.put(R1, size)
+            writer.program.load(R1, base, at, size)
+            writer.put(R1, size)
             at += size
 
 
 class String(NamedTuple):
+    """A string that ends with a NUL, in kernel or user memory."""
+
     name: str
     locate: Emit  # Leaves the address in R3.
     limit: int  # with the NUL
     space: str = "kernel"  # or "user"
     nullable: bool = False
-    flags_fault: bool = False  # Set FAULTED if it cannot be read.
+    flags_fault: bool = False  # whether to set FAULTED if the string cannot be read
 
     def fields(self) -> tuple[model.Field, ...]:
         return (model.Field(self.name, model.String()),)
@@ -151,24 +158,24 @@ class String(NamedTuple):
     def room(self, whole: bool) -> int:
         return _room(self.limit, whole)
 
-    def write(self, pen: Pen) -> None:
-        p, room = pen.program, self.room(pen.overflow is None)
+    def write(self, writer: FieldWriter) -> None:
+        p, room = writer.program, self.room(writer.overflow is None)
         null, short, unreadable, done = Label(), Label(), Label(), Label()
         self.locate(p)
         if self.nullable:
             p.jump_if(R3, "==", 0, null)
-        p.address(R1, CURSOR, pen.offset)
+        p.address(R1, CURSOR, writer.offset)
         p.move(R2, room)
         p.call(f"probe_read_{self.space}_str")
         p.jump_if(R0, "s<", 1, short)
-        if pen.overflow and room < self.limit:
-            p.jump_if(R0, ">=", room, pen.overflow)
+        if writer.overflow and room < self.limit:
+            p.jump_if(R0, ">=", room, writer.overflow)
         p.jump_if(R0, ">", room, unreadable)
         p.jump(done)
         p.place(short)
         # Older kernels give 0, and not 1, for an empty string in user memory.
         p.jump_if(R0, "!=", 0, unreadable)
-        p.store(CURSOR, pen.offset, 0, 1)
+        p.store(CURSOR, writer.offset, 0, 1)
         p.move(R0, 1)
         for label, text in ((null, NULL), (unreadable, UNREADABLE)):
             p.jump(done)
@@ -176,13 +183,13 @@ class String(NamedTuple):
             if self.flags_fault and label is unreadable:
                 p.store(FRAME, FAULTED, 1, 2)
             p.move(R0, int.from_bytes(text, "little"))
-            p.store(CURSOR, pen.offset, R0)
+            p.store(CURSOR, writer.offset, R0)
             p.move(R0, len(text) + 1)
         p.place(done)
         p.apply(CURSOR, "+", R0)
 
     def flag_fault(self, p: Program) -> None:
-        """Set FAULTED if it begins in a page that is not in memory."""
+        """Set FAULTED if the string begins in a page that is not in memory."""
         self.locate(p)
         p.jump_if(R3, "==", 0, fine := Label())
         p.address(R1, FRAME, SCRATCH)
@@ -207,25 +214,27 @@ class Items(NamedTuple):
     def room(self, whole: bool) -> int:
         return 2 + _room(self.limit, whole)
 
-    def write(self, pen: Pen) -> None:
-        p, room = pen.program, _room(self.limit, pen.overflow is None)
+    def write(self, writer: FieldWriter) -> None:
+        p, room = writer.program, _room(self.limit, writer.overflow is None)
         self.locate(p)
         p.apply(R2, "&", -self.element.size)
-        if pen.overflow:
-            p.jump_if(R2, ">", room, pen.overflow)
+        if writer.overflow:
+            p.jump_if(R2, ">", room, writer.overflow)
         else:
             p.jump_if(R2, "<=", room, fits := Label())
             p.move(R2, room)
             p.place(fits)
         p.move(R0, R2)
         p.apply(R0, "/", self.element.size)
-        pen.put(R0, 2)
-        p.address(R1, CURSOR, pen.offset)
+        writer.put(R0, 2)
+        p.address(R1, CURSOR, writer.offset)
         p.apply(CURSOR, "+", R2)
         p.call("probe_read_kernel")
 
 
 class Callstack(NamedTuple):
+    """Return addresses, as the kernel's own unwinder finds them."""
+
     name: str
     space: str  # "kernel" or "user"; "" leaves it empty
 
@@ -233,31 +242,32 @@ class Callstack(NamedTuple):
         return _sequence(self.name, model.ADDRESS)
 
     def room(self, whole: bool) -> int:
-        # Unwinding costs too much to risk doing it twice.
-        return 2 + 8 * _MAX_FRAMES * bool(self.space)
+        # The first attempt gets all the room, because it would cost too much to unwind twice.
+        return 2 + 8 * _MAX_FRAMES if self.space else 2
 
-    def write(self, pen: Pen) -> None:
-        p, done = pen.program, Label()
-        pen.put(0, 2)
+    def write(self, writer: FieldWriter) -> None:
+        p, done = writer.program, Label()
+        writer.put(0, 2)
         if self.space:
             p.move(R1, ARGUMENTS)
-            p.address(R2, CURSOR, pen.offset)
+            p.address(R2, CURSOR, writer.offset)
             p.move(R3, 8 * _MAX_FRAMES)
-            p.move(R4, _USER_STACK * (self.space == "user"))
+            p.move(R4, _USER_STACK if self.space == "user" else 0)
             p.call("get_stack")
             p.jump_if(R0, ">", 8 * _MAX_FRAMES, done)
             p.move(R1, R0)
             p.apply(R1, ">>", 3)
-            p.store(CURSOR, pen.offset - 2, R1, 2)
+            p.store(CURSOR, writer.offset - 2, R1, 2)
             p.apply(CURSOR, "+", R0)
             p.place(done)
 
 
 class Stack(NamedTuple):
-    """It is written empty. The record's trailer tells native/drain which capture goes where."""
+    """A whole stack. It is written empty, and native/drain fills it in with the help of the trailer."""
 
     name: str
-    arm: Callable[[Program, Label], None] | None = None  # Leaves the ticket in R0, or goes to the label.
+    # Leaves the capture's ticket in R0, or jumps to the label if the event gets no stack.
+    request_capture: Callable[[Program, Label], None] | None = None
 
     def fields(self) -> tuple[model.Field, ...]:
         length = f"_{self.name}_length"
@@ -266,16 +276,16 @@ class Stack(NamedTuple):
     def room(self, whole: bool) -> int:
         return model.U32.size
 
-    def write(self, pen: Pen) -> None:
-        p, done = pen.program, Label()
-        pen.put(0, model.U32.size)
-        if self.arm:
-            self.arm(p, done)
-            p.store(RECORD, pen.trailer, R0, 4)
+    def write(self, writer: FieldWriter) -> None:
+        p, done = writer.program, Label()
+        writer.put(0, model.U32.size)
+        if self.request_capture:
+            self.request_capture(p, done)
+            p.store(RECORD, writer.trailer, R0, 4)
             p.move(R0, CURSOR)
             p.apply(R0, "-", RECORD)
-            p.apply(R0, "+", pen.offset)
-            p.store(RECORD, pen.trailer + 4, R0, 4)
+            p.apply(R0, "+", writer.offset)
+            p.store(RECORD, writer.trailer + 4, R0, 4)
             p.place(done)
 
 

@@ -1,8 +1,9 @@
 """Let lttng-analyses find the tracer's version in a channel's folder.
 
-It fails at the first wake-up without one, and looks only in a folder whose name ends in "kernel", at or below
-the one that it is given. The session's own `kernel` cannot have metadata: that would hide the channels from
-babeltrace2. Other readers pass over a hidden folder.
+Without the version, lttng-analyses fails at the first wake-up event. It looks for metadata only in a folder
+whose name ends in "kernel", at or below the folder that it is given. The session's own `kernel` folder cannot
+have metadata, because babeltrace2 would then not find the channels below it. So a channel gets a hidden
+folder `.kernel`, which other readers skip.
 """
 
 from pmutrace.trace import model, private

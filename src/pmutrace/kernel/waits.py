@@ -1,4 +1,4 @@
-"""Generate the code that says, at a switch, what the outgoing thread will wait for."""
+"""Generate the code that records, at a context switch, what the outgoing thread will wait for."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from pmutrace.trace import model
 
 CAUSES = ("cpu", "gil", "lock", "io", "sleep", "other")
 _CPU, _GIL, _LOCK, _IO, _SLEEP, _OTHER = range(len(CAUSES))
-# What needs a closer look. A poll or a select that has no descriptors is a sleep.
+# For these codes the cause depends on the task's state or on the call's arguments. For example, a poll or a
+# select without descriptors is a sleep.
 _BY_STATE, _FUTEX, _POLL, _SELECT = range(len(CAUSES), len(CAUSES) + 4)
 _CALLS = {
     _FUTEX: "futex futex_wait",
@@ -33,12 +34,12 @@ _CALLS = {
 }
 _NUMBERS = 512
 _NOT_RUNNING, _INTERRUPTIBLE, _UNINTERRUPTIBLE = 0xFF, 1, 2  # in prev_state
-_MOST_INTERPRETERS = 8
+_MAX_INTERPRETERS = 8
 _ADDRESS, _ENTRY, _INTERPRETER, _REGISTERS = range(frame.SAVED, frame.SAVED + 32, 8)
 
 
 def cause(field: str, owner: Objects, known: int) -> Labelled:
-    """For the record of sched_switch. `known` is the table of interpreters."""
+    """The field for the record of sched_switch. `known` is the table of interpreters."""
     numbers, causes = syscall_numbers.numbers(registers.native().name), bytearray([_BY_STATE] * _NUMBERS)
     for code, names in _CALLS.items():
         for name in numbers.keys() & names.split():
@@ -80,6 +81,7 @@ def cause(field: str, owner: Objects, known: int) -> Labelled:
 
 
 def _load_by_call(p: Program, table: int, in_none: Label) -> None:
+    """Put in R0 the code for the task's current system call, or go to `in_none` if it is in none."""
     machine = registers.native()
     tasks.member(current, "mm.start_code")(p)
     p.jump_if(R0, "==", 0, in_none)
@@ -89,7 +91,7 @@ def _load_by_call(p: Program, table: int, in_none: Label) -> None:
     native.locate_user_registers(p)
     p.store(FRAME, _REGISTERS, R3)
     p.apply(R3, "+", machine.offset(machine.syscall_number))
-    tasks.peek(p, 4)
+    tasks.read_memory(p, 4)
     p.jump_if(R0, ">=", _NUMBERS, in_none)
     p.map_value(R1, table)
     p.apply(R1, "+", R0)
@@ -100,11 +102,11 @@ def _load_argument(p: Program, position: int, size: int) -> None:
     machine = registers.native()
     p.load(R3, FRAME, _REGISTERS)
     p.apply(R3, "+", machine.offset(machine.syscall[position]))
-    tasks.peek(p, size)
+    tasks.read_memory(p, size)
 
 
 def _if_gil(p: Program, known: int, gil: Label, other: Label) -> None:
-    """A thread that waits for the GIL waits on a futex inside the GIL's structure."""
+    """Go to `gil` if the futex is inside a GIL's structure, and to `other` if it is not."""
 
     def load_offset(name: str) -> None:
         p.load(R1, FRAME, _ENTRY)
@@ -119,7 +121,7 @@ def _if_gil(p: Program, known: int, gil: Label, other: Label) -> None:
         load_offset(name)
         p.load(R3, FRAME, _INTERPRETER)
         p.apply(R3, "+", R1)
-        tasks.peek(p, 8, "user")
+        tasks.read_memory(p, 8, "user")
 
     _load_argument(p, 0, 8)
     p.store(FRAME, _ADDRESS, R0)
@@ -130,12 +132,12 @@ def _if_gil(p: Program, known: int, gil: Label, other: Label) -> None:
     p.jump_if(R0, "==", 0, other)
     p.store(FRAME, _INTERPRETER, R0)
     load_offset("runtime_gil")
-    p.jump_if(R1, "==", 0, each_its_own := Label())
+    p.jump_if(R1, "==", 0, per_interpreter := Label())
     p.apply(R0, "+", R1)
     test()
     p.jump(other)
-    p.place(each_its_own)
-    for step in ("first_interpreter", *["next_interpreter"] * (_MOST_INTERPRETERS - 1)):
+    p.place(per_interpreter)
+    for step in ("first_interpreter", *["next_interpreter"] * (_MAX_INTERPRETERS - 1)):
         follow(step)
         p.jump_if(R0, "==", 0, other)
         p.store(FRAME, _INTERPRETER, R0)

@@ -1,1 +1,1 @@
-"""eBPF with no compiler and no libbpf."""
+"""Assemble and load eBPF programs, without a compiler or libbpf."""

@@ -6,11 +6,14 @@ import struct
 
 
 class Register(int):
-    """Tells a register from an immediate operand."""
+    """A register's number. The type tells it from an immediate operand."""
 
 
-# R0 is a result. A call takes R1 to R5, and clobbers them. R6 to R9 survive it. FRAME is the stack's top.
+# A call takes its arguments in R1 to R5, clobbers them, and returns in R0. R6 to R9 keep their values. FRAME
+# points to the top of the stack.
 R0, R1, R2, R3, R4, R5, R6, R7, R8, R9, FRAME = map(Register, range(11))
+
+CURRENT_CPU = 0xFFFFFFFF  # BPF_F_CURRENT_CPU, an index for the helpers that take an array of perf events
 
 _HELPERS = {
     "map_lookup_elem": 1,
@@ -53,7 +56,7 @@ _LONGEST_JUMP = 2**15 - 1
 
 
 class TooLong(Exception):
-    """A jump cannot span the program."""
+    """The program is so long that a jump does not fit in its 16 bits."""
 
 
 class Label:
@@ -65,7 +68,7 @@ class Label:
 
 
 class Program:
-    """Instructions in the making. What cannot be reached is left out, since the verifier refuses it."""
+    """A program that is being built. Unreachable instructions are left out, as the verifier refuses them."""
 
     def __init__(self) -> None:
         self._code = bytearray()
@@ -110,7 +113,7 @@ class Program:
         self._wide(target, _MAP, fd, 0)
 
     def map_value(self, target: Register, fd: int, offset: int = 0) -> None:
-        """Point into the one value of an array."""
+        """Point `target` into the value of an array that has only one."""
         self._wide(target, _MAP_VALUE, fd, offset)
 
     def load(self, target: Register, base: Register, offset: int, size: int = 8) -> None:
@@ -132,17 +135,17 @@ class Program:
         """Call a kfunc. It takes and clobbers the same registers as a helper."""
         self._emit(_CALL, source=_KERNEL_FUNCTION, value=btf_id)
 
-    def _aim(self, label: Label) -> None:
+    def _add_jump(self, label: Label) -> None:
         if self._reachable:
             label.used = True
             self._jumps.append((len(self._code), label))
 
     def jump_if(self, left: Register, condition: str, right: int, label: Label) -> None:
-        self._aim(label)
+        self._add_jump(label)
         self._operate(_JUMP | _CONDITIONS[condition], left, right)
 
     def jump(self, label: Label) -> None:
-        self._aim(label)
+        self._add_jump(label)
         self._emit(_JUMP)
         self._reachable = False
 

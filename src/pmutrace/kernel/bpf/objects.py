@@ -1,4 +1,4 @@
-"""The maps, programs and attachments of one recording, which live as long as their descriptors."""
+"""The maps, programs and attachments of one recording. Each lasts as long as its descriptor."""
 
 from __future__ import annotations
 
@@ -48,7 +48,10 @@ def _bpf(command: int, layout: str, *fields: int | bytes) -> int:
 
 
 def _create(command: int, layout: str, *fields: int | bytes) -> int:
-    """Before Linux 5.11, maps and programs count as locked memory, and the usual limit is 64 KiB."""
+    """Create a map or a program, and raise the limit on locked memory for it if necessary.
+
+    Before Linux 5.11, maps and programs count as locked memory, and the usual limit is 64 KiB.
+    """
     try:
         return _bpf(command, layout, *fields)
     except PermissionError as error:
@@ -71,8 +74,11 @@ def put(array: int, index: int, fd: int) -> None:
     _bpf(_MAP_UPDATE_ELEM, "<I4xQQQ", array, address, address + 4, 0)
 
 
-def _put_at_once(array: int, fds: dict[int, int]) -> None:
-    """Each update of an array of maps waits for an RCU grace period. Those of many threads share one."""
+def _put_in_parallel(array: int, fds: dict[int, int]) -> None:
+    """Fill an array of maps, with one thread for each element.
+
+    Each update waits for an RCU grace period. Updates that run at the same time wait for the same one.
+    """
     errors: list[OSError] = []
 
     def put_one(cpu: int, done: _thread.LockType) -> None:
@@ -97,7 +103,10 @@ def _put_at_once(array: int, fds: dict[int, int]) -> None:
 
 
 class Objects:
-    """Nothing is pinned, so the kernel detaches it all however this process ends. Methods raise OSError."""
+    """Owns the descriptors. Methods raise OSError.
+
+    Nothing is pinned, so the kernel detaches everything when this process ends, even if it is killed.
+    """
 
     def __init__(self) -> None:
         self._fds: list[int] = []
@@ -118,12 +127,12 @@ class Objects:
         return self.own(_create(_MAP_CREATE, "<7I16s", type_, key, value, entries, flags, inner, 0, _NAME))
 
     def shared(self, size: int, mapped: int = 0, rows: int = 1) -> Shared:
-        """An array of `rows` values, of which we address the first `mapped` bytes, or all."""
+        """Make an array of `rows` values. Map its first `mapped` bytes, or by default all of it."""
         fd = self._map(ARRAY, 4, size, rows, _MMAPABLE)
         return self._mapped(fd, mapped or size * rows)
 
     def share(self, other: Shared) -> Shared:
-        """Another owner's array, which then lasts as long as either does."""
+        """Share another owner's array, which then lasts until both owners are closed."""
         return self._mapped(self.own(os.dup(other.fd)), len(other.memory))
 
     def _mapped(self, fd: int, size: int) -> Shared:
@@ -148,7 +157,7 @@ class Objects:
         inner = next(iter(fds.values())) if type_ == ARRAY_OF_MAPS else 0
         array = self._map(type_, 4, 4, max(max(fds) + 1, min_length), inner=inner)
         if type_ == ARRAY_OF_MAPS:
-            _put_at_once(array, fds)
+            _put_in_parallel(array, fds)
         else:
             for cpu, fd in fds.items():
                 put(array, cpu, fd)
@@ -163,9 +172,9 @@ class Objects:
         self.own(_bpf(_RAW_TRACEPOINT_OPEN, "<QI4x", 0, program))
 
     def attach_event(self, program: int, pmu: int, config: int, name: bytes = b"", offset: int = 0) -> None:
-        """Attach through a perf event. It stays disabled on one CPU, yet the program runs on all of them."""
-        name += b"\0" * bool(name)
-        config1 = syscalls.address_of(name) if name else 0
+        """Attach through a perf event. That stays disabled on one CPU, but the program runs on all CPUs."""
+        c_string = name + b"\0"
+        config1 = syscalls.address_of(c_string) if name else 0
         attr = _PERF_ATTR.pack(pmu, _PERF_ATTR.size, config, _PERF_DISABLED, config1, offset)
         event = self.own(syscalls.perf_event_open(attr, -1, min(os.sched_getaffinity(0))))
         run_at_event(program, event)

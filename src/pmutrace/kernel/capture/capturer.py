@@ -17,11 +17,13 @@ from pmutrace.system import sysfs
 
 
 class Capturer:
-    """C code gives this the records that it reads: see include/captures.h. Methods raise OSError."""
+    """The C code in include/captures.h calls `define` and `doubt`. Methods raise OSError."""
 
-    def __init__(self, owner: objects.Objects, stacks: StackRecorder, scope: Scope, most_copied: int) -> None:
-        """`most_copied` limits the copy of a C stack, in bytes."""
-        self._most_copied = most_copied
+    def __init__(
+        self, owner: objects.Objects, stacks: StackRecorder, scope: Scope, max_copy_size: int
+    ) -> None:
+        """`max_copy_size` limits the copy of a C stack, in bytes."""
+        self._max_copy_size = max_copy_size
         self.interpreters = Interpreters(owner)
         sent = owner.shared(codes.TABLE_SIZE)
         rows = owner.shared(stage.ROW_SIZE, 1, stage.ROWS_PER_CPU * (max(sysfs.online_cpus()) + 1))
@@ -36,14 +38,16 @@ class Capturer:
             self.interpreters.examine(pid)
 
     def load(self, family: Family, load: Callable[[bytes], int], skipped_frames: int = 0) -> int:
-        """Load a family's stages. Returns the first."""
+        """Load a family's stages, and return the descriptor of the first."""
         bodies: dict[int, Callable[[Stage], None]] = {
             stage.BEGIN: native.begin,
             stage.FIND_FILES: discovery.find_files,
             stage.FIND_PYTHON: discovery.find_python,
             stage.FIND_THREAD: threads.find_thread,
             stage.WALK_FRAMES: frames.walk_frames,
-            stage.SEND: partial(native.send, skipped_frames=skipped_frames, most_copied=self._most_copied),
+            stage.SEND: partial(
+                native.send, skipped_frames=skipped_frames, max_copy_size=self._max_copy_size
+            ),
         }
         programs = {}
         for index, body in bodies.items():
@@ -60,7 +64,10 @@ class Capturer:
         return programs[stage.BEGIN]
 
     def doubt(self, pid: int, is_loading: bool) -> bool:
-        """A capture could not tell whether this process runs Python. Returns whether it lacks frames."""
+        """Examine a process for which a capture could not tell whether it runs Python.
+
+        Returns whether that capture is missing Python frames.
+        """
         if pid not in self._examined:
             self._examined[pid] = self.interpreters.examine(pid)
         is_missing = self._examined[pid] and not is_loading
@@ -68,7 +75,7 @@ class Capturer:
         return is_missing
 
     def update(self) -> None:
-        """Call it after each round."""
+        """Forget which processes were examined. Call this once for each round of draining."""
         self._examined.clear()
 
     def notes(self) -> list[str]:

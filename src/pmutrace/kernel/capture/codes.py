@@ -1,7 +1,7 @@
-"""Generate the code that gives a code object an id, and tells the recorder what a new id stands for.
+"""Generate the code that gives a code object an id, and sends the recorder a definition of each new id.
 
-An address is used again at once, so an id is a hash of more than that. Each CPU sends its own definitions,
-so one always lies in a ring before the captures that need it.
+Python reuses the address of a freed code object at once, so an id is a hash of more than the address. Each
+CPU sends its own definitions. A definition therefore comes before the captures that need it in the same ring.
 """
 
 from __future__ import annotations
@@ -23,12 +23,13 @@ from pmutrace.kernel.capture.stage import (
 )
 from pmutrace.symbols import cpython
 
-# The table of ids that were sent: an epoch, then buckets whose oldest id gives way.
+# The table of the ids that were sent has an epoch and then buckets. A new id replaces a bucket's oldest.
 _BUCKETS, _WAYS = 32768, 4
 EPOCH, _FIRST_BUCKET = 0, 64
 TABLE_SIZE = _FIRST_BUCKET + 8 * _WAYS * _BUCKETS
 _COUNTS_SIZE = 28  # co_firstlineno and the counts after it, of which the last is co_version from 3.12 on
-# 3.11 has no co_version, so the start of each of these is hashed: where its data is, and how many bytes.
+# 3.11 has no co_version, so the start of each of these objects is hashed instead. Each has the offset of its
+# data and the number of bytes to hash.
 _UNVERSIONED = cpython.FIXED[11]
 _HASHED = {
     "code_name": (_UNVERSIONED.ascii_data, 64),
@@ -39,7 +40,7 @@ _CACHED_HASH = 24
 
 
 def prepare(p: Stage) -> None:
-    """This comes before a thread's first frame."""
+    """Set up for `identify` and `define_if_new`. This comes before a thread's first frame."""
     p.set(CODE_AT, 0)
     p.call("get_smp_processor_id")
     p.apply(R0, "<<", 32)
@@ -51,7 +52,7 @@ def prepare(p: Stage) -> None:
 
 
 def identify(p: Stage) -> None:
-    """Put in CODE_ID that of the code object that was copied."""
+    """Put in CODE_ID the id of the code object that was copied."""
     p.get(R0, stage.SALT)
     p.move(R5, stage.MULTIPLIER)
     p.get(R1, CODE_AT)
@@ -71,7 +72,10 @@ def identify(p: Stage) -> None:
 
 
 def _hash_contents(p: Stage, name: str, data: int, size: int) -> None:
-    """A word that holds the object's end is whole, as what follows stays the same while the object lives."""
+    """Add the start of a string or bytes object to CODE_ID.
+
+    The last word is hashed whole. Its bytes past the object's end do not change while the object lives.
+    """
     p.member(R3, CODE_COPY, name)
     p.address(R1, ROW, BUFFER)
     p.move(R2, data + size)
@@ -102,7 +106,10 @@ def _hash_contents(p: Stage, name: str, data: int, size: int) -> None:
 
 
 def define_if_new(p: Stage, unsent: Label) -> None:
-    """What could not be read or sent is tried again with the next capture. Only a sample goes to `unsent`."""
+    """Send the definition of CODE_ID, unless this CPU has sent it before.
+
+    If it cannot be read or sent, the next capture tries again. If sending fails, a sample goes to `unsent`.
+    """
     done = Label()
     _locate_bucket(p)
     for way in range(_WAYS):
@@ -177,7 +184,7 @@ def _copy_text(p: Stage, name: str, size_place: int, kind_place: int, unreadable
 
 
 def _copy_lines(p: Stage) -> None:
-    """Leave 0 in WORD if the line table was read. Without it a frame still has its name."""
+    """Copy the line table, and leave 0 in WORD on success. Without the table a frame still has its name."""
     unreadable, done = Label(), Label()
     p.member(R3, CODE_COPY, "code_lines")
     p.offset(R1, "bytes_size")
@@ -201,7 +208,7 @@ def _copy_data(p: Stage, size_place: int, most: int) -> None:
     p.move(R2, most)
     p.place(fits)
     p.set(DEFINITION + size_place, R2, 2)
-    p.get(R2, DEFINITION + size_place, 2)  # The verifier then has one state to follow.
+    p.get(R2, DEFINITION + size_place, 2)  # Loading it again leaves the verifier only one state to follow.
     p.get(R1, USED)
     p.address(R0, R1, R2)
     p.set(USED, R0)

@@ -1,4 +1,4 @@
-"""The recorder's side of the code objects that the programs have told of."""
+"""The recorder's table of the code objects whose definitions the programs have sent."""
 
 from __future__ import annotations
 
@@ -8,11 +8,15 @@ import struct
 from pmutrace.kernel.capture import codes, records
 from pmutrace.symbols import cpython
 
-_GENERATION = 30_000  # ids
+_GENERATION = 30_000  # the number of ids in one generation
 
 
 class Definitions:
-    """Memory is bounded: with many ids, the programs are asked to tell again of those still in use."""
+    """Keeps two generations of definitions, so that its memory is bounded.
+
+    When a generation is full, the epoch changes. The programs then send again the definitions that are still
+    in use.
+    """
 
     def __init__(self, sent: mmap.mmap) -> None:
         self._sent = sent

@@ -1,7 +1,7 @@
-"""Generate the stages that find CPython in a process, as its loader would find a symbol.
+"""Generate the stages that find CPython in a process, in the way that the dynamic loader finds a symbol.
 
-They need no help from the recorder, so a process has Python frames from its first instruction, however soon
-it ends and whatever container it is in.
+They need no help from the recorder. So a process has Python frames from its start, even if it ends at once or
+runs in a container.
 """
 
 from __future__ import annotations
@@ -41,9 +41,10 @@ _HEADER_SIZE, _HEADER_ADDRESS = 56, 16  # Elf64_Phdr
 _SYMBOL_SIZE, _SYMBOL_VALUE = 24, 8  # Elf64_Sym
 _FIRST_FILE, _STATE = 8, 24  # struct r_debug
 _FILE_BIAS, _FILE_DYNAMIC, _NEXT_FILE = 0, 16, 24  # struct link_map
-_MOST_HEADERS, _MOST_TAGS, _LONGEST_CHAIN, _FILES_PER_HOP = 20, 100, 16, 4
+_MAX_HEADERS, _MAX_TAGS, _MAX_CHAIN, _FILES_PER_STAGE = 20, 100, 16, 4
 _PUBLISHED_VERSION = 10  # the minor version's byte in _PyRuntime
-# The value of Py_Version lies in a page that the process has seldom mapped, so names tell these two apart.
+# A process has rarely mapped the page with the value of Py_Version. So these two versions are told apart by a
+# symbol that is new in each.
 _NEW_IN = {12: b"PyUnstable_Code_New", 11: b"Py_Version"}
 
 
@@ -63,12 +64,13 @@ def find_files(p: Stage) -> None:
     p.set(LOADED_FILE, R0)
     p.get(R0, STRUCTURE + _STATE, 4)
     p.set(LOADER_STATE, R0)
-    p.hop(stage.FIND_PYTHON)
+    p.continue_in(stage.FIND_PYTHON)
     p.place(none)  # It is a static program, or the loader has yet to load a library.
     _remember(p)
     p.end_python(records.WHOLE)
     p.place(unsure)
-    # After an exec the loader reads these pages first. After a fork they are never mapped again.
+    # A page was not mapped. After an exec, the loader will read it before any Python code runs. After a fork,
+    # the child will never map it.
     tasks.member(tasks.current, "group_leader.flags")(p)
     p.apply(R0, "&", _PF_FORKNOEXEC)
     p.apply(R0, "^", _PF_FORKNOEXEC)
@@ -77,7 +79,7 @@ def find_files(p: Stage) -> None:
 
 
 def _find_headers(p: Stage, unsure: Label) -> None:
-    base, vector = tasks.approach(p, tasks.current, "mm.saved_auxv", unsure)
+    base, vector = tasks.reach(p, tasks.current, "mm.saved_auxv", unsure)
     size = min(btf.kernel().member("mm_struct", "saved_auxv").size, 512)
     p.address(R3, base, vector.offset)
     p.address(R1, ROW, BUFFER)
@@ -94,7 +96,7 @@ def _find_headers(p: Stage, unsure: Label) -> None:
 
 
 def _find_dynamic(p: Stage, none: Label, unsure: Label) -> None:
-    """PT_PHDR, which gives the bias, comes before any other header."""
+    """Find the program's dynamic section. PT_PHDR gives the load bias, and comes before PT_DYNAMIC."""
     found = Label()
     p.set(BIAS, 0)
     again = p.loop()
@@ -111,7 +113,7 @@ def _find_dynamic(p: Stage, none: Label, unsure: Label) -> None:
     p.set(BIAS, R0)
     p.place(other)
     p.add_to(HEADERS, _HEADER_SIZE)
-    p.repeat(_MOST_HEADERS, again)
+    p.repeat(_MAX_HEADERS, again)
     p.jump(none)
     p.place(found)
     p.get(R0, BIAS)
@@ -140,7 +142,7 @@ def _find_tags(p: Stage, places: dict[int, int], missing: Label, unsure: Label) 
         p.jump_if(R0, "==", 0, more)
     p.jump(found)
     p.place(more)
-    p.repeat_inner(_MOST_TAGS, again)
+    p.repeat_inner(_MAX_TAGS, again)
     p.jump(unsure)
     p.place(found)
 
@@ -156,7 +158,7 @@ def find_python(p: Stage) -> None:
         p.get(R0, STRUCTURE + member)
         p.set(place, R0)
     _open_exports(p, following, unreadable)
-    # The first wins: a program that embeds libpython may hold its own copy of a variable.
+    # The first definition counts. A program that embeds libpython may have its own copy of a variable.
     for name, place in ((b"PyCode_Type", CODE_TYPE), (b"_PyRuntime", RUNTIME)):
         p.get(R0, place)
         p.jump_if(R0, "!=", 0, other := Label())
@@ -171,16 +173,16 @@ def find_python(p: Stage) -> None:
     p.place(unreadable)
     p.set(CAPTURE + records.FLAGS, records.UNSURE, 1)
     p.place(following)
-    p.repeat(_FILES_PER_HOP, again)
-    p.get(R0, stage.HOPS)
-    p.jump_if(R0, ">=", stage.MOST_HOPS, unsure)
-    p.hop(stage.FIND_PYTHON)
+    p.repeat(_FILES_PER_STAGE, again)
+    p.get(R0, stage.TAIL_CALLS)
+    p.jump_if(R0, ">=", stage.MAX_TAIL_CALLS, unsure)
+    p.continue_in(stage.FIND_PYTHON)
 
     p.place(found)
     _learn_offsets(p, unsure)
     p.set(CAPTURE + records.FLAGS, 0, 1)
     _remember(p)
-    p.hop(stage.FIND_THREAD)
+    p.continue_in(stage.FIND_THREAD)
 
     p.place(ended)
     p.get(R0, CAPTURE + records.FLAGS, 1)
@@ -236,13 +238,13 @@ def _find_symbol(p: Stage, name: bytes, missing: Label, unreadable: Label) -> No
     p.jump_if(R1, "==", wanted >> 1, found)
     p.jump_if(R0, "&", 1, missing)
     p.add_to(SYMBOL, 1)
-    p.repeat_inner(_LONGEST_CHAIN, again)
+    p.repeat_inner(_MAX_CHAIN, again)
     p.jump(unreadable)
     p.place(found)
 
 
 def _read_bucket(p: Stage, unreadable: Label) -> None:
-    """Load word R3 of the buckets, which the chains follow."""
+    """Load the word with the index R3 from the hash table's buckets. The chains come after the buckets."""
     p.apply(R3, "*", 4)
     p.get(R1, BUCKETS)
     p.apply(R3, "+", R1)
@@ -312,7 +314,7 @@ def _remember(p: Stage) -> None:
 
 
 def _give_up(p: Stage) -> None:
-    """Leave it to the recorder, which can read pages that are not in memory."""
+    """Ask the recorder to find the interpreter. It can also read the pages that are not mapped."""
     p.set(CAPTURE + records.FLAGS, records.UNSURE, 1)
     p.get(R0, LOADER_STATE)
     p.jump_if(R0, "==", 0, loaded := Label())

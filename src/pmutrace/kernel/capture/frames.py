@@ -1,7 +1,7 @@
 """Generate the stage that walks a thread's Python frames.
 
-The thread is the one that runs the program, so nothing moves meanwhile. But it may have been interrupted
-while it linked a frame, and a chain that fails any check is dropped whole.
+The BPF program runs in that thread, so the frames cannot change during the walk. But the thread may have been
+interrupted while it was linking a frame. If any check fails, all the Python frames are dropped.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from pmutrace.kernel.capture.stage import (
 )
 from pmutrace.symbols import cpython
 
-_FRAMES_PER_HOP = 28
+_FRAMES_PER_STAGE = 28
 _COUNT = CAPTURE + records.PYTHON_COUNT
 
 
@@ -49,8 +49,8 @@ def walk_frames(p: Stage) -> None:
     p.place(following)
     p.member(R0, FRAME_COPY, "frame_previous")
     p.set(FRAME_AT, R0)
-    p.repeat(_FRAMES_PER_HOP, again)
-    p.hop(stage.WALK_FRAMES)
+    p.repeat(_FRAMES_PER_STAGE, again)
+    p.continue_in(stage.WALK_FRAMES)
 
     p.place(ended)
     p.get(R0, IS_OPEN)
@@ -80,7 +80,7 @@ def _read_code(p: Stage, hidden: Label, broken: Label, unsent: Label) -> None:
     codes.identify(p)
     codes.define_if_new(p, unsent)
     p.place(same)
-    # From 3.13 on, a frame that Python never shows checks what __init__ returns.
+    # From 3.13 on, a hidden frame checks what __init__ returns. Python never shows it, so we skip it too.
     p.member(R0, CODE_COPY, "code_file")
     p.member(R1, CODE_COPY, "code_name")
     p.apply(R0, "^", R1)
@@ -124,13 +124,17 @@ def _locate_bytecode(p: Stage, broken: Label) -> None:
     p.read_word(broken)
     p.jump(done)
     p.place(shared)
-    p.aim(CODE_AT, "code_bytecode")
+    p.member_address(CODE_AT, "code_bytecode")
     p.move(R0, R3)
     p.place(done)
 
 
 def _close_entry(p: Stage, broken: Label) -> None:
-    """The frames so far were called from C, which keeps an object at ENTRY."""
+    """Store ENTRY in the last frame, which was called from C.
+
+    ENTRY is the address of an object on the C stack. The recorder uses it to place the Python frames among
+    the native ones.
+    """
     closed, done = Label(), Label()
     p.get(R0, IS_OPEN)
     p.jump_if(R0, "==", 0, closed)
@@ -142,12 +146,13 @@ def _close_entry(p: Stage, broken: Label) -> None:
     p.store(R1, FRAMES - records.FRAME_SIZE + records.ENTRY, R0)
     p.set(IS_OPEN, 0)
     p.place(closed)
-    # Before 3.13 an entry is published half built. A whole one continues the entry before it.
+    # Before 3.13, a new cframe is visible before it is filled in. In a complete one, the previous cframe
+    # points to the previous frame.
     p.offset(R0, "cframe_previous")
     p.jump_if(R0, "==", 0, done)
-    p.aim(C_FRAME, "cframe_previous")
+    p.member_address(C_FRAME, "cframe_previous")
     p.read(C_FRAME, 8, broken)
-    p.aim(C_FRAME, "cframe_frame")
+    p.member_address(C_FRAME, "cframe_frame")
     p.read_word(broken)
     p.member(R1, FRAME_COPY, "frame_previous")
     p.jump_if(R0, "!=", R1, broken)

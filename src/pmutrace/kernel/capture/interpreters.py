@@ -1,7 +1,8 @@
 """The table that says whether a running program has CPython, and where.
 
-Its key is the *image*: a hash of where exec put the program. A forked child has its parent's, which matters
-because a child has not mapped the pages that tell of its symbols. An entry has a checksum and no lock.
+Its key is the *image*, a hash of the addresses at which exec put the program. A forked child has the same
+image as its parent. It needs that entry, because it has not mapped the pages of its symbol tables. An entry
+is protected by a checksum instead of a lock.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ def load_image(p: Program) -> None:
 
 
 def locate(p: Program, table: int) -> None:
-    """Point R2 to the place for the image in R0, which is kept."""
+    """Point R2 to the place in the table for the image in R0. R0 keeps its value."""
     p.move(R1, R0)
     p.apply(R1, ">>", _INDEX_SHIFT)
     p.apply(R1, "&", _ENTRIES - 1)
@@ -48,7 +49,7 @@ def locate(p: Program, table: int) -> None:
 
 
 def checksum(p: Program, source: Register, copy: Register | None = None) -> None:
-    """Add to R0 all of an entry but its CHECK, and perhaps copy that. It clobbers R1."""
+    """Add each word of an entry except CHECK to R0, and copy it to `copy` if given. It clobbers R1."""
     for at in range(stage.CHECK + 8, KNOWN_SIZE, 8):
         p.load(R1, source, at)
         p.apply(R0, "+", R1)
@@ -65,14 +66,14 @@ def look_up(p: Program, table: int, missing: Label, copy: Register | None = None
 
 
 class Interpreters:
-    """The recorder's side of the table. It enters the programs whose memory BPF could not read."""
+    """The recorder's side of the table. It adds the programs whose memory BPF could not read."""
 
     def __init__(self, owner: Objects) -> None:
         self.fd, self._memory = owner.shared(_ENTRIES * KNOWN_SIZE)
         self.problems: set[str] = set()
 
     def examine(self, pid: int) -> bool:
-        """Enter a process's program. Returns whether it has a CPython whose frames can be read."""
+        """Add a process's program to the table. Returns whether it has a CPython that we can read."""
         try:
             image, pages = _image(pid), _code_pages(pid)
             if (known := self._known(image)) and (
@@ -86,7 +87,7 @@ class Interpreters:
                 runtime = None
             if _image(pid) != image:  # It has called exec.
                 return False
-        except (OSError, IndexError):  # It has ended, or we may not look into it.
+        except (OSError, IndexError):  # It has ended, or we have no permission to read it.
             return False
         entry = bytearray(KNOWN_SIZE)
         found = runtime or cpython.Runtime(0, 0, 0, cpython.Offsets._make([0] * len(cpython.Offsets._fields)))

@@ -1,4 +1,4 @@
-"""Generate the first and last stages, which take what any thread has: registers, a stack, kernel frames."""
+"""Generate the first and the last stage, which capture the registers, the C stack and the kernel frames."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from pmutrace.system import btf
 _PF_KTHREAD = 0x00200000
 _KERNEL_STACK_SIZE = max(16384, mmap.PAGESIZE)  # Only KASAN changes it.
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
-_DEEPEST_NAMESPACE = 32
+_MAX_NAMESPACE_DEPTH = 32
 _PAGE = 4096
-_MOST_RETURN_PROBES = 64  # MAX_URETPROBE_DEPTH
+_MAX_RETURN_PROBES = 64  # MAX_URETPROBE_DEPTH
 _COPY_ADDRESS, _COPY_SIZE = CAPTURE + records.COPY_ADDRESS, CAPTURE + records.COPY_SIZE
 
 
@@ -27,7 +27,7 @@ def begin(p: Stage) -> None:
     only_native, unknown, lost = Label(), Label(), Label()
     for at in range(0, records.CAPTURE_SIZE, 8):
         p.set(CAPTURE + at, 0)
-    for place in (stage.HOPS, stage.INTERPRETER, STACK_TOP):
+    for place in (stage.TAIL_CALLS, stage.INTERPRETER, STACK_TOP):
         p.set(place, 0)
     _take_pid(p)
     tasks.member(current, "flags")(p)
@@ -43,13 +43,13 @@ def begin(p: Stage) -> None:
     interpreters.look_up(p, p.tables.interpreters, unknown, copy=ROW)
     p.get(R0, stage.RUNTIME)
     p.jump_if(R0, "==", 0, no_python := Label())
-    p.hop(stage.FIND_THREAD)
+    p.continue_in(stage.FIND_THREAD)
     p.place(no_python)
     tasks.member(current, "mm.exec_vm")(p)
     p.get(R1, stage.CODE_PAGES)
     p.jump_if(R0, "<=", R1, only_native)
     p.place(unknown)
-    p.hop(stage.FIND_FILES)
+    p.continue_in(stage.FIND_FILES)
     p.place(lost)
     p.set(CAPTURE + records.FLAGS, records.NO_REGISTERS, 1)
     p.place(only_native)
@@ -88,7 +88,10 @@ def _take_registers(p: Stage, lost: Label) -> None:
 
 
 def _find_top_of_stack(p: Stage) -> None:
-    """The C library puts a thread's own data just above its stack, but not the main thread's."""
+    """Set STACK_TOP.
+
+    The C library puts a thread's own data just above its stack. That is not so for the main thread.
+    """
     done, anywhere = Label(), Label()
     tasks.member(current, "mm.start_stack")(p)
     p.get(R1, CAPTURE + records.SP)
@@ -107,7 +110,7 @@ def _find_top_of_stack(p: Stage) -> None:
 
 
 def _take_pid(p: Stage) -> None:
-    """As the recorder's namespace numbers it, or 0 if that cannot see the process."""
+    """Store the pid as the recorder's namespace numbers it, or 0 if the process is outside that namespace."""
     namespace, done = os.stat("/proc/self/ns/pid").st_ino, Label()
     if namespace == _FIRST_PID_NAMESPACE:
         tasks.member(current, "tgid")(p)
@@ -124,19 +127,19 @@ def _take_pid(p: Stage) -> None:
     p.jump_if(R0, "<", COUNTER, done)
     at_level("ns")
     p.address(R3, R0, tasks.offset("ns.inum", "pid_namespace"))
-    tasks.peek(p, 4)
+    tasks.read_memory(p, 4)
     p.move(R1, namespace)
     p.jump_if(R0, "!=", R1, other := Label())
     at_level("nr")
     p.set(CAPTURE + records.PID, R0, 4)
     p.jump(done)
     p.place(other)
-    p.repeat(_DEEPEST_NAMESPACE + 1, again)
+    p.repeat(_MAX_NAMESPACE_DEPTH + 1, again)
     p.place(done)
 
 
-def send(p: Stage, skipped_frames: int, most_copied: int) -> None:
-    """The first `skipped_frames` of the kernel's are those of BPF itself."""
+def send(p: Stage, skipped_frames: int, max_copy_size: int) -> None:
+    """Generate the last stage. The first `skipped_frames` kernel frames are BPF's own, and are left out."""
     failed = Label()
     p.get(R0, CAPTURE + records.PYTHON_COUNT, 2)
     p.apply(R0, "*", records.FRAME_SIZE)
@@ -144,7 +147,7 @@ def send(p: Stage, skipped_frames: int, most_copied: int) -> None:
     p.set(USED, R0)
     if not p.family.is_sample:
         _take_kernel_frames(p, skipped_frames)
-    _copy_stack(p, min(most_copied, records.LARGEST))
+    _copy_stack(p, min(max_copy_size, records.LARGEST))
     if registers.native() is registers.X86_64:
         _restore_return_addresses(p)
     p.get(R3, USED)
@@ -165,7 +168,7 @@ def send(p: Stage, skipped_frames: int, most_copied: int) -> None:
 
 
 def _point_to_end(p: Stage, target: Register) -> None:
-    """Past the capture's USED bytes."""
+    """Point `target` just past the USED bytes of the capture."""
     p.get(target, USED)
     p.apply(target, "&", 2**15 - 1)
     p.apply(target, "+", ROW)
@@ -212,7 +215,10 @@ def _copy_stack(p: Stage, most: int) -> None:
 
 
 def _copy_pages(p: Stage) -> None:
-    """Some page is not in memory, as in a large buffer that was never touched. It stays zeros."""
+    """Copy the stack page by page, because some page is not in memory. That page is left as zeros.
+
+    This happens with a large buffer on the stack that was never touched.
+    """
     done, position, wanted = Label(), stage.WORD, STACK_TOP
     p.get(R0, _COPY_SIZE, 4)
     p.set(wanted, R0)
@@ -248,7 +254,7 @@ def _copy_pages(p: Stage) -> None:
 
 
 def _restore_return_addresses(p: Stage) -> None:
-    """A return probe puts the kernel's trampoline in place of a caller. The copy gets the caller back."""
+    """Put the real return addresses back into the copy, where return probes have replaced them."""
     try:
         place, caller, older = (
             tasks.offset(name, "return_instance") for name in ("stack", "orig_ret_vaddr", "next")
@@ -260,7 +266,7 @@ def _restore_return_addresses(p: Stage) -> None:
     def load(member: int) -> None:
         p.get(R3, instance)
         p.apply(R3, "+", member)
-        tasks.peek(p, 8)
+        tasks.read_memory(p, 8)
 
     tasks.follow(p, current, "utask.return_instances", done)
     p.set(instance, R0)
@@ -287,5 +293,5 @@ def _restore_return_addresses(p: Stage) -> None:
     load(older)
     p.set(instance, R0)
     p.jump_if(R0, "==", 0, done)
-    p.repeat(_MOST_RETURN_PROBES, again)
+    p.repeat(_MAX_RETURN_PROBES, again)
     p.place(done)

@@ -8,7 +8,7 @@ CAPTURE, DEFINITION, NO_ROOM = 1, 2, 3
 HEAD_SIZE = 8
 LARGEST = 65000  # A perf record has under 64 KiB.
 
-# A capture goes on with these, then Python frames, kernel addresses and the copy.
+# A capture continues with these fields. Python frames, kernel addresses and the stack copy follow them.
 PID = 8  # 4 bytes, as the recorder numbers it
 PYTHON_END, FLAGS = 12, 13  # 1 byte each
 PYTHON_COUNT, KERNEL_COUNT = 14, 16  # 2 bytes each
@@ -25,7 +25,7 @@ FRAME_SIZE = 24
 MAX_FRAMES = 800
 MAX_KERNEL_FRAMES = 127
 
-# A definition tells of a code object. Its name, its file and its line table follow these.
+# A definition describes a code object. Its name, its file and its line table follow these fields.
 DEFINED = struct.Struct("<8xQiHHHBB4x")
 ID, FIRST_LINE, NAME_SIZE, FILE_SIZE, LINES_SIZE, NAME_KIND, FILE_KIND = 8, 16, 20, 22, 24, 26, 27
 MAX_TEXT, MAX_LINES = 4096, 56000

@@ -1,18 +1,18 @@
-"""One of the programs that make a capture between them.
+"""The base of the programs, called *stages*, that together capture one stack.
 
-Each does a bounded piece of work and passes on by a tail call, so old kernels accept them and all events
-share them. They keep their state in a *row* of an array. A CPU has several rows, as one capture can interrupt
-another.
+Each stage does a limited amount of work and continues in the next by a tail call. That keeps each one small
+enough for old verifiers, and lets all events share them. The stages keep their state in a *row* of an array.
+Each CPU has several rows, because one capture can interrupt another.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from pmutrace.kernel import features, frame
+from pmutrace.kernel import emit, frame
 from pmutrace.kernel.bpf.assembler import FRAME, R0, R1, R2, R3, R5, R8, R9, Label, Program, Register
 from pmutrace.kernel.capture import records
-from pmutrace.kernel.frame import ARGUMENTS, CURRENT
+from pmutrace.kernel.frame import ARGUMENTS
 from pmutrace.symbols.cpython import Offsets
 from pmutrace.tuples import NamedTuple
 
@@ -20,29 +20,30 @@ BEGIN, FIND_FILES, FIND_PYTHON, FIND_THREAD, WALK_FRAMES, SEND = range(6)
 STAGES = 6
 ROWS_PER_CPU = 3
 ROW, COUNTER = R8, R9
-MOST_HOPS = 30  # The kernel allows 32 tail calls, of which an event takes one and SEND another.
+MAX_TAIL_CALLS = 30  # The kernel allows 32 tail calls, of which an event takes one and SEND another.
 _FAMILY_SHIFT = 24
 _TICKET, _FIRST_ROW, _KEY = frame.SAVED, frame.SAVED + 8, frame.SAVED + 16
 INNER_COUNTER = frame.SAVED + 24
 MULTIPLIER = 0x9E3779B97F4A7C15
 
-# What is known of a program, in the table of interpreters and in a row. Each of Offsets then has 2 bytes.
+# An entry of the table of interpreters. A row begins with a copy of one. OFFSETS has 2 bytes for each member
+# of Offsets.
 CHECK, RUNTIME, CODE_TYPE, CODE_PAGES, MINOR, OFFSETS = range(0, 48, 8)
 KNOWN_SIZE = 128
 
-# Offsets in a row, which begins with the above. 8 bytes each unless marked.
+# The offsets of the rest of a row. Each has 8 bytes unless its comment says otherwise.
 (
-    LOCK, OWNER, HOPS, IMAGE, WORD, THREAD_POINTER, STACK_TOP, SALT, CPU_SALT,
+    LOCK, OWNER, TAIL_CALLS, IMAGE, WORD, THREAD_POINTER, STACK_TOP, SALT, CPU_SALT,
     HEADERS, HEADER_COUNT, BIAS, DYNAMIC, LOADED_FILE, LOADER_STATE, HASHES, SYMBOLS, BUCKETS, SYMBOL,
     INTERPRETER, THREAD, C_FRAME, FRAME_AT, CODE_AT, CODE_ID, IS_OPEN, ENTRY, OWN_TID, USED,
 ) = range(KNOWN_SIZE, KNOWN_SIZE + 8 * 29, 8)  # fmt: skip
-COPY_SIZE = 256  # of each of these three, which hold a structure of the process
+COPY_SIZE = 256  # the size of each of the next three, which hold copies of the process's structures
 STRUCTURE, FRAME_COPY, CODE_COPY = (USED + 8 + index * (COPY_SIZE + 8) for index in range(3))
 BUFFER = CODE_COPY + COPY_SIZE + 8  # 512 bytes
-CAPTURE = BUFFER + 512 + 8  # A record has 4 free bytes before it.
+CAPTURE = BUFFER + 512 + 8  # The 4 bytes before a record must be free, for a sample's padding.
 FRAMES = CAPTURE + records.CAPTURE_SIZE
-DEFINITION = FRAMES + records.FRAME_SIZE * records.MAX_FRAMES + 8  # The copy overwrites it.
-ROW_SIZE = DEFINITION + 4 * records.MAX_TEXT + 2**16 + 64  # The verifier counts on the worst case.
+DEFINITION = FRAMES + records.FRAME_SIZE * records.MAX_FRAMES + 8  # The stack copy overwrites it later.
+ROW_SIZE = DEFINITION + 4 * records.MAX_TEXT + 2**16 + 64  # The verifier assumes the largest offsets.
 
 
 class Tables(NamedTuple):
@@ -57,12 +58,14 @@ class Tables(NamedTuple):
 class Family(NamedTuple):
     """The stages for one type of program."""
 
-    number: int  # from 1. No capture interrupts another of its own thread and family.
+    number: int  # It counts from 1. In one thread, no capture interrupts another of the same family.
     programs: int  # the array for tail calls
-    result: int  # what the kernel is to get
-    # Sends R3 bytes from the address in R2, or goes to the label. The flag says that they may be left out.
+    result: int  # the value that the program returns to the kernel
+    # Sends R3 bytes from the address in R2, or jumps to the label. If the flag is set, the record may be left
+    # out to save room.
     send: Callable[[Program, Label, bool], None]
-    is_sample: bool = False  # The kernel adds its own frames, and drops the sample if it gets 0.
+    # The kernel adds the kernel frames to a sample, and drops it if the program returns 0.
+    is_sample: bool = False
 
 
 def ticket(p: Program, family: int) -> None:
@@ -98,9 +101,7 @@ class Stage(Program):
     def __init__(self, tables: Tables, family: Family, is_first: bool = False) -> None:
         super().__init__()
         self.tables, self.family = tables, family
-        self.move(ARGUMENTS, R1)
-        self.call("get_current_task_btf" if features.has_typed_task() else "get_current_task")
-        self.move(CURRENT, R0)
+        emit.prologue(self)
         ticket(self, family.number)
         self.store(FRAME, _TICKET, R0)
         self.call("get_smp_processor_id")
@@ -124,7 +125,8 @@ class Stage(Program):
         self.move(ROW, R0)
         self.load(R1, FRAME, _TICKET)
         if claims:
-            # Only this CPU uses the row, so an addition that returns nothing is enough for a lock.
+            # Only this CPU uses the row, so a plain atomic add is enough for a lock. Linux 5.10 has no other
+            # atomic.
             self._add_to_lock(1)
             self.get(R0, LOCK)
             self.jump_if(R0, "!=", 1, taken := Label())
@@ -147,19 +149,19 @@ class Stage(Program):
         self._add_to_lock(-1)
         self.leave(result)
 
-    def hop(self, stage: int) -> None:
-        """Go on in another stage, or in the last if the capture has taken too many."""
-        spent = Label()
-        self.get(R0, HOPS)
-        self.jump_if(R0, ">=", MOST_HOPS, spent)
+    def continue_in(self, stage: int) -> None:
+        """Continue in another stage, or in the last one if the capture has used up its tail calls."""
+        used_up = Label()
+        self.get(R0, TAIL_CALLS)
+        self.jump_if(R0, ">=", MAX_TAIL_CALLS, used_up)
         self.apply(R0, "+", 1)
-        self.set(HOPS, R0)
+        self.set(TAIL_CALLS, R0)
         tail_call(self, self.family.programs, stage)
-        self.place(spent)
+        self.place(used_up)
         self.end_python(records.CUT)
 
     def end_python(self, how: int) -> None:
-        """Go on in the last stage."""
+        """Record how the Python frames ended, and continue in the last stage."""
         self.set(CAPTURE + records.PYTHON_END, how, 1)
         if how == records.BROKEN:
             self.set(CAPTURE + records.PYTHON_COUNT, 0, 2)
@@ -185,8 +187,8 @@ class Stage(Program):
         """Load one of the interpreter's Offsets."""
         self.get(target, offset_place(name), 2)
 
-    def aim(self, pointer: int, name: str) -> None:
-        """Put in R3 the address of a member, of the structure that a place in the row points to."""
+    def member_address(self, pointer: int, name: str) -> None:
+        """Put in R3 the address of the member `name`. The row has its structure's address at `pointer`."""
         self.get(R3, pointer)
         self.offset(R1, name)
         self.apply(R3, "+", R1)
@@ -218,7 +220,7 @@ class Stage(Program):
         self.load(target, target, copy + past, size)
 
     def repeat(self, times: int, start: Label) -> None:
-        """End a loop that began with 0 in COUNTER."""
+        """End a loop that began with `loop`."""
         self.apply(COUNTER, "+", 1)
         self.jump_if(COUNTER, "<", times, start)
 
@@ -238,7 +240,7 @@ class Stage(Program):
         self.jump_if(R0, "<", times, start)
 
     def add_to(self, place: int, amount: int) -> None:
-        """It clobbers only R1."""
+        """Add to a word of the row. It clobbers only R1."""
         self.get(R1, place)
         self.apply(R1, "+", amount)
         self.set(place, R1)

@@ -7,9 +7,10 @@ from pmutrace.kernel.bpf.assembler import R0, R1, R2, R3, R5, Label
 from pmutrace.kernel.capture import codes, records, stage
 from pmutrace.kernel.capture.stage import C_FRAME, FRAME_AT, INTERPRETER, SALT, STRUCTURE, THREAD, Stage
 
-_HINTS = 16384  # Where each thread's state was last found, by the low bits of its id.
+# A hint is the address where a thread's state was last found. The low bits of the tid are its index.
+_HINTS = 16384
 TABLE_SIZE = 8 * _HINTS
-_THREADS_PER_HOP = 48
+_THREADS_PER_STAGE = 48
 _PTHREAD_SIZE = 4096  # On arm64 the thread pointer lies past the structure that pthread_self() gives.
 
 
@@ -17,7 +18,7 @@ def find_thread(p: Stage) -> None:
     found, none, broken, search, following = (Label() for _ in range(5))
     p.get(R0, INTERPRETER)
     p.jump_if(R0, "!=", 0, search)
-    p.aim(stage.RUNTIME, "first_interpreter")
+    p.member_address(stage.RUNTIME, "first_interpreter")
     p.read_word(none)
     p.jump_if(R0, "==", 0, none)
     p.set(INTERPRETER, R0)
@@ -35,14 +36,14 @@ def find_thread(p: Stage) -> None:
     p.set(THREAD, R0)
     p.jump(following)
     p.place(exhausted)
-    p.aim(INTERPRETER, "next_interpreter")
+    p.member_address(INTERPRETER, "next_interpreter")
     p.read_word(broken)
     p.jump_if(R0, "==", 0, none)
     p.set(INTERPRETER, R0)
     _first_thread(p, broken)
     p.place(following)
-    p.repeat(_THREADS_PER_HOP, again)
-    p.hop(stage.FIND_THREAD)
+    p.repeat(_THREADS_PER_STAGE, again)
+    p.continue_in(stage.FIND_THREAD)
 
     p.place(found)
     _locate_hint(p)
@@ -51,7 +52,7 @@ def find_thread(p: Stage) -> None:
     _salt(p)
     codes.prepare(p)
     p.set(stage.IS_OPEN, 0)
-    p.hop(stage.WALK_FRAMES)
+    p.continue_in(stage.WALK_FRAMES)
     p.place(none)
     p.end_python(records.WHOLE)
     p.place(broken)
@@ -59,7 +60,7 @@ def find_thread(p: Stage) -> None:
 
 
 def _first_thread(p: Stage, broken: Label) -> None:
-    p.aim(INTERPRETER, "first_thread")
+    p.member_address(INTERPRETER, "first_thread")
     p.read(THREAD, 8, broken)
 
 
@@ -72,7 +73,7 @@ def _locate_hint(p: Stage) -> None:
 
 
 def _try_hint(p: Stage, found: Label, broken: Label) -> None:
-    """A hint holds if that state is this thread's, and is still in the newest interpreter's list."""
+    """Use the hint if that state belongs to this thread, and is still in the newest interpreter's list."""
     stale, linked = Label(), Label()
     _locate_hint(p)
     p.load(R3, R2, 0)
@@ -87,7 +88,7 @@ def _try_hint(p: Stage, found: Label, broken: Label) -> None:
     p.apply(R3, "+", R1)
     p.jump(linked)
     p.place(is_first)
-    p.aim(INTERPRETER, "first_thread")
+    p.member_address(INTERPRETER, "first_thread")
     p.place(linked)
     p.read_word(stale)
     p.get(R1, THREAD)
@@ -97,7 +98,7 @@ def _try_hint(p: Stage, found: Label, broken: Label) -> None:
 
 
 def _read_if_ours(p: Stage, other: Label, unreadable: Label) -> None:
-    """Copy the state at R3."""
+    """Copy the thread state at R3. Go to `other` if it belongs to another thread."""
     p.read_structure(STRUCTURE, "thread_native_id", 8, unreadable)
     p.get(R0, stage.THREAD_POINTER)
     p.member(R1, STRUCTURE, "thread_id")
@@ -118,7 +119,7 @@ def _read_if_ours(p: Stage, other: Label, unreadable: Label) -> None:
 
 
 def _if_in_python(p: Stage, found: Label, broken: Label) -> None:
-    """Put the copied state's innermost frame in FRAME_AT."""
+    """If the copied state has a frame, put the innermost one in FRAME_AT and go to `found`."""
     idle = Label()
     p.member(R0, STRUCTURE, "thread_frame")
     p.jump_if(R0, "==", 0, idle)
@@ -126,10 +127,10 @@ def _if_in_python(p: Stage, found: Label, broken: Label) -> None:
     p.offset(R1, "cframe_previous")
     p.jump_if(R1, "==", 0, found)
     p.set(C_FRAME, R0)
-    p.aim(C_FRAME, "cframe_previous")
+    p.member_address(C_FRAME, "cframe_previous")
     p.read_word(broken)
-    p.jump_if(R0, "==", 0, idle)  # It is the root, which runs nothing.
-    p.aim(C_FRAME, "cframe_frame")
+    p.jump_if(R0, "==", 0, idle)  # This is the root cframe, which runs no code.
+    p.member_address(C_FRAME, "cframe_frame")
     p.read_word(broken)
     p.set(FRAME_AT, R0)
     p.jump_if(R0, "!=", 0, found)
@@ -138,7 +139,7 @@ def _if_in_python(p: Stage, found: Label, broken: Label) -> None:
 
 
 def _salt(p: Stage) -> None:
-    """What tells this interpreter's code objects from those of every other, at any time."""
+    """Set SALT to a hash that identifies this interpreter among all others, past and present."""
     p.get(R0, INTERPRETER)
     p.set(SALT, R0)
     for path in ("tgid", "group_leader.start_time", "self_exec_id"):

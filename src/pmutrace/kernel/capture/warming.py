@@ -1,7 +1,7 @@
-"""Read the symbol tables of the interpreters that a command is likely to start.
+"""Bring into the page cache the symbol tables of the interpreters that a command is likely to start.
 
-BPF reads only pages that a process has mapped. A program never touches most of its own symbol table, but the
-kernel maps it along with its neighbours if it is in the page cache.
+BPF can read only pages that a process has mapped. A program never touches most of its own symbol table. But
+at a page fault the kernel also maps the neighbouring pages, if they are in the page cache.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import shutil
 
-_TABLES_SIZE = 256 << 10  # They begin the file.
+_TABLES_SIZE = 256 << 10  # The tables are at the start of the file.
 _LONGEST_SHEBANG = 256
 
 

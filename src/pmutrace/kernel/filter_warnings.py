@@ -1,4 +1,4 @@
-"""Find the comparisons in a filter that a field's range decides in advance."""
+"""Warn about the comparisons in a filter that are always true or always false."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ _COMPARISONS = {
 _PRIORITY_RANGE = -101, 39  # from a deadline task to nice 19
 
 
-def warnings(test: Filter, source: Source) -> Iterator[str]:
+def find(test: Filter, source: Source) -> Iterator[str]:
     for node in nodes(test.tree):
         if isinstance(node, Binary) and node.operator in _COMPARISONS:
-            yield from _judge(node, source)
+            yield from _check_comparison(node, source)
 
 
 def _number(node: Node) -> int | None:
@@ -51,7 +51,7 @@ def _range(name: Name, source: Source) -> tuple[int, int] | None:
     return None
 
 
-def _judge(node: Binary, source: Source) -> Iterator[str]:
+def _check_comparison(node: Binary, source: Source) -> Iterator[str]:
     is_name_first = isinstance(node.left, Name)
     name, other = (node.left, node.right) if is_name_first else (node.right, node.left)
     if not isinstance(name, Name) or (number := _number(other)) is None or not (ends := _range(name, source)):
