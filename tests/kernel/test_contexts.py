@@ -127,7 +127,7 @@ def test_callstacks_hold_the_callers(tmp_path):
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_cannot_be_exact_is_refused_by_name(name):
-    with pytest.raises(Error, match=f"'{name}' cannot be had exactly"):
+    with pytest.raises(Error, match=f"'{name}' is not offered, because it cannot be exact"):
         recorder.check(channel(contexts=[name]))
 
 

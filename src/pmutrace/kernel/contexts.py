@@ -87,10 +87,10 @@ NAMES = (*_MAKERS, *_REFUSED)
 
 def task_context(name: str, field: str) -> Value:
     if name in _REFUSED:
-        raise Error(f"the context {name!r} cannot be had exactly, so it is not offered: {_REFUSED[name]}")
+        raise Error(f"the context {name!r} is not offered, because it cannot be exact: {_REFUSED[name]}")
     if name not in _MAKERS:
         raise Error(f"the kernel domain has no context {name!r}")
     try:
         return _MAKERS[name](field)
     except Error as error:
-        raise Error(f"the context {name!r} cannot be had: {error}") from None
+        raise Error(f"the context {name!r} is not available: {error}") from None

@@ -74,7 +74,7 @@ def user_probes(
         raise Error(f"bad probe {text!r}: write PATH:SYMBOL, or sdt:PATH:PROVIDER:NAME")
     if is_usdt and (on_return or arguments):
         raise Error(
-            f"{text}: a USDT probe usdt_sites one place with its own arguments, so it has no {_RETURN} or others"
+            f"{text}: a USDT probe marks one place with its own arguments, so it has no {_RETURN} or others"
         )
     sources = []
     for path in probe_files.find(place, target, warnings):

@@ -97,7 +97,7 @@ def _report_unusable(
             listed = ", ".join(names[:_SHOWN])
             if len(names) > _SHOWN:
                 listed += f" and {len(names) - _SHOWN} more"
-            warnings.append(f"not recorded, for want of the fields in the filter {text!r}: {listed}")
+            warnings.append(f"not recorded, because they lack a field of the filter {text!r}: {listed}")
 
 
 def _has_call(choices: Iterable[Choice]) -> bool:
