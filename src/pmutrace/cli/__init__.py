@@ -51,7 +51,7 @@ COMMANDS = {
     "metadata": "LTTng's old name for 'regenerate metadata'",
     "save": "write sessions' settings to files",
     "load": "make sessions from files that pmutrace or LTTng saved",
-    "add-trigger": "act on sessions when an event comes, or a span is slow or costly",
+    "add-trigger": "act on sessions after an event, or a slow or costly span",
     "list-triggers": "show the triggers, and what they have done",
     "remove-trigger": "remove a trigger",
     "status": "show the current session",

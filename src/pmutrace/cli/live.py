@@ -49,10 +49,10 @@ class Live(NamedTuple):
 def prepared(
     args: argparse.Namespace, channel: Channel, tids: list[int], inherit: bool = True
 ) -> Iterator[Live]:
-    """Prepare a run that writes to a temporary folder. Its times are those of CLOCK_MONOTONIC, with no
-    offset.
+    """Prepare a run that writes to a temporary folder.
 
-    When the block ends, the command is ended and the folder is removed.
+    Its times are those of CLOCK_MONOTONIC, with no offset. When the block ends, the command is ended and the
+    folder is removed.
     """
     pids = [*args.pid, *perf_record.pids_of_threads(tids)]
     targets.threads(pids, [])  # This raises Error if a process has ended.

@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_DELAY_SECONDS = 0.4
+_PATIENCE_SECONDS = 0.4  # Work that ends sooner than this shows no bar.
 
 
 class Bar:
@@ -22,7 +22,7 @@ class Bar:
     def __init__(self, work: str, total: int | None = None, unit: str = "events") -> None:
         self._work, self._total, self._unit = work, total, unit
         self._is_wanted = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-        self._due = time.monotonic() + _DELAY_SECONDS
+        self._due = time.monotonic() + _PATIENCE_SECONDS
         self._shown: Progress | None = None
 
     def __enter__(self) -> Bar:

@@ -47,8 +47,9 @@ class Ledger:
             return None
 
     def announce(self, plan_serial: int) -> None:
-        """Store the newest plan's serial number, so that a program that cannot read the board knows it missed
-        one.
+        """Store the newest plan's serial number.
+
+        A program that cannot read the board then knows that it has missed a plan.
         """
         tracer.set_plan_serial(self._held, plan_serial)
 

@@ -136,9 +136,7 @@ class Follower:
                 return
 
     def _give(self, until: int) -> Iterator[Batch]:
-        """Yield a batch of the events that arrived late, if any did, and then one of the new events up to
-        `until`.
-        """
+        """Yield a batch of any events that arrived late, and then a batch of the new ones up to `until`."""
         given = self._given_until
         # A file that rotation was moving may be found after the file that follows it.
         for stream in self._tail.streams():

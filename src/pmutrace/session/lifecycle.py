@@ -254,8 +254,9 @@ def _schedule_problems(session: Session) -> list[str]:
 
 
 def sweep() -> None:
-    """End the runs that belong to no session: those of a damaged session, or of a `record -p` that was
-    killed.
+    """End the runs that belong to no session.
+
+    A damaged session, or a `record -p` that was killed, leaves such runs.
     """
     live = {run.token for each in state.readable() for run in (each.kernel_run, each.user_run) if run}
     if len(state.readable()) < len(state.names()):

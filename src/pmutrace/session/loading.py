@@ -63,9 +63,7 @@ def read(path: str, only: str | None, name: str | None, folder: str | None) -> l
 
 
 def _allow(element: Element | None, names: Collection[str], repeated: bool = False) -> None:
-    """Raise Error if the element has a child that is not in `names`, or the same child twice unless
-    `repeated`.
-    """
+    """Raise Error for a child that is not in `names`, and unless `repeated` for one that comes twice."""
     seen = set()
     for child in () if element is None else element:
         if child.tag not in names or (child.tag in seen and not repeated):

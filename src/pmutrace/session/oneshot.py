@@ -46,15 +46,16 @@ def record(
     switching: When | None = None,
     on_switch: Callable[[str], None] = print,
 ) -> Outcome:
-    """Record until the command `argv` ends. With no command, record until a signal, or until the scope's
-    processes end.
+    """Record until the command `argv` ends.
 
-    If `scope` is None, the kernel events are those of the command. They begin after `delay_ms`. If `threads`
-    is given, only those threads have kernel events, and an empty list means the command's first thread.
+    With no command, record until a signal, or until the scope's processes end. If `scope` is None, the kernel
+    events are those of the command. They begin after `delay_ms`. If `threads` is given, only those threads
+    have kernel events, and an empty list means the command's first thread.
     """
     output.check(folder)
     programs.check(user_channel)
     run = Run(os.urandom(8).hex(), "record", 1, folder, clock.measure(), (user_channel,))
+    # Programs that already run join only with -p or -a, since they cannot select by CPU or cgroup.
     user = programs.ProgramRecorder.for_command(
         run,
         has_command=bool(argv),
@@ -76,9 +77,10 @@ def record(
 
     # If this process is killed, the watchdog ends the run. Otherwise programs would write for ever.
     watchdog = background.Watchdog(clean_up)
-    status, is_empty, lock, totals = 0, False, -1, None
-    overwrites, kernel = bool(kernel_channel and kernel_channel.overwrite), None
-    switcher = None
+    overwrites = bool(kernel_channel and kernel_channel.overwrite)
+    status, lock = 0, -1
+    is_empty = False  # True from when we claim the folder until the command runs.
+    kernel = switcher = totals = None
     try:
         if switching:
             from pmutrace.session.switching import Switcher
