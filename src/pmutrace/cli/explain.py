@@ -128,7 +128,9 @@ def _counter(context: Context, machine: Machine) -> list[Event]:
             f"{context.text!r} names {len(events)} events, and a context holds one; give each its own"
         )
     if events[0].tool:
-        raise Error(f"{context.text!r} is not a kernel counter; use task-clock, or the events' timestamps")
+        raise Error(
+            f"the kernel has no counter for {context.text!r}; use task-clock, or the events' timestamps"
+        )
     return events
 
 

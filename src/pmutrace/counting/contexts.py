@@ -190,7 +190,9 @@ def events_of(context: Context) -> list[Event]:
                 context, f"it names {len(events)} events, and a context holds one; give each its own"
             )
         if events[0].tool:
-            raise _refused(context, "it is not a kernel counter; use task-clock, or the events' timestamps")
+            raise _refused(
+                context, "the kernel has no counter for it; use task-clock, or the events' timestamps"
+            )
         _resolved[context.source] = events
     return _resolved[context.source]
 
