@@ -1,21 +1,21 @@
-/* Memory that is filled here and then owned by Arrow. */
+/* Blocks of memory that the decoder fills and then gives to Arrow. */
 #pragma once
 #include "values.h"
 
 typedef struct {
     char *bytes;
-    size_t capacity; /* SLACK more bytes can be written */
+    size_t capacity; /* Another SLACK bytes after these can be written too. */
 } Block;
 
-/* Make room for `size` bytes, keeping the first `used`. */
+/* Make room for `size` bytes, and keep the first `used` bytes. The block moves. Returns false if memory ran out. */
 bool block_grow(Block *, size_t used, size_t size);
 void block_free(Block *);
 
-/* Turn a block's first bytes into a Buffer, or into None if it was never grown. The block is left empty. */
+/* Give a block's first `used` bytes to a new Buffer, and leave the block empty. Returns None for an empty block. */
 PyObject *block_export(Block *, size_t used, PyTypeObject *buffer_type);
 
+/* Make room for `more` bytes after the first `used`. */
 static inline bool block_reserve(Block *block, size_t used, size_t more)
 {
-    return likely(block->bytes && used + more <= block->capacity) ||
-           block_grow(block, used, (used + more) * 2);
+    return likely(block->bytes && used + more <= block->capacity) || block_grow(block, used, (used + more) * 2);
 }

@@ -58,22 +58,31 @@ static inline size_t text_size(const char *text, size_t most)
     return most;
 }
 
-/* Find the stretches of the event at the input's position, and pass it. False if it is not all in memory. */
+/* Find where each stretch starts, for an event whose fields start at the address `at`. Returns the address after the
+ * event, or 0 if that is past `limit`. `string_count` is the Flat's own: a constant there gives faster code. */
+static inline uintptr_t flat_find(const Flat *flat, uint32_t string_count, uintptr_t at, uintptr_t limit,
+                                  const char **starts)
+{
+    for (uint32_t i = 0;; i++) {
+        starts[i] = (const char *)at;
+        if (unlikely((at += flat->sizes[i]) > limit))
+            return 0;
+        if (i == string_count)
+            return at;
+        at += text_size((const char *)at, limit - at) + 1;
+    }
+}
+
+/* The same for the event at the input's position, which moves past it. Returns false if it is not all in memory. */
 static inline bool flat_locate(const Flat *flat, Input *in, const char **starts)
 {
-    size_t at = in->position / 8, limit = in->limit / 8;
-    const char *origin = (const char *)in->origin;
-    if (unlikely(in->position % 8))
+    if (unlikely(in->position % 8 || in->position > in->limit))
         return false;
-    for (uint32_t i = 0, last = flat->string_count;; i++) {
-        starts[i] = origin + at;
-        if (unlikely((at += flat->sizes[i]) > limit))
-            return false;
-        if (i == last)
-            break;
-        at += text_size(origin + at, limit - at) + 1;
-    }
-    in->position = at * 8;
+    uintptr_t start = in->origin + in->position / 8;
+    uintptr_t end = flat_find(flat, flat->string_count, start, in->origin + in->limit / 8, starts);
+    if (unlikely(!end))
+        return false;
+    in->position += (end - start) * 8;
     return true;
 }
 

@@ -1,35 +1,32 @@
-/* Fault in a batch's memory ahead of the rows that are being filled, with a second thread's help.
+/* Fault in memory on a second thread, before it is needed.
  *
- * The kernel's work for fresh pages can take longer than decoding does.
+ * The kernel can take longer to provide fresh pages than the decoder takes to fill them. So while one batch is
+ * filled, a second thread gets the pages for the next batch.
  */
 #pragma once
-#include "buffer.h" /* first, as Python.h must be */
+#include "buffer.h" /* It includes Python.h, which must come first. */
 
 #include <pthread.h>
 #include <stdatomic.h>
 
-#define PREFAULT_ROWS 16384
-
 typedef struct {
     char *start;
-    size_t width; /* of a row */
-} Stripe;
+    size_t size;
+} Region;
 
 typedef struct {
-    const Stripe *stripes;
-    size_t stripe_count, rows;
-    atomic_size_t claimed; /* the rows that either thread has begun on */
-    pthread_t helper;
-    bool has_helper;
+    const Region *regions;
+    size_t region_count;
+    atomic_size_t next; /* the first region that no thread has taken */
+    pthread_t thread;
+    bool has_thread;
 } Prefault;
 
-/* The stripes must stay mapped until `prefault_stop`. */
-void prefault_start(Prefault *, const Stripe *, size_t count, size_t rows);
+/* Start to fault in some regions. They must stay mapped until `prefault_finish` or `prefault_cancel` returns. */
+void prefault_start(Prefault *, const Region *, size_t count);
 
-/* Take a share of the work, unless the helper is well past this row. */
-void prefault_reach(Prefault *, size_t row);
+/* Help with the regions that are left, then wait for the second thread. */
+void prefault_finish(Prefault *);
 
-void prefault_stop(Prefault *);
-
-/* Fault in a range in one call, which costs half of what it does page by page. */
-void prefault_range(char *start, size_t size);
+/* Drop the regions that are left, then wait for the second thread. */
+void prefault_cancel(Prefault *);

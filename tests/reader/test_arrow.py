@@ -65,6 +65,18 @@ def test_long_runs_keep_their_order_their_nulls_and_their_text(tmp_path):
     assert len(rows) > 190_000
 
 
+def test_memory_that_was_made_ready_for_a_later_batch_takes_longer_text_and_nulls(tmp_path, monkeypatch):
+    """The first batches have short text, so the guess at the size of the later ones is too small."""
+    monkeypatch.setattr("pmutrace.trace.arrow._BATCH_ROWS", 1000)
+    notes = ["x" * (n // 500) for n in range(20_000)]
+    counts = [None if n % 4999 == 0 else 2**63 + n if n % 3001 == 0 else n for n in range(20_000)]
+    events = [tick(n, notes[n].encode(), UNREAD if counts[n] is None else counts[n]) for n in range(20_000)]
+    table = table_of(write(tmp_path, [packet(events)]), "tick")
+    assert table["note"].num_chunks == 20
+    assert table["note"].to_pylist() == notes
+    assert table["perf_cpu_faults"].to_pylist() == counts
+
+
 def test_a_table_is_not_changed_by_later_ones(tmp_path):
     trace = open_trace(write(tmp_path, [packet([tick(n, faults=n) for n in range(300_000)])]))
     kept = trace.to_arrow("tick")["perf_cpu_faults"]

@@ -86,7 +86,15 @@ class Columns:
     """Fills Arrow's buffers from a cursor."""
 
     def __new__(cls, shapes: tuple[Shape, ...], plans: tuple[tuple[int, ...], ...]) -> Columns:
-        """The first two columns are the time and the name. A class's plan is its name's number, then
-        each field's column."""
-    def fill(self, cursor: Cursor, rows: int, /) -> list[Any]:
-        """For each column of the next rows: length, validity, numbers or offsets, text and children."""
+        """The first two columns are the time and the event's name.
+
+        There is a plan for each class of the trace: the number that stands for its name, then the column of
+        each of its fields.
+        """
+    def fill(self, cursor: Cursor, rows: int, rows_after: int, /) -> list[Any]:
+        """Fill the next batch, with at most `rows` rows.
+
+        It returns a tuple for each column: length, validity, numbers or offsets, text and children.
+        `rows_after` is a guess at the length of the batch after this one, whose memory a second thread gets
+        meanwhile.
+        """
