@@ -48,14 +48,14 @@ static PyObject *fill(Columns *self, Merger *merger, size_t most, size_t expecte
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
     if (!columns[NAME_COLUMN].width)
         columns[NAME_COLUMN].length = rows;
-    return column_export_children(&table->root, rows, type_beside(self, BUFFER_TYPE));
+    return column_export_children(&table->root, rows, sibling_type(self, BUFFER_TYPE));
 }
 
 static PyObject *columns_fill(Columns *self, PyObject *args)
 {
     Merger *merger;
     unsigned most, expected_after;
-    if (!PyArg_ParseTuple(args, "O!II", type_beside(self, CURSOR_TYPE), &merger, &most, &expected_after) ||
+    if (!PyArg_ParseTuple(args, "O!II", sibling_type(self, CURSOR_TYPE), &merger, &most, &expected_after) ||
         !busy_begin(&self->is_busy, "the columns are being filled already"))
         return NULL;
     PyObject *filled = NULL;

@@ -1,16 +1,16 @@
-/* The Cursor type: streams merged in time order. */
+/* The Cursor type, which merges streams in time order. */
 #include "cursor.h"
 
-/* A window that fits the processor's cache is fastest, and thousands of streams share the budget. */
+/* A window is fastest if it fits in the processor's cache. With many streams, the windows shrink to fit the budget. */
 #define MOST_WINDOW ((size_t)128 << 10)
 #define WINDOW_BUDGET ((size_t)32 << 20)
 
-static inline bool precedes(Head a, Head b)
+static inline bool precedes(HeapItem a, HeapItem b)
 {
     return a.time < b.time || (a.time == b.time && a.stream < b.stream);
 }
 
-static inline void sift_down(Head *heap, size_t size, size_t at, Head head)
+static inline void sift_down(HeapItem *heap, size_t size, size_t at, HeapItem head)
 {
     for (size_t child; (child = 2 * at + 1) < size; at = child) {
         child += child + 1 < size && precedes(heap[child + 1], heap[child]);
@@ -26,7 +26,7 @@ static void start(Merger *self)
     self->is_started = true;
     for (Stream *stream = self->streams; stream < self->streams + self->stream_count; stream++)
         if (stream_advance_slowly(stream))
-            self->heap[self->heap_size++] = (Head){stream->time, stream};
+            self->heap[self->heap_size++] = (HeapItem){stream->time, stream};
     for (size_t i = self->heap_size / 2; i-- > 0;)
         sift_down(self->heap, self->heap_size, i, self->heap[i]);
 }
@@ -36,10 +36,10 @@ static bool merger_next_into(Cursor *cursor, Event *event, Value *values)
     Merger *self = (Merger *)cursor;
     if (unlikely(!self->is_started))
         start(self);
-    /* A stream moves on only now, because the last event's text lies in its window. */
+    /* The last event's stream advances only now, because that event's text was in the stream's window. */
     for (Stream *stream = self->stream;;) {
         if (likely(stream)) {
-            Head head = stream_advance(stream) ? (Head){stream->time, stream} : self->heap[--self->heap_size];
+            HeapItem head = stream_advance(stream) ? (HeapItem){stream->time, stream} : self->heap[--self->heap_size];
             sift_down(self->heap, self->heap_size, 0, head);
         }
         if (unlikely(self->heap_size == 0 || self->heap->time > self->end)) {
@@ -48,7 +48,7 @@ static bool merger_next_into(Cursor *cursor, Event *event, Value *values)
         }
         stream = self->heap->stream;
         const EventClass *class = stream->event;
-        const char *starts[MAX_STRETCHES];
+        const char *starts[MAX_SEGMENTS];
         bool is_located = class->flat && flat_locate(class->flat, &stream->in, starts);
         if (unlikely(!is_located) && !stream_decode(stream, values))
             continue;
@@ -62,7 +62,7 @@ static bool merger_next_into(Cursor *cursor, Event *event, Value *values)
         if (likely(is_located))
             flat_values(class->flat, starts, values);
         for (uint32_t i = 0, count = class->packet_end; i < count; i++)
-            values[i] = stream->shown[i];
+            values[i] = stream->packet_values[i];
         return true;
     }
 }
@@ -86,7 +86,7 @@ static int add_streams(Merger *self)
     PyObject *files;
     for (size_t i = 0; i < count; i++) {
         if (!PyArg_ParseTuple(PyTuple_GET_ITEM(self->sources, i), "IO!IO!", &index,
-                              type_beside(self, DECODER_TYPE), &decoder, &first_class, &PyTuple_Type, &files))
+                              sibling_type(self, DECODER_TYPE), &decoder, &first_class, &PyTuple_Type, &files))
             return -1;
         if ((size_t)first_class + decoder->class_count > self->class_count)
             return PyErr_SetString(PyExc_ValueError, "`wanted` must cover every class"), -1;
@@ -94,7 +94,7 @@ static int add_streams(Merger *self)
         self->base.most_values = Py_MAX(self->base.most_values, decoder->most_fields);
     }
     self->streams = calloc(count + 1, sizeof(Stream));
-    self->heap = calloc(count + 1, sizeof(Head));
+    self->heap = calloc(count + 1, sizeof(HeapItem));
     self->files = calloc(file_count + 1, sizeof(char *));
     self->values = calloc(self->base.most_values + 1, sizeof(Value));
     if (!self->streams || !self->heap || !self->files || !self->values)
@@ -114,7 +114,8 @@ static int add_streams(Merger *self)
         stream->index = index;
         stream->first_class = first_class;
         stream->skip_before = self->begin;
-        /* With no class declared, any event is damage, and must be looked for. */
+        /* If the metadata declares no class, every event is damage. Then the events are read, so that it is
+         * reported. */
         if ((stream->skips_events = decoder->class_count && !wants_any(self, stream)))
             stream->window_step = LEAST_WINDOW;
     }
@@ -132,7 +133,7 @@ static PyObject *cursor_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
         return NULL;
     self->base.next = merger_next;
     self->base.next_into = merger_next_into;
-    self->event_type = type_beside(self, EVENT_TYPE);
+    self->event_type = sibling_type(self, EVENT_TYPE);
     self->begin = begin, self->end = end;
     self->printed_time = NO_TIME;
     self->wanted_object = Py_NewRef(wanted);
@@ -169,6 +170,7 @@ static PyObject *time_or_none(int64_t time)
     return time == NO_TIME ? Py_NewRef(Py_None) : PyLong_FromLongLong(time);
 }
 
+/* Append an item, and release it. On failure it releases the list too, and returns NULL. */
 static PyObject *appended(PyObject *list, PyObject *item)
 {
     if (!item || PyList_Append(list, item) < 0)
@@ -221,7 +223,7 @@ static PyObject *cursor_finished(Merger *self, PyObject *Py_UNUSED(none))
 
 static PyObject *cursor_bytes_read(Merger *self, void *Py_UNUSED(closure))
 {
-    /* Not claimed: another thread may show the progress of the one that reads. */
+    /* This does not claim the cursor, so that one thread can show the progress while another reads. */
     return PyLong_FromUnsignedLongLong(__atomic_load_n(&self->journal.bytes_read, __ATOMIC_RELAXED));
 }
 

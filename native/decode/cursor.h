@@ -1,49 +1,51 @@
-/* The Cursor type: streams merged in time order. */
+/* The Cursor type, which merges streams in time order. */
 #pragma once
 #include "stacks.h"
 #include "stream.h"
 
+/* A stream, with the time of its next event. */
 typedef struct {
     int64_t time;
     Stream *stream;
-} Head;
+} HeapItem;
 
+/* The whole of a Cursor. Other modules see only `base`. */
 typedef struct {
     Cursor base;
     Event event;
-    /* What the last event was decoded with. */
+    /* The class and the stream of the last event. */
     const EventClass *class;
     Stream *stream;
 
-    Head *heap;
+    HeapItem *heap; /* the streams that have more events, with the earliest first */
     size_t heap_size;
     Stream *streams;
     size_t stream_count, class_count;
     const char **files;
-    const char *wanted;
+    const char *wanted; /* a flag for each class */
     int64_t begin, end;
     Value *values;
     Journal journal;
     Stacks stacks;
     bool is_started;
-    int64_t printed_time; /* of the last event that was given as text */
+    int64_t printed_time; /* the time of the last event that was printed as text */
     PyObject *sources, *wanted_object;
     PyTypeObject *event_type; /* borrowed */
 } Merger;
 
 #define MAX_RUN 256
 
-/* Events of one flat class, each with its stretches' starts. */
+/* Events of one flat class that follow each other. `starts` has `stride` segment starts for each of them. */
 typedef struct {
     size_t count, stride;
     int64_t times[MAX_RUN];
-    const char *starts[MAX_RUN * MAX_STRETCHES];
+    const char *starts[MAX_RUN * MAX_SEGMENTS];
 } Run;
 
 const Event *merger_next(Cursor *);
 
-/* After an event of a flat class, pass the wanted events that follow it in its packet, while they are of that
- * class. There may be none. */
+/* After an event of a flat class, take up to `most` more events of that class from the same packet. The run ends
+ * before any other wanted event. It may be empty. */
 void merger_run(Merger *, Run *, size_t most);
 
 /* The last event as a Python object. */

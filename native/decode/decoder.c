@@ -1,10 +1,11 @@
-/* The Decoder type: a layout from Python, compiled into C structures. */
+/* The Decoder type, which compiles a Layout from Python into the structures of layout.h. */
 #include "stream.h"
 
 #define LEAST_BITS_CAP ((uint64_t)1 << 40)
-#define MAX_SIMPLE_STREAMS 64 /* Each has a table of its ids. */
+#define MAX_SIMPLE_STREAMS 64 /* Only this many stream classes get a table of their ids, to limit memory. */
 
-/* These helpers leave an exception set and give a harmless value, so callers check once per object. */
+/* On failure, the next few functions set an exception and return NULL or 0. So a caller can make several calls, and
+ * then check once. */
 
 static PyObject *keep(Decoder *self, PyObject *object)
 {
@@ -27,7 +28,7 @@ static void *allocate(Decoder *self, size_t count, size_t size)
     return keep(self, capsule) ? block : NULL;
 }
 
-/* A borrowed reference: the layout outlives the compiling. */
+/* Returns a borrowed reference. That is safe, because the layout keeps its attributes alive. */
 static PyObject *attribute(PyObject *object, const char *name)
 {
     PyObject *value = PyErr_Occurred() ? NULL : PyObject_GetAttrString(object, name);
@@ -106,7 +107,7 @@ static bool is_plain_name(Name name)
     return true;
 }
 
-/* Take in what only CTF 2 has, and choose how the field is decoded. */
+/* Read the attributes that only CTF 2 uses, and choose how the field is decoded. */
 static int compile_special(Decoder *self, Field *field, PyObject *source)
 {
     field->form = number(source, "form");
@@ -182,7 +183,7 @@ static void note_roles(uint8_t *role_bits, const Field *scope)
             role_bits[scope->members[i].store] = scope->members[i].bits;
 }
 
-static uint32_t show_scope(EventClass *class, const Field *scope)
+static uint32_t add_visible_fields(EventClass *class, const Field *scope)
 {
     for (uint32_t i = 0; i < member_count(scope); i++)
         if (!has_role(&scope->members[i]))
@@ -202,10 +203,10 @@ static int compile_event(Decoder *self, const StreamClass *stream, EventClass *c
     if (PyErr_Occurred() || !(class->fields = allocate(self, most, sizeof(Field *))) ||
         !(class->slots = keep(self, PyDict_New())))
         return -1;
-    class->packet_end = show_scope(class, stream->packet_context);
-    class->common_end = show_scope(class, stream->event_context);
-    class->payload_start = show_scope(class, class->context);
-    show_scope(class, class->payload);
+    class->packet_end = add_visible_fields(class, stream->packet_context);
+    class->common_end = add_visible_fields(class, stream->event_context);
+    class->payload_start = add_visible_fields(class, class->context);
+    add_visible_fields(class, class->payload);
     if (!(class->flat = allocate(self, 1, sizeof(Flat) + class->field_count * sizeof(Place))))
         return -1;
     if (!flat_plan(class->flat, stream, class))
@@ -213,7 +214,7 @@ static int compile_event(Decoder *self, const StreamClass *stream, EventClass *c
     if (class->field_count > self->most_fields)
         self->most_fields = class->field_count;
     for (uint32_t i = 0; i < class->field_count; i++) {
-        /* A name in a program's source is interned too, so `event["name"]` compares no text. */
+        /* Python interns the names in a program's source too, so `event["name"]` only has to compare pointers. */
         PyObject *key = Py_NewRef(class->fields[i]->key), *slot = PyLong_FromLong(i);
         PyUnicode_InternInPlace(&key);
         int status = slot ? PyDict_SetItem(class->slots, key, slot) : -1;

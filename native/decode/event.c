@@ -1,7 +1,8 @@
 /* The Event type: one decoded event, as Python sees it. */
 #include "cursor.h"
 
-/* Numbers become objects only when asked for. All else would not outlive the stream's window. */
+/* A number becomes a Python object only when it is asked for. Any other value does so at once, because it points
+ * into the stream's window, which will move. */
 typedef union {
     uint64_t number;
     PyObject *object;

@@ -20,7 +20,7 @@ bool flat_plan(Flat *flat, const StreamClass *stream, const EventClass *class)
     for (uint32_t slot = class->packet_end, texts = 0; slot < class->field_count; slot++) {
         const Field *field = class->fields[slot];
         Place place = {
-            .stretch = flat->string_count, .offset = flat->sizes[flat->string_count], .slot = slot};
+            .segment = flat->string_count, .offset = flat->sizes[flat->string_count], .slot = slot};
         if (field->decoding == SPECIAL) {
             return false;
         } else if (is_flat_number(field)) {
@@ -29,16 +29,16 @@ bool flat_plan(Flat *flat, const StreamClass *stream, const EventClass *class)
             place.size = field->bits / 8;
         } else if (field->kind == TEXT && field->source == NO_REGISTER && field->length <= MAX_FLAT_TEXT) {
             place.size = field->length;
-        } else if (field->kind == STRING && flat->string_count + 1 < MAX_STRETCHES) {
+        } else if (field->kind == STRING && flat->string_count + 1 < MAX_SEGMENTS) {
             place.is_string = true;
             flat->string_count++;
         } else {
             return false;
         }
-        flat->sizes[place.stretch] += place.size;
+        flat->sizes[place.segment] += place.size;
         flat->places[place.mask ? flat->number_count++ : flat->place_count - ++texts] = place;
     }
-    /* An event that takes no space is damage. */
+    /* An event of size 0 is damage, which only the slow path reports. */
     return flat->string_count || flat->sizes[0] || (stream->event_header && stream->event_header->least_bits);
 }
 

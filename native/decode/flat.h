@@ -1,33 +1,36 @@
-/* The short way through an event of whole little-endian bytes with no padding, as most are.
+/* The fast path for flat events.
  *
- * Strings cut such an event into stretches of fixed size. Once each stretch's start is known, every field
- * is at a constant offset from one of them.
+ * An event is flat if it has only text and little-endian numbers of whole bytes, with no padding. Most events are.
+ * Each string that ends at a NUL divides such an event into segments of fixed size. Once the start of each segment
+ * is known, every field is at a constant offset from one of them.
  */
 #pragma once
 #include "values.h"
 
-#define MAX_STRETCHES 16
+#define MAX_SEGMENTS 16
 
+/* Where one field of a flat event is. */
 typedef struct {
-    uint64_t mask, sign; /* of a number */
-    uint32_t stretch, offset, slot;
-    uint32_t size; /* in bytes; a string ends where the next stretch begins */
+    uint64_t mask, sign; /* a number's bits, and its sign bit if it is signed; both 0 for text */
+    uint32_t segment, offset, slot;
+    uint32_t size; /* in bytes; a string ends where the next segment begins */
     bool is_string;
 } Place;
 
 typedef struct Flat {
     uint32_t string_count, number_count, place_count;
-    uint32_t sizes[MAX_STRETCHES];
+    uint32_t sizes[MAX_SEGMENTS];
     Place places[]; /* the numbers, then the texts */
 } Flat;
 
-/* Fill in a class's places. False if it is not flat. */
+/* Work out the places of a class's fields. Returns false if the class is not flat. */
 bool flat_plan(Flat *, const StreamClass *, const EventClass *);
 
-/* A stream's simple header, without its `classes`. It serves no id if the header has another form. */
+/* Describe a stream's event header, but leave `classes` unset. `id_count` is 0 if the header is not simple. */
 SimpleHeader flat_header(const StreamClass *);
 
-/* Pass an event's header and give its class, or NULL if it is not simple or not all in memory. */
+/* Read an event's header, and move past it. Returns the event's class, or NULL if the header is not simple or is not
+ * all in memory. */
 static inline const EventClass *read_simple_header(const StreamClass *class, Input *in, int64_t *time)
 {
     const SimpleHeader *header = &class->simple;
@@ -46,7 +49,7 @@ static inline const EventClass *read_simple_header(const StreamClass *class, Inp
     return header->classes[id];
 }
 
-/* The offset of the first NUL, or `most` or more if there is none before that. It reads into SLACK. */
+/* The offset of the first NUL. If there is none before `most`, the result is `most` or more. It may read SLACK. */
 static inline size_t text_size(const char *text, size_t most)
 {
     for (size_t i = 0; i < most; i += 8) {
@@ -58,7 +61,7 @@ static inline size_t text_size(const char *text, size_t most)
     return most;
 }
 
-/* Find where each stretch starts, for an event whose fields start at the address `at`. Returns the address after the
+/* Find where each segment starts, for an event whose fields start at the address `at`. Returns the address after the
  * event, or 0 if that is past `limit`. `string_count` is the Flat's own: a constant there gives faster code. */
 static inline uintptr_t flat_find(const Flat *flat, uint32_t string_count, uintptr_t at, uintptr_t limit,
                                   const char **starts)
@@ -88,15 +91,15 @@ static inline bool flat_locate(const Flat *flat, Input *in, const char **starts)
 
 static inline uint64_t flat_number(const Place *place, const char *const *starts)
 {
-    return ((load_le64((uintptr_t)starts[place->stretch] + place->offset) & place->mask) ^ place->sign) -
+    return ((load_le64((uintptr_t)starts[place->segment] + place->offset) & place->mask) ^ place->sign) -
            place->sign;
 }
 
 static inline Value flat_text(const Place *place, const char *const *starts)
 {
-    const char *text = starts[place->stretch] + place->offset;
+    const char *text = starts[place->segment] + place->offset;
     if (place->is_string)
-        return (Value){.text = text, .size = starts[place->stretch + 1] - text - 1};
+        return (Value){.text = text, .size = starts[place->segment + 1] - text - 1};
     size_t size = text_size(text, place->size);
     return (Value){.text = text, .size = size < place->size ? size : place->size};
 }

@@ -1,4 +1,4 @@
-/* Note the losses and the damage that a pass meets. */
+/* Record the losses and the damage that a cursor finds. */
 #include "stream.h"
 
 #include <stdarg.h>
@@ -10,7 +10,8 @@ void journal_free(Journal *journal)
     free(journal->losses), free(journal->damage);
 }
 
-/* A new last item of an array whose capacity is the power of two at or above its count. */
+/* Add an item to an array, and return it. The array's capacity is always its count, rounded up to a power of two.
+ * Returns NULL if memory ran out. */
 static void *append(void *array_pointer, size_t *count, size_t size)
 {
     char *array;

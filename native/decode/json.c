@@ -2,7 +2,8 @@
 #include "cursor.h"
 #include "output.h"
 
-/* Python's splitlines, among others, also breaks at U+0085, U+2028 and U+2029. */
+/* The Unicode line break at the start of some text, or 0. Python's `splitlines` and other tools split lines at
+ * U+0085, U+2028 and U+2029, so these are escaped too. */
 static unsigned line_break_at(const uint8_t *text, size_t size)
 {
     if (size >= 2 && text[0] == 0xC2 && text[1] == 0x85)

@@ -1,12 +1,15 @@
-/* A trace's layout, compiled from trace/layout.py's, which has checked it against the limits. */
+/* The C form of a trace's layout. decoder.c builds it from a Layout (trace/layout.py), which Python has already
+ * checked against the reader's limits. */
 #pragma once
 #include "decode.h"
 #include "module.h"
 
+/* trace/fields.py has the same numbers and explains them. SPECIAL is only used for `Field.decoding`. */
 typedef enum { INTEGER, FLOAT, STRING, TEXT, ARRAY, STRUCT, VARIANT, BLOB, ABSENT, SPECIAL } Kind;
 typedef enum { NUMBER, MAPPED, BOOLEAN, BIT_MAP } Form;
 
-/* The registers of the fields that steer decoding. */
+/* A register holds a decoded value that is needed again later, such as the length of an array. The first registers
+ * are for the fields that have a role: those that control the decoding of a packet or an event. */
 enum {
     MAGIC,
     STREAM_ID,
@@ -27,13 +30,15 @@ typedef struct {
     size_t size;
 } Name;
 
-/* An enumeration's label, a bit map's flag with its mask in `low`, or the tags that choose a variant's option. */
+/* A range of values. In an enumeration it has a label. In a variant it is the tags that choose one option. In a bit
+ * map it is a flag, whose mask is in `low`. */
 typedef struct {
     uint64_t low, high;
     uint32_t option;
     Name label;
 } Range;
 
+/* Most members are those of Field in trace/fields.py. */
 typedef struct Field {
     Kind kind;
     Kind decoding; /* `kind`, or SPECIAL for a field that special.c decodes */
@@ -43,36 +48,38 @@ typedef struct Field {
     bool is_signed, big_endian, is_clock, is_counter;
     uint8_t base;
     uint64_t length;
-    uint64_t least_bits; /* the fewest that it can take */
+    uint64_t least_bits; /* the smallest size that a value can have */
     uint32_t member_count, range_count;
     struct Field *members;
     Range *ranges;
-    PyObject *key; /* the name */
+    PyObject *key; /* the name, as a Python string */
     Name name;
     bool has_plain_name; /* It needs no escapes, in text or in JSON. */
 
-    /* Only CTF 2 has the rest. */
+    /* Only CTF 2 uses the members below. */
     bool is_variable, is_reversed, checks_order, copies_to_role;
     uint8_t unit;
     Form form;
     uint32_t copy_count, *copies;
-    const char *expected; /* `length` bytes, or NULL */
+    const char *expected; /* the only value that is allowed, of `length` bytes; or NULL */
 } Field;
 
-/* A scope that the metadata leaves out is NULL. */
+/* One kind of event. A scope is one of the structures of a packet or an event, such as the payload. It is NULL if
+ * the metadata does not declare it. */
 typedef struct {
     uint64_t id;
     uint32_t index; /* among the layout's classes */
     Field *context, *payload;
-    struct Flat *flat; /* NULL if it is not */
-    /* The fields that a user sees: the packet's end at `packet_end`, and the stream's at `common_end`. */
+    struct Flat *flat; /* NULL if the class is not flat (flat.h) */
+    /* The fields that a user sees. An index into them is called a slot. The packet's context comes first and ends at
+     * `packet_end`. The stream's event context ends at `common_end`. The class's own context and its payload follow. */
     const Field **fields;
     uint32_t packet_end, common_end, payload_start, field_count;
     PyObject *key, *slots; /* the name; a dict from a field's name to its slot */
     Name name;
 } EventClass;
 
-/* An event header of an id and a timestamp in ns, as ours is, and as LTTng's are for the lower ids. */
+/* An event header that has only an id and a timestamp in ns. Ours is like that, and so is LTTng's for the lower ids. */
 typedef struct {
     const EventClass **classes; /* by id; NULL for one that is not declared */
     uint64_t id_mask, id_count; /* The ids below `id_count` have this form. */
@@ -83,7 +90,7 @@ typedef struct {
 typedef struct {
     uint64_t id;
     Field *packet_context, *event_header, *event_context;
-    uint8_t role_bits[ROLES]; /* 0 for a field that is not there */
+    uint8_t role_bits[ROLES]; /* the size of the field that has each role, or 0 if there is none */
     bool has_clock;
     SimpleHeader simple;
     uint64_t frequency;

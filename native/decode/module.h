@@ -1,4 +1,4 @@
-/* The types of pmutrace._native.decode, of which each interpreter has its own. */
+/* The types of pmutrace._native.decode. Each interpreter has its own copy of them. */
 #pragma once
 #include <Python.h>
 
@@ -8,8 +8,8 @@ enum { DECODER_TYPE, CURSOR_TYPE, EVENT_TYPE, COLUMNS_TYPE, BUFFER_TYPE, TYPE_CO
 
 extern PyType_Spec decoder_spec, cursor_spec, event_spec, columns_spec, buffer_spec;
 
-/* One of the types, given an object of any of them. It lives as long as that object does. */
-static inline PyTypeObject *type_beside(const void *object, int which)
+/* Find one of the module's types, given an object of any of its types. The result is borrowed from that object. */
+static inline PyTypeObject *sibling_type(const void *object, int which)
 {
     PyTypeObject **types = PyType_GetModuleState(Py_TYPE((PyObject *)object));
     return types[which];

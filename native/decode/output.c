@@ -1,4 +1,4 @@
-/* A growing run of bytes. */
+/* A buffer that grows. */
 #include "output.h"
 
 bool output_grow(Output *out, size_t more)
@@ -20,7 +20,7 @@ PyObject *output_finish(Output *out)
     return bytes;
 }
 
-/* The size of the character that starts some text, or minus that of the broken start of one. */
+/* The size of the first character in bytes. If it is invalid, the result is minus the number of bytes to replace. */
 static int character_size(const uint8_t *text, size_t size)
 {
     uint8_t first = text[0];

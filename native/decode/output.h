@@ -1,11 +1,11 @@
-/* A growing run of bytes, with the ways to write values into it. */
+/* A buffer that grows, with functions that write values into it. */
 #pragma once
 #include "values.h"
 
 typedef struct {
     char *bytes;
     size_t size, capacity;
-    bool has_failed; /* for want of memory; what did not fit is dropped */
+    bool has_failed; /* Memory ran out, and what did not fit was dropped. */
 } Output;
 
 bool output_grow(Output *, size_t more);
@@ -25,7 +25,7 @@ static inline void put(Output *out, const char *bytes, size_t size)
 
 #define PUT(out, literal) put(out, literal, sizeof(literal) - 1)
 
-/* In base 2, 8, 10 or 16, padded with zeros to `width`. */
+/* Write a number in base 2, 8, 10 or 16, padded with zeros to `width` digits. */
 static inline void put_digits(Output *out, uint64_t value, unsigned base, int width)
 {
     char digits[64], *end = digits + sizeof digits, *start = end;
@@ -49,15 +49,15 @@ static inline void put_boolean(Output *out, bool value)
     put(out, value ? "true" : "false", value ? 4 : 5);
 }
 
-/* Text as valid UTF-8, with U+FFFD where Python's decoder would put it. */
+/* Write text as valid UTF-8. Invalid bytes become U+FFFD, as in Python's decoder. */
 void put_utf8(Output *, const char *text, size_t size);
 
 void put_json_string(Output *, const char *text, size_t size);
 
-/* A float needs the GIL. */
+/* The caller must hold the GIL, which is needed to write a float. */
 void put_json(Output *, const Field *, const Value *);
 
-/* The bytes as an object, or an exception. The output is freed. */
+/* Free the output, and return its content as `bytes`. Returns NULL, with an exception set, if anything failed. */
 PyObject *output_finish(Output *);
 
 /* How much text a cursor gives at a time. */

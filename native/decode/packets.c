@@ -34,8 +34,8 @@ static bool has_magic(const Stream *self)
     return self->decoder->role_bits[MAGIC] == 32;
 }
 
-/* Decode the packet's header and context. `cause` is set if they decode and are wrong. */
-static Outcome decode_head(Stream *self, Value *context, const char **cause)
+/* Decode the packet's header and context. If they decode but have a wrong value, it sets `cause`. */
+static Outcome decode_header_and_context(Stream *self, Value *context, const char **cause)
 {
     Input *in = &self->in;
     Value header;
@@ -59,30 +59,30 @@ static Outcome decode_head(Stream *self, Value *context, const char **cause)
     return class->packet_context ? decode_field(in, class->packet_context, context) : DECODED;
 }
 
-/* Text in the context must outlive the window, so it is decoded again from a copy. */
+/* Text in the packet's context is still needed after the window has moved. So decode the context again, from a copy. */
 static const char *keep_context(Stream *self, uint64_t clock)
 {
     const Field *scope = self->class->packet_context;
     size_t size = (self->in.position + 7) / 8;
-    free(self->packet_head), free(self->shown);
+    free(self->packet_head), free(self->packet_values);
     self->packet_head = calloc(1, size + SLACK);
-    self->shown = malloc((scope->member_count + 1) * sizeof(Value));
-    if (!self->packet_head || !self->shown)
+    self->packet_values = malloc((scope->member_count + 1) * sizeof(Value));
+    if (!self->packet_head || !self->packet_values)
         return "does not fit in memory";
     self->in.origin = (uintptr_t)memcpy(self->packet_head, (const void *)self->in.origin, size);
     self->in.limit = self->in.position;
     self->in.clock = clock;
     Value context;
     const char *cause = NULL;
-    if (decode_head(self, &context, &cause) != DECODED || cause)
+    if (decode_header_and_context(self, &context, &cause) != DECODED || cause)
         return "refers to a field that it does not have";
     for (uint32_t i = 0, count = 0; i < scope->member_count; i++)
         if (!has_role(&scope->members[i]))
-            self->shown[count++] = context.items[i];
+            self->packet_values[count++] = context.items[i];
     return NULL;
 }
 
-static const char *read_head(Stream *self)
+static const char *read_header_and_context(Stream *self)
 {
     Input *in = &self->in;
     if (self->packet_offset < self->window_offset || self->packet_offset >= window_end(self))
@@ -90,20 +90,20 @@ static const char *read_head(Stream *self)
             return "cannot be read";
     in->arena = &self->packet_arena;
     in->end = (uint64_t)1 << 62;
-    aim_input(self);
+    point_input_at_window(self);
     const char *cause = NULL;
     uint64_t clock = in->clock;
     Value context;
-    for (Outcome outcome; !cause && (outcome = decode_head(self, &context, &cause)) != DECODED;
+    for (Outcome outcome; !cause && (outcome = decode_header_and_context(self, &context, &cause)) != DECODED;
          in->clock = clock)
-        cause = provide(self, outcome, 0, MAX_PACKET_HEAD);
+        cause = prepare_retry(self, outcome, 0, MAX_PACKET_HEAD);
     return cause || !self->class->packet_context ? cause : keep_context(self, clock);
 }
 
-/* Read the header of the packet at `packet_offset`. NULL, or what is wrong with it. */
+/* Read the header of the packet at `packet_offset`. Returns NULL, or a text that says what is wrong with it. */
 static const char *open_packet(Stream *self)
 {
-    const char *cause = read_head(self);
+    const char *cause = read_header_and_context(self);
     if (cause)
         return cause;
     const uint8_t *has = self->role_bits;
@@ -117,16 +117,16 @@ static const char *open_packet(Stream *self)
     self->packet_size = total / 8;
     self->in.end = content;
     self->in.arena = &self->arena;
-    aim_input(self);
+    point_input_at_window(self);
     return NULL;
 }
 
 bool stream_peek(Stream *self)
 {
-    return !read_head(self);
+    return !read_header_and_context(self);
 }
 
-/* The offset of the next magic number from some offset on, or the file's size. */
+/* The offset of the first magic number at or after `offset`. Returns the file's size if there is none. */
 static uint64_t find_magic(Stream *self, uint64_t offset)
 {
     const Field *first = has_magic(self) ? self->decoder->packet_header->members : NULL;
@@ -146,14 +146,14 @@ static uint64_t find_magic(Stream *self, uint64_t offset)
     return self->file_size;
 }
 
-/* How far a counter of some width has moved. A step back is no loss: the stream began again. */
+/* How much a counter of `bits` bits has grown. If it went back, the stream began again, and the result is 0. */
 static uint64_t increase(uint64_t before, uint64_t now, unsigned bits)
 {
     uint64_t mask = low_bits(bits), step = (now - before) & mask;
     return now < before && step > mask / 2 ? 0 : step;
 }
 
-/* Take in the times and counts of a packet that was just opened. False if its events are not wanted. */
+/* Read the times and the losses of a packet that was just opened. Returns false if its events are not wanted. */
 static bool enter_packet(Stream *self)
 {
     const StreamClass *class = self->class;
@@ -178,9 +178,10 @@ static bool enter_packet(Stream *self)
         events = increase(self->discarded, registers[EVENTS_DISCARDED], has[EVENTS_DISCARDED]);
     note_loss(self, events, 0, self->has_previous ? self->previous_end : begin, end);
     note_loss(self, 0, packets, self->previous_end, begin);
-    /* CTF says only that events were lost between the ends of two packets, so every step there is suspect. */
+    /* CTF only says that events were lost between the ends of two packets. So there may be a gap before any event of
+     * this packet. */
     self->gaps += self->is_lossy || events || packets;
-    /* A packet of one instant ends at its first event. */
+    /* If the packet begins and ends at the same time, the loss is before its first event. */
     self->is_lossy = events > 0 && (begin != end || end == NO_TIME);
 
     self->has_previous = true;
@@ -199,7 +200,7 @@ static void leave_packet(Stream *self)
 {
     uint64_t end = self->packet_offset + self->packet_size;
     if (self->is_cut) {
-        /* The size may be what is damaged, and then more packets follow the content. */
+        /* The packet's size may be wrong, rather than the file cut short. Then more packets follow its content. */
         uint64_t content_end = self->packet_offset + (self->in.position + 7) / 8;
         end = find_magic(self, content_end > self->packet_offset ? content_end : content_end + 1);
     }
@@ -211,7 +212,7 @@ static void leave_packet(Stream *self)
 
 bool next_packet(Stream *self)
 {
-    for (bool is_lost = false; self->file < self->file_count;) {
+    for (bool is_searching = false; self->file < self->file_count;) {
         if (self->in_packet)
             leave_packet(self);
         if (!self->is_file_known)
@@ -220,24 +221,24 @@ bool next_packet(Stream *self)
             count_progress(self, self->file_size);
             self->file++;
             self->packet_offset = self->counted = 0;
-            self->is_file_known = is_lost = false;
+            self->is_file_known = is_searching = false;
             continue;
         }
         uint64_t clock = self->in.clock;
         const char *cause = open_packet(self);
         if (cause) {
-            if (!is_lost)
+            if (!is_searching)
                 note_damage(self, self->packet_offset, "a packet's header %s", cause);
-            is_lost = true;
+            is_searching = true;
             self->in.clock = clock;
             self->packet_offset = find_magic(self, self->packet_offset + 1);
             continue;
         }
-        is_lost = false;
+        is_searching = false;
         self->in_packet = true;
         /* A file that is still being written may have grown. */
         if (self->packet_offset + self->packet_size > self->file_size)
-            move_window(self, self->packet_offset, 0), aim_input(self);
+            move_window(self, self->packet_offset, 0), point_input_at_window(self);
         if ((self->is_cut = self->packet_offset + self->packet_size > self->file_size))
             note_damage(self, self->file_size, "the file ends inside the packet of %llu bytes at offset %llu",
                         (unsigned long long)self->packet_size, (unsigned long long)self->packet_offset);

@@ -74,7 +74,7 @@ static inline void prefetch_for_writing(const char *start, size_t size)
 static inline Py_ALWAYS_INLINE uint64_t copy_numbers(char *to, const Run *run, const Place *place, size_t width)
 {
     const size_t stride = run->stride, offset = place->offset, count = run->count;
-    const char *const *start = run->starts + place->stretch;
+    const char *const *start = run->starts + place->segment;
     uint64_t seen = 0;
 #pragma GCC unroll 4
     for (size_t i = 0; i < count; i++, start += stride) {

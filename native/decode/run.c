@@ -21,7 +21,7 @@ static uintptr_t skip_unwanted(const Merger *self, uint64_t id, uintptr_t at, ui
     const EventClass *class = id < header->id_count ? header->classes[id] : NULL;
     if (!class || !class->flat || self->wanted[self->stream->first_class + class->index])
         return 0;
-    const char *starts[MAX_STRETCHES];
+    const char *starts[MAX_SEGMENTS];
     return flat_find(class->flat, class->flat->string_count, at, limit, starts);
 }
 

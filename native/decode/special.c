@@ -1,4 +1,4 @@
-/* Decode the fields that only CTF 2 has, away from the path that the common ones take. */
+/* Decode the fields that only CTF 2 has. They are kept apart so that they do not slow down the common fields. */
 #include "values.h"
 
 #define REPLACEMENT 0xFFFD
@@ -95,7 +95,7 @@ static uint32_t code_unit(const Field *field, const uint8_t *bytes)
     return unit;
 }
 
-/* How many of some bytes come before the first unit that is 0. */
+/* The size in bytes of UTF-16 or UTF-32 text, up to its first code unit that is 0. */
 static size_t wide_size(const Field *field, const uint8_t *bytes, size_t most)
 {
     for (size_t at = 0; at + field->unit <= most; at += field->unit)
@@ -116,7 +116,7 @@ static char *put_character(char *to, uint32_t code)
     return to;
 }
 
-/* UTF-16 or UTF-32 becomes UTF-8 in the arena. */
+/* Convert UTF-16 or UTF-32 to UTF-8, which is stored in the arena. */
 static Outcome transcode(Input *in, const Field *field, const uint8_t *bytes, size_t size, Value *value)
 {
     Value *room;
@@ -160,7 +160,8 @@ Outcome decode_special(Input *in, const Field *field, Value *value, uint64_t pos
     case FLOAT:
         return decode_float(in, field, value, position);
     case ABSENT:
-        /* A length that is not there must not keep an earlier event's value. This one fits no packet. */
+        /* If an absent field gives a length, its register must not keep the value from an earlier event. No packet
+         * is long enough for this value, so any use of it is reported as damage. */
         for (uint32_t i = 0; i < field->copy_count; i++)
             in->registers[field->copies[i]] = UINT64_MAX;
         *value = (Value){0};

@@ -1,8 +1,9 @@
-/* Write an event's stack as JSON or as text. analysis/stacks.py names each address once. */
+/* Write an event's stack as JSON or as text. analysis/stacks.py names each address, and the names are cached here. */
 #include "stacks.h"
 
 #include "return_addresses.h"
 
+/* The text of one frame, and the time for which the address has that name. */
 typedef struct {
     PyObject *text;
     long long since, until;
@@ -11,8 +12,8 @@ typedef struct {
 static const Named *name_of(Stacks *self, int part, int32_t pid, uint64_t address, int64_t time, bool is_return,
                             bool as_json)
 {
-    uint64_t sort = (uint64_t)part << 2 | is_return << 1 | as_json;
-    Named *named = pair_add(&self->named, sort << 32 | (address >> 63 ? 0 : (uint32_t)pid), address);
+    uint64_t variant = (uint64_t)part << 2 | is_return << 1 | as_json;
+    Named *named = pair_add(&self->named, variant << 32 | (address >> 63 ? 0 : (uint32_t)pid), address);
     if (!named)
         return PyErr_NoMemory(), NULL;
     if (named->text && named->since <= time && time < named->until)

@@ -1,4 +1,4 @@
-/* The names of a cursor's stacks, which come from a layer above the reader. */
+/* The names of the frames in a cursor's stacks. The reader cannot name them, so it asks an object from Python. */
 #pragma once
 #include "output.h"
 #include "pair_table.h"
@@ -8,7 +8,7 @@ typedef struct {
     PairTable named;
 } Stacks;
 
-/* False, with an exception set, on failure. */
+/* These two return false, with an exception set, on failure. */
 bool stacks_set(Stacks *, PyObject *source);
 bool put_stack(Output *, Stacks *, const EventClass *, const Event *, bool as_json);
 

@@ -22,10 +22,10 @@ int stream_init(Stream *self, const Decoder *decoder, const char *const *files, 
 
 static void release_buffers(Stream *self)
 {
-    free(self->window), free(self->packet_head), free(self->shown);
+    free(self->window), free(self->packet_head), free(self->packet_values);
     free(self->arena.values), free(self->packet_arena.values);
     self->window = self->packet_head = NULL;
-    self->shown = NULL;
+    self->packet_values = NULL;
     self->arena = self->packet_arena = (Arena){0};
     self->window_size = self->window_capacity = 0;
 }
@@ -36,24 +36,25 @@ void stream_free(Stream *self)
     free(self->registers);
 }
 
-static void give_up_packet(Stream *self, const char *cause)
+static void skip_rest_of_packet(Stream *self, const char *cause)
 {
     uint64_t offset = self->packet_offset + self->event_start / 8;
-    bool is_known = self->is_cut && self->packet_offset + self->in.end / 8 > self->file_size &&
-                    self->packet_offset + self->in.needed / 8 >= self->file_size;
-    if (!is_known)
+    /* If the event is cut by the end of the file, `next_packet` has reported that already. */
+    bool is_reported = self->is_cut && self->packet_offset + self->in.end / 8 > self->file_size &&
+                       self->packet_offset + self->in.needed / 8 >= self->file_size;
+    if (!is_reported)
         note_damage(self, offset, "an event %s; the rest of its packet is skipped", cause);
     self->gaps++;
     self->in.position = self->in.end = self->event_start;
     self->in.limit = 0;
 }
 
-/* Deal with an event that failed to decode. True to try again; false if the packet was given up. */
+/* Handle an event that did not decode. Returns true to try again, or false if the rest of the packet was skipped. */
 static bool recover(Stream *self, Outcome outcome, uint64_t restart)
 {
-    const char *cause = provide(self, outcome, restart, MAX_EVENT_SIZE);
+    const char *cause = prepare_retry(self, outcome, restart, MAX_EVENT_SIZE);
     if (cause)
-        give_up_packet(self, cause);
+        skip_rest_of_packet(self, cause);
     return !cause;
 }
 
@@ -121,7 +122,7 @@ static bool read_event_header(Stream *self)
     if (cause) {
         in->clock = clock;
         in->needed = 0;
-        give_up_packet(self, cause);
+        skip_rest_of_packet(self, cause);
         return false;
     }
     if (time < self->time && !self->stepped_back) {

@@ -1,4 +1,4 @@
-/* Walk one stream's files, packets and events. Nothing here needs the GIL. */
+/* Read one stream: its files, their packets and their events. Nothing here needs the GIL. */
 #pragma once
 #include "flat.h"
 
@@ -18,7 +18,7 @@ typedef struct {
     char cause[120];
 } Damage;
 
-/* What the streams of one pass note. */
+/* The losses, the damage and the progress of all the streams of one cursor. */
 typedef struct {
     Loss *losses;
     Damage *damage;
@@ -35,23 +35,27 @@ typedef struct {
     int64_t time;
     uint64_t event_start;
 
-    /* The packet. An event outside the plausible times is taken for damage. */
+    /* The current packet. An event whose time is outside the plausible range counts as damage. */
     int64_t plausible_begin, plausible_end;
     uint64_t gaps;
-    uint8_t role_bits[ROLES]; /* 0 for a field that it does not have */
-    bool is_lossy, in_packet, is_cut, stepped_back;
+    uint8_t role_bits[ROLES]; /* the size of the field that has each role, or 0 if there is none */
+    bool in_packet;
+    bool is_lossy;     /* Events were lost at unknown places in it. */
+    bool is_cut;       /* The file ends before the packet does. */
+    bool stepped_back; /* An event that is out of order has been reported. */
     uint64_t packet_offset, packet_size; /* in bytes */
-    Value *shown;                        /* the fields of its context that a user sees */
+    Value *packet_values;                /* the fields of its context that a user sees */
     Arena packet_arena, arena;
-    char *packet_head; /* a copy of its header and context, for `shown` to point into */
+    char *packet_head; /* a copy of its header and context, for `packet_values` to point into */
 
-    /* The packet before. */
+    /* The previous packet. */
     bool has_previous;
     uint32_t previous_file;
     uint64_t discarded, sequence;
     int64_t previous_end;
 
-    /* A window on the file. No descriptor stays open, so any number of streams can be merged. */
+    /* The window is the part of the file that is in memory. The file is closed after each read, so any number of
+     * streams can be merged. */
     char *window;
     size_t window_size, window_capacity, window_step;
     uint64_t window_offset, file_size, counted;
@@ -75,16 +79,18 @@ void journal_free(Journal *);
 
 /* window.c */
 
-/* Move the window to an offset. It gets `least` bytes or more, if the file has them. */
+/* Move the window to an offset in the file. It then holds at least `least` bytes, if the file has that many. */
 bool move_window(Stream *, uint64_t offset, size_t least);
 
-/* Point the input at the window, as the packet sees it. */
-void aim_input(Stream *);
+/* Set the input's origin and limit, after the window or the packet has changed. */
+void point_input_at_window(Stream *);
 
+/* Add to the journal's `bytes_read`, now that the file has been read up to `offset`. */
 void count_progress(Stream *, uint64_t offset);
 
-/* Get what a decoding lacked, so that it can start again at `restart`. NULL, or why it cannot. */
-const char *provide(Stream *, Outcome, uint64_t restart, size_t most);
+/* After decoding has failed, get the bytes or the memory that it lacked, and go back to the position `restart`.
+ * Returns NULL if it can be tried again, or else the cause of the damage. `most` limits the bytes that are read. */
+const char *prepare_retry(Stream *, Outcome, uint64_t restart, size_t most);
 
 static inline uint64_t window_end(const Stream *self)
 {
@@ -98,7 +104,7 @@ int64_t to_time(const StreamClass *, uint64_t cycles);
 /* Decode the first packet's header and context into the registers. */
 bool stream_peek(Stream *);
 
-/* Enter the next packet whose events are wanted. False at the end. */
+/* Move to the next packet whose events are wanted. Returns false at the end of the stream. */
 bool next_packet(Stream *);
 
 /* stream.c */
@@ -106,12 +112,13 @@ bool next_packet(Stream *);
 int stream_init(Stream *, const Decoder *, const char *const *files, uint32_t count, size_t step, Journal *);
 void stream_free(Stream *);
 
-/* Read the next event's header, and set `event` and `time`. False at the end. */
+/* Read the next event's header, and set `event` and `time`. Returns false at the end of the stream. */
 bool stream_advance_slowly(Stream *);
 
-/* Decode the rest of that event, field by field. False if it is damaged. */
+/* Decode the rest of that event, field by field. Returns false if it is damaged. */
 bool stream_decode(Stream *, Value *values);
 
+/* The same as `stream_advance_slowly`, with a fast path for a simple header. */
 static inline bool stream_advance(Stream *self)
 {
     Input in = self->in;

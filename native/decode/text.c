@@ -11,7 +11,7 @@ static const char *const ESCAPE_CODES[] = {
     [FIELD_NAME] = "\033[36m", [VALUE] = "\033[1m",
 };
 
-/* The letter after the backslash. */
+/* For each character that has a short escape, the letter after the backslash. */
 static const char ESCAPES[128] = {
     ['\a'] = 'a', ['\b'] = 'b', [033] = 'e',   ['\f'] = 'f',  ['\n'] = 'n', ['\r'] = 'r',
     ['\t'] = 't', ['\v'] = 'v', ['\\'] = '\\', ['\''] = '\'', ['"'] = '"',  ['?'] = '?',
@@ -31,7 +31,7 @@ static inline void set_style(Printer *self, Style style)
         put(&self->out, ESCAPE_CODES[style], strlen(ESCAPE_CODES[style]));
 }
 
-/* Control characters never reach the terminal. In a string, quotes and the like are escaped too. */
+/* Escape control characters, so that none reaches the terminal. In a string, escape all of ESCAPES too. */
 static void put_escaped(Output *out, const char *text, size_t size, bool is_string)
 {
     size_t start = 0;
@@ -56,7 +56,7 @@ static void put_string(Output *out, const char *text, size_t size)
     PUT(out, "\"");
 }
 
-/* A negative number shows its sign bits up to a whole digit. */
+/* Cut a value to its field's size, rounded up to whole digits. So a negative number fills its first digit with ones. */
 static uint64_t in_whole_digits(uint64_t value, unsigned bits, unsigned digit_bits)
 {
     bits = (bits + digit_bits - 1) / digit_bits * digit_bits;
@@ -83,7 +83,7 @@ static void put_integer(Output *out, const Field *field, uint64_t value)
     }
 }
 
-/* Write the labels that a value has, if `out` is given, and count them. */
+/* Count the labels that a value has. If `out` is not NULL, write them too. */
 static uint32_t put_labels(Output *out, const Field *field, uint64_t value)
 {
     const Name *last = NULL;
@@ -91,7 +91,7 @@ static uint32_t put_labels(Output *out, const Field *field, uint64_t value)
     for (uint32_t i = 0; i < field->range_count; i++) {
         const Range *range = &field->ranges[i];
         bool holds = field->form == BIT_MAP ? (value & range->low) != 0 : range_holds(field, range, value);
-        /* One label's ranges are side by side. */
+        /* The ranges of one label follow each other, and the label is written only once. */
         if (!holds || (last && strcmp(last->text, range->label.text) == 0))
             continue;
         last = &range->label;
@@ -166,7 +166,9 @@ static void print_value(Printer *, const Field *, const Value *);
 
 static void print_member(Printer *self, const Field *field, const Value *value, bool is_first)
 {
-    put(&self->out, ", " + is_first, 2 - is_first);
+    if (!is_first)
+        PUT(&self->out, ",");
+    PUT(&self->out, " ");
     set_style(self, FIELD_NAME);
     if (likely(field->has_plain_name))
         put(&self->out, field->name.text, field->name.size);

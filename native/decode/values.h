@@ -2,7 +2,7 @@
 #pragma once
 #include "layout.h"
 
-#define SLACK 16              /* readable bytes that must follow the data, for wide loads */
+#define SLACK 16              /* Every buffer has this many spare bytes at its end, for wide loads. */
 #define MAX_VALUES (1u << 24) /* array items and nested fields in one event */
 #define MAX_EMPTY_ITEMS 4096u /* array items that take no bits, in one event */
 
@@ -14,8 +14,8 @@
 
 typedef enum {
     DECODED,
-    NEEDS_BYTES,  /* It goes past `limit`, to `needed` at least. */
-    NEEDS_VALUES, /* The arena must hold `needed`. */
+    NEEDS_BYTES,  /* The field goes past `limit`, at least as far as `needed`. */
+    NEEDS_VALUES, /* The arena is too small. It must hold `needed` values. */
     BAD_TAG,
     TOO_MANY_VALUES,
     TOO_WIDE,
@@ -29,15 +29,16 @@ typedef struct {
     size_t capacity;
 } Arena;
 
-/* Positions are in bits from the start of the packet, as alignment is. */
+/* The state of decoding. Positions are in bits from the start of the packet, because alignment counts from there. */
 typedef struct {
-    uintptr_t origin;                      /* where the packet's first byte would be */
-    uint64_t position, limit, end, needed; /* `limit` ends what is in memory, and `end` the content */
+    uintptr_t origin;                      /* the address of the packet's start, which may be outside the window */
+    /* `limit` is the end of what is in memory, and `end` is the end of the packet's content. */
+    uint64_t position, limit, end, needed;
     uint64_t clock;
     uint64_t *registers;
     Arena *arena;
     size_t used, empty_items;
-    uint8_t *role_bits; /* of the packet's fields that steer decoding */
+    uint8_t *role_bits; /* the stream's `role_bits` */
     uint64_t order_end; /* where the last field that checks its byte order ended */
     bool was_big_endian;
 } Input;
@@ -64,13 +65,13 @@ static inline uint64_t low_bits(unsigned count)
     return UINT64_MAX >> (64 - count);
 }
 
-/* A narrow timestamp gives the clock's low bits, which have wrapped if they went down. */
+/* The clock after a timestamp. A narrow timestamp has only the clock's low bits. If they went down, they wrapped. */
 static inline uint64_t moved_clock(uint64_t clock, uint64_t mask, uint64_t timestamp)
 {
     return clock + ((timestamp - clock) & mask);
 }
 
-/* The steps that values.c and special.c share. */
+/* values.c and special.c share the functions below. */
 
 /* Little-endian fields fill a byte from its lowest bit, and big-endian ones from its highest. */
 static inline uint64_t read_bits(const Input *in, const Field *field, uint64_t position)
@@ -109,7 +110,7 @@ static inline uint64_t length_of(const Input *in, const Field *field)
     return field->source == NO_REGISTER ? field->length : in->registers[field->source];
 }
 
-/* Where `count` items of some size end, held short of overflow. */
+/* The position after `count` items of `bits` each, or UINT64_MAX if that could overflow. */
 static inline uint64_t end_of(uint64_t position, uint64_t count, uint64_t bits)
 {
     uint64_t size;
@@ -118,18 +119,12 @@ static inline uint64_t end_of(uint64_t position, uint64_t count, uint64_t bits)
 
 static inline double to_double(uint64_t word, unsigned bits)
 {
-    if (bits == 32)
-        return (union {
-                   uint32_t word;
-                   float number;
-               }){word}
-            .number;
-    return (union {
-               uint64_t word;
-               double number;
-           }){word}
-        .number;
+    union {
+        uint32_t word;
+        float number;
+    } single = {word};
+    return bits == 32 ? single.number : (Value){.u = word}.f;
 }
 
-/* Decode a field whose `decoding` is SPECIAL. It starts at `position`, and its fixed bits are passed already. */
+/* Decode a field whose `decoding` is SPECIAL. It starts at `position`, and the input is already past its fixed bits. */
 Outcome decode_special(Input *, const Field *, Value *, uint64_t position);

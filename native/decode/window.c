@@ -60,7 +60,7 @@ void count_progress(Stream *self, uint64_t offset)
     }
 }
 
-void aim_input(Stream *self)
+void point_input_at_window(Stream *self)
 {
     uint64_t limit =
         window_end(self) > self->packet_offset ? (window_end(self) - self->packet_offset) * 8 : 0;
@@ -77,7 +77,7 @@ static bool grow_arena(Arena *arena, size_t least)
     return arena->values;
 }
 
-const char *provide(Stream *self, Outcome outcome, uint64_t restart, size_t most)
+const char *prepare_retry(Stream *self, Outcome outcome, uint64_t restart, size_t most)
 {
     Input *in = &self->in;
     in->position = restart;
@@ -106,6 +106,6 @@ const char *provide(Stream *self, Outcome outcome, uint64_t restart, size_t most
     count_progress(self, offset);
     if (!move_window(self, offset, size * 2 < most ? size * 2 : most) || self->window_size < size)
         return "is cut short by the end of the file";
-    aim_input(self);
+    point_input_at_window(self);
     return NULL;
 }

@@ -1,5 +1,8 @@
-/* Turn perf's records into packets of our own layout, in time order. A function that returns an int gives -1 with
- * an exception set, or else 0. */
+/* Convert perf's records to packets of our own layout, in time order.
+ *
+ * A function that returns an int returns 0, or -1 with an exception set. An attr is a perf_event_attr: one of the
+ * events that perf recorded.
+ */
 #pragma once
 #include <linux/perf_event.h>
 
@@ -24,8 +27,9 @@ enum {
     RECORD_FINISHED_ROUND = 68,
 };
 
-enum { NAME_SIZE = 16, MAX_COUNTERS = 64, MAX_CPUS = 8192, NO_CPU = MAX_CPUS, LANES = 8, MAX_UNWOUND = 1024 };
-/* The classes of events that are not samples. Those of the attrs follow. */
+enum { NAME_SIZE = 16, MAX_COUNTERS = 64, MAX_UNWOUND = 1024 };
+enum { MAX_CPUS = 8192, NO_CPU = MAX_CPUS, STREAMS_PER_CPU = 8 };
+/* The ids of the event classes. The two kinds of context switch come first, then a class for each attr. */
 enum { SWITCH_CLASS, CPU_SWITCH_CLASS, FIRST_ATTR_CLASS };
 
 /* Bytes that are being read. A read past the end gives zeros, and sets `is_short`. */
@@ -34,6 +38,7 @@ typedef struct {
     bool is_swapped, is_short;
 } Bytes;
 
+/* Move past `count` items of `size` bytes. Returns the first of them, or NULL if there are not that many. */
 static inline const uint8_t *take(Bytes *in, uint64_t count, size_t size)
 {
     const uint8_t *start = in->at;
@@ -57,13 +62,14 @@ DEFINE_TAKE(16)
 DEFINE_TAKE(32)
 DEFINE_TAKE(64)
 
+/* The same as `take`, but it returns the items as Bytes of their own. */
 static inline Bytes take_part(Bytes *in, uint64_t count, size_t size)
 {
     const uint8_t *start = take(in, count, size);
     return (Bytes){start ? start : in->end, in->at, in->is_swapped, false};
 }
 
-/* One field of a tracepoint's record. trace/perfdata/tracepoints.py has the same places. */
+/* One field of a tracepoint's record. trace/perfdata/tracepoints.py has the same numbers for `place`. */
 typedef struct {
     enum { FIXED, DATA_LOC, REL_LOC, TAIL } place;
     uint32_t offset, size;
@@ -74,7 +80,7 @@ typedef struct {
     uint64_t sample_type, read_format, branch_type, user_registers, interrupt_registers, period;
     int has_trailer, counts_by_thread, calls_are_branches;
 
-    /* Known from its first sample on. */
+    /* The members below are set at the attr's first sample. */
     bool is_described, has_stack, shows_cpu;
     uint32_t counter_count, field_count;
     uint32_t counters[MAX_COUNTERS]; /* the attrs of the other members of its group */
@@ -83,7 +89,7 @@ typedef struct {
     Unwinder *unwinder;
 } Attr;
 
-/* A record, taken apart. Others than samples have only the members up to `cpu`. */
+/* A parsed record. Only a sample has the members after `cpu`. */
 typedef struct {
     uint32_t type, attr;
     uint16_t misc;
@@ -123,18 +129,19 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     atomic_bool is_busy;
-    PyObject *owner;
+    PyObject *owner; /* the Conversion of trace/perfdata/conversion.py, borrowed for one call */
     int is_swapped, has_cpus; /* `has_cpus` is -1 until the first stream begins. */
     Attr **attrs;
     uint32_t attr_count;
-    PairTable attrs_by_id, names, readings, totals, streams_by_lane;
-    /* Each address is listed once for each state of its process's mappings. */
+    PairTable attrs_by_id, names, readings, totals, streams_by_cpu;
+    /* `hits` lists the sampled addresses. A process gets a new generation whenever its mappings change, and an
+     * address is listed once in each generation. */
     PairTable generations, seen;
     Buffer hits;
     Queue queue;
     Stream **streams;
     uint32_t stream_count;
-    unsigned switch_classes; /* a bit for each that was written */
+    unsigned switch_classes; /* a bit for each class of context switch that was written */
     uint64_t now, samples, lost, lost_by_counters, unknown, malformed, guests, cut_stacks, throttles;
 } Converter;
 
@@ -170,7 +177,7 @@ void queue_free(Queue *);
 int deliver(Converter *, const uint8_t *record);
 
 /* hits.c */
-int note_hits(Converter *, const Record *, const uint8_t *addresses, size_t count);
+int note_addresses(Converter *, const Record *, const uint8_t *addresses, size_t count);
 int note_remapping(Converter *, uint32_t pid);
 
 /* sample.c */

@@ -1,10 +1,13 @@
-/* List the addresses that samples hold, so that only those need names. */
+/* List the addresses that occur in samples, so that only those have to be named. */
 #include "converter.h"
 
 int note_remapping(Converter *self, uint32_t pid)
 {
     uint64_t *generation = pair_add(&self->generations, pid == UINT32_MAX ? 0 : pid, 0);
-    return generation ? ++*generation, 0 : no_memory();
+    if (!generation)
+        return no_memory();
+    ++*generation;
+    return 0;
 }
 
 static uint64_t generation_of(const Converter *self, uint32_t pid)
@@ -13,7 +16,7 @@ static uint64_t generation_of(const Converter *self, uint32_t pid)
     return 1 + (generation ? *generation : 0);
 }
 
-int note_hits(Converter *self, const Record *record, const uint8_t *addresses, size_t count)
+int note_addresses(Converter *self, const Record *record, const uint8_t *addresses, size_t count)
 {
     const uint64_t generations[] = {generation_of(self, record->pid), generation_of(self, 0)};
     for (size_t i = 0; i < count; i++) {

@@ -16,7 +16,7 @@ static PyObject *converter_new(PyTypeObject *type, PyObject *args, PyObject *Py_
     self->names.value_size = NAME_SIZE;
     self->attrs_by_id.value_size = self->readings.value_size = self->totals.value_size = sizeof(uint64_t);
     self->generations.value_size = self->seen.value_size = sizeof(uint64_t);
-    self->streams_by_lane.value_size = sizeof(Stream *);
+    self->streams_by_cpu.value_size = sizeof(Stream *);
     return (PyObject *)self;
 }
 
@@ -30,7 +30,7 @@ static void converter_dealloc(Converter *self)
         free(self->streams[i]->packet.bytes), free(self->streams[i]);
     free(self->attrs), free(self->streams);
     pair_clear(&self->attrs_by_id), pair_clear(&self->names), pair_clear(&self->readings);
-    pair_clear(&self->totals), pair_clear(&self->streams_by_lane), pair_clear(&self->generations);
+    pair_clear(&self->totals), pair_clear(&self->streams_by_cpu), pair_clear(&self->generations);
     pair_clear(&self->seen), free(self->hits.bytes);
     queue_free(&self->queue);
     PyTypeObject *type = Py_TYPE(self);
@@ -83,7 +83,8 @@ static PyObject *converter_add_attr(Converter *self, PyObject *args)
 static int accept_record(Converter *self, const uint8_t *start, uint32_t type, size_t size)
 {
     if (type == RECORD_FINISHED_ROUND) {
-        /* Every buffer has been read once more, so nothing can come that is older than the last round's end. */
+        /* perf has read every CPU's buffer once more. So no later record is older than the end of the previous
+         * round. */
         uint64_t limit = self->queue.round_limit;
         self->queue.round_limit = self->queue.newest;
         return queue_deliver(self, limit);
@@ -92,7 +93,9 @@ static int accept_record(Converter *self, const uint8_t *start, uint32_t type, s
     Parsed parsed = parse_record(self, start, &record, true);
     self->unknown += parsed == UNKNOWN_ID;
     self->malformed += parsed == MALFORMED;
-    return parsed != PARSED ? 0 : record.time ? queue_add(self, start, size, record.time) : deliver(self, start);
+    if (parsed != PARSED)
+        return 0;
+    return record.time ? queue_add(self, start, size, record.time) : deliver(self, start);
 }
 
 static PyObject *converter_feed(Converter *self, PyObject *args)
@@ -108,8 +111,8 @@ static PyObject *converter_feed(Converter *self, PyObject *args)
         uint32_t type = take32(&header);
         take16(&header);
         uint16_t length = take16(&header);
-        bool is_ours = type && (type < RECORD_FIRST_OF_TOOL || type == RECORD_FINISHED_ROUND);
-        if (length < 8 || length > size - at || !is_ours)
+        bool is_handled_here = type && (type < RECORD_FIRST_OF_TOOL || type == RECORD_FINISHED_ROUND);
+        if (length < 8 || length > size - at || !is_handled_here)
             break;
         result = accept_record(self, data + at, type, length);
         at += length;
@@ -123,7 +126,8 @@ static PyObject *converter_finish(Converter *self, PyObject *owner)
     if (!claim(self, owner))
         return NULL;
     int result = queue_deliver(self, UINT64_MAX);
-    /* The kernel reports a buffer's loss with the next record that fits, and there may have been none. */
+    /* The kernel reports a buffer's loss only when it next writes to that buffer, which may never have happened. The
+     * events' own counts of lost samples then show what is missing. */
     if (result == 0 && self->lost_by_counters > self->lost)
         result = write_loss(self, self->stream_count ? self->streams[0]->cpu : 0, self->now,
                             self->lost_by_counters - self->lost);

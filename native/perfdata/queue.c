@@ -1,7 +1,10 @@
-/* Put records in time order. perf copies each CPU's buffer in turn, so a file has sorted runs. */
+/* Put records in time order.
+ *
+ * perf copies each CPU's buffer in turn, and marks the end of each such round. So a file is made of sorted runs.
+ */
 #include "converter.h"
 
-/* A file with no rounds would be held whole. Past this, the older half goes on. */
+/* A file that marks no rounds would be queued whole. When the queue reaches this size, its older half is delivered. */
 #define MAX_QUEUED ((size_t)256 << 20)
 
 static void swap(Buffer *a, Buffer *b)
@@ -17,7 +20,7 @@ static size_t end_of_run(const Queued *entries, size_t at, size_t count)
     return at;
 }
 
-/* Merge neighbouring runs until one is left. Records of one time keep their order. */
+/* Merge neighbouring runs until one is left. Records with the same time keep their order. */
 static int sort(Queue *self)
 {
     size_t count = self->entries.size / sizeof(Queued);

@@ -1,50 +1,51 @@
-/* Take one of the kernel's records apart. */
+/* Parse one of the kernel's records. */
 #include "converter.h"
 
-static int words(uint64_t type, uint64_t mask)
+static int count_bits(uint64_t type, uint64_t mask)
 {
     return __builtin_popcountll(type & mask);
 }
 
-/* perf makes sure that the id is at the same place for every attr, so the first one says where. */
+/* Find a record's attr by its id. perf puts the id at the same place for every attr, so the first attr says where. */
 static Parsed find_attr(const Converter *self, Record *record)
 {
     const Attr *first = self->attrs[0];
     uint64_t type = first->sample_type;
-    bool is_sample = record->type == PERF_RECORD_SAMPLE, is_outermost = type & PERF_SAMPLE_IDENTIFIER;
+    bool is_sample = record->type == PERF_RECORD_SAMPLE, has_identifier = type & PERF_SAMPLE_IDENTIFIER;
     record->attr = 0;
     if (self->attr_count == 1 || (!is_sample && !first->has_trailer))
         return PARSED;
-    if (!is_outermost && !(type & PERF_SAMPLE_ID))
+    if (!has_identifier && !(type & PERF_SAMPLE_ID))
         return is_sample ? UNKNOWN_ID : PARSED;
     Bytes in = record->body;
     if (is_sample) {
         uint64_t before = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
-        take(&in, is_outermost ? 0 : words(type, before), 8);
+        take(&in, has_identifier ? 0 : count_bits(type, before), 8);
     } else {
-        size_t after = is_outermost ? 0 : words(type, PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU);
+        size_t after = has_identifier ? 0 : count_bits(type, PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU);
         take(&in, in.end - in.at - 8 * (after + 1), 1);
     }
     uint64_t id = take64(&in);
     const uint64_t *index = pair_find(&self->attrs_by_id, id, 0);
     if (index)
         record->attr = *index;
-    /* The records that perf makes up have the id 0. */
+    /* The records that perf synthesizes have the id 0. */
     return in.is_short ? MALFORMED : index || !id || !is_sample ? PARSED : UNKNOWN_ID;
 }
 
+/* With `sample_id_all`, a record that is not a sample ends with some of a sample's fields. */
 static Parsed parse_trailer(const Attr *attr, Record *record)
 {
     uint64_t type = attr->has_trailer ? attr->sample_type : 0;
-    size_t size = 8 * words(type, PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID |
-                                      PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER);
+    size_t size = 8 * count_bits(type, PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID |
+                                           PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER);
     Bytes in = record->body;
     take(&in, in.end - in.at - size, 1);
     if (type & PERF_SAMPLE_TID)
         record->pid = take32(&in), record->tid = take32(&in);
     if (type & PERF_SAMPLE_TIME)
         record->time = take64(&in);
-    take(&in, words(type, PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID), 8);
+    take(&in, count_bits(type, PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID), 8);
     if (type & PERF_SAMPLE_CPU)
         record->cpu = take32(&in);
     return in.is_short ? MALFORMED : PARSED;
@@ -52,12 +53,12 @@ static Parsed parse_trailer(const Attr *attr, Record *record)
 
 static int times_in(uint64_t format)
 {
-    return words(format, PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING);
+    return count_bits(format, PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING);
 }
 
 static void take_readings(uint64_t format, Bytes *in, Record *record)
 {
-    size_t size = 1 + words(format, PERF_FORMAT_ID | FORMAT_LOST);
+    size_t size = 1 + count_bits(format, PERF_FORMAT_ID | FORMAT_LOST);
     if (format & PERF_FORMAT_GROUP) {
         record->reading_count = take64(in);
         take(in, times_in(format), 8);
@@ -73,7 +74,7 @@ uint64_t take_reading(const Attr *attr, Bytes *in, uint64_t *id)
     uint64_t format = attr->read_format, value = take64(in);
     take(in, format & PERF_FORMAT_GROUP ? 0 : times_in(format), 8);
     *id = format & PERF_FORMAT_ID ? take64(in) : 0;
-    take(in, words(format, FORMAT_LOST), 8);
+    take(in, count_bits(format, FORMAT_LOST), 8);
     return value;
 }
 
@@ -83,7 +84,7 @@ static inline void take_extra(Record *record, Bytes *in, bool is_there)
         record->extras[record->extra_count++] = take64(in);
 }
 
-/* All that follows the call chain. */
+/* Parse the fields that follow the call chain. */
 static void parse_sample_end(const Attr *attr, Bytes *in, Record *record)
 {
     uint64_t type = attr->sample_type;
@@ -91,12 +92,12 @@ static void parse_sample_end(const Attr *attr, Bytes *in, Record *record)
         record->raw = take_part(in, take32(in), 1);
     if (type & PERF_SAMPLE_BRANCH_STACK) {
         uint64_t count = take64(in);
-        take(in, words(attr->branch_type, BRANCH_HW_INDEX), 8);
+        take(in, count_bits(attr->branch_type, BRANCH_HW_INDEX), 8);
         record->branches = take_part(in, count, 24);
         take(in, attr->branch_type & BRANCH_COUNTERS ? count : 0, 8);
     }
     if ((type & PERF_SAMPLE_REGS_USER) && (record->register_abi = take64(in)))
-        record->registers = take_part(in, words(attr->user_registers, UINT64_MAX), 8);
+        record->registers = take_part(in, count_bits(attr->user_registers, UINT64_MAX), 8);
     uint64_t size = type & PERF_SAMPLE_STACK_USER ? take64(in) : 0;
     if (size) {
         Bytes all = take_part(in, size, 1);
@@ -109,7 +110,7 @@ static void parse_sample_end(const Attr *attr, Bytes *in, Record *record)
     take_extra(record, in, type & PERF_SAMPLE_DATA_SRC);
     take_extra(record, in, type & PERF_SAMPLE_TRANSACTION);
     if ((type & PERF_SAMPLE_REGS_INTR) && take64(in))
-        take(in, words(attr->interrupt_registers, UINT64_MAX), 8);
+        take(in, count_bits(attr->interrupt_registers, UINT64_MAX), 8);
     take_extra(record, in, type & PERF_SAMPLE_PHYS_ADDR);
     take_extra(record, in, type & SAMPLE_CGROUP);
     take_extra(record, in, type & SAMPLE_DATA_PAGE_SIZE);
@@ -161,7 +162,7 @@ Parsed parse_record(const Converter *self, const uint8_t *start, Record *record,
     const Attr *attr = self->attrs[record->attr];
     if (record->type != PERF_RECORD_SAMPLE) {
         parsed = parse_trailer(attr, record);
-        if (record->time == UINT64_MAX) /* as perf writes "no time" */
+        if (record->time == UINT64_MAX) /* perf writes this for a record that has no time. */
             record->time = 0;
     } else {
         parsed = parse_sample(attr, record, only_time);

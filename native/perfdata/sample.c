@@ -6,14 +6,14 @@ static size_t size_of(Bytes bytes)
     return bytes.end - bytes.at;
 }
 
-/* The attr of a group's member. Without ids, a group's attrs follow each other. */
+/* The attr of a group's member. If the readings have no ids, the members' attrs are taken to follow each other. */
 static uint32_t attr_of_reading(const Converter *self, const Record *record, uint64_t id, uint32_t position)
 {
     const uint64_t *index = id ? pair_find(&self->attrs_by_id, id, 0) : NULL;
     return index ? *index : id ? UINT32_MAX : record->attr + position;
 }
 
-static int take_description(Attr *attr, PyObject *description)
+static int read_description(Attr *attr, PyObject *description)
 {
     PyObject *fields, *unwinder;
     int has_stack;
@@ -37,7 +37,7 @@ static int take_description(Attr *attr, PyObject *description)
     return 0;
 }
 
-/* The first sample shows which counters its group has. The owner then settles the class. */
+/* An attr's first sample shows which counters its group has. Tell Python, which then decides the class's fields. */
 static int describe(Converter *self, Attr *attr, const Record *record)
 {
     PyObject *counters = PyList_New(0);
@@ -56,12 +56,13 @@ static int describe(Converter *self, Attr *attr, const Record *record)
     attr->shows_cpu = !self->has_cpus && (attr->sample_type & PERF_SAMPLE_CPU);
     PyObject *description =
         counters ? PyObject_CallMethod(self->owner, "describe", "INi", record->attr, counters, attr->shows_cpu) : NULL;
-    int result = description ? take_description(attr, description) : -1;
+    int result = description ? read_description(attr, description) : -1;
     Py_XDECREF(description);
     return result;
 }
 
-/* Counters add up their steps for each stream and class. As in perf, the sampled event's own step is the period. */
+/* Our counters are cumulative, so add each member's increase to a total for this stream and class. As in perf, the
+ * increase of the sampled event itself is the period. */
 static int read_counters(Converter *self, const Stream *stream, const Record *record, uint64_t *values,
                          uint64_t *period)
 {
@@ -76,7 +77,8 @@ static int read_counters(Converter *self, const Stream *stream, const Record *re
                             : pair_add(&self->readings, member, thread | (uint64_t)(record->cpu + 1) << 32);
         if (!last)
             return no_memory();
-        uint64_t step = value >= *last ? value - *last : value; /* A new thread may have an old one's id. */
+        /* A smaller value means that a new thread has an old thread's id. */
+        uint64_t step = value >= *last ? value - *last : value;
         *last = value;
         if (member == record->attr) {
             *period = step;
@@ -116,7 +118,8 @@ static uint8_t *put_unwound(const Attr *attr, const Record *record, uint8_t *out
     return count < 0 ? NULL : mempcpy(out, addresses, count * sizeof *addresses);
 }
 
-/* The kernel's chain without its marks, then the user's frames from wherever they were recorded. */
+/* Write the kernel's call chain without its context markers. If that has no user frames, they come from the branch
+ * stack or from unwinding the copy of the stack. */
 static uint8_t *put_stack(Converter *self, const Attr *attr, const Record *record, uint8_t *out)
 {
     uint8_t *length = out;
@@ -132,18 +135,21 @@ static uint8_t *put_stack(Converter *self, const Attr *attr, const Record *recor
             has_user_frames |= is_user;
         }
     }
+    /* Add 1 to each address, so that it points past the start of the call, as a return address does. */
     for (Bytes branches = record->branches; uses_branches && branches.at < branches.end; take(&branches, 2, 8))
-        PUT(out, uint64_t, take64(&branches) + 1); /* Like a return address, it lies past the call's start. */
+        PUT(out, uint64_t, take64(&branches) + 1);
     bool is_whole = !record->register_abi || has_user_frames, has_copy = attr->sample_type & PERF_SAMPLE_STACK_USER;
     if (has_copy && !is_whole && attr->unwinder && record->register_abi == PERF_SAMPLE_REGS_ABI_64 &&
         !(out = put_unwound(attr, record, out, &is_whole)))
         return NULL;
     uint32_t count = (out - length) / sizeof(uint64_t);
     memcpy(length, &count, sizeof count);
-    if (note_hits(self, record, length + sizeof count, count) < 0)
+    if (note_addresses(self, record, length + sizeof count, count) < 0)
         return NULL;
-    if (has_copy)
-        self->cut_stacks += *out++ = !is_whole;
+    if (has_copy) {
+        *out++ = !is_whole; /* the field `stack_cut` */
+        self->cut_stacks += !is_whole;
+    }
     return out;
 }
 
@@ -212,7 +218,7 @@ int write_sample(Converter *self, const Record *record)
     if ((record->reading_count || attr->counter_count) && read_counters(self, stream, record, counters, &period) < 0)
         return -1;
     uint8_t *out = begin_event(self, stream, FIRST_ATTR_CLASS + record->attr, record, most);
-    if (!out || note_hits(self, record, (const uint8_t *)&record->ip, 1) < 0)
+    if (!out || note_addresses(self, record, (const uint8_t *)&record->ip, 1) < 0)
         return -1;
     if (attr->shows_cpu)
         PUT(out, uint32_t, record->cpu);

@@ -1,4 +1,4 @@
-/* Act on a record whose turn has come: follow names, losses and switches, and pass on the rest. */
+/* Handle each record, once the queue has put it in time order. */
 #include "converter.h"
 
 static int set_name(Converter *self, uint32_t tid, const void *text, size_t size)
@@ -6,11 +6,14 @@ static int set_name(Converter *self, uint32_t tid, const void *text, size_t size
     char copy[NAME_SIZE] = {0};
     memcpy(copy, text, strnlen(text, Py_MIN(size, (size_t)NAME_SIZE)));
     char *name = pair_add(&self->names, tid, 0);
-    return name ? memcpy(name, copy, NAME_SIZE), 0 : no_memory();
+    if (!name)
+        return no_memory();
+    memcpy(name, copy, NAME_SIZE);
+    return 0;
 }
 
-/* Mappings are rare enough for Python. */
-static int tell_owner(Converter *self, const Record *record)
+/* Records that change mappings are rare, so Python can handle them. */
+static int pass_to_python(Converter *self, const Record *record)
 {
     Bytes in = record->body;
     if (note_remapping(self, take32(&in)) < 0)
@@ -22,16 +25,18 @@ static int tell_owner(Converter *self, const Record *record)
     return result ? 0 : -1;
 }
 
-static int follow_name(Converter *self, const Record *record, Bytes *in)
+static int handle_comm(Converter *self, const Record *record, Bytes *in)
 {
     take32(in);
     uint32_t tid = take32(in);
-    if (in->is_short || set_name(self, tid, in->at, in->end - in->at) < 0)
-        return in->is_short ? 0 : -1;
-    return record->misc & PERF_RECORD_MISC_COMM_EXEC ? tell_owner(self, record) : 0;
+    if (in->is_short)
+        return 0;
+    if (set_name(self, tid, in->at, in->end - in->at) < 0)
+        return -1;
+    return record->misc & PERF_RECORD_MISC_COMM_EXEC ? pass_to_python(self, record) : 0;
 }
 
-static int follow_fork(Converter *self, const Record *record, Bytes *in)
+static int handle_fork(Converter *self, const Record *record, Bytes *in)
 {
     uint32_t pid = take32(in), parent = take32(in), tid = take32(in), parent_tid = take32(in);
     if (in->is_short)
@@ -39,7 +44,7 @@ static int follow_fork(Converter *self, const Record *record, Bytes *in)
     const char *name = pair_find(&self->names, parent_tid, 0);
     if (set_name(self, tid, name ? name : "", name ? NAME_SIZE : 0) < 0)
         return -1;
-    return pid == parent ? 0 : tell_owner(self, record);
+    return pid == parent ? 0 : pass_to_python(self, record);
 }
 
 static int write_switch(Converter *self, const Record *record, Bytes *in)
@@ -60,7 +65,7 @@ static int write_switch(Converter *self, const Record *record, Bytes *in)
     return end_event(self, stream, out);
 }
 
-static int follow_loss(Converter *self, const Record *record, Bytes *in)
+static int handle_loss(Converter *self, const Record *record, Bytes *in)
 {
     bool is_of_buffer = record->type == PERF_RECORD_LOST;
     take(in, is_of_buffer, 8);
@@ -68,32 +73,33 @@ static int follow_loss(Converter *self, const Record *record, Bytes *in)
     in->is_short |= count >> 48;
     if (in->is_short || (!is_of_buffer && (record->misc & MISC_DROPPED_BY_FILTER)))
         return 0;
-    /* At its end, perf adds each event's own count of lost samples, with no time. The buffers' have them too. */
+    /* When it stops, perf adds each event's own count of lost samples, with no time. These counts include the losses
+     * that the buffers have reported, so they are kept apart. */
     if (!is_of_buffer && !record->time)
         return self->lost_by_counters += count, 0;
     self->lost += is_of_buffer ? count : 0;
     return write_loss(self, record->cpu, record->time ? record->time : self->now, count);
 }
 
-static int act(Converter *self, const Record *record, Bytes *in)
+static int handle_record(Converter *self, const Record *record, Bytes *in)
 {
     switch (record->type) {
     case PERF_RECORD_SAMPLE:
         return write_sample(self, record);
     case PERF_RECORD_COMM:
-        return follow_name(self, record, in);
+        return handle_comm(self, record, in);
     case PERF_RECORD_FORK:
-        return follow_fork(self, record, in);
+        return handle_fork(self, record, in);
     case PERF_RECORD_MMAP:
     case PERF_RECORD_MMAP2:
     case RECORD_KSYMBOL:
-        return tell_owner(self, record);
+        return pass_to_python(self, record);
     case PERF_RECORD_SWITCH:
     case PERF_RECORD_SWITCH_CPU_WIDE:
         return write_switch(self, record, in);
     case PERF_RECORD_LOST:
     case PERF_RECORD_LOST_SAMPLES:
-        return follow_loss(self, record, in);
+        return handle_loss(self, record, in);
     case PERF_RECORD_THROTTLE:
         self->throttles++;
     }
@@ -107,7 +113,7 @@ int deliver(Converter *self, const uint8_t *start)
         return self->malformed++, 0;
     self->now = Py_MAX(self->now, record.time);
     Bytes in = record.body;
-    int result = act(self, &record, &in);
+    int result = handle_record(self, &record, &in);
     self->malformed += in.is_short;
     return result;
 }

@@ -1,4 +1,4 @@
-/* Write packets, as trace/model.py lays them out, to a file for each CPU. */
+/* Write packets to a file for each CPU, in the layout of trace/model.py. */
 #include "converter.h"
 
 #include <unistd.h>
@@ -30,7 +30,7 @@ static Stream *new_stream(Converter *self, uint32_t cpu)
     return streams[self->stream_count++] = stream;
 }
 
-/* Time never steps back in a stream, so a record that comes late goes to a further lane of its CPU. */
+/* Time must not go backwards in a stream. So a record that comes late goes to another stream of its CPU. */
 Stream *stream_for(Converter *self, uint32_t cpu, uint64_t time)
 {
     if (self->has_cpus < 0) {
@@ -39,13 +39,13 @@ Stream *stream_for(Converter *self, uint32_t cpu, uint64_t time)
             self->has_cpus &= !!(self->attrs[i]->sample_type & PERF_SAMPLE_CPU);
     }
     cpu = !self->has_cpus ? 0 : cpu == NO_CPU ? UINT32_MAX : cpu;
-    for (int lane = 0;; lane++) {
-        Stream **stream = pair_add(&self->streams_by_lane, cpu, lane);
+    for (int number = 0;; number++) {
+        Stream **stream = pair_add(&self->streams_by_cpu, cpu, number);
         if (!stream)
             return PyErr_NoMemory(), NULL;
         if (!*stream)
             return *stream = new_stream(self, cpu);
-        if ((*stream)->last <= time || lane == LANES - 1)
+        if ((*stream)->last <= time || number == STREAMS_PER_CPU - 1)
             return *stream;
     }
 }
@@ -99,7 +99,7 @@ int end_event(Converter *self, Stream *stream, const uint8_t *end)
     return stream->packet.size < PACKET_SIZE ? 0 : write_packet(self, stream);
 }
 
-/* An empty packet of one instant says that the loss lies between its neighbours. */
+/* Write a loss as an empty packet that begins and ends at `time`. The reader then puts it between its neighbours. */
 int write_loss(Converter *self, uint32_t cpu, uint64_t time, uint64_t count)
 {
     Stream *stream = stream_for(self, cpu, time);

@@ -60,7 +60,7 @@ static PyObject *to_object(const Shape *shape, const Value *value)
 static void put_json(Drawing *self, Buffer *buffer, const Shape *shape, const Value *value)
 {
     PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *json = PyObject_CallMethod(self->questions, "json", "(N)", to_object(shape, value));
+    PyObject *json = PyObject_CallMethod(self->callbacks, "json", "(N)", to_object(shape, value));
     char *text = json ? strdup(PyBytes_AS_STRING(json)) : NULL;
     Py_XDECREF(json);
     PyGILState_Release(gil);
@@ -72,23 +72,23 @@ static void put_json(Drawing *self, Buffer *buffer, const Shape *shape, const Va
     end_field(self, buffer, start);
 }
 
-void ask_stack(Drawing *self, const char *method, uint64_t answers[2])
+void call_with_stack(Drawing *self, const char *method, uint64_t results[2])
 {
     const Class *class = self->class;
     const Value *chain = value_at(self, class->stack_chain);
     size_t count = chain->size ? chain->size : class->stack_ip != NO_SLOT;
     const Value *items = chain->size ? chain->items : value_at(self, class->stack_ip);
-    /* The room after the output is free between packets. */
+    /* Between two packets, the unused end of the output buffer can serve as scratch memory. */
     uint8_t *words = room(self, &self->output, 8 * count + 1);
     for (size_t i = 0; i < count; i++)
         memcpy(words + 8 * i, &items[i].u, 8);
-    ask(self, answers, 2, method, "(Ly#L)", (long long)value_at(self, class->stack_pid)->i, words,
-        (Py_ssize_t)(8 * count), (long long)self->event->timestamp);
+    call_python(self, results, 2, method, "(Ly#L)", (long long)value_at(self, class->stack_pid)->i, words,
+                (Py_ssize_t)(8 * count), (long long)self->event->timestamp);
 }
 
 static void put_value(Drawing *self, Buffer *buffer, const Shape *shape, const Value *value)
 {
-    uint64_t answers[2];
+    uint64_t results[2];
     switch (shape->form) {
     case SIGNED:
     case UNSIGNED:
@@ -107,8 +107,8 @@ static void put_value(Drawing *self, Buffer *buffer, const Shape *shape, const V
         put_value(self, buffer, &shape->members[value->size], value->items);
         break;
     case STACK:
-        ask_stack(self, "stack_text", answers);
-        put_number(self, buffer, ARGUMENT_TEXT_ID, answers[0]);
+        call_with_stack(self, "stack_text", results);
+        put_number(self, buffer, ARGUMENT_TEXT_ID, results[0]);
         break;
     default:
         put_json(self, buffer, shape, value);
@@ -146,7 +146,8 @@ static size_t find_argument(const Buffer *fields, uint64_t key, size_t *place)
     return 0;
 }
 
-/* Add the fields of the event that ends a slice. One that the slice has already with that value is left out. */
+/* Add to a slice the fields of the event that ends it. A field is left out if the slice already has it with the same
+ * value. If the value differs, it replaces the old one if `replaces` is true, and otherwise both are kept. */
 void merge_arguments(Drawing *self, Buffer *fields, bool replaces)
 {
     for (size_t i = 0; i < self->class->argument_count; i++) {

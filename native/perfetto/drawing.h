@@ -1,7 +1,10 @@
-/* The state of one drawing: the events and slices of one CTF trace, as they become Perfetto's packets.
+/* The state of one drawing. A drawing turns the events and slices of one CTF trace into Perfetto's packets.
  *
- * The fold drives it through include/fold_listener.h. What is needed only once for a thread, an address or a stack
- * is asked of Python: `ask` calls a method of export/perfetto/questions.py.
+ * The fold calls it through include/fold_listener.h. Python does the work that is needed only once for each thread,
+ * address or stack: see export/perfetto/callbacks.py.
+ *
+ * To intern a name is to write it once with a number, and to write only that number afterwards. An event is early if
+ * it comes before `--begin`. It changes the state, but is not drawn.
  */
 #pragma once
 #include "fold_listener.h"
@@ -32,7 +35,7 @@ typedef struct {
     Shape shape;
 } Argument;
 
-/* What to draw for one class of events. The fields of SLOTS say where its values are. */
+/* What to draw for one class of events. Each member in SLOTS is an index into the event's values, or NO_SLOT. */
 #define SLOTS(X) X(tid) X(pid) X(comm) X(cpu) X(name) X(id) X(address) X(state) X(other_tid) X(other_comm) \
     X(priority) X(other_priority) X(target_cpu) X(stack_pid) X(stack_ip) X(stack_chain)
 typedef struct {
@@ -46,36 +49,38 @@ typedef struct {
 #undef DECLARE
 } Class;
 
-/* A span or call that has begun. It is written when it ends, since only then is its track known. */
+/* A span or call that has begun. It is written when it ends, because its track is not known before that. */
 typedef struct Slice {
-    struct Slice *below, *next_made; /* `below` also links the free ones. */
+    struct Slice *below, *next_made; /* `below` is the slice that it began in, or the next free slice. */
     struct Lane *lane;
     struct Thread *thread;
     int64_t begin;
-    bool is_early, is_displaced; /* It began before the window; it has outlived the slice that it began in. */
-    Buffer fields;               /* its name and arguments */
-    uint64_t counts[];           /* at its beginning */
+    bool is_early;       /* It began before `--begin`. */
+    bool is_overlapping; /* The slice that it began in has ended, so it needs an extra track. */
+    Buffer fields;       /* its name and arguments */
+    uint64_t counts[];   /* the counts when it began */
 } Slice;
 
-typedef struct Spare {
-    struct Spare *next;
+/* A track for overlapping slices. It is used again once its last slice has ended. */
+typedef struct ExtraTrack {
+    struct ExtraTrack *next;
     uint64_t track;
     int64_t free_since;
-} Spare;
+} ExtraTrack;
 
 typedef enum { SPANS, CALLS, SYSCALLS, TASK_STEPS, COLLECTIONS, LANE_KINDS } LaneKind;
 
-/* A track of slices that nest. */
+/* A lane holds the slices of one kind that one thread or task has. They nest, so they can share a track. */
 typedef struct Lane {
     struct Owner *owner;
     LaneKind kind;
     uint64_t track; /* 0 until something is drawn on it */
     int64_t last_end;
     Slice *top;
-    Spare *spares, *last_spare; /* tracks for displaced slices, in the order in which they became free */
+    ExtraTrack *extras, *last_extra; /* in the order in which they became free */
 } Lane;
 
-/* A thread or a task. */
+/* The owner of some lanes: a thread or a task. */
 typedef struct Owner {
     uint64_t track, parent; /* A task's track is 0 until something is drawn on it. */
     Value name;
@@ -85,33 +90,35 @@ typedef struct Owner {
 
 /* The counter tracks of a thread or a CPU, with the last readings. */
 typedef struct {
-    int64_t time, due;
+    int64_t time; /* of the last readings */
+    int64_t due;  /* the earliest time at which more readings are drawn */
     bool has_readings;
     uint64_t *tracks, *readings;
-} Graphs;
+} CounterTracks;
 
 typedef struct Thread {
     struct Thread *next;
     Owner own, *running;
     uint64_t process; /* its track */
     int64_t first, last;
-    Graphs graphs;
-    Slice *step; /* of the task that it runs */
+    CounterTracks counters;
+    Slice *step; /* the slice that shows which task it is running */
     uint64_t losses_at_step;
 } Thread;
 
 typedef struct Drawing {
     Listener listener;
-    PyObject *questions;
+    PyObject *callbacks;
     void **blocks; /* all that `allocate` gave */
     Class *classes;
-    size_t first_class, class_count, claim_count;
+    size_t first_class, class_count, drawn_period_count;
     int counter_count, is_per_cpu, has_switches, follows_tasks, priority_offset;
-    LaneKind main_lane; /* the one that is drawn on its owner's own track */
-    int64_t begin, (*claims)[2]; /* of the window; the times for which another channel has drawn the scheduling */
+    LaneKind main_lane; /* the kind of lane that uses its owner's own track */
+    int64_t begin;               /* the time of `--begin` */
+    int64_t (*drawn_periods)[2]; /* the periods whose scheduling another channel has drawn already */
     uint64_t counter_keys[MAX_COUNTERS], inexact_key, resumed_key, tid_key;
 
-    /* Python takes even numbers for its tracks and names, and C odd ones. */
+    /* Python gives its tracks and names even numbers, and C gives them odd ones, so the two never clash. */
     uint64_t machine, next_track, next_name;
     Buffer output, fields, more_fields;
 
@@ -135,8 +142,8 @@ typedef struct Drawing {
 _Noreturn void fail(Drawing *);
 void *allocate(Drawing *, size_t size); /* zeroed, and kept until the drawing ends */
 Value copy_text(Drawing *, const Value *);
-/* Call a method whose answer is a tuple of so many numbers. */
-void ask(Drawing *, uint64_t *answers, size_t count, const char *method, const char *format, ...);
+/* Call a method of `callbacks`, which must return a tuple of `count` numbers. */
+void call_python(Drawing *, uint64_t *results, size_t count, const char *method, const char *format, ...);
 
 /* packets.c */
 void buffer_grow(Drawing *, Buffer *, size_t more);
@@ -153,7 +160,7 @@ void put_number_argument(Drawing *, Buffer *, uint64_t key, uint64_t number);
 void put_text_argument(Drawing *, Buffer *, uint64_t key, const Value *);
 void put_arguments(Drawing *, Buffer *);
 void merge_arguments(Drawing *, Buffer *, bool replaces);
-void ask_stack(Drawing *, const char *method, uint64_t answers[2]);
+void call_with_stack(Drawing *, const char *method, uint64_t results[2]);
 void draw_instant(Drawing *, uint64_t track, uint64_t name);
 
 /* lanes.c */
@@ -162,10 +169,10 @@ uint64_t lane_track(Drawing *, Lane *);
 Slice *slice_begin(Drawing *, Thread *, Lane *, const uint64_t *counts);
 void slice_end(Drawing *, Slice *, int64_t time, const uint64_t *counts, uint64_t unread, unsigned reasons);
 
-/* graphs.c */
-void graphs_start(Drawing *, Graphs *, const uint64_t *tracks);
-void graphs_add(Drawing *, Graphs *);
-void graphs_draw(Drawing *, Graphs *);
+/* counter_tracks.c */
+void counter_tracks_start(Drawing *, CounterTracks *, const uint64_t *tracks);
+void counter_tracks_add(Drawing *, CounterTracks *);
+void counter_tracks_draw(Drawing *, CounterTracks *);
 
 /* user.c and kernel.c */
 void user_before(Drawing *);
@@ -176,7 +183,7 @@ Slice *kernel_open(Drawing *, const uint64_t *counts);
 void kernel_after(Drawing *);
 void kernel_finish(Drawing *);
 
-/* A key's value in a table, which starts as zeros. */
+/* The value for a key in a table. A new key is added, with a value that is all zeros. */
 static inline void *entry_of(Drawing *self, PairTable *table, uint64_t a, uint64_t b)
 {
     void *entry = pair_find(table, a, b);
@@ -191,7 +198,7 @@ static inline const Value *value_at(const Drawing *self, int slot)
     return slot == NO_SLOT ? &empty : &self->event->values[slot];
 }
 
-/* A pid, tid or CPU that Perfetto can take, or NO_ID. */
+/* The pid, tid or CPU number in a slot. Returns NO_ID if there is none, or if it is too large for Perfetto. */
 static inline int id_at(const Drawing *self, int slot)
 {
     return slot != NO_SLOT && self->event->values[slot].u <= INT32_MAX ? (int)self->event->values[slot].u : NO_ID;

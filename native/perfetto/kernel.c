@@ -7,10 +7,11 @@ static const Value IDLE_NAME = {.text = "swapper", .size = 7};
 
 typedef struct Cpu {
     struct Cpu *next;
-    int number, tid; /* of the thread that has it. Either may be NO_ID. */
+    int number; /* or NO_ID */
+    int tid;    /* the thread that is running on it, or NO_ID */
     uint64_t track;
-    Graphs graphs;
-    int drawn; /* the thread that Perfetto was last told of */
+    CounterTracks counters;
+    int drawn; /* the thread that the last switch in the output went to */
     char drawn_name[COMM_SIZE];
     size_t drawn_name_size;
 } Cpu;
@@ -22,10 +23,10 @@ static Cpu *cpu_of(Drawing *self)
     if (*known)
         return *known;
     uint64_t tracks[1 + MAX_COUNTERS];
-    ask(self, tracks, 1 + self->counter_count, "cpu", "(i)", number);
+    call_python(self, tracks, 1 + self->counter_count, "cpu", "(i)", number);
     Cpu *cpu = *known = allocate(self, sizeof(Cpu));
     *cpu = (Cpu){.next = self->cpus, .number = number < MAX_CPUS ? number : NO_ID, .tid = NO_ID, .track = tracks[0]};
-    graphs_start(self, &cpu->graphs, tracks + 1);
+    counter_tracks_start(self, &cpu->counters, tracks + 1);
     return self->cpus = cpu;
 }
 
@@ -35,8 +36,8 @@ static Thread *thread_of(Drawing *self, int tid)
     if (!*known) {
         const Value *name = value_at(self, self->class->comm);
         *known = allocate(self, sizeof(Thread));
-        ask(self, &(*known)->own.track, 1, "kernel_thread", "(iiy#)", id_at(self, self->class->pid), tid, name->text,
-            (Py_ssize_t)name->size);
+        call_python(self, &(*known)->own.track, 1, "kernel_thread", "(iiy#)", id_at(self, self->class->pid), tid,
+                    name->text, (Py_ssize_t)name->size);
     }
     return *known;
 }
@@ -48,7 +49,7 @@ static uint64_t track_under(Drawing *self, int tid)
     uint32_t class_index = self->event->class_index;
     uint64_t *track = entry_of(self, &self->tracks, (uint64_t)(uint32_t)pid << 32 | tid, class_index);
     if (!*track)
-        ask(self, track, 1, "under_thread", "(Iii)", class_index, pid, tid);
+        call_python(self, track, 1, "under_thread", "(Iii)", class_index, pid, tid);
     return *track;
 }
 
@@ -58,15 +59,15 @@ static int priority_at(const Drawing *self, int slot)
     return priority > INT16_MIN && priority <= INT16_MAX ? priority + self->priority_offset : USUAL_PRIORITY;
 }
 
-static bool is_claimed(const Drawing *self)
+static bool is_scheduling_drawn(const Drawing *self)
 {
-    for (size_t i = 0; i < self->claim_count; i++)
-        if (self->claims[i][0] <= self->time && self->time <= self->claims[i][1])
+    for (size_t i = 0; i < self->drawn_period_count; i++)
+        if (self->drawn_periods[i][0] <= self->time && self->time <= self->drawn_periods[i][1])
             return true;
     return false;
 }
 
-/* Where only some tasks were followed, the trace does not say how long the others ran. */
+/* If only some tasks were recorded, the others are not shown, because the trace does not say how long they ran. */
 static bool is_shown(const Drawing *self, int tid)
 {
     return tid > IDLE && (!self->follows_tasks || pair_find(&self->followed, tid, 0));
@@ -86,7 +87,7 @@ static void write_ftrace(Drawing *self, const Cpu *cpu, int64_t time, int field,
     write_packet(self, PACKET_FTRACE, bundle);
 }
 
-static void name_drawn(Cpu *cpu, const Value *name)
+static void set_drawn_name(Cpu *cpu, const Value *name)
 {
     cpu->drawn_name_size = Py_MIN(name->size, (uint64_t)COMM_SIZE);
     memcpy(cpu->drawn_name, name->text, cpu->drawn_name_size);
@@ -106,10 +107,11 @@ static void write_switch(Drawing *self, Cpu *cpu, int64_t time, uint64_t state, 
     put_number(self, fields, SWITCH_NEXT_PRIORITY, next_priority);
     write_ftrace(self, cpu, time, FTRACE_SWITCH, fields);
     cpu->drawn = next;
-    name_drawn(cpu, next_name);
+    set_drawn_name(cpu, next_name);
 }
 
-/* Perfetto has no state for a thread that is no longer seen, so an instant says that this is one. */
+/* End the running thread's time on a CPU, when the trace no longer says what it does. Perfetto has no state for
+ * "unknown", so the thread is shown as sleeping, and an instant says that this may be wrong. */
 static void draw_idle(Drawing *self, Cpu *cpu, int64_t time)
 {
     static const char name[] = "state unknown from here";
@@ -125,8 +127,10 @@ static void draw_idle(Drawing *self, Cpu *cpu, int64_t time)
 static uint64_t state_of(Drawing *self)
 {
     uint64_t recorded = value_at(self, self->class->state)->u, *state = pair_find(&self->states, recorded, 0);
-    if (!state)
-        ask(self, state = entry_of(self, &self->states, recorded, 0), 1, "state", "(K)", (unsigned long long)recorded);
+    if (!state) {
+        state = entry_of(self, &self->states, recorded, 0);
+        call_python(self, state, 1, "state", "(K)", (unsigned long long)recorded);
+    }
     return *state;
 }
 
@@ -137,19 +141,19 @@ static void draw_switch(Drawing *self, Cpu *cpu, int before, int after)
     if (self->is_early)
         return;
     if (class->stack_pid != NO_SLOT && before) { /* Perfetto's own record of a switch has no room for a stack. */
-        uint64_t answers[2];
-        ask_stack(self, "stack_text", answers);
-        if (answers[1])
+        uint64_t results[2];
+        call_with_stack(self, "stack_text", results);
+        if (results[1])
             draw_instant(self, track_under(self, before), class->event_name);
     }
     Thread **thread = pair_find(&self->threads_by_id, before, 0);
     if (thread)
         (*thread)->last = self->time;
-    if (is_claimed(self)) {
+    if (is_scheduling_drawn(self)) {
         draw_idle(self, cpu, self->time);
         return;
     }
-    name_drawn(cpu, value_at(self, class->comm));
+    set_drawn_name(cpu, value_at(self, class->comm));
     write_switch(self, cpu, self->time, cpu->drawn ? state_of(self) : RUNNABLE, priority_at(self, class->priority),
                  is_shown(self, after) ? after : IDLE, value_at(self, class->other_comm),
                  priority_at(self, class->other_priority));
@@ -159,7 +163,7 @@ static void draw_switch(Drawing *self, Cpu *cpu, int before, int after)
 static void draw_wake(Drawing *self, const Cpu *cpu, int tid)
 {
     const Class *class = self->class;
-    if (self->is_early || !is_shown(self, tid) || is_claimed(self))
+    if (self->is_early || !is_shown(self, tid) || is_scheduling_drawn(self))
         return;
     Buffer *fields = emptied(&self->fields);
     put_text(self, fields, WAKING_COMM, value_at(self, class->other_comm));
@@ -178,18 +182,18 @@ static void draw_sample(Drawing *self, const Cpu *cpu)
         draw_instant(self, cpu->track, class->event_name);
         return;
     }
-    uint64_t answers[2] = {0}; /* the stack and its function's name */
+    uint64_t results[2] = {0}; /* the stack and its function's name */
     if (class->stack_pid != NO_SLOT)
-        ask_stack(self, "sample", answers);
-    if (answers[0]) {
+        call_with_stack(self, "sample", results);
+    if (results[0]) {
         Buffer *fields = emptied(&self->fields);
         put_number(self, fields, SAMPLE_CPU, Py_MAX(cpu->number, 0));
         put_number(self, fields, SAMPLE_PID, pid);
         put_number(self, fields, SAMPLE_TID, tid);
-        put_number(self, fields, SAMPLE_STACK, answers[0]);
+        put_number(self, fields, SAMPLE_STACK, results[0]);
         write_timed_packet(self, self->time, PACKET_SAMPLE, fields);
     }
-    draw_instant(self, track_under(self, tid), answers[0] ? answers[1] : class->event_name);
+    draw_instant(self, track_under(self, tid), results[0] ? results[1] : class->event_name);
 }
 
 static bool is_syscall(const Class *class)
@@ -203,7 +207,8 @@ void kernel_before(Drawing *self, bool follows_gap)
     int tid = id_at(self, class->tid), other = id_at(self, class->other_tid);
     self->thread = NULL;
     self->is_drawn = true;
-    if (class->action == DESCRIBE) { /* A recorder may write these itself, with no reading behind them. */
+    /* The recorder may write these events itself, so their counters have no real readings. */
+    if (class->action == DESCRIBE) {
         entry_of(self, &self->followed, other, 0);
         return;
     }
@@ -213,16 +218,16 @@ void kernel_before(Drawing *self, bool follows_gap)
         draw_sample(self, cpu);
         return;
     }
-    /* The thread that had the CPU left it, or may have, at some time after that CPU's last event. */
+    /* The thread that was running may have left the CPU at any time after the CPU's last event. */
     if (follows_gap || (class->tid != NO_SLOT && tid != cpu->tid)) {
-        draw_idle(self, cpu, cpu->graphs.time);
+        draw_idle(self, cpu, cpu->counters.time);
         cpu->tid = tid;
     }
     if (class->action == ENTER && class->tid == NO_SLOT && cpu->tid == NO_ID && !self->event->gaps) {
         const uint64_t *first = pair_find(&self->first_tids, self->event->stream_index, 0);
         cpu->tid = first ? (int)*first : NO_ID;
     }
-    graphs_add(self, &cpu->graphs);
+    counter_tracks_add(self, &cpu->counters);
     bool is_scheduling = cpu->number != NO_ID && other != NO_ID && self->has_switches;
     if (class->action == SWITCH && is_scheduling && tid != NO_ID) {
         draw_switch(self, cpu, tid, other);
@@ -265,11 +270,12 @@ void kernel_finish(Drawing *self)
 {
     int64_t last = 0;
     for (Cpu *cpu = self->cpus; cpu; cpu = cpu->next)
-        last = Py_MAX(last, cpu->graphs.time);
+        last = Py_MAX(last, cpu->counters.time);
     for (Cpu *cpu = self->cpus; cpu; cpu = cpu->next) {
-        graphs_draw(self, &cpu->graphs);
-        draw_idle(self, cpu, last); /* Perfetto would have the last thread run on for as long as any trace does. */
+        counter_tracks_draw(self, &cpu->counters);
+        /* Otherwise Perfetto would show the last thread as running until the end of the longest trace. */
+        draw_idle(self, cpu, last);
     }
     if (self->has_switches && self->cpus)
-        ask(self, NULL, 0, "claim", "(iLL)", 0, (long long)self->first, (long long)last);
+        call_python(self, NULL, 0, "mark_drawn", "(iLL)", 0, (long long)self->first, (long long)last);
 }

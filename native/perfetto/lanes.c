@@ -36,20 +36,20 @@ uint64_t lane_track(Drawing *self, Lane *lane)
     return lane->track;
 }
 
-static uint64_t spare_track(Drawing *self, Lane *lane, int64_t begin, int64_t end)
+static uint64_t extra_track(Drawing *self, Lane *lane, int64_t begin, int64_t end)
 {
-    Spare *spare = lane->spares;
-    if (spare && spare->free_since <= begin) {
-        lane->spares = spare->next;
+    ExtraTrack *extra = lane->extras;
+    if (extra && extra->free_since <= begin) {
+        lane->extras = extra->next;
     } else {
-        spare = allocate(self, sizeof(Spare));
-        spare->track = named_track(self, lane_track(self, lane), lane->kind, ", overlapping");
+        extra = allocate(self, sizeof(ExtraTrack));
+        extra->track = named_track(self, lane_track(self, lane), lane->kind, ", overlapping");
     }
-    spare->next = NULL;
-    spare->free_since = end;
-    *(lane->spares ? &lane->last_spare->next : &lane->spares) = spare;
-    lane->last_spare = spare;
-    return spare->track;
+    extra->next = NULL;
+    extra->free_since = end;
+    *(lane->extras ? &lane->last_extra->next : &lane->extras) = extra;
+    lane->last_extra = extra;
+    return extra->track;
 }
 
 Slice *slice_begin(Drawing *self, Thread *thread, Lane *lane, const uint64_t *counts)
@@ -62,7 +62,8 @@ Slice *slice_begin(Drawing *self, Thread *thread, Lane *lane, const uint64_t *co
         slice->next_made = self->all_slices;
         self->all_slices = slice;
     }
-    /* A slice is written after those in it. If they began at one time, Perfetto would nest them wrongly. */
+    /* A slice is written after the slices inside it. If both began at the same time, Perfetto would nest them the
+     * wrong way round, so the inner one begins 1 ns later. */
     int64_t time = self->time;
     if (lane->top && time <= lane->top->begin)
         time = lane->top->begin + (lane->top->begin < INT64_MAX);
@@ -71,7 +72,7 @@ Slice *slice_begin(Drawing *self, Thread *thread, Lane *lane, const uint64_t *co
     slice->lane = lane;
     slice->thread = thread;
     slice->is_early = self->is_early;
-    slice->is_displaced = false;
+    slice->is_overlapping = false;
     slice->fields.used = 0;
     for (int i = 0; i < self->counter_count; i++)
         slice->counts[i] = counts[i];
@@ -92,9 +93,9 @@ static void write_slice(Drawing *self, Slice *slice, int64_t end)
 {
     Lane *lane = slice->lane;
     end = Py_MAX(end, slice->begin);
-    if (!slice->is_displaced)
+    if (!slice->is_overlapping)
         lane->last_end = end = Py_MAX(end, lane->last_end);
-    uint64_t track = slice->is_displaced ? spare_track(self, lane, slice->begin, end) : lane_track(self, lane);
+    uint64_t track = slice->is_overlapping ? extra_track(self, lane, slice->begin, end) : lane_track(self, lane);
     write_track_event(self, TYPE_BEGIN, track, slice->begin, &slice->fields);
     write_track_event(self, TYPE_END, track, end, NULL);
 }
@@ -102,9 +103,9 @@ static void write_slice(Drawing *self, Slice *slice, int64_t end)
 void slice_end(Drawing *self, Slice *slice, int64_t time, const uint64_t *counts, uint64_t unread, unsigned reasons)
 {
     Lane *lane = slice->lane;
-    if (!slice->is_displaced) {
+    if (!slice->is_overlapping) {
         for (Slice *inner = lane->top; inner != slice; inner = inner->below)
-            inner->is_displaced = true;
+            inner->is_overlapping = true;
         lane->top = slice->below;
     }
     lane->owner->open_spans -= lane->kind == SPANS;

@@ -1,4 +1,4 @@
-/* Set a drawing up as Python describes it, and give it to a fold as its listener. */
+/* The module pmutrace._native.perfetto. It sets up a drawing, and makes it the listener of a fold. */
 #include "drawing.h"
 #include "module_slots.h"
 
@@ -14,7 +14,8 @@ static void on_before(Listener *listener, const Event *event, bool is_early)
     }
     self->event = event;
     self->class = &self->classes[event->class_index - self->first_class];
-    uint64_t *gaps = entry_of(self, &self->gaps, event->stream_index, 0); /* the last event's, plus 1 */
+    /* the last event's `gaps` plus 1, or 0 at first */
+    uint64_t *gaps = entry_of(self, &self->gaps, event->stream_index, 0);
     bool follows_gap = *gaps && *gaps != event->gaps + 1;
     if (self->class->action != DESCRIBE && self->class->action != SAMPLE) {
         *gaps = event->gaps + 1;
@@ -65,7 +66,7 @@ static void require(Drawing *self, bool holds)
     fail(self);
 }
 
-static void take_shape(Drawing *self, Shape *shape, PyObject *tuple)
+static void read_shape(Drawing *self, Shape *shape, PyObject *tuple)
 {
     PyObject *members;
     int form;
@@ -74,10 +75,10 @@ static void take_shape(Drawing *self, Shape *shape, PyObject *tuple)
     shape->member_count = PyTuple_GET_SIZE(members);
     shape->members = shape->member_count ? allocate(self, shape->member_count * sizeof(Shape)) : NULL;
     for (size_t i = 0; i < shape->member_count; i++)
-        take_shape(self, &shape->members[i], PyTuple_GET_ITEM(members, i));
+        read_shape(self, &shape->members[i], PyTuple_GET_ITEM(members, i));
 }
 
-static void take_class(Drawing *self, Class *class, PyObject *tuple)
+static void read_class(Drawing *self, Class *class, PyObject *tuple)
 {
     PyObject *counters, *arguments, *shape;
     int action;
@@ -95,15 +96,15 @@ static void take_class(Drawing *self, Class *class, PyObject *tuple)
     for (size_t i = 0; i < class->argument_count; i++) {
         Argument *argument = &class->arguments[i];
         require(self, PyArg_ParseTuple(PyTuple_GET_ITEM(arguments, i), "iKO", &argument->slot, &argument->key, &shape));
-        take_shape(self, &argument->shape, shape);
+        read_shape(self, &argument->shape, shape);
     }
-    /* A span stays open while its coroutine's call is left at an await, so they cannot share a track. */
+    /* At an `await`, a coroutine's call ends but its span stays open. So spans and calls cannot share a track. */
     if (action == SPAN_BEGIN)
         self->main_lane = SPANS;
 }
 
 typedef struct {
-    PyObject *run, *classes, *counter_keys, *claims, *first_tids;
+    PyObject *run, *classes, *counter_keys, *drawn_periods, *first_tids;
 } Request;
 
 static void set_up(Drawing *self, const Request *request)
@@ -122,12 +123,12 @@ static void set_up(Drawing *self, const Request *request)
     self->class_count = PyTuple_GET_SIZE(request->classes);
     self->classes = allocate(self, self->class_count * sizeof(Class));
     for (size_t i = 0; i < self->class_count; i++)
-        take_class(self, &self->classes[i], PyTuple_GET_ITEM(request->classes, i));
-    self->claim_count = PyTuple_GET_SIZE(request->claims);
-    self->claims = allocate(self, self->claim_count * sizeof *self->claims);
-    for (size_t i = 0; i < self->claim_count; i++)
-        require(self, PyArg_ParseTuple(PyTuple_GET_ITEM(request->claims, i), "LL", &self->claims[i][0],
-                                       &self->claims[i][1]));
+        read_class(self, &self->classes[i], PyTuple_GET_ITEM(request->classes, i));
+    self->drawn_period_count = PyTuple_GET_SIZE(request->drawn_periods);
+    self->drawn_periods = allocate(self, self->drawn_period_count * sizeof *self->drawn_periods);
+    for (size_t i = 0; i < self->drawn_period_count; i++)
+        require(self, PyArg_ParseTuple(PyTuple_GET_ITEM(request->drawn_periods, i), "LL", &self->drawn_periods[i][0],
+                                       &self->drawn_periods[i][1]));
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(request->first_tids); i++) {
         int stream, tid;
         require(self, PyArg_ParseTuple(PyTuple_GET_ITEM(request->first_tids, i), "ii", &stream, &tid));
@@ -158,7 +159,7 @@ static bool run_fold(Drawing *self, PyObject *run)
     jmp_buf *escape = self->listener.escape;
     PyObject *result = PyObject_CallOneArg(run, capsule);
     self->listener.escape = escape;
-    PyCapsule_SetName(capsule, NULL); /* No fold takes it from now on. */
+    PyCapsule_SetName(capsule, NULL); /* Make the capsule invalid, since it points to the stack. */
     Py_DECREF(capsule);
     Py_XDECREF(result);
     return result != NULL;
@@ -177,18 +178,18 @@ static PyObject *attempt(Drawing *self, const Request *request, jmp_buf *escape)
 
 static PyObject *draw(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"run", "questions", "classes", "first_class", "counter_keys", "keys", "numbers", "begin",
-                            "is_per_cpu", "has_switches", "follows_tasks", "priority_offset", "claims", "first_tids",
-                            NULL};
+    static char *names[] = {"run", "callbacks", "classes", "first_class", "counter_keys", "keys", "numbers", "begin",
+                            "is_per_cpu", "has_switches", "follows_tasks", "priority_offset", "drawn_periods",
+                            "first_tids", NULL};
     jmp_buf escape;
     Drawing self = {.listener = {&escape, on_before, on_after, on_open, on_close}};
     Request request;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOO!nO!(KKK)(KKK)LpppiO!O!", names, &request.run, &self.questions,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOO!nO!(KKK)(KKK)LpppiO!O!", names, &request.run, &self.callbacks,
                                      &PyTuple_Type, &request.classes, &self.first_class, &PyTuple_Type,
                                      &request.counter_keys, &self.inexact_key, &self.resumed_key, &self.tid_key,
                                      &self.machine, &self.next_track, &self.next_name, &self.begin, &self.is_per_cpu,
                                      &self.has_switches, &self.follows_tasks, &self.priority_offset, &PyTuple_Type,
-                                     &request.claims, &PyTuple_Type, &request.first_tids))
+                                     &request.drawn_periods, &PyTuple_Type, &request.first_tids))
         return NULL;
     PyObject *result = attempt(&self, &request, &escape);
     tear_down(&self);

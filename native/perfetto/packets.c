@@ -19,7 +19,7 @@ void buffer_grow(Drawing *self, Buffer *buffer, size_t more)
 }
 
 /* Protobuf's strings must be UTF-8. */
-static void put_mended(Drawing *self, Buffer *buffer, const Value *text)
+static void put_valid_utf8(Drawing *self, Buffer *buffer, const Value *text)
 {
     uint8_t *at = room(self, buffer, 3 * text->size); /* A bad byte becomes U+FFFD. */
     PyGILState_STATE gil = PyGILState_Ensure();
@@ -46,7 +46,7 @@ void put_text(Drawing *self, Buffer *buffer, int field, const Value *text)
     if (bits < 0x80)
         put_raw(self, buffer, text->text, text->size);
     else
-        put_mended(self, buffer, text);
+        put_valid_utf8(self, buffer, text);
     end_field(self, buffer, start);
 }
 
@@ -90,7 +90,7 @@ static Name *intern(Drawing *self, uint64_t hash, const Value *text)
     return name;
 }
 
-/* A name is written once and then given by its number, unless there are too many. */
+/* Write a name as its interned number. After MAX_NAMES different names, new ones are written as text. */
 void put_name(Drawing *self, Buffer *buffer, const Value *text)
 {
     uint64_t hash = hash_of(text);
@@ -152,6 +152,6 @@ uint64_t write_track(Drawing *self, uint64_t parent, const Value *name)
 void flush_output(Drawing *self)
 {
     if (self->output.used)
-        ask(self, NULL, 0, "write", "(y#)", self->output.bytes, (Py_ssize_t)self->output.used);
+        call_python(self, NULL, 0, "write", "(y#)", self->output.bytes, (Py_ssize_t)self->output.used);
     self->output.used = 0;
 }

@@ -9,12 +9,12 @@ static Thread *thread_of(Drawing *self, int pid, int tid)
         return *known;
     const Value *name = value_at(self, self->class->comm);
     uint64_t tracks[2 + MAX_COUNTERS];
-    ask(self, tracks, 2 + self->counter_count, "user_thread", "(iiy#L)", pid, tid, name->text,
-        (Py_ssize_t)name->size, (long long)self->time);
+    call_python(self, tracks, 2 + self->counter_count, "user_thread", "(iiy#L)", pid, tid, name->text,
+                (Py_ssize_t)name->size, (long long)self->time);
     Thread *thread = *known = allocate(self, sizeof(Thread));
     *thread = (Thread){.next = self->threads, .own.track = tracks[0], .running = &thread->own, .process = tracks[1],
                        .first = self->time};
-    graphs_start(self, &thread->graphs, tracks + 2);
+    counter_tracks_start(self, &thread->counters, tracks + 2);
     return self->threads = thread;
 }
 
@@ -24,7 +24,7 @@ static void end_step(Drawing *self, Thread *thread, unsigned reasons)
     Slice *step = thread->step;
     uint64_t counts[MAX_COUNTERS], unread = 0;
     for (int i = 0; i < self->counter_count; i++) {
-        counts[i] = thread->graphs.readings[i];
+        counts[i] = thread->counters.readings[i];
         if (counts[i] == NOT_READ || counts[i] < step->counts[i]) {
             counts[i] = step->counts[i];
             unread |= BIT(i);
@@ -48,14 +48,14 @@ static void switch_task(Drawing *self, Thread *thread)
     if (!name.size)
         name = (Value){.text = text, .size = snprintf(text, sizeof text, "task 0x%" PRIx64, id)};
     Owner **task = entry_of(self, &self->tasks, thread->process, id);
-    /* An id is an address, which a later task may have again. */
+    /* A task's id is its address, so a later task may get the same id. */
     if (!*task || (!is_same_text(&(*task)->name, &name) && !(*task)->open_spans)) {
         *task = allocate(self, sizeof(Owner));
         **task = (Owner){.parent = thread->process, .name = copy_text(self, &name)};
     }
     thread->running = *task;
     thread->losses_at_step = self->losses;
-    thread->step = slice_begin(self, thread, lane_of(self, &thread->own, TASK_STEPS), thread->graphs.readings);
+    thread->step = slice_begin(self, thread, lane_of(self, &thread->own, TASK_STEPS), thread->counters.readings);
     put_name(self, &thread->step->fields, &name);
 }
 
@@ -69,12 +69,12 @@ void user_before(Drawing *self)
             return;
         uint64_t *track = entry_of(self, &self->tracks, pid, 0);
         if (!*track)
-            ask(self, track, 1, "threadless", "(i)", pid);
+            call_python(self, track, 1, "process_events", "(i)", pid);
         draw_instant(self, *track, class->event_name);
         return;
     }
     thread->last = self->time;
-    graphs_add(self, &thread->graphs);
+    counter_tracks_add(self, &thread->counters);
     if (class->action == TASK_SWITCH)
         switch_task(self, thread);
     else if (class->action == PLAIN && !self->is_early)
@@ -87,9 +87,10 @@ static uint64_t function_name(Drawing *self)
     int pid = id_at(self, self->class->pid);
     uint64_t address = value_at(self, self->class->address)->u;
     int64_t time = self->event->timestamp;
-    uint64_t *known = entry_of(self, &self->functions, pid, address); /* the name, since when and until when */
+    /* the name, and the two times between which it is valid */
+    uint64_t *known = entry_of(self, &self->functions, pid, address);
     if (!known[0] || time < (int64_t)known[1] || time >= (int64_t)known[2])
-        ask(self, known, 3, "function", "(iKL)", pid, (unsigned long long)address, (long long)time);
+        call_python(self, known, 3, "function", "(iKL)", pid, (unsigned long long)address, (long long)time);
     return known[0];
 }
 
@@ -118,8 +119,8 @@ void user_finish(Drawing *self)
     for (Thread *thread = self->threads; thread; thread = thread->next) {
         if (thread->step)
             end_step(self, thread, BIT(UNFINISHED));
-        graphs_draw(self, &thread->graphs);
-        ask(self, NULL, 0, "claim", "(KLL)", (unsigned long long)thread->own.track, (long long)thread->first,
-            (long long)thread->last);
+        counter_tracks_draw(self, &thread->counters);
+        call_python(self, NULL, 0, "mark_drawn", "(KLL)", (unsigned long long)thread->own.track,
+                    (long long)thread->first, (long long)thread->last);
     }
 }

@@ -73,7 +73,7 @@ static inline size_t begin_field(Drawing *self, Buffer *buffer, int field)
     return buffer->used = varint(room(self, buffer, FIELD_ROOM), field << 3 | WIRE_BYTES) + 1 - buffer->bytes;
 }
 
-/* One byte was left for the length. A longer one moves the content. */
+/* `begin_field` left one byte for the length. If the length needs more, the content is moved. */
 static inline void end_field(Drawing *self, Buffer *buffer, size_t start)
 {
     size_t size = buffer->used - start;

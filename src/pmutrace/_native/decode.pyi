@@ -8,7 +8,7 @@ from pmutrace.trace.layout import Layout
 
 @final
 class Decoder:
-    """A layout, compiled."""
+    """A trace's layout, compiled for the decoder."""
 
     def __new__(cls, layout: Layout) -> Decoder: ...
     def peek(self, path: bytes) -> tuple[int, int, int] | None:
@@ -36,7 +36,7 @@ class Event:
     def _stream_index(self) -> int: ...
     @property
     def _gaps(self) -> int:
-        """It differs between two events of a stream if any may be missing between them."""
+        """A number that changes between two events of a stream if events may be missing there."""
     def __getitem__(self, name: str, /) -> Any: ...
     def __contains__(self, name: object, /) -> bool: ...
     def get(self, name: str, default: Any = None, /) -> Any: ...
@@ -48,7 +48,7 @@ class Cursor:
     It serves one caller at a time: a second gets RuntimeError.
     """
 
-    printed_time: int | None  # That of the last event given as text, which the next line counts from.
+    printed_time: int | None  # The next line of text shows its distance from this time.
     def __new__(
         cls,
         streams: Sequence[tuple[int, Decoder, int, tuple[bytes, ...]]],
@@ -56,22 +56,28 @@ class Cursor:
         begin: int,
         end: int,
     ) -> Cursor:
-        """A stream is its index, its decoder, its first class and its files. `wanted` flags classes."""
+        """Each stream is a tuple: its index, its decoder, the index of its first class, and its files.
+
+        `wanted` has a byte for each class, which is 1 if the cursor should give its events.
+        """
     def __iter__(self) -> Cursor: ...
     def __next__(self) -> Event: ...
     @property
     def bytes_read(self) -> int:
-        """How far it has come, of `Trace.size`."""
+        """How many of the `Reader.size` bytes have been read."""
     def name_stacks(self, stacks: object, /) -> None:
-        """Give events and their JSON a stack, from an analysis.stacks.Stacks."""
+        """Set the `analysis.stacks.Stacks` that names the frames of events, in objects, text and JSON."""
     def losses(self) -> list[tuple[int, int, int, int, int | None, int | None]]:
-        """Those met so far: stream, file, events, packets, begin, end."""
+        """The losses found so far, each as stream, file, events, packets, begin and end."""
     def finished(self) -> list[int]:
         """The streams that it has read to their ends."""
     def damage(self) -> list[tuple[int, int, int, str]]:
-        """That met so far: stream, file, offset, cause."""
+        """The damage found so far, each place as stream, file, offset and cause."""
     def text(self, origins: tuple[bytes, ...], colour: bool, /) -> bytes:
-        """The next events as babeltrace2's lines, or b"" at the end. Each stream has an origin to show."""
+        """The next events as babeltrace2's lines, or b"" at the end.
+
+        `origins` has a text for each stream, which is printed before the event's name.
+        """
     def json(self) -> bytes:
         """The next events as lines of JSON, or b"" at the end."""
 

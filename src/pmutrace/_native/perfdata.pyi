@@ -8,11 +8,15 @@ class Owner(Protocol):
     def new_stream(self) -> int:
         """A descriptor to write one more stream to."""
     def follow(self, kind: int, misc: int, time: int, body: bytes, /) -> None:
-        """Take a record that changes mappings."""
+        """Handle a record that changes a process's mappings."""
     def describe(
         self, attr: int, members: list[int], shows_cpu: int, /
     ) -> tuple[tuple[tuple[int, int, int, int], ...], bool, Unwinder | None, tuple[int, int, int, int]]:
-        """Settle an attr's class: its tracepoint's fields, whether it has a stack, and how to unwind that."""
+        """Decide the event class of an attr, at its first sample.
+
+        It returns the places of the tracepoint's fields, whether samples have a stack, the unwinder, and the
+        numbers of the registers that the unwinder needs.
+        """
 
 @final
 class Converter:
@@ -32,6 +36,10 @@ class Converter:
         /,
     ) -> None: ...
     def feed(self, owner: Owner, data: bytes, at: int, /) -> int:
-        """Take records up to one that is incomplete, impossible or the perf tool's own. Returns its place."""
+        """Convert the records from offset `at` on, and return the offset where it stopped.
+
+        It stops at a record that is incomplete or invalid, or that comes from the perf tool rather than from
+        the kernel.
+        """
     def finish(self, owner: Owner, /) -> tuple[int, bytes, int, int, int, int, int, int, int]:
-        """Write all that waits. Returns the members of `conversion.Outcome`."""
+        """Write the records that are still queued. Returns the members of `conversion.Outcome`."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 def draw(
     run: Callable[[object], object],
-    questions: object,
+    callbacks: object,
     classes: tuple[tuple[object, ...], ...],
     first_class: int,
     counter_keys: tuple[int, ...],
@@ -15,13 +15,17 @@ def draw(
     has_switches: bool,
     follows_tasks: bool,
     priority_offset: int,
-    claims: tuple[tuple[int, int], ...],
+    drawn_periods: tuple[tuple[int, int], ...],
     first_tids: tuple[tuple[int, int], ...],
 ) -> tuple[int, int, int, int]:
-    """The numbers of events and of those with no time, and the last odd numbers of a track and of a name.
+    """Draw one CTF trace.
 
-    `run` must fold the trace, with its argument as the listener. `questions` is a `Questions`, and each
-    class a `Class`, whose slots and shapes are trusted. `keys` are the interned names of the arguments
-    inexact, resumed and tid. `numbers` are the machine's, and the last odd ones of a track and of a name.
-    `claims` are the times whose scheduling is drawn already. `first_tids` has pairs of a stream and a thread.
+    `run` must fold the trace, with its one argument as the listener. `callbacks` is a `Callbacks`. Each of
+    `classes` is a `Class`, whose slots and shapes are not checked. `keys` has the interned names of the
+    arguments `inexact`, `resumed` and `tid`. `numbers` has the machine's number, and the last odd numbers
+    that were given to a track and to a name. `drawn_periods` has the periods whose scheduling is already
+    drawn. `first_tids` has pairs of a stream and its first thread.
+
+    It returns the number of events, the number of those that have no time, and the new last odd numbers of a
+    track and of a name.
     """

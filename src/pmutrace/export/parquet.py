@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from pmutrace.analysis import destination
 from pmutrace.analysis.stacks import Stacks
@@ -11,7 +13,6 @@ from pmutrace.analysis.window import Choice, Window
 from pmutrace.errors import Error
 from pmutrace.trace.arrow import batches
 from pmutrace.trace.reader import Reader
-from pmutrace.tuples import NamedTuple
 
 try:
     import pyarrow
@@ -19,14 +20,9 @@ try:
 except ImportError:
     raise Error("Parquet needs pyarrow: pip install 'pmutrace[arrow]'") from None
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
-    from typing import Any
-
 
 FORMAT_VERSION = 1
-_WHOLE = Choice()
+_WHOLE_TRACE = Choice()
 _ORIGIN_COLUMNS = ("trace", "host")
 _LABEL = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
 
@@ -43,11 +39,11 @@ class Member(NamedTuple):
 
     path: str
     trace: str  # as the user named it
-    columns: list[str]  # where each of the trace's own columns goes
+    columns: list[str]  # for each of the trace's own columns, its name in the file
 
 
 def write(
-    trace: Reader, path: str, progress: Callable[[int], object] | None = None, choice: Choice = _WHOLE
+    trace: Reader, path: str, progress: Callable[[int], object] | None = None, choice: Choice = _WHOLE_TRACE
 ) -> Written:
     """`progress` is told how many of the trace's bytes are done."""
     window = choice.within(trace)
@@ -59,7 +55,8 @@ def _batches(trace: Reader, window: Window, progress: Callable[[int], object] | 
     return Stacks(trace).widen(batches(trace, "*", window.begin, window.end, progress), "*", *window)
 
 
-def convert(path: str, folder: str, choice: Choice = _WHOLE) -> Written:
+def convert(path: str, folder: str, choice: Choice = _WHOLE_TRACE) -> Written:
+    """The same as `write`, with arguments that can be sent to a worker."""
     return write(Reader(folder), path, choice=choice)
 
 
@@ -68,9 +65,9 @@ def schema_of(folder: str) -> Any:
 
 
 def unite(schemas: Iterable[Any]) -> tuple[Any, list[list[str]]]:
-    """A schema that holds all of them exactly, and for each the names that its columns have there.
+    """One schema that holds the values of all `schemas` exactly, and each one's column names in it.
 
-    Readers take a folder's columns from its first file, and would silently drop those that it lacks.
+    Other tools take a folder's columns from its first file, and silently drop the columns that it lacks.
     """
     types = dict.fromkeys(_ORIGIN_COLUMNS, _LABEL)
     placed = []
@@ -88,7 +85,10 @@ def unite(schemas: Iterable[Any]) -> tuple[Any, list[list[str]]]:
     return pyarrow.schema(types), placed
 
 
-def write_member(schema: Any, members: Mapping[str, Member], folder: str, choice: Choice = _WHOLE) -> Written:
+def write_member(
+    schema: Any, members: Mapping[str, Member], folder: str, choice: Choice = _WHOLE_TRACE
+) -> Written:
+    """Write one trace's file of a folder, with the columns of `schema`."""
     member = members[folder]
     if not os.path.isdir(output := os.path.dirname(member.path)):
         raise Error(f"the worker cannot see {output}: write to a file system that the cluster shares")
@@ -146,13 +146,13 @@ def _leaves(path: str, type_: Any) -> list[str]:
 def _store(trace: Reader, window: Window, schema: Any, rows: Iterable[Any], path: str) -> Written:
     counters = {counter.field: counter._asdict() for part in trace.parts for counter in part.counters}
     lost, lost_packets = window.lost_in(trace)
-    facts = {
+    summary = {
         "format": FORMAT_VERSION,
         "lost": lost,
         "lost_packets": lost_packets,
         "counters": list(counters.values()),
     }
-    # Times and counts only rise, by little at a time: their differences pack well, and a dictionary cannot.
+    # Times and counts rise in small steps, so they compress better as differences than with a dictionary.
     rising = [
         f.name for f in schema if f.name in ("timestamp", *counters) and pyarrow.types.is_integer(f.type)
     ]
@@ -161,7 +161,7 @@ def _store(trace: Reader, window: Window, schema: Any, rows: Iterable[Any], path
         destination.create(path) as file,
         pyarrow.parquet.ParquetWriter(
             file,
-            schema.with_metadata({"pmutrace": json.dumps(facts)}),
+            schema.with_metadata({"pmutrace": json.dumps(summary)}),
             compression="zstd",
             use_dictionary=[path for f in schema if f.name not in rising for path in _leaves(f.name, f.type)],
             column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),

@@ -1,4 +1,4 @@
-"""The raw addresses of a trace that stores no names, with what its processes had mapped."""
+"""The addresses and mappings of a trace that stores no function names, such as a perf.data file."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ KERNEL_PID = -1
 
 
 class Mapped(NamedTuple):
+    """A process mapped part of a file."""
+
     time: int
     pid: int
     start: int
@@ -19,7 +21,10 @@ class Mapped(NamedTuple):
 
 
 class Began(NamedTuple):
-    """A process got a copy of its parent's mappings. After an exec it has no parent, and no mappings."""
+    """A process began, with a copy of its parent's mappings.
+
+    An exec also counts as a beginning. Then `parent` is None, and the process has no mappings.
+    """
 
     time: int
     pid: int
@@ -28,5 +33,7 @@ class Began(NamedTuple):
 
 class Addresses(NamedTuple):
     changes: list[Mapped | Began]  # in time order
-    hits: bytes  # pid, address and time, as "qQq": each address at least once for each file that it lay in
-    recorded: int  # when the recording had ended, in ns since the epoch
+    # Records of pid, address and time, packed as "qQq". Each sampled address is there at least once for each
+    # file that was mapped at it.
+    hits: bytes
+    recorded: int  # the end of the recording, in ns since the epoch

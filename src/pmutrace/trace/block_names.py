@@ -1,6 +1,7 @@
-"""The two names of a block event's `rwbs`.
+"""Rename the `rwbs` fields of our block events when a trace is read.
 
-A trace stores the number under that name, as LTTng's tools need. pmutrace shows the kernel's letters there.
+A trace stores the flags as a number in `rwbs`, because LTTng's tools need that, and the kernel's letters in
+`rwbs_text`. pmutrace shows the letters as `rwbs`, as the kernel does.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ SHOWN = {STORED_FLAGS: "rwbs_flags", STORED_LETTERS: "rwbs"}
 
 
 def apply_to(env: dict[str, str | int]) -> bool:
+    """Whether a trace with this `env` is one whose fields are renamed."""
     return "pmutrace_format" in env and env.get("domain") == "kernel"
 
 

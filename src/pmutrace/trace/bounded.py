@@ -1,4 +1,4 @@
-"""Read a stored file that may be anything, without waiting and without taking much memory."""
+"""Read a file that is not trusted, without blocking and without using much memory."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ import stat
 
 
 def read(path: str, limit: int) -> bytes:
-    """Raises OSError, also for what is no plain file of up to `limit` bytes."""
+    """Raises OSError on failure, and also if it is not a regular file or is larger than `limit` bytes."""
     with open(
         path, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY)
     ) as file:

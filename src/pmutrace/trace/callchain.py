@@ -1,10 +1,10 @@
-"""The words of a `callchain` that are no addresses. They lie where no processor has memory."""
+"""The values in a `callchain` that are not addresses. No processor has memory in this range."""
 
 _FIRST = 1 << 63
 
-# A mark stands where frames are missing. native/unwind/lookup.h has the same words.
+# These values mark where frames are missing. native/unwind/lookup.h has the same ones.
 NATIVE_CUT, NATIVE_BROKEN, PYTHON_CUT, PYTHON_BROKEN = (_FIRST | number for number in (1, 2, 3, 4))
 CUT_NAME, BROKEN_NAME = "[cut]", "[broken]"
 
-# One for each line of each function, in all processes.
+# Each value stands for one line of one Python function, and means the same in all processes.
 PYTHON_FRAMES = range(_FIRST | 16, _FIRST | 1 << 32)

@@ -25,10 +25,10 @@ class Part(NamedTuple):
 
     folder: str
     env: dict[str, str | int]
-    counters: tuple[model.Counter, ...]  # In LTTng's traces they are known by their names.
-    addresses: Addresses | None = None  # if their names are not stored in `folder`
+    counters: tuple[model.Counter, ...]  # In LTTng's traces, they are recognised by their names.
+    addresses: Addresses | None = None  # None if the names of its addresses are stored in `folder`
     notes: tuple[str, ...] = ()  # what a user must know about its numbers
-    clock_offset: int = 0  # what was added to its clock's times to get the events', in ns
+    clock_offset: int = 0  # an event's time minus its clock's time, in ns
 
 
 class EventClass(NamedTuple):
@@ -41,7 +41,7 @@ class EventClass(NamedTuple):
     payload_start: int
 
     def slot(self, name: str) -> int | None:
-        """Where in `fields` a name is. The payload hides a context of the same name."""
+        """The index in `fields` of a name. A payload field hides a context of the same name."""
         return next((i for i in reversed(range(len(self.fields))) if self.fields[i].name == name), None)
 
 
@@ -63,7 +63,9 @@ class Damage(NamedTuple):
         return f"{self.path}: damaged at offset {self.offset}: {self.cause}"
 
 
-class _Found(NamedTuple):
+class _Chunk(NamedTuple):
+    """A folder whose metadata has been read."""
+
     folder: str
     files: list[os.DirEntry[str]]
     env: dict[str, str | int]
@@ -75,7 +77,7 @@ class Catalog:
     """All that is known of a folder's traces before their events are read."""
 
     def __init__(self, path: str, compiled: dict[object, tuple[Layout, Decoder]] | None = None) -> None:
-        """Catalogs that share `compiled` parse no metadata twice."""
+        """`compiled` is a cache. Catalogs that share it parse the same metadata only once."""
         self.parts: list[Part] = []
         self.classes: list[EventClass] = []
         self.streams: list[Stream] = []
@@ -84,8 +86,8 @@ class Catalog:
         self.size = 0
         self._compiled = {} if compiled is None else compiled
 
-        # The chunks of a rotated LTTng session are folders with one UUID, whose streams run on.
-        traces: dict[tuple[bool, str], list[_Found]] = {}
+        # Rotation splits a trace into chunks: folders with the same UUID, whose streams continue each other.
+        traces: dict[tuple[bool, str], list[_Chunk]] = {}
         for found in self._load_all(path):
             uuid = found.layout.uuid or _lineage(found.folder)
             traces.setdefault((not uuid, uuid or found.folder), []).append(found)
@@ -120,12 +122,12 @@ class Catalog:
                 self.damage.append(Damage(orphan.path, 0, "its folder has no metadata file"))
         return traces
 
-    def _load_all(self, path: str) -> list[_Found]:
+    def _load_all(self, path: str) -> list[_Chunk]:
         loaded, refusals = [], []
         for folder, files in self._walk(path):
             metadata = os.path.join(folder, "metadata")
             try:
-                loaded.append(_Found(folder, files, *self._load(metadata)))
+                loaded.append(_Chunk(folder, files, *self._load(metadata)))
             except MetadataError as error:
                 refusals.append(f"cannot read {metadata} at offset {error.offset}: {error}")
                 self.damage.append(Damage(metadata, error.offset, str(error)))
@@ -153,7 +155,7 @@ class Catalog:
         env = source.take_env()
         _check_format(env)
         counters = frozenset(counter.field for counter in _declared_counters(env))
-        # Each process has a folder of its own, and they mostly differ in `env` alone.
+        # Each process has its own folder, but their metadata usually differs only in `env`.
         renames = block_names.apply_to(env)
         key = (source.key(), counters, renames)
         if key not in self._compiled:
@@ -164,7 +166,8 @@ class Catalog:
         return env, *self._compiled[key]
 
     def _compile_2(self, text: str) -> tuple[dict[str, str | int], Layout, Decoder]:
-        from pmutrace.trace.ctf2 import fragments, layout  # CTF 1.8 opens sooner without `json`.
+        # imported here, because it needs `json`, which slows the start
+        from pmutrace.trace.ctf2 import fragments, layout
 
         metadata = fragments.parse(text)
         env = metadata.environment()
@@ -172,7 +175,8 @@ class Catalog:
         built = layout.build(metadata, frozenset(counter.field for counter in _declared_counters(env)))
         return env, built, Decoder(built)
 
-    def _check_origins(self, traces: list[_Found]) -> None:
+    def _check_origins(self, traces: list[_Chunk]) -> None:
+        """Report as damage the clocks whose times cannot be compared with those of the first clock."""
         origins: dict[str, str] = {}
         for found in traces:
             for stream in found.layout.streams:
@@ -183,12 +187,14 @@ class Catalog:
             cause = f"a clock has another origin than one in {paths[0]}, so their times cannot be compared"
             self.damage.append(Damage(path, 0, cause))
 
-    def _add(self, chunks: list[_Found]) -> None:
-        # Metadata only grows, so the fullest describes every chunk.
-        fullest = max(chunks, key=_fullness)
+    def _add(self, chunks: list[_Chunk]) -> None:
+        # Metadata only grows, so the chunk with the most declarations describes all the others.
+        fullest = max(chunks, key=_declaration_count)
         part, first_class = len(self.parts), len(self.classes)
         counters = (
-            _declared_counters(fullest.env) if "pmutrace_format" in fullest.env else _named(fullest.layout)
+            _declared_counters(fullest.env)
+            if "pmutrace_format" in fullest.env
+            else _lttng_counters(fullest.layout)
         )
         offset = next((stream.clock.offset for stream in fullest.layout.streams if stream.clock), 0)
         self.parts.append(Part(fullest.folder, fullest.env, counters, clock_offset=offset))
@@ -204,7 +210,7 @@ class Catalog:
             try:
                 self.size += file.stat().st_size
             except OSError:
-                pass  # The pass over it will say why.
+                pass  # The cursor will report the error.
             first = fullest.decoder.peek(os.fsencode(file.path))
             key = (first[0], first[1], "") if first else (0, 0, file.path)
             groups.setdefault(key, []).append((first[2] if first else 0, file.path))
@@ -216,12 +222,12 @@ class Catalog:
             self.streams.append(Stream(part, paths))
 
 
-def _fullness(chunk: _Found) -> tuple[int, int]:
+def _declaration_count(chunk: _Chunk) -> tuple[int, int]:
     return sum(len(stream.events) for stream in chunk.layout.streams), len(chunk.env)
 
 
 def _lineage(folder: str) -> str:
-    """What our own chunks have for a UUID."""
+    """The id that the chunks of one of our own traces share, as LTTng's share a UUID. It may be empty."""
     path = os.path.join(folder, model.LINEAGE)
     try:
         return bounded.read(path, 64).hex() if os.path.isfile(path) else ""
@@ -257,7 +263,7 @@ def _declared_counters(env: dict[str, str | int]) -> tuple[model.Counter, ...]:
     return tuple(counters)
 
 
-def _named(built: Layout) -> tuple[model.Counter, ...]:
+def _lttng_counters(built: Layout) -> tuple[model.Counter, ...]:
     contexts = [stream.event_context.members for stream in built.streams if stream.event_context]
     names = dict.fromkeys(field.name for fields in contexts for field in fields if field.kind == INTEGER)
     return tuple(

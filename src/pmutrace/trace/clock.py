@@ -15,6 +15,7 @@ class Clock(NamedTuple):
 
 
 def measure() -> Clock:
+    """Read the wall clock between two monotonic readings, and use the try where these are closest."""
     with open("/proc/sys/kernel/random/boot_id") as file:
         boot_id = file.read().strip()
     tries = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(5)]

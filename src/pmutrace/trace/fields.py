@@ -1,9 +1,10 @@
 """The fields of a trace that is being read, in the form that the C decoder takes."""
 
-# native/decode/layout.h has the same kinds. An enumeration is an INTEGER with labels.
-# An optional field is a VARIANT whose second option is ABSENT.
+# The kinds of fields. native/decode/layout.h has the same numbers. A STRING ends at a NUL, and a TEXT has a
+# length. An enumeration is an INTEGER with labels. An optional field is a VARIANT whose second option is
+# ABSENT.
 INTEGER, FLOAT, STRING, TEXT, ARRAY, STRUCT, VARIANT, BLOB, ABSENT = range(9)
-# What an INTEGER stands for. MAPPED is CTF 2's enumeration. A BIT_MAP's `flags` name its bits.
+# The forms, which say what an INTEGER stands for. MAPPED is CTF 2's enumeration. A BIT_MAP has named bits.
 NUMBER, MAPPED, BOOLEAN, BIT_MAP = range(4)
 NO_REGISTER = -1
 

@@ -1,4 +1,4 @@
-"""Pick the format that reads a path."""
+"""Choose the format in which to read a path: CTF or perf.data."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
         size: int  # of all the streams, in bytes
 
         def cursor(self, streams: Iterable[int], wanted: bytes, begin: int, end: int) -> Cursor:
-            """A pass over some streams. `wanted` has a flag for each class."""
+            """A cursor over some streams. `wanted` has a flag for each class."""
 
 
 def is_perf_data(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""A trace's layout, as each version of CTF gives it to the C decoder."""
+"""The layout of a trace that is being read. Both versions of CTF build one for the C decoder."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ MAX_FIELDS = 500_000  # with every use of a type and every label counted
 MAX_REGISTERS = 16_384
 MAX_ALIGN = 2**20  # in bits
 
-# The fields that steer the decoder have the first registers, in the order of native/decode/layout.h.
+# A field with a role controls decoding. These fields have the first registers, in the same order as in
+# native/decode/layout.h.
 HEADER_ROLES = ("magic", "stream_id", "stream_instance_id")
 CONTEXT_ROLES = (
     "timestamp_begin",
@@ -37,7 +38,7 @@ class MetadataError(Error):
 class Clock(NamedTuple):
     frequency: int
     offset: int  # from the origin, in ns
-    origin: str = ""  # Empty for the epoch. Times compare only if their origins are the same.
+    origin: str = ""  # It is empty for the epoch. Only times with the same origin can be compared.
 
 
 class EventLayout(NamedTuple):

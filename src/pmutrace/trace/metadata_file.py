@@ -13,12 +13,15 @@ _BYTE_ORDERS = {b"\x57\x1d\xd1\x75": "<", b"\x75\xd1\x1d\x57": ">"}
 # Magic, UUID and checksum; content and packet size in bits; three schemes; major and minor version.
 _HEADER = "24xII3sBB"
 _HEADER_SIZE = struct.calcsize("<" + _HEADER)
-# By version. CTF 2 adds three spare bytes and the header's size.
+# The header's size in each version of CTF. CTF 2 adds three spare bytes, and a field with the header's size.
 _HEADER_SIZES = {(1, 8): _HEADER_SIZE, (2, 0): _HEADER_SIZE + 7}
 
 
 def read(path: str) -> tuple[str, int | None]:
-    """The text, and the offset from which the packets are broken, if they are."""
+    """The text, and the offset at which the packets are damaged or cut short.
+
+    That is None if they are whole.
+    """
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_SIZE + 1)

@@ -1,6 +1,7 @@
-"""The layout of the traces that we write: the one model behind the metadata and both domains' writers.
+"""The layout of the traces that pmutrace writes.
 
-Every field is little-endian and packed, with no padding anywhere.
+The metadata and the writers of both domains are all made from this one model. Every field is little-endian,
+and there is no padding.
 """
 
 from __future__ import annotations
@@ -8,9 +9,10 @@ from __future__ import annotations
 from pmutrace.tuples import NamedTuple
 
 FORMAT_VERSION = 2
-LINEAGE = ".lineage"  # A file that is the same in the folders which rotation has cut from one trace.
+# This file has the same content in all the folders that rotation has split one trace into.
+LINEAGE = ".lineage"
 MAGIC = 0xC1FC1FC1
-UNREAD = 2**64 - 1  # A counter that could not be read.
+UNREAD = 2**64 - 1  # the value of a counter that could not be read
 
 
 class Integer(NamedTuple):
@@ -120,7 +122,7 @@ class Layout(NamedTuple):
     env: tuple[tuple[str, str | int], ...] = ()
 
 
-# native/include/packet.h has these as C structures.
+# native/core/packet.h has these as C structures.
 PACKET_HEADER = (
     Field("magic", Integer(4, base=16)),
     Field("stream_id", U32),

@@ -1,4 +1,4 @@
-"""Make a trace's folders and files for their owner alone.
+"""Create a trace's folders and files so that only their owner can read them.
 
 A trace can hold the kernel's addresses, the paths that programs opened and the values that they logged.
 """
@@ -7,7 +7,7 @@ import os
 
 
 def make_folder(path: str, exist_ok: bool = False) -> None:
-    """Like `os.makedirs`, which gives its mode only to the last folder."""
+    """Like `os.makedirs`, but every new folder is private. That function sets only the last one's mode."""
     parent = os.path.dirname(path)
     if parent and not os.path.lexists(parent):
         make_folder(parent, exist_ok=True)

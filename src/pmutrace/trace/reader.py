@@ -43,13 +43,13 @@ def _matches(pattern: str, name: str) -> bool:
 
 
 class Reader:
-    """The traces under one folder, and what passes over them have found."""
+    """The traces under one folder, with the losses and the damage that cursors have found in them."""
 
     def __init__(self, path: str | os.PathLike[str], contents: Contents | None = None) -> None:
         self.path = os.fsdecode(path)
         self._catalog = catalog = contents or open_contents(self.path)
         self._damage = dict.fromkeys(catalog.damage)
-        self._losses: dict[int, list[Loss]] = {}  # of the streams that a pass has finished
+        self._losses: dict[int, list[Loss]] = {}  # for each stream that was read to its end
         self.parts, self.classes, self.streams = catalog.parts, catalog.classes, catalog.streams
         self.size = catalog.size  # of all the streams, in bytes
 
@@ -88,7 +88,7 @@ class Reader:
         return list(self._damage)
 
     def select(self, *names: str) -> list[int]:
-        """The indexes of the classes that match any name; with no names, of all."""
+        """The indexes of the classes that match any of the names. With no names, those of all classes."""
         chosen: set[int] = set()
         for name in names or ["*"]:
             matching = {known for known in self.names if _matches(name, known)}
@@ -106,7 +106,7 @@ class Reader:
         end: int | None = None,
         streams: Iterable[int] | None = None,
     ) -> Cursor:
-        """A pass over the events of some classes, in some streams. Give it to `finish` afterwards."""
+        """A cursor over the events of some classes, in some streams. Give it to `finish` afterwards."""
         wanted = bytearray([classes is None]) * len(self.classes)
         for index in classes or ():
             wanted[index] = True
@@ -116,7 +116,7 @@ class Reader:
         return self._catalog.cursor(chosen, bytes(wanted), first, last)
 
     def finish(self, cursor: Cursor) -> None:
-        """Take in the losses and the damage that a pass met."""
+        """Record the losses and the damage that a cursor found."""
         losses: dict[int, list[Loss]] = {stream: [] for stream in cursor.finished()}
         for stream, file, events, packets, begin, end in cursor.losses():
             if stream in losses:

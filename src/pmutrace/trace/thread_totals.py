@@ -1,4 +1,4 @@
-"""The file in which `record` keeps all that each of a command's threads counted, with events or without."""
+"""The file in which `record` stores the total counts of each thread, even of one that wrote no events."""
 
 from __future__ import annotations
 
@@ -16,16 +16,17 @@ class ThreadTotal(NamedTuple):
     pid: int
     tid: int
     name: str
-    counts: dict[str, int]  # by field; one that is missing is in another thread's count
+    counts: dict[str, int]  # by field; a missing field was counted under another thread
 
 
 class Totals(NamedTuple):
     counters: dict[str, bool]  # For each field, whether its counter ran all the time.
-    threads: list[ThreadTotal]  # The first is the command's own, and has what no other one accounts for.
+    # The first is the command's main thread. It also has the counts that belong to no other thread.
+    threads: list[ThreadTotal]
 
 
 def folder_of(part: str) -> str:
-    """Where the file is for a program's trace, which is in ``ust/UID/NAME``."""
+    """The folder that has the file, given a program's trace folder ``ust/UID/NAME``."""
     return os.path.abspath(os.path.join(part, "..", ".."))
 
 
@@ -36,7 +37,7 @@ def write(folder: str, totals: Totals) -> None:
 
 
 def read(folder: str) -> Totals | None:
-    """None if there is no file that this version can read. A report then marks what it lacks."""
+    """Returns None if there is no file that this version can read. The report then marks what is missing."""
     path = os.path.join(folder, NAME)
     if not os.path.isfile(path):
         return None

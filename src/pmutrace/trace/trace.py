@@ -1,4 +1,4 @@
-"""The public face of the reader."""
+"""The class that `pmutrace.open_trace` returns."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Trace:
 
     @property
     def notes(self) -> list[str]:
-        """What was left out or bent when the trace was read, such as perf's AUX data."""
+        """Warnings about what is missing or inexact, such as perf's AUX data, which is skipped."""
         return self._reader.notes
 
     @property
@@ -81,5 +81,5 @@ class Trace:
 
     def _warn_of_damage(self) -> None:
         if damage := self.damage:
-            more = f" (and {len(damage) - 1} more: see the trace's `damage`)" * (len(damage) > 1)
+            more = f" (and {len(damage) - 1} more: see the trace's `damage`)" if len(damage) > 1 else ""
             warnings.warn(f"{damage[0]}{more}", RuntimeWarning, stacklevel=3)

@@ -1,17 +1,19 @@
 """The events that the user domain writes for analysis to read.
 
-`tid` is in each payload, so attribution works whichever contexts were chosen.
+The comment above each event starts with its fields. `tid` is one of them, so that counts can be given to
+the right thread whichever contexts were chosen.
 """
 
 # span_name, span_id, tid, then the span's own fields. The id is unique within the process.
 SPAN_BEGIN = "span:begin"
 # span_name, span_id, tid, then the fields that were set while it was open
 SPAN_END = "span:end"
-# A field of an end: the decorated function returned a coroutine, whose span will stand for the call.
+# A field of SPAN_END. The decorated function returned a coroutine, and the coroutine's span replaces this
+# one.
 SPAN_CONTINUES = "span_continues"
 # function ("module.qualname"), tid, def_line, def_file. A call begins. Most events leave def_file empty.
 CALL = "python:call"
-# The same fields. A generator or coroutine goes on: a frame opens, but it is no new call.
+# The same fields. A generator or coroutine resumes. A frame opens, but it does not count as a new call.
 RESUME = "python:resume"
 # tid. The innermost frame returns or raises.
 RETURN = "python:return"
@@ -22,7 +24,7 @@ YIELD = "python:yield"
 TASK_SWITCH = "python:task_switch"
 # spawned_id, tid. The task or job with this id will run on behalf of the spans and calls that are open here.
 SPAWN = "python:spawn"
-# job_id, tid, job_kind, worker (the thread's name). The thread or task takes up a piece of spawned work.
+# job_id, tid, job_kind, worker (the thread's name). The thread or task starts a piece of spawned work.
 # The kinds: 0 a call in a context, 1 an executor's item, 2 a new thread's whole life.
 JOB_BEGIN = "python:job_begin"
 # job_id, tid

@@ -1,4 +1,4 @@
-"""Give Perfetto the stacks of events, each written once and then named by a number."""
+"""Intern stacks for Perfetto: each is written once, and afterwards only its number is written."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pmutrace.symbols.frame import PYTHON, Frame
 
 
 class Callstacks:
-    """Those of one machine's packets."""
+    """The interned stacks of one machine's packets."""
 
     def __init__(self, packets: Packets) -> None:
         self._packets = packets
@@ -19,13 +19,13 @@ class Callstacks:
         self._interned: Any = None
 
     def number(self, frames: Sequence[Frame]) -> int:
-        """For a sample. The frames are innermost first, and what is new in them is written now."""
+        """The number of a sample's stack. The frames are innermost first. New ones are written now."""
         self._interned = None
         ids = tuple(map(self._frame, reversed(frames)))
         return self._known("callstacks", ids) or self._add("callstacks", ids, frame_ids=ids)
 
     def text(self, frames: Sequence[Frame]) -> int:
-        """For an argument of another event, with a line for each frame."""
+        """The number of a stack as text, with a line for each frame. It is an argument of an event."""
         self._interned = None
         table, key = "debug_annotation_string_values", tuple(frames)
         if not (number := self._known(table, key)):
@@ -55,7 +55,7 @@ class Callstacks:
             frame,
             function_name_id=self._text("function_names", frame.name),
             mapping_id=self._mapping("[python]" if frame.kind == PYTHON else frame.module or "[unknown]"),
-            rel_pc=len(self._numbers["frames"]),  # Perfetto joins frames that have the same.
+            rel_pc=len(self._numbers["frames"]),  # Perfetto merges frames that have the same `rel_pc`.
             line_number=min(max(frame.line or 0, 0), 2**31),
             kind_str=encodable(frame.kind),
             **source,

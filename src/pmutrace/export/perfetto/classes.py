@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pmutrace.analysis import plan as actions
-from pmutrace.analysis.plan import NO_SLOT
+from pmutrace.analysis.plan import NO_SLOT, Step
 from pmutrace.analysis.slices import OWN_FIELDS
+from pmutrace.export.perfetto.packets import Packets
 from pmutrace.trace import fields
-from pmutrace.tuples import NamedTuple
+from pmutrace.trace.catalog import EventClass
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pmutrace.analysis.plan import Step
-    from pmutrace.export.perfetto.packets import Packets
-    from pmutrace.trace.catalog import EventClass
-
-    Shape = tuple[int, str, tuple["Shape", ...]]
+Shape = tuple[int, str, tuple["Shape", ...]]
 
 # native/perfetto/drawing.h has the same numbers.
 _SIGNED, _UNSIGNED, _BOOLEAN, _FLOAT, _TEXT, _BLOB, _ARRAY, _STRUCT, _VARIANT, _ABSENT, _STACK = range(11)
@@ -28,18 +25,18 @@ _FORMS = {
     fields.VARIANT: _VARIANT,
     fields.ABSENT: _ABSENT,
 }
-# A slice's place on the timeline already says these.
+# These contexts do not become arguments, because the slice's track already shows them.
 _PLACE_CONTEXTS = {"cpu_id", "tid", "vtid", "pid", "vpid", "procname", "thread_name", "task_name"}
 
 
 class Class(NamedTuple):
-    """The members from `tid` on are places in the events' values."""
+    """How to draw one class of events. Each member from `tid` on is a slot in the event's values."""
 
     action: int
     event_name: int
     slice_name: int
     counters: tuple[int, ...]
-    arguments: tuple[tuple[int, int, Shape], ...]  # each with its place and its interned name
+    arguments: tuple[tuple[int, int, Shape], ...]  # each as its slot, its interned name and its shape
     tid: int
     pid: int
     comm: int
@@ -70,7 +67,7 @@ def describe(
     _, stack_pid, stack_ip, stack_chain = stack or (NO_SLOT,) * 4
     arguments = [
         (slot, packets.argument_name(class_.fields[slot].name), _shape(class_.fields[slot]))
-        for slot in _shown(class_, step)
+        for slot in _argument_slots(class_, step)
         if slot != stack_chain
     ]
     if stack and step.action != actions.SAMPLE:
@@ -101,10 +98,10 @@ def describe(
     )
 
 
-def _shown(class_: EventClass, step: Step) -> list[int]:
-    """The places of the fields that become arguments."""
-    said = (step.tid, step.name, step.id, step.line, step.file, *step.counters)
-    named = [(slot, field.name) for slot, field in enumerate(class_.fields) if slot not in said]
+def _argument_slots(class_: EventClass, step: Step) -> list[int]:
+    """The slots of the fields that become arguments."""
+    shown_elsewhere = (step.tid, step.name, step.id, step.line, step.file, *step.counters)
+    named = [(slot, field.name) for slot, field in enumerate(class_.fields) if slot not in shown_elsewhere]
     if step.action == actions.SPAN_END:
         return [slot for slot, name in named if slot >= class_.payload_start and name not in OWN_FIELDS]
     if step.action == actions.GC_BEGIN or (
@@ -117,8 +114,6 @@ def _shown(class_: EventClass, step: Step) -> list[int]:
 def _shape(field: fields.Field) -> Shape:
     if field.kind != fields.INTEGER:
         return _FORMS[field.kind], field.name, tuple(map(_shape, field.members))
-    return (
-        _BOOLEAN if field.form == fields.BOOLEAN else _SIGNED if field.signed else _UNSIGNED,
-        field.name,
-        (),
-    )
+    if field.form == fields.BOOLEAN:
+        return _BOOLEAN, field.name, ()
+    return _SIGNED if field.signed else _UNSIGNED, field.name, ()

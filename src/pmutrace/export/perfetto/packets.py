@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
+from typing import Any, BinaryIO
 
 from pmutrace.errors import Error
 
@@ -11,23 +13,20 @@ try:
 except ImportError:
     raise Error("this format needs Perfetto's protos: pip install 'pmutrace[perfetto]'") from None
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any, BinaryIO
-
 _TRACKS_PER_MACHINE = 2**32
 _INT64_END = 2**63
 
 
 def encodable(text: str) -> str:
+    """Escape surrogates, which protobuf's strings cannot hold."""
     return text.encode(errors="backslashreplace").decode()
 
 
 class Packets:
-    """One machine's sequence of packets. Perfetto sorts them, keeping the order of those with one time.
+    """One machine's sequence of packets.
 
-    Tracks and names get even numbers here, and odd ones in C.
+    Perfetto sorts packets by time, and keeps the order of those that have the same time. Tracks and names get
+    even numbers here and odd numbers in C, so the two never clash.
     """
 
     def __init__(self, file: BinaryIO, machine: int) -> None:
@@ -46,7 +45,7 @@ class Packets:
         return packet
 
     def flush(self, following: bytes = b"") -> None:
-        """Traces that are put end to end are one trace."""
+        """Write the packets made so far, then `following`. Perfetto reads joined traces as one trace."""
         self._file.write(self._batch.SerializeToString())
         self._file.write(following)
         self._batch = protos.Trace()

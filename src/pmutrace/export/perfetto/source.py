@@ -1,30 +1,29 @@
-"""One CTF trace among those of a folder, and the fold that pairs its slices."""
+"""One of the CTF traces in a folder, ready to be folded."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from pmutrace._native.decode import Cursor
 from pmutrace._native.fold import fold
 from pmutrace.analysis.part import loss_windows
 from pmutrace.analysis.plan import BY_FIELD, ENTER, NO_WEIGHT, SWITCH, Plan
 from pmutrace.errors import Error
 from pmutrace.export.perfetto.tracks import is_id
+from pmutrace.trace.catalog import EventClass
+from pmutrace.trace.reader import Reader
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from pmutrace._native.decode import Cursor
-    from pmutrace.trace.catalog import EventClass
-    from pmutrace.trace.reader import Reader
-
-_TIMES = 2  # the measures that come before the counters
+_TIMES = 2  # The fold's first two measures are times. The counters follow.
 
 
 class Source:
+    """The fold pairs the trace's events into slices, in the same way as for a report."""
+
     def __init__(self, trace: Reader, classes: list[EventClass], streams: list[int]) -> None:
         self.trace, self.classes, self.streams = trace, classes, streams
         self.part = trace.parts[classes[0].part]
         self.plan = Plan(self.part, classes, "name")
-        # The fold need not weigh samples or stacks.
+        # Only slices are drawn, so the fold does not have to sum samples or stacks.
         self.steps = tuple(
             step._replace(counters=step.counters[: len(self.plan.counters)], measure=0, weight=NO_WEIGHT)
             for step in self.plan.steps
@@ -38,7 +37,10 @@ class Source:
         return 0 if first is None else first.timestamp
 
     def first_tids(self) -> dict[int, int]:
-        """A probe's event need not say its thread, which the CPU's first switch then does."""
+        """The first thread to run in each stream, for probes whose events do not name their thread.
+
+        The CPU's first switch says which thread ran before it.
+        """
         actions = {each.index_: step.action for each, step in zip(self.classes, self.steps, strict=True)}
         switches = [index for index, action in actions.items() if action == SWITCH]
         found = {}
@@ -56,7 +58,7 @@ class Source:
                 self.steps,
                 first_class=self.classes[0].index_,
                 measures=_TIMES + len(plan.counters),
-                grouping=BY_FIELD,  # No step has the field, so no rows are summed.
+                grouping=BY_FIELD,  # No step has a field to group by, so the fold sums no rows.
                 is_per_cpu=plan.is_per_cpu,
                 has_switches=plan.has_switches,
                 follows_tasks=plan.follows_tasks,

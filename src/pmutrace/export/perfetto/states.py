@@ -1,21 +1,21 @@
-"""sched_switch's prev_state, in a form that Perfetto decodes."""
+"""Convert `prev_state` of `sched_switch` to the values that Perfetto expects."""
 
 from __future__ import annotations
 
 import re
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from collections.abc import Mapping
 
 _RUNNABLE, _SLEEPING = 0, 0x1
 _DEAD, _IDLE, _PREEMPTED = 0x10, 0x80, 0x100
 _ALL_KERNELS, _NOT_RUNNABLE = 0x3F, 0xFF  # The bits above the first six differ between versions.
-_TASK_IDLE = 0x402  # uninterruptible, but no part of the load
+_TASK_IDLE = 0x402  # uninterruptible, but not counted in the load average
 
 
 class States:
-    """Perfetto goes by the kernel's release. Since Linux 4.14 a state is one bit, as /proc reports it."""
+    """Perfetto decodes a state according to the kernel's release.
+
+    Since Linux 4.14, a state is a single bit, as /proc reports it.
+    """
 
     def __init__(self, env: Mapping[str, str | int]) -> None:
         release = re.match(r"(\d{1,4})\.(\d{1,4})", str(env.get("kernel_release", "")))
@@ -30,5 +30,5 @@ class States:
         if recorded & _TASK_IDLE == _TASK_IDLE:
             return _IDLE if self._is_modern else _SLEEPING
         if recorded & _ALL_KERNELS or self._is_one_bit:
-            return recorded & -recorded
+            return recorded & -recorded  # the lowest bit that is set
         return _DEAD

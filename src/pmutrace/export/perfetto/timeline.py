@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
+from typing import BinaryIO
 
 from pmutrace._native.perfetto import draw
 from pmutrace.analysis.plan import DESCRIBE, FORK
 from pmutrace.analysis.stacks import Stacks
 from pmutrace.analysis.window import Window
+from pmutrace.export.perfetto.callbacks import Callbacks
 from pmutrace.export.perfetto.classes import describe
 from pmutrace.export.perfetto.packets import Packets, encodable
-from pmutrace.export.perfetto.questions import Questions
 from pmutrace.export.perfetto.source import Source
 from pmutrace.export.perfetto.tracks import SCHEDULING, Host, is_id
+from pmutrace.trace.catalog import EventClass
+from pmutrace.trace.reader import Reader
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import BinaryIO
-
-    from pmutrace.trace.catalog import EventClass
-    from pmutrace.trace.reader import Reader
-
-_WHOLE = Window()
+_WHOLE_TRACE = Window()
 _EARLIEST = -(2**63)
-_PRIORITY_OFFSET = 100  # Ours and LTTng's are the kernel's less 100. perf's are the kernel's.
+# pmutrace and LTTng record the kernel's priority minus 100. perf records it unchanged.
+_PRIORITY_OFFSET = 100
 
 
 class Timeline:
@@ -36,7 +33,7 @@ class Timeline:
         self._bytes_done = 0
         self.events = self.timeless = 0
 
-    def add(self, trace: Reader, window: Window = _WHOLE) -> None:
+    def add(self, trace: Reader, window: Window = _WHOLE_TRACE) -> None:
         classes: dict[int, list[EventClass]] = {}
         streams: dict[int, list[int]] = {}
         for class_ in trace.classes:
@@ -44,26 +41,26 @@ class Timeline:
         for index, stream in enumerate(trace.streams):
             streams.setdefault(stream.part, []).append(index)
         sources = [Source(trace, classes[part], streams[part]) for part in classes if part in streams]
-        # A thread must have its process before it is drawn, which the kernel's events seldom say.
+        # A thread's process must be known before the thread is drawn, and few of the kernel's events name it.
         for source in sources:
             self._describe_threads(source)
         for source in sorted(sources, key=lambda source: (source.plan.is_per_cpu, source.begin)):
             self._draw(source, window)
+        self._draw_losses(trace, window)
+        for host in self._hosts.values():
+            host.finish()
+
+    def _draw_losses(self, trace: Reader, window: Window) -> None:
         part_of = {file: trace.parts[stream.part] for stream in trace.streams for file in stream.files}
         for loss in trace.losses:
             host = self._host(part_of[loss.path].env)
-            if (
-                (time := loss.end or loss.begin) is not None
-                and time >= 0
-                and window.touches(loss.begin, loss.end)
-            ):
-                facts: dict[str, int | str] = {"events": loss.events, "packets": loss.packets}
-                facts["stream"] = encodable(loss.path)
+            time = loss.end or loss.begin
+            if time is not None and time >= 0 and window.touches(loss.begin, loss.end):
+                arguments: dict[str, int | str] = {"events": loss.events, "packets": loss.packets}
+                arguments["stream"] = encodable(loss.path)
                 if loss.begin is not None:
-                    facts["within the last ns"] = time - loss.begin
-                host.packets.instant(host.group("lost events"), time, "lost", facts)
-        for host in self._hosts.values():
-            host.finish()
+                    arguments["within the last ns"] = time - loss.begin
+                host.packets.instant(host.group("lost events"), time, "lost", arguments)
 
     def _host(self, env: dict[str, str | int]) -> Host:
         name = str(env.get("hostname", ""))
@@ -99,7 +96,7 @@ class Timeline:
             partial(
                 source.fold, cursor, begin, lambda _: self._progress(self._bytes_done + cursor.bytes_read)
             ),
-            Questions(host, source, stacks),
+            Callbacks(host, source, stacks),
             classes=tuple(
                 describe(class_, step, stacks.slots[class_.index_], packets)
                 for class_, step in zip(source.classes, source.steps, strict=True)
@@ -113,7 +110,7 @@ class Timeline:
             has_switches=plan.has_switches,
             follows_tasks=plan.follows_tasks,
             priority_offset=0 if source.part.env.get("tracer_name") == "perf" else _PRIORITY_OFFSET,
-            claims=tuple(host.claims.get(SCHEDULING, ())),
+            drawn_periods=tuple(host.drawn_periods.get(SCHEDULING, ())),
             first_tids=tuple(source.first_tids().items()),
         )
         trace.finish(cursor)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from pmutrace.export.perfetto.callstacks import Callstacks
-from pmutrace.export.perfetto.packets import encodable
+from pmutrace.export.perfetto.packets import Packets, encodable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Hashable
-
-    from pmutrace.export.perfetto.packets import Packets
-
-SCHEDULING = "scheduling"  # as what is claimed
+SCHEDULING = "scheduling"  # the key in `drawn_periods` for the CPUs' scheduling
 _MAX_ID = 2**31 - 1
 
 
@@ -25,13 +21,16 @@ class Host:
     def __init__(self, packets: Packets) -> None:
         self.packets, self.callstacks = packets, Callstacks(packets)
         self.pids: dict[int, int] = {}  # by tid
-        self.outer_ids: dict[int, int] = {}  # the host's id for one of a pid namespace
+        self.outer_ids: dict[int, int] = {}  # maps an id in a pid namespace to the host's id
         self._described: dict[tuple[int, int], str] = {}
         self._tracks: dict[Hashable, int] = {}
-        self.claims: dict[Hashable, list[tuple[int, int]]] = {}
+        self.drawn_periods: dict[Hashable, list[tuple[int, int]]] = {}
 
     def describe(self, pid: int, tid: int, name: str) -> None:
-        """The name stands only until a better one comes, since a new process has its parent's."""
+        """Note a thread's process and name.
+
+        The name is used only if no event gives another, because a new process still has its parent's name.
+        """
         self.pids[tid], self._described[pid, tid] = pid, name
 
     def finish(self) -> None:
@@ -57,14 +56,17 @@ class Host:
         return self._tracks[key]
 
     def group(self, name: str, parent: int | None = None) -> int:
-        """A track that all may put instants on, and other tracks under."""
+        """The track with this name and parent, which all traces share. It holds instants and other tracks."""
         if (key := ("group", name, parent)) not in self._tracks:
             self._tracks[key] = self.packets.track(name=encodable(name), parent_uuid=parent)
         return self._tracks[key]
 
-    def claim(self, what: Hashable, begin: int, end: int) -> None:
-        """Channels that ran at the same time saw the same work, which one track must not show twice."""
-        self.claims.setdefault(what, []).append((begin, end))
+    def mark_drawn(self, what: Hashable, begin: int, end: int) -> None:
+        """Record the period for which a thread's track, or the scheduling, has been drawn.
 
-    def is_claimed(self, what: Hashable, time: int) -> bool:
-        return any(first <= time <= last for first, last in self.claims.get(what, ()))
+        Channels that ran at the same time recorded the same work, and one track must not show it twice.
+        """
+        self.drawn_periods.setdefault(what, []).append((begin, end))
+
+    def is_drawn(self, what: Hashable, time: int) -> bool:
+        return any(first <= time <= last for first, last in self.drawn_periods.get(what, ()))

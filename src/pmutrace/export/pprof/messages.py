@@ -1,4 +1,4 @@
-"""The messages of pprof's protobuf format, as far as pmutrace writes them."""
+"""The parts of pprof's protobuf messages that pmutrace writes."""
 
 from __future__ import annotations
 

@@ -19,7 +19,10 @@ _INT64_END = 2**63
 
 
 def frame_name(frame: Frame) -> str:
-    """A name for the call tree that keeps all that is known of a frame, so that traces add up by it."""
+    """Encode a whole frame as the name of a call tree's node.
+
+    The trees of several traces are merged by name, so nothing about the frame is lost.
+    """
     return _FRAME_MARK + json.dumps(frame._replace(inlined_in=None))
 
 
@@ -28,7 +31,7 @@ def _frame(name: str) -> Frame:
 
 
 def encode(summary: Summary, measures: Sequence[str], default: str, comments: Iterable[str]) -> bytes:
-    """The summary's tree must have `frame_name`'s names."""
+    """The gzipped profile. The frames in the summary's tree must have been named by `frame_name`."""
     profile = _Profile()
     for measure in measures:
         is_time = measure == TIME or (measure in summary.sources and ratios.is_time(summary.sources[measure]))
@@ -55,7 +58,7 @@ def encode(summary: Summary, measures: Sequence[str], default: str, comments: It
 
 
 class _Profile:
-    """A profile's tables, each entry made when it is first used."""
+    """A profile's tables. Each entry is added when it is first used."""
 
     def __init__(self) -> None:
         self.message = new_profile()
@@ -90,7 +93,10 @@ class _Profile:
         return self._functions[frame]
 
     def _mapping(self, module: str, frame: Frame) -> int:
-        """A module is mapped at 0, since addresses are offsets in it. That makes processes add up."""
+        """A module's mapping starts at 0, because addresses are file offsets.
+
+        So the same function in several processes has one location.
+        """
         key = (module, frame.build_id)
         if key not in self._mappings:
             self._mappings[key] = self.message.mapping.add(

@@ -70,15 +70,15 @@ def _is_character(type_: tsdl.Type, field: Field) -> bool:
     return field.bits == 8 and field.align == 8 and str(encoding).lower() != "none"
 
 
-def _bare(name: str) -> str:
+def _unprefixed(name: str) -> str:
     """Producers put an underscore before a name so that it cannot be a keyword."""
     return name.removeprefix("_")
 
 
-def _shown(declared: Collection[str]) -> list[str]:
-    """Names without that underscore, unless it tells two of them apart."""
-    uses = Counter(map(_bare, declared))
-    names = [name if uses[_bare(name)] > 1 else _bare(name) for name in declared]
+def _visible_names(declared: Collection[str]) -> list[str]:
+    """The names without their leading underscores. It is kept where two names would otherwise be equal."""
+    uses = Counter(map(_unprefixed, declared))
+    names = [name if uses[_unprefixed(name)] > 1 else _unprefixed(name) for name in declared]
     return names if len(set(names)) == len(names) else list(declared)
 
 
@@ -106,7 +106,8 @@ class _Builder:
         self._registers = len(ROLES)
         self._size = 0
         self._scope = ""
-        self._scopes: dict[str, dict[str, Field]] = {}  # what a path can start from, in the order of decoding
+        # the scopes that a path can start from, in the order of decoding
+        self._scopes: dict[str, dict[str, Field]] = {}
         self._open: list[dict[str, Field]] = []  # the members so far of each enclosing structure
         self._members: dict[Field, dict[str, Field]] = {}  # of each structure, by their declared names
 
@@ -151,7 +152,7 @@ class _Builder:
                 raise MetadataError(f"in event {name!r}: {error}") from None
             self._scopes.pop("event.context", None)
             self._scopes.pop("event.fields", None)
-            self._spend(1 + len(shared))
+            self._count_fields(1 + len(shared))
             _restore_dots(payload, str(event.attributes.get("model.emf.uri", "")))
             contexts = (*shared, *(context.members if context else ()))
             fields = contexts + (payload.members if payload else ())
@@ -170,13 +171,13 @@ class _Builder:
             raise MetadataError(f"{self._scope} must be a structure")
         return self._field("", type_, 0)
 
-    def _spend(self, fields: int) -> None:
+    def _count_fields(self, fields: int) -> None:
         self._size += fields
         if self._size > MAX_FIELDS:
             raise MetadataError(f"it has more fields and labels than the limit of {MAX_FIELDS:,}")
 
     def _field(self, name: str, type_: tsdl.Type, depth: int) -> Field:
-        self._spend(1)
+        self._count_fields(1)
         if depth > MAX_DEPTH:
             raise MetadataError(f"types are nested deeper than the limit of {MAX_DEPTH}")
         if isinstance(type_, tsdl.Scalar):
@@ -244,7 +245,7 @@ class _Builder:
         )
         if field is None or field.kind != INTEGER:
             raise MetadataError(f"enumeration {name!r} is not held in an integer")
-        self._spend(len(type_.labels))
+        self._count_fields(len(type_.labels))
         least, most = (-(2**63), 2**63 - 1) if field.signed else (0, 2**64 - 1)
         ranges: dict[str, list[tuple[str, int, int]]] = {}
         for label, low, high in type_.labels:
@@ -259,7 +260,7 @@ class _Builder:
         if isinstance(length, str) and length.startswith("env."):
             length = _number(self._declarations.env, length.removeprefix("env."), None)
         if isinstance(length, str):
-            field.source = self._refer(name, length).store
+            field.source = self._find_earlier_integer(name, length).store
         else:
             field.length = _number({"length": length}, "length", None)
         element = self._field("", type_.element, depth + 1)
@@ -276,12 +277,13 @@ class _Builder:
         if depth == 0:
             self._scopes[self._scope] = members
         elif name:
-            self._open[-1].setdefault(
-                f"{name}.", field
-            )  # A path may lead into a structure that is still open.
+            # A path may lead into this structure before all of its members are built.
+            self._open[-1].setdefault(f"{name}.", field)
         self._open.append(members)
-        for shown, (declared, member) in zip(_shown(type_.members), type_.members.items(), strict=True):
-            members[declared] = self._field(shown, member, depth + 1)
+        for visible, (declared, member) in zip(
+            _visible_names(type_.members), type_.members.items(), strict=True
+        ):
+            members[declared] = self._field(visible, member, depth + 1)
         self._open.pop()
         field.members = tuple(member for declared, member in members.items() if declared in type_.members)
         field.align = max(
@@ -290,23 +292,28 @@ class _Builder:
         return field
 
     def _variant(self, name: str, type_: tsdl.Variant, depth: int) -> Field:
-        tag = self._refer(name, type_.tag) if type_.tag else None
+        tag = self._find_earlier_integer(name, type_.tag) if type_.tag else None
         if tag is None or not tag.labels:
             raise MetadataError(f"variant {name!r} needs an enumeration as its tag")
         field = Field(name, VARIANT)
         field.source, field.signed = tag.store, tag.signed
         options = type_.options
-        field.members = tuple(self._field(_bare(key), option, depth + 1) for key, option in options.items())
-        self._spend(len(tag.labels))
-        indexes = {_bare(key): i for i, key in enumerate(options)} | {key: i for i, key in enumerate(options)}
+        field.members = tuple(
+            self._field(_unprefixed(key), option, depth + 1) for key, option in options.items()
+        )
+        self._count_fields(len(tag.labels))
+        indexes = {_unprefixed(key): i for i, key in enumerate(options)} | {
+            key: i for i, key in enumerate(options)
+        }
         chosen = (
-            (indexes.get(label, indexes.get(_bare(label))), low, high) for label, low, high in tag.labels
+            (indexes.get(label, indexes.get(_unprefixed(label))), low, high)
+            for label, low, high in tag.labels
         )
         field.choices = tuple((index, low, high) for index, low, high in chosen if index is not None)
         return field
 
-    def _refer(self, name: str, path: str) -> Field:
-        """The earlier integer that a path names, with a register."""
+    def _find_earlier_integer(self, name: str, path: str) -> Field:
+        """The earlier integer field that a path names. It is given a register if it has none."""
         starts, rest = [*reversed(self._open), *reversed(self._scopes.values())], path
         for scope, members in self._scopes.items():
             if path.startswith(f"{scope}."):
@@ -324,7 +331,7 @@ class _Builder:
     def _follow(self, members: dict[str, Field], path: str) -> Field | None:
         field = None
         for word in path.split("."):
-            spellings = (word, f"_{word}", _bare(word), f"{_bare(word)}.")
+            spellings = (word, f"_{word}", _unprefixed(word), f"{_unprefixed(word)}.")
             field = next((members[spelling] for spelling in spellings if spelling in members), None)
             if field is None:
                 return None

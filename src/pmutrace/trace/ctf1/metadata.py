@@ -8,7 +8,8 @@ from pmutrace import __version__
 from pmutrace.trace import model, private
 from pmutrace.trace.clock import Clock
 
-# Trace Compass picks its views by these, so the kernel domain gives LTTng's. `producer` tells the truth.
+# Trace Compass chooses its views by these keys, so kernel traces have LTTng's values. The key `producer`
+# names the real writer.
 _DOMAIN_ENV: dict[str, dict[str, str | int]] = {
     "kernel": {
         "domain": "kernel",
@@ -27,7 +28,10 @@ def quote(text: str) -> str:
 
 
 def _integer(type_: model.Integer, extra: str = "") -> str:
-    extra += f" base = {type_.base};" * (type_.base != 10) + " map = clock.monotonic.value;" * type_.is_clock
+    if type_.base != 10:
+        extra += f" base = {type_.base};"
+    if type_.is_clock:
+        extra += " map = clock.monotonic.value;"
     return f"integer {{ size = {type_.size * 8}; align = 8; signed = {int(type_.signed)};{extra} }}"
 
 
@@ -85,7 +89,7 @@ def render_event(event: model.EventClass) -> str:
 
 
 def render(layout: model.Layout, clock: Clock) -> str:
-    """The whole metadata. More of `render_event` can follow it."""
+    """The whole metadata. More events can be appended to it with `render_event`."""
     return "".join(render_around_env(layout, clock))
 
 
@@ -111,7 +115,7 @@ def render_around_env(layout: model.Layout, clock: Clock) -> tuple[str, str]:
 
 
 def publish(folder: str, text: str) -> None:
-    """Replace a folder's metadata in one step. Readers skip hidden files, so a torn draft does no harm."""
+    """Replace a folder's metadata atomically. Readers skip hidden files, so they never see the draft."""
     draft = os.path.join(folder, ".metadata")
     with open(draft, "w", encoding="utf-8", opener=private.opener) as file:
         file.write(text)

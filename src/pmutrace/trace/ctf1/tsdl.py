@@ -84,7 +84,7 @@ def _unquote(token: str) -> str:
 
 
 class Source:
-    """One metadata text, with a place in its tokens."""
+    """A parser for one metadata text."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -109,7 +109,7 @@ class Source:
                 return env
 
     def key(self) -> tuple[str, ...]:
-        """Texts with the same key declare the same layout."""
+        """A key for caching: the tokens without the `env` block, unless other declarations refer to it."""
         rest = self._tokens[: self._env.start] + self._tokens[self._env.stop :]
         return tuple(self._tokens if "env" in rest else rest)
 
@@ -123,7 +123,7 @@ class Source:
                     self._specifier()
                     self._expect(";")
         except MetadataError:
-            # A mistake in the last token is taken for a cut: all events before it can still be read.
+            # An error in the last token means that the file was cut short. The events before it can be used.
             if self._peek(1) != _END or not any(block.keyword == "event" for block in blocks):
                 raise
             return Declarations(blocks, env, is_cut_short=True)
@@ -276,7 +276,7 @@ class Source:
         return scalar
 
     def _tag_name(self) -> str | None:
-        """The name of a `struct`, `variant` or `enum`, as scopes hold it."""
+        """The name of a `struct`, `variant` or `enum` with its keyword, which is its key in a scope."""
         keyword = self._word()
         return f"{keyword} {self._word()}" if self._at_word() else None
 

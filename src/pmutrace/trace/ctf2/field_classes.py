@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pmutrace.trace.ctf2.locations import Locations
-from pmutrace.trace.ctf2.schema import ENCODINGS
+from pmutrace.trace.ctf2.schema import ENCODINGS, Object
 from pmutrace.trace.fields import (
     ABSENT,
     ARRAY,
@@ -22,10 +22,6 @@ from pmutrace.trace.fields import (
 )
 from pmutrace.trace.layout import MAX_DEPTH, MAX_FIELDS, ROLES, MetadataError
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pmutrace.trace.ctf2.schema import Object
-
 # The register of each role that a scope may have. A timestamp in an event's header only moves the clock.
 _ROLES = {
     ("packet-header", "packet-magic-number"): ROLES.index("magic"),
@@ -41,7 +37,7 @@ _ROLES = {
     ("event-record-header", "default-clock-timestamp"): NO_REGISTER,
 }
 _UNSIGNED, _SIGNED, _BOOLEAN = "an unsigned integer", "a signed integer", "a boolean"
-_EXTENTS = {_UNSIGNED: (0, 2**64 - 1), _SIGNED: (-(2**63), 2**63 - 1)}
+_VALUE_RANGES = {_UNSIGNED: (0, 2**64 - 1), _SIGNED: (-(2**63), 2**63 - 1)}
 
 
 class FieldBuilder:
@@ -50,14 +46,15 @@ class FieldBuilder:
     def __init__(self, counters: frozenset[str]) -> None:
         self._counters = counters
         self._size = 0
-        self._sorts: dict[Field, str] = {}  # of the fields that can give a length or choose an option
+        # For each field that can give a length or choose an option: _UNSIGNED, _SIGNED or _BOOLEAN.
+        self._categories: dict[Field, str] = {}
         self._fixed: list[Field] = []
         self.aliases: dict[str, Object] = {}
-        self.locations = Locations(self.spend)
+        self.locations = Locations(self.count_fields)
         self.uuid = b""
         self.has_clock = False
 
-    def spend(self, fields: int) -> None:
+    def count_fields(self, fields: int) -> None:
         self._size += fields
         if self._size > MAX_FIELDS:
             raise MetadataError(f"it has more fields and labels than the limit of {MAX_FIELDS:,}")
@@ -70,7 +67,7 @@ class FieldBuilder:
         return self.aliases[class_]
 
     def check_aliases_in(self, class_: Object | str) -> None:
-        """An alias may only use those before it, so none can hold itself."""
+        """Check that an alias uses only the aliases before it, so that none can contain itself."""
         if isinstance(class_, str):
             self.resolve(class_)
             return
@@ -93,14 +90,16 @@ class FieldBuilder:
         return root
 
     def finish(self) -> None:
-        """Only a trace with both byte orders pays for the check that no byte holds both."""
+        """Turn on the check that no byte has fields of both byte orders, if this trace could have such a
+        byte.
+        """
         partial = [field for field in self._fixed if field.bits % 8 or field.align % 8]
         if len({field.big_endian for field in partial}) > 1 and any(field.bits % 8 for field in partial):
             for field in partial:
                 field.checks_order = True
 
     def _field(self, name: str, class_: Object | str) -> Field:
-        self.spend(1)
+        self.count_fields(1)
         if len(self.locations.open) > MAX_DEPTH:
             raise MetadataError(f"field classes are nested deeper than the limit of {MAX_DEPTH}")
         class_ = self.resolve(class_)
@@ -127,7 +126,7 @@ class FieldBuilder:
         self._bit_array(field, class_)
         flags = []
         for name, ranges in sorted(class_["flags"].items()):
-            self.spend(len(ranges))
+            self.count_fields(len(ranges))
             mask = 0
             for low, high in ranges:
                 mask |= (2 << high) - (1 << low)
@@ -138,7 +137,7 @@ class FieldBuilder:
 
     def _boolean(self, field: Field, class_: Object) -> None:
         self._fixed_length(field, class_)
-        field.form, self._sorts[field] = BOOLEAN, _BOOLEAN
+        field.form, self._categories[field] = BOOLEAN, _BOOLEAN
 
     def _integer(self, field: Field, class_: Object) -> None:
         if "length" in class_:
@@ -147,14 +146,14 @@ class FieldBuilder:
             field.bits, field.align, field.is_variable = 64, 8, True
         field.signed = "unsigned" not in class_["type"]
         field.base = class_.get("preferred-display-base", 10)
-        self._sorts[field] = _SIGNED if field.signed else _UNSIGNED
+        self._categories[field] = _SIGNED if field.signed else _UNSIGNED
         if mappings := class_.get("mappings"):
-            self.spend(sum(map(len, mappings.values())))
+            self.count_fields(sum(map(len, mappings.values())))
             field.form = MAPPED
             field.labels = tuple((name, low, high) for name, pairs in mappings.items() for low, high in pairs)
         is_top = len(self.locations.open) == 2
         field.is_counter = field.name in self._counters and is_top and field.bits == 64 and not field.signed
-        self.spend(len(class_.get("roles", ())))
+        self.count_fields(len(class_.get("roles", ())))
         for role in dict.fromkeys(class_.get("roles", ())):
             self._give_role(field, role, is_top)
 
@@ -184,14 +183,19 @@ class FieldBuilder:
         else:
             field.length = class_.get("length", 0)
 
-    def _refer(self, field: Field, location: Object, *sorts: str) -> str:
-        """Give a field the source of its length or tag, and say which sort of field that is."""
+    def _refer(self, field: Field, location: Object, *categories: str) -> str:
+        """Set the register that gives a field's length or tag.
+
+        Returns the category of the field behind it.
+        """
         targets = self.locations.find(location)
-        found = {self._sorts.get(target, "") for target in targets if target.kind != ABSENT}
-        if len(found) != 1 or (sort := found.pop()) not in sorts:
-            raise MetadataError(f"its field location must name {' or '.join(sorts)}, the same in each option")
+        found = {self._categories.get(target, "") for target in targets if target.kind != ABSENT}
+        if len(found) != 1 or (category := found.pop()) not in categories:
+            raise MetadataError(
+                f"its field location must name {' or '.join(categories)}, the same in each option"
+            )
         field.source = self.locations.register(targets)
-        return sort
+        return category
 
     def _string(self, field: Field, class_: Object) -> None:
         field.align = 8
@@ -201,7 +205,7 @@ class FieldBuilder:
     def _blob(self, field: Field, class_: Object) -> None:
         field.align = 8
         self._length(field, class_)
-        self.spend(len(class_.get("roles", ())))
+        self.count_fields(len(class_.get("roles", ())))
         for role in class_.get("roles", ()):
             if (self.locations.scope, role) != ("packet-header", "metadata-stream-uuid"):
                 raise MetadataError(f"a BLOB in this scope cannot have the role {role[:60]!a}")
@@ -225,16 +229,16 @@ class FieldBuilder:
         field.align = max(class_.get("minimum-alignment", 1), field.members[0].align)
 
     def _optional(self, field: Field, class_: Object) -> None:
-        sort = self._refer(field, class_["selector-field-location"], _BOOLEAN, _UNSIGNED, _SIGNED)
-        if (sort == _BOOLEAN) == ("selector-field-ranges" in class_):
+        category = self._refer(field, class_["selector-field-location"], _BOOLEAN, _UNSIGNED, _SIGNED)
+        if (category == _BOOLEAN) == ("selector-field-ranges" in class_):
             raise MetadataError(
                 "it must have 'selector-field-ranges' if, and only if, its selector is an integer"
             )
-        if sort == _BOOLEAN:
+        if category == _BOOLEAN:
             field.choices = ((0, 1, 1), (1, 0, 0))
         else:
-            self._choose(field, sort, [class_])
-            field.choices += ((1, *_EXTENTS[sort]),)
+            self._choose(field, category, [class_])
+            field.choices += ((1, *_VALUE_RANGES[category]),)
         field.members = (self._field("", class_["field-class"]), Field("", ABSENT))
 
     def _variant(self, field: Field, class_: Object) -> None:
@@ -249,24 +253,24 @@ class FieldBuilder:
             self._field(option.get("name", ""), option["field-class"]) for option in options
         )
 
-    def _choose(self, field: Field, sort: str, options: list[Object]) -> None:
+    def _choose(self, field: Field, category: str, options: list[Object]) -> None:
         ranges = sorted(
             (low, high, index)
             for index, option in enumerate(options)
             for low, high in option["selector-field-ranges"]
         )
-        self.spend(len(ranges))
-        least, most = _EXTENTS[sort]
+        self.count_fields(len(ranges))
+        least, most = _VALUE_RANGES[category]
         reach, owner = least - 1, 0
         for low, high, index in ranges:
             if low < least or high > most:
                 raise MetadataError(
-                    f"its selector is {sort}, which cannot hold the range from {low} to {high}"
+                    f"its selector is {category}, which cannot hold the range from {low} to {high}"
                 )
             if low <= reach and index != owner:
                 raise MetadataError(f"the value {low} chooses two options")
             reach, owner = max(reach, high), index
-        field.signed = sort == _SIGNED
+        field.signed = category == _SIGNED
         field.choices = tuple((index, low, high) for low, high, index in ranges)
 
 

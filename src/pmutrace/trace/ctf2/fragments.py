@@ -5,20 +5,14 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
+from typing import Any, NamedTuple, NoReturn
 
-from pmutrace.trace.ctf2.schema import check_fragment
+from pmutrace.trace.ctf2.schema import Object, check_fragment
 from pmutrace.trace.layout import MAX_DEPTH, MetadataError
-from pmutrace.tuples import NamedTuple
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, NoReturn
-
-    from pmutrace.trace.ctf2.schema import Object
 
 _SEPARATOR = b"\x1e"
 _PIECE = re.compile(rb"[^\x1e \t\r\n][^\x1e]*")
-# What is left where the parser stops, if the text ends in the middle of a value.
+# If the text ends in the middle of a value, this matches what follows the place where the parser stopped.
 _UNFINISHED = re.compile(r"[-+.\w\\]{0,12}\s*")
 
 

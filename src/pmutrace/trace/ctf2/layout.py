@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pmutrace.trace.ctf2.field_classes import FieldBuilder
 from pmutrace.trace.ctf2.fragments import Metadata
-from pmutrace.trace.ctf2.schema import SCOPES
+from pmutrace.trace.ctf2.schema import SCOPES, Object
 from pmutrace.trace.fields import Field
 from pmutrace.trace.layout import ROLES, Clock, EventLayout, Layout, MetadataError, StreamLayout, make_clock
-from pmutrace.tuples import NamedTuple
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pmutrace.trace.ctf2.schema import Object
 
 _NO_NAME = "<unknown>"  # as Babeltrace prints it
 
@@ -82,7 +79,7 @@ class _Builder:
         offset, origin = body.get("offset-from-origin", {}), body.get("origin")
         if offset.get("cycles", 0) >= body["frequency"]:
             raise MetadataError("the cycles of a clock's offset must be fewer than its frequency")
-        if origin is None:  # Such a clock compares only with itself.
+        if origin is None:  # Its times can be compared only with those of the same clock.
             origin = f"unknown {_identity(body)}"
         elif origin != "unix-epoch":
             origin = _identity(origin)
@@ -125,7 +122,7 @@ class _Builder:
             payload = self._fields.scope(SCOPES[5], body.get("payload-field-class"))
         except MetadataError as error:
             raise MetadataError(f"in event {name[:60]!a}, {error}") from None
-        self._fields.spend(1 + len(stream.shared))
+        self._fields.count_fields(1 + len(stream.shared))
         contexts = stream.shared + _members(context)
         stream.events[id_] = EventLayout(
             id_, name, context, payload, contexts + _members(payload), len(contexts)
@@ -133,11 +130,12 @@ class _Builder:
 
     def finish(self, is_cut_short: bool) -> Layout:
         if not self._streams:
-            raise MetadataError(f"it {'is cut short, and ' * is_cut_short}declares no data stream class")
+            cut = "is cut short, and " if is_cut_short else ""
+            raise MetadataError(f"it {cut}declares no data stream class")
         self._fields.finish()
         locations, ids = self._fields.locations, sorted(self._streams)
         if ROLES.index("stream_id") not in locations.last_with_role and 0 in self._streams:
-            ids = [0]  # A packet that names no class is of this one.
+            ids = [0]  # A packet that names no stream class belongs to class 0.
         streams = tuple(
             stream.layout._replace(events=tuple(stream.events[key] for key in sorted(stream.events)))
             for stream in (self._streams[id_] for id_ in ids)

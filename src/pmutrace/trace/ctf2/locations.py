@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from pmutrace.trace.ctf2.schema import Object
 from pmutrace.trace.fields import ABSENT, ARRAY, NO_REGISTER, STRUCT, VARIANT, Field
 from pmutrace.trace.layout import MAX_REGISTERS, ROLES, MetadataError
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from pmutrace.trace.ctf2.schema import Object
-
 
 class Locations:
-    """What a location can reach while a layout is being built: the fields that are decoded before it."""
+    """The fields that a location can name while a layout is built: those that are decoded before it."""
 
-    def __init__(self, spend: Callable[[int], None]) -> None:
-        self._spend = spend
+    def __init__(self, count_fields: Callable[[int], None]) -> None:
+        self._count_fields = count_fields
         self.registers = len(ROLES)
         self.scope = ""
         self.roots: dict[str, Field] = {}  # of the scopes before this one
@@ -26,13 +23,13 @@ class Locations:
         self._shared: dict[tuple[Field, ...], int] = {}
 
     def find(self, location: Object) -> list[Field]:
-        """One field, or one for each option of the variants on the way."""
+        """The field that a location names. If the path goes through a variant, one field for each option."""
         scope = location.get("origin", self.scope)
         names: list[str] = []
         if "origin" not in location:
             pairs = zip(self.open, self.open[1:], strict=False)
             names = [inner.name for outer, inner in pairs if outer.kind == STRUCT][:-1]
-        self._spend(len(location["path"]))
+        self._count_fields(len(location["path"]))
         for name in location["path"]:
             if name is not None:
                 names.append(name)
@@ -49,7 +46,7 @@ class Locations:
         return found
 
     def _follow(self, field: Field, names: list[str], depth: int) -> list[Field] | None:
-        self._spend(1)
+        self._count_fields(1)
         if field is self.open[-1]:
             return None
         inner = self.open[depth + 1] if depth < len(self.open) and field is self.open[depth] else None
@@ -68,7 +65,7 @@ class Locations:
         first = fields[0]
         if len(fields) == 1 and first.store == NO_REGISTER:
             first.store = self._new_register()
-        # A later field with the same role writes over a role's register.
+        # A role's register will not do if a later field has the same role, because that overwrites it.
         if len(fields) == 1 and self.last_with_role.get(first.store, first) is first:
             return first.store
         key = tuple(fields)

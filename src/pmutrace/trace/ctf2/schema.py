@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
+from typing import Any
 
 from pmutrace.errors import did_you_mean
 from pmutrace.trace.layout import MAX_ALIGN, MAX_DEPTH, MetadataError
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    Object = dict[str, Any]
-    _Check = Callable[[Any, int], None]  # It takes a value, and how deep in field classes that lies.
+Object = dict[str, Any]
+_Check = Callable[[Any, int], None]  # Its arguments are a value, and how many field classes enclose it.
 
 SCOPES = (
     "packet-header",
@@ -23,7 +20,7 @@ SCOPES = (
     "event-record-specific-context",
     "event-record-payload",
 )
-# The size of a unit in bytes, and whether it is big-endian.
+# For each encoding, the size of a code unit in bytes, and whether it is big-endian.
 ENCODINGS = {
     "utf-8": (1, False),
     "utf-16le": (2, False),

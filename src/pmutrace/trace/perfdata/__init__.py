@@ -1,1 +1,1 @@
-"""perf.data, as a format of the trace model."""
+"""Read perf.data files as traces."""

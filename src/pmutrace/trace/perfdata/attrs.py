@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from pmutrace.trace.perfdata.binary import Bytes
-from pmutrace.tuples import NamedTuple
 
 # PERF_SAMPLE_*
 IP, TID, TIME, ADDR, READ, CALLCHAIN = (1 << bit for bit in range(6))
@@ -16,7 +17,7 @@ _FORM = "IIQQQQ8s24xQQ8xQ"
 _SIZE = 104
 _BRANCH_CALL_STACK = 1 << 11
 _FLAGS = {"inherit": 1, "exclude_user": 4, "exclude_kernel": 5, "freq": 10, "sample_id_all": 18}
-# For files whose own names were cut off.
+# The events' names by `config`, for a file that was cut short before its own list of names.
 _NAMES = {
     HARDWARE: "cycles instructions cache-references cache-misses branches branch-misses bus-cycles "
     "stalled-cycles-frontend stalled-cycles-backend ref-cycles",

@@ -36,5 +36,5 @@ class Bytes:
     def sized_text(self) -> str:
         return self.text(self.number("I"))
 
-    def ended_text(self) -> str:
+    def terminated_text(self) -> str:
         return self.text(self.data.find(b"\0", self.at) + 1 - self.at)

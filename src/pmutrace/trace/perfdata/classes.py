@@ -1,14 +1,14 @@
-"""The event classes that native/perfdata writes. Samples have the fields of our own."""
+"""The event classes that native/perfdata writes. A sample has the same fields as one of pmutrace's own."""
 
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from pmutrace.trace import model
 from pmutrace.trace.model import Field
 from pmutrace.trace.perfdata import attrs, tracepoints
 from pmutrace.trace.perfdata.header import Header
-from pmutrace.tuples import NamedTuple
 
 CONTEXT = (Field("procname", model.Text(16)),)
 
@@ -20,7 +20,7 @@ SWITCHES = (
     model.EventClass(1, "context_switch", _SWITCH + _OTHER_TASK, _TASK),
 )
 
-# By their PERF_SAMPLE_* bits, in the order of a record.
+# The optional fields of a sample, each with its PERF_SAMPLE_* bits, in the order that they have in a record.
 _EXTRAS = (
     (attrs.ADDR, Field("addr", model.ADDRESS)),
     (1 << 14 | 1 << 24, Field("weight", model.U64)),
@@ -34,9 +34,9 @@ _EXTRAS = (
 
 
 class Shape(NamedTuple):
-    """What was settled at an attr's first sample."""
+    """What an attr's first sample showed about the fields of all its samples."""
 
-    members: list[int]  # the attrs whose counts it carries
+    members: list[int]  # the other attrs of its group, whose counts each sample has
     shows_cpu: bool
     tracepoint: tracepoints.Tracepoint | None
 
@@ -46,6 +46,7 @@ def _identifier(text: str) -> str:
 
 
 def _unused(name: str, taken: set[str]) -> str:
+    """A name that is not in `taken`, and is then added to it."""
     found = name
     if found in taken:
         found = f"{name}_{len(taken)}"
@@ -60,7 +61,7 @@ def _sequence(name: str, element: model.Integer) -> list[Field]:
 
 
 def counters(header: Header, shapes: dict[int, Shape]) -> dict[int, model.Counter]:
-    """By attr. Members of several groups that have one name are one counter."""
+    """The counter for each attr that is a group's member. Members with the same name share a counter."""
     taken: set[str] = set()
     known: dict[tuple[str, int], model.Counter] = {}
     found = {}

@@ -39,7 +39,7 @@ def read(path: str, file: IO[bytes], streams: list[IO[bytes]]) -> tuple[Conversi
     if is_regular:
         damage = _File(conversion, file).read()
         return conversion, damage + _read_more_files(conversion)
-    # The events' descriptions follow the samples, which cannot be read without them.
+    # The samples cannot be read without the descriptions that follow them, so copy the pipe to a file.
     with tempfile.TemporaryFile() as copy:
         copy.write(start)
         shutil.copyfileobj(file, copy)
@@ -132,7 +132,11 @@ class _File:
         return damage[:1]
 
     def _features_in(self, bitmap: bytes) -> list[int]:
-        """The bitmap is made of the recording machine's longs. Every perf sets the host name's bit."""
+        """The numbers of the features in a bitmap.
+
+        The bitmap is made of longs, which have 32 or 64 bits. Every perf sets the bit for the host name, and
+        that shows which size is right.
+        """
         for form, bits in (("4Q", 64), ("8I", 32)):
             words = Bytes(bitmap, self._header.order).unpack(form)
             present = [n for n in range(256) if words[n // bits] >> n % bits & 1]

@@ -1,7 +1,7 @@
 """Open a perf.data file as a trace.
 
-It is converted once, into temporary files that have no name. So a pipe can be read many times, and all that
-reads our own samples reads perf's.
+The file is converted once, into temporary files that have no name. So a pipe can be read many times, and all
+the code that reads pmutrace's own samples can read perf's too.
 """
 
 from __future__ import annotations
@@ -20,10 +20,11 @@ from pmutrace.trace.catalog import Damage, EventClass, Part, Stream
 from pmutrace.trace.clock import Clock
 from pmutrace.trace.ctf1 import layout, metadata, tsdl
 from pmutrace.trace.layout import Layout, MetadataError
-from pmutrace.trace.perfdata import attrs, classes, container, doubted, mappings
+from pmutrace.trace.perfdata import attrs, changed_files, classes, container, mappings
 from pmutrace.trace.perfdata.conversion import Conversion, Outcome
 
-_SORTED_AT_ONCE = 160 << 20  # Records that fit native/perfdata/queue.c's limit, with their index.
+# This many bytes of records, with their index, fit in MAX_QUEUED of native/perfdata/queue.c.
+_SORTED_AT_ONCE = 160 << 20
 _PERF_CLOCK = Clock("00000000-0000-0000-0000-000000000000", 0)
 
 
@@ -50,7 +51,7 @@ class PerfData:
             for change in conversion.changes
         ]
         addresses = Addresses(changes, outcome.hits, conversion.recorded)
-        notes = (*_notes(conversion, outcome), *doubted.notes(addresses))
+        notes = (*_notes(conversion, outcome), *changed_files.notes(addresses))
         self.parts = [Part(path, env, counters, addresses, notes)]
         self.classes = [
             EventClass(index, event.name, 0, event.fields, event.payload_start)
@@ -69,7 +70,7 @@ class PerfData:
 
 @functools.cache
 def of_standard_input(path: str) -> PerfData:
-    """It can be read only once, but an export may open a trace twice."""
+    """Standard input can be read only once, but an export may open a trace twice. So it is cached."""
     return PerfData(path, 0)
 
 

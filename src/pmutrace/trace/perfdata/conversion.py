@@ -1,9 +1,9 @@
-"""Do for the C converter what is rare: its files, its classes and the mappings."""
+"""The Python side of the C converter. It does the rare work: new files, event classes and mappings."""
 
 from __future__ import annotations
 
 import tempfile
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from pmutrace._native.perfdata import Converter
 from pmutrace._native.unwind import Unwinder
@@ -12,13 +12,12 @@ from pmutrace.trace.perfdata import attrs, mappings
 from pmutrace.trace.perfdata.binary import Bytes, Malformed
 from pmutrace.trace.perfdata.classes import Shape
 from pmutrace.trace.perfdata.header import Header
-from pmutrace.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from pmutrace.trace.perfdata.unwinding import Sections
 
 _Four = tuple[int, int, int, int]
-# ELF's number for the machine, and perf's for its ip, sp, fp and link register.
+# For each machine: its number in ELF, and perf's numbers for its ip, sp, fp and link register.
 _MACHINES = {"x86_64": (62, (8, 7, 6, -1)), "aarch64": (183, (32, 31, 29, 30))}
 # A file that was cut short does not name its machine, but each has its own set of registers.
 _MACHINES_BY_REGISTERS = {0xFF0FFF: "x86_64", 0x1FFFFFFFF: "aarch64", 0x4001FFFFFFFF: "aarch64"}
@@ -33,7 +32,7 @@ class Outcome(NamedTuple):
     guests: int
     cut_stacks: int
     throttles: int
-    switch_classes: int  # a bit for each that was written
+    switch_classes: int  # a bit for each class of context switch that was written
 
 
 class Conversion:

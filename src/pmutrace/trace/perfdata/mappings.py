@@ -8,7 +8,7 @@ from pmutrace.trace.perfdata.binary import Bytes
 KERNEL = "[kernel.kallsyms]"
 
 _MMAP, _COMM, _FORK, _MMAP2, _KSYMBOL = 1, 3, 7, 10, 17  # PERF_RECORD_*
-_IS_DATA = _IS_MADE_UP = 1 << 13
+_IS_DATA = _IS_SYNTHESIZED = 1 << 13
 _HAS_BUILD_ID = 1 << 14
 _GUEST_MODES = (4, 5)
 _UNREGISTER = 1
@@ -19,8 +19,8 @@ def parse(kind: int, misc: int, time: int, source: Bytes) -> Mapped | Began | No
         return Began(time, source.number("i"), None)
     if kind == _FORK:
         pid, parent = source.unpack("ii")
-        # For a process that ran already, perf makes up a fork, and then lists its own mappings.
-        return Began(time, pid, None if misc & _IS_MADE_UP else parent)
+        # For a process that was already running, perf synthesizes a fork and then lists all its mappings.
+        return Began(time, pid, None if misc & _IS_SYNTHESIZED else parent)
     if kind == _KSYMBOL:
         start, size, _, flags = source.unpack("QIHH")
         name = f"[{source.text(source.left)}]"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from pmutrace.trace import model
 from pmutrace.trace.perfdata.binary import Bytes, Malformed
-from pmutrace.tuples import NamedTuple
 
 MAX_FIELDS = 512
 FIXED, DATA_LOC, REL_LOC, TAIL = range(4)  # as in native/perfdata/converter.h
@@ -40,14 +40,14 @@ def parse(data: bytes, order: str) -> dict[int, Tracepoint]:
     source = Bytes(data, order)
     if source.take(len(_MAGIC)) != _MAGIC:
         raise Malformed("does not start as tracing data does")
-    source.ended_text()
+    source.terminated_text()
     long_size = source.unpack("BBI")[1]
     for _ in ("header_page", "header_event"):
-        source.ended_text()
+        source.terminated_text()
         source.take(source.number("Q"))
     found = _system(source, "ftrace", long_size)
     for _ in range(source.number("I")):
-        found |= _system(source, source.ended_text(), long_size)
+        found |= _system(source, source.terminated_text(), long_size)
     return found
 
 

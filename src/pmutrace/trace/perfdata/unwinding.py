@@ -1,16 +1,15 @@
-"""Give the unwinder the .eh_frame section of the very file that a process had mapped."""
+"""Give the unwinder the .eh_frame section of a mapped file, if that exact file can be found."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
 from pmutrace.trace.addresses import Began, Mapped
 from pmutrace.trace.perfdata import mappings
-from pmutrace.tuples import NamedTuple
 
 
 class _Section(NamedTuple):
@@ -20,7 +19,7 @@ class _Section(NamedTuple):
 
 
 class Sections:
-    """Follows the mappings as the conversion moves through time."""
+    """Keeps each process's mappings up to date while the conversion goes through the records."""
 
     def __init__(self, build_ids: dict[str, str], recorded: int) -> None:
         self._build_ids, self._recorded = build_ids, recorded
@@ -55,7 +54,7 @@ class Sections:
                     is_unchanged = status.st_ino == mapped.inode and status.st_ctime_ns <= self._recorded
                     if (mapped.build_id or is_unchanged) and (section := _read(file, mapped.build_id)):
                         return section
-            except Exception:  # pyelftools has no one error for a damaged file. The stack is marked as cut.
+            except Exception:  # pyelftools raises many kinds of error. The stack will be marked as cut.
                 continue
         return None
 

@@ -1,31 +1,32 @@
-"""Answer what native/perfetto asks while it draws one part of a trace."""
+"""The Python methods that native/perfetto calls while it draws one part of a trace."""
 
 from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pmutrace.analysis.plan import SAMPLE
+from pmutrace.analysis.stacks import Stacks
 from pmutrace.export.perfetto.packets import encodable
+from pmutrace.export.perfetto.source import Source
 from pmutrace.export.perfetto.states import States
-from pmutrace.export.perfetto.tracks import SCHEDULING, is_id
+from pmutrace.export.perfetto.tracks import SCHEDULING, Host, is_id
+from pmutrace.symbols.frame import Frame
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from pmutrace.analysis.lttng_symbols import Functions
-    from pmutrace.analysis.stacks import Stacks
-    from pmutrace.export.perfetto.source import Source
-    from pmutrace.export.perfetto.tracks import Host
-    from pmutrace.symbols.frame import Frame
 
 _MAX_STACKS = 1 << 17
 
 
-class Questions:
-    """An answer is a tuple of numbers: tracks, or interned names. An id that is not known is -1."""
+class Callbacks:
+    """Most methods return a tuple of numbers, which stand for tracks or interned names.
+
+    C passes -1 for a pid or a CPU that it does not know.
+    """
 
     def __init__(self, host: Host, source: Source, stacks: Stacks) -> None:
         self._host, self._packets, self._source, self._stacks = host, host.packets, source, stacks
@@ -35,13 +36,15 @@ class Questions:
         self._procname = str(env.get("procname", ""))
         self._states = States(env)
         self._counters = [counter.field for counter in source.plan.counters]
+        # For each stack, the result and the two times between which it is valid.
         self._known: dict[tuple[bool, int, bytes], tuple[tuple[int, int], int, int]] = {}
 
     def write(self, packets: bytes) -> None:
         self._packets.flush(packets)
 
-    def claim(self, track: int, begin: int, end: int) -> None:
-        self._host.claim(track or SCHEDULING, begin, end)
+    def mark_drawn(self, track: int, begin: int, end: int) -> None:
+        """Record the period for which a thread's track was drawn. Track 0 stands for the scheduling."""
+        self._host.mark_drawn(track or SCHEDULING, begin, end)
 
     def json(self, value: object) -> bytes:
         return json.dumps(value, default=list).encode()
@@ -50,16 +53,17 @@ class Questions:
         """The tracks of the thread, of its process and of its counters."""
         host, process, outer = self._host, self._process(pid), self._outer_pid(pid)
         track = host.thread(outer, host.outer_ids.get(tid, tid), _text(name) or self._procname)
-        if host.is_claimed(track, time):
+        if host.is_drawn(track, time):
             channel = os.path.basename(self._source.part.folder)
             track = self._packets.track(parent_uuid=track, name=encodable(channel))
-        return track, process or track, *self._graphs(track, "")
+        return track, process or track, *self._counter_tracks(track, "")
 
-    def threadless(self, pid: int) -> tuple[int]:
+    def process_events(self, pid: int) -> tuple[int]:
+        """The track for a process's events that name no thread."""
         return (self._host.group("events", self._process(pid)),)
 
     def function(self, pid: int, address: int, time: int) -> tuple[int, int, int]:
-        """The name, with the time since which and the time until which it holds."""
+        """The interned name of the function at an address, and the two times between which it is valid."""
         name, since, until = self._functions.lookup(pid or -1, address, time)
         return self._packets.event_name(name), max(since, -(2**63)), min(until, 2**63 - 1)
 
@@ -67,7 +71,7 @@ class Questions:
         """The tracks of the CPU and of its counters."""
         name = "kernel" if number < 0 else f"CPU {number}"
         track = self._host.group(name)
-        return track, *self._graphs(track, f"{name} ")
+        return track, *self._counter_tracks(track, f"{name} ")
 
     def kernel_thread(self, pid: int, tid: int, name: bytes) -> tuple[int]:
         return (self._host.thread(pid if pid >= 0 else None, tid, _text(name)),)
@@ -84,11 +88,14 @@ class Questions:
         return (self._states.of(recorded),)
 
     def sample(self, pid: int, words: bytes, time: int) -> tuple[int, int]:
-        """The stack and the name of its innermost function, or zeros."""
+        """The number of a stack, and the interned name of its innermost function.
+
+        Both are 0 if it is empty.
+        """
         return self._of_stack(True, pid, words, time, self._as_sample)
 
     def stack_text(self, pid: int, words: bytes, time: int) -> tuple[int, int]:
-        """The text, and the number of frames."""
+        """The number of a stack's interned text, and how many frames it has."""
         return self._of_stack(False, pid, words, time, self._as_text)
 
     def _as_sample(self, frames: list[Frame]) -> tuple[int, int]:
@@ -131,7 +138,7 @@ class Questions:
         outer = self._outer_pid(pid)
         return None if outer is None else self._host.process(outer, self._procname)
 
-    def _graphs(self, parent: int, prefix: str) -> list[int]:
+    def _counter_tracks(self, parent: int, prefix: str) -> list[int]:
         names = (encodable(prefix + counter) for counter in self._counters)
         return [self._packets.track(parent_uuid=parent, name=name, counter={}) for name in names]
 

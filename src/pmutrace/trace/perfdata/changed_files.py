@@ -1,4 +1,4 @@
-"""Tell which sampled programs are on this machine, but cannot be trusted for names."""
+"""Warn of sampled files that may have changed since the recording, so that their functions get no names."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _FILES_SHOWN = 3
 
 def notes(addresses: Addresses) -> Iterator[str]:
     if names := _sampled(addresses):
-        more = f" and {len(names) - _FILES_SHOWN:,} more" * (len(names) > _FILES_SHOWN)
+        more = f" and {len(names) - _FILES_SHOWN:,} more" if len(names) > _FILES_SHOWN else ""
         yield (
             f"functions in {', '.join(names[:_FILES_SHOWN])}{more} have no names: the recording has no build "
             "id, and the file may have changed since; record with 'perf record --buildid-mmap'"
@@ -29,10 +29,10 @@ def _sampled(addresses: Addresses) -> list[str]:
             status = os.stat(path)
         except (OSError, ValueError):
             return False
-        # perf's cache links to a file, which moves this time too.
+        # perf's cache makes a hard link to a file, which also changes its ctime.
         return status.st_ino != inode or status.st_ctime_ns > addresses.recorded
 
-    doubted = [
+    changed = [
         change
         for change in addresses.changes
         if isinstance(change, Mapped)
@@ -40,9 +40,9 @@ def _sampled(addresses: Addresses) -> list[str]:
         and not change.build_id
         and has_changed(change.path, change.inode)
     ]
-    if not doubted:
+    if not changed:
         return []
-    # Of any process, as a child has its parent's mappings.
+    # Take the addresses of all processes, because a child has its parent's mappings.
     hits = sorted({address for _, address, _ in struct.iter_unpack("qQq", addresses.hits)})
-    hit = (m for m in doubted if bisect.bisect_left(hits, m.start) < bisect.bisect_left(hits, m.end))
+    hit = (m for m in changed if bisect.bisect_left(hits, m.start) < bisect.bisect_left(hits, m.end))
     return sorted({os.path.basename(mapped.path) for mapped in hit})
