@@ -1,20 +1,22 @@
-"""Export disordered and damaged traces with the build of native/perfetto that the first argument names."""
+"""Export disordered and damaged traces with a build of native/perfetto that has the sanitizers.
 
-import importlib.util
+The arguments are the folder that has the build, and the number of traces.
+"""
+
 import io
 import random
 import sys
 from pathlib import Path
 
 from analysis import disorder, synthetic
+from reader import fuzzing
 
 from pmutrace.analysis.window import Window
 from pmutrace.trace.reader import Reader
 
 
-def main(extension, folder, rounds):
-    spec = importlib.util.spec_from_file_location("pmutrace._native.perfetto", extension)
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+def main(folder, rounds):
+    fuzzing.load("perfetto", folder)
     from pmutrace.export.perfetto.packets import protos
     from pmutrace.export.perfetto.timeline import Timeline
 

@@ -81,7 +81,7 @@ def test_a_damaged_trace_gives_what_is_intact(tmp_path):
 
 @pytest.fixture
 def held_while_writing(monkeypatch):
-    """Workers stop with a file half made, until the test lets go."""
+    """Make the workers wait with a file half written, until the test lets them go on."""
     script = """
 import os, pathlib, time
 from pmutrace.export import parquet

@@ -1,15 +1,14 @@
 """What Perfetto's own engine finds in an export."""
 
-import os
 import random
 import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
 from analysis import disorder, synthetic
 from analysis.synthetic import CPU_FAULTS, FAULTS, Machine, Process, report
 from exports.engine import ask
+from reader import fuzzing
 
 from pmutrace.symbols import stored as symbols
 
@@ -290,17 +289,9 @@ def test_a_damaged_trace_gives_all_that_is_intact(tmp_path):
 
 
 @pytest.mark.needs("gcc")
-def test_damaged_and_disordered_traces_upset_no_sanitizer(tmp_path):
-    native, extension = TESTS.parent / "native", tmp_path / "perfetto.so"
-    flags = ["-shared", "-fPIC", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    flags += [f"-I{native / 'include'}", f"-I{sysconfig.get_path('include')}", "-DPY_SSIZE_T_CLEAN"]
-    run("gcc", *flags, *native.glob("perfetto/*.c"), "-o", extension, timeout=600)
-    environment = os.environ | {
-        "LD_PRELOAD": run("gcc", "-print-file-name=libasan.so").stdout.strip(),
-        "ASAN_OPTIONS": "detect_leaks=0",
-        "PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path]),
-    }
+def test_damaged_and_disordered_traces_cause_no_sanitizer_error(tmp_path):
+    fuzzing.build("perfetto", tmp_path)
     script = Path(__file__).with_name("sanitized.py")
-    done = run(sys.executable, script, extension, tmp_path, 30, env=environment, timeout=600)
+    done = run(sys.executable, script, tmp_path, 30, env=fuzzing.environment(), timeout=600)
     drawn = list(map(int, done.stdout.split()))
     assert len(drawn) == 60 and sum(drawn) > 3000

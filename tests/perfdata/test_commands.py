@@ -1,4 +1,4 @@
-"""What a user of perf types."""
+"""The commands and options that a user of perf would try on a perf.data file."""
 
 import json
 import os

@@ -11,7 +11,7 @@ from support import run
 
 @pytest.mark.proof
 @pytest.mark.needs("gcc")
-def test_mutated_files_upset_no_sanitizer():
+def test_mutated_files_cause_no_sanitizer_error():
     rounds = 20_000 if os.environ.get("PMUTRACE_PROOFS") else 400
     done = run(sys.executable, Path(__file__).with_name("fuzz.py"), "--rounds", rounds, timeout=1800)
     read, _, unwound, _ = done.stdout.split()

@@ -1,4 +1,4 @@
-"""Files whose every byte we chose."""
+"""Reading perf.data files that the tests write byte by byte."""
 
 import json
 import subprocess

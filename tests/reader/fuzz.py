@@ -6,70 +6,22 @@ A failure leaves its input in the folder that it names.
 """
 
 import argparse
-import importlib.util
 import json
-import os
 import random
 import re
 import shutil
-import subprocess
-import sys
-import sysconfig
-import tempfile
 import warnings
 from pathlib import Path
 
+import fuzzing
+from fuzzing import EDGES
+
 HERE = Path(__file__).resolve().parent
-NATIVE = HERE.parent.parent / "native"
-MODULE = "pmutrace._native.decode"
-EDGES = [0, 1, 7, 8, 16, 63, 64, 65, 2**16, 2**31, 2**32 - 1, 2**61, 2**63, 2**64 - 8, 2**64 - 1]
-WORDS = [
-    b"id",
-    b"timestamp",
-    b"magic",
-    b"packet_size",
-    b"content_size",
-    b"timestamp_begin",
-    b"string",
-    b"be",
-    b"-",
-]
-
-
-def start(scratch):
-    """Build the decoder, and run this file again with the sanitizers' library loaded first."""
-    sanitize = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-    includes = [f"-I{NATIVE / name}" for name in ("include", "core", "python")]
-    includes += [f"-I{sysconfig.get_path('include')}", "-DPY_SSIZE_T_CLEAN"]
-    sources = sorted(NATIVE.glob("decode/*.c"))
-    flags = ["-shared", "-fPIC", "-g", "-O1", "-std=gnu11", *sanitize, *includes]
-    subprocess.run(["gcc", *flags, *sources, "-o", scratch / "decode.so"], check=True)
-    runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
-    # ASan needs the C++ library in place before pyarrow throws an exception.
-    environment = {
-        "LD_PRELOAD": f"{runtime} libstdc++.so.6",
-        "ASAN_OPTIONS": "detect_leaks=0:max_allocation_size_mb=512",
-        "PYTHONMALLOC": "malloc",
-    }
-    command = [sys.executable, __file__, "--scratch", scratch, *sys.argv[1:]]
-    return subprocess.run(command, env=os.environ | environment, check=False).returncode
+WORDS = b"id timestamp magic packet_size content_size timestamp_begin string be -".split()
 
 
 def mutate_bytes(chance, data):
-    for _ in range(chance.choice([1, 1, 2, 8])):
-        at = chance.randrange(min(len(data), chance.choice([100, len(data)])) + 1)
-        match chance.randrange(6):
-            case 0:
-                del data[at:]
-            case 1:
-                del data[at : at + chance.randrange(1, 40)]
-            case 2:
-                data[at:at] = data[chance.randrange(len(data) + 1) :][: chance.randrange(200)]
-            case 3:
-                at -= at % 4
-                data[at : at + 8] = chance.choice(EDGES).to_bytes(8, chance.choice(["little", "big"]))
-            case _:
-                data[at : at + 1] = chance.randbytes(1)
+    data[:] = fuzzing.mutated(chance, data)
 
 
 def mutate_words(chance, data):
@@ -84,7 +36,7 @@ def mutate_words(chance, data):
 
 
 def mutate_json(chance, data):
-    """The same for CTF 2: a value becomes another that the same property has, or an edge."""
+    """The same for CTF 2: a value is replaced with another value of that property, or with an edge case."""
     fragments = [json.loads(piece) for piece in data.split(b"\x1e")[1:]]
     places, pending = [], [fragments]
     while pending:
@@ -104,7 +56,7 @@ def mutate_json(chance, data):
 
 
 def exercise(folder):
-    """Every way of reading must give as many events. False if the metadata was refused."""
+    """Check that all ways to read give the same number of events. False if the metadata was refused."""
     from pmutrace import Error, open_trace
 
     try:
@@ -128,10 +80,6 @@ def exercise(folder):
 
 
 def fuzz(options):
-    specification = importlib.util.spec_from_file_location(MODULE, options.scratch / "decode.so")
-    sys.modules[MODULE] = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(sys.modules[MODULE])
-    sys.path.insert(0, str(HERE.parent))
     from reader import ctf2, generated, handmade
 
     warnings.simplefilter("ignore", RuntimeWarning)
@@ -162,7 +110,8 @@ def fuzz(options):
             mutate_meaning = mutate_json if files["metadata"].startswith(b"\x1e") else mutate_words
             (mutate_meaning if kind else mutate_bytes)(chance, files["metadata"])
         if kind > 2:
-            mutate_bytes(chance, files[chance.choice([name for name in files if name != "metadata"])])
+            streams = [name for name in files if name != "metadata" and not name.startswith(".")]
+            mutate_bytes(chance, files[chance.choice(streams)])
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir()
         for name, data in files.items():
@@ -171,20 +120,7 @@ def fuzz(options):
     print(f"{options.rounds} inputs, {decoded} decoded")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--rounds", type=int, default=10_000)
-    parser.add_argument("--scratch", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("traces", nargs="*", type=Path, help="more traces to start from")
-    options = parser.parse_args()
-    if options.scratch:
-        return fuzz(options)
-    scratch = Path(tempfile.mkdtemp(prefix="pmutrace-fuzz-"))
-    if start(scratch):
-        sys.exit(f"the input that failed is in {scratch / 'input'}")
-    return shutil.rmtree(scratch)
-
-
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("traces", nargs="*", type=Path, help="more traces to start from")
+    fuzzing.main(parser, ["decode"], fuzz)

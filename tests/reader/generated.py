@@ -1,4 +1,4 @@
-"""Write traces of random layouts, which use what TSDL has, with known contents."""
+"""Write traces with known contents and random layouts, which use all the features of TSDL."""
 
 import itertools
 import random
@@ -27,7 +27,10 @@ class Bits:
 
 
 class Type:
-    """TSDL around a field's name, and `write(bits, earlier fields)`, which gives the value that it chose."""
+    """A field's type: the TSDL before and after its name, and a function that writes a value.
+
+    `write(bits, earlier_fields)` chooses the value, and returns it.
+    """
 
     def __init__(self, specifier, align, write, suffix=""):
         self.specifier, self.align, self._write, self.suffix = specifier, align, write, suffix
@@ -47,7 +50,7 @@ class Generator:
     def __init__(self, seed, tame):
         self.tame = tame
         self.random = random.Random(seed)
-        self.packed = seed % 3 == 0  # as LTTng's and ours are, for which the decoder has quicker ways
+        self.packed = seed % 3 == 0  # as LTTng's and ours are, which the decoder has fast paths for
         self.big_endian = self.random.random() < 0.5 and not self.packed
         self.names = (f"f{number}" for number in itertools.count())
         self.definitions = []

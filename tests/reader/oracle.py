@@ -1,4 +1,4 @@
-"""Hold every way of reading a trace against babeltrace2."""
+"""Compare every way of reading a trace with babeltrace2."""
 
 import json
 import re
@@ -18,14 +18,14 @@ def as_dicts(events):
 
 
 def assert_same(ours, theirs):
-    """Like ==, but quick to show the first difference of long lists."""
+    """The same as ==, but it is quick to show the first difference between two long lists."""
     for number, (one, other) in enumerate(zip(ours, theirs, strict=False)):
         assert one == other, f"event {number}:\n{one!r}\n{other!r}"
     assert len(ours) == len(theirs)
 
 
 def assert_agrees(path):
-    """Compare text, JSON, Python's values, Arrow and the losses. Gives the events."""
+    """Compare the text, the JSON, Python's values, Arrow and the losses. Returns the events."""
     printed = run("babeltrace2", path)
     assert_same(pmutrace("view", path).stdout.split("\n"), printed.stdout.split("\n"))
 

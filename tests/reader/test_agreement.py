@@ -13,7 +13,7 @@ from pmutrace import open_trace
 from support import babeltrace, one_cpu, pmutrace, python, run
 
 HERE = Path(__file__).parent
-# A folder of more traces to hold against babeltrace2, such as Babeltrace's own test data.
+# A folder of more traces to compare with babeltrace2, such as Babeltrace's own test data.
 MORE = os.environ.get("PMUTRACE_TEST_TRACES")
 
 
@@ -98,7 +98,10 @@ if child:
 
 
 def on_one_cpu():
-    """There no two events share a timestamp. CTF gives such events no order, and readers differ on it."""
+    """A command that runs on one CPU, so that no two of its events share a timestamp.
+
+    CTF gives such events no order, and readers differ on it.
+    """
     return [*one_cpu(), *python(PROGRAM)]
 
 
