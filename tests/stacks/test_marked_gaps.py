@@ -31,16 +31,18 @@ def broken_in(summary):
 
 @pytest.mark.needs("bpf")
 def test_a_process_whose_interpreter_bpf_cannot_find_has_marked_stacks(tmp_path, monkeypatch):
-    # A forked child has not mapped the pages with its symbols, and its parent makes no recorded event.
-    # With lazy binding, the loader would map those pages to find `getpgid`.
+    # BPF starts its search at the program's headers, so the program makes their page unreadable. A forked
+    # child often has not mapped that page either. With lazy binding, the loader would still need it.
     monkeypatch.setenv("LD_BIND_NOW", "1")
     source = """
-        import os
-        if os.fork() == 0:
-            for _ in range(5):
-                os.getpgid(0)
-            os._exit(0)
-        os.wait()
+        import ctypes, os
+        libc, page, AT_PHDR = ctypes.CDLL(None), os.sysconf("SC_PAGESIZE"), 3
+        libc.getauxval.restype = ctypes.c_ulong
+        headers = libc.getauxval(ctypes.c_ulong(AT_PHDR)) // page * page
+        assert libc.mprotect(ctypes.c_void_p(headers), ctypes.c_size_t(page), 0) == 0
+        for _ in range(5):
+            os.getpgid(0)
+        os._exit(0)
     """
     command = while_the_recorder_is_stopped(source)
     summary = pmutrace("record", "-o", tmp_path, "-e", "syscalls:sys_enter_getpgid", "-g", *command).stderr
@@ -57,7 +59,7 @@ def test_a_process_that_ends_before_it_can_be_paused_has_marked_stacks(user_path
         while time.process_time() < end:
             sum(range(10000))
     """
-    record = ["record", "-o", user_path, "-F", "500", "--call-graph", "dwarf,8k"]
+    record = ["record", "-o", user_path, "-e", "cpu-clock", "-F", "500", "--call-graph", "dwarf,8k"]
     summary = run(*unprivileged(), *PMUTRACE, *record, *while_the_recorder_is_stopped(source)).stderr
     in_python = [
         event
