@@ -1,4 +1,4 @@
-/* Make and find the agent of an interpreter. */
+/* Create the agent of an interpreter, and find it again from any thread. */
 #include "agent.h"
 
 static struct agent *agents;
@@ -18,7 +18,7 @@ struct agent *agent_current(void)
     return agent;
 }
 
-/* A later interpreter may get the same address. */
+/* A later interpreter may get the same address, and must not find this agent. */
 static void on_interpreter_end(PyObject *capsule)
 {
     struct agent *agent = PyCapsule_GetPointer(capsule, NULL);
@@ -39,7 +39,8 @@ struct agent *agent_make(void)
     FOR_EACH_NAME(INTERN_NAME)
     agent->modules = Py_NewRef(PyImport_GetModuleDict());
     PyObject *capsule = PyCapsule_New(agent, NULL, on_interpreter_end);
-    int error = capsule ? PyDict_SetItemString(PyInterpreterState_GetDict(agent->interpreter), "pmutrace", capsule) : -1;
+    PyObject *interpreter_data = PyInterpreterState_GetDict(agent->interpreter);
+    int error = capsule ? PyDict_SetItemString(interpreter_data, "pmutrace", capsule) : -1;
     Py_XDECREF(capsule);
     return error ? NULL : agent;
 }
@@ -51,12 +52,15 @@ void agent_publish(struct agent *agent)
         continue;
 }
 
-int agent_source(struct source *source, enum source_kind kind, const char *name, const char *codes, const char *const *fields)
+int agent_source(struct source *source, enum source_kind kind, const char *name, const char *codes,
+    const char *const *fields)
 {
     const struct event_class *class = source_declare(&(struct declaration){kind, name, codes, fields});
 
-    if (!class)
-        return PyErr_NoMemory(), -1;
+    if (!class) {
+        PyErr_NoMemory();
+        return -1;
+    }
     source_init(source, (struct subject){class, .name = {class->name, strlen(class->name)}});
     return 0;
 }
@@ -70,11 +74,16 @@ PyObject *agent_module(struct agent *agent, PyObject *name)
     return module;
 }
 
+PyMethodDef *module_functions(PyObject *module)
+{
+    PyModuleDef *definition = module && PyModule_Check(module) ? PyModule_GetDef(module) : NULL;
+
+    return definition ? definition->m_methods : NULL;
+}
+
 PyMethodDef *module_function(PyObject *module, const char *name)
 {
-    PyModuleDef *definition = PyModule_GetDef(module);
-
-    for (PyMethodDef *method = definition ? definition->m_methods : NULL; method && method->ml_name; method++)
+    for (PyMethodDef *method = module_functions(module); method && method->ml_name; method++)
         if (!strcmp(method->ml_name, name))
             return method;
     return NULL;

@@ -1,7 +1,7 @@
-/* What the binding keeps for each interpreter, and for each thread.
+/* The state that the Python binding keeps for each interpreter (an "agent") and for each thread.
  *
- * The binding runs none of pmutrace's own Python, and looks nothing up in a place that a program could have mocked.
- * It runs the program's code (a __str__, a provider) only while it holds no lock of the core's.
+ * The binding runs none of pmutrace's own Python code, and looks nothing up in a place that a program could have
+ * mocked. It runs the program's code (a __str__ method, a context provider) only while it holds no lock of the core.
  */
 #pragma once
 #include "compat.h"
@@ -18,14 +18,16 @@
     X(get_name) X(levelno) X(lineno) X(logging) X(msecs) X(msg) X(name) X(thread) X(threadName) X(threading) \
     X(Future) X(Thread) X(__init__) X(__qualname__) X(_WorkItem) X(_target) X(_worker) X(_contextvars) X(delay) \
     X(f) X(future) X(gr_frame) X(greenlet) X(parent) X(run) X(seconds) X(set_exception) X(set_result) \
-    X(ThreadResult) X(_WorkerGreenlet) X(_WorkerGreenlet__run_task) X(handle_error) X(set) X(thread_result)
+    X(ThreadResult) X(_WorkerGreenlet) X(_WorkerGreenlet__run_task) X(handle_error) X(set) X(thread_result) \
+    X(span_yields)
 
-/* It is never freed, and neither is what it refers to. So finalizers can trace until the interpreter's very end. */
+/* An agent and the objects that it refers to are never freed, so finalizers can still write events while the
+ * interpreter shuts down. */
 struct agent {
-    PyInterpreterState *interpreter; /* NULL once that has ended. */
+    PyInterpreterState *interpreter; /* NULL after the interpreter has ended. */
     struct agent *next;
-    uint64_t epoch; /* The core's, when the hooks were last arranged. */
-    bool is_arranging, is_in_use;
+    uint64_t epoch; /* The core's epoch at the time when the hooks were last updated. */
+    bool is_updating_hooks, is_in_use;
 
     struct {
 #define DECLARE_NAME(name) PyObject *name;
@@ -48,13 +50,13 @@ struct agent {
         bool is_hooked;
         int tool;
         Py_ssize_t label_index;
-        PyObject *other_labels; /* Of C functions and of shared code, by address. */
+        PyObject *other_labels; /* The labels of C functions and of shared code objects, by address. */
         PyObject *profile;
     } calls;
 
     struct {
         struct source change;
-        uint64_t searched; /* What sys.modules and the time were, when they were last searched for what to hook. */
+        uint64_t searched; /* The search_key() of the last complete search of sys.modules. */
         bool is_searching, has_hooks;
         PyObject *module, *current, *type, *get_name;
         PyCFunction get_running_loop, current_task;
@@ -66,21 +68,21 @@ struct agent {
     struct {
         PyObject *module_name, *module;
         PyTypeObject *type;
-        PyObject *call_depths; /* Of suspended greenlets, by address. */
+        PyObject *call_depths; /* The call depth of each suspended greenlet, by its address. */
     } greenlets;
 
     struct {
         struct source spawn, begin, end;
-        PyObject *pool_name, *future_name; /* Of the modules of concurrent.futures. */
+        PyObject *pool_name, *future_name; /* The names of two modules of concurrent.futures. */
         PyObject *pool_worker;             /* The function that a pool's threads run. */
-        PyObject *gevent_name;             /* Of the module of gevent's thread pool. */
+        PyObject *gevent_name;             /* The name of the module with gevent's thread pool. */
         bool has_contexts, has_gevent;
     } jobs;
 
     struct {
         struct source begin, end;
         bool is_wanted;
-        /* The names of attributes. */
+        /* The names of attributes of coroutines and generators, such as "cr_await". */
         PyObject *coroutine_awaits, *generator_awaits, *async_generator_awaits, *is_suspended, *is_running, *frame;
     } waits;
 
@@ -90,10 +92,10 @@ struct agent {
     } collections;
 
     struct {
-        PyObject *sources;     /* By the logger's name and the level. */
-        PyObject *in_handlers; /* By a record's address, what is known of it while its handlers run. */
-        PyObject *formatted;   /* By a weak reference to a record, the message that no handler has asked for yet. */
-        PyObject *forget;      /* The callback of those references. */
+        PyObject *sources;     /* The Source for each pair of a logger's name and a level. */
+        PyObject *in_handlers; /* The state of each record whose handlers are running, by its address. */
+        PyObject *formatted;   /* Messages that no handler has asked for yet, by a weak reference to the record. */
+        PyObject *forget;      /* The callback of those weak references. */
     } logs;
 };
 
@@ -102,15 +104,18 @@ struct python_thread {
     bool is_providing, is_muted;
     uint64_t last_span_id;
 
-    struct agent *agent; /* That of the interpreter which it ran last. */
+    struct agent *agent; /* The agent of the interpreter that this thread ran last. */
     const struct agent *task_agent;
     uint64_t task_version;
-    PyObject *task, *announced, *stepping; /* Borrowed. */
-    PyObject *driven, *driven_coroutine;   /* Borrowed. See coroutines.c. */
-    PyObject *greenlet;                    /* NULL in the thread's main one. */
+    /* The tasks and coroutines below are borrowed, except `coroutine`. */
+    PyObject *task;         /* The result of the last look for asyncio's current task. */
+    PyObject *written_task; /* The task of the last python:task_switch event. */
+    PyObject *coroutine;    /* The coroutine of `written_task`, while waits are recorded. */
+    PyObject *stepping;     /* On Python 3.11, the task whose step is running. */
+    PyObject *greenlet;     /* NULL in the thread's main greenlet. */
+    PyObject *framework_task, *framework_coroutine; /* A task of a loop other than asyncio: see coroutines.c. */
     bool traces_greenlets, has_had_job, has_submitted;
-    PyObject *waiter;                      /* The coroutine of the announced task, while waits are recorded. */
-    const PyObject *job, *ended_job;       /* Futures of a pool. */
+    const PyObject *job, *ended_job; /* The future of the pool item that runs, before and after its job has ended. */
 
     uint64_t label_generation;
     struct recent_label {
@@ -118,11 +123,11 @@ struct python_thread {
         PyObject *label;
     } recent[RECENT_LABELS];
 
-    /* For --min-duration: where the innermost open calls began. */
+    /* For --min-duration: the places in the stream where the innermost open calls began. */
     uint64_t call_events;
     struct call_mark {
         struct mark mark;
-        uint32_t depth; /* 0 if it is no call's. */
+        uint32_t depth; /* 0 if this mark is not in use. */
     } marks[CALL_MARKS];
 };
 
@@ -131,23 +136,28 @@ static always_inline struct python_thread *python_thread(struct thread *thread)
     return (struct python_thread *)thread->binding_data;
 }
 
-/* The calling thread's interpreter's, or NULL if that has not imported the extension. */
+/* Returns the agent of the calling thread's interpreter, or NULL if that has not imported the extension. */
 struct agent *agent_current(void);
 
-/* NULL with an exception. */
+/* Returns NULL with an exception set on failure. Other threads find the new agent only after agent_publish. */
 struct agent *agent_make(void);
 void agent_publish(struct agent *agent);
 
-/* Set up one of the agent's own sources. Returns -1 with an exception. */
-int agent_source(struct source *source, enum source_kind kind, const char *name, const char *codes, const char *const *fields);
+/* Set up the source of one of pmutrace's own events. Returns -1 with an exception set on failure. */
+int agent_source(struct source *source, enum source_kind kind, const char *name, const char *codes,
+    const char *const *fields);
 
-/* A module that has been imported, or NULL. A new reference. */
+/* Returns a new reference to the module of that name, or NULL if the program has not imported it. */
 PyObject *agent_module(struct agent *agent, PyObject *name);
 
-/* A function of a module written in C, whatever the module's attribute of that name has been replaced by. */
+/* Returns the definition of a function in a C module, or NULL. It works even if the program has replaced the module's
+ * attribute of that name. */
 PyMethodDef *module_function(PyObject *module, const char *name);
 
-/* The events that analysis knows. trace/vocabulary.py has the same names, and says what each means. */
+/* Returns the table of a C module's functions, or NULL. `module` may be NULL or any object. */
+PyMethodDef *module_functions(PyObject *module);
+
+/* The events that reports understand. trace/vocabulary.py has the same names, and says what each one means. */
 #define SPAN_BEGIN "span:begin"
 #define SPAN_END "span:end"
 #define CALL_EVENT "python:call"

@@ -1,4 +1,4 @@
-/* Name, in the summary, each Python program that is started where it cannot find the recording. */
+/* Add a note to the summary for each Python program that is started in a way that hides the recording from it. */
 #include "audit.h"
 
 #include "base/files.h"
@@ -8,14 +8,15 @@
 
 #define VARIABLE "PMUTRACE_BOARDS"
 #define BOOT_FOLDER "/pmutrace/agent/boot"
-#define MAX_REPORTS 5 /* for each process, so that there is room for other notes */
+#define MAX_REPORTS 5 /* For each process, so that there is room for other notes. */
 #define SHOWN_WORDS 3
 
-/* Bytes, or NULL for what is no plain text. That takes none of the program's code. */
+/* Returns bytes, or NULL if `word` is neither str nor bytes. Converting another type could run the program's code. */
 static PyObject *as_bytes(PyObject *word)
 {
-    PyObject *bytes = PyUnicode_Check(word) ? PyUnicode_EncodeFSDefault(word) : PyBytes_Check(word) ? Py_NewRef(word) : NULL;
-
+    if (PyBytes_Check(word))
+        return Py_NewRef(word);
+    PyObject *bytes = PyUnicode_Check(word) ? PyUnicode_EncodeFSDefault(word) : NULL;
     PyErr_Clear();
     return bytes;
 }
@@ -28,7 +29,7 @@ static bool is_python_script(const char *path)
         && memmem(start, strcspn(start, "\n"), "python", strlen("python"));
 }
 
-/* Put the command's first words in `shown`, and tell whether it looks like a Python program. */
+/* Put the command's first words in `shown`. Returns whether the command looks like a Python program. */
 static bool describe_command(PyObject *words, char *shown, size_t size)
 {
     PyObject *list = PyList_Check(words) || PyTuple_Check(words) ? PySequence_Tuple(words) : PyTuple_Pack(1, words);
@@ -37,22 +38,26 @@ static bool describe_command(PyObject *words, char *shown, size_t size)
     for (Py_ssize_t i = 0; list && i < PyTuple_GET_SIZE(list) && i < SHOWN_WORDS; i++) {
         PyObject *bytes = as_bytes(PyTuple_GET_ITEM(list, i));
         const char *word = bytes ? PyBytes_AS_STRING(bytes) : "...", *slash = strrchr(word, '/');
+        const char *last_part = slash && !strchr(word, ' ') ? slash + 1 : word;
 
-        is_python |= strstr(slash && !strchr(word, ' ') ? slash : word, "python") || (i == 0 && slash && is_python_script(word));
-        snprintf(shown + strlen(shown), size - strlen(shown), "%s%.60s", i ? " " : "", slash && !strchr(word, ' ') ? slash + 1 : word);
+        is_python |= strstr(last_part, "python") || (i == 0 && slash && is_python_script(word));
+        snprintf(shown + strlen(shown), size - strlen(shown), "%s%.60s", i ? " " : "", last_part);
         Py_XDECREF(bytes);
     }
     Py_XDECREF(list);
     return is_python;
 }
 
-/* The value that the new program will find: bytes, None, or NULL if it takes the program's code to tell. */
-static PyObject *value_given(PyObject *environment, const char *name)
+/* Returns the value that the new program will find in this variable: bytes, or None if it is not set. Returns NULL if
+ * only running the program's code could tell. */
+static PyObject *value_in_environment(PyObject *environment, const char *name)
 {
     if (!PyDict_CheckExact(environment)) {
         bool is_inherited = environment == Py_None || !strcmp(Py_TYPE(environment)->tp_name, "_Environ");
 
-        return !is_inherited ? NULL : getenv(name) ? PyBytes_FromString(getenv(name)) : Py_NewRef(Py_None);
+        if (!is_inherited)
+            return NULL;
+        return getenv(name) ? PyBytes_FromString(getenv(name)) : Py_NewRef(Py_None);
     }
     PyObject *text_key = PyUnicode_FromString(name), *bytes_key = PyBytes_FromString(name);
     PyObject *key, *value, *found = Py_None;
@@ -87,28 +92,30 @@ static bool can_reach_any(const char *places)
     return false;
 }
 
-/* `record` puts that folder on PYTHONPATH when it wants the events of programs that do not import pmutrace. */
-static bool drops_boot(PyObject *environment)
+/* `record` puts BOOT_FOLDER on PYTHONPATH when it wants the events of programs that do not import pmutrace. Returns
+ * whether this environment lacks it. */
+static bool lacks_boot_folder(PyObject *environment)
 {
     const char *ours = getenv("PYTHONPATH");
-    PyObject *theirs = ours && strstr(ours, BOOT_FOLDER) ? value_given(environment, "PYTHONPATH") : NULL;
-    bool is_dropped = theirs && (theirs == Py_None || !strstr(PyBytes_AS_STRING(theirs), BOOT_FOLDER));
+    PyObject *theirs = ours && strstr(ours, BOOT_FOLDER) ? value_in_environment(environment, "PYTHONPATH") : NULL;
+    bool is_missing = theirs && (theirs == Py_None || !strstr(PyBytes_AS_STRING(theirs), BOOT_FOLDER));
 
     Py_XDECREF(theirs);
-    return is_dropped;
+    return is_missing;
 }
 
 static void check_start(PyObject *words, PyObject *environment)
 {
     static unsigned reports;
     char shown[SHOWN_WORDS * 64] = "";
-    PyObject *boards = value_given(environment, VARIABLE);
+    PyObject *boards = value_in_environment(environment, VARIABLE);
     bool is_out_of_reach = boards && (boards == Py_None || !can_reach_any(PyBytes_AS_STRING(boards)));
 
     if (is_out_of_reach && describe_command(words, shown, sizeof shown) && fetch_add(reports, 1) < MAX_REPORTS)
-        tracer_note_runs(true, "'%s' was started out of the recording's reach, so its events are not counted: %s", shown,
+        tracer_note_runs(true, "'%s' was started out of the recording's reach, so its events are not counted: %s",
+            shown,
             boards == Py_None ? "keep " VARIABLE " in its environment" : "it cannot open the folders in " VARIABLE);
-    if (!is_out_of_reach && drops_boot(environment) && describe_command(words, shown, sizeof shown)
+    if (!is_out_of_reach && lacks_boot_folder(environment) && describe_command(words, shown, sizeof shown)
         && fetch_add(reports, 1) < MAX_REPORTS)
         tracer_note_runs(true, "'%s' was started with another PYTHONPATH, so it is recorded only if it imports "
             "pmutrace: add to that variable, and do not replace it", shown);
@@ -134,5 +141,5 @@ void audit_hook(struct agent *agent)
     static bool is_hooked;
 
     if (!__atomic_exchange_n(&is_hooked, true, __ATOMIC_RELAXED) && PySys_AddAuditHook(on_audit, NULL) < 0)
-        exception_dismiss(agent);
+        exception_clear_or_postpone(agent);
 }

@@ -1,6 +1,7 @@
-/* Notice what a program does that puts events out of a recording's reach. */
+/* An audit hook that notices when a program does something that hides events from the recording. */
 #pragma once
 #include "agent.h"
 
-/* An audit hook cannot be removed, and makes id() and a few other functions slower. So call this only when it helps. */
+/* An audit hook cannot be removed, and it slows down id() and a few other functions. So call this only when a run needs
+ * it. */
 void audit_hook(struct agent *agent);

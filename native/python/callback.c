@@ -1,4 +1,4 @@
-/* The Callback type. */
+/* The Callback type, which callback.h describes. */
 #include "callback.h"
 
 PyObject *callback_new(struct agent *agent, vectorcallfunc call, PyObject *wrapped)
@@ -36,10 +36,12 @@ static PyObject *bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(ty
     return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
-/* Even `__class__` is the wrapped method's, so that `inspect` and `mock` take this for that function. */
+/* All attributes come from the wrapped method, even `__class__`, so that `inspect` and `mock` treat this object as that
+ * function. */
 static PyObject *get_attribute(Callback *self, PyObject *name)
 {
-    if (!self->wrapped || !PyUnicode_CompareWithASCIIString(name, "__call__") || !PyUnicode_CompareWithASCIIString(name, "__get__"))
+    if (!self->wrapped || !PyUnicode_CompareWithASCIIString(name, "__call__")
+        || !PyUnicode_CompareWithASCIIString(name, "__get__"))
         return PyObject_GenericGetAttr((PyObject *)self, name);
     return PyObject_GetAttr(self->wrapped, name);
 }

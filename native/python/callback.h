@@ -1,4 +1,5 @@
-/* A callable for the interpreter's hooks. Unlike a built-in function, it is not refused at the recursion limit. */
+/* A callable object for the interpreter's hooks. Unlike a built-in function, it can be called at the recursion
+ * limit. */
 #pragma once
 #include "agent.h"
 
@@ -6,7 +7,7 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc call;
     struct agent *agent;
-    PyObject *wrapped; /* The method that it stands in for, or NULL. It lends its attributes. */
+    PyObject *wrapped; /* The method that this object replaces, or NULL. */
 } Callback;
 
 int callbacks_init(struct agent *agent);

@@ -1,4 +1,4 @@
-/* Follow calls through sys.monitoring or, on Python 3.11, through the profile hook. */
+/* Record function calls, through sys.monitoring or, on Python 3.11, through the profile hook. */
 #include "calls.h"
 
 #include <pthread.h>
@@ -6,16 +6,17 @@
 #include "emit.h"
 #include "labels.h"
 #include "monitoring.h"
+#include "patches.h"
 #include "tasks.h"
 
-/* The fields of a call's or a resumption's event. */
+/* The fields of a python:call or python:resume event. */
 struct opening {
     const struct label *label;
     const char *file;
     size_t file_size;
 };
 
-/* `opening` is NULL for the events that have only a tid. */
+/* `opening` is NULL for python:return and python:yield, whose only field is the tid. */
 static never_inline void write_slowly(struct agent *agent, struct source *source, struct thread *thread,
     const struct opening *opening)
 {
@@ -55,8 +56,8 @@ static always_inline void write_call(struct agent *agent, struct source *source,
     quick_commit(&event, cursor);
 }
 
-/* A path would double the size of every call's event. So it is written once in each epoch, and again about each
- * second, for the readers of a snapshot. */
+/* The path of the function's file would double the size of each call event. So only the first event of a function in
+ * each epoch has it, and then about one event a second, so that a snapshot is likely to have it too. */
 static never_inline void write_with_file(struct agent *agent, struct source *source, struct thread *thread,
     const struct label *label)
 {
@@ -65,12 +66,13 @@ static never_inline void write_with_file(struct agent *agent, struct source *sou
 
 static uint64_t forks;
 
+/* A number that changes with the epoch, after a fork, and about once a second. */
 static inline uint64_t period_of(const struct thread *thread)
 {
     return (load_relaxed(tracer.epoch) + load_relaxed(forks)) << 32 ^ thread->tick_start >> 30;
 }
 
-/* With --min-duration any event may be taken back, so each has its file. */
+/* With --min-duration any event may be removed again, so each one carries the path. */
 static never_inline void open_marked(struct agent *agent, struct source *source, struct thread *thread,
     const struct label *label)
 {
@@ -82,7 +84,7 @@ static never_inline void open_marked(struct agent *agent, struct source *source,
     write_with_file(agent, source, thread, label);
 }
 
-/* A frame that yields may turn out to be slow, so it stays unless its caller goes. */
+/* A frame that yields may still turn out to be slow. So its events stay, unless its caller's are removed. */
 static never_inline void close_marked(struct agent *agent, struct source *source, struct thread *thread)
 {
     struct python_thread *own = python_thread(thread);
@@ -99,7 +101,8 @@ static never_inline void close_marked(struct agent *agent, struct source *source
     write_call(agent, source, thread, NULL);
 }
 
-static always_inline void frame_opens(struct agent *agent, struct source *source, struct thread *thread, PyObject *label)
+static always_inline void frame_opens(struct agent *agent, struct source *source, struct thread *thread,
+    PyObject *label)
 {
     struct python_thread *own = python_thread(thread);
 
@@ -108,16 +111,17 @@ static always_inline void frame_opens(struct agent *agent, struct source *source
     struct label *parts = label_parts(label);
     if (unlikely(agent->calls.min_duration)) {
         open_marked(agent, source, thread, parts);
-    } else if (unlikely(load_relaxed(parts->described) != period_of(thread))) {
+    } else if (unlikely(load_relaxed(parts->file_period) != period_of(thread))) {
         write_with_file(agent, source, thread, parts);
-        store_relaxed(parts->described, period_of(thread));
+        store_relaxed(parts->file_period, period_of(thread));
     } else {
         write_call(agent, source, thread, &(struct opening){parts, "", 1});
     }
 }
 
-/* At depth 0, the frame was there before the hook or the fork. */
-static always_inline void frame_closes(struct agent *agent, struct source *source, struct thread *thread, PyObject *label)
+/* At depth 0, the frame began before the hook was set or before a fork, so the trace has no event that opened it. */
+static always_inline void frame_closes(struct agent *agent, struct source *source, struct thread *thread,
+    PyObject *label)
 {
     struct python_thread *own = python_thread(thread);
 
@@ -129,12 +133,6 @@ static always_inline void frame_closes(struct agent *agent, struct source *sourc
         write_call(agent, source, thread, NULL);
 }
 
-/* A generator can be thrown into before it has ever run. */
-static inline struct source *opening_at(struct agent *agent, const PyCodeObject *code, long offset)
-{
-    return code_has_started(code, offset) ? &agent->calls.resume : &agent->calls.call;
-}
-
 static void report_no_hook(const char *cause)
 {
     tracer_note("a program's calls were not recorded: %s", cause);
@@ -142,7 +140,14 @@ static void report_no_hook(const char *cause)
 
 #if HAS_MONITORING
 
-/* Only some events can be disabled where they happen. The callbacks get the code, an offset, and perhaps more. */
+/* An exception can be thrown into a generator that has never run. That is a call and not a resumption. */
+static inline struct source *opening_at(struct agent *agent, const PyCodeObject *code, long offset)
+{
+    return code_has_started(code, offset) ? &agent->calls.resume : &agent->calls.call;
+}
+
+/* The callbacks get the code object, an offset, and for some events more. sys.monitoring lets only some kinds of event
+ * be switched off for one place in the code: `can_disable` says which. */
 #define CALLBACK(name, action, source, label_of, can_disable)                                                 \
     static PyObject *name(PyObject *self, PyObject *const *args, size_t flags, PyObject *Py_UNUSED(keywords)) \
     {                                                                                                         \
@@ -168,7 +173,7 @@ CALLBACK(on_unwind, frame_closes, &agent->calls.leave, OF_CODE, false)
 CALLBACK(on_c_call, frame_opens, &agent->calls.call, OF_CALLEE, false)
 CALLBACK(on_c_return, frame_closes, &agent->calls.leave, OF_CALLEE, false)
 
-#define C_EVENTS 3
+#define C_EVENTS 3 /* The last events of the table are those of C functions. */
 
 static bool hook(struct agent *agent)
 {
@@ -177,8 +182,9 @@ static bool hook(struct agent *agent)
         {"PY_RETURN", on_return}, {"PY_YIELD", on_yield}, {"PY_UNWIND", on_unwind},
         {"CALL", on_c_call}, {"C_RETURN", on_c_return}, {"C_RAISE", on_c_return},
     };
+    size_t count = COUNT_OF(events) - (agent->calls.choice->c_functions ? 0 : C_EVENTS);
 
-    agent->calls.tool = monitoring_hook(agent, events, COUNT_OF(events) - (agent->calls.choice->c_functions ? 0 : C_EVENTS));
+    agent->calls.tool = monitoring_hook(agent, events, count);
     if (agent->calls.tool < 0)
         report_no_hook(NO_FREE_TOOL);
     return agent->calls.tool >= 0;
@@ -209,7 +215,8 @@ static int on_profile(PyObject *self, PyFrameObject *frame, int event, PyObject 
     bool can_suspend = code_can_suspend(code);
 
     if (event == PyTrace_CALL) {
-        frame_opens(agent, can_suspend ? opening_at(agent, code, PyFrame_GetLasti(frame)) : &agent->calls.call, thread, label);
+        bool resumes = can_suspend && code_has_started(code, PyFrame_GetLasti(frame));
+        frame_opens(agent, resumes ? &agent->calls.resume : &agent->calls.call, thread, label);
     } else if (event == PyTrace_RETURN) {
         bool yields = can_suspend && argument && code_yields_at(code, PyFrame_GetLasti(frame));
         frame_closes(agent, yields ? &agent->calls.yield : &agent->calls.leave, thread, label);
@@ -222,7 +229,8 @@ static int on_profile(PyObject *self, PyFrameObject *frame, int event, PyObject 
     return 0;
 }
 
-/* sys.getprofile() gives this. A program that sets it again, as a profile function, gets the hook back. */
+/* sys.getprofile() returns this function. If the program passes it to sys.setprofile(), its first call puts the C hook
+ * back. */
 static PyObject *restore_hook(PyObject *self, PyObject *const *args, size_t count, PyObject *Py_UNUSED(keywords))
 {
     profile_function_set(PyThreadState_Get(), on_profile, self);
@@ -232,12 +240,13 @@ static PyObject *restore_hook(PyObject *self, PyObject *const *args, size_t coun
     Py_RETURN_NONE;
 }
 
-static PyCFunction plain_start_thread;
+static PyCFunction original_start_thread;
 
-/* The new thread has its state already, at the head of the list, and cannot run before this one lets go of the GIL. */
+/* The new thread's state is already at the head of the list, and the thread cannot run before this one releases the
+ * GIL. */
 static PyObject *start_hooked_thread(PyObject *module, PyObject *args)
 {
-    PyObject *ident = plain_start_thread(module, args);
+    PyObject *ident = original_start_thread(module, args);
     struct agent *agent = ident ? agent_current() : NULL;
 
     if (agent && agent->calls.is_hooked) {
@@ -249,16 +258,13 @@ static PyObject *start_hooked_thread(PyObject *module, PyObject *args)
     return ident;
 }
 
-/* threading.setprofile would take an import, which could displace a module of the program's with that name. */
+/* threading.setprofile() would need an import, which could hide a module of the program that has the same name. */
 static void wrap_thread_start(struct agent *agent)
 {
-    PyObject *module = plain_start_thread ? NULL : agent_module(agent, agent->names._thread);
-    PyMethodDef *start = module ? module_function(module, "start_new_thread") : NULL;
+    PyObject *module = original_start_thread ? NULL : agent_module(agent, agent->names._thread);
 
-    if (start && start->ml_flags == METH_VARARGS) {
-        plain_start_thread = start->ml_meth;
-        start->ml_meth = start_hooked_thread;
-    }
+    patch_method(module_functions(module), "start_new_thread", METH_VARARGS, &original_start_thread,
+        start_hooked_thread);
     Py_XDECREF(module);
 }
 
@@ -270,7 +276,8 @@ static bool hook(struct agent *agent)
         return false;
     }
     wrap_thread_start(agent);
-    for (PyThreadState *state = PyInterpreterState_ThreadHead(agent->interpreter); state; state = PyThreadState_Next(state)) {
+    PyThreadState *state = PyInterpreterState_ThreadHead(agent->interpreter);
+    for (; state; state = PyThreadState_Next(state)) {
         if (profile_function_of(state))
             report_no_hook("it has a profiler already, and Python 3.11 has room for one");
         else
@@ -281,7 +288,9 @@ static bool hook(struct agent *agent)
 
 static void unhook(struct agent *agent)
 {
-    for (PyThreadState *state = PyInterpreterState_ThreadHead(agent->interpreter); state; state = PyThreadState_Next(state))
+    PyThreadState *state = PyInterpreterState_ThreadHead(agent->interpreter);
+
+    for (; state; state = PyThreadState_Next(state))
         if (profile_function_of(state) == on_profile)
             profile_function_set(state, NULL, NULL);
 }
@@ -294,7 +303,7 @@ void calls_notice_profiler(void)
 
 #endif
 
-void calls_arrange(struct agent *agent, const struct calls *choice)
+void calls_update(struct agent *agent, const struct calls *choice)
 {
     if (!choice && agent->calls.is_hooked) {
         unhook(agent);

@@ -5,7 +5,7 @@
 int calls_init(struct agent *agent);
 
 /* `choice` is NULL when no run wants calls. */
-void calls_arrange(struct agent *agent, const struct calls *choice);
+void calls_update(struct agent *agent, const struct calls *choice);
 
-/* The program is about to set a profiler of its own in this thread. */
+/* Call this when the program is about to set its own profiler in this thread. */
 void calls_notice_profiler(void);

@@ -1,10 +1,15 @@
-/* A callback of the collector's. One in Python could run a signal handler, whose exception the collector would drop. */
+/* Record garbage collections through a callback in gc.callbacks.
+ *
+ * The callback is written in C. One in Python could run a signal handler, and the collector would discard the handler's
+ * exception.
+ */
 #include "collections.h"
 
 #include "callback.h"
 #include "emit.h"
 
-/* Each field but the last, which is the tid, is an item of the details. */
+/* The arguments are the phase and a dict of details. Each field comes from that dict, except the last, which is the
+ * tid. */
 static PyObject *on_collection(PyObject *self, PyObject *const *args, size_t count, PyObject *Py_UNUSED(keywords))
 {
     struct agent *agent = ((Callback *)self)->agent;
@@ -12,8 +17,9 @@ static PyObject *on_collection(PyObject *self, PyObject *const *args, size_t cou
 
     if (PyVectorcall_NARGS(count) != 2 || !PyUnicode_Check(args[0]) || !PyDict_Check(args[1]))
         Py_RETURN_NONE;
-    struct source *source = PyUnicode_CompareWithASCIIString(args[0], "start") ? &agent->collections.end : &agent->collections.begin;
-    /* The hooks are left as they are: the collector is going through its list of callbacks. */
+    bool is_start = !PyUnicode_CompareWithASCIIString(args[0], "start");
+    struct source *source = is_start ? &agent->collections.begin : &agent->collections.end;
+    /* Do not update the hooks here, because the collector is iterating over its list of callbacks. */
     if (!tracer_is_recording() || !source_is_enabled(source))
         Py_RETURN_NONE;
     const struct event_class *class = source->subject.class;
@@ -43,7 +49,7 @@ int collections_init(struct agent *agent)
     return (agent->collections.callback = callback_new(agent, on_collection, NULL)) ? 0 : -1;
 }
 
-void collections_arrange(struct agent *agent, bool is_wanted)
+void collections_update(struct agent *agent, bool is_wanted)
 {
     PyObject *list = agent->collections.callbacks;
 

@@ -3,4 +3,4 @@
 #include "agent.h"
 
 int collections_init(struct agent *agent);
-void collections_arrange(struct agent *agent, bool is_wanted);
+void collections_update(struct agent *agent, bool is_wanted);

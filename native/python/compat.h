@@ -1,4 +1,4 @@
-/* All that depends on the version of CPython, or on its internals. No other file may use either. */
+/* Everything that depends on the version of CPython or on its internals. No other file may use either. */
 #pragma once
 #include <Python.h>
 #include <opcode.h>
@@ -15,6 +15,9 @@
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
+/* A C function with the flags METH_FASTCALL | METH_KEYWORDS. */
+typedef PyObject *(*fastcall_with_keywords)(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
+
 #if PY_VERSION_HEX < 0x030D0000
 #define Py_BEGIN_CRITICAL_SECTION(object) {
 #define Py_END_CRITICAL_SECTION() }
@@ -30,7 +33,7 @@
 #define code_set_extra PyUnstable_Code_SetExtra
 #endif
 
-/* A new reference, or NULL with no exception. */
+/* Returns a new reference, or NULL with no exception set. */
 static inline PyObject *dict_get(PyObject *dict, PyObject *key)
 {
     PyObject *value;
@@ -44,7 +47,7 @@ static inline PyObject *dict_get(PyObject *dict, PyObject *key)
     return value;
 }
 
-/* The exception that is set, or NULL. None is set afterwards. */
+/* Returns the exception that is set, or NULL, and clears it. */
 static inline PyObject *exception_take(void)
 {
 #if PY_VERSION_HEX >= 0x030C0000
@@ -62,7 +65,7 @@ static inline PyObject *exception_take(void)
 #endif
 }
 
-/* Takes the reference. With NULL it clears whatever is set. */
+/* Set this exception, and take over the reference to it. NULL clears any exception that is set. */
 static inline void exception_restore(PyObject *exception)
 {
 #if PY_VERSION_HEX >= 0x030C0000
@@ -75,7 +78,8 @@ static inline void exception_restore(PyObject *exception)
 #endif
 }
 
-/* Whether this is a plain int of one digit, whose value can be had without a call. */
+/* Returns whether this is an exact int of one internal digit, and if so stores its value. This needs no function
+ * call. */
 static inline bool is_small_int(PyObject *object, int64_t *value)
 {
 #if PY_VERSION_HEX >= 0x030C0000
@@ -103,7 +107,7 @@ static inline void recursion_allow(PyThreadState *state, int depth)
 #endif
 }
 
-/* These three are borrowed. */
+/* The next three functions return borrowed references. */
 static inline PyObject *code_name(const PyCodeObject *code)
 {
     return code->co_name;
@@ -124,7 +128,7 @@ static inline int code_first_line(const PyCodeObject *code)
     return code->co_firstlineno;
 }
 
-/* How many of its first variables are positional arguments, `*args` included. */
+/* Returns how many of the code's first variables to look at to see all positional arguments, including `*args`. */
 static inline int code_argument_count(const PyCodeObject *code)
 {
     return code->co_argcount + (code->co_flags & CO_VARARGS ? code->co_kwonlyargcount + 1 : 0);
@@ -138,6 +142,55 @@ static inline bool code_can_suspend(const PyCodeObject *code)
 static inline bool code_can_await(const PyCodeObject *code)
 {
     return code->co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE | CO_ASYNC_GENERATOR);
+}
+
+/* A generator that `types.coroutine` has marked is a coroutine, and its yields are awaits. */
+static inline bool code_is_generator(const PyCodeObject *code)
+{
+    return code->co_flags & (CO_GENERATOR | CO_ASYNC_GENERATOR) && !(code->co_flags & CO_ITERABLE_COROUTINE);
+}
+
+/* Whether the thread is inside some generator or coroutine. Each of them adds an item to this list while it runs. */
+static inline bool thread_runs_generator_or_coroutine(const PyThreadState *state)
+{
+    return state->exc_info->previous_item;
+}
+
+/* The next two functions read the bytes that PyCode_GetCode returns, in which each instruction has two bytes. */
+
+/* Whether a generator continues here after a `yield` or a `yield from`. The argument is 3 after an `await`. */
+static inline bool instruction_follows_yield(const uint8_t *instruction)
+{
+    return instruction[0] == RESUME && ((instruction[1] & 3) == 1 || (instruction[1] & 3) == 2);
+}
+
+/* Whether the exception handler that starts here is the one that calls the `__exit__` of a `with` block. */
+static inline bool handler_exits_with_block(const uint8_t *instruction)
+{
+    return instruction[0] == PUSH_EXC_INFO && instruction[2] == WITH_EXCEPT_START;
+}
+
+/* An entry of a code object's exception table. The numbers are offsets in bytes. */
+struct handled_range {
+    int start, end, handler;
+};
+
+/* Read the entry at `*place` in the table, which is sorted by `start`. Returns false at the end of the table.
+ * An entry is four numbers. Each has six bits in a byte, and the seventh bit says that another byte follows. */
+static inline bool code_next_handled_range(const PyCodeObject *code, Py_ssize_t *place, struct handled_range *range)
+{
+    const char *table = PyBytes_AS_STRING(code->co_exceptiontable);
+    unsigned numbers[4] = {0};
+
+    for (int i = 0; i < 4; i++) {
+        do {
+            if (*place >= PyBytes_GET_SIZE(code->co_exceptiontable))
+                return false;
+            numbers[i] = numbers[i] << 6 | (table[*place] & 63);
+        } while (table[(*place)++] & 64);
+    }
+    *range = (struct handled_range){2 * numbers[0], 2 * (numbers[0] + numbers[1]), 2 * numbers[2]};
+    return true;
 }
 
 /* Whether a frame at this offset has run before. */
@@ -168,7 +221,7 @@ static inline bool tracemalloc_can_stop_beside_threads(void)
     return Py_Version >= 0x030D0200 || (Py_Version >= 0x030C0900 && Py_Version < 0x030D0000);
 }
 
-/* A new reference, or NULL with no exception. */
+/* Returns a new reference, or NULL with no exception set. */
 static inline PyObject *frame_variable(PyFrameObject *frame, PyObject *name)
 {
 #if PY_VERSION_HEX >= 0x030C0000
@@ -183,14 +236,15 @@ static inline PyObject *frame_variable(PyFrameObject *frame, PyObject *name)
     return value;
 }
 
-/* Where a type's `__init__` keeps the C function that it calls. NULL if it is no wrapper of a slot. */
+/* Returns the place where a type's `__init__` keeps the C function that it calls, or NULL if it is not a slot
+ * wrapper. */
 static inline void **slot_wrapper_target(PyObject *wrapper)
 {
     return Py_IS_TYPE(wrapper, &PyWrapperDescr_Type) ? &((PyWrapperDescrObject *)wrapper)->d_wrapped : NULL;
 }
 
-/* Whether this is one of the objects that `await` puts around a future, a coroutine or an asynchronous generator.
- * They have no attribute for what they stand for, but it is the first object that they show to the collector. */
+/* Returns whether this is one of the objects that `await` puts around a future, a coroutine or an asynchronous
+ * generator. They have no attribute for the inner object, but it is the first one that their tp_traverse visits. */
 static inline bool is_await_wrapper(PyObject *object)
 {
     const char *name = Py_TYPE(object)->tp_name;
@@ -234,7 +288,8 @@ static inline void trace_function_set(PyThreadState *state, Py_tracefunc functio
     state->cframe->use_tracing = !state->tracing && (function || state->c_profilefunc) ? 255 : 0;
 }
 
-/* Change the C code behind a built-in function, for all who hold it. NULL puts back `*usual`, which this fills in. */
+/* Replace the C function behind a built-in function, so that existing references to it change too. The original is kept
+ * in `*usual`, and a `code` of NULL puts it back. */
 static inline void builtin_replace(const char *module_name, const char *name, PyCFunction *usual, PyCFunction code)
 {
     PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), module_name);

@@ -1,4 +1,4 @@
-/* Get the thread's name, the task's, the instruction's address, or what a provider gives. */
+/* Get the values of the contexts thread_name, task_name, ip and $app. */
 #include "contexts.h"
 
 #include "exceptions.h"
@@ -49,18 +49,21 @@ static uint64_t instruction_address(void)
     return address;
 }
 
-/* The first failure of each provider in a recording is reported. Returns false if it was no failure of the provider's. */
+/* Report the first failure of each provider in a recording. Returns false if the exception was not the provider's own,
+ * but came from a signal handler or an exit. */
 static bool report_provider(struct agent *agent, PyObject *key, const char *name)
 {
     PyObject *exception = exception_take();
 
-    if (exception_is_the_programs(agent, exception)) {
+    if (exception_belongs_to_program(agent, exception)) {
         tracer_note("events were dropped, as the program was interrupted in the provider of $app.%.200s", name);
         exception_postpone(exception);
         return false;
     }
-    PyObject *epoch = PyLong_FromUnsignedLongLong(load_relaxed(tracer.epoch)), *last = dict_get(agent->failed_providers, key);
-    if (epoch && !(last && PyObject_RichCompareBool(last, epoch, Py_EQ)) && PyDict_SetItem(agent->failed_providers, key, epoch) == 0)
+    PyObject *epoch = PyLong_FromUnsignedLongLong(load_relaxed(tracer.epoch));
+    PyObject *last = dict_get(agent->failed_providers, key);
+    bool is_first = epoch && !(last && PyObject_RichCompareBool(last, epoch, Py_EQ));
+    if (is_first && PyDict_SetItem(agent->failed_providers, key, epoch) == 0)
         exception_report(agent, exception, "the context $app.", name, " is empty where its provider failed");
     Py_XDECREF(last);
     Py_XDECREF(epoch);
@@ -81,7 +84,7 @@ static void ask_provider(PyObject *provider, struct supplied *supplied)
         if (PyFloat_Check(object) || PyLong_Check(object)) {
             struct value number;
 
-            /* An int of more than 64 bits stays text. */
+            /* An int of more than 64 bits is kept as text. */
             if (value_convert(&number, PyFloat_Check(object) ? CODE_DOUBLE : CODE_S64, object))
                 supplied->typed = number;
             PyErr_Clear();
@@ -93,7 +96,8 @@ static void ask_provider(PyObject *provider, struct supplied *supplied)
 static bool provide(struct agent *agent, struct python_thread *own, struct supplied *supplied)
 {
     PyThreadState *state = PyThreadState_Get();
-    PyObject *key = PyUnicode_FromString(supplied->context->key), *provider = key ? dict_get(agent->providers, key) : NULL;
+    PyObject *key = PyUnicode_FromString(supplied->context->key);
+    PyObject *provider = key ? dict_get(agent->providers, key) : NULL;
     bool is_done = true;
 
     if (provider) {

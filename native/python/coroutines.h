@@ -1,17 +1,18 @@
-/* Take a coroutine for a task while a framework other than asyncio steps it, as Trio and Curio do. */
+/* Treat a coroutine as a task while a framework other than asyncio, such as Trio or Curio, runs it. */
 #pragma once
 #include "agent.h"
 
-struct drive {
-    struct agent *agent; /* NULL if the step is only a part of the task that runs. */
+struct framework_step {
+    struct agent *agent; /* NULL if this step is only a part of the task that is already running. */
     PyObject *outer, *outer_coroutine;
 };
 
 void coroutines_hook(void);
 
-/* The coroutine whose `send` or `throw` this is, or NULL. Borrowed. */
+/* If `callable` is the `send` or `throw` of a coroutine, returns that coroutine (borrowed). Otherwise NULL. */
 PyObject *coroutine_of_method(PyObject *callable);
 
-/* Call these around a step. `task` is the coroutine, or the context that the framework has for it. */
-struct drive drive_begins(PyObject *task, PyObject *coroutine);
-void drive_ends(struct drive drive);
+/* Call these before and after one step of a coroutine. `task` is the coroutine, or the context that the framework keeps
+ * for it. */
+struct framework_step framework_step_begin(PyObject *task, PyObject *coroutine);
+void framework_step_end(struct framework_step step);

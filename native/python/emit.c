@@ -1,4 +1,4 @@
-/* Write an event the long way. */
+/* The general path for writing an event, which handles all that the core's quick.h does not. */
 #include "emit.h"
 
 #include "contexts.h"
@@ -8,7 +8,8 @@
 
 #define USUAL_SUPPLIES 8
 
-/* Returns false if the event must be counted as lost. `usual` is the room that the supplies began in. */
+/* Get the value of the context that the core asked for. Returns false if the event must be counted as lost. `usual` is
+ * the array on the stack that holds the first values. */
 static bool supply(struct agent *agent, struct thread *thread, struct event *event, const struct supplied *usual)
 {
     struct supplies *supplies = &event->supplies;
@@ -25,24 +26,25 @@ static bool supply(struct agent *agent, struct thread *thread, struct event *eve
     }
     struct supplied *supplied = &supplies->items[supplies->count++];
     supplied->context = supplies->needed;
-    /* A switch may be written in the middle of a change to asyncio's own state, where no Python may run. */
+    /* These events may be written while asyncio is changing its own state, and no Python code may run then. */
     enum source_kind kind = event->source->subject.class->kind;
     return context_supply(agent, thread, supplied, kind != SOURCE_TASK && kind != SOURCE_CAUSE && kind != SOURCE_WAIT);
 }
 
-static never_inline void meet_needs(struct agent *agent, struct thread *thread, struct event *event, enum event_outcome outcome)
+static never_inline void supply_and_retry(struct agent *agent, struct thread *thread, struct event *event,
+    enum event_outcome outcome)
 {
     PyThreadState *state = PyThreadState_Get();
     struct supplied usual[USUAL_SUPPLIES];
-    uint64_t announced = 0;
+    uint64_t switches = 0;
 
     event->supplies.items = usual;
-    recursion_allow(state, HEADROOM);
+    recursion_allow(state, EXTRA_RECURSION);
     for (; outcome != EVENT_DONE; outcome = event_write(thread, event)) {
         if (outcome == EVENT_NEEDS_CONTEXT) {
             if (!supply(agent, thread, event, usual))
                 event->fields = NULL;
-        } else if (announced++ < 4 * MAX_CHANNELS) {
+        } else if (switches++ < 4 * MAX_CHANNELS) {
             task_switches_hook(agent);
             emit_task_switch(agent, thread, (PyObject *)(uintptr_t)event->task);
         } else {
@@ -50,7 +52,7 @@ static never_inline void meet_needs(struct agent *agent, struct thread *thread, 
             break;
         }
     }
-    recursion_allow(state, -HEADROOM);
+    recursion_allow(state, -EXTRA_RECURSION);
     for (size_t i = 0; i < event->supplies.count; i++)
         values_release(&event->supplies.items[i].stored, 1);
     if (event->supplies.items != usual)
@@ -63,7 +65,7 @@ void emit_from_hook(struct agent *agent, struct thread *thread, struct event *ev
     enum event_outcome outcome = event_write(thread, event);
 
     if (outcome != EVENT_DONE)
-        meet_needs(agent, thread, event, outcome);
+        supply_and_retry(agent, thread, event, outcome);
 }
 
 void emit(struct agent *agent, struct thread *thread, struct event *event)
@@ -71,7 +73,7 @@ void emit(struct agent *agent, struct thread *thread, struct event *event)
     if (thread && event->source->is_in_task)
         event->task = (uintptr_t)task_current(agent, thread);
     emit_from_hook(agent, thread, event);
-    hooks_catch_up(agent);
+    hooks_update_if_stale(agent);
 }
 
 void emit_task_switch(struct agent *agent, struct thread *thread, PyObject *task)
@@ -85,13 +87,13 @@ void emit_task_switch(struct agent *agent, struct thread *thread, PyObject *task
     PyThreadState *state = PyThreadState_Get();
     PyObject *exception = exception_take();
 
-    recursion_allow(state, HEADROOM);
-    if (load_relaxed(agent->waits.is_wanted) || python_thread(thread)->waiter)
+    recursion_allow(state, EXTRA_RECURSION);
+    if (load_relaxed(agent->waits.is_wanted) || python_thread(thread)->coroutine)
         waits_switch(agent, thread, task);
     task_name(agent, thread, task, &fields[1]);
-    recursion_allow(state, -HEADROOM);
+    recursion_allow(state, -EXTRA_RECURSION);
     emit_from_hook(agent, thread, &event);
-    python_thread(thread)->announced = task;
+    python_thread(thread)->written_task = task;
     values_release(&fields[1], 1);
     exception_restore(exception);
 }

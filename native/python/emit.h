@@ -1,38 +1,41 @@
-/* Give an event to the core, with whatever the core then asks for. No exception may be set. */
+/* Pass an event to the core, together with any context value or task switch that the core asks for. Unless a function
+ * says otherwise, no exception may be set when it is called. */
 #pragma once
 #include "agent.h"
 
-/* hooks.c defines these two. Call the first after whatever may have begun a new epoch, and the second whenever the
- * program declares something. */
-void hooks_arrange(struct agent *agent);
+/* These two are in hooks.c. Call the first after anything that may have begun a new epoch. Call the second whenever the
+ * program declares a tracepoint or a span. */
+void hooks_update(struct agent *agent);
 void hooks_first_use(struct agent *agent);
 
-static always_inline void hooks_catch_up(struct agent *agent)
+static always_inline void hooks_update_if_stale(struct agent *agent)
 {
     if (unlikely(load_relaxed(agent->epoch) != load_relaxed(tracer.epoch)))
-        hooks_arrange(agent);
+        hooks_update(agent);
 }
 
-/* Whether some channel may take this source's events. This is all that an event costs when none does. */
+/* Returns whether some channel may want this source's events. If none does, this check is the whole cost of an
+ * event. */
 static always_inline bool is_enabled(struct agent *agent, struct source *source)
 {
     bool is_recording = tracer_is_recording();
 
-    hooks_catch_up(agent);
+    hooks_update_if_stale(agent);
     return is_recording && source_is_enabled(source);
 }
 
 /* The caller sets `source`, `fields` and `wanted`. `thread` may be NULL. */
 void emit(struct agent *agent, struct thread *thread, struct event *event);
 
-/* The same, for a hook that must not add or remove hooks. The event is in no task. */
+/* Like emit, for use inside a hook that must not add or remove hooks. It does not look up the current task. */
 void emit_from_hook(struct agent *agent, struct thread *thread, struct event *event);
 
-/* Say in each channel which follows tasks that the thread now runs this one, or none. An exception may be set. */
+/* Write in each channel that follows tasks that the thread now runs `task`, which may be NULL. An exception may be
+ * set. */
 void emit_task_switch(struct agent *agent, struct thread *thread, PyObject *task);
 
-/* task_switches.c defines this. It makes sure that each later change of task is seen. */
+/* This is in task_switches.c. It makes sure that each later task switch is seen. */
 void task_switches_hook(struct agent *agent);
 
-/* waits.c defines this. It says why the announced task stops, if `task` is another. */
+/* This is in waits.c. If the thread switches to another task, it records why the previous task was suspended. */
 void waits_switch(struct agent *agent, struct thread *thread, PyObject *task);

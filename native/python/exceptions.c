@@ -1,11 +1,12 @@
-/* Tell a value that cannot be converted from a signal that arrived while it was being converted. */
+/* Tell two kinds of exception apart: a value could not be converted, or a signal handler raised during the
+ * conversion. */
 #include "exceptions.h"
 
 #include <signal.h>
 
 #include "values.h"
 
-static bool is_or_holds(PyObject *object, PyObject *wanted)
+static bool is_or_contains(PyObject *object, PyObject *wanted)
 {
     for (Py_ssize_t i = 0; PyTuple_CheckExact(object) && i < PyTuple_GET_SIZE(object); i++)
         if (PyTuple_GET_ITEM(object, i) == wanted)
@@ -13,7 +14,7 @@ static bool is_or_holds(PyObject *object, PyObject *wanted)
     return object == wanted;
 }
 
-/* A signal handler is the one kind of function that is given the frame which it runs on top of. */
+/* Only a signal handler gets the frame of its own caller as an argument. */
 static bool has_caller_as_argument(PyFrameObject *frame, PyCodeObject *code)
 {
     PyObject *caller = (PyObject *)PyFrame_GetBack(frame), *names = PyCode_GetVarnames(code);
@@ -23,7 +24,7 @@ static bool has_caller_as_argument(PyFrameObject *frame, PyCodeObject *code)
     for (int i = 0; locals && !has && i < code_argument_count(code); i++) {
         PyObject *argument = PyObject_GetItem(locals, PyTuple_GET_ITEM(names, i));
 
-        has = argument && is_or_holds(argument, caller);
+        has = argument && is_or_contains(argument, caller);
         Py_XDECREF(argument);
         PyErr_Clear();
     }
@@ -50,7 +51,7 @@ static bool runs_code(struct agent *agent, PyObject *callable, PyCodeObject *cod
     return runs;
 }
 
-/* This finds a handler that has deleted its arguments. */
+/* This also finds a signal handler that has deleted its arguments. */
 static bool is_installed_handler(struct agent *agent, PyCodeObject *code)
 {
     PyObject *module = agent_module(agent, agent->names._signal);
@@ -69,7 +70,7 @@ static bool is_installed_handler(struct agent *agent, PyCodeObject *code)
     return is_installed;
 }
 
-bool exception_is_the_programs(struct agent *agent, PyObject *exception)
+bool exception_belongs_to_program(struct agent *agent, PyObject *exception)
 {
     if (!PyErr_GivenExceptionMatches(exception, PyExc_Exception))
         return true;
@@ -92,7 +93,8 @@ static int raise_again(void *exception)
     return -1;
 }
 
-/* Only the main thread has pending calls, and only it has signal handlers. Another can be given a type to raise. */
+/* Only the main thread runs pending calls and signal handlers. Any other thread can only be given an exception type to
+ * raise. */
 void exception_postpone(PyObject *exception)
 {
     bool is_main = PyThread_get_thread_native_id() == (unsigned long)getpid()
@@ -104,17 +106,18 @@ void exception_postpone(PyObject *exception)
     Py_DECREF(exception);
 }
 
-void exception_dismiss(struct agent *agent)
+void exception_clear_or_postpone(struct agent *agent)
 {
     PyObject *exception = exception_take();
 
-    if (exception && exception_is_the_programs(agent, exception))
+    if (exception && exception_belongs_to_program(agent, exception))
         exception_postpone(exception);
     else
         Py_XDECREF(exception);
 }
 
-void exception_report(struct agent *agent, PyObject *exception, const char *before, const char *subject, const char *after)
+void exception_report(struct agent *agent, PyObject *exception, const char *before, const char *subject,
+    const char *after)
 {
     PyThreadState *state = PyThreadState_Get();
     const char *type = Py_TYPE(exception)->tp_name;
@@ -123,7 +126,7 @@ void exception_report(struct agent *agent, PyObject *exception, const char *befo
     tracer_pause(own_thread);
     PyThreadState_EnterTracing(state);
     if (!value_adopt(&text, CODE_STRING, Py_NewRef(exception)))
-        exception_dismiss(agent);
+        exception_clear_or_postpone(agent);
     PyThreadState_LeaveTracing(state);
     tracer_note("%s%.200s%s: %s%s%s", before, subject, after, type, text.length ? ": " : "", text.text);
     values_release(&text, 1);

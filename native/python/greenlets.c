@@ -1,17 +1,22 @@
-/* A thread has room for one trace function of greenlets. Ours takes it and calls the program's, which is all that
- * `settrace` and `gettrace` go on to show. */
+/* Follow switches between greenlets.
+ *
+ * Each thread can have only one greenlet trace function. We install ours, and it calls the program's. We also wrap
+ * `settrace` and `gettrace`, so that they show the program only its own function.
+ */
 #include "greenlets.h"
 
 #include "emit.h"
 #include "jobs.h"
 #include "patches.h"
+#include "pools.h"
 #include "tasks.h"
 #include "waits.h"
 
-static PyCFunction plain_settrace, plain_gettrace, get_current;
-static initproc plain_init;
+static PyCFunction original_settrace, original_gettrace, get_current;
+static initproc original_init;
 
-/* gevent's and Eventlet's event loop. It is made by whoever waits first, but works for all. */
+/* The hub is the event loop of gevent and Eventlet. The first greenlet that waits creates it, but it works for all of
+ * them. */
 static bool is_hub(PyObject *greenlet)
 {
     for (PyTypeObject *type = Py_TYPE(greenlet); type; type = type->tp_base)
@@ -20,7 +25,8 @@ static bool is_hub(PyObject *greenlet)
     return false;
 }
 
-/* As the greenlet type has it, whatever a subclass has made of it. NULL with no exception. */
+/* Read an attribute as the greenlet type defines it, even if a subclass overrides it. Returns NULL with no exception
+ * set on failure. */
 static PyObject *attribute_of(struct agent *agent, PyObject *greenlet, PyObject *name)
 {
     PyObject *descriptor = dict_get(agent->greenlets.type->tp_dict, name);
@@ -32,7 +38,7 @@ static PyObject *attribute_of(struct agent *agent, PyObject *greenlet, PyObject 
     return value;
 }
 
-/* The greenlet that runs is alive, so the reference can be borrowed. */
+/* A running greenlet is alive, so a borrowed reference is enough. */
 static void set_current(struct agent *agent, struct python_thread *own, PyObject *greenlet)
 {
     PyObject *parent = attribute_of(agent, greenlet, agent->names.parent);
@@ -59,7 +65,8 @@ static void swap_call_depth(struct python_thread *own, PyObject *depths, PyObjec
     Py_XDECREF(kept);
 }
 
-/* Inside a task, greenlets only let plain functions await, as in SQLAlchemy. They are then a part of the task. */
+/* Inside a task, greenlets are only used to let ordinary functions await, as in SQLAlchemy. They then count as a part
+ * of that task. */
 static void follow(struct agent *agent, PyObject *origin, PyObject *target)
 {
     struct python_thread *own = python_thread(own_thread);
@@ -79,7 +86,7 @@ static void follow(struct agent *agent, PyObject *origin, PyObject *target)
     emit_task_switch(agent, own_thread, own->greenlet);
 }
 
-/* The arguments are the kind of switch, and a pair of greenlets. greenlet drops a trace function that raises. */
+/* The arguments are the kind of switch and a pair of greenlets. greenlet removes a trace function that raises. */
 static PyObject *on_switch(PyObject *self, PyObject *const *args, size_t count, PyObject *names)
 {
     Callback *hook = (Callback *)self;
@@ -105,7 +112,7 @@ static bool is_ours(PyObject *function)
 
 static PyObject *gettrace(PyObject *module, PyObject *unused)
 {
-    PyObject *function = plain_gettrace(module, unused);
+    PyObject *function = original_gettrace(module, unused);
 
     if (is_ours(function))
         Py_SETREF(function, Py_NewRef(((Callback *)function)->wrapped ?: Py_None));
@@ -114,7 +121,7 @@ static PyObject *gettrace(PyObject *module, PyObject *unused)
 
 static PyObject *settrace(PyObject *module, PyObject *args)
 {
-    PyObject *hook = plain_gettrace(module, NULL), *before;
+    PyObject *hook = original_gettrace(module, NULL), *before;
 
     if (!hook)
         return NULL;
@@ -124,7 +131,7 @@ static PyObject *settrace(PyObject *module, PyObject *args)
         before = ((Callback *)hook)->wrapped ?: Py_NewRef(Py_None);
         ((Callback *)hook)->wrapped = theirs == Py_None ? NULL : Py_NewRef(theirs);
     } else {
-        before = plain_settrace(module, args);
+        before = original_settrace(module, args);
     }
     Py_DECREF(hook);
     return before;
@@ -137,7 +144,7 @@ void greenlets_trace_thread(struct agent *agent, struct thread *thread)
     python_thread(thread)->traces_greenlets = true;
     tracer_pause(thread);
     PyObject *current = get_current(module, NULL), *hook = current ? callback_new(agent, on_switch, NULL) : NULL;
-    PyObject *args = hook ? PyTuple_Pack(1, hook) : NULL, *before = args ? plain_settrace(module, args) : NULL;
+    PyObject *args = hook ? PyTuple_Pack(1, hook) : NULL, *before = args ? original_settrace(module, args) : NULL;
     if (before) {
         ((Callback *)hook)->wrapped = before == Py_None ? NULL : Py_NewRef(before);
         set_current(agent, python_thread(thread), current);
@@ -156,7 +163,7 @@ static int init_greenlet(PyObject *greenlet, PyObject *args, PyObject *keywords)
 
     if (agent && !is_hub(greenlet) && !is_gevent_worker(greenlet) && !task_loop_is_running(agent))
         emit_spawn(agent, greenlet);
-    return plain_init(greenlet, args, keywords);
+    return original_init(greenlet, args, keywords);
 }
 
 bool greenlets_hook(struct agent *agent, PyObject *module)
@@ -168,18 +175,18 @@ bool greenlets_hook(struct agent *agent, PyObject *module)
         Py_XDECREF(type);
         return false;
     }
-    PyMethodDef *functions = PyModule_GetDef(module)->m_methods;
-    patch_method(functions, "gettrace", METH_NOARGS, &plain_gettrace, gettrace);
-    if (plain_gettrace)
-        patch_method(functions, "settrace", METH_VARARGS, &plain_settrace, settrace);
-    if (!plain_settrace) {
+    PyMethodDef *functions = module_functions(module);
+    patch_method(functions, "gettrace", METH_NOARGS, &original_gettrace, gettrace);
+    if (original_gettrace)
+        patch_method(functions, "settrace", METH_VARARGS, &original_settrace, settrace);
+    if (!original_settrace) {
         tracer_note("a span or call in a greenlet may be charged for others, as this version of greenlet is not known");
         Py_DECREF(type);
         return true;
     }
     get_current = current->ml_meth;
     agent->greenlets.type = (PyTypeObject *)type;
-    patch_init(agent, agent->greenlets.type, &plain_init, init_greenlet);
+    patch_init(agent, agent->greenlets.type, &original_init, init_greenlet);
     store_release(agent->greenlets.module, Py_NewRef(module));
     return true;
 }

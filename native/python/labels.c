@@ -1,4 +1,4 @@
-/* Name each function once, and decide whether it is recorded. */
+/* Make each function's label once, and decide whether its calls are recorded. */
 #include "labels.h"
 
 #include <fnmatch.h>
@@ -16,10 +16,11 @@ static bool any_matches(struct string patterns, const char *const names[4])
     return false;
 }
 
-/* The tracer's own frames, and those with which `python -m` starts a program, are never part of it. */
-static bool is_scaffolding(const char *module)
+/* pmutrace's own functions, and those with which `python -m` starts a program, are not part of the program. */
+static bool is_always_excluded(const char *module)
 {
-    return !strcmp(module, "pmutrace") || !strncmp(module, "pmutrace.", strlen("pmutrace.")) || !strcmp(module, "runpy");
+    return !strcmp(module, "pmutrace") || !strncmp(module, "pmutrace.", strlen("pmutrace."))
+        || !strcmp(module, "runpy");
 }
 
 /* A function that is written in C has no file, and the line 0. */
@@ -38,7 +39,7 @@ static PyObject *make_label(const struct calls *choice, const char *module, cons
     *parts = (struct label){0, LARGER(line, 0), name_size, file_size};
     strcpy(stpcpy(stpcpy(stpcpy(parts->text, module), "."), name) + 1, file ?: "");
     const char *names[] = {parts->text, module, name, file};
-    if (is_scaffolding(module) || (choice->include.length && !any_matches(choice->include, names))
+    if (is_always_excluded(module) || (choice->include.length && !any_matches(choice->include, names))
         || any_matches(choice->exclude, names))
         Py_SETREF(label, Py_NewRef(Py_None));
     return label;
@@ -76,19 +77,22 @@ bool labels_prepare(struct agent *agent)
     return agent->calls.other_labels;
 }
 
-/* Keep a label for something that is never freed. Takes the reference to `label`, or with NULL only looks. */
+/* Get the label of an object that is never freed. If it has none yet and `label` is not NULL, store that one. Takes
+ * over the reference to `label`. */
 static PyObject *label_at(struct agent *agent, const void *address, PyObject *label)
 {
     PyObject *key = PyLong_FromVoidPtr((void *)address), *kept = NULL;
 
-    if (key)
-        kept = label ? PyDict_SetDefault(agent->calls.other_labels, key, label) : PyDict_GetItemWithError(agent->calls.other_labels, key);
+    if (key && label)
+        kept = PyDict_SetDefault(agent->calls.other_labels, key, label);
+    else if (key)
+        kept = PyDict_GetItemWithError(agent->calls.other_labels, key);
     Py_XDECREF(key);
     Py_XDECREF(label);
     return kept;
 }
 
-/* The same, for code. */
+/* Like label_at, for a code object. The label is freed together with the code. */
 static PyObject *label_in(struct agent *agent, PyCodeObject *code, PyObject *label)
 {
     void *kept = NULL;

@@ -80,5 +80,7 @@ static PyMethodDef methods[] = {
 int ledger_handles_init(PyObject *module)
 {
     _Static_assert(offsetof(struct ledger, is_sealed) == 0, "control/ledger.py seals a file by its first byte");
-    return PyModule_AddFunctions(module, methods) || PyModule_AddIntConstant(module, "LEDGER_SIZE", sizeof(struct ledger)) ? -1 : 0;
+    if (PyModule_AddFunctions(module, methods) < 0)
+        return -1;
+    return PyModule_AddIntConstant(module, "LEDGER_SIZE", sizeof(struct ledger));
 }

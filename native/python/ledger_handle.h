@@ -1,4 +1,4 @@
-/* A recorder's hold on its run's ledger. tracer.pyi describes the functions. */
+/* The functions with which a recorder maps and reads its run's ledger. tracer.pyi describes them. */
 #pragma once
 #include "compat.h"
 

@@ -1,10 +1,10 @@
-/* Take an event's fields from a log record, without any function of the logging, time or traceback modules. */
+/* Get an event's fields from a log record. This calls nothing in logging, time or traceback, which may be mocked. */
 #include "log_fields.h"
 
 #include "exceptions.h"
 #include "values.h"
 
-#define MAX_SOURCES 4096 /* A program may make up a logger for every request. */
+#define MAX_SOURCES 4096 /* A program may create a logger for every request. */
 #define MAX_CAUSES 8
 
 enum { ASCTIME, MESSAGE, LOGGER, FUNCTION, LINE, LEVEL, THREAD, THREAD_NAME, EXCEPTION, LOG_FIELDS };
@@ -15,7 +15,8 @@ static const struct declaration declaration = {SOURCE_LOG, LOG_RECORD, "ssssqqQs
 static Source *declare(struct agent *agent, PyObject *key)
 {
     const struct event_class *class = source_declare(&declaration);
-    Source *source = class ? source_new(agent, class, PyTuple_GET_ITEM(key, 0), NULL, PyLong_AsLongLong(PyTuple_GET_ITEM(key, 1))) : NULL;
+    int64_t level = PyLong_AsLongLong(PyTuple_GET_ITEM(key, 1));
+    Source *source = class ? source_new(agent, class, PyTuple_GET_ITEM(key, 0), NULL, level) : NULL;
 
     if (PyDict_GET_SIZE(agent->logs.sources) >= MAX_SOURCES)
         PyDict_Clear(agent->logs.sources);
@@ -56,15 +57,16 @@ static PyObject *format_time(struct agent *agent, PyObject *record)
     double created = number_in(record, agent->names.created), milliseconds = number_in(record, agent->names.msecs);
     char text[64];
     struct tm fields;
+    bool is_in_range = created >= 0 && created < 1e15 && milliseconds >= 0 && milliseconds < 1e6;
 
-    if (!(created >= 0 && created < 1e15 && milliseconds >= 0 && milliseconds < 1e6) || !localtime_r(&(time_t){created}, &fields))
+    if (!is_in_range || !localtime_r(&(time_t){created}, &fields))
         return PyUnicode_New(0, 0);
     size_t length = strftime(text, sizeof text, "%Y-%m-%d %H:%M:%S", &fields);
     snprintf(text + length, sizeof text - length, ",%03d", (int)milliseconds);
     return PyUnicode_FromString(text);
 }
 
-/* A new reference, or NULL. */
+/* Returns a new reference to the record's exception, or NULL if it has none. */
 static PyObject *exception_in(struct agent *agent, PyObject *record)
 {
     PyObject *info = PyObject_GenericGetAttr(record, agent->names.exc_info);
@@ -100,7 +102,7 @@ static void add_traceback(PyObject **text, PyObject *exception)
     Py_XDECREF(traceback);
 }
 
-/* As the traceback module would, less the lines of source. */
+/* Format the exception as the traceback module does, but without the lines of source code. */
 static void add_exception(struct agent *agent, PyObject **text, PyObject *exception, int causes)
 {
     PyObject *cause = PyException_GetCause(exception), *earlier = Py_XNewRef(cause);
@@ -118,10 +120,11 @@ static void add_exception(struct agent *agent, PyObject **text, PyObject *except
     add_traceback(text, exception);
     PyObject *words = *text ? PyObject_Str(exception) : NULL;
     if (*text && !words)
-        exception_dismiss(agent);
+        exception_clear_or_postpone(agent);
+    const char *separator = words && !PyUnicode_GET_LENGTH(words) ? "" : ": ";
     if (*text)
-        PyUnicode_AppendAndDel(text, PyUnicode_FromFormat("%s%s%V", Py_TYPE(exception)->tp_name,
-                                         words && !PyUnicode_GET_LENGTH(words) ? "" : ": ", words, "<exception str() failed>"));
+        PyUnicode_AppendAndDel(text,
+            PyUnicode_FromFormat("%s%s%V", Py_TYPE(exception)->tp_name, separator, words, "<exception str() failed>"));
     Py_XDECREF(words);
 }
 
@@ -142,7 +145,7 @@ static PyObject *format_exception(struct agent *agent, PyObject *record)
     return text;
 }
 
-/* Some settings of logging leave a number out. */
+/* With some settings, logging stores None in place of a number. */
 static PyObject *number_or_zero(PyObject *object)
 {
     if (object == Py_None)
@@ -167,7 +170,8 @@ int log_emit(Source *source, PyObject *record, PyObject *message)
     /* A test may have replaced the function that gives the thread's id. */
     if (has_all && !PyLong_CheckExact(objects[THREAD]))
         Py_SETREF(objects[THREAD], PyLong_FromUnsignedLong(PyThread_get_thread_ident()));
-    int outcome = has_all && objects[THREAD] ? source_emit(source, &event, values, 0, objects) : source_refuse(source, &event);
+    has_all = has_all && objects[THREAD];
+    int outcome = has_all ? source_emit(source, &event, values, 0, objects) : source_drop_event(source, &event);
     for (int i = 0; i < LOG_FIELDS; i++)
         Py_XDECREF(objects[i]);
     return outcome;

@@ -1,16 +1,18 @@
-/* See each log record without changing what the program logs.
+/* Record each log record without changing what the program logs.
  *
- * A handler would change it: with one on the root logger, basicConfig does nothing. So Logger.callHandlers is wrapped.
- * Formatting a message runs the program's code, which may have effects. So the record's getMessage is wrapped too,
- * and the event takes the message that a handler made. Only if none made one does the tracer format it.
+ * Adding a handler would change it: basicConfig does nothing if the root logger has a handler. So we wrap
+ * Logger.callHandlers.
+ *
+ * Formatting a message runs the program's code, which may have side effects. So we also wrap the record's getMessage,
+ * and use the message that a handler made. The tracer formats the message itself only if no handler did.
  */
 #include "logs.h"
 
-#include "callback.h"
 #include "exceptions.h"
 #include "log_fields.h"
+#include "patches.h"
 
-/* A method that is not a plain function has been mocked, and will be put back. */
+/* Wrap the method in the class that defines it, which may be a base class of `type`. */
 static void wrap_method(struct agent *agent, PyTypeObject *type, PyObject *name, vectorcallfunc call)
 {
     PyObject *method = NULL;
@@ -18,18 +20,15 @@ static void wrap_method(struct agent *agent, PyTypeObject *type, PyObject *name,
     for (Py_ssize_t i = 0; !method && i < PyTuple_GET_SIZE(type->tp_mro); i++) {
         PyTypeObject *base = (PyTypeObject *)PyTuple_GET_ITEM(type->tp_mro, i);
 
-        if (!(base->tp_flags & Py_TPFLAGS_HEAPTYPE) || !(method = dict_get(base->tp_dict, name)) || !PyFunction_Check(method))
-            continue;
-        PyObject *wrapper = callback_new(agent, call, method);
-        if (!wrapper || PyType_Type.tp_setattro((PyObject *)base, name, wrapper) < 0)
-            PyErr_Clear();
-        Py_XDECREF(wrapper);
+        if (base->tp_flags & Py_TPFLAGS_HEAPTYPE && (method = dict_get(base->tp_dict, name)))
+            patch_python_method(agent, (PyObject *)base, name, call);
     }
     Py_XDECREF(method);
 }
 
-/* The state of a record in its handlers is its Source, until it has a message, and then a pair of the two.
- * It is not on the C stack, since a handler may switch greenlets. This removes it, and returns it or NULL. */
+/* While its handlers run, a record has a state: first its Source, and later a tuple of the Source and the message. The
+ * state is in a dict and not on the C stack, because a handler may switch greenlets. This function removes the state
+ * and returns it, or returns NULL. */
 static PyObject *take_state(struct agent *agent, PyObject *record)
 {
     PyObject *key = PyDict_GET_SIZE(agent->logs.in_handlers) ? PyLong_FromVoidPtr(record) : NULL;
@@ -52,7 +51,7 @@ static bool put_state(struct agent *agent, PyObject *record, PyObject *state)
     return is_put;
 }
 
-/* The message that the tracer made, if the record still has the same format and arguments. */
+/* Returns the message that the tracer formatted earlier, if the record still has the same format and arguments. */
 static PyObject *take_message(struct agent *agent, PyObject *record)
 {
     PyObject *key = PyDict_GET_SIZE(agent->logs.formatted) ? PyWeakref_NewRef(record, NULL) : NULL;
@@ -81,7 +80,8 @@ static bool runs_programs_code(PyObject *object)
     return Py_TYPE(object)->tp_flags & Py_TPFLAGS_HEAPTYPE || PyDict_CheckExact(object);
 }
 
-/* A handler has kept the record to format it later, and must then not run the arguments' code a second time. */
+/* A handler has kept the record to format it later. Keep the message, so that the arguments' code does not run
+ * twice. */
 static void keep_message(struct agent *agent, PyObject *record, PyObject *message)
 {
     PyObject *format = PyObject_GenericGetAttr(record, agent->names.msg);
@@ -107,15 +107,15 @@ static PyObject *forget_message(PyObject *self, PyObject *const *args, size_t co
     Py_RETURN_NONE;
 }
 
-/* The program is in the middle of its own code, so nothing is raised here. */
-static void emit_unseen(Source *source, PyObject *record, PyObject *message)
+/* This is called from inside the logging module, so an exception is postponed and not raised here. */
+static void emit_without_raising(Source *source, PyObject *record, PyObject *message)
 {
     PyThreadState *state = PyThreadState_Get();
 
-    recursion_allow(state, HEADROOM);
+    recursion_allow(state, EXTRA_RECURSION);
     if (log_emit(source, record, message) < 0)
         exception_postpone(exception_take());
-    recursion_allow(state, -HEADROOM);
+    recursion_allow(state, -EXTRA_RECURSION);
 }
 
 static void count_failure(Source *source)
@@ -145,11 +145,11 @@ static PyObject *get_message(PyObject *self, PyObject *const *args, size_t count
     } else if (!message) {
         count_failure((Source *)state);
     } else {
-        /* A formatter makes the text of an exception after the message. */
+        /* A formatter formats the exception after the message, so a record with an exception is written later. */
         PyObject *pair = log_has_exception(agent, record) ? PyTuple_Pack(2, state, message) : NULL;
 
         if (!put_state(agent, record, pair))
-            emit_unseen((Source *)state, record, message);
+            emit_without_raising((Source *)state, record, message);
         Py_XDECREF(pair);
     }
     Py_DECREF(state);
@@ -160,25 +160,26 @@ static void format_and_emit(Source *source, PyObject *record, bool is_kept)
 {
     PyThreadState *state = PyThreadState_Get();
 
-    recursion_allow(state, HEADROOM);
+    recursion_allow(state, EXTRA_RECURSION);
     PyThreadState_EnterTracing(state);
     PyObject *message = PyObject_CallMethodNoArgs(record, source->agent->names.getMessage);
     PyThreadState_LeaveTracing(state);
-    recursion_allow(state, -HEADROOM);
+    recursion_allow(state, -EXTRA_RECURSION);
     if (message && is_kept)
         keep_message(source->agent, record, message);
-    emit_unseen(source, record, message);
+    emit_without_raising(source, record, message);
     Py_XDECREF(message);
 }
 
-/* Returns whether the record is to be an event. One that is in its handlers already is being passed on. */
+/* Returns whether the record will become an event. If its handlers are already running, one of them is passing it on to
+ * another logger, and it must not be written twice. */
 static bool expect_record(struct agent *agent, PyObject *record)
 {
     PyObject *state = take_state(agent, record);
     bool is_new = !state;
 
     if (is_new && !(state = (PyObject *)log_source(agent, record))) {
-        exception_dismiss(agent);
+        exception_clear_or_postpone(agent);
         return false;
     }
     if (is_new && !source_is_enabled(&((Source *)state)->source)) {
@@ -197,7 +198,7 @@ static PyObject *call_handlers(PyObject *self, PyObject *const *args, size_t cou
     struct agent *agent = ((Callback *)self)->agent;
     bool is_recording = tracer_is_recording();
 
-    hooks_catch_up(agent);
+    hooks_update_if_stale(agent);
     if (!is_recording || PyVectorcall_NARGS(count) != 2 || keywords || !expect_record(agent, args[1]))
         return PyObject_Vectorcall(((Callback *)self)->wrapped, args, count, keywords);
     PyObject *record = args[1];
@@ -205,7 +206,7 @@ static PyObject *call_handlers(PyObject *self, PyObject *const *args, size_t cou
     PyObject *result = PyObject_Vectorcall(((Callback *)self)->wrapped, args, count, keywords);
     PyObject *exception = exception_take(), *state = take_state(agent, record);
     if (state && PyTuple_Check(state))
-        emit_unseen((Source *)PyTuple_GET_ITEM(state, 0), record, PyTuple_GET_ITEM(state, 1));
+        emit_without_raising((Source *)PyTuple_GET_ITEM(state, 0), record, PyTuple_GET_ITEM(state, 1));
     else if (state)
         format_and_emit((Source *)state, record, Py_REFCNT(record) > references);
     Py_XDECREF(state);

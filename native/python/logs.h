@@ -4,5 +4,5 @@
 
 int logs_init(struct agent *agent);
 
-/* Wrap the module's Logger, if it has one. It never fails. */
+/* Wrap the Logger class of this module, if it has one. This never fails. */
 void logs_watch(struct agent *agent, PyObject *module);

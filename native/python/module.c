@@ -9,6 +9,7 @@
 #include "logs.h"
 #include "module_slots.h"
 #include "monitoring.h"
+#include "pools.h"
 #include "span.h"
 #include "task_switches.h"
 #include "tracepoint.h"
@@ -42,7 +43,7 @@ static PyObject *refresh(PyObject *module, PyObject *places)
         return NULL;
     tracer_refresh(text);
     hooks_first_use(agent_of(module));
-    hooks_catch_up(agent_of(module));
+    hooks_update_if_stale(agent_of(module));
     Py_RETURN_NONE;
 }
 
@@ -70,7 +71,7 @@ static PyObject *start(PyObject *module, PyObject *decorate)
 {
     agent_of(module)->decorate = Py_NewRef(decorate);
     tracer_is_recording();
-    hooks_catch_up(agent_of(module));
+    hooks_update_if_stale(agent_of(module));
     Py_RETURN_NONE;
 }
 
@@ -92,9 +93,9 @@ static struct agent *make_agent(PyObject *module)
 {
     struct agent *agent = agent_make();
 
-    if (!agent || callbacks_init(agent) || monitoring_init(agent) || tracepoints_init(agent) || spans_init(agent, module)
-        || task_switches_init(agent) || calls_init(agent) || collections_init(agent) || logs_init(agent)
-        || greenlets_init(agent) || jobs_init(agent) || waits_init(agent)
+    if (!agent || callbacks_init(agent) || monitoring_init(agent) || tracepoints_init(agent)
+        || spans_init(agent, module) || task_switches_init(agent) || calls_init(agent) || collections_init(agent)
+        || logs_init(agent) || greenlets_init(agent) || jobs_init(agent) || pools_init(agent) || waits_init(agent)
         || !(agent->providers = PyDict_New()) || !(agent->failed_providers = PyDict_New()))
         return NULL;
     agent->decorate = Py_NewRef(Py_None);
@@ -105,13 +106,16 @@ static struct agent *make_agent(PyObject *module)
 /* A program that empties sys.modules and imports pmutrace again gets the same agent. */
 static int execute(PyObject *module)
 {
-    if ((errno = -tracer_start(sizeof(struct python_thread))))
-        return PyErr_SetFromErrno(PyExc_OSError), -1;
+    if ((errno = -tracer_start(sizeof(struct python_thread)))) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        return -1;
+    }
     struct agent *agent = agent_current() ?: make_agent(module);
     if (!agent)
         return -1;
     *(struct agent **)PyModule_GetState(module) = agent;
-    if (!(agent->declare_again = PyObject_GetAttrString(module, "declare_again")) || PyModule_AddType(module, agent->span_type)
+    if (!(agent->declare_again = PyObject_GetAttrString(module, "declare_again"))
+        || PyModule_AddType(module, agent->span_type)
         || PyModule_AddObjectRef(module, "providers", agent->providers) || PyModule_AddIntMacro(module, MAX_CONTEXTS)
         || PyModule_AddIntMacro(module, PLAN_VERSION) || PyModule_AddStringMacro(module, PLAN_MAGIC)
         || PyModule_AddIntMacro(module, STATE_VERSION))

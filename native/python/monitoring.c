@@ -1,4 +1,4 @@
-/* Take and give back a tool's id. */
+/* Take a tool id of sys.monitoring, register callbacks for it, and give it back. */
 #include "monitoring.h"
 
 #include "exceptions.h"
@@ -20,12 +20,13 @@ int monitoring_init(struct agent *agent)
 static bool succeeded(struct agent *agent, PyObject *result)
 {
     if (!result)
-        exception_dismiss(agent);
+        exception_clear_or_postpone(agent);
     Py_XDECREF(result);
     return result;
 }
 
-/* Those that no kind of tool has a claim on come first: 0, 1 and 2 are for debuggers, coverage and profilers. */
+/* Try the unassigned ids first. By convention, 0 is for debuggers, 1 for coverage, 2 for profilers and 5 for
+ * optimizers. */
 static int take_tool(struct agent *agent)
 {
     static const int tools[] = {4, 3, 5, 2};

@@ -1,4 +1,5 @@
-/* sys.monitoring, through the functions that it had when pmutrace was imported. */
+/* Use sys.monitoring through the functions that it had when pmutrace was imported, so that later mocks have no
+ * effect. */
 #pragma once
 #include "callback.h"
 
@@ -11,6 +12,6 @@ struct monitored_event {
 
 int monitoring_init(struct agent *agent);
 
-/* Returns the tool's id, or -1 with no exception. */
+/* Returns the tool id, or -1 with no exception set. */
 int monitoring_hook(struct agent *agent, const struct monitored_event *events, size_t count);
 void monitoring_unhook(struct agent *agent, int tool);

@@ -1,4 +1,4 @@
-/* The Source type. */
+/* The Source type, and the checks of the field names that a program declares. */
 #include "source_object.h"
 
 #include "exceptions.h"
@@ -6,7 +6,8 @@
 
 #define MAX_NAME_LENGTH 255
 
-Source *source_new(struct agent *agent, const struct event_class *class, PyObject *name, PyObject *fields, int64_t level)
+Source *source_new(struct agent *agent, const struct event_class *class, PyObject *name, PyObject *fields,
+    int64_t level)
 {
     Source *self = (Source *)PyType_GenericAlloc(agent->source_type, 0);
 
@@ -49,23 +50,25 @@ int sources_init(struct agent *agent, PyMethodDef *methods)
     return (agent->source_type = (PyTypeObject *)PyType_FromSpec(&spec)) ? 0 : -1;
 }
 
-int source_refuse(Source *source, struct event *event)
+int source_drop_event(Source *source, struct event *event)
 {
     PyObject *exception = exception_take();
-    bool is_the_programs = exception_is_the_programs(source->agent, exception);
+    bool must_raise = exception_belongs_to_program(source->agent, exception);
     bool is_log = event->source->subject.class->kind == SOURCE_LOG;
 
     event->fields = NULL;
     emit(source->agent, tracer_thread(), event);
-    if (is_the_programs) {
+    if (must_raise) {
         tracer_note("events of '%.200s' were dropped, as the program was interrupted while their values were converted",
             source->name_text.text);
         exception_restore(exception);
         return -1;
     }
     if (__atomic_exchange_n(&source->reported_epoch, event->epoch, __ATOMIC_RELAXED) != event->epoch)
-        exception_report(source->agent, exception, is_log ? "records of the logger '" : "events of '", source->name_text.text,
-            is_log ? "' were dropped, as they could not be formatted" : "' were dropped, as their values do not fit its fields");
+        exception_report(source->agent, exception, is_log ? "records of the logger '" : "events of '",
+            source->name_text.text,
+            is_log ? "' were dropped, as they could not be formatted"
+                   : "' were dropped, as their values do not fit its fields");
     Py_DECREF(exception);
     return 0;
 }
@@ -77,16 +80,16 @@ int source_emit(Source *source, struct event *event, struct value *values, size_
     size_t done = first;
     int outcome = 0;
 
-    recursion_allow(state, HEADROOM);
+    recursion_allow(state, EXTRA_RECURSION);
     while (done < class->field_count && likely(value_convert(&values[done], class->codes[done], objects[done - first])))
         done++;
     event->fields = values;
     if (likely(done == class->field_count))
         emit(source->agent, tracer_thread(), event);
     else
-        outcome = source_refuse(source, event);
+        outcome = source_drop_event(source, event);
     values_release(values + first, done - first);
-    recursion_allow(state, -HEADROOM);
+    recursion_allow(state, -EXTRA_RECURSION);
     return outcome;
 }
 
@@ -100,7 +103,7 @@ static bool is_field_name(PyObject *field)
         && !strchr("0123456789.", name[0]) && name[length - 1] != '.' && !strstr(name, "..");
 }
 
-/* In the trace a dot is an underscore. Readers also mix up NAME with _NAME, and with the length of bytes. */
+/* In the trace, a dot is stored as an underscore. Readers also ignore the underscores at the start of a name. */
 static bool can_be_confused(const char *a, const char *b)
 {
     a += strspn(a, "_");
@@ -110,7 +113,7 @@ static bool can_be_confused(const char *a, const char *b)
     return !*a && !*b;
 }
 
-static const char *lookalike(size_t place, const char *const *names, const char *codes)
+static const char *find_clashing_name(size_t place, const char *const *names, const char *codes)
 {
     char as_stored[2][MAX_NAME_LENGTH + sizeof "_length"];
 
@@ -126,7 +129,8 @@ static const char *lookalike(size_t place, const char *const *names, const char 
     return NULL;
 }
 
-/* A bytes field NAME has its length in `_NAME_length`, as in LTTng. */
+/* Returns whether pmutrace itself adds a field of this name. That includes `_NAME_length` for each bytes field NAME, as
+ * in LTTng. */
 static bool is_added(const char *name, const char *const *names, const char *codes, size_t own_count)
 {
     for (size_t i = 0; codes[i]; i++) {
@@ -134,7 +138,8 @@ static bool is_added(const char *name, const char *const *names, const char *cod
 
         if (i < own_count && !strcmp(name, names[i]))
             return true;
-        if (codes[i] == CODE_BYTES && name[0] == '_' && !strncmp(name + 1, names[i], length) && !strcmp(name + 1 + length, "_length"))
+        if (codes[i] == CODE_BYTES && name[0] == '_' && !strncmp(name + 1, names[i], length)
+            && !strcmp(name + 1 + length, "_length"))
             return true;
     }
     return false;
@@ -162,9 +167,10 @@ const struct event_class *declare_fields(struct declaration own, PyObject *owner
     }
     for (size_t i = 0; i < count; i++)
         if (is_added(names[own_count + i], names, all_codes, own_count))
-            return raise_error("%R cannot have the field %R, which pmutrace adds itself; rename it", owner, PyTuple_GET_ITEM(fields, i));
+            return raise_error("%R cannot have the field %R, which pmutrace adds itself; rename it", owner,
+                PyTuple_GET_ITEM(fields, i));
     for (size_t i = own_count; i < own_count + count; i++) {
-        const char *other = strchr(names[i], '.') ? lookalike(i, names, all_codes) : NULL;
+        const char *other = strchr(names[i], '.') ? find_clashing_name(i, names, all_codes) : NULL;
 
         if (other)
             return raise_error("%R cannot have the field '%s', which a trace would spell like '%s'; rename it", owner,

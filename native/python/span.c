@@ -1,7 +1,8 @@
-/* A named stretch of a program: a context manager, an asynchronous one, or a decorator. */
+/* The type pmutrace.span, which is a context manager, an asynchronous context manager and a decorator. */
 #include "span.h"
 
 #include "exceptions.h"
+#include "generators.h"
 #include "span_awaitable.h"
 #include "span_sources.h"
 #include "tasks.h"
@@ -10,18 +11,19 @@
 #define IDS_PER_BLOCK 1024
 #define UNKNOWN_TASK ((const void *)1)
 
-/* One entry into a span that has yet to be left. */
-struct visit {
+/* The state of one `with` block that is still open. A span object can have several at once. */
+struct entry {
     uint64_t id, channels, epoch;
     const void *thread, *task;
-    PyObject *end; /* NULL, or a Span that stands for the end with the fields that were set. */
+    bool may_yield; /* The block is in a generator, and has a `yield` in it. */
+    PyObject *end; /* NULL, or a second Span object that holds the fields for span:end. */
 };
 
 typedef struct {
     PyObject_VAR_HEAD
     Source *source;
-    struct visit *visits, first_visit;
-    size_t visit_count, visit_room;
+    struct entry *entries, first_entry;
+    size_t entry_count, entry_capacity;
     PyObject *values[];
 } Span;
 
@@ -37,9 +39,9 @@ static always_inline PyObject *make(PyObject *type, PyObject *name, PyObject *na
         return NULL;
     }
     span->source = source;
-    span->visits = &span->first_visit;
-    span->visit_count = 0;
-    span->visit_room = 1;
+    span->entries = &span->first_entry;
+    span->entry_count = 0;
+    span->entry_capacity = 1;
     for (Py_ssize_t i = 0; i < count; i++)
         span->values[i] = Py_NewRef(values[i]);
     if (count)
@@ -74,8 +76,8 @@ static int span_traverse(Span *span, visitproc visit, void *arg)
     Py_VISIT(Py_TYPE(span));
     for (Py_ssize_t i = 0; i < Py_SIZE(span); i++)
         Py_VISIT(span->values[i]);
-    for (size_t i = 0; i < span->visit_count; i++)
-        Py_VISIT(span->visits[i].end);
+    for (size_t i = 0; i < span->entry_count; i++)
+        Py_VISIT(span->entries[i].end);
     return 0;
 }
 
@@ -86,45 +88,46 @@ static void span_dealloc(Span *span)
     PyObject_GC_UnTrack(span);
     for (Py_ssize_t i = 0; i < Py_SIZE(span); i++)
         Py_DECREF(span->values[i]);
-    for (size_t i = 0; i < span->visit_count; i++)
-        Py_XDECREF(span->visits[i].end);
+    for (size_t i = 0; i < span->entry_count; i++)
+        Py_XDECREF(span->entries[i].end);
     Py_DECREF(span->source);
-    if (span->visits != &span->first_visit)
-        free(span->visits);
+    if (span->entries != &span->first_entry)
+        free(span->entries);
     PyObject_GC_Del(span);
     Py_DECREF(type);
 }
 
-static bool remember(Span *span, struct visit visit)
+static bool push_entry(Span *span, struct entry entry)
 {
-    if (span->visit_count == span->visit_room) {
-        struct visit *visits = malloc(2 * span->visit_room * sizeof visit);
+    if (span->entry_count == span->entry_capacity) {
+        struct entry *entries = malloc(2 * span->entry_capacity * sizeof entry);
 
-        if (!visits)
+        if (!entries)
             return false;
-        memcpy(visits, span->visits, span->visit_room * sizeof visit);
-        if (span->visits != &span->first_visit)
-            free(span->visits);
-        span->visits = visits;
-        span->visit_room *= 2;
+        memcpy(entries, span->entries, span->entry_capacity * sizeof entry);
+        if (span->entries != &span->first_entry)
+            free(span->entries);
+        span->entries = entries;
+        span->entry_capacity *= 2;
     }
-    span->visits[span->visit_count++] = visit;
+    span->entries[span->entry_count++] = entry;
     return true;
 }
 
-/* One span object may be open in several threads and tasks. An abandoned task's is left from elsewhere. */
-static size_t find_visit(const Span *span, const void *task)
+/* One span object may be open in several threads and tasks, so find the entry of the calling one. There may be none:
+ * the block of an abandoned task is closed by whichever thread collects it. */
+static size_t find_entry(const Span *span, const void *task)
 {
     const void *thread = PyThreadState_Get();
-    size_t best = span->visit_count - 1;
+    size_t best = span->entry_count - 1;
     bool is_likely = false;
 
-    for (size_t i = span->visit_count; i--;) {
-        const struct visit *visit = &span->visits[i];
+    for (size_t i = span->entry_count; i--;) {
+        const struct entry *entry = &span->entries[i];
 
-        if (visit->thread == thread && visit->task == task)
+        if (entry->thread == thread && entry->task == task)
             return i;
-        if (!is_likely && visit->thread == thread && (visit->task == UNKNOWN_TASK || task == UNKNOWN_TASK)) {
+        if (!is_likely && entry->thread == thread && (entry->task == UNKNOWN_TASK || task == UNKNOWN_TASK)) {
             best = i;
             is_likely = true;
         }
@@ -132,25 +135,25 @@ static size_t find_visit(const Span *span, const void *task)
     return best;
 }
 
-static inline size_t own_visit(const Span *span)
+static inline size_t own_entry(const Span *span)
 {
-    if (span->visit_count == 1)
+    if (span->entry_count == 1)
         return 0;
-    return find_visit(span, own_thread ? task_current(span->source->agent, own_thread) : UNKNOWN_TASK);
+    return find_entry(span, own_thread ? task_current(span->source->agent, own_thread) : UNKNOWN_TASK);
 }
 
-static struct visit recall(Span *span)
+static struct entry pop_entry(Span *span)
 {
-    if (!span->visit_count)
-        return (struct visit){0};
-    size_t index = own_visit(span);
-    struct visit visit = span->visits[index];
-    if (--span->visit_count > index)
-        memmove(&span->visits[index], &span->visits[index + 1], (span->visit_count - index) * sizeof visit);
-    return visit;
+    if (!span->entry_count)
+        return (struct entry){0};
+    size_t index = own_entry(span);
+    struct entry entry = span->entries[index];
+    if (--span->entry_count > index)
+        memmove(&span->entries[index], &span->entries[index + 1], (span->entry_count - index) * sizeof entry);
+    return entry;
 }
 
-/* A pid has 22 bits. With it, ids stay unique where several processes' streams are merged. */
+/* A pid has 22 bits. It is part of the id, so that ids stay unique when the streams of several processes are merged. */
 static uint64_t next_id(struct thread *thread)
 {
     static uint64_t blocks;
@@ -161,8 +164,10 @@ static uint64_t next_id(struct thread *thread)
     return (uint64_t)load_relaxed(tracer.pid) << 40 | ++own->last_span_id;
 }
 
-/* An end may go this way only in the epoch of its beginning, which went to the same one channel. */
-static always_inline bool write_quickly(Span *span, struct source *source, struct thread *thread, const void *task, struct visit *visit)
+/* An end may use the quick path only in the epoch in which the span began. Only then is it sure to go to the same
+ * channel. */
+static always_inline bool write_quickly(Span *span, struct source *source, struct thread *thread, const void *task,
+    struct entry *entry)
 {
     const struct event_class *class = source->subject.class;
     const struct value *name = &span->source->name_text;
@@ -171,30 +176,31 @@ static always_inline bool write_quickly(Span *span, struct source *source, struc
 
     if (!cursor)
         return false;
-    cursor = put(put(put_short(cursor, name->text, name->length + 1), &visit->id, 8), &thread->tid, 4);
+    cursor = put(put(put_short(cursor, name->text, name->length + 1), &entry->id, 8), &thread->tid, 4);
     for (size_t i = SPAN_FIELDS; cursor && i < class->field_count; i++)
-        cursor = put_plain(cursor, event.stream->limit, class->codes[i], span->values[i - SPAN_FIELDS]);
-    if (!cursor || (visit->epoch && visit->epoch != tracer.epoch)) {
+        cursor = put_unconverted(cursor, event.stream->limit, class->codes[i], span->values[i - SPAN_FIELDS]);
+    if (!cursor || (entry->epoch && entry->epoch != tracer.epoch)) {
         quick_cancel(&event);
         return false;
     }
-    visit->channels = 1ull << event.binding->slot;
-    visit->epoch = tracer.epoch;
+    entry->channels = 1ull << event.binding->slot;
+    entry->epoch = tracer.epoch;
     quick_commit(&event, cursor);
     return true;
 }
 
-static never_inline int write_slowly(Span *span, struct source *source, struct thread *thread, struct visit *visit)
+static never_inline int write_slowly(Span *span, struct source *source, struct thread *thread, struct entry *entry)
 {
     struct value values[MAX_ALL_FIELDS];
-    struct event event = {source, .wanted = visit->epoch ? visit->channels : ALL_CHANNELS, .newest_channel = visit->epoch};
+    struct event event = {
+        source, .wanted = entry->epoch ? entry->channels : ALL_CHANNELS, .newest_channel = entry->epoch};
 
     values[0] = span->source->name_text;
-    values[1] = value_number(CODE_U64, visit->id);
+    values[1] = value_number(CODE_U64, entry->id);
     values[2] = value_number(CODE_S32, thread ? thread->tid : 0);
     int outcome = source_emit(span->source, &event, values, SPAN_FIELDS, span->values);
-    visit->channels = event.taken;
-    visit->epoch = event.epoch;
+    entry->channels = event.taken;
+    entry->epoch = event.epoch;
     return outcome;
 }
 
@@ -202,51 +208,30 @@ static PyObject *span_enter(Span *span, PyObject *Py_UNUSED(unused))
 {
     struct agent *agent = span->source->agent;
     struct source *source = &span->source->source;
-    struct visit visit = {.thread = PyThreadState_Get(), .task = UNKNOWN_TASK};
-    bool is_remembered;
+    struct entry entry = {.thread = PyThreadState_Get(), .task = UNKNOWN_TASK};
+    bool is_pushed;
 
     if (is_enabled(agent, source)) {
         struct thread *thread = tracer_thread();
 
         if (thread) {
-            visit.id = next_id(thread);
-            visit.task = task_current(agent, thread);
+            entry.id = next_id(thread);
+            entry.task = task_current(agent, thread);
         }
-        if (!(thread && write_quickly(span, source, thread, visit.task, &visit)) && write_slowly(span, source, thread, &visit) < 0)
+        entry.may_yield = generator_yields_in_block();
+        bool is_written = thread && write_quickly(span, source, thread, entry.task, &entry);
+        if (!is_written && write_slowly(span, source, thread, &entry) < 0)
             return NULL;
     }
     Py_BEGIN_CRITICAL_SECTION(span);
-    is_remembered = remember(span, visit);
+    is_pushed = push_entry(span, entry);
     Py_END_CRITICAL_SECTION();
-    if (!is_remembered && visit.channels)
-        subject_count_loss(&span->source->span_end.subject, visit.channels);
+    if (!is_pushed && entry.channels)
+        subject_count_loss(&span->source->span_end.subject, entry.channels);
     return Py_NewRef(span);
 }
 
-/* An end goes only where its beginning went: not to a run that was joined since, nor from a forked child. */
-static PyObject *span_exit(Span *span, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count))
-{
-    struct agent *agent = span->source->agent;
-    struct visit visit;
-    int outcome = 0;
-
-    Py_BEGIN_CRITICAL_SECTION(span);
-    visit = recall(span);
-    Py_END_CRITICAL_SECTION();
-    if (visit.channels) {
-        Span *end = visit.end ? (Span *)visit.end : span;
-        struct source *source = visit.end ? &end->source->source : &span->source->span_end;
-        struct thread *thread = tracer_thread();
-        bool is_written = thread && write_quickly(end, source, thread, task_current(agent, thread), &visit);
-
-        if (!is_written && is_enabled(agent, source))
-            outcome = write_slowly(end, source, thread, &visit);
-    }
-    Py_XDECREF(visit.end);
-    return outcome < 0 ? NULL : Py_NewRef(Py_None);
-}
-
-/* The end with the earlier end's fields, if there is one, and these. */
+/* Make the object that holds the fields for span:end: those of `earlier`, which may be NULL, and then these. */
 static PyObject *make_end(Span *span, Span *earlier, PyObject *names, PyObject *const *values)
 {
     if (!earlier)
@@ -264,6 +249,48 @@ static PyObject *make_end(Span *span, Span *earlier, PyObject *names, PyObject *
     return end;
 }
 
+/* While a generator is suspended, its open spans also count what the consumer does. The field `span_yields` tells
+ * reports to mark these counts as inexact. */
+static void add_yield_mark(Span *span, struct entry *entry)
+{
+    PyObject *names = PyTuple_Pack(1, span->source->agent->names.span_yields), *yes = Py_True;
+    PyObject *end = names ? make_end(span, (Span *)entry->end, names, &yes) : NULL;
+
+    Py_XDECREF(names);
+    if (end) {
+        Py_XSETREF(entry->end, end);
+        return;
+    }
+    PyErr_Clear();
+    tracer_note("the span '%.200s' may include the work of its generator's consumer", span->source->name_text.text);
+}
+
+/* The end is written only to the channels that got the beginning. So it does not go to a run that was joined later, and
+ * a forked child does not write it. */
+static PyObject *span_exit(Span *span, PyObject *const *Py_UNUSED(args), Py_ssize_t Py_UNUSED(count))
+{
+    struct agent *agent = span->source->agent;
+    struct entry entry;
+    int outcome = 0;
+
+    Py_BEGIN_CRITICAL_SECTION(span);
+    entry = pop_entry(span);
+    Py_END_CRITICAL_SECTION();
+    if (entry.channels) {
+        if (unlikely(entry.may_yield))
+            add_yield_mark(span, &entry);
+        Span *end = entry.end ? (Span *)entry.end : span;
+        struct source *source = entry.end ? &end->source->source : &span->source->span_end;
+        struct thread *thread = tracer_thread();
+        bool is_written = thread && write_quickly(end, source, thread, task_current(agent, thread), &entry);
+
+        if (!is_written && is_enabled(agent, source))
+            outcome = write_slowly(end, source, thread, &entry);
+    }
+    Py_XDECREF(entry.end);
+    return outcome < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *span_set(Span *span, PyObject *const *args, Py_ssize_t positional, PyObject *names)
 {
     PyObject *end = NULL, *earlier = NULL;
@@ -274,19 +301,19 @@ static PyObject *span_set(Span *span, PyObject *const *args, Py_ssize_t position
     if (!names)
         Py_RETURN_NONE;
     Py_BEGIN_CRITICAL_SECTION(span);
-    if (span->visit_count)
-        earlier = Py_XNewRef(span->visits[own_visit(span)].end);
+    if (span->entry_count)
+        earlier = Py_XNewRef(span->entries[own_entry(span)].end);
     Py_END_CRITICAL_SECTION();
     end = make_end(span, (Span *)earlier, names, args);
     Py_XDECREF(earlier);
     if (!end)
         return NULL;
     Py_BEGIN_CRITICAL_SECTION(span);
-    if ((is_open = span->visit_count)) {
-        struct visit *visit = &span->visits[own_visit(span)];
+    if ((is_open = span->entry_count)) {
+        struct entry *entry = &span->entries[own_entry(span)];
 
-        earlier = visit->end;
-        visit->end = end;
+        earlier = entry->end;
+        entry->end = end;
         if (!PyObject_GC_IsTracked((PyObject *)span))
             PyObject_GC_Track(span);
     }
@@ -317,7 +344,9 @@ static PyObject *span_decorate(Span *span, PyObject *args, PyObject *Py_UNUSED(k
 {
     PyObject *function, *fields = PyArg_ParseTuple(args, "O:span", &function) ? fields_of(span) : NULL;
 
-    return fields ? PyObject_CallFunction(span->source->agent->decorate, "OON", function, span->source->name, fields) : NULL;
+    if (!fields)
+        return NULL;
+    return PyObject_CallFunction(span->source->agent->decorate, "OON", function, span->source->name, fields);
 }
 
 static PyMethodDef methods[] = {

@@ -1,4 +1,4 @@
-/* The Finished type. */
+/* The Finished type, which span_awaitable.h describes. */
 #include "span_awaitable.h"
 
 typedef struct {

@@ -3,8 +3,8 @@
 
 #include "exceptions.h"
 
-#define MAX_NAMES 4096 /* A program may make up a name for every span. */
-#define MAX_VARIANTS 64 /* It may also make up the fields. */
+#define MAX_NAMES 4096 /* A program may generate a new name for every span. */
+#define MAX_VARIANTS 64 /* It may also generate the names of the fields. */
 
 static const char *const own_fields[SPAN_FIELDS] = {"span_name", "span_id", "tid"};
 
@@ -30,7 +30,8 @@ static bool has_fields(const Source *source, PyObject *names, const char *codes,
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *ours = PyTuple_GET_ITEM(source->fields, i), *theirs = PyTuple_GET_ITEM(names, i);
 
-        if (source->source.subject.class->codes[SPAN_FIELDS + i] != codes[i] || (ours != theirs && PyUnicode_Compare(ours, theirs)))
+        if (source->source.subject.class->codes[SPAN_FIELDS + i] != codes[i]
+            || (ours != theirs && PyUnicode_Compare(ours, theirs)))
             return false;
     }
     return true;
@@ -41,7 +42,8 @@ static Source *declare(struct agent *agent, PyObject *name, PyObject *names, con
     PyObject *fields = names ? Py_NewRef(names) : PyTuple_New(0);
     struct declaration own = {SOURCE_SPAN, is_end ? SPAN_END : SPAN_BEGIN, "sQi", own_fields};
     const struct event_class *begin = fields ? declare_fields(own, name, fields, codes) : NULL;
-    const struct event_class *end = begin ? source_declare(&(struct declaration){SOURCE_SPAN, SPAN_END, "sQi", own_fields}) : NULL;
+    struct declaration end_without_fields = {SOURCE_SPAN, SPAN_END, "sQi", own_fields};
+    const struct event_class *end = begin ? source_declare(&end_without_fields) : NULL;
     Source *source = end ? source_new(agent, begin, name, fields, 0) : NULL;
 
     if (source) {

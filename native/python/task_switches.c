@@ -1,8 +1,9 @@
-/* Each version of Python shows the steps of tasks in another way. */
+/* See when asyncio switches tasks. That needs a different hook in Python 3.11, in 3.12 and 3.13, and from 3.14 on. */
 #include "task_switches.h"
 
 #include "emit.h"
 #include "monitoring.h"
+#include "patches.h"
 #include "tasks.h"
 
 int task_switches_init(struct agent *agent)
@@ -14,11 +15,13 @@ int task_switches_init(struct agent *agent)
 
 #if TASKS_BY_PATCH
 
-/* Python 3.11 has no hook for it. So the C functions that resume a coroutine are wrapped, for the whole process. */
+/* Python 3.11 has no hook for task switches. So we wrap the C functions that resume a coroutine, for the whole
+ * process. */
 
-static sendfunc plain_am_send;
+static sendfunc original_am_send;
 
-/* What a task can run, with its plain functions. The last two are `anext(generator)` and `generator.aclose()`. */
+/* The types that a task can run, with their original functions. The last two are the results of `anext(generator)` and
+ * `generator.aclose()`. */
 static struct resumable {
     PyTypeObject *type;
     iternextfunc next;
@@ -26,7 +29,7 @@ static struct resumable {
 } resumables[] = {{.type = &PyCoro_Type}, {.type = ASYNC_SEND_TYPE}, {.type = ASYNC_THROW_TYPE}};
 
 struct step {
-    struct agent *agent; /* NULL if the coroutine is only one that the running task awaits. */
+    struct agent *agent; /* NULL if this does not begin a step of a task. */
     PyObject *outer;
 };
 
@@ -51,7 +54,7 @@ static struct step step_begins(void)
     return step;
 }
 
-static bool is_root(struct agent *agent, PyObject *coroutine)
+static bool is_outermost(struct agent *agent, PyObject *coroutine)
 {
     PyObject *exception = exception_take(), *task = current_task(agent), *root = NULL;
 
@@ -62,20 +65,21 @@ static bool is_root(struct agent *agent, PyObject *coroutine)
     return !root || root == coroutine;
 }
 
-/* In the step that was under way when recording began, the first coroutine seen is not the task's own. */
+/* If the recording began in the middle of a step, the first coroutine that we see is not the task's outermost one. Its
+ * return is then not the end of the step. */
 static void step_ends(struct step step, PyObject *coroutine, bool is_suspended)
 {
     if (!step.agent)
         return;
     python_thread(own_thread)->stepping = step.outer;
-    if (tracer.follows_tasks && (is_suspended || is_root(step.agent, coroutine)))
-        emit_task_switch(step.agent, own_thread, task_beside_asyncio(own_thread));
+    if (tracer.follows_tasks && (is_suspended || is_outermost(step.agent, coroutine)))
+        emit_task_switch(step.agent, own_thread, task_outside_asyncio(own_thread));
 }
 
 static PySendResult stepping_am_send(PyObject *coroutine, PyObject *argument, PyObject **result)
 {
     struct step step = step_begins();
-    PySendResult outcome = plain_am_send(coroutine, argument, result);
+    PySendResult outcome = original_am_send(coroutine, argument, result);
 
     step_ends(step, coroutine, outcome == PYGEN_NEXT);
     return outcome;
@@ -111,7 +115,8 @@ static PyObject *stepping_send(PyObject *coroutine, PyObject *argument)
 static PyObject *stepping_throw(PyObject *coroutine, PyObject *const *args, Py_ssize_t count)
 {
     struct step step = step_begins();
-    PyObject *result = ((__typeof__(&stepping_throw))(void (*)(void))resumable_of(coroutine)->throw)(coroutine, args, count);
+    PyCFunction original = resumable_of(coroutine)->throw;
+    PyObject *result = ((__typeof__(&stepping_throw))(void (*)(void))original)(coroutine, args, count);
 
     step_ends(step, coroutine, result);
     return result;
@@ -121,23 +126,17 @@ static void wrap(struct resumable *resumable)
 {
     if ((resumable->next = resumable->type->tp_iternext))
         resumable->type->tp_iternext = stepping_next;
-    for (PyMethodDef *method = resumable->type->tp_methods; method->ml_name; method++) {
-        if (!strcmp(method->ml_name, "send") && method->ml_flags == METH_O) {
-            resumable->send = method->ml_meth;
-            method->ml_meth = stepping_send;
-        } else if (!strcmp(method->ml_name, "throw") && method->ml_flags == METH_FASTCALL) {
-            resumable->throw = method->ml_meth;
-            method->ml_meth = AS_METHOD(stepping_throw);
-        }
-    }
+    patch_method(resumable->type->tp_methods, "send", METH_O, &resumable->send, stepping_send);
+    patch_method(resumable->type->tp_methods, "throw", METH_FASTCALL, &resumable->throw, AS_METHOD(stepping_throw));
 }
 
-/* From the start of the recording, so that the end of the step with the first span is seen. */
-void task_switches_arrange(struct agent *Py_UNUSED(agent), bool is_recording)
+/* The wrappers are installed when the recording starts, and not at the first span. Otherwise we would miss the end of
+ * the step that contains that span. */
+void task_switches_update(struct agent *Py_UNUSED(agent), bool is_recording)
 {
-    if (!is_recording || plain_am_send)
+    if (!is_recording || original_am_send)
         return;
-    plain_am_send = PyCoro_Type.tp_as_async->am_send;
+    original_am_send = PyCoro_Type.tp_as_async->am_send;
     PyCoro_Type.tp_as_async->am_send = stepping_am_send;
     for (size_t i = 0; i < COUNT_OF(resumables); i++)
         wrap(&resumables[i]);
@@ -180,7 +179,7 @@ static int on_change(PyDict_WatchEvent event, PyObject *Py_UNUSED(dict), PyObjec
         own->task = task;
         own->task_version = version;
         own->task_agent = agent;
-        emit_task_switch(agent, own_thread, task ?: task_beside_asyncio(own_thread));
+        emit_task_switch(agent, own_thread, task ?: task_outside_asyncio(own_thread));
     }
     return 0;
 }
@@ -189,19 +188,21 @@ void task_switches_hook(struct agent *agent)
 {
     if (!is_first_to_hook(agent))
         return;
-    if ((agent->tasks.watcher = PyDict_AddWatcher(on_change)) < 0 || PyDict_Watch(agent->tasks.watcher, agent->tasks.current) < 0)
+    agent->tasks.watcher = PyDict_AddWatcher(on_change);
+    if (agent->tasks.watcher < 0 || PyDict_Watch(agent->tasks.watcher, agent->tasks.current) < 0)
         report_no_hook("other tools have taken all the watchers of dicts");
     else
         fetch_add(agent->tasks.version, 1);
 }
 
-void task_switches_arrange(struct agent *Py_UNUSED(agent), bool Py_UNUSED(is_recording))
+void task_switches_update(struct agent *Py_UNUSED(agent), bool Py_UNUSED(is_recording))
 {
 }
 
 #elif TASKS_BY_CONTEXT_WATCHER
 
-/* From Python 3.14 on, a step begins where a coroutine starts or resumes, and has ended when its context is left. */
+/* From Python 3.14 on, a step begins when a coroutine starts or resumes, and ends when the thread leaves its
+ * context. */
 
 static void look_at_task(struct agent *agent)
 {
@@ -211,7 +212,7 @@ static void look_at_task(struct agent *agent)
         return;
     PyObject *exception = exception_take(), *task = task_current(agent, thread);
     exception_restore(exception);
-    if (task != python_thread(thread)->announced)
+    if (task != python_thread(thread)->written_task)
         emit_task_switch(agent, thread, task);
 }
 
@@ -231,7 +232,8 @@ static PyObject *on_resume(PyObject *self, PyObject *const *args, size_t count, 
     Py_RETURN_NONE;
 }
 
-static PyObject *on_throw(PyObject *self, PyObject *const *Py_UNUSED(args), size_t Py_UNUSED(count), PyObject *Py_UNUSED(names))
+static PyObject *on_throw(PyObject *self, PyObject *const *Py_UNUSED(args), size_t Py_UNUSED(count),
+    PyObject *Py_UNUSED(names))
 {
     look_at_task(((Callback *)self)->agent);
     Py_RETURN_NONE;
@@ -252,7 +254,7 @@ void task_switches_hook(struct agent *agent)
     tracer_resume(own_thread);
 }
 
-void task_switches_arrange(struct agent *agent, bool is_recording)
+void task_switches_update(struct agent *agent, bool is_recording)
 {
     if (is_recording || !load_acquire(agent->tasks.is_hooked))
         return;

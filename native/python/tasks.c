@@ -1,9 +1,9 @@
-/* Ask _asyncio for the current task. Every loop steps its tasks through that module. */
+/* Ask the module _asyncio for the current task. Every asyncio loop, including uvloop, runs its tasks through it. */
 #include "tasks.h"
 
 #include "values.h"
 
-bool tasks_learn_asyncio(struct agent *agent, PyObject *module)
+bool tasks_find_asyncio(struct agent *agent, PyObject *module)
 {
     PyMethodDef *get_running_loop = module_function(module, "_get_running_loop");
     PyMethodDef *current_task = module_function(module, "current_task");
@@ -12,7 +12,7 @@ bool tasks_learn_asyncio(struct agent *agent, PyObject *module)
     PyObject *get_name = type && PyType_Check(type) ? PyObject_GetAttr(type, agent->names.get_name) : NULL;
     bool has_current = TASKS_BY_CONTEXT_WATCHER ? current_task != NULL : current && PyDict_Check(current);
 
-    /* It may be in the middle of its import. */
+    /* The module may still be being imported. */
     if (!get_running_loop || !get_name || !has_current) {
         PyErr_Clear();
         Py_XDECREF(type);
@@ -33,7 +33,7 @@ bool tasks_learn_asyncio(struct agent *agent, PyObject *module)
     return true;
 }
 
-/* A number that changes with the current tasks, or 0 if there is none. */
+/* Returns a number that changes whenever some loop's current task does, or 0 if no such number is available. */
 static uint64_t tasks_version(const struct agent *agent)
 {
 #if TASKS_BY_PATCH
@@ -45,11 +45,10 @@ static uint64_t tasks_version(const struct agent *agent)
 
 static PyObject *task_of_loop(struct agent *agent, PyObject *loop)
 {
-    typedef PyObject *(*with_keywords)(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
-
     if (!TASKS_BY_CONTEXT_WATCHER)
         return dict_get(agent->tasks.current, loop);
-    return ((with_keywords)(void (*)(void))agent->tasks.current_task)(agent->tasks.module, &loop, 1, NULL);
+    fastcall_with_keywords current_task = (fastcall_with_keywords)(void (*)(void))agent->tasks.current_task;
+    return current_task(agent->tasks.module, &loop, 1, NULL);
 }
 
 PyObject *task_of_asyncio(struct agent *agent, struct thread *thread)
@@ -88,12 +87,12 @@ enum task_kind task_kind(struct thread *thread, PyObject *task)
 {
     if (task && task == python_thread(thread)->greenlet)
         return GREENLET_TASK;
-    if (task && task == python_thread(thread)->driven)
+    if (task && task == python_thread(thread)->framework_task)
         return PyContext_CheckExact(task) ? CONTEXT_TASK : COROUTINE_TASK;
     return ASYNCIO_TASK;
 }
 
-/* This calls no method that a subclass could have written in Python. */
+/* This calls no method that a subclass could override in Python. */
 void task_name(struct agent *agent, struct thread *thread, PyObject *task, struct value *value)
 {
     enum task_kind kind = task_kind(thread, task);
@@ -102,7 +101,7 @@ void task_name(struct agent *agent, struct thread *thread, PyObject *task, struc
     if (kind == GREENLET_TASK)
         name = PyType_GetName(Py_TYPE(task));
     else if (kind != ASYNCIO_TASK)
-        name = PyObject_GenericGetAttr(python_thread(thread)->driven_coroutine, agent->names.__qualname__);
+        name = PyObject_GenericGetAttr(python_thread(thread)->framework_coroutine, agent->names.__qualname__);
     else if (task && PyObject_TypeCheck(task, (PyTypeObject *)agent->tasks.type))
         name = PyObject_CallOneArg(agent->tasks.get_name, task);
     else if (task)

@@ -18,7 +18,8 @@ static Py_ssize_t field_index(const Source *self, PyObject *name)
     return -1;
 }
 
-static bool arrange(const Source *self, PyObject *const *args, Py_ssize_t count, PyObject *names, PyObject **ordered)
+static bool order_values(const Source *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
+    PyObject **ordered)
 {
     Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
 
@@ -50,7 +51,7 @@ static always_inline bool write_quickly(Source *self, PyObject *const *args, Py_
     if (!cursor)
         return false;
     for (Py_ssize_t i = 0; i < count; i++) {
-        if (unlikely(!(cursor = put_plain(cursor, event.stream->limit, codes[i], args[i])))) {
+        if (unlikely(!(cursor = put_unconverted(cursor, event.stream->limit, codes[i], args[i])))) {
             quick_cancel(&event);
             return false;
         }
@@ -65,8 +66,8 @@ static never_inline PyObject *write_slowly(Source *self, PyObject *const *args, 
     struct value values[MAX_FIELDS];
     struct event event = {&self->source, .wanted = ALL_CHANNELS};
 
-    if (!arrange(self, args, count, names, ordered))
-        return source_refuse(self, &event) < 0 ? NULL : Py_NewRef(Py_None);
+    if (!order_values(self, args, count, names, ordered))
+        return source_drop_event(self, &event) < 0 ? NULL : Py_NewRef(Py_None);
     if (names && load_relaxed(self->source.quick) && write_quickly(self, ordered, PyTuple_GET_SIZE(self->fields)))
         Py_RETURN_NONE;
     return source_emit(self, &event, values, 0, ordered) < 0 ? NULL : Py_NewRef(Py_None);
@@ -80,7 +81,7 @@ static never_inline PyObject *write_enabled(Source *self, PyObject *const *args,
     return write_slowly(self, args, count, names);
 }
 
-/* A method, since the interpreter has a shorter way to call those than to call an object. */
+/* A tracepoint is a bound method, because the interpreter calls those faster than other callable objects. */
 static PyObject *tracepoint_call(Source *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
     if (load_relaxed(self->source.quick) && source_is_bound(&self->source))
@@ -90,10 +91,12 @@ static PyObject *tracepoint_call(Source *self, PyObject *const *args, Py_ssize_t
     return write_slowly(self, args, count, names);
 }
 
-/* A function that is sent to another process takes the tracepoints that it uses along. */
+/* Tracepoints can be pickled, because a function that is sent to another process is pickled with those that it uses. */
 static PyObject *tracepoint_reduce(Source *self, PyObject *Py_UNUSED(unused))
 {
-    return Py_BuildValue("O(OOs)", self->agent->declare_again, self->name, self->fields, self->source.subject.class->codes);
+    const char *codes = self->source.subject.class->codes;
+
+    return Py_BuildValue("O(OOs)", self->agent->declare_again, self->name, self->fields, codes);
 }
 
 static PyMethodDef methods[] = {
@@ -123,18 +126,20 @@ static bool check_name(PyObject *name)
     if (!PyUnicode_Check(name) || !is_one_word(name))
         return raise_error("a tracepoint's name is text without spaces, such as 'web:request', not %.80R", name);
     if (PyUnicode_GET_LENGTH(name) > MAX_NAME_LENGTH)
-        return raise_error("a tracepoint's name has %zd characters, and the limit is %d", PyUnicode_GET_LENGTH(name), MAX_NAME_LENGTH);
+        return raise_error("a tracepoint's name has %zd characters, and the limit is %d", PyUnicode_GET_LENGTH(name),
+            MAX_NAME_LENGTH);
     for (size_t i = 0; i < COUNT_OF(reserved); i++)
         if (!PyUnicode_CompareWithASCIIString(name, reserved[i]))
             return raise_error("%R is one of pmutrace's own events; give the tracepoint another name", name);
     return true;
 }
 
-/* The one source of a tracepoint, however often it is declared. */
+/* Each tracepoint has one source, however often it is declared. */
 static PyObject *find_source(struct agent *agent, PyObject *name, PyObject *fields, const char *codes)
 {
     const char *text = PyUnicode_AsUTF8(name);
-    const struct event_class *class = text ? declare_fields((struct declaration){SOURCE_TRACEPOINT, text, "", NULL}, name, fields, codes) : NULL;
+    struct declaration own = {SOURCE_TRACEPOINT, text, "", NULL};
+    const struct event_class *class = text ? declare_fields(own, name, fields, codes) : NULL;
     PyObject *key = class ? PyLong_FromVoidPtr((void *)class) : NULL, *exact = key ? PyUnicode_FromObject(name) : NULL;
     PyObject *made = exact ? (PyObject *)source_new(agent, class, exact, fields, 0) : NULL;
     PyObject *source = made ? Py_XNewRef(PyDict_SetDefault(agent->tracepoints, key, made)) : NULL;
@@ -149,8 +154,15 @@ static char code_of_type(PyObject *object)
 {
     PyTypeObject *type = (PyTypeObject *)object;
 
-    return type == &PyLong_Type ? CODE_S64 : type == &PyFloat_Type ? CODE_DOUBLE : type == &PyBool_Type ? CODE_BOOL
-        : type == &PyUnicode_Type ? CODE_STRING : type == &PyBytes_Type ? CODE_BYTES : CODE_NONE;
+    if (type == &PyLong_Type)
+        return CODE_S64;
+    if (type == &PyFloat_Type)
+        return CODE_DOUBLE;
+    if (type == &PyBool_Type)
+        return CODE_BOOL;
+    if (type == &PyUnicode_Type)
+        return CODE_STRING;
+    return type == &PyBytes_Type ? CODE_BYTES : CODE_NONE;
 }
 
 PyObject *tracepoint_declare(struct agent *agent, PyObject *const *args, Py_ssize_t count, PyObject *names)
@@ -158,7 +170,8 @@ PyObject *tracepoint_declare(struct agent *agent, PyObject *const *args, Py_ssiz
     char codes[MAX_FIELDS + 1] = "";
 
     if (count != 1)
-        return PyErr_Format(PyExc_TypeError, "tracepoint() takes a name, then fields by keyword (%zd positional arguments given)", count);
+        return PyErr_Format(PyExc_TypeError,
+            "tracepoint() takes a name, then fields by keyword (%zd positional arguments given)", count);
     if (!check_name(args[0]))
         return NULL;
     for (Py_ssize_t i = 0; names && i < SMALLER(PyTuple_GET_SIZE(names), MAX_FIELDS); i++)
@@ -180,8 +193,11 @@ PyObject *tracepoint_declare_again(struct agent *agent, PyObject *args)
 
     if (!PyArg_ParseTuple(args, "UO!s", &name, &PyTuple_Type, &fields, &codes) || !check_name(name))
         return NULL;
-    bool is_valid = strspn(codes, "qd?sy") == (size_t)PyTuple_GET_SIZE(fields) && strlen(codes) == strspn(codes, "qd?sy");
+    size_t count = PyTuple_GET_SIZE(fields);
+    bool is_valid = strlen(codes) == count && strspn(codes, "qd?sy") == count;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(fields); i++)
         is_valid &= PyUnicode_Check(PyTuple_GET_ITEM(fields, i));
-    return is_valid ? find_source(agent, name, fields, codes) : PyErr_Format(PyExc_ValueError, "not a pickled tracepoint");
+    if (!is_valid)
+        return PyErr_Format(PyExc_ValueError, "not a pickled tracepoint");
+    return find_source(agent, name, fields, codes);
 }

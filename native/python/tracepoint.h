@@ -5,5 +5,5 @@
 int tracepoints_init(struct agent *agent);
 PyObject *tracepoint_declare(struct agent *agent, PyObject *const *args, Py_ssize_t count, PyObject *names);
 
-/* From what a pickled one holds: its name, its fields and their codes. */
+/* Declare a tracepoint from its pickled form: its name, its fields and their type codes. */
 PyObject *tracepoint_declare_again(struct agent *agent, PyObject *args);

@@ -1,11 +1,11 @@
-/* Convert values, and cut those that are too long. */
+/* Convert Python objects to field values, and truncate those that are too long. */
 #include "values.h"
 
 #define CUT_MARK "...[truncated]"
 #define CUT_LENGTH (MAX_LENGTH - (sizeof CUT_MARK - 1))
 
-/* Takes the reference to `bytes`. */
-static bool own(struct value *value, PyObject *bytes)
+/* Takes over the reference to `bytes`. */
+static bool set_bytes(struct value *value, PyObject *bytes)
 {
     if (!bytes)
         return false;
@@ -16,7 +16,7 @@ static bool own(struct value *value, PyObject *bytes)
     return true;
 }
 
-static bool cut(struct value *value, const char *text, size_t length)
+static bool truncate_text(struct value *value, const char *text, size_t length)
 {
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, length + strlen(CUT_MARK));
 
@@ -24,7 +24,7 @@ static bool cut(struct value *value, const char *text, size_t length)
         memcpy(PyBytes_AS_STRING(bytes), text, length);
         strcpy(PyBytes_AS_STRING(bytes) + length, CUT_MARK);
     }
-    return own(value, bytes);
+    return set_bytes(value, bytes);
 }
 
 static PyObject *escape_nuls(const char *text, size_t length)
@@ -41,22 +41,22 @@ static PyObject *escape_nuls(const char *text, size_t length)
 }
 
 /* A NUL would end the string early, and a lone surrogate is not UTF-8: both are stored as Python escapes. */
-static bool convert_awkward_string(struct value *value, PyObject *string)
+static bool encode_string(struct value *value, PyObject *string)
 {
     PyObject *start = PyUnicode_Substring(string, 0, MAX_LENGTH + 1);
-    bool encoded = start && own(value, PyUnicode_AsEncodedString(start, "utf-8", "backslashreplace"));
+    bool encoded = start && set_bytes(value, PyUnicode_AsEncodedString(start, "utf-8", "backslashreplace"));
 
     Py_XDECREF(start);
     if (!encoded)
         return false;
-    if (strlen(value->text) != value->length && !own(value, escape_nuls(value->text, value->length)))
+    if (strlen(value->text) != value->length && !set_bytes(value, escape_nuls(value->text, value->length)))
         return false;
     if (value->length <= MAX_LENGTH)
         return true;
     size_t length = CUT_LENGTH;
     while ((value->text[length] & 0xC0) == 0x80)
         length--;
-    return cut(value, value->text, length);
+    return truncate_text(value, value->text, length);
 }
 
 static bool convert_string(struct value *value, PyObject *object)
@@ -69,7 +69,7 @@ static bool convert_string(struct value *value, PyObject *object)
         if (strlen(value->text) == value->length)
             return true;
     }
-    return convert_awkward_string(value, object);
+    return encode_string(value, object);
 }
 
 static bool convert_bytes(struct value *value, PyObject *object)
@@ -83,9 +83,9 @@ static bool convert_bytes(struct value *value, PyObject *object)
     }
     if (PyObject_GetBuffer(object, &view, PyBUF_SIMPLE) < 0)
         return false;
-    /* A copy, since another field's __str__ could resize a bytearray. */
-    bool done = view.len > MAX_LENGTH ? cut(value, view.buf, CUT_LENGTH)
-                                      : own(value, PyBytes_FromStringAndSize(view.buf, view.len));
+    /* Make a copy, because the __str__ of another field's value could resize a bytearray. */
+    bool done = view.len > MAX_LENGTH ? truncate_text(value, view.buf, CUT_LENGTH)
+                                      : set_bytes(value, PyBytes_FromStringAndSize(view.buf, view.len));
     PyBuffer_Release(&view);
     return done;
 }

@@ -2,12 +2,13 @@
 #pragma once
 #include "agent.h"
 
-#define MAX_LENGTH 65536 /* of a string or bytes */
+#define MAX_LENGTH 65536 /* The most bytes of a str or bytes field. */
 
 /* On failure an exception is set. `object` must outlive the value. */
 bool value_convert(struct value *value, char code, PyObject *object);
 
-/* Takes the reference to `object`, which may be NULL. On failure the value is an empty string. */
+/* Like value_convert, but takes over the reference to `object`, which may be NULL. On failure the value is an empty
+ * string. */
 bool value_adopt(struct value *value, char code, PyObject *object);
 
 static inline void values_release(struct value *values, size_t count)
@@ -16,8 +17,9 @@ static inline void values_release(struct value *values, size_t count)
         Py_XDECREF((PyObject *)values[count].owner);
 }
 
-/* Store an object of its field's exact type as it is. Returns NULL for any other, or if it does not fit. */
-static always_inline char *put_plain(char *cursor, const char *limit, char code, PyObject *object)
+/* Store an object that has exactly its field's type and needs no conversion. Returns NULL for any other object, or if
+ * there is no room. */
+static always_inline char *put_unconverted(char *cursor, const char *limit, char code, PyObject *object)
 {
     int64_t integer;
 

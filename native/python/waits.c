@@ -1,4 +1,7 @@
-/* A future does not say what it stands for. So the names of the innermost functions that await it decide. */
+/* Find out what a suspended task waits for.
+ *
+ * A future does not say what it stands for. So we go by the names of the innermost functions that await it.
+ */
 #include "waits.h"
 
 #include <fnmatch.h>
@@ -7,14 +10,15 @@
 #include "patches.h"
 #include "tasks.h"
 
-#define NAMES_READ 6 /* Further out lie the program's own functions. */
+#define NAMES_READ 6 /* Functions further out are usually the program's own. */
 #define MAX_SLEEP_SECONDS 1e9
 
-/* The first pattern that matches a qualified name, or its last part, decides. */
+/* The first pattern that matches decides. A pattern with a dot is matched against the qualified name, and any other
+ * against the name's last part. */
 static const struct {
     const char *pattern;
     enum wait_reason reason;
-} meanings[] = {
+} patterns[] = {
     {"sleep", FOR_SLEEP}, {"checkpoint", FOR_LOOP}, {"cancel_shielded_checkpoint", FOR_LOOP},
     {"acquire*", FOR_LOCK}, {"*Queue.*", FOR_LOCK}, {"Memory*Stream.*", FOR_LOCK}, {"Memory*Channel.*", FOR_LOCK},
     {"Condition.*", FOR_LOCK}, {"Barrier.*", FOR_LOCK},
@@ -26,7 +30,8 @@ static const struct {
     {"execute*", FOR_IO}, {"_do_execute", FOR_IO},
 };
 
-/* Web frameworks have tasks that only watch over a request. What those await is not what the request waits for. */
+/* Web frameworks have tasks that only listen for a disconnect or pass a response on. The request does not wait for what
+ * these tasks await. */
 static const char disconnect_watcher[] = ".listen_for_disconnect", relay_scope[] = "BaseHTTPMiddleware.__call__.";
 static const char *const relays[] = {".call_next", ".body_stream", ".send_no_error", ".wrap"};
 
@@ -49,14 +54,15 @@ static enum wait_reason reason_of(const char *name)
 {
     const char *dot = strrchr(name, '.'), *last = dot ? dot + 1 : name;
 
-    for (size_t i = 0; i < COUNT_OF(meanings); i++)
-        if (matches(meanings[i].pattern, strchr(meanings[i].pattern, '.') ? name : last))
-            return meanings[i].reason;
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (matches(patterns[i].pattern, strchr(patterns[i].pattern, '.') ? name : last))
+            return patterns[i].reason;
     return FOR_OTHER;
 }
 
-/* A busy loop notices a timer late, and the task is ready from when it was due. */
-static struct wait sleep_in(struct agent *agent, PyObject *frame)
+/* Get the length of a sleep from its frame. A busy loop notices a timer late, and the task counts as ready from the
+ * time when the timer was due. */
+static struct wait wait_of_sleep(struct agent *agent, PyObject *frame)
 {
     if (!frame || !PyFrame_Check(frame))
         return (struct wait){.reason = FOR_SLEEP};
@@ -73,7 +79,8 @@ static struct wait sleep_in(struct agent *agent, PyObject *frame)
     return (struct wait){FOR_SLEEP, .timeout_ns = seconds < MAX_SLEEP_SECONDS ? seconds * 1e9 : 0};
 }
 
-/* gevent's locks, events and queues are compiled, and so have no frame. */
+/* gevent's locks, events and queues are compiled and have no frame. So a switch to the hub from an unknown function
+ * counts as a wait for a lock. */
 struct wait wait_of_frame(struct agent *agent, PyObject *frame, bool is_to_hub)
 {
     if (!frame || !PyFrame_Check(frame))
@@ -82,7 +89,7 @@ struct wait wait_of_frame(struct agent *agent, PyObject *frame, bool is_to_hub)
     enum wait_reason reason = reason_of(text_of(code_qualified_name(code)));
     Py_DECREF(code);
     if (reason == FOR_SLEEP)
-        return sleep_in(agent, frame);
+        return wait_of_sleep(agent, frame);
     return (struct wait){.reason = reason == FOR_OTHER && is_to_hub ? FOR_LOCK : reason};
 }
 
@@ -96,7 +103,7 @@ static bool has_frame(PyObject *object)
     return PyCoro_CheckExact(object) || PyGen_CheckExact(object) || PyAsyncGen_CheckExact(object);
 }
 
-/* Borrowed from `object`, which is suspended. NULL if it awaits nothing that can be seen. */
+/* Returns what the suspended `object` awaits (borrowed), or NULL if that cannot be seen. */
 static PyObject *awaited_by(struct agent *agent, PyObject *object)
 {
     PyObject *inner = NULL;
@@ -123,7 +130,7 @@ static bool is_true(PyObject *coroutine, PyObject *name)
     return value == Py_True;
 }
 
-static bool only_watches(struct agent *agent, PyObject *coroutine, enum wait_reason reason)
+static bool is_framework_watcher(struct agent *agent, PyObject *coroutine, enum wait_reason reason)
 {
     bool watches = false;
 
@@ -140,7 +147,8 @@ static bool only_watches(struct agent *agent, PyObject *coroutine, enum wait_rea
     return watches;
 }
 
-/* Streams wait for events too, so an event is a lock only if nothing further out says more. */
+/* Streams also wait for events internally. So an event counts as a lock only if no function further out gives a better
+ * reason. */
 static struct wait wait_of_coroutine(struct agent *agent, PyObject *coroutine)
 {
     PyObject *chain[NAMES_READ], *last = coroutine;
@@ -162,14 +170,14 @@ static struct wait wait_of_coroutine(struct agent *agent, PyObject *coroutine)
             PyObject *frame = PyObject_GenericGetAttr(object, agent->waits.frame);
 
             PyErr_Clear();
-            wait = sleep_in(agent, frame);
+            wait = wait_of_sleep(agent, frame);
             Py_XDECREF(frame);
         }
         Py_XDECREF(name);
     }
     if (wait.reason == FOR_OTHER && is_event)
         wait.reason = FOR_LOCK;
-    if ((wait.reason == FOR_LOCK || wait.reason == FOR_IO) && only_watches(agent, coroutine, wait.reason))
+    if ((wait.reason == FOR_LOCK || wait.reason == FOR_IO) && is_framework_watcher(agent, coroutine, wait.reason))
         wait.reason = FOR_OTHER;
     wait.awaited = has_frame(last) ? NULL : last;
     return wait;
@@ -189,13 +197,13 @@ void emit_wait(struct agent *agent, const void *task, struct wait wait)
     exception_restore(exception);
 }
 
-/* A new reference, or NULL. */
+/* Returns a new reference to the task's coroutine, or NULL. */
 static PyObject *coroutine_of(struct agent *agent, struct thread *thread, PyObject *task)
 {
     enum task_kind kind = task_kind(thread, task);
 
     if (kind == CONTEXT_TASK || kind == COROUTINE_TASK)
-        return Py_NewRef(python_thread(thread)->driven_coroutine);
+        return Py_NewRef(python_thread(thread)->framework_coroutine);
     if (!task || kind == GREENLET_TASK || !PyObject_TypeCheck(task, (PyTypeObject *)agent->tasks.type))
         return NULL;
     PyObject *coroutine = PyObject_CallMethodOneArg(agent->tasks.type, agent->names.get_coro, task);
@@ -206,14 +214,14 @@ static PyObject *coroutine_of(struct agent *agent, struct thread *thread, PyObje
 void waits_switch(struct agent *agent, struct thread *thread, PyObject *task)
 {
     struct python_thread *own = python_thread(thread);
-    PyObject *waiter = own->waiter;
+    PyObject *coroutine = own->coroutine;
 
-    if (task == own->announced)
+    if (task == own->written_task)
         return;
-    own->waiter = load_relaxed(agent->waits.is_wanted) ? coroutine_of(agent, thread, task) : NULL;
-    if (waiter)
-        emit_wait(agent, own->announced, wait_of_coroutine(agent, waiter));
-    Py_XDECREF(waiter);
+    own->coroutine = load_relaxed(agent->waits.is_wanted) ? coroutine_of(agent, thread, task) : NULL;
+    if (coroutine)
+        emit_wait(agent, own->written_task, wait_of_coroutine(agent, coroutine));
+    Py_XDECREF(coroutine);
 }
 
 static void emit_result(PyObject *future)
@@ -227,19 +235,19 @@ static void emit_result(PyObject *future)
     }
 }
 
-/* From Python 3.12 on, these methods are also given their class. */
+/* From Python 3.12 on, these methods also get their class as an argument, so each needs two wrappers. */
 #define RESULT_HOOKS(name)                                                                                        \
-    static PyCFunction plain_##name;                                                                              \
+    static PyCFunction original_##name;                                                                              \
     static PyObject *name(PyObject *future, PyObject *value)                                                      \
     {                                                                                                             \
         emit_result(future);                                                                                      \
-        return plain_##name(future, value);                                                                       \
+        return original_##name(future, value);                                                                       \
     }                                                                                                             \
     static PyObject *name##_in_class(                                                                             \
         PyObject *future, PyTypeObject *class, PyObject *const *args, Py_ssize_t count, PyObject *names)          \
     {                                                                                                             \
         emit_result(future);                                                                                      \
-        return ((__typeof__(&name##_in_class))(void (*)(void))plain_##name)(future, class, args, count, names);   \
+        return ((__typeof__(&name##_in_class))(void (*)(void))original_##name)(future, class, args, count, names);   \
     }
 RESULT_HOOKS(set_result)
 RESULT_HOOKS(set_exception)
@@ -250,10 +258,10 @@ void waits_hook_futures(struct agent *agent, PyObject *asyncio)
     PyMethodDef *methods = type && PyType_Check(type) ? ((PyTypeObject *)type)->tp_methods : NULL;
     int with_class = METH_METHOD | METH_FASTCALL | METH_KEYWORDS;
 
-    patch_method(methods, "set_result", METH_O, &plain_set_result, set_result);
-    patch_method(methods, "set_result", with_class, &plain_set_result, AS_METHOD(set_result_in_class));
-    patch_method(methods, "set_exception", METH_O, &plain_set_exception, set_exception);
-    patch_method(methods, "set_exception", with_class, &plain_set_exception, AS_METHOD(set_exception_in_class));
+    patch_method(methods, "set_result", METH_O, &original_set_result, set_result);
+    patch_method(methods, "set_result", with_class, &original_set_result, AS_METHOD(set_result_in_class));
+    patch_method(methods, "set_exception", METH_O, &original_set_exception, set_exception);
+    patch_method(methods, "set_exception", with_class, &original_set_exception, AS_METHOD(set_exception_in_class));
     Py_XDECREF(type);
 }
 

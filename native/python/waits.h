@@ -1,4 +1,4 @@
-/* Say why a task or a greenlet is suspended, and when it is ready again. */
+/* Record why a task or a greenlet is suspended, and when it is ready again. */
 #pragma once
 #include "agent.h"
 
@@ -11,7 +11,7 @@ struct wait {
 int waits_init(struct agent *agent);
 void waits_hook_futures(struct agent *agent, PyObject *asyncio);
 
-/* Of a greenlet with this innermost frame, or with None if it has ended. */
+/* Returns what a greenlet waits for. `frame` is its innermost frame, or None if it has ended. */
 struct wait wait_of_frame(struct agent *agent, PyObject *frame, bool is_to_hub);
 
 /* `task` is NULL for a thread's main greenlet. An exception may be set. */
