@@ -169,7 +169,7 @@ def test_a_window_that_begins_inside_a_task_still_tells_tasks_apart(tmp_path):
     assert rows["idle"]["total"][FAULTS] < 100
 
 
-def test_each_thread_and_task_sets_the_fields_of_its_own_visit(tmp_path):
+def test_each_thread_and_task_sets_the_fields_of_its_own_block(tmp_path):
     source = """
     shared, barrier = span("shared"), threading.Barrier(2)
 

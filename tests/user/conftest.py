@@ -126,14 +126,14 @@ def post(user_path):
 
 @pytest.fixture
 def program(script):
-    """A running program. Calling this has it run one line, and waits for that."""
+    """A running program. Call this with a line of Python to have the program run it, and to wait for it."""
     source = """
         for line in sys.stdin:
             exec(line)
             print(flush=True)
     """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, script(source, "obedient.py")], **pipes) as process:
+    with subprocess.Popen([sys.executable, script(source, "line_runner.py")], **pipes) as process:
 
         def tell(line, wait=True):
             print(line, file=process.stdin, flush=True)

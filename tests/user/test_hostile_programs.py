@@ -163,7 +163,7 @@ def test_a_program_keeps_its_own_modules_that_are_named_like_standard_ones(recor
     for name in names:
         (user_path / f"{name}.py").write_text("print('imported', __name__)\nMINE = True\n")
     (user_path / "app.py").write_text(textwrap.dedent(source))
-    # The answer is what the program gets with no pmutrace in it at all.
+    # The expected output is what the program prints with no pmutrace in it at all.
     bare = f"print('importing'); print([name for name in {names} if hasattr(__import__(name), 'MINE')])"
     (user_path / "bare.py").write_text(bare)
     expected = support.run(sys.executable, user_path / "bare.py").stdout

@@ -17,11 +17,11 @@ def start(decorate: Callable[[Any, str, dict[str, object]], object], /) -> None:
     """Hook the interpreter for what the runs want. A span calls `decorate` when it is used as a decorator."""
 
 def refresh(places: bytes, /) -> None:
-    """Read the boards now: the standing ones, those known so far, and these, one a line."""
+    """Read the plans on all known boards now. `places` has the paths of more boards, one on each line."""
 
 def records_calls() -> bool: ...
 def mute_calls(is_muted: bool, /) -> None:
-    """Leave this thread's calls out, or take them in again. Do both in one frame."""
+    """Stop or restart the recording of this thread's calls. Do both from the same frame."""
 
 def watch_logging(logging: object, /) -> None:
     """Wrap this module's Logger, so that its records can be events."""
@@ -43,4 +43,4 @@ def hold_ledger(fd: int, /) -> object:
 def seal_ledger(held: object, /) -> None: ...
 def set_plan_serial(held: object, serial: int, /) -> None: ...
 def read_ledger(held_or_bytes: object, /) -> tuple[int, list[tuple[bytes, int]], int]:
-    """The events lost, each note's text and errno, and how many more notes there was no room for."""
+    """Return the number of lost events, each note's text and errno, and the number of dropped notes."""

@@ -1,5 +1,5 @@
-"""The user domain: what a traced Python program imports, and how a recorder finishes the files that it wrote.
+"""The user domain: the modules that a traced Python program imports, and a recorder's work on its files.
 
-A traced program imports only decorators, logs and providers. They import no module that the program could
-have its own version of, not even `__future__`.
+A traced program imports only `decorators`, `logs` and `providers`. These three import no module that the
+program could have its own version of, not even `__future__`. The other modules run in the recorder.
 """

@@ -1,4 +1,4 @@
-"""Stop the streams that a run's programs write, count their events, and tidy their files."""
+"""Finish the streams that a run's programs have written, and count their events."""
 
 from __future__ import annotations
 
@@ -14,35 +14,36 @@ from pmutrace.control.settings import Run, Tally
 from pmutrace.trace import model
 from pmutrace.tuples import NamedTuple
 
-_PATIENCE_SECONDS = 2  # For an append in flight, whose program may have been stopped.
+# How long to wait for a program to finish writing an event. A signal may have stopped it in the middle.
+APPEND_TIMEOUT_SECONDS = 2
 _MAX_NOTE_SIZE = 1000
 
 
 class Collected(NamedTuple):
-    """The tally's losses are those that the streams know of. The ledgers may know of more."""
+    """The counts of some streams. `tally.lost` has only the streams' losses; the ledgers may have more."""
 
     tally: Tally = Tally()
-    lost_in_files: int = 0  # What readers will find.
+    lost_in_files: int = 0  # The losses that a reader of the trace will see.
 
     def plus(self, other: Collected) -> Collected:
         return Collected(self.tally.plus(other.tally), self.lost_in_files + other.lost_in_files)
 
 
 def collect(run: Run) -> Collected:
-    """Finish the traces of a run whose ledgers are sealed. Rings stay, for later snapshots."""
+    """Finish the traces of a run whose ledgers are sealed. Rings are kept, for later snapshots."""
     for user in users_in(run.output):
         for folder in user.folders():
             for _, state in states_in(folder, run.token, os.O_RDWR):
                 state.seal()
     total = Collected()
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + APPEND_TIMEOUT_SECONDS
     for user in users_in(run.output):
         total = total.plus(_collect_user(user, run, deadline))
     return total
 
 
 def seal_ledgers(output: str) -> None:
-    """Of the users who write for root's run."""
+    """Seal the ledgers of the other users whose programs write for a run of root's."""
     for file in _ledgers(output):
         file.write(ledger.SEAL)
 
@@ -56,7 +57,7 @@ def read_ledgers(output: str) -> Tally:
 
 
 def read_notes(run: Run) -> list[str]:
-    """What the programs that could not join have reported so far."""
+    """Return the notes that have been left so far by programs that could not join."""
     return [note for user in users_in(run.output) for note in _notes_of(user, run, remove=False)]
 
 
@@ -96,33 +97,35 @@ def _noted(*notes: str) -> Collected:
 
 
 def _finish_folder(user: Folder, folder: Folder, run: Run, deadline: float) -> tuple[Collected, bool]:
-    """Also tells whether the folder is a trace of this run that no program has mapped."""
-    total, lives = Collected(), []
+    """Return the folder's counts, and whether it is a trace of this run whose writers have all ended."""
+    total, writers_alive = Collected(), []
     for suffix, state in states_in(folder, run.token, os.O_RDONLY):
-        while (alive := state.has_writer()) and state.state().progress % 2 and time.monotonic() < deadline:
+        while (alive := state.has_writer()) and state.state().is_appending and time.monotonic() < deadline:
             time.sleep(0.001)
-        if state.state().slot_size:
+        if state.state().is_ring:
             total = total.plus(Collected(Tally(0, state.state().lost), state.state().lost))
         else:
             total = total.plus(finish_stream(folder, suffix, state, alive))
             folder.unlink(files.state_prefix(run.token) + suffix)
-            lives.append(alive)
-    if lives and model.LINEAGE in folder.names() and not folder.stream_names():
+            writers_alive.append(alive)
+    if writers_alive and model.LINEAGE in folder.names() and not folder.stream_names():
         user.remove(folder)  # All its events are in archives.
         return total, False
     if folder.names() in ([], [files.DRAFT]) and folder.name.rpartition("-")[2].isdigit():
-        user.remove(folder)  # Its program could never write the metadata.
+        user.remove(folder)  # Its program was never able to write the metadata.
     elif user.is_open_to_all and not folder.name.startswith("."):
         folder.make_private()
-    return total, bool(lives) and not any(lives) and files.METADATA in folder.names()
+    return total, bool(writers_alive) and not any(writers_alive) and files.METADATA in folder.names()
 
 
 def finish_stream(folder: Folder, suffix: str, file: File, alive: bool) -> Collected:
+    """Count one stream. `file` is its state file. If the writer has ended, also trim the last packet."""
     state = file.state()
     written, notes = state.progress // 2, []
     if state.is_cut:
-        state = state._replace(lost=0)  # An archive tells of them, and the ledger of any that it does not.
-    if alive and state.progress % 2:
+        # These losses are counted in an archived chunk. The ledger has any that the chunk lacks.
+        state = state._replace(lost=0)
+    if alive and state.is_appending:
         notes.append(f"the program behind {folder.name} is stopped inside an event, which it may yet write")
     if state.removed_files:
         notes.append("the oldest events were written, then removed with their files, as the file count asks")
@@ -130,8 +133,9 @@ def finish_stream(folder: Folder, suffix: str, file: File, alive: bool) -> Colle
         with folder.open(name, os.O_RDWR) as stream:
             for offset, packet in collections.deque(stream.packets(), maxlen=1):
                 if not alive:
-                    # It was killed after an event had become part of the trace, but before it counted that.
-                    written += state.progress % 2 and state.pending == packet.content_size
+                    # The writer may have been killed after it stored an event, but before it counted it.
+                    if state.is_appending and state.pending == packet.content_size:
+                        written += 1
                     compaction.trim(stream, offset, packet)
                 return Collected(Tally(written, state.lost, tuple(notes)), packet.discarded)
         if not alive:

@@ -1,4 +1,4 @@
-"""Make the streams of writers that have gone take less room, and fewer of a reader's descriptors."""
+"""Compact the streams of processes that have ended, so that they need less space and fewer open files."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pmutrace.agent import files
 from pmutrace.agent.stream_files import HEADER_SIZE, MAX_METADATA, File, Folder, Packet
 from pmutrace.tuples import NamedTuple
 
-MAX_FOLDERS = 64  # Up to here, each process keeps its own.
+MAX_FOLDERS = 64  # With up to this many processes, each one keeps its own folder.
 
 _MAX_MERGED_SIZE = 8 << 20
 _EVENT = b"\nevent {\n"
@@ -31,7 +31,7 @@ class _Process(NamedTuple):
 class _Group(NamedTuple):
     """Processes that one metadata file can describe."""
 
-    events: dict[bytes, bytes]  # By the line that gives the id.
+    events: dict[bytes, bytes]  # The declaration of each event, by its id.
     processes: list[_Process]
 
 
@@ -47,14 +47,14 @@ def trim(file: File, offset: int, packet: Packet) -> None:
 
 
 def merge(parent: Folder, names: list[str]) -> None:
-    """Move the streams in these folders into few, where processes that did not overlap share a file."""
+    """Merge these folders into a few. Processes that did not run at the same time then share a file."""
     groups: dict[tuple[str, bytes], list[_Group]] = {}
     for name in names:
         try:
             with Folder(name, parent) as folder:
                 _assign(folder, groups)
         except (OSError, ValueError):
-            continue  # It stays as it is.
+            continue  # This folder is not merged.
     for (channel, header), alike in groups.items():
         for group in alike:
             if len(group.processes) > 1:
@@ -62,6 +62,7 @@ def merge(parent: Folder, names: list[str]) -> None:
 
 
 def _assign(folder: Folder, groups: dict[tuple[str, bytes], list[_Group]]) -> None:
+    """Add the folder's process to a group whose metadata agrees with its own, if it can be merged."""
     (stream,) = folder.stream_names()
     with folder.open(stream) as file:
         if file.size() > _MAX_MERGED_SIZE:
@@ -87,34 +88,34 @@ def _assign(folder: Folder, groups: dict[tuple[str, bytes], list[_Group]]) -> No
     group.processes.append(_Process(packets[0].begin, packets[-1].end, folder.name, stream, int(pid)))
 
 
-def _lanes(processes: list[_Process]) -> list[list[_Process]]:
-    """The fewest lists in which time never runs backwards."""
-    lanes: list[list[_Process]] = []
+def _without_overlap(processes: list[_Process]) -> list[list[_Process]]:
+    """Divide the processes into as few lists as possible, so that those in one list do not overlap."""
+    sequences: list[list[_Process]] = []
     ends: list[tuple[int, int]] = []
     for process in sorted(processes):
         if ends and ends[0][0] <= process.begin:
             _, index = heapq.heappop(ends)
         else:
-            index = len(lanes)
-            lanes.append([])
-        lanes[index].append(process)
+            index = len(sequences)
+            sequences.append([])
+        sequences[index].append(process)
         heapq.heappush(ends, (process.end, index))
-    return lanes
+    return sequences
 
 
 def _write(parent: Folder, channel: str, header: bytes, group: _Group) -> None:
-    # The pid leaves the metadata for each packet, unless every event has it.
+    # The shared metadata cannot hold each pid. So it goes in each packet, unless every event has it already.
     with_pid = b" _vpid;\n" not in header
     if with_pid:
         header = header.replace(_END_OF_PACKET_CONTEXT, _END_OF_PACKET_CONTEXT + _PID_IN_PACKET, 1)
     with parent.make_folder(f"{channel}-merged-{os.urandom(4).hex()}") as merged:
         try:
-            for number, lane in enumerate(_lanes(group.processes)):
+            for number, processes in enumerate(_without_overlap(group.processes)):
                 with merged.create(f"stream_{number}") as target:
-                    _concatenate(parent, lane, target, number, with_pid)
-            with merged.create(".draft") as draft:
+                    _concatenate(parent, processes, target, number, with_pid)
+            with merged.create(files.DRAFT) as draft:
                 draft.write(_EVENT.join([header, *group.events.values()]))
-            merged.rename(".draft", files.METADATA)
+            merged.rename(files.DRAFT, files.METADATA)
         except OSError:
             parent.remove(merged)
             raise
@@ -123,11 +124,17 @@ def _write(parent: Folder, channel: str, header: bytes, group: _Group) -> None:
             parent.remove(folder)
 
 
-def _concatenate(parent: Folder, lane: list[_Process], target: File, instance: int, with_pid: bool) -> None:
-    """No packet but the first may be empty, so a packet with events takes over the losses of one without."""
+def _concatenate(
+    parent: Folder, processes: list[_Process], target: File, instance: int, with_pid: bool
+) -> None:
+    """Copy the processes' packets to `target`, one process after the other.
+
+    Only a stream's first packet may be empty. So other empty packets are dropped, and their losses are
+    counted in a packet that has events.
+    """
     position = lost_before = 0
     last: tuple[int, Packet] | None = None
-    for process in lane:
+    for process in processes:
         pid = struct.pack("<i", process.pid) if with_pid else b""
         lost = lost_before
         with Folder(process.folder, parent) as folder, folder.open(process.stream) as file:
@@ -144,6 +151,9 @@ def _concatenate(parent: Folder, lane: list[_Process], target: File, instance: i
         lost_before = lost
     if last and last[1].discarded != lost_before:
         offset, packet = last
-        # Readers count no loss in a stream's first packet.
-        header = packet._replace(end=lane[-1].end, discarded=lost_before).pack()
-        target.write(header if offset else header + pid, offset or position)
+        header = packet._replace(end=processes[-1].end, discarded=lost_before).pack()
+        if offset:
+            target.write(header, offset)
+        else:
+            # Readers count no loss in a stream's first packet, so add a second one.
+            target.write(header + pid, position)

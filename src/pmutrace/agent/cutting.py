@@ -1,8 +1,9 @@
-"""Move what programs have written so far to a chunk, while they write on.
+"""Move what programs have written so far to a chunk of a rotation, while they continue to write.
 
-The recorder orders each stream to cut, and waits for the append in flight. From then on the writer leaves its
-files alone, and begins another at its next event: see native/core/packets.c. Every step can be done again, so
-a later command can finish the work of one that was killed.
+The recorder tells each stream to "cut", and waits until any event that is being written is complete. After
+that the writer does not touch its old files, and begins a new file at its next event: see
+native/core/packets.c. Every step can be repeated, so a later command can finish the work of one that was
+killed.
 """
 
 from __future__ import annotations
@@ -16,40 +17,37 @@ from pmutrace.agent.stream_files import HEADER_SIZE, MAX_METADATA, File, Folder,
 from pmutrace.control.settings import Run, Tally
 from pmutrace.trace import model, private
 
-_PATIENCE_SECONDS = 2  # For an append in flight, whose program may have been stopped.
-
 
 def cut(output: str, run: Run | None, chunk: str) -> Tally:
     """Fill ``chunk/ust`` from ``output/ust``, where `run` may be writing.
 
-    The tally is what the run's last count will not find: the events of the streams that have ended, and the
-    losses that the chunk tells of.
+    Returns what the count at the end of the run will no longer find: the events of the streams that have
+    ended, and the losses that are recorded in the chunk.
     """
-    for user in users_in(output) if run else ():
-        for folder in user.folders():
-            for _, state in states_in(folder, run.token if run else "", os.O_RDWR):
-                if _can_be_cut(state):
-                    state.cut()
+    if run:
+        _order_cuts(output, run)
     notes: list[str] = []
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + collecting.APPEND_TIMEOUT_SECONDS
     for user in users_in(output):
         private.make_folder(f"{chunk}/ust", exist_ok=True)
         with Folder(f"{chunk}/ust") as domain, domain.make_like(user) as target:
             for folder in user.folders():
+                if folder.name.startswith("."):
+                    continue
                 try:
-                    notes += () if folder.name[0] == "." else _take(user, folder, target, run, deadline)
+                    notes += _move_finished_files(user, folder, target, run, deadline)
                 except OSError as error:
                     notes.append(f"some of {folder.name} stays for the next chunk: {error.strerror}")
     total = Tally(notes=tuple(notes))
     for user in users_in(chunk):
         for folder in user.folders():
-            if run and _is_of(run, folder):
+            if run and _belongs_to(run, folder):
                 total = total.plus(_count(folder, run))
     return total
 
 
 def tidy(chunk: str) -> None:
-    """Make a chunk like any finished trace, once its tally has been kept."""
+    """Turn a chunk into an ordinary finished trace. Call this after the result of `cut` has been saved."""
     for user in users_in(chunk):
         ended = []
         for folder in user.folders():
@@ -68,6 +66,14 @@ def tidy(chunk: str) -> None:
             compaction.merge(user, ended)
 
 
+def _order_cuts(output: str, run: Run) -> None:
+    for user in users_in(output):
+        for folder in user.folders():
+            for _, state in states_in(folder, run.token, os.O_RDWR):
+                if _can_be_cut(state):
+                    state.cut()
+
+
 def _can_be_cut(state: File) -> bool:
     try:
         return state.state().first_file is not None
@@ -75,33 +81,37 @@ def _can_be_cut(state: File) -> bool:
         return False
 
 
-def _is_of(run: Run, folder: Folder) -> bool:
+def _belongs_to(run: Run, folder: Folder) -> bool:
     name, *numbers = folder.name.rsplit("-", 2)
     if len(numbers) < 2 or not all(map(str.isdecimal, numbers)):
         return False
-    # A channel that has been disabled is no longer among the run's.
+    # Go by the run's number in the name, because a channel that was disabled is no longer in `run.channels`.
     number = name.rpartition(".")[2] if "." in name else ""
     return number == str(run.number) if run.number > 1 else not number.isdecimal()
 
 
-def _take(user: Folder, folder: Folder, target: Folder, run: Run | None, deadline: float) -> list[str]:
-    if run is None or not _is_of(run, folder):
+def _move_finished_files(
+    user: Folder, folder: Folder, target: Folder, run: Run | None, deadline: float
+) -> list[str]:
+    """Move the files that no program writes any more to `target`. Returns notes for the user."""
+    if run is None or not _belongs_to(run, folder):
         _move_whole(user, folder, target)
         return []
-    names, lives, notes = [], [], []
+    names, writers_alive, notes = [], [], []
     for suffix, file in states_in(folder, run.token, os.O_RDONLY):
-        is_between_events = _wait(file, deadline)
-        # Listed first: while the order stands, the writer makes no file.
+        is_between_events = _wait_for_append(file, deadline)
+        # List the files before reading the state. While `is_cut` is set, the writer has made no new one.
         own = [name for name in folder.stream_names() if files.stream_suffix(name) == suffix]
         state, alive = file.state(), file.has_writer()
-        lives.append(alive)
+        writers_alive.append(alive)
         if state.first_file is None:
-            notes += [f"{folder.name} is archived only when it ends, as its pmutrace is older"] * alive
+            if alive:
+                notes.append(f"{folder.name} is archived only when it ends, as its pmutrace is older")
         elif not is_between_events:
             notes.append(f"the program behind {folder.name} is stopped inside an event, so its files stay")
         else:
             names += [name for name in own if state.is_cut or files.file_number(name) < state.first_file]
-    if lives and not any(lives):
+    if writers_alive and not any(writers_alive):
         _move_whole(user, folder, target)
     elif names:
         if model.LINEAGE not in folder.names():
@@ -113,12 +123,12 @@ def _take(user: Folder, folder: Folder, target: Folder, run: Run | None, deadlin
                 try:
                     folder.move(name, copy)
                 except FileNotFoundError:
-                    pass  # The channel keeps only so many files.
+                    pass  # The writer has removed it, because the channel limits the number of files.
     return notes
 
 
-def _wait(file: File, deadline: float) -> bool:
-    """Until an append that began before the order has ended. False if it does not."""
+def _wait_for_append(file: File, deadline: float) -> bool:
+    """Wait for the end of an event that was begun before the order to cut. Returns False on a timeout."""
     first = file.state().progress
     while first % 2 and (state := file.state()).progress == first and state.is_cut and file.has_writer():
         if time.monotonic() > deadline:
@@ -134,7 +144,7 @@ def _move_whole(user: Folder, folder: Folder, target: Folder) -> None:
         if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
             raise
         with Folder(folder.name, target) as copy:
-            # The states go last, since they are what marks the folder as ended.
+            # Move the state files last, because a later command needs them to see that the writer has ended.
             for name in sorted(folder.names(), key=lambda name: name.startswith(files.state_prefix(""))):
                 folder.move(name, copy)
         user.remove(folder)
@@ -153,14 +163,14 @@ def _count(folder: Folder, run: Run) -> Tally:
 
 
 def _losses(folder: Folder) -> int:
-    """A stream's count runs on from file to file, but begins again after a cut."""
+    """Add up the folder's losses. A stream's count continues from file to file, but restarts after a cut."""
     total = 0
-    told: dict[str, int] = {}
+    last_counts: dict[str, int] = {}
     for name in folder.stream_names():
         suffix = files.stream_suffix(name)
         with folder.open(name) as file:
             for offset, packet in file.packets():
                 if not offset and not packet.discarded and packet.content_size == 8 * HEADER_SIZE:
-                    total += told.get(suffix, 0)
-                told[suffix] = packet.discarded
-    return total + sum(told.values())
+                    total += last_counts.get(suffix, 0)
+                last_counts[suffix] = packet.discarded
+    return total + sum(last_counts.values())

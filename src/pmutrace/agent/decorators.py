@@ -1,6 +1,6 @@
 """Wrap a function in a span.
 
-It does without `inspect` and `functools`, since the program may have modules of its own with those names.
+This does not import `inspect` or `functools`, because the program may have its own modules with those names.
 """
 
 from pmutrace._native.tracer import span
@@ -34,7 +34,7 @@ _GeneratorType = type(each for each in "")
 
 
 def decorate(function: "Any", name: str, fields: "dict[str, object]") -> object:
-    """Wrap a function in one of its own kind, so that the span covers its body and not just its call."""
+    """The wrapper is the same kind of function, so that a span covers the whole of a coroutine's body."""
     if isinstance(function, staticmethod | classmethod):
         return type(function)(decorate(function.__func__, name, fields))  # type: ignore[arg-type]
     if isinstance(function, type) or not callable(function):
@@ -51,8 +51,9 @@ def decorate(function: "Any", name: str, fields: "dict[str, object]") -> object:
 
 
 def _kind(function: "Any") -> int:
+    """Return _GENERATOR, _COROUTINE or _ASYNC_GENERATOR, or 0 for any other callable."""
     for _ in range(_MAX_WRAPPERS):
-        # inspect.markcoroutinefunction leaves one of these.
+        # inspect.markcoroutinefunction sets one of these attributes, depending on the version of Python.
         if {"_is_coroutine_marker", "_is_coroutine_mark"} & getattr(function, "__dict__", {}).keys():
             return _COROUTINE
         if any(
@@ -68,8 +69,8 @@ def _kind(function: "Any") -> int:
 
 
 def _wrap_function(function: "Any", name: str, fields: "dict[str, object]") -> "Callable[..., Any]":
-    """What the function returns may have all the work still before it. That gets a second span."""
-    lazy = {_CoroutineType: _COROUTINE} | _generators_behind(function)
+    """If the function returns a coroutine or a generator that has not started, that gets a second span."""
+    lazy = {_CoroutineType: _COROUTINE} | _wrapped_generator_types(function)
 
     def in_span(*args: object, **keywords: object) -> object:
         with span(name, **fields) if fields else span(name) as first:
@@ -84,8 +85,11 @@ def _wrap_function(function: "Any", name: str, fields: "dict[str, object]") -> "
     return in_span
 
 
-def _generators_behind(function: "Any") -> "dict[type, int]":
-    """A generator that a function returns may be shared, unless it wraps a generator function."""
+def _wrapped_generator_types(function: "Any") -> "dict[type, int]":
+    """If `function` wraps a generator function, return the type of its generators, with their kind.
+
+    A generator from any other function is not wrapped, because other code may hold a reference to it.
+    """
     for _ in range(_MAX_WRAPPERS):
         if not callable(function := getattr(function, "__dict__", {}).get("__wrapped__")):
             break
@@ -99,7 +103,11 @@ def _has_started(body: "Any") -> bool:
 
 
 class _Unstarted:
-    """Holds a body for its wrapper. If that never runs, it is the one to warn that it was never awaited."""
+    """Holds a coroutine or a generator until its wrapper starts.
+
+    If the wrapper never starts, Python warns that it was never awaited. The inner coroutine is then closed,
+    so that there is no second warning.
+    """
 
     def __init__(self, body: "Any") -> None:
         self._body = body

@@ -5,15 +5,15 @@ native/core/folder.c makes the same names. Readers of CTF skip hidden files, and
 """
 
 METADATA = "metadata"
-DRAFT = ".draft"  # The metadata, until it is whole.
-RING_METADATA = ".layout"  # A ring is no trace until a snapshot has put its packets in order.
-LEDGER = ".ledger"  # Of a user who writes for root's run.
+DRAFT = ".draft"  # The metadata, while it is being written.
+RING_METADATA = ".layout"  # A ring is not a valid trace until a snapshot puts its packets in order.
+LEDGER = ".ledger"  # The ledger of another user whose programs write for a run of root's.
 ARCHIVES = "archives"  # Under OUTPUT: the chunks that rotation has finished.
-CHUNK_DRAFT = ".chunk-"  # Under OUTPUT, with its number: a chunk until it is whole.
+CHUNK_DRAFT = ".chunk-"  # Under OUTPUT, followed by a number: a chunk that is still being filled.
 
 
 def state_prefix(token: str) -> str:
-    """A state file's name is this and its stream's suffix."""
+    """The name of a state file is this prefix, followed by its stream's suffix."""
     return f".state-{token}"
 
 
@@ -24,7 +24,7 @@ def stream_suffix(name: str) -> str:
 
 
 def file_number(name: str) -> int:
-    """A file's place among those of its stream."""
+    """The NUMBER in a file's name, which gives the order of a stream's files."""
     number = name.rpartition("_")[2].partition("-")[0]
     return int(number) if number.isdecimal() and len(number) < 20 else 0
 
@@ -34,5 +34,5 @@ def ring_name(suffix: str) -> str:
 
 
 def note_prefix(token: str) -> str:
-    """For what a process must say when it has no ledger."""
+    """The prefix of the files in which a process leaves a note when it has no ledger."""
     return f".note-{token}-"

@@ -21,6 +21,8 @@ def watch() -> None:
 
 
 class _LoggingFinder:
+    """An import hook that leaves the import of `logging` as it is, and tells the tracer when it is done."""
+
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: object = None
     ) -> "ModuleSpec | None":

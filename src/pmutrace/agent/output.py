@@ -1,4 +1,4 @@
-"""The folder ``OUTPUT/ust`` of a run, before its programs write there and after they have stopped."""
+"""Look after a run's folder ``OUTPUT/ust``, before its programs write there and after they have stopped."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ _LITTLE_ROOM = 1 << 20
 
 
 def prepare(run: Run, with_spare: bool) -> None:
-    """Root's own folder is open to all users, so a program that has it open can give up root and write on.
+    """Create this user's folder.
 
-    No other user can reach it by its path, since the folder above it is closed.
+    Root's folder is writable by all users, so that a program that has it open can give up root and continue
+    to write. No other user can reach it by its path, because only root may enter the folder above it.
     """
     os.makedirs(f"{run.output}/ust", exist_ok=True)
     try:
@@ -31,7 +32,7 @@ def prepare(run: Run, with_spare: bool) -> None:
 
 
 def finish(run: Run, unplaced_losses: int, wants_trace: bool) -> tuple[str, ...]:
-    """Put in the trace the losses that no stream has. Returns what the user must be told."""
+    """Record in the trace the losses that no stream has counted. Returns notes for the user."""
     try:
         with Folder(f"{run.output}/ust/{_own_name()}") as user:
             if user.is_open_to_all:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 
 from pmutrace.agent import files
@@ -40,15 +39,14 @@ def _copy(folder: Folder, token: str, target: str) -> None:
     }
     if not streams:
         return
-    # Read last, it declares every event that was copied.
+    # Read the metadata last, so that it declares every event that was copied.
     metadata = folder.read(files.RING_METADATA, MAX_METADATA)
     private.make_folder(target)
+    channel = folder.name[1:].rsplit("-", 2)[0]
     for suffix, slots in streams.items():
-        with open(
-            f"{target}/{folder.name[1:].rsplit('-', 2)[0]}_0{suffix}", "xb", opener=private.opener
-        ) as stream:
+        with open(f"{target}/{channel}_0{suffix}", "xb", opener=private.opener) as stream:
             stream.writelines(reversed(slots))
-    with open(f"{target}/.draft", "xb", opener=private.opener) as draft:
+    with open(f"{target}/{files.DRAFT}", "xb", opener=private.opener) as draft:
         draft.write(metadata)
     os.replace(draft.name, f"{target}/{files.METADATA}")
 
@@ -63,7 +61,7 @@ def _read_ring(folder: Folder, suffix: str, state: File) -> list[bytes]:
 
 
 def _newest_slots(ring: File, state: File) -> list[bytes]:
-    """Newest first, for as far back as the writer has not come round again."""
+    """Return the ring's slots, newest first. Stop at the first one that the writer has begun to overwrite."""
     start = state.state()
     size, count = start.slot_size, start.slot_count
     if not 0 < count <= _MAX_SLOTS or size * count > _MAX_RING_SIZE:
@@ -81,8 +79,7 @@ def _read_slot(ring: File, start: int, size: int) -> bytes:
     data = b""
     for offset, packet in ring.packets(start, start + size):
         events = ring.read(packet.content_size // 8 - HEADER_SIZE, offset + HEADER_SIZE)
-        # The header may have been read between the stores of one append. A later end covers every event.
-        end = max([packet.end, *(again.end for _, again in itertools.islice(ring.packets(offset), 1))])
+        end = ring.latest_end(offset, packet)
         if events:
             data += packet._replace(end=end, packet_size=packet.content_size).pack() + events
     return data

@@ -1,7 +1,7 @@
-"""A trace with no events, set aside when a run starts so that a full disk cannot keep it from being written.
+"""A spare trace with no events, which is created when a run starts, before the disk can fill up.
 
-It holds the count of the losses that no program could put in a stream. It also stands in where there is
-no trace at all, since readers refuse an empty folder.
+At the end of the run it records the losses that no program could record in its own stream. It is also used
+when no program wrote anything, because readers refuse an empty folder.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _HIDDEN_STREAM = f".{_STREAM}"  # babeltrace2 looks into hidden folders, but ski
 
 
 def reserve(user: Folder, run: Run) -> None:
-    """Raises OSError."""
+    """Create the spare trace under a hidden name, unless it exists. Raises OSError."""
     if _name(run) in user.names():
         return
     layout = model.Layout("user", model.PACKET_CONTEXT, (), (), env=(("trace_name", run.session),))
@@ -34,7 +34,7 @@ def reserve(user: Folder, run: Run) -> None:
 
 
 def publish(user: Folder, run: Run, lost: int) -> None:
-    """Make it a trace that has lost so many events between the run's start and now. Raises OSError."""
+    """Make the spare trace visible, with `lost` events lost since the run's start. Raises OSError."""
     reserve(user, run)
     with Folder(_name(run), user) as folder:
         if _HIDDEN_STREAM in folder.names():

@@ -1,6 +1,7 @@
-"""The files that a traced process has left for its session, which may belong to another user.
+"""Safe access to the files that a traced process has written, which may belong to another user.
 
-Nothing here follows a link, blocks on a pipe, or opens a file that could be a link to someone else's.
+Nothing here follows a symbolic link, blocks on a pipe, or uses a file that could be a hard link to someone
+else's file.
 """
 
 from __future__ import annotations
@@ -37,16 +38,25 @@ class State(NamedTuple):
     slot_count: int
     claimed: int
     begun: int
-    first_file: int | None = None  # The programs of older releases have none, and cannot be cut.
+    first_file: int | None = None  # Older releases do not write this, and their streams cannot be cut.
+
+    @property
+    def is_appending(self) -> bool:
+        """Whether the writer is in the middle of an event."""
+        return self.progress % 2 == 1
+
+    @property
+    def is_ring(self) -> bool:
+        return self.slot_size != 0
 
     @property
     def is_cut(self) -> bool:
-        """Whether the writer has an order to cut that it has yet to see."""
+        """Whether the recorder has ordered a cut that the writer has not carried out yet."""
         return bool(self.orders >> 8 & 1)
 
 
 class Packet(NamedTuple):
-    """Sizes are in bits."""
+    """The header of a CTF packet. Its sizes are in bits."""
 
     magic: int
     stream_id: int
@@ -62,6 +72,8 @@ class Packet(NamedTuple):
 
 
 class File:
+    """An open stream file or state file."""
+
     def __init__(self, fd: int) -> None:
         self.fd = fd
 
@@ -96,6 +108,7 @@ class File:
         self.write(b"\1", State._fields.index("orders") * 8 + 1)
 
     def has_writer(self) -> bool:
+        """A writer holds a shared lock on its state file for as long as it has the file mapped."""
         try:
             fcntl.flock(self.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -114,15 +127,25 @@ class File:
             yield offset, packet
             offset += packet.packet_size // 8
 
+    def latest_end(self, offset: int, packet: Packet) -> int:
+        """Return an end time that covers all events of `packet`, which is at `offset`.
+
+        Its header may have been read while the writer was adding an event, so it is read again.
+        """
+        _, again = next(self.packets(offset), (offset, packet))
+        return max(packet.end, again.end)
+
 
 class Folder:
+    """An open folder. All names are looked up relative to its descriptor."""
+
     def __init__(self, path: str, parent: Folder | None = None) -> None:
         self.name = os.path.basename(path)
         self.fd: int = os.open(
             path, os.O_RDONLY | os.O_DIRECTORY | _FLAGS, dir_fd=parent.fd if parent else None
         )
         self._status = os.fstat(self.fd)
-        # Root's programs write in such a folder, so that they can go on after they have given up root.
+        # Root's programs write in such a folder, so that they can continue after they have given up root.
         self.is_open_to_all = bool(self._status.st_mode & stat.S_IWOTH)
 
     def __enter__(self) -> Folder:
@@ -145,7 +168,7 @@ class Folder:
 
     def stream_names(self) -> list[str]:
         """The files of a stream, oldest first."""
-        names = [name for name in self.names() if name[0] != "." and name != "metadata"]
+        names = [name for name in self.names() if name[0] != "." and name != files.METADATA]
         return sorted(names, key=lambda name: (len(name), name))
 
     def open(self, name: str, flags: int = os.O_RDONLY) -> File:
@@ -169,7 +192,7 @@ class Folder:
         return Folder(name, self)
 
     def make_like(self, model: Folder) -> Folder:
-        """A folder in this one with the name, the owner and the mode of another. It may exist already."""
+        """Create or open a folder in this one, with the same name, owner and mode as `model`."""
         if not os.access(model.name, os.F_OK, dir_fd=self.fd, follow_symlinks=False):
             os.mkdir(model.name, 0o700, dir_fd=self.fd)
         folder = Folder(model.name, self)
@@ -179,7 +202,7 @@ class Folder:
         return folder
 
     def replace(self, name: str, content: bytes) -> None:
-        """Write a file of the folder's owner in one step."""
+        """Write a file atomically, and give it to the folder's owner."""
         with self.create(draft := f".new-{os.urandom(4).hex()}") as file:
             file.write(content)
             if (owner := os.fstat(self.fd).st_uid) != os.geteuid():
@@ -190,7 +213,7 @@ class Folder:
         os.rename(name, name, src_dir_fd=self.fd, dst_dir_fd=target.fd)
 
     def make_private(self) -> None:
-        """Make the folder and its plain files this user's alone, and remove what else is in it."""
+        """Make the folder and its regular files private to this user, and remove anything else in it."""
         os.fchown(self.fd, os.geteuid(), os.getegid())
         os.fchmod(self.fd, 0o700)
         for name in self.names():
@@ -210,8 +233,8 @@ class Folder:
         os.unlink(name, dir_fd=self.fd)
 
     def remove(self, folder: Folder) -> None:
-        """Remove a folder of files. Its metadata goes first, so that no half is taken for a trace."""
-        for name in sorted(folder.names(), key=lambda name: name != "metadata"):
+        """Remove a folder of files. The metadata goes first, so that the rest is not taken for a trace."""
+        for name in sorted(folder.names(), key=lambda name: name != files.METADATA):
             folder.unlink(name)
         os.rmdir(folder.name, dir_fd=self.fd)
 

@@ -1,4 +1,4 @@
-"""Take the events that have been added to a trace's files since the last look, while they are written."""
+"""Read the new events of traces that are still being written, as `tail -f` does."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pmutrace.agent import files
 from pmutrace.agent.stream_files import HEADER_SIZE, MAX_METADATA, File, Folder, Packet
 from pmutrace.tuples import NamedTuple
 
-_MAX_WAITING = 4 << 20  # bytes of one stream
+_MAX_WAITING = 4 << 20  # How many bytes of one stream may be read ahead of the caller.
 _MAX_DEPTH = 8
 _MAX_PACKETS_KNOWN = 100_000
 _EVENT_HEADER = struct.Struct("<HQ")
@@ -17,11 +17,11 @@ _SEQUENCE_SIZE = 8
 
 
 class Piece(NamedTuple):
-    """Events that were in one packet."""
+    """Some consecutive events of one packet."""
 
     begin: int
     end: int
-    context: bytes  # What the packet's context has beyond a Packet.
+    context: bytes  # The fields of the packet's context that follow those of a Packet.
     events: bytes
     header: Packet
 
@@ -33,12 +33,12 @@ class Piece(NamedTuple):
 
 
 class Stream:
-    """What has been taken from one stream. The caller removes the pieces that it has used."""
+    """What has been read from one stream. The caller removes the pieces that it has used."""
 
     def __init__(self) -> None:
         self.pieces: list[Piece] = []
         self.lost = 0
-        self.is_behind = False  # Its files hold more.
+        self.is_behind = False  # Its files hold events that have not been read yet.
 
 
 class Source:
@@ -58,7 +58,7 @@ class _Place:
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
         self.offset = 0
-        self.taken = 0  # of the events of the packet there
+        self.taken = 0  # How many bytes of events have been read from the packet at `offset`.
 
 
 class Tail:
@@ -70,23 +70,24 @@ class Tail:
         self._tops = tops
         self._places: dict[tuple[str, str], _Place] = {}
         self._last_numbers: dict[Stream, int] = {}
-        # At a recording's end, the packets of many processes move to one folder. So these are the
-        # bytes taken from the latest packets, by their channel and their first event's time.
+        # When a recording ends, the packets of many processes are merged into one folder. They must not be
+        # read twice. So this has the bytes read from each recent packet, by channel and first timestamp.
         self._taken: dict[tuple[str, int], int] = {}
-        self._found: set[tuple[str, str]] = set()  # The files, at the last look.
+        self._found: set[tuple[str, str]] = set()  # The files that the last `look` found.
         self._finished_chunks: set[str] = set()
 
     def streams(self) -> list[Stream]:
         return [stream for source in self.sources.values() for stream in source.streams]
 
     def forget_missing(self) -> None:
-        """Free what is known of the files that the last look did not find. They must never come back."""
+        """Forget the files that the last `look` did not find. Call this only if they cannot come back."""
         self._places = {key: place for key, place in self._places.items() if key in self._found}
         names = {name for name, _ in self._found}
         self.sources = {name: source for name, source in self.sources.items() if name in names}
         self._last_numbers = {each: self._last_numbers[each] for each in self.streams()}
 
     def look(self) -> None:
+        """Add the new events of all traces to their streams' `pieces`."""
         self._found.clear()
         for stream in self.streams():
             stream.is_behind = False
@@ -129,7 +130,7 @@ class Tail:
             with folder.open(file_name) as file:
                 if place := self._places.get((name, file_name)) or self._add(source, file_name, file):
                     has_grown |= self._read_file(source, file, place)
-            if has_grown:  # Read after the events, it declares them all.
+            if has_grown:  # Read the metadata after the events, so that it declares them all.
                 source.metadata = max(source.metadata, folder.read(files.METADATA, MAX_METADATA), key=len)
                 has_grown = False
 
@@ -188,9 +189,7 @@ class Tail:
         self._taken[key] = place.taken = taken + size
         if len(self._taken) > _MAX_PACKETS_KNOWN:
             self._taken = dict(list(self._taken.items())[_MAX_PACKETS_KNOWN // 2 :])
-        # The header may have been read between the stores of one append. A later end covers every event.
-        again = next(file.packets(offset), (offset, packet))[1]
-        return Piece(_time_of(events), max(packet.end, again.end), context, events, packet)
+        return Piece(_time_of(events), file.latest_end(offset, packet), context, events, packet)
 
 
 def _time_of(events: bytes) -> int:
@@ -208,7 +207,7 @@ def _is_per_cpu(source: Source) -> bool:
 
 
 def _head_size(source: Source) -> int:
-    """Of a packet's header and context."""
+    """The size of a packet's header and context, in bytes."""
     if _is_per_cpu(source):
         return HEADER_SIZE + _SEQUENCE_SIZE + 4
     return HEADER_SIZE + 4 * (b"} vpid;\n" in source.metadata[:8192])

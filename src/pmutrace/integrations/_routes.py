@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SPAN_NAME = "request"
-# The path itself would give a row to each id in it, and to each path that a scanner tries.
+# The route of a request that matched none. Using its path would give a row to each path that a scanner tries.
 UNMATCHED = "(unmatched)"
 DJANGO_REQUEST = "pmutrace.django_request"
 
@@ -19,25 +19,26 @@ _MAX_WRAPPERS = 16
 
 
 def watch_django(app: Any) -> bool:
-    """Django tells only its own request object the route, so have its handler leave that where we look.
+    """Make Django's handler append each request object to the list under the key DJANGO_REQUEST.
 
-    Returns whether the application is Django's, or wraps that.
+    Django stores the route only in that object, and not in the scope or the environ. Returns whether `app` is
+    Django's handler, or wraps it.
     """
     handlers = sys.modules.get("django.core.handlers.base")
     for _ in range(_MAX_WRAPPERS if handlers else 0):
         own = getattr(app, "__dict__", {})
         if isinstance(app, handlers.BaseHandler) and hasattr(app, "request_class"):  # type: ignore[union-attr]
-            app.request_class = _telling(app.request_class)
+            app.request_class = _remembering_requests(app.request_class)
             return True
         app = next((own[name] for name in _INNER_APPS if name in own), None)
     return False
 
 
-def _telling(request_class: Any) -> Any:
-    def make(place: MutableMapping[str, Any], *rest: object) -> object:
-        request = request_class(place, *rest)
-        if DJANGO_REQUEST in place:
-            place[DJANGO_REQUEST].append(request)
+def _remembering_requests(request_class: Any) -> Any:
+    def make(scope_or_environ: MutableMapping[str, Any], *rest: object) -> object:
+        request = request_class(scope_or_environ, *rest)
+        if DJANGO_REQUEST in scope_or_environ:
+            scope_or_environ[DJANGO_REQUEST].append(request)
         return request
 
     return make
@@ -67,6 +68,7 @@ def of_starlette(scope: MutableMapping[str, Any], root: str) -> str | None:
     mounts: str = scope.get("root_path", root)
     if mounts == root:
         return path
+    # A mount's path can have parameters too. Put their names back in place of their values.
     names = {str(value): f"{{{name}}}" for name, value in scope.get("path_params", {}).items()}
     names = {value: name for value, name in names.items() if name[:-1] not in path}
     return "/".join(names.get(part, part) for part in mounts.removeprefix(root).split("/")) + path

@@ -34,7 +34,7 @@ class Middleware:
         if self._is_django:
             scope[_routes.DJANGO_REQUEST] = requests
 
-        async def sending(message: MutableMapping[str, Any]) -> None:
+        async def send_and_note_status(message: MutableMapping[str, Any]) -> None:
             nonlocal status
             if not status and message["type"] == "http.response.start":
                 status = message["status"]
@@ -42,7 +42,7 @@ class Middleware:
 
         with span(_routes.SPAN_NAME, method=scope["method"]) as request:
             try:
-                await self.app(scope, receive, sending)
+                await self.app(scope, receive, send_and_note_status)
             except BaseException as error:
                 request.set(error=type(error).__name__)
                 # The server answers for an application that fails. A cancelled request gets no answer.

@@ -27,14 +27,15 @@ class Middleware:
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         request = _Request(environ, start_response, self._route or _routes.of_flask)
         if self._is_django:
-            environ[_routes.DJANGO_REQUEST] = request.of_django
+            environ[_routes.DJANGO_REQUEST] = request.django_requests
         try:
             request.body = body = self.app(environ, request.start_response)
         except BaseException as error:
             request.fail(error)
             request.end()
             raise
-        # A server takes Content-Length from a list, and sends its own file wrapper with sendfile.
+        # These bodies must reach the server as they are. It computes Content-Length from a list, and sends
+        # its own file wrapper with sendfile.
         wrapper = environ.get("wsgi.file_wrapper")
         if type(body) in (list, tuple) or (isinstance(wrapper, type) and isinstance(body, wrapper)):
             request.end()
@@ -43,7 +44,7 @@ class Middleware:
 
 
 class _Request:
-    """One request's open span. To the server it is the response's body."""
+    """One request's open span. The server gets this object as the response's body."""
 
     body: Any
 
@@ -51,13 +52,12 @@ class _Request:
         self, environ: dict[str, Any], start_response: Any, find_route: Callable[[dict[str, Any]], str | None]
     ) -> None:
         self._environ, self._start_response, self._find_route = environ, start_response, find_route
-        self.of_django: list[Any] = []
+        self.django_requests: list[Any] = []
         self._fields: dict[str, object] = {}
         self._route: str | None = None
         self._has_sent = False
-        self._span: span | None = span(
-            _routes.SPAN_NAME, method=environ.get("REQUEST_METHOD", "")
-        ).__enter__()
+        method = environ.get("REQUEST_METHOD", "")
+        self._span: span | None = span(_routes.SPAN_NAME, method=method).__enter__()
 
     def start_response(self, status: str, *rest: object, **keywords: object) -> Any:
         write = self._start_response(status, *rest, **keywords)
@@ -75,8 +75,8 @@ class _Request:
     def end(self) -> None:
         request, self._span = self._span, None
         if request:
-            route = self._route or _routes.of_django(self.of_django) or _routes.UNMATCHED
-            self.of_django.clear()
+            route = self._route or _routes.of_django(self.django_requests) or _routes.UNMATCHED
+            self.django_requests.clear()
             request.set(route=route, **self._fields)
             request.__exit__(None, None, None)
 

@@ -1,7 +1,7 @@
-"""Make a running program join a recording, and leave nothing in it that it could see.
+"""Make a running program join a recording, without any change that the program could see.
 
-session/entering.py adds a call of `enter` to this text, and has the program's main thread run it between
-two of its own instructions. Nothing may be printed or raised here.
+session/entering.py appends a call of `enter` to this text. The program's main thread then runs it between
+two of its own instructions, so nothing may be printed or raised here.
 """
 
 import sys
@@ -9,15 +9,14 @@ import time
 
 
 def _import(package):  # type: (str) -> None
-    """The program's own pmutrace, or else the recorder's if that is built for this Python too."""
+    """Import the program's own pmutrace. If it has none, use the recorder's, if that fits this Python."""
     try:
         __import__("pmutrace._native.tracer")
     except ImportError:
         machinery = sys.modules["_frozen_importlib_external"]
         suffix = machinery.EXTENSION_SUFFIXES[0]
-        if "pmutrace" in sys.modules or not sys.modules["posix"].access(
-            f"{package}/_native/tracer{suffix}", 4
-        ):
+        posix, extension = sys.modules["posix"], f"{package}/_native/tracer{suffix}"
+        if "pmutrace" in sys.modules or not posix.access(extension, posix.R_OK):
             raise
         spec = machinery.spec_from_file_location("pmutrace", f"{package}/__init__.py")
         sys.modules["pmutrace"] = module = sys.modules["_frozen_importlib"].module_from_spec(spec)
@@ -41,7 +40,7 @@ def _join(package, board):  # type: (str, bytes) -> None
 
 
 def enter(package, board, reply, deadline):  # type: (str, bytes, str, float) -> list[int]
-    """Returns the signals that the program must get again, since they came while this ran."""
+    """Join, and write the outcome to `reply`. Returns the signals that were caught here, to be sent again."""
     posix = sys.modules["posix"]
     try:
         if time.clock_gettime(time.CLOCK_MONOTONIC) > deadline:
@@ -58,7 +57,7 @@ def enter(package, board, reply, deadline):  # type: (str, bytes, str, float) ->
         finally:
             posix.close(descriptor)
     except KeyboardInterrupt:
-        return [2]
+        return [2]  # SIGINT
     except Exception:
         pass
     return []

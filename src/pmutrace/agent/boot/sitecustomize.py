@@ -1,13 +1,13 @@
-"""Make an unmodified program join its recording, then step aside for the user's own sitecustomize.
+"""Make an unmodified program join its recording, after running the user's own sitecustomize.
 
-`record` puts this folder on PYTHONPATH, where any version of Python may find it.
+`record` puts this folder on PYTHONPATH. Any version of Python may find it there, so the syntax is old.
 """
 
 import os
 import sys
 
 
-def _explain(error):  # type: (BaseException) -> None
+def _leave_note(error):  # type: (BaseException) -> None
     """Leave a note for the summary, as the tracer would if it could be imported."""
     text = (
         "%s cannot import pmutrace (%s), so nothing of it was recorded; install pmutrace for that interpreter"
@@ -39,7 +39,7 @@ def _start():  # type: () -> None
         try:
             __import__("pmutrace")
         except Exception as error:
-            _explain(error)
+            _leave_note(error)
 
 
 _start()
