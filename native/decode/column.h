@@ -4,15 +4,15 @@
 #include "output.h"
 
 typedef struct Column {
-    Kind kind;    /* INTEGER, FLOAT, STRING, ARRAY or STRUCT */
-    bool is_blob; /* It is a STRING column whose bytes need not be UTF-8. */
-    size_t width; /* the bytes that each row takes in `rows` */
+    Kind kind;               /* INTEGER, FLOAT, STRING, ARRAY or STRUCT */
+    bool is_blob;            /* It is a STRING column whose bytes need not be UTF-8. */
+    size_t width;            /* the bytes that each row takes in `rows` */
     size_t length, capacity; /* in rows */
     Block rows;              /* For each row, a number. In a STRING or an ARRAY, the offset where its content ends. */
     Block validity;          /* A bit for each row, 0 for null. It is empty until the first null. Unused bits are 1. */
     Block text;              /* the content of a STRING column */
     size_t text_size;
-    size_t text_per_row;       /* the average in the last batch, rounded up */
+    size_t text_per_row;        /* the average in the last batch, rounded up */
     Block next_rows, next_text; /* memory that is being made ready for the next batch */
     size_t child_count;
     struct Column *children; /* a STRUCT's members, or the one column with an ARRAY's items */

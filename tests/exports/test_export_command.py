@@ -38,7 +38,7 @@ def test_folded_stacks_have_self_counts_and_names_that_cannot_split_a_line(trace
     ]
 
 
-def test_folded_stacks_of_many_traces_add_up_and_warn_of_doubt(trace, tmp_path):
+def test_folded_stacks_of_many_traces_add_up_and_warn_of_inexact_counts(trace, tmp_path):
     app = Process()
     span = app.begin("serve")
     app.lose()
@@ -49,7 +49,7 @@ def test_folded_stacks_of_many_traces_add_up_and_warn_of_doubt(trace, tmp_path):
     assert "inexact: events were lost" in done.stderr and f"left out {tmp_path / 'absent'}" in done.stderr
 
 
-def test_folded_stacks_are_refused_where_there_is_nothing_to_weigh(tmp_path):
+def test_folded_stacks_are_refused_if_there_are_no_stacks_or_counts(tmp_path):
     kernel, app = Machine(), Process()
     kernel.switch(0, 1, 2)
     assert "no stacks" in folded(kernel.save(tmp_path / "kernel"), check=1).stderr

@@ -25,7 +25,7 @@ def saved(tmp_path):
 @pytest.mark.parametrize("order", "<>")
 @pytest.mark.parametrize("form", [Writer.as_file, Writer.as_pipe])
 @pytest.mark.parametrize("is_compressed", [False, True])
-def test_every_field_is_decoded_or_stepped_over(saved, order, form, is_compressed):
+def test_every_field_is_decoded_or_skipped(saved, order, form, is_compressed):
     writer = Writer(EVERY_FIELD, [(2, 77), (0, 1)], order)
     writer.describe_tracepoint()
     writer.name(1, "worker")
@@ -86,7 +86,7 @@ def test_a_sample_that_comes_rounds_late_is_still_in_order(saved):
     assert [event.timestamp for event in open_trace(saved(writer.as_file()))] == [5, 10, 20, 30, 40]
 
 
-def test_a_32_bit_kernel_is_told_from_user_space(saved):
+def test_addresses_of_a_32_bit_kernel_are_not_taken_for_user_space(saved):
     writer = Writer(USUAL | CALLCHAIN)
     writer.map(0, "[kernel.kallsyms]_stext", 0, 2**32 - 1, pid=-1, offset=0xC0008000)
     writer.map(1, "/none/one")
@@ -99,7 +99,7 @@ def test_a_32_bit_kernel_is_told_from_user_space(saved):
 
 
 @pytest.mark.parametrize(("by_event", "lost"), [(5, 5), (9, 9), (0, 5)])
-def test_a_loss_that_perf_tells_twice_counts_once(saved, by_event, lost):
+def test_a_loss_that_perf_reports_twice_counts_once(saved, by_event, lost):
     writer = Writer()
     writer.sample(10)
     writer.lost(20, 5)

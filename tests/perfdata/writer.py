@@ -49,9 +49,11 @@ class Writer:
         self.data += self.pack("IHH", kind, misc, 8 + len(body)) + body
 
     def _chosen(self, *pieces):
+        """Join the pieces whose bits are in the sample type."""
         return b"".join(piece for bit, piece in pieces if self.type & bit)
 
     def side(self, kind, body, time, tid=7, cpu=0, misc=2):
+        """Add a record that is not a sample. `kind` is its PERF_RECORD_* number."""
         word = lambda value: self.pack("Q", value)  # noqa: E731
         trailer = self._chosen(
             (TID, self.pack("II", tid, tid)),

@@ -33,7 +33,7 @@ def test_random_layouts_give_the_values_that_were_written(tmp_path, seed):
 
 
 def holds(cell, value):
-    """A column of mixed types has them as JSON."""
+    """Whether a table's cell has this value. A column of mixed types has its values as JSON."""
     if isinstance(cell, str) and not isinstance(value, str):
         return json.loads(cell) == value
     if isinstance(value, list):
@@ -107,16 +107,7 @@ def on_one_cpu():
 
 @pytest.mark.needs(*NEEDS)
 def test_a_recording_of_python(tmp_path):
-    contexts = [
-        "-t",
-        "vtid",
-        "-t",
-        "procname",
-        "-t",
-        "perf:thread:page-faults",
-        "-t",
-        "perf:thread:task-clock",
-    ]
+    contexts = ["-tvtid", "-tprocname", "-tperf:thread:page-faults", "-tperf:thread:task-clock"]
     pmutrace("record", "-o", tmp_path / "trace", *contexts, "--", *on_one_cpu())
     events = assert_agrees(tmp_path / "trace")
     assert sum(event["name"] == "web:request" for event in events) == 600

@@ -86,7 +86,7 @@ def test_a_file_that_vanishes_is_named(tmp_path):
         assert trace.to_arrow().num_rows == 0
 
 
-def test_a_bad_folder_does_not_sink_the_others(tmp_path):
+def test_the_other_folders_are_read_if_one_is_bad(tmp_path):
     write(tmp_path / "good", ticks())
     (write(tmp_path / "bad", ticks()) / "metadata").write_text("/* CTF 1.8 */\ntrace { ? };")
     (write(tmp_path / "orphan", ticks()) / "metadata").unlink()

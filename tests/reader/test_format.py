@@ -87,15 +87,6 @@ def test_what_is_written_today_has_the_layout_of_the_newest_sample(tmp_path):
         with pmutrace.span("outer"):
             every(1, 0.5, True, "", b"")
     """
-    contexts = [
-        "-t",
-        "vtid",
-        "-t",
-        "procname",
-        "-t",
-        "perf:thread:page-faults",
-        "-t",
-        "perf:thread:task-clock",
-    ]
+    contexts = ["-tvtid", "-tprocname", "-tperf:thread:page-faults", "-tperf:thread:task-clock"]
     pmutrace("record", "-o", tmp_path / "trace", *contexts, "--", *python(program))
     assert declarations(tmp_path / "trace") >= declarations(SAMPLES / f"format-{model.FORMAT_VERSION}")

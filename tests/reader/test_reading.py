@@ -96,7 +96,7 @@ def test_losses_have_their_counts_and_times(tmp_path):
     assert found == [(3, 0, 1, 2), (5, 0, 10, 21), (0, 2, 10, 20)]
 
 
-def test_every_step_that_a_loss_may_lie_in_is_marked(tmp_path):
+def test_every_place_where_events_may_be_missing_is_marked(tmp_path):
     discarded = [0, 4, 4, 4]
     packets = [
         packet([tick(2 * n), tick(2 * n + 1)], n + (n == 3), count) for n, count in enumerate(discarded)

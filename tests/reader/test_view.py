@@ -45,7 +45,7 @@ def test_a_recording_with_no_events_is_an_empty_trace(tmp_path):
     assert open_trace(tmp_path / "trace").to_arrow().num_rows == 0
 
 
-def test_lttng_s_options(tmp_path):
+def test_the_options_of_lttng_view_work(tmp_path):
     bare(tmp_path, "u8 n;", b"\7")
     assert pmutrace("view", "--trace-path", tmp_path).stdout == "e: { n = 7 }\n"
     assert "not both" in pmutrace("view", tmp_path, "-t", tmp_path, check=1).stderr
