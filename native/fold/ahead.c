@@ -1,5 +1,6 @@
 /* A thread that decodes a cursor's events into a ring of batches. It touches neither Python nor the sums. */
 #include "ahead.h"
+#include "memory.h"
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -26,7 +27,7 @@ typedef struct Ahead {
 
 static Shape shape_of(const Fold *fold, const Step *step)
 {
-    Shape shape = {.value_count = 1}; /* The places past the last measure read the first slot. */
+    Shape shape = {.value_count = 1}; /* source_read reads slot 0 for the padding after the last measure. */
 #define REACH(slot) shape.value_count = Py_MAX(shape.value_count, step->slot + 1);
     SLOTS(REACH)
     for (int m = FIRST_COUNTER; m < fold->measures; m++)
@@ -55,7 +56,7 @@ static bool can_copy(const Step *step)
     return step->stack == NO_SLOT && texts <= TEXT_FIELDS;
 }
 
-/* Pass a batch on, and wait until at most `pending` are with the fold. False if it wants no more. */
+/* Give a batch to the fold, and wait until it holds at most `pending` batches. False if it wants no more. */
 static bool publish(Ahead *self, size_t size, uint64_t pending, bool is_last)
 {
     pthread_mutex_lock(&self->lock);
@@ -69,7 +70,7 @@ static bool publish(Ahead *self, size_t size, uint64_t pending, bool is_last)
     return is_wanted;
 }
 
-/* Move an event's text from the decoder's window to after its values. False if it has no room there. */
+/* Copy an event's text from the decoder's buffer to the batch, after its values. False if there is no room. */
 static inline bool keep_text(Copy *copy, const Shape *shape, const char *end)
 {
     Value *values = (Value *)(copy + 1);
@@ -108,7 +109,7 @@ static void *read_ahead(void *argument)
                 used += copy->size;
             }
         }
-        /* Text that was left in the window must be folded before the cursor moves on. */
+        /* Text that is still in the decoder's buffer must be folded before the cursor moves on. */
         if (!publish(self, used, is_kept ? BATCHES - 1 : 0, false))
             return NULL;
     }

@@ -8,7 +8,8 @@ typedef struct {
     size_t size;
 } Copy;
 
-/* Sets `ahead`, unless that would not pay or cannot be done: the cursor is then still the caller's. */
+/* Start the thread and set `fold->ahead`. With only one CPU, or with events that cannot be copied, this does nothing,
+ * and the caller goes on reading the cursor itself. */
 void ahead_start(Fold *, Cursor *);
 
 /* Give the last batch back, and get the next one's bounds. False at the end. */

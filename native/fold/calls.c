@@ -1,5 +1,8 @@
-/* Pair the entry of a native function with its return: two probes, or LTTng's func_entry and func_exit. */
-#include "charge.h"
+/* Open and close the frames of native functions. */
+#include "calls.h"
+#include "call_stack.h"
+#include "rows.h"
+#include "sites.h"
 
 static uint64_t identity_of(const Step *step, const Event *event)
 {
@@ -16,28 +19,27 @@ static Row *row_of_call(Fold *fold, Step *step, const Event *event)
     return row_of_address(fold, pid, event->values[step->address].u, FUNCTION_ROW);
 }
 
-/* `strand` is NULL if the event does not say its thread. */
-void fold_call(Fold *fold, Strand *strand, Step *step, const Event *event)
+void fold_call(Fold *fold, CallStack *stack, Step *step, const Event *event)
 {
     if (step->action == ENTER) {
         Row *row = row_of_call(fold, step, event);
-        if (strand)
-            strand_open(fold, strand, FUNCTION_ROW, row, identity_of(step, event), true);
+        if (stack)
+            frame_open(fold, stack, FUNCTION_ROW, row, identity_of(step, event), true);
         else if (row)
             row->calls++;
         return;
     }
-    /* A return that does not name its function ends the innermost. */
-    Frame *call = top_of(strand);
+    /* A return that does not name its function ends the innermost one. */
+    Frame *call = top_of(stack);
     while (call && (call->kind != FUNCTION_ROW || (step->label_size && call->identity != identity_of(step, event))))
         call = call->below;
     if (!call)
         return;
-    /* The calls above it were left by longjmp or an exception, at a time that nothing tells. */
-    for (Frame *frame = top_of(strand), *next; frame != call; frame = next) {
+    /* The calls above it were left by longjmp or an exception, at an unknown time. */
+    for (Frame *frame = top_of(stack), *next; frame != call; frame = next) {
         next = frame->below;
         if (frame->kind != SPAN_ROW)
-            strand_close(fold, frame, false);
+            frame_close(fold, frame, false);
     }
-    strand_close(fold, call, true);
+    frame_close(fold, call, true);
 }

@@ -1,5 +1,6 @@
 /* Grow a distribution, and give its percentiles. */
 #include "distribution.h"
+#include "memory.h"
 
 enum { MAX_EXACT = 256 };
 
@@ -85,7 +86,6 @@ static Bin *copy_pairs(const Distribution *from, Bin *to)
     return to;
 }
 
-/* The first distribution is used up, so that it is not held twice. */
 PyObject *distribution_pairs(Fold *fold, Distribution *from, const Distribution *more)
 {
     size_t most = from->length + from->used + (more ? more->length + more->used : 0);

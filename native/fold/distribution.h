@@ -4,6 +4,11 @@
 
 enum { KEPT_BITS = 7, ALWAYS_EXACT = 1 << KEPT_BITS };
 
+void distribution_add_slowly(Fold *, Distribution *, uint64_t value);
+/* Pairs of a value and its count, as bytes. `more` may be NULL. This frees the first distribution, to save memory. */
+PyObject *distribution_pairs(Fold *, Distribution *, const Distribution *more);
+PyObject *percentiles(PyObject *module, PyObject *args);
+
 /* The values that share their leading bits share a bucket. */
 static inline uint32_t bucket_of_value(uint64_t value)
 {

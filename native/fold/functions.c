@@ -1,7 +1,10 @@
-/* What only Python's calls have: the place of each function, and the tracer's cost for each event. */
-#include "charge.h"
+/* Keep the file of each Python function, and give it to Python with the counts of its events. */
+#include "functions.h"
+#include "memory.h"
+#include "rows.h"
 
-/* Functions with one name and different first lines get a row each. */
+enum { MAX_LINE = 1 << 30 };
+
 Row *row_of_function(Fold *fold, const Step *step, const Event *event)
 {
     const Value *name = &event->values[step->name], *file = &event->values[step->file];
@@ -33,5 +36,6 @@ PyObject *functions_result(const Fold *fold)
         else
             Py_CLEAR(rows);
     }
-    return Py_BuildValue("Niy#", rows, GAP_STEP, (const char *)fold->gaps, (Py_ssize_t)sizeof fold->gaps);
+    return Py_BuildValue("Niy#", rows, CALL_GAP_STEP, (const char *)fold->call_gaps,
+                         (Py_ssize_t)sizeof fold->call_gaps);
 }

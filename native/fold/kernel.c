@@ -1,9 +1,17 @@
-/* Fold events whose counters are per CPU, giving each delta to the thread that had the CPU. */
+/* Follow which thread each CPU runs, and what state each thread is in. */
+#include "kernel.h"
+#include "call_stack.h"
+#include "calls.h"
 #include "charge.h"
 #include "map.h"
+#include "memory.h"
+#include "readings.h"
+#include "rows.h"
+#include "thread_table.h"
+#include "timeline.h"
 #include "waits.h"
 
-/* sched_switch's prev_state. Preemption sets a bit above all of these, which one depending on the kernel. */
+/* sched_switch's prev_state. Preemption sets a higher bit than these. Which bit depends on the kernel. */
 enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_DEAD = 0x30, TASK_GONE = 0x70, TASK_NOT_RUNNABLE = 0xff };
 enum { TASK_NOLOAD = 0x400 };
 
@@ -55,7 +63,8 @@ static Cpu *cpu_of(Fold *fold, const Step *step, const Event *event)
     return fold->cpus = cpu;
 }
 
-/* The first switch on a CPU tells whose its earlier events were. Python joins the records of one thread. */
+/* The first switch on a CPU tells which thread its earlier events belong to. That thread may then have two records,
+ * which Python joins. */
 static void identify(Fold *fold, Cpu *cpu, int64_t tid)
 {
     Thread *thread = cpu->current, *known = map_get(&fold->threads_by_id, space_of(cpu, tid), tid);
@@ -85,7 +94,7 @@ static void forget_counts(const Fold *fold, Delta *delta)
         delta->of[m] = 0;
 }
 
-/* The thread in which an event fired, or NULL. The delta is left with what is surely that thread's. */
+/* The thread in which an event fired, or NULL. If the delta may be another thread's, it is cleared or marked. */
 static Thread *attribute(Fold *fold, Cpu *cpu, const Step *step, const Event *event, Delta *delta)
 {
     if (step->tid == NO_SLOT) {
@@ -93,11 +102,12 @@ static Thread *attribute(Fold *fold, Cpu *cpu, const Step *step, const Event *ev
             return NULL;
         if (!cpu->current)
             cpu->current = thread_new(fold, -1);
-        if (!cpu->current->is_in_scope && (is_syscall(step) || is_probe(step))) { /* A switch to ours is missing. */
+        /* These events fire only in threads that are in scope, so a switch to such a thread is missing. */
+        if (!cpu->current->is_in_scope && (is_syscall(step) || is_probe(step))) {
             cpu->current = thread_new(fold, -1);
             cpu->current->is_in_scope = true;
             forget_counts(fold, delta);
-            doubt(&delta->doubts, delta->doubts.of[LOST] ? LOST : UNSEEN, UINT64_MAX);
+            mark(&delta->marks, delta->marks.of[LOST] ? LOST : UNSEEN, UINT64_MAX);
         }
         return cpu->current;
     }
@@ -107,14 +117,14 @@ static Thread *attribute(Fold *fold, Cpu *cpu, const Step *step, const Event *ev
     Thread *before = cpu->current;
     Thread *thread = cpu->current = before && before->tid == tid ? before : thread_on(fold, cpu, tid);
     if (!fold->has_switches)
-        doubt(&delta->doubts, SHARED, ~(BIT(TIME) | BIT(ELAPSED)));
+        mark(&delta->marks, SHARED, ~(BIT(TIME) | BIT(ELAPSED)));
     if (before && before != thread) {
         forget_counts(fold, delta);
         if (fold->has_switches) {
-            int reason = delta->doubts.of[LOST] ? LOST : UNSEEN;
-            doubt(&delta->doubts, reason, UINT64_MAX);
-            doubt(&before->doubts, reason, UINT64_MAX);
-            strand_doubt(&before->strand, reason);
+            int reason = delta->marks.of[LOST] ? LOST : UNSEEN;
+            mark(&delta->marks, reason, UINT64_MAX);
+            mark(&before->marks, reason, UINT64_MAX);
+            stack_mark(&before->stack, reason);
             thread->state = UNKNOWN;
         }
     } else if (!fold->has_switches && thread->last_cpu != cpu->id) {
@@ -149,48 +159,48 @@ static inline bool is_exit_of(const Frame *call, const Step *step)
 /* A thread's last switch is the end of the call that ended it. Any other call was cut short. */
 static void close_calls_of_dead(Fold *fold, Thread *thread)
 {
-    for (Frame *call; (call = top_of(&thread->strand));)
-        strand_close(fold, call, call->returns == ENDS_THREAD);
+    for (Frame *call; (call = top_of(&thread->stack));)
+        frame_close(fold, call, call->returns == ENDS_THREAD);
 }
 
-/* With no such switch, a call that leaves no thread to return to lasts only until the thread's last event. */
-static void close_calls_of_vanished(Fold *fold, Thread *thread)
+/* If the trace lacks that switch, a call such as exit or execve lasts only until its thread's last event. */
+static void close_calls_without_return(Fold *fold, Thread *thread)
 {
-    const Frame *call = top_of(&thread->strand);
+    const Frame *call = top_of(&thread->stack);
     if (call && (call->returns == ENDS_THREAD || call->returns == MAY_REPLACE_THREAD)) {
         int64_t now = fold->now;
         fold->now = thread->last_seen;
-        strand_finish(fold, &thread->strand);
+        stack_close_all(fold, &thread->stack);
         fold->now = now;
     }
 }
 
 static void fold_syscall(Fold *fold, Thread *thread, Step *step, const Event *event)
 {
-    Frame *open = thread ? top_of(&thread->strand) : NULL;
-    /* Probed functions lie beneath a system call, and the kernel's own above it. */
+    Frame *open = thread ? top_of(&thread->stack) : NULL;
+    /* Probed functions of the kernel can be open above the system call. */
     while (open && open->kind != SYSCALL_ROW)
         open = open->below;
     if (open)
-        strand_close(fold, open, step->action == SYSCALL_EXIT && is_exit_of(open, step));
+        frame_close(fold, open, step->action == SYSCALL_EXIT && is_exit_of(open, step));
     if (step->action == SYSCALL_EXIT || fold->grouping == BY_CPU)
         return;
     Row *row = fold->grouping == BY_NAME ? row_of_label(fold, step, SYSCALL_ROW)
                                          : row_of_field(fold, step, event, SYSCALL_ROW);
     if (thread && step->action == SYSCALL_ENTRY)
-        strand_open(fold, &thread->strand, SYSCALL_ROW, row, step->label_hash, true)->returns = step->returns;
+        frame_open(fold, &thread->stack, SYSCALL_ROW, row, step->label_hash, true)->returns = step->returns;
     else if (row)
         row->calls++;
 }
 
-/* Out of scope, a thread is seen only where it meets one in scope, so its sums so far mean nothing. */
-static void admit(Fold *fold, Thread *thread)
+/* A thread that was out of scope appeared only in switches with threads in scope, so its sums so far are dropped. */
+static void bring_into_scope(Fold *fold, Thread *thread)
 {
-    strand_finish(fold, &thread->strand);
-    memset(thread->strand.spent, 0, fold->measures * sizeof(uint64_t));
+    stack_close_all(fold, &thread->stack);
+    memset(thread->stack.spent, 0, fold->measures * sizeof(uint64_t));
     memset(thread->in_state, 0, sizeof thread->in_state);
     thread->events = thread->switches = thread->counted = 0;
-    thread->doubts = (Doubts){0};
+    thread->marks = (Marks){0};
     thread->state = UNKNOWN;
     thread->is_in_scope = true;
 }
@@ -206,7 +216,7 @@ static void describe(Fold *fold, const Cpu *cpu, const Step *step, const Event *
     }
     thread->pid = pid;
     if (step->action == DESCRIBE && !thread->is_in_scope)
-        admit(fold, thread);
+        bring_into_scope(fold, thread);
     if (!thread->name_size)
         thread_name(thread, event, step->other_comm);
 }
@@ -234,7 +244,7 @@ static void act(Fold *fold, Cpu *cpu, Thread *thread, Step *step, const Event *e
     } else if (is_syscall(step)) {
         fold_syscall(fold, thread, step, event);
     } else if (is_probe(step)) {
-        fold_call(fold, thread ? &thread->strand : NULL, step, event);
+        fold_call(fold, thread ? &thread->stack : NULL, step, event);
     }
 }
 
@@ -270,7 +280,7 @@ void fold_kernel(Fold *fold, Step *step, const Event *event)
             timeline_charge_cpu(fold, cpu, &delta);
     } else {
         fold->threadless++;
-        doubt(&delta.doubts, SHARED, ~BIT(TIME));
+        mark(&delta.marks, SHARED, ~BIT(TIME));
     }
     if (!wants_all)
         count_event(fold, step, event, !thread || thread->is_in_scope ? &delta : NULL,
@@ -282,6 +292,6 @@ void finish_kernel(Fold *fold)
 {
     for (Thread *thread = fold->threads; thread; thread = thread->next) {
         change_state(fold, thread, UNKNOWN);
-        close_calls_of_vanished(fold, thread);
+        close_calls_without_return(fold, thread);
     }
 }

@@ -1,5 +1,6 @@
 /* Add to a hash table and take from it. */
 #include "map.h"
+#include "memory.h"
 
 static void grow(Fold *fold, Map *map)
 {

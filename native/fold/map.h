@@ -1,6 +1,9 @@
-/* Look-ups in a hash table from two integers to a pointer, with linear probing. */
+/* A hash table from two integers to a pointer, with linear probing. */
 #pragma once
 #include "fold.h"
+
+void map_put(Fold *, Map *, uint64_t a, uint64_t b, void *value);
+void map_remove(Map *, uint64_t a, uint64_t b);
 
 static inline uint64_t mix(uint64_t a, uint64_t b)
 {

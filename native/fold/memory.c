@@ -1,5 +1,5 @@
-/* Memory that a fold can give back all at once, however it ends. */
-#include "fold.h"
+/* Keep all of a fold's allocations in one list. */
+#include "memory.h"
 
 #define MAX_BYTES ((size_t)2 << 30)
 

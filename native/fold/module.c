@@ -1,12 +1,26 @@
 /* Run a fold over a cursor, by the plan that Python made. */
 #include "ahead.h"
+#include "call_stack.h"
+#include "distribution.h"
+#include "kernel.h"
+#include "late_fields.h"
 #include "map.h"
+#include "memory.h"
 #include "module_slots.h"
+#include "quad.h"
+#include "result.h"
+#include "rows.h"
+#include "sample.h"
 #include "slices.h"
+#include "timeline.h"
+#include "tree.h"
+#include "user.h"
 #include "waits.h"
+#include "window.h"
 
-/* Signals and progress are seen to between turns. A trace that outlasts the first is worth a second thread. */
-enum { FIRST_TURN = 1 << 13, EVENTS_PER_TURN = 1 << 18, MAX_BUCKETS = 1 << 20 };
+/* Between batches, the fold checks for signals and reports its progress. It starts the decoding thread only if the
+ * trace is longer than the first batch. */
+enum { FIRST_BATCH = 1 << 13, EVENTS_PER_BATCH = 1 << 18, MAX_BUCKETS = 1 << 20 };
 
 static void require(Fold *fold, bool holds)
 {
@@ -17,7 +31,7 @@ static void require(Fold *fold, bool holds)
     longjmp(fold->escape, 1);
 }
 
-static void take_step(Fold *fold, Step *step, PyObject *tuple)
+static void parse_step(Fold *fold, Step *step, PyObject *tuple)
 {
     PyObject *counters;
     Py_ssize_t size;
@@ -49,18 +63,19 @@ static void set_up(Fold *fold, PyObject *steps, PyObject *windows)
     require(fold, fold->buckets == 0 || (fold->buckets >= 4 && fold->buckets <= MAX_BUCKETS));
     fold->counters = (UINT64_MAX >> (MAX_MEASURES - fold->measures)) & ~(BIT(FIRST_COUNTER) - 1);
     fold->width = TIME + (fold->measures - TIME + QUAD - 1) / QUAD * QUAD;
-    fold->kept = memset(allocate(fold, fold->width * sizeof(uint64_t)), 0xff, fold->measures * sizeof(uint64_t));
+    fold->measure_mask = allocate(fold, fold->width * sizeof(uint64_t));
+    memset(fold->measure_mask, 0xff, fold->measures * sizeof(uint64_t));
     fold->step_count = PyTuple_GET_SIZE(steps);
     fold->steps = allocate(fold, fold->step_count * sizeof(Step));
     for (size_t i = 0; i < fold->step_count; i++)
-        take_step(fold, &fold->steps[i], PyTuple_GET_ITEM(steps, i));
-    fold->window_count = PyTuple_GET_SIZE(windows);
-    fold->windows = allocate(fold, fold->window_count * sizeof *fold->windows);
-    for (size_t i = 0; i < fold->window_count; i++) {
+        parse_step(fold, &fold->steps[i], PyTuple_GET_ITEM(steps, i));
+    fold->loss_count = PyTuple_GET_SIZE(windows);
+    fold->losses = allocate(fold, fold->loss_count * sizeof *fold->losses);
+    for (size_t i = 0; i < fold->loss_count; i++) {
         long long begin, end;
         require(fold, PyArg_ParseTuple(PyTuple_GET_ITEM(windows, i), "LL", &begin, &end));
-        fold->windows[i][0] = begin;
-        fold->windows[i][1] = end;
+        fold->losses[i][0] = begin;
+        fold->losses[i][1] = end;
     }
     fold->root = allocate(fold, sizeof(Node) + fold->width * sizeof(uint64_t));
     fold->nodes_end = &fold->root->next;
@@ -68,10 +83,10 @@ static void set_up(Fold *fold, PyObject *steps, PyObject *windows)
     fold->lost_until = INT64_MIN;
 }
 
-/* A listener gets samples as they are. */
+/* Samples go to the listener, and are not folded. */
 static void fold_for_listener(Fold *fold, Step *step, const Event *event)
 {
-    fold->listener->before(fold->listener, event, fold->window.is_early);
+    fold->listener->before(fold->listener, event, fold->window.is_before_begin);
     if (step->action != SAMPLE)
         (fold->is_per_cpu ? fold_kernel : fold_user)(fold, step, event);
     fold->listener->after(fold->listener);
@@ -85,17 +100,17 @@ static inline void fold_event(Fold *fold, const Event *event)
     if (!fold->events++)
         fold->first = fold->now = Py_MAX(event->timestamp, fold->window.begin);
     Step *step = &fold->steps[index];
-    if (unlikely(fold->window.is_early)) {
+    if (unlikely(fold->window.is_before_begin)) {
         if (event->timestamp >= fold->window.begin)
             window_open(fold);
-        fold->window.events += fold->window.is_early;
-        if (fold->window.is_early && (step->action == SAMPLE || step->action == PLAIN))
+        fold->window.events += fold->window.is_before_begin;
+        if (fold->window.is_before_begin && (step->action == SAMPLE || step->action == PLAIN))
             return;
     }
     fold->now = Py_MAX(fold->now, event->timestamp);
-    for (; fold->next_window < fold->window_count && fold->windows[fold->next_window][0] < fold->now;
-         fold->next_window++)
-        fold->lost_until = Py_MAX(fold->lost_until, fold->windows[fold->next_window][1]);
+    for (; fold->next_loss < fold->loss_count && fold->losses[fold->next_loss][0] < fold->now;
+         fold->next_loss++)
+        fold->lost_until = Py_MAX(fold->lost_until, fold->losses[fold->next_loss][1]);
     fold->step = step;
     fold->event = event;
     if (unlikely(fold->listener))
@@ -107,11 +122,11 @@ static inline void fold_event(Fold *fold, const Event *event)
     else
         fold_user(fold, step, event);
     if (unlikely(step->weight))
-        fold_stack(fold, step, event);
+        fold_event_stack(fold, step, event);
 }
 
 /* Fold about so many events. False at the end. */
-static bool take_turn(Fold *fold, Cursor *cursor, uint64_t events)
+static bool fold_batch(Fold *fold, Cursor *cursor, uint64_t events)
 {
     for (uint64_t until = fold->events + events; fold->events < until;) {
         const char *at, *end;
@@ -136,8 +151,9 @@ static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
 {
     for (bool has_more = true, is_first = true; has_more; is_first = false) {
         fold->released = PyEval_SaveThread();
-        has_more = take_turn(fold, cursor, is_first ? FIRST_TURN : EVENTS_PER_TURN);
-        if (has_more && is_first && !fold->listener) /* It would lack the fields that are not copied. */
+        has_more = fold_batch(fold, cursor, is_first ? FIRST_BATCH : EVENTS_PER_BATCH);
+        /* The decoding thread copies only the fields that the fold reads, and a listener needs them all. */
+        if (has_more && is_first && !fold->listener)
             ahead_start(fold, cursor);
         PyEval_RestoreThread(fold->released);
         fold->released = NULL;
@@ -147,13 +163,13 @@ static PyObject *run(Fold *fold, Cursor *cursor, PyObject *progress)
         Py_DECREF(answer);
     }
     fold->step = NULL;
-    finish_stacks(fold);
+    finish_off_cpu(fold);
     if (fold->is_per_cpu)
         finish_kernel(fold);
     else
         finish_user(fold);
     for (Thread *thread = fold->threads; thread; thread = thread->next)
-        strand_finish(fold, &thread->strand);
+        stack_close_all(fold, &thread->stack);
     count_rest(fold);
     tree_finish(fold);
     return result_of(fold);
@@ -173,7 +189,7 @@ static PyObject *attempt(Fold *fold, Cursor *cursor, Cursor *late, PyObject *ste
     if (changes != Py_None)
         require(fold, PyTuple_Check(changes) && !fold->is_per_cpu && waits_start(fold, changes));
     if (late)
-        late_read(fold, late);
+        late_fields_read(fold, late);
     return run(fold, cursor, progress);
 }
 
@@ -206,7 +222,7 @@ static PyObject *fold_cursor(PyObject *Py_UNUSED(module), PyObject *args, PyObje
         return NULL;
     }
     fold.window.begin = begin;
-    fold.window.is_early = begin != INT64_MIN;
+    fold.window.is_before_begin = begin != INT64_MIN;
     fold.first_class = first_class;
     fold.grouping = grouping;
     PyObject *result = attempt(&fold, cursor, late, steps, windows, slices, changes, progress);

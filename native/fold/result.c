@@ -1,5 +1,9 @@
-/* A finished fold as Python's tuples, which fold.pyi describes. */
+/* Build Python's lists of rows, nodes, threads and CPUs. */
+#include "result.h"
+#include "distribution.h"
+#include "functions.h"
 #include "slices.h"
+#include "timeline.h"
 
 static PyObject *numbers(const uint64_t *values, int count)
 {
@@ -14,7 +18,7 @@ static PyObject *numbers(const uint64_t *values, int count)
     return tuple;
 }
 
-/* Takes the item, and on failure the list too. */
+/* Steals the reference to the item. On failure it clears the list. */
 static void append(PyObject **list, PyObject *item)
 {
     if (!item || PyList_Append(*list, item) < 0)
@@ -24,7 +28,7 @@ static void append(PyObject **list, PyObject *item)
 
 static PyObject *cell_of(Fold *fold, Row *row, int measure)
 {
-    const Distribution *more = measure < FIRST_COUNTER ? &row->unbroken : NULL;
+    const Distribution *more = measure < FIRST_COUNTER ? &row->never_suspended : NULL;
     PyObject *pairs = distribution_pairs(fold, &row->per_call[measure], more);
     return Py_BuildValue("KKNK", (unsigned long long)row->total[measure], (unsigned long long)row->own[measure], pairs,
                          (unsigned long long)row->extra[measure]);
@@ -39,8 +43,8 @@ static PyObject *rows_of(Fold *fold)
             append(&cells, cell_of(fold, row, m));
         append(&rows, Py_BuildValue("iiy#KKNNNIN", row->kind, row->format, row->key, (Py_ssize_t)row->key_size,
                                     (unsigned long long)row->calls, (unsigned long long)row->counted,
-                                    numbers(row->doubts.of, REASONS), cells,
-                                    numbers(row->caused_doubts.of, REASONS), row->caused_reasons,
+                                    numbers(row->marks.of, REASONS), cells,
+                                    numbers(row->caused_marks.of, REASONS), row->caused_reasons,
                                     numbers(row->waits, fold->waits ? WAIT_KINDS : 0)));
     }
     return rows;
@@ -71,8 +75,8 @@ static PyObject *threads_of(const Fold *fold)
                    Py_BuildValue("LLy#KKKNNNKNN", (long long)thread->tid, (long long)thread->pid, thread->name,
                                  (Py_ssize_t)thread->name_size, (unsigned long long)thread->events,
                                  (unsigned long long)thread->switches, (unsigned long long)thread->counted,
-                                 numbers(thread->doubts.of, REASONS),
-                                 numbers(thread->strand.spent, fold->measures),
+                                 numbers(thread->marks.of, REASONS),
+                                 numbers(thread->stack.spent, fold->measures),
                                  numbers(thread->in_state, STATES),
                                  (unsigned long long)thread->lane, numbers(thread->outside, fold->measures),
                                  changes_of(fold, thread)));

@@ -1,6 +1,13 @@
-/* Find the row that something is summed in. */
-#include "charge.h"
+/* The table of rows, and the counts of plain events. */
+#include "rows.h"
 #include "map.h"
+#include "memory.h"
+#include "quad.h"
+
+enum {
+    MAX_ROWS = 20000,   /* of each kind */
+    MAX_SITES = 500000, /* the rows of functions or lines in stacks */
+};
 
 static Row *row_new(Fold *fold, RowKind kind, int format, const void *key, size_t size)
 {
@@ -33,7 +40,7 @@ Row *row_of(Fold *fold, RowKind kind, int format, const void *key, size_t size)
         key = "";
     uint64_t hash = hash_text(key, size), sort = (uint64_t)format << 8 | kind;
     Row *first = map_get(&fold->rows_by_key, hash, sort);
-    for (Row *row = first; row; row = row->twin)
+    for (Row *row = first; row; row = row->next_with_hash)
         if (row->key_size == size && is_same(row->key, key, size))
             return row;
     if (fold->rows_of_kind[kind] >= (kind == SAMPLE_ROW && fold->grouping == BY_NAME ? MAX_SITES : MAX_ROWS)) {
@@ -42,7 +49,7 @@ Row *row_of(Fold *fold, RowKind kind, int format, const void *key, size_t size)
         return fold->other_rows[kind];
     }
     Row *row = row_new(fold, kind, format, key, size);
-    row->twin = first;
+    row->next_with_hash = first;
     map_put(fold, &fold->rows_by_key, hash, sort, row);
     return row;
 }
@@ -54,7 +61,6 @@ Row *row_of_label(Fold *fold, Step *step, RowKind kind)
     return step->row;
 }
 
-/* NULL if the event lacks the field that rows are grouped by. */
 Row *row_of_field(Fold *fold, const Step *step, const Event *event, RowKind kind)
 {
     if (step->key == NO_SLOT)
@@ -68,7 +74,7 @@ Row *row_of_field(Fold *fold, const Step *step, const Event *event, RowKind kind
 static void charge_row(const Fold *fold, Row *row, const Delta *delta)
 {
     row->counted |= delta->counted;
-    doubts_add(&row->doubts, &delta->doubts);
+    marks_merge(&row->marks, &delta->marks);
     add_delta(fold, row->own, delta);
     add_delta(fold, row->total, delta);
 }
@@ -80,19 +86,16 @@ static void carry(Fold *fold, Delta **carried, const Delta *delta)
     if (!*carried)
         *carried = allocate(fold, sizeof(Delta));
     (*carried)->counted |= delta->counted;
-    doubts_add(&(*carried)->doubts, &delta->doubts);
+    marks_merge(&(*carried)->marks, &delta->marks);
     add_delta(fold, (*carried)->of, delta);
 }
 
-/* An event by itself stands for the delta that ends at it, if there is one.
- * If it lacks the field that rows are grouped by, the delta is `carried` to the next event that has the field.
- */
 void count_event(Fold *fold, Step *step, const Event *event, const Delta *delta, Delta **carried)
 {
     Row *row = NULL;
     if (fold->grouping != BY_NAME)
         row = row_of_field(fold, step, event, EVENT_ROW);
-    else if (is_mere_event(step))
+    else if (is_plain_event(step))
         row = row_of_label(fold, step, EVENT_ROW);
     if (!row) {
         if (fold->grouping == BY_FIELD)
@@ -103,13 +106,12 @@ void count_event(Fold *fold, Step *step, const Event *event, const Delta *delta,
     if (!delta)
         return;
     charge_row(fold, row, delta);
-    if (*carried && ((*carried)->counted || (*carried)->doubts.any)) {
+    if (*carried && ((*carried)->counted || (*carried)->marks.any)) {
         charge_row(fold, row, *carried);
         memset(*carried, 0, offsetof(Delta, of) + fold->width * sizeof(uint64_t));
     }
 }
 
-/* What is still carried at the end gets a row of its own, so that the rows add up. */
 void count_rest(Fold *fold)
 {
     if (fold->grouping != BY_FIELD || !fold->rows_of_kind[EVENT_ROW])

@@ -1,6 +1,15 @@
-/* Fold stacks. A sample stands for its period, a switch for the wait that it begins, and another event for itself. */
+/* Give each stack its weight: a sample's period, the length of the wait that a switch begins, or 1 for other events. */
+#include "sample.h"
 #include "charge.h"
 #include "map.h"
+#include "memory.h"
+#include "quad.h"
+#include "readings.h"
+#include "rows.h"
+#include "sites.h"
+#include "thread_table.h"
+#include "timeline.h"
+#include "tree.h"
 
 enum { TASK_DEAD = 0x30 }; /* in sched_switch's prev_state */
 
@@ -13,15 +22,15 @@ typedef struct {
     int64_t pid, time, since;
     uint64_t size;
     Value chain[];
-} Absence;
+} OffCpu;
 
-/* A row that a stack holds twice gets the weights once. */
+/* A row that occurs twice in a stack gets the weights once. */
 static Node *descend(Fold *fold, Node *node, Row *row, const Delta *weights)
 {
-    if (row->last_sample != fold->stacks) {
-        row->last_sample = fold->stacks;
+    if (row->last_sample != fold->stack_serial) {
+        row->last_sample = fold->stack_serial;
         row->counted |= weights->counted;
-        doubts_add(&row->doubts, &weights->doubts);
+        marks_merge(&row->marks, &weights->marks);
         add_delta(fold, row->total, weights);
     }
     return node_of(fold, node, row);
@@ -32,7 +41,7 @@ static void charge_path(Fold *fold, Thread *thread, const Path *path, const Delt
     Node *node = fold->root;
     if (!path->used)
         return;
-    fold->stacks++;
+    fold->stack_serial++;
     for (size_t at = path->used; at--;)
         node = descend(fold, node, path->sites[at].row, weights);
     Row *row = path->sites[0].row;
@@ -40,7 +49,7 @@ static void charge_path(Fold *fold, Thread *thread, const Path *path, const Delt
     node->calls++;
     add_delta(fold, row->own, weights);
     add_delta(fold, node->own, weights);
-    node->inexact |= weights->doubts.any;
+    node->inexact |= weights->marks.any;
     if (fold->buckets && fold->wants_tree)
         timeline_add_sample(fold, thread, node, weights);
 }
@@ -50,7 +59,7 @@ static void charge_row(Fold *fold, Thread *thread, Row *row, const Delta *weight
     charge_path(fold, thread, &(Path){.sites = &(Site){.row = row}, .used = row != NULL}, weights);
 }
 
-/* A sample also stands for what its group has counted since the last one of its kind on its CPU. */
+/* A sample also gets what its group of counters has counted since the last sample of that event on that CPU. */
 static void weigh(Fold *fold, const Step *step, const Event *event, Delta *weights)
 {
     Source *source = map_get(&fold->sources_by_stream, event->stream_index, event->class_index);
@@ -100,52 +109,52 @@ static void weigh_as(const Fold *fold, const Step *step, int64_t begin, uint64_t
     weights->counted = BIT(step->measure);
 }
 
-/* Unless it `is_seen`, the thread came back at a time that the trace does not tell. */
-static void charge_absence(Fold *fold, int64_t tid, const Absence *absence, bool is_seen)
+/* If `is_seen` is false, the thread got a CPU again at an unknown time. */
+static void charge_off_cpu(Fold *fold, int64_t tid, const OffCpu *wait, bool is_seen)
 {
     Delta weights;
     Thread *thread = thread_of(fold, 0, tid);
-    weigh_as(fold, absence->step, absence->since, is_seen ? time_between(absence->since, fold->now) : 0, &weights);
-    if (absence->since < fold->lost_until)
-        doubt(&weights.doubts, LOST, weights.counted);
+    weigh_as(fold, wait->step, wait->since, is_seen ? time_between(wait->since, fold->now) : 0, &weights);
+    if (wait->since < fold->lost_until)
+        mark(&weights.marks, LOST, weights.counted);
     else if (!is_seen)
-        doubt(&weights.doubts, UNSEEN, weights.counted);
-    const Value chain = {.items = absence->chain, .size = absence->size};
+        mark(&weights.marks, UNSEEN, weights.counted);
+    const Value chain = {.items = wait->chain, .size = wait->size};
     if (fold->grouping == BY_NAME)
-        charge_path(fold, thread, path_of(fold, absence->pid, absence->time, NULL, &chain), &weights);
+        charge_path(fold, thread, path_of(fold, wait->pid, wait->time, NULL, &chain), &weights);
     else
-        charge_row(fold, thread, absence->row, &weights);
+        charge_row(fold, thread, wait->row, &weights);
 }
 
-static void end_absence(Fold *fold, int64_t tid, bool is_seen)
+static void end_off_cpu(Fold *fold, int64_t tid, bool is_seen)
 {
-    Absence *absence = map_get(&fold->absences, 0, tid);
-    if (absence && !fold->window.is_early)
-        charge_absence(fold, tid, absence, is_seen);
-    map_remove(&fold->absences, 0, tid);
-    release(fold, absence);
+    OffCpu *wait = map_get(&fold->off_cpu_by_tid, 0, tid);
+    if (wait && !fold->window.is_before_begin)
+        charge_off_cpu(fold, tid, wait, is_seen);
+    map_remove(&fold->off_cpu_by_tid, 0, tid);
+    release(fold, wait);
 }
 
 static void fold_switch(Fold *fold, const Step *step, const Event *event)
 {
     const Value *chain = &event->values[step->stack];
     int64_t tid = id_at(event, step->tid);
-    end_absence(fold, id_at(event, step->other_tid), true);
-    end_absence(fold, tid, false);
+    end_off_cpu(fold, id_at(event, step->other_tid), true);
+    end_off_cpu(fold, tid, false);
     if (!tid || !chain->size || event->values[step->state].u & TASK_DEAD)
         return;
-    Absence *absence = allocate(fold, sizeof(Absence) + chain->size * sizeof(Value));
+    OffCpu *wait = allocate(fold, sizeof(OffCpu) + chain->size * sizeof(Value));
     Row *row = fold->grouping == BY_FIELD ? row_of_field(fold, step, event, SAMPLE_ROW) : NULL;
-    *absence = (Absence){step, row, id_at(event, step->pid), event->timestamp, fold->now, chain->size};
-    memcpy(absence->chain, chain->items, chain->size * sizeof(Value));
-    map_put(fold, &fold->absences, 0, tid, absence);
+    *wait = (OffCpu){step, row, id_at(event, step->pid), event->timestamp, fold->now, chain->size};
+    memcpy(wait->chain, chain->items, chain->size * sizeof(Value));
+    map_put(fold, &fold->off_cpu_by_tid, 0, tid, wait);
 }
 
-void fold_stack(Fold *fold, Step *step, const Event *event)
+void fold_event_stack(Fold *fold, Step *step, const Event *event)
 {
-    if (step->weight == BY_ABSENCE) {
+    if (step->weight == BY_OFF_CPU_TIME) {
         fold_switch(fold, step, event);
-    } else if (fold->grouping == BY_NAME && !fold->window.is_early) {
+    } else if (fold->grouping == BY_NAME && !fold->window.is_before_begin) {
         Delta weights;
         weigh_as(fold, step, fold->now, 1, &weights);
         const Path *path = path_of(fold, id_at(event, step->pid), fold->now, NULL, &event->values[step->stack]);
@@ -154,13 +163,13 @@ void fold_stack(Fold *fold, Step *step, const Event *event)
     }
 }
 
-void finish_stacks(Fold *fold)
+void finish_off_cpu(Fold *fold)
 {
-    const Map *map = &fold->absences;
+    const Map *map = &fold->off_cpu_by_tid;
     fold->released = PyEval_SaveThread();
-    for (size_t at = 0; at < map->size && !fold->window.is_early; at++)
+    for (size_t at = 0; at < map->size && !fold->window.is_before_begin; at++)
         if (map->entries[at].value)
-            charge_absence(fold, map->entries[at].b, map->entries[at].value, true);
+            charge_off_cpu(fold, map->entries[at].b, map->entries[at].value, true);
     PyEval_RestoreThread(fold->released);
     fold->released = NULL;
 }

@@ -1,19 +1,22 @@
-/* Turn the addresses of a stack into rows. analysis/sites.py names each address once. */
+/* Ask analysis/sites.py for the name of each address, and keep the answers. */
+#include "sites.h"
 #include "map.h"
+#include "memory.h"
 #include "return_addresses.h"
+#include "rows.h"
 
 enum { MAX_CACHED = 1 << 19 };
 /* As in analysis/sites.py. */
 enum { IS_PYTHON = 1, IS_NAMELESS = 2, IS_RUNTIME = 4 };
 
-/* What an address holds for some time: a function, then those that it was inlined in. */
+/* What an address means from `since` to `until`: a function, and then those that it was inlined in. */
 typedef struct {
     long long since, until;
     size_t count;
     Site sites[];
-} Tenure;
+} Resolved;
 
-static Tenure *ask(Fold *fold, int64_t pid, uint64_t address, long long time, bool is_return, RowKind kind)
+static Resolved *ask_python(Fold *fold, int64_t pid, uint64_t address, long long time, bool is_return, RowKind kind)
 {
     PyEval_RestoreThread(fold->released);
     fold->released = NULL;
@@ -23,8 +26,8 @@ static Tenure *ask(Fold *fold, int64_t pid, uint64_t address, long long time, bo
     long long since, until;
     if (!fold->last_symbol || !PyArg_ParseTuple(fold->last_symbol, "O!LL", &PyTuple_Type, &names, &since, &until))
         longjmp(fold->escape, 1);
-    Tenure *found = allocate(fold, sizeof(Tenure) + PyTuple_GET_SIZE(names) * sizeof(Site));
-    *found = (Tenure){since, until, PyTuple_GET_SIZE(names)};
+    Resolved *found = allocate(fold, sizeof(Resolved) + PyTuple_GET_SIZE(names) * sizeof(Site));
+    *found = (Resolved){since, until, PyTuple_GET_SIZE(names)};
     for (size_t at = 0; at < found->count; at++) {
         const char *name;
         Py_ssize_t size;
@@ -37,11 +40,11 @@ static Tenure *ask(Fold *fold, int64_t pid, uint64_t address, long long time, bo
 }
 
 /* The result lasts until the next call. */
-static const Tenure *tenure_of(Fold *fold, int64_t pid, uint64_t address, int64_t time, bool is_return, RowKind kind)
+static const Resolved *resolve(Fold *fold, int64_t pid, uint64_t address, int64_t time, bool is_return, RowKind kind)
 {
     Map *cache = &fold->rows_by_address;
     uint64_t key = (address >> 63 ? 0 : (uint64_t)pid) << 1 | is_return;
-    Tenure *known = map_get(cache, key, address);
+    Resolved *known = map_get(cache, key, address);
     if (likely(known && known->since <= time && time < known->until))
         return known;
     if (!known && cache->used >= MAX_CACHED) {
@@ -50,7 +53,7 @@ static const Tenure *tenure_of(Fold *fold, int64_t pid, uint64_t address, int64_
         release(fold, cache->entries);
         *cache = (Map){0};
     }
-    Tenure *found = ask(fold, pid, address, time, is_return, kind);
+    Resolved *found = ask_python(fold, pid, address, time, is_return, kind);
     map_put(fold, cache, key, address, found);
     release(fold, known);
     return found;
@@ -58,11 +61,11 @@ static const Tenure *tenure_of(Fold *fold, int64_t pid, uint64_t address, int64_
 
 Row *row_of_address(Fold *fold, int64_t pid, uint64_t address, RowKind kind)
 {
-    const Tenure *found = tenure_of(fold, pid, address, fold->now, false, kind);
+    const Resolved *found = resolve(fold, pid, address, fold->now, false, kind);
     return found->count ? found->sites[0].row : NULL;
 }
 
-static void append(Fold *fold, Path *path, const Tenure *more)
+static void append(Fold *fold, Path *path, const Resolved *more)
 {
     if (path->used + more->count > path->size) {
         Site *larger = allocate(fold, (path->size = 2 * (path->used + more->count)) * sizeof(Site));
@@ -77,7 +80,8 @@ static void append(Fold *fold, Path *path, const Tenure *more)
     }
 }
 
-/* By line or by file, what has none is part of its caller, and so is the interpreter under Python code. */
+/* With --by line or --by file, a frame that has no line counts as part of its caller. So do the frames of the
+ * interpreter in a stack that has Python frames. */
 static void leave_out(Path *path)
 {
     int unwanted = IS_NAMELESS | (path->traits & IS_PYTHON ? IS_RUNTIME : 0);
@@ -103,13 +107,13 @@ const Path *path_of(Fold *fold, int64_t pid, int64_t time, const Value *ip, cons
     Path *path = &fold->path;
     unsigned seen = 0;
     path->used = path->traits = 0;
-    /* A chain of user space alone lacks the address of a sample in the kernel. */
+    /* If the sample is in the kernel and the chain covers only user space, the chain lacks the sample's address. */
     if (ip && !holds(chain, ip->u))
-        append(fold, path, tenure_of(fold, pid, ip->u, time, false, SAMPLE_ROW));
+        append(fold, path, resolve(fold, pid, ip->u, time, false, SAMPLE_ROW));
     for (uint64_t at = 0; at < chain->size; at++) {
         uint64_t word = chain->items[at].u;
         if (!is_mode_mark(word))
-            append(fold, path, tenure_of(fold, pid, word, time, is_return_address(word, &seen), SAMPLE_ROW));
+            append(fold, path, resolve(fold, pid, word, time, is_return_address(word, &seen), SAMPLE_ROW));
     }
     leave_out(path);
     return path;

@@ -2,6 +2,7 @@
 #include "slices.h"
 #include "column.h"
 #include "map.h"
+#include "memory.h"
 #include <inttypes.h>
 
 /* The columns that every slice has, with their widths. Python learns their order from the result. */
@@ -15,7 +16,7 @@ enum { FIXED(WIDTH) };
 #define PUT(name, row, value) column_put(fold, &self->columns[COLUMN_##name], WIDTH_##name, row, value)
 #define GET(name, row) column_get(&self->columns[COLUMN_##name], WIDTH_##name, row)
 
-enum { STILL_OPEN = 2 }; /* as `unfinished`. Then `end` is the frame's address. */
+enum { STILL_OPEN = 2 }; /* A value of the column `unfinished`. The column `end` then has the frame's address. */
 enum { NUMBER_FIELD, TEXT_FIELD, BYTES_FIELD };
 
 typedef struct Slices {
@@ -23,7 +24,7 @@ typedef struct Slices {
     int wants_own;
     size_t most, costliest, count, open, dropped, closed_limit;
     /* Once some were dropped, a slice is kept only if it exceeds this in its ELAPSED, or in a measure's `caused`. */
-    uint64_t least[MAX_MEASURES];
+    uint64_t threshold[MAX_MEASURES];
     /* After the fixed columns come these, and then each field's values and whether it is present. */
     Column *columns, *total, *own, *caused, *waits, *fields;
     size_t column_count;
@@ -42,7 +43,7 @@ static size_t width_of(const Slices *self, size_t index)
     return self->columns + index >= self->fields && (self->columns + index - self->fields) % 2 ? 1 : 8;
 }
 
-static bool take_fields(Fold *fold, Step *step, PyObject *tuple, int columns)
+static bool parse_fields(Fold *fold, Step *step, PyObject *tuple, int columns)
 {
     if (!PyTuple_Check(tuple))
         return PyErr_BadArgument();
@@ -73,18 +74,18 @@ bool slices_start(Fold *fold, PyObject *wanted)
     if (most < 0 || costliest < 0 || columns < 0 || (size_t)PyTuple_GET_SIZE(fields) != fold->step_count)
         return PyErr_BadArgument();
     for (size_t i = 0; i < fold->step_count; i++)
-        if (!take_fields(fold, &fold->steps[i], PyTuple_GET_ITEM(fields, i), columns))
+        if (!parse_fields(fold, &fold->steps[i], PyTuple_GET_ITEM(fields, i), columns))
             return false;
     self->most = most;
     self->costliest = costliest;
     self->closed_limit = 2 * (self->most + self->costliest * (fold->measures - TIME));
-    self->column_count = FIXED_COLUMNS + 3 * fold->measures + SLICE_WAITS + 2 * (size_t)columns;
+    self->column_count = FIXED_COLUMNS + 3 * fold->measures + WAIT_KINDS + 2 * (size_t)columns;
     self->columns = allocate(fold, self->column_count * sizeof(Column));
     self->total = self->columns + FIXED_COLUMNS;
     self->own = self->total + fold->measures;
     self->caused = self->own + fold->measures;
     self->waits = self->caused + fold->measures;
-    self->fields = self->waits + SLICE_WAITS;
+    self->fields = self->waits + WAIT_KINDS;
     fold->slices = self;
     return true;
 }
@@ -100,8 +101,8 @@ void slices_free(Fold *fold)
 
 static uint32_t text_number(Fold *fold, Slices *self, const char *text, size_t size)
 {
-    uint64_t hash = hash_text(text, size), twin = 0;
-    for (uintptr_t found; (found = (uintptr_t)map_get(&self->texts_by_hash, hash, twin)); twin++) {
+    uint64_t hash = hash_text(text, size), collisions = 0;
+    for (uintptr_t found; (found = (uintptr_t)map_get(&self->texts_by_hash, hash, collisions)); collisions++) {
         const uint64_t *end = (uint64_t *)self->text_offsets.bytes + found;
         if (end[0] - end[-1] == size && (!size || !memcmp(self->text_bytes.bytes + end[-1], text, size)))
             return found - 1;
@@ -114,7 +115,7 @@ static uint32_t text_number(Fold *fold, Slices *self, const char *text, size_t s
     if (!self->text_offsets.bytes)
         column_grow(fold, &self->text_offsets, 1);
     column_put(fold, &self->text_offsets, 8, ++self->text_count, offset + size);
-    map_put(fold, &self->texts_by_hash, hash, twin, (void *)self->text_count);
+    map_put(fold, &self->texts_by_hash, hash, collisions, (void *)self->text_count);
     return self->text_count - 1;
 }
 
@@ -142,7 +143,7 @@ static inline void put_fields(Fold *fold, Slices *self, size_t row)
     }
 }
 
-/* Python gives each function that shares a name another one, so it must have a text of its own. */
+/* Python renames functions that share a name. So each of them needs a text of its own. */
 static uint32_t name_of_function(Fold *fold, Slices *self, Row *row)
 {
     if (!row->text) {
@@ -201,7 +202,7 @@ static void choose_largest(Slices *self, int measure, size_t wanted, uint64_t *s
         if (GET(unfinished, row) != STILL_OPEN)
             sizes[closed++] = size_of(self, measure, row);
     qsort(sizes, closed, sizeof *sizes, largest_first);
-    uint64_t least = self->least[measure] = sizes[wanted - 1];
+    uint64_t least = self->threshold[measure] = sizes[wanted - 1];
     while (ties < wanted && sizes[wanted - 1 - ties] == least)
         ties++;
     for (size_t row = 0; row < self->count; row++) {
@@ -244,9 +245,8 @@ static void drop_smaller(Fold *fold, Slices *self)
 void slice_open(Fold *fold, Frame *frame)
 {
     Slices *self = fold->slices;
-    const Strand *strand = frame->strand;
-    const Frame *beneath = strand->beneath && !strand->is_greenlet ? strand->beneath->stack.top : NULL;
-    const Frame *parent = frame->below ? frame->below : beneath;
+    const CallStack *stack = frame->stack;
+    const Frame *parent = frame->below ? frame->below : top_beneath(stack);
     uint64_t parent_id = parent ? parent->slice_id : 0;
     uint32_t depth = frame->below ? frame->below->slice_depth : 0;
     if (!(self->kinds & BIT(frame->kind))) {
@@ -257,8 +257,7 @@ void slice_open(Fold *fold, Frame *frame)
     }
     if (unlikely(self->most && self->count - self->open >= self->closed_limit))
         drop_smaller(fold, self);
-    const Strand *of_thread = strand->beneath ? strand->beneath : strand;
-    const Thread *thread = (const Thread *)((const char *)of_thread - offsetof(Thread, strand));
+    const Thread *thread = owner_of(frame->stack);
     size_t row = self->count++;
     self->open++;
     frame->slice = row + 1;
@@ -269,9 +268,9 @@ void slice_open(Fold *fold, Frame *frame)
     PUT(begin, row, frame->began);
     PUT(id, row, frame->slice_id);
     PUT(parent, row, parent_id);
-    PUT(pid, row, thread->pid + 1 ? thread->pid : 0);
+    PUT(pid, row, thread->pid == -1 ? 0 : thread->pid);
     PUT(tid, row, thread->tid);
-    PUT(task, row, strand->task_id);
+    PUT(task, row, stack->task_id);
     PUT(depth, row, depth);
     if (self->most) {
         PUT(unfinished, row, STILL_OPEN);
@@ -291,7 +290,7 @@ void slice_charge(Fold *fold, const Frame *frame, const Delta *delta)
                        column_get(&self->own[m], 8, frame->slice - 1) + delta->of[m]);
 }
 
-/* The column holds only what `caused` adds, which is mostly nothing. */
+/* The column holds only what `caused` adds to the total. That is usually 0, and then it takes no memory. */
 void slice_set_caused(Fold *fold, const Frame *frame, const uint64_t *caused)
 {
     for (int m = TIME; frame->slice && m < fold->measures; m++)
@@ -311,7 +310,7 @@ void slice_mark_caused(Fold *fold, const Frame *frame, int reason, uint64_t meas
 
 void slice_set_waits(Fold *fold, const Frame *frame, const uint64_t *waits)
 {
-    for (int kind = 0; frame->slice && kind < SLICE_WAITS; kind++)
+    for (int kind = 0; frame->slice && kind < WAIT_KINDS; kind++)
         column_put(fold, &fold->slices->waits[kind], 8, frame->slice - 1, waits[kind]);
 }
 
@@ -325,16 +324,16 @@ void slice_set_parent(Fold *fold, const Frame *frame, const Frame *cause)
 static bool is_small(const Fold *fold, const Slices *self, const Frame *frame, uint64_t elapsed)
 {
     for (int m = TIME; self->costliest && m < fold->measures; m++)
-        if (frame->sums[m] + column_get(&self->caused[m], 8, frame->slice - 1) > self->least[m])
+        if (frame->sums[m] + column_get(&self->caused[m], 8, frame->slice - 1) > self->threshold[m])
             return false;
-    return elapsed <= self->least[ELAPSED];
+    return elapsed <= self->threshold[ELAPSED];
 }
 
 static unsigned reasons_of(const Frame *frame)
 {
-    unsigned reasons = frame->unfit == UINT64_MAX ? BIT(UNFINISHED) : 0;
+    unsigned reasons = frame->incomplete == UINT64_MAX ? BIT(UNFINISHED) : 0;
     for (int reason = 0; reason < REASONS; reason++)
-        reasons |= frame->doubts.of[reason] ? BIT(reason) : 0;
+        reasons |= frame->marks.of[reason] ? BIT(reason) : 0;
     return reasons ?: BIT(UNREAD);
 }
 
@@ -345,7 +344,7 @@ void slice_close(Fold *fold, Frame *frame)
         return;
     size_t row = frame->slice - 1;
     uint64_t elapsed = time_between(frame->began, frame->left), absent = 0;
-    bool is_before_window = fold->window.is_early || (frame->serial <= fold->window.last_serial && !elapsed);
+    bool is_before_window = fold->window.is_before_begin || (frame->serial <= fold->window.last_serial && !elapsed);
     self->open--;
     bool is_unwanted = is_before_window || (self->dropped && is_small(fold, self, frame, elapsed));
     frame->slice = 0;
@@ -356,19 +355,19 @@ void slice_close(Fold *fold, Frame *frame)
     }
     for (int m = TIME; m < fold->measures; m++) {
         column_put(fold, &self->total[m], 8, row, frame->sums[m]);
-        if (unlikely(frame->doubts.of[UNREAD] & BIT(m)) && !frame->sums[m])
+        if (unlikely(frame->marks.of[UNREAD] & BIT(m)) && !frame->sums[m])
             absent |= BIT(m);
     }
     PUT(end, row, frame->began + elapsed);
-    PUT(unfinished, row, frame->unfit == UINT64_MAX);
-    PUT(inexact, row, frame->unfit | frame->doubts.any);
+    PUT(unfinished, row, frame->incomplete == UINT64_MAX);
+    PUT(inexact, row, frame->incomplete | frame->marks.any);
     PUT(absent, row, absent);
-    PUT(reasons, row, unlikely(frame->unfit | frame->doubts.any) ? reasons_of(frame) : 0);
+    PUT(reasons, row, unlikely(frame->incomplete | frame->marks.any) ? reasons_of(frame) : 0);
     if (fold->step && fold->step->action == SPAN_END && fold->event->values[fold->step->id].u == frame->identity)
         put_fields(fold, self, row);
 }
 
-/* Drop the slices that ended before the window, and could not be dropped then since others followed them. */
+/* Drop the slices that ended before the window. slice_close can drop a slice only if it is the last row. */
 static void drop_early(Fold *fold, Slices *self)
 {
     size_t kept = 0;
@@ -408,5 +407,5 @@ PyObject *slices_result(Fold *fold)
     PyObject *offsets = bytes ? column_export(&self->text_offsets, 8 * (self->text_count + 1), type) : NULL;
     Py_XDECREF(type);
     return Py_BuildValue("nnKsNNN", (Py_ssize_t)self->count, (Py_ssize_t)self->dropped,
-                         (unsigned long long)self->least[ELAPSED], FIXED(NAME), columns, bytes, offsets);
+                         (unsigned long long)self->threshold[ELAPSED], FIXED(NAME), columns, bytes, offsets);
 }

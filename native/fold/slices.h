@@ -5,8 +5,6 @@
 #pragma once
 #include "fold.h"
 
-enum { SLICE_WAITS = 7 };
-
 /* `wanted` is the tuple that fold.pyi describes. False with an exception set. */
 bool slices_start(Fold *, PyObject *wanted);
 PyObject *slices_result(Fold *);
@@ -14,7 +12,7 @@ void slices_free(Fold *);
 
 /* The frame has just been entered, by the event that is being folded. */
 void slice_open(Fold *, Frame *);
-/* A delta goes to the self count of the frame. */
+/* Add a delta to the frame's self count. */
 void slice_charge(Fold *, const Frame *, const Delta *);
 /* These four may come between slice_open and slice_close. `caused` is by measure, and includes the total. */
 void slice_mark_caused(Fold *, const Frame *, int reason, uint64_t measures);

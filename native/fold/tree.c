@@ -1,9 +1,14 @@
-/* The call tree, which keeps its heaviest nodes when it is full. */
+/* Add nodes to the call tree, and prune it when it is full. */
+#include "tree.h"
 #include "map.h"
+#include "memory.h"
+#include "rows.h"
+#include "timeline.h"
 
 #include <math.h>
 #include <stdlib.h>
 
+enum { MAX_NODES = 100000, MAX_TREE_DEPTH = 256, MAX_SAMPLE_DEPTH = 1024 };
 /* While it grows the tree has more room than in the result, since a light node may still become heavy. */
 enum { MOST_NODES = 10 * MAX_NODES, MOST_BYTES = 128 << 20 };
 
@@ -24,7 +29,7 @@ static int heavier_first(const void *left, const void *right)
     return a->share != b->share ? (a->share < b->share) - (a->share > b->share) : a->index < b->index ? -1 : 1;
 }
 
-/* A node's share is the largest that it has of any measure, with all below it. */
+/* A node's weight is its largest share of any measure, counting all nodes below it. */
 static void weigh(Fold *fold, Node **nodes, Rank *ranks, size_t count)
 {
     double *sums = allocate(fold, count * sizeof *sums);
@@ -55,7 +60,7 @@ static Node *node_new(Fold *fold, Node *parent, Row *row)
     return node;
 }
 
-/* Which nodes are among the `wanted` heaviest. Unless `busy` is NULL, it and those of frames stay too. */
+/* Choose the `wanted` heaviest nodes. If `busy` is not NULL, keep that node and the nodes of all frames too. */
 static bool *choose(Fold *fold, Node **nodes, size_t count, size_t wanted, const Node *busy)
 {
     Rank *ranks = allocate(fold, count * sizeof *ranks);
@@ -74,20 +79,20 @@ static bool *choose(Fold *fold, Node **nodes, size_t count, size_t wanted, const
     return is_kept;
 }
 
-/* The node that takes the counts of one that goes. */
-static Node *heir_of(const Fold *fold, const Node *node)
+/* The node that takes the counts of a node that is dropped. */
+static Node *receiver_of(const Fold *fold, const Node *node)
 {
     return node->parent == fold->root ? fold->other_node : node->parent;
 }
 
-static void bequeath(const Fold *fold, const Node *node)
+static void move_counts(const Fold *fold, const Node *node)
 {
-    Node *heir = heir_of(fold, node);
-    heir->inexact |= node->inexact;
-    heir->calls += node->row->kind == SAMPLE_ROW ? node->calls : 0;
+    Node *receiver = receiver_of(fold, node);
+    receiver->inexact |= node->inexact;
+    receiver->calls += node->row->kind == SAMPLE_ROW ? node->calls : 0;
     for (int m = TIME; m < fold->measures; m++) {
-        heir->own[m] += node->own[m];
-        heir->inexact |= node->own[m] ? BIT(m) : 0;
+        receiver->own[m] += node->own[m];
+        receiver->inexact |= node->own[m] ? BIT(m) : 0;
     }
 }
 
@@ -126,13 +131,13 @@ static void prune(Fold *fold, size_t wanted, const Node *busy)
     bool *is_kept = choose(fold, nodes, count, wanted, busy);
     for (size_t at = count; --at;)
         if (!is_kept[at])
-            bequeath(fold, nodes[at]);
+            move_counts(fold, nodes[at]);
     for (size_t at = 1, kept = 0; at < count; at++)
         if (is_kept[at])
             new_index[at] = ++kept;
     for (size_t at = 1; at < count; at++)
         if (!is_kept[at])
-            new_index[at] = new_index[heir_of(fold, nodes[at])->index];
+            new_index[at] = new_index[receiver_of(fold, nodes[at])->index];
     timeline_renumber(fold, new_index);
     relink(fold, nodes, count, is_kept);
     fold->nodes_kept = fold->node_count;
@@ -149,8 +154,6 @@ static void make_room(Fold *fold, const Node *busy)
         prune(fold, room / 2, busy);
 }
 
-/* Past the greatest depth, a frame is summed in its nearest ancestor. Any other node may be freed here, unless a frame
- * has it. */
 Node *node_of(Fold *fold, Node *parent, Row *row)
 {
     if (!fold->wants_tree || !row)

@@ -1,12 +1,21 @@
-/* Fold events whose counters are per thread: spans, calls and tracepoints. */
+/* Charge each event's delta to its thread, and then do what the event means. */
+#include "user.h"
+#include "call_stack.h"
+#include "calls.h"
 #include "causes.h"
 #include "charge.h"
+#include "functions.h"
+#include "late_fields.h"
 #include "map.h"
+#include "readings.h"
+#include "rows.h"
+#include "tasks.h"
+#include "thread_table.h"
 #include "waits.h"
 
 static inline Row *frame_row(Fold *fold, Step *step, const Event *event, RowKind kind)
 {
-    Row *late = unlikely(fold->late_rows.used) ? late_row(fold, step, event) : NULL;
+    Row *late = unlikely(fold->late_rows.used) ? late_field_row(fold, step, event) : NULL;
     if (late)
         return late;
     if (fold->grouping != BY_NAME)
@@ -18,16 +27,17 @@ static inline Row *frame_row(Fold *fold, Step *step, const Event *event, RowKind
     return row_of(fold, kind, TEXT_FORMAT, event->values[step->name].text, event->values[step->name].size);
 }
 
-static inline Frame *innermost_function(const Strand *strand)
+static inline Frame *innermost_function(const CallStack *stack)
 {
-    Frame *frame = top_of(strand);
+    Frame *frame = top_of(stack);
     while (frame && frame->kind != FUNCTION_ROW)
         frame = frame->below;
     return frame;
 }
 
-/* Spans that do not nest belong to tasks that take turns unseen, such as generators. Each has counts of the other. */
-static void doubt_overlap(Frame *span)
+/* Spans overlap without nesting when code takes turns with no task switch in the trace, as generators do. Each span
+ * then has counts of the other. */
+static void mark_overlap(Frame *span)
 {
     Frame *other = span->above;
     while (other && other->kind != SPAN_ROW)
@@ -35,31 +45,32 @@ static void doubt_overlap(Frame *span)
     if (other) {
         /* Within one row, each moment counts once whichever span has it. */
         uint64_t measures = ~BIT(ELAPSED) & (other->row == span->row ? ~BIT(TIME) : UINT64_MAX);
-        doubt(&other->doubts, OVERLAPPED, measures);
-        doubt(&span->doubts, OVERLAPPED, measures);
+        mark(&other->marks, OVERLAPPED, measures);
+        mark(&span->marks, OVERLAPPED, measures);
     }
 }
 
-/* A span may be ended from anywhere. Another thread has no reading of the owner's counters to end it with. */
+/* Any thread may end a span. But it cannot read the counters of the span's own thread, so the span is then unfinished,
+ * unless it is in a task that is not running. */
 static inline void end_span(Fold *fold, const Thread *thread, Frame *span)
 {
-    Thread *owner = owner_of(span->strand);
-    bool is_beneath_task = owner->task && span->strand == &owner->strand;
+    Thread *owner = owner_of(span->stack);
+    bool is_beneath_task = owner->task && span->stack == &owner->stack;
     if (unlikely(span->above))
-        doubt_overlap(span);
-    strand_close(fold, span, owner == thread || (span->strand->beneath && !span->strand->is_running));
+        mark_overlap(span);
+    frame_close(fold, span, owner == thread || (span->stack->thread_stack && !span->stack->is_running));
     if (is_beneath_task)
-        strand_rebase(fold, owner->task, &owner->strand);
+        stack_rebase(fold, owner->task, &owner->stack);
 }
 
-/* Each event of a call costs about the same, and that is in the time of all that is open. */
+/* For the estimate of the tracer's time. Each event of a call costs about the same, and all open frames have it. */
 static inline void count_call_event(Fold *fold, Thread *thread, const Delta *delta, bool closes)
 {
-    Frame *top = top_of(thread->task) ? top_of(thread->task) : thread_top(thread);
+    Frame *top = innermost_frame(thread);
     if (!(delta->counted & BIT(TIME)))
         return;
-    fold->gaps[closes][Py_MIN(delta->of[TIME] / GAP_STEP, (uint64_t)GAPS - 1)]++;
-    thread->strand.call_events += !thread->is_aside;
+    fold->call_gaps[closes][Py_MIN(delta->of[TIME] / CALL_GAP_STEP, (uint64_t)CALL_GAP_BINS - 1)]++;
+    thread->stack.call_events += !thread->runs_greenlet;
     if (thread->task)
         thread->task->call_events++;
     if (top && top->row)
@@ -68,18 +79,18 @@ static inline void count_call_event(Fold *fold, Thread *thread, const Delta *del
 
 static inline void act(Fold *fold, Thread *thread, Step *step, const Event *event)
 {
-    Strand *strand = running_strand(thread);
+    CallStack *stack = running_stack(thread);
     const Value *values = event->values;
     Frame *frame;
     switch (step->action) {
     case SPAN_BEGIN:
-        strand_open(fold, strand, SPAN_ROW, frame_row(fold, step, event, SPAN_ROW), values[step->id].u, true);
+        frame_open(fold, stack, SPAN_ROW, frame_row(fold, step, event, SPAN_ROW), values[step->id].u, true);
         break;
     case SPAN_END:
         frame = newest_span(fold);
-        if (!frame || frame->identity != values[step->id].u || frame->strand != strand)
-            frame = span_of(fold, strand->process, values[step->id].u);
-        /* The span of the coroutine that a decorated function returns is the one that counts as its call. */
+        if (!frame || frame->identity != values[step->id].u || frame->stack != stack)
+            frame = span_of(fold, stack->process, values[step->id].u);
+        /* A decorated function that returns a coroutine has two spans. Only the coroutine's counts as a call. */
         if (frame && unlikely(step->state != NO_SLOT) && frame->is_call) {
             frame->is_call = false;
             frame->row->calls -= frame->serial > fold->window.last_serial;
@@ -93,32 +104,31 @@ static inline void act(Fold *fold, Thread *thread, Step *step, const Event *even
     case RESUME: {
         uint64_t identity = hash_text(values[step->name].text, values[step->name].size);
         identity += step->line != NO_SLOT ? values[step->line].u : 0;
-        if (step->action == CALL || !strand_resume(fold, strand, identity))
-            strand_open(fold, strand, FUNCTION_ROW, frame_row(fold, step, event, FUNCTION_ROW), identity,
-                        step->action == CALL);
+        if (step->action == CALL || !frame_resume(fold, stack, identity))
+            frame_open(fold, stack, FUNCTION_ROW, frame_row(fold, step, event, FUNCTION_ROW), identity,
+                       step->action == CALL);
         break;
     }
     case RETURN:
     case YIELD:
-        if (!(frame = innermost_function(strand)))
+        if (!(frame = innermost_function(stack)))
             break;
-        strand->has_returned = step->action == RETURN;
-        if (strand->has_returned)
-            strand_close(fold, frame, true);
+        stack->has_returned = step->action == RETURN;
+        if (stack->has_returned)
+            frame_close(fold, frame, true);
         else
-            strand_park(fold, frame);
+            frame_suspend(fold, frame);
         break;
     case GC_BEGIN:
-        strand_open(fold, strand, FUNCTION_ROW, frame_row(fold, step, event, FUNCTION_ROW), step->label_hash,
-                    true);
+        frame_open(fold, stack, FUNCTION_ROW, frame_row(fold, step, event, FUNCTION_ROW), step->label_hash, true);
         break;
     case GC_END:
-        if ((frame = innermost_function(strand)) && frame->identity == step->label_hash)
-            strand_close(fold, frame, true);
+        if ((frame = innermost_function(stack)) && frame->identity == step->label_hash)
+            frame_close(fold, frame, true);
         break;
     case ENTER:
     case LEAVE:
-        fold_call(fold, strand, step, event);
+        fold_call(fold, stack, step, event);
         break;
     case TASK_SWITCH:
         task_switch(fold, thread, values[step->id].u, step->state == NO_SLOT ? 0 : values[step->state].i);
@@ -138,7 +148,7 @@ static inline void act(Fold *fold, Thread *thread, Step *step, const Event *even
         break;
     case WAIT_END:
         if (fold->waits)
-            waits_wake(fold, strand->process, values[step->id].u);
+            waits_wake(fold, stack->process, values[step->id].u);
         break;
     default:
         break;
@@ -155,10 +165,10 @@ void fold_user(Fold *fold, Step *step, const Event *event)
             fold_call(fold, NULL, step, event);
         return;
     }
-    /* With no pid, the part is one of our processes, or else LTTng's, whose threads have ids of one space. */
+    /* Events with no pid are from a trace of one process, or from LTTng, where no two threads have the same id. */
     uint64_t process = step->pid != NO_SLOT ? values[step->pid].u : 0;
     Thread *thread = fold->last_thread;
-    if (!thread || thread->tid != values[step->tid].i || thread->strand.process != process)
+    if (!thread || thread->tid != values[step->tid].i || thread->stack.process != process)
         thread = fold->last_thread = thread_of(fold, process, values[step->tid].i);
     if (step->pid != NO_SLOT)
         thread->pid = values[step->pid].i;
@@ -174,7 +184,7 @@ void fold_user(Fold *fold, Step *step, const Event *event)
         count_call_event(fold, thread, &delta, step->action >= RETURN);
     if (fold->grouping == BY_CPU && step->key != NO_SLOT) {
         if (thread->last_cpu >= 0 && thread->last_cpu != values[step->key].i)
-            doubt(&delta.doubts, UNSEEN, UINT64_MAX);
+            mark(&delta.marks, UNSEEN, UINT64_MAX);
         thread->last_cpu = values[step->key].i;
     }
     /* What one task counted last must not be carried to an event of the next. */
@@ -188,11 +198,11 @@ void finish_user(Fold *fold)
 {
     for (size_t at = 0; at < fold->tasks_by_id.size; at++)
         if (fold->tasks_by_id.entries[at].value)
-            strand_finish(fold, fold->tasks_by_id.entries[at].value);
+            stack_close_all(fold, fold->tasks_by_id.entries[at].value);
     for (Thread *thread = fold->threads; thread; thread = thread->next) {
-        served_flush(fold, thread);
-        strand_finish(fold, &thread->strand);
+        cause_flush(fold, thread);
+        stack_close_all(fold, &thread->stack);
         for (int m = TIME; m < fold->measures; m++)
-            thread->strand.spent[m] += thread->aside[m];
+            thread->stack.spent[m] += thread->in_greenlets[m];
     }
 }

@@ -1,9 +1,11 @@
-/* Keep each strand's state, and the time that it has spent in each. */
+/* Keep the state of each thread and task, and the time that it has spent in each state. */
 #include "waits.h"
-#include "charge.h"
+#include "causes.h"
 #include "map.h"
+#include "memory.h"
+#include "slices.h"
 
-/* A thread's next change, or the end of a strand's sleep. */
+/* A thread's next change, or the end of a task's sleep. */
 typedef struct {
     int64_t time;
     Thread *thread;
@@ -57,7 +59,7 @@ void waits_note_switch(Fold *fold, Thread *before, bool is_runnable, uint64_t wa
     note_change(fold, after, ON_CPU);
 }
 
-/* A thread that waits for the GIL is woken every few milliseconds, and does not have it then. */
+/* A thread that waits for the GIL wakes every few milliseconds without getting it, so a wake-up does not end that. */
 void waits_note_wake(Fold *fold, Thread *thread)
 {
     if (thread->wait > FOR_GIL)
@@ -105,20 +107,21 @@ static Due heap_pop(Waits *self)
     return first;
 }
 
-static uint64_t time_in(const Fold *fold, const Strand *strand, WaitState state)
+static uint64_t time_in(const Fold *fold, const CallStack *stack, WaitState state)
 {
-    const Waiting *waiting = &strand->waiting;
+    const Waiting *waiting = &stack->waiting;
     return waiting->times[state] + (waiting->state == state ? time_between(waiting->since, fold->waits->now) : 0);
 }
 
-/* Since this was last done, the helpers were in one state. It replaces the strand's states that come after it. */
+/* The helpers' states have not changed since the last call. Take the first of them in the order of WaitState. The time
+ * that the frame's own stack has spent in any later state is moved to that one. */
 void waits_settle(Fold *fold, Cause *cause)
 {
     WaitState best = ON_CPU;
     while (best < WAIT_STATES && !cause->helpers[best])
         best++;
     for (WaitState state = FOR_CPU; state < WAIT_STATES; state++) {
-        uint64_t time = time_in(fold, cause->frame->strand, state);
+        uint64_t time = time_in(fold, cause->frame->stack, state);
         if (state > best) {
             cause->moved[state] -= time - cause->seen[state];
             cause->moved[best] += time - cause->seen[state];
@@ -135,22 +138,22 @@ static void count_helper(Fold *fold, Waiting *waiting, int change)
     }
 }
 
-static bool is_suspended(Strand *strand)
+static bool is_suspended(CallStack *stack)
 {
-    return strand->task_id ? !strand->is_running : owner_of(strand)->is_aside;
+    return stack->task_id ? !stack->is_running : owner_of(stack)->runs_greenlet;
 }
 
-void waits_update_strand(Fold *fold, Strand *strand)
+void waits_update_stack(Fold *fold, CallStack *stack)
 {
-    Waiting *waiting = &strand->waiting;
-    WaitState state = is_suspended(strand) ? waiting->awaits : owner_of(strand)->wait;
-    if (strand->task_id && strand->is_running)
+    Waiting *waiting = &stack->waiting;
+    WaitState state = is_suspended(stack) ? waiting->awaits : owner_of(stack)->wait;
+    if (stack->task_id && stack->is_running)
         state = blocking(state);
-    Cause *helps = waiting->has_ended ? NULL : cause_of_strand(fold, strand);
+    Cause *helps = waiting->has_ended ? NULL : cause_of_stack(fold, stack);
     if (state == waiting->state && helps == waiting->helps)
         return;
     count_helper(fold, waiting, -1);
-    waiting->times[waiting->state] = time_in(fold, strand, waiting->state);
+    waiting->times[waiting->state] = time_in(fold, stack, waiting->state);
     waiting->since = fold->waits->now;
     waiting->state = state;
     cause_set(fold, &waiting->helps, helps);
@@ -159,9 +162,9 @@ void waits_update_strand(Fold *fold, Strand *strand)
 
 void waits_update(Fold *fold, Thread *thread)
 {
-    waits_update_strand(fold, &thread->strand);
+    waits_update_stack(fold, &thread->stack);
     if (thread->task)
-        waits_update_strand(fold, thread->task);
+        waits_update_stack(fold, thread->task);
 }
 
 static void expect_change(Fold *fold, Thread *thread)
@@ -170,21 +173,21 @@ static void expect_change(Fold *fold, Thread *thread)
         heap_push(fold, (Due){.time = thread->changes.at[thread->changes.used].time, .thread = thread});
 }
 
-static void make_ready(Fold *fold, Strand *strand)
+static void make_ready(Fold *fold, CallStack *stack)
 {
-    strand->waiting.awaits = FOR_LOOP;
-    waits_update_strand(fold, strand);
+    stack->waiting.awaits = FOR_LOOP;
+    waits_update_stack(fold, stack);
 }
 
 static void take(Fold *fold, Due due)
 {
     Thread *thread = due.thread;
     if (due.is_timer) {
-        Strand *strand = &thread->strand;
+        CallStack *stack = &thread->stack;
         if (due.task_id)
-            strand = map_get(&fold->tasks_by_id, strand->process, due.task_id);
-        if (strand && strand->waiting.until == due.time)
-            make_ready(fold, strand);
+            stack = map_get(&fold->tasks_by_id, stack->process, due.task_id);
+        if (stack && stack->waiting.until == due.time)
+            make_ready(fold, stack);
         return;
     }
     thread->wait = (uint64_t)thread->changes.at[thread->changes.used++].state % WAIT_STATES;
@@ -218,9 +221,9 @@ bool waits_is_end(const Value *reason)
     return is_word(reason, "done");
 }
 
-void waits_resume(Fold *fold, Strand *strand)
+void waits_resume(Fold *fold, CallStack *stack)
 {
-    Waiting *waiting = &strand->waiting;
+    Waiting *waiting = &stack->waiting;
     Map *waiters = &fold->waits->waiters_by_id;
     if (waiting->awaited) {
         if (waiting->next)
@@ -228,45 +231,45 @@ void waits_resume(Fold *fold, Strand *strand)
         if (waiting->previous)
             waiting->previous->waiting.next = waiting->next;
         else if (waiting->next)
-            map_put(fold, waiters, strand->process, waiting->awaited, waiting->next);
+            map_put(fold, waiters, stack->process, waiting->awaited, waiting->next);
         else
-            map_remove(waiters, strand->process, waiting->awaited);
+            map_remove(waiters, stack->process, waiting->awaited);
     }
     waiting->awaits = FOR_OTHER;
     waiting->awaited = waiting->until = 0;
     waiting->has_ended = false;
 }
 
-void waits_suspend(Fold *fold, Strand *strand, const Value *reason, uint64_t awaited, uint64_t timeout)
+void waits_suspend(Fold *fold, CallStack *stack, const Value *reason, uint64_t awaited, uint64_t timeout)
 {
     static const char *const words[WAIT_STATES] = {
         [FOR_LOOP] = "loop", [FOR_SLEEP] = "sleep", [FOR_IO] = "io", [FOR_LOCK] = "lock"};
-    Waiting *waiting = &strand->waiting;
-    waits_resume(fold, strand);
+    Waiting *waiting = &stack->waiting;
+    waits_resume(fold, stack);
     for (WaitState state = FOR_LOOP; state < FOR_OTHER; state++)
         if (is_word(reason, words[state]))
             waiting->awaits = state;
     waiting->has_ended = waits_is_end(reason);
     if ((waiting->awaited = awaited)) {
         waiting->previous = NULL;
-        if ((waiting->next = map_get(&fold->waits->waiters_by_id, strand->process, awaited)))
-            waiting->next->waiting.previous = strand;
-        map_put(fold, &fold->waits->waiters_by_id, strand->process, awaited, strand);
+        if ((waiting->next = map_get(&fold->waits->waiters_by_id, stack->process, awaited)))
+            waiting->next->waiting.previous = stack;
+        map_put(fold, &fold->waits->waiters_by_id, stack->process, awaited, stack);
     }
     if (timeout && !__builtin_add_overflow(fold->event->timestamp, timeout, &waiting->until))
-        heap_push(fold, (Due){waiting->until, owner_of(strand), strand->task_id, .is_timer = true});
-    waits_update_strand(fold, strand);
+        heap_push(fold, (Due){waiting->until, owner_of(stack), stack->task_id, .is_timer = true});
+    waits_update_stack(fold, stack);
 }
 
 void waits_wake(Fold *fold, uint64_t process, uint64_t awaited)
 {
-    for (Strand *strand; (strand = map_get(&fold->waits->waiters_by_id, process, awaited));) {
-        waits_resume(fold, strand);
-        make_ready(fold, strand);
+    for (CallStack *stack; (stack = map_get(&fold->waits->waiters_by_id, process, awaited));) {
+        waits_resume(fold, stack);
+        make_ready(fold, stack);
     }
 }
 
-/* After a frame's sums come its strand's times when it opened, and then its waits when it was last left. */
+/* Two more arrays follow a frame's sums: its stack's times when the frame opened, and its waits when it last left. */
 static inline uint64_t *times_of(const Fold *fold, Frame *frame)
 {
     return frame->sums + 2 * fold->width;
@@ -274,7 +277,7 @@ static inline uint64_t *times_of(const Fold *fold, Frame *frame)
 
 static uint64_t time_shown(const Fold *fold, const Frame *frame, WaitState state)
 {
-    uint64_t time = time_in(fold, frame->strand, state) + (frame->cause ? frame->cause->moved[state] : 0);
+    uint64_t time = time_in(fold, frame->stack, state) + (frame->cause ? frame->cause->moved[state] : 0);
     return time + (state == blocking(state) ? 0 : time_shown(fold, frame, blocking(state)));
 }
 

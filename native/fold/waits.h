@@ -1,8 +1,9 @@
 /* Split the time in which nothing ran for a span or call by what it waited for.
  *
- * The kernel's fold lists when each thread's state changed, and the fold of a program plays those lists beside its
- * own events. Each strand is in one state at a time. A frame is in the first state, in the order of WaitState, that its
- * strand or any that works for it is in. So no time counts twice.
+ * The fold of the kernel's trace lists when each thread's state changed. The fold of a program's trace replays those
+ * lists along with its own events. Each thread or task is in one state at a time. A frame has its own thread or task,
+ * and maybe helpers that work for it. Of all their states, the frame is in the one that comes first in WaitState. So no
+ * time counts twice.
  */
 #pragma once
 #include "causes.h"
@@ -15,11 +16,11 @@ void waits_note_wake(Fold *, Thread *);
 bool waits_start(Fold *, PyObject *changes);
 /* Bring all states up to the present, before an event of the thread is folded. */
 void waits_advance(Fold *, Thread *);
-void waits_update_strand(Fold *, Strand *);
+void waits_update_stack(Fold *, CallStack *);
 
-/* The strand is suspended, or is about to be. */
-void waits_suspend(Fold *, Strand *, const Value *reason, uint64_t awaited, uint64_t timeout);
-void waits_resume(Fold *, Strand *);
+/* A task or a greenlet is suspended, or is about to be. */
+void waits_suspend(Fold *, CallStack *, const Value *reason, uint64_t awaited, uint64_t timeout);
+void waits_resume(Fold *, CallStack *);
 /* A future has its result, or a task has ended. */
 void waits_wake(Fold *, uint64_t process, uint64_t awaited);
 bool waits_is_end(const Value *reason);

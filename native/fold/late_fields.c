@@ -1,7 +1,9 @@
-/* Find the rows of spans whose field was set after they began, in a pass of its own over their ends. */
+/* A map from a span's id to the row of the value that its end has. */
+#include "late_fields.h"
 #include "map.h"
+#include "rows.h"
 
-void late_read(Fold *fold, Cursor *cursor)
+void late_fields_read(Fold *fold, Cursor *cursor)
 {
     for (const Event *event; (event = cursor->next(cursor));) {
         size_t index = event->class_index - fold->first_class;
@@ -11,7 +13,7 @@ void late_read(Fold *fold, Cursor *cursor)
     }
 }
 
-Row *late_row(const Fold *fold, const Step *step, const Event *event)
+Row *late_field_row(const Fold *fold, const Step *step, const Event *event)
 {
     return step->action == SPAN_BEGIN ? map_get(&fold->late_rows, 0, event->values[step->id].u) : NULL;
 }
