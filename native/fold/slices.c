@@ -406,6 +406,6 @@ PyObject *slices_result(Fold *fold)
     PyObject *bytes = columns ? column_export(&self->text_bytes, text_size, type) : NULL;
     PyObject *offsets = bytes ? column_export(&self->text_offsets, 8 * (self->text_count + 1), type) : NULL;
     Py_XDECREF(type);
-    return Py_BuildValue("nnKsNNN", (Py_ssize_t)self->count, (Py_ssize_t)self->dropped,
-                         (unsigned long long)self->threshold[ELAPSED], FIXED(NAME), columns, bytes, offsets);
+    return Py_BuildValue("nnsNNN", (Py_ssize_t)self->count, (Py_ssize_t)self->dropped, FIXED(NAME), columns, bytes,
+                         offsets);
 }

@@ -56,7 +56,7 @@ def check(summary, is_all_in_scope):
     counted = sum(row.cells[counter].total or 0 for row in summary.threads if row.tid != 0)
     if is_all_in_scope:
         found = [
-            each for timeline in summary.timelines for each in synthetic.stretches(timeline, RATES, counter)
+            each for timeline in summary.timelines for each in synthetic.intervals(timeline, RATES, counter)
         ]
         assert sum(amount for lane, *_, amount in found if not lane.startswith("CPU")) == counted
     if any(row.kind in ("span", "function", "syscall") for row in summary.rows):

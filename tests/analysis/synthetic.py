@@ -179,8 +179,8 @@ def report(*arguments, **options):
     return json.loads(pmutrace("report", *arguments, "--json", **options).stdout)
 
 
-def stretches(timeline, table, measure):
-    """The lane's name, the tag, the two times and the amount of each stretch that has one."""
+def intervals(timeline, table, measure):
+    """The lane's name, the tag, the two times and the amount of each interval that has one."""
     columns = [timeline.column(table, word) for word in (LANE, TAG, BEGIN, END)]
     found = zip(*columns, timeline.amounts(table, measure), strict=True)
     return [(timeline.lanes[lane].name, *rest) for lane, *rest in found if rest[-1]]

@@ -5,7 +5,7 @@ import pickle
 import random
 
 import pytest
-from analysis.synthetic import FAULTS, Process, by_name, stretches, sums
+from analysis.synthetic import FAULTS, Process, by_name, intervals, sums
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -326,7 +326,7 @@ def test_the_timeline_puts_counts_where_they_happened(app, fold):
     app.now += 1_000_000
     app.span("late", 900)
     [timeline] = fold(buckets=16).timelines
-    assert stretches(timeline, RATES, FAULTS) == [
+    assert intervals(timeline, RATES, FAULTS) == [
         ("app (100)", 0, 1000, 2000, 100),
         ("app (100)", 0, 1_002_000, 1_011_000, 900),
     ]

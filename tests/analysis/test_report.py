@@ -227,7 +227,7 @@ def test_diff_takes_a_figure_a_threshold_and_a_grouping(pair):
     assert "percentage" in pmutrace("diff", *pair, "--threshold", "nan", check=1).stderr
 
 
-def test_diff_doubts_a_verdict_across_a_loss(pair, tmp_path):
+def test_diff_marks_a_verdict_across_a_loss(pair, tmp_path):
     app = Process()
     span = app.begin("slower")
     app.work(1)

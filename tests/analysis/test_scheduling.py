@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from analysis.synthetic import CPU_FAULTS, Machine, Process, by_name, stretches, sums
+from analysis.synthetic import CPU_FAULTS, Machine, Process, by_name, intervals, sums
 
 from pmutrace.analysis.summary import summarize
 from pmutrace.analysis.timeline import STATES
@@ -64,7 +64,7 @@ def test_time_off_the_cpu_is_split_by_its_cause(kernel, fold):
     expected = {"switches": 3, "running": 300, "waiting": 270, "sleeping": 5000, "blocked": 700}
     assert by_name(fold("thread"))["t10 (10)"]["scheduling"] == expected
     times = Counter()
-    for lane, state, _, _, time in stretches(fold(buckets=8).timelines[0], STATES, "(time)"):
+    for lane, state, _, _, time in intervals(fold(buckets=8).timelines[0], STATES, "(time)"):
         times[lane, state] += time
     assert [times["t10 (10)", state] for state in range(4)] == [300, 270, 5000, 700]
     assert times["CPU 0", 0] == 300

@@ -48,4 +48,4 @@ def test_the_kernels_own_call_for_a_probe_is_no_row(tmp_path, call):
     machine.switch(0, 500, 0)
     [row] = summarize(str(machine.save(tmp_path / "t"))).rows
     cell = row.cells["perf_cpu_page_faults"]
-    assert (row.name, cell.total, cell.own, cell.doubts) == ("parse", 7, 7, 0)
+    assert (row.name, cell.total, cell.own, cell.marks) == ("parse", 7, 7, 0)

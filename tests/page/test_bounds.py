@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from analysis.synthetic import FAULTS, Process, report, stretches
+from analysis.synthetic import FAULTS, Process, intervals, report
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -17,15 +17,15 @@ from support import pmutrace
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 500), st.integers(0, 10**6)), min_size=1))
-def test_joined_stretches_keep_every_count_within_their_times(tmp_path_factory, spans):
+def test_joined_intervals_keep_every_count_within_their_times(tmp_path_factory, spans):
     app, truth = Process(), []
     for name, count, pause in spans * 4:
         truth.append((name, app.now, app.now + 10 * count, count))
         app.span(name, count)
         app.now += pause
     [timeline] = summarize(str(app.save(tmp_path_factory.mktemp("t") / "t")), tree=True, buckets=12).timelines
-    kept = [(timeline.stacks[tag][1], *rest) for _, tag, *rest in stretches(timeline, STACKS, FAULTS)]
-    assert len(kept) <= 12 and len(stretches(timeline, RATES, FAULTS)) <= 12
+    kept = [(timeline.stacks[tag][1], *rest) for _, tag, *rest in intervals(timeline, STACKS, FAULTS)]
+    assert len(kept) <= 12 and len(intervals(timeline, RATES, FAULTS)) <= 12
     sums = Counter()
     for name, begin, end, count in truth:
         sums[name] += count
@@ -39,7 +39,7 @@ def test_channels_that_saw_the_same_work_count_it_once(tmp_path):
         app.span("work", 70)
         app.save(tmp_path / channel)
     [timeline] = summarize(str(tmp_path), tree=True, buckets=100).timelines
-    assert [sum(each[-1] for each in stretches(timeline, table, FAULTS)) for table in (RATES, STACKS)] == [
+    assert [sum(each[-1] for each in intervals(timeline, table, FAULTS)) for table in (RATES, STACKS)] == [
         70,
         70,
     ]
@@ -62,7 +62,7 @@ def crowded(tmp_path_factory):
 def test_the_longest_and_the_costliest_are_kept_and_the_rest_summed(browser, crowded, tmp_path, monkeypatch):
     for module in (reading, traces):
         monkeypatch.setattr(module, "MOST_SLICES", 200)
-        monkeypatch.setattr(module, "MOST_STRETCHES", 200)
+        monkeypatch.setattr(module, "MOST_INTERVALS", 200)
     page.write(page.read(str(crowded)), str(tmp_path / "page.html"))
     browser.open(tmp_path / "page.html", "row=step")
     assert "of 3,001 spans and calls" in browser.texts("#timeline-limit")[0]

@@ -7,28 +7,62 @@ from typing import Any, TypeAlias
 from pmutrace._native.decode import Cursor
 
 _Numbers: TypeAlias = tuple[int, ...]
-# Total, self, each per-call value with its count as pairs of u64, and what was caused beyond the total.
-_Cell: TypeAlias = tuple[int, int, bytes, int]
-# Kind, the key's format, key, calls, mask of counted measures, a mask for each reason for doubt, cells, the
-# same masks for what was caused, what that may lack, and the waits if they are known.
-RawRow: TypeAlias = tuple[int, int, bytes, int, int, _Numbers, list[_Cell], _Numbers, int, _Numbers]
-# Parent (0 is the root, 1 the first node), row, mask of inexact measures, self counts, calls or samples.
-RawNode: TypeAlias = tuple[int, int, int, _Numbers, int]
-# Tid, pid, name, events, switches, counted, doubts, sums, time in each state, lane, sums outside any
-# frame, and changes of state as pairs of i64.
-RawThread: TypeAlias = tuple[
-    int, int, bytes, int, int, int, _Numbers, _Numbers, _Numbers, int, _Numbers, bytes
+_Cell: TypeAlias = tuple[
+    int,  # total
+    int,  # self
+    bytes,  # each per-call value with how often it occurred, as pairs of u64
+    int,  # what `caused` adds to the total
 ]
-# The number of slices, of dropped ones, the longest that a dropped one lasted, the fixed columns' names, the
-# columns, and the texts' bytes and offsets. A column is a buffer, or None if it is all zero.
-RawSlices: TypeAlias = tuple[int, int, int, str, list[Any], Any, Any]
-# For each row: its file, whether it has a function of another file too, its name's place in the slices' texts
-# or -1, the events of calls in its total, and those in its self that open and that close a frame. Then the ns
-# of each step of two histograms of the time before such events, and their counts as u64.
-RawFunctions: TypeAlias = tuple[list[tuple[bytes, int, int, int, int, int]], int, bytes]
-# A mask of kinds, how many of the longest to keep or 0, and of the costliest, whether self counts are wanted,
-# the number of fields' columns, and for each step its fields' slots, columns and forms.
-_WantedSlices: TypeAlias = tuple[int, int, int, bool, int, tuple[tuple[tuple[int, int, int], ...], ...]]
+RawRow: TypeAlias = tuple[
+    int,  # the kind
+    int,  # the key's format; see native/fold/sums.h
+    bytes,  # the key
+    int,  # calls
+    int,  # a mask of the measures that were read
+    _Numbers,  # for each reason, a mask of the measures that it makes inexact
+    list[_Cell],  # by measure
+    _Numbers,  # such masks for the work in other tasks and threads
+    int,  # a bit for each reason that applies to that work for all measures
+    _Numbers,  # the waits, or nothing if they are not known
+]
+RawNode: TypeAlias = tuple[
+    int,  # the parent: 0 is the root, and 1 is the first node in the list
+    int,  # the row
+    int,  # a mask of the inexact measures
+    _Numbers,  # self counts, by measure
+    int,  # calls or samples
+]
+# The members of `analysis.folded.FoldedThread`.
+_Thread: TypeAlias = tuple[int, int, bytes, int, int, int, _Numbers, _Numbers, _Numbers, int, _Numbers, bytes]
+RawSlices: TypeAlias = tuple[
+    int,  # how many slices there are
+    int,  # how many were dropped
+    str,  # the names of the fixed columns
+    list[Any],  # each column as a buffer, or None if it is all zero
+    Any,  # the bytes of the texts
+    Any,  # their offsets
+]
+RawFunction: TypeAlias = tuple[
+    bytes,  # the file
+    int,  # whether the row also has a function of another file
+    int,  # the index of its name in the slices' texts, or -1
+    int,  # the events of calls that are in its total
+    int,  # those in its self count that open a frame
+    int,  # those in its self count that close one
+]
+RawFunctions: TypeAlias = tuple[
+    list[RawFunction],  # for each row
+    int,  # the width of a bin in ns
+    bytes,  # two histograms in u64: of the time before an event that opens a frame, and one that closes it
+]
+_WantedSlices: TypeAlias = tuple[
+    int,  # a mask of kinds
+    int,  # how many of the longest to keep, or 0 for all
+    int,  # how many of the costliest to keep
+    bool,  # whether self counts are wanted
+    int,  # how many columns the fields need
+    tuple[tuple[tuple[int, int, int], ...], ...],  # for each step, each field's slot, column and form
+]
 
 def fold(
     cursor: Cursor,
@@ -53,7 +87,7 @@ def fold(
 ) -> tuple[
     list[RawRow],
     list[RawNode],
-    list[RawThread],
+    list[_Thread],
     list[tuple[int, int]],
     tuple[bytes, bytes, bytes],
     int,
@@ -65,16 +99,17 @@ def fold(
     RawSlices | None,
     RawFunctions,
 ]:
-    """The members of `analysis.part.Folded`. `buckets` bounds each of the timeline's tables.
+    """Returns the members of `analysis.folded.Folded`.
 
+    `windows` are the times in which events were lost. `buckets` limits the size of the timeline's tables.
     `late` gives the ends of spans that have the field which rows are grouped by. Sums start at `begin`.
     `changes` has each thread's id with its changes of state from the kernel's fold, and turns waits on.
     `listener` is a capsule, which native/include/fold_listener.h describes.
-    The steps' slots are trusted to hold values of the right kinds.
+    The fold does not check that the steps' slots hold values of the right kinds.
     """
 
-def coarsen(stretches: array[int], measures: int, most: int, /) -> bytes:
-    """One of the timeline's tables, with neighbours joined until at most so many are left, if that can be."""
+def coarsen(intervals: array[int], measures: int, most: int, /) -> bytes:
+    """Join neighbours in one of the timeline's tables, until at most `most` are left or no more can join."""
 
 def percentiles(pairs: bytes, low: int, high: int, /) -> tuple[int, int]:
-    """For two percents, the least values that so many of a cell's calls stay within."""
+    """Two percentiles of a cell's per-call values."""

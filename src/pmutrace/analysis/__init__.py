@@ -1,1 +1,1 @@
-"""Deltas and roll-ups of a trace's cumulative counters."""
+"""Turn a trace's cumulative counters into sums for each span, function, thread or value."""

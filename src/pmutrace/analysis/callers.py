@@ -14,9 +14,9 @@ _NO_CALLER = "(no caller)"
 
 
 def split(summary: Summary, name: str) -> None:
-    """Leave a row for each caller, with the function's own total and self counts under it.
+    """Replace the rows by one for each caller, with what the function counted when called from there.
 
-    They add up to its row: a function that calls itself is counted under the caller of its outermost call.
+    These add up to the function's own row. A recursive call counts under the caller of the outermost call.
     """
     if summary.by not in ("name", "line"):
         raise Error(
@@ -32,7 +32,7 @@ def split(summary: Summary, name: str) -> None:
             m: Cell(
                 sum(each.own.get(m, 0) for each in below),
                 sum(each.own.get(m, 0) for each in own),
-                function.cells[m].doubts,
+                function.cells[m].marks,
             )
             for m in measures
         }
@@ -53,7 +53,7 @@ def _function_of(node: Node) -> str | None:
 
 
 def _function(summary: Summary, name: str) -> Row:
-    """The row of that name. By line, the sum of the function's lines."""
+    """The row of the function that the user named. With --by line, the sum of the rows of its lines."""
     known: dict[str, Row] = {}
     for row in summary.rows:
         if (key := row.site.function if row.site else row.name) and row.kind != "event":
@@ -86,8 +86,8 @@ def is_in_runtime(node: Node) -> bool:
 def walk(tree: Node, stop_at: str | None = None) -> Iterator[tuple[Node | None, Node]]:
     """Each node with its caller, but none below a function called `stop_at`.
 
-    Python code calls through the interpreter, which is passed over unless the function is its own or the
-    kernel's.
+    Python code calls other code through the interpreter, so the interpreter's frames are skipped as callers.
+    They still count as the callers of each other, and of the kernel's functions.
     """
     pending: list[tuple[Node, Node | None, Node | None]] = [
         (each, None, None) for each in tree.children.values()

@@ -1,4 +1,4 @@
-"""Tell which events of a trace enter and leave native functions, and what those are called."""
+"""Recognise the events that enter or leave a native function."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _PAIRS = (("", vocabulary.RETURN_PROBE), ("_entry", "_return"))
 
 
 def probe(name: str, names: Container[str]) -> tuple[bool, str] | None:
-    """For a probe whose partner is among `names`: whether it is the entry, and the function's name."""
+    """If `names` has both probes of a pair: whether this one is the entry, and the function's name."""
     for entry, leave in _PAIRS:
         if name.endswith(leave) and (function := name.removesuffix(leave)) + entry in names:
             return False, function

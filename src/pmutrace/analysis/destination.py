@@ -40,7 +40,7 @@ def check(path: str) -> None:
 
 @contextlib.contextmanager
 def create(path: str) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended well."""
+    """A file that replaces `path` if the `with` block ends with no exception."""
     check(path)
     if path == STANDARD_OUTPUT:
         yield sys.stdout.buffer
@@ -63,7 +63,7 @@ def create(path: str) -> Iterator[BinaryIO]:
 
 
 def tidy(folder: str) -> None:
-    """Remove what writers that were killed left in a folder."""
+    """Remove the unfinished files that killed writers left in a folder."""
     for name in os.listdir(folder):
         if name.startswith(_UNFINISHED_PREFIX):
             with contextlib.suppress(FileNotFoundError):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from array import array
 
 _PAIR_SIZE = 16
-_MAX_PAIRS = 4096  # more than there are rounded values
-_KEPT_BITS = 7  # as in native/fold/distribution.c
+_MAX_PAIRS = 4096  # Rounding leaves fewer distinct values than this.
+_KEPT_BITS = 7  # as in native/fold/distribution.h
 
 
 def _pairs(packed: bytes) -> list[tuple[int, int]]:

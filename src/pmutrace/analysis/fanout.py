@@ -1,4 +1,4 @@
-"""Do the same work on many traces, here or on a Dask cluster, so that a bad one spoils only itself."""
+"""Do the same work on many traces, here or on a Dask cluster, and go on when one of them fails."""
 
 from __future__ import annotations
 

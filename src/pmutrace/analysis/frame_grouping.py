@@ -16,7 +16,7 @@ _PERFS_WORDS = {"srcline": "line", "srcfile": "file", "dso": "module"}
 
 
 def choose(trace: Reader, by: str) -> tuple[str, list[str]]:
-    """Gives "line", "file" or "module", or else "". A field of that name wins, and then there is a remark."""
+    """Return "line", "file", "module" or "", and notes. If the trace has a field of that name, it wins."""
     typed = by.replace(" ", "").lower()
     word = typed.removeprefix(_PREFIX)
     if not (chosen := (_WORDS | _PERFS_WORDS).get(word)):

@@ -1,4 +1,4 @@
-"""What the rows of Python's calls need to know of the whole trace: their names, and the tracer's cost."""
+"""Gather, from all parts of a trace, what the rows of Python functions need."""
 
 from __future__ import annotations
 
@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 
 UNKNOWN_FILE = "?"
 _MOST_NAMED = 3
-# Between the quickest events a program does next to nothing, so their distance is the tracer's cost.
+# A program does almost nothing between its quickest events, so the time between them is the tracer's cost.
 _QUICKEST_SHARE = 0.05
 _LEAST_EVENTS = 500  # of each of the two kinds
-_MOST_APART = 4  # One kind of event costs at most about so many times the other. More is the program's work.
+# One kind of event costs at most about so many times as much as the other. Any more is the program's work.
+_MOST_APART = 4
 
 
 class Costs(NamedTuple):
@@ -31,7 +32,7 @@ class Costs(NamedTuple):
     closing: float
 
     def of(self, events: int, own_openings: int, own_closings: int) -> tuple[int, int]:
-        """A row's total and self. All events in a call come in pairs, but for its own end."""
+        """The tracer's total and self time in a row. The events in a call are pairs, except for its end."""
         ends = own_closings * self.closing
         pairs = max(events - own_closings, 0) / 2
         own = round(ends + own_openings * self.opening)
@@ -40,7 +41,7 @@ class Costs(NamedTuple):
 
 
 def places(rows: list[RawRow], raw: RawFunctions) -> Iterator[Place | None]:
-    """For each row of a fold. A function that is written in C has the line 0."""
+    """The place of each row that is a function, and None for others. A function in C has the line 0."""
     for row, (file, *_) in zip(rows, raw[0], strict=True):
         path = os.path.normpath(file.decode(errors="backslashreplace")) if file else UNKNOWN_FILE
         line = LINE_FORMAT - row[1]
@@ -54,7 +55,10 @@ def _names_of_shared_rows(rows: list[RawRow], raw: RawFunctions) -> Iterator[str
 
 
 class Functions:
-    """Made from each part's rows and facts. `dropped` is the trace's --min-duration, if it has one."""
+    """The names and files of a trace's functions, and the tracer's cost for each of their events.
+
+    `dropped` is the trace's --min-duration in ns, or 0.
+    """
 
     def __init__(self, folds: Iterable[tuple[list[RawRow], RawFunctions]], dropped: int) -> None:
         self._files: dict[str, dict[int, set[str]]] = {}
@@ -83,12 +87,13 @@ class Functions:
         return self._files[name][line] - {UNKNOWN_FILE} or {UNKNOWN_FILE}
 
     def file(self, place: Place) -> str:
-        """A process whose events with the file were lost takes it from the others."""
+        """If a process lost the events that name the file, the file is taken from the other processes."""
         name, file, line = place
         known = self._known_files(name, line)
         return min(known) if len(known) == 1 else file
 
     def name(self, place: Place) -> str:
+        """A name that several functions share ends in the file and the line."""
         name, _, line = place
         if not line or (len(self._files[name]) == 1 and len(self._known_files(name, line)) == 1):
             return name

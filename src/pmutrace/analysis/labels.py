@@ -1,4 +1,4 @@
-"""Give counters of several traces their columns: one for each identity, whatever the labels."""
+"""Match the counters of several traces by what they count, since the names of their fields may differ."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def asked(counter: Counter) -> str:
 
 
 def counted(counter: Counter) -> str:
-    """The identity of what was counted, which is less if kernel mode was denied."""
+    """The identity of what was counted. It differs from `asked` if the kernel denied counting kernel mode."""
     return identity.narrowed(asked(counter)) if counter.user_only else asked(counter)
 
 
@@ -32,21 +32,21 @@ def are_same(one: Counter, other: Counter, *, as_asked: bool = False) -> bool:
 def fit(
     known: Mapping[str, Counter], counters: Collection[Counter], *, join: bool, as_asked: bool = False
 ) -> dict[str, str]:
-    """New fields for those of `counters` that would be confused with a known one.
+    """Map old names to new ones, for each of `counters` that has the name of a different known counter.
 
-    With `join`, one that is known under another label takes that label.
+    With `join`, a counter that is known under another name gets that name too.
     """
     names: dict[str, str] = {}
     own = {counter.field for counter in counters}
     for counter in counters:
-        namesake = known.get(counter.field)
-        if namesake and are_same(namesake, counter, as_asked=as_asked):
+        same_name = known.get(counter.field)
+        if same_name and are_same(same_name, counter, as_asked=as_asked):
             continue
         free = (k for k in known.values() if k.scope == counter.scope and k.field not in own)
-        if join and (twin := next((k for k in free if are_same(k, counter)), None)):
-            names[counter.field] = twin.field
-            own.add(twin.field)
-        elif namesake:
+        if join and (same_counter := next((k for k in free if are_same(k, counter)), None)):
+            names[counter.field] = same_counter.field
+            own.add(same_counter.field)
+        elif same_name:
             names[counter.field] = f"{counter.field} ({counted(counter)})"
     return names
 
@@ -61,7 +61,7 @@ def remarks(known: Mapping[str, Counter], names: Mapping[str, str]) -> dict[str,
 
 
 def rename(names: Mapping[str, str], tables: Iterable[dict[str, Any]], tree: Node) -> None:
-    """Change the keys of tables by measure, and of a call tree, in place."""
+    """Rename measures in place: in dicts that have them as keys, and in a call tree."""
     nodes = [node for _, node in tree.walk()]
     for table in {id(table): table for table in (*tables, *(node.own for node in nodes))}.values():
         renamed = {names.get(measure, measure): value for measure, value in table.items()}

@@ -29,7 +29,7 @@ class Functions:
             self._read(trace, wanted, streams)
 
     def lookup(self, pid: int, address: int, time: int) -> tuple[str, int, int]:
-        """The name, with the time since which and the time until which it holds."""
+        """The name, and from when until when the address has that name."""
         found, since, until = self.find(pid, address, time)
         return self.label(found), since, until
 
@@ -50,7 +50,7 @@ class Functions:
             if not isinstance(pid, int) or not isinstance(base, int):
                 continue
             if event.name not in _BUILD_IDS:
-                # A program at a fixed address has its linked addresses, and a base of 0 or its first.
+                # A program that is not PIC runs at its linked addresses. Its base is 0 or the lowest of them.
                 size, offset = event.get("memsz"), 0 if event.get("is_pic", 1) else base
                 if isinstance(size, int):
                     mapping = Mapping(base, base + size, offset, str(event.get("path")), is_linked=True)

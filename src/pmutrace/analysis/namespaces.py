@@ -36,7 +36,7 @@ def use_host_ids(trace: Reader, parts: Sequence[PartSums]) -> None:
         kernels = [part for part in parts if part.host == host and part.is_per_cpu]
         programs = [part for part in parts if part.host == host and not part.is_per_cpu]
         seen = {row.tid for part in kernels for row in part.threads if row.calls}
-        # This spares a second pass over the events where there is no namespace.
+        # With no namespace, the ids match already, and a second pass over the events is not needed.
         if all(row.tid in seen for part in programs for row in part.threads):
             continue
         ids = described(trace, {part.index for part in kernels})
@@ -46,7 +46,7 @@ def use_host_ids(trace: Reader, parts: Sequence[PartSums]) -> None:
 
 
 def _renumber(part: PartSums, ids: dict[_Ids, set[tuple[int, int]]], unknown: set[int | None]) -> None:
-    """A thread in `unknown` ran, but was not described, so its id may be the host's already."""
+    """`unknown` has threads that the state dump lacks. A program's id may be one of those host ids."""
     lanes = {}
     for at, row in enumerate(part.threads):
         threads = ids.get((row.pid, row.tid), set())

@@ -1,4 +1,4 @@
-"""Open a trace for a user: the reader's events, with what the layers above it add."""
+"""`pmutrace.open_trace`: the reader's trace, with named stacks and a table of spans."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ class Trace(trace.Trace):
 
     def spans(self, name: str = "*", *, begin: int | None = None, end: int | None = None) -> Any:
         """A `pyarrow.Table` with a row for each span of this name. `*` matches any text."""
+        # span_table needs an extra, and a program that only reads events should not wait for the others.
         from pmutrace.analysis import slices, span_table, summary, window
 
         wanted = slices.Wanted(kinds=("span",), own=False)

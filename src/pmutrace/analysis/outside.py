@@ -40,7 +40,7 @@ class Outside:
         self.has_frames |= other.has_frames
 
     def add_programs(self, groups: Iterable[Sequence[PartSums]], folder: str | None) -> None:
-        """Each group's channels saw the same work. With `folder`, the recorder's totals in it are used."""
+        """The channels of a group recorded the same work. Threads' totals are read from under `folder`."""
         by_recording: dict[str, list[Row]] = {}
         for channels in groups:
             seen: dict[object, Row] = {}
@@ -62,7 +62,7 @@ class Outside:
         rows.sort(key=lambda row: [-_outside(row, field) for field in cells])
         return {
             "outside": {field: cell.own for field, cell in cells.items()},
-            "outside_inexact": {field: cell.reasons for field, cell in cells.items() if cell.doubts},
+            "outside_inexact": {field: cell.reasons for field, cell in cells.items() if cell.marks},
             "outside_threads": [
                 {"name": row.name, "host": row.host, "pid": row.pid, "tid": row.tid}
                 | {"outside": {field: cell.own for field, cell in row.cells.items()}}
@@ -73,20 +73,21 @@ class Outside:
     def notes(self) -> Iterator[str]:
         for field, cell in self.cells.items() if self.has_frames else ():
             if cell.total and cell.own and 2 * cell.own > cell.total:
-                by_name: dict[str, list[int]] = {}
-                for row in self.threads:
-                    if count := _outside(row, field):
-                        by_name.setdefault(row.name or "unnamed", []).append(count)
-                largest = sorted(by_name.items(), key=lambda item: -sum(item[1]))[:_NAMED_IN_NOTE]
-                shares = [
-                    f"{name} {sum(counts) / cell.total:.0%}"
-                    + f" ({len(counts):,} threads)" * (len(counts) > 1)
-                    for name, counts in largest
-                    if 100 * sum(counts) >= cell.own
-                ]
+                shares = list(self._largest_shares(field, cell.total, cell.own))
                 where = f"; by thread: {', '.join(shares)}" if shares else ""
-                share = f"{'~' if cell.doubts else ''}{cell.own / cell.total:.0%}"
+                share = f"{'~' if cell.marks else ''}{cell.own / cell.total:.0%}"
                 yield f"{share} of {field} is outside any span or call{where}"
+
+    def _largest_shares(self, field: str, total: int, outside: int) -> Iterator[str]:
+        """The names of the threads that counted most outside, if they have at least 1% of that."""
+        by_name: dict[str, list[int]] = {}
+        for row in self.threads:
+            if count := _outside(row, field):
+                by_name.setdefault(row.name or "unnamed", []).append(count)
+        for name, counts in sorted(by_name.items(), key=lambda item: -sum(item[1]))[:_NAMED_IN_NOTE]:
+            if 100 * sum(counts) >= outside:
+                several = f" ({len(counts):,} threads)" if len(counts) > 1 else ""
+                yield f"{name} {sum(counts) / total:.0%}{several}"
 
 
 def _outside(row: Row, field: str) -> int:
@@ -94,10 +95,14 @@ def _outside(row: Row, field: str) -> int:
 
 
 def _with_totals(rows: list[Row], totals: Totals | None) -> list[Row]:
-    """Events cover only the threads that wrote some, from the first to the last."""
+    """Take the recorder's total for each thread, and subtract what its events show inside spans and calls.
+
+    Events alone cover only the threads that wrote some, and only from their first event to their last. So
+    a counter that has no such totals is marked.
+    """
     counted = totals.counters if totals else {}
     rest = [
-        row._replace(cells={f: _doubted(c, UNSEEN_THREADS) for f, c in row.cells.items() if f not in counted})
+        row._replace(cells={f: _marked(c, UNSEEN_THREADS) for f, c in row.cells.items() if f not in counted})
         for row in rows
     ]
     if totals is None:
@@ -108,27 +113,28 @@ def _with_totals(rows: list[Row], totals: Totals | None) -> list[Row]:
     )
     by_tid = {row.tid: row for row in whole}
     for field, is_whole in counted.items():
-        # What a thread's own total cannot cover is in that of the first thread, or of whichever started it.
-        left, doubts = 0, 0 if is_whole else UNREAD
+        # A thread may have no total of its own. Its counts are then in the total of the first thread, or of
+        # the thread that started it, so they are subtracted there.
+        left, marks = 0, 0 if is_whole else UNREAD
         for row in rows:
             cell = row.cells.get(field, Cell(0, 0))
             left += _take(by_tid.get(row.tid), field, (cell.total or 0) - (cell.own or 0))
-            doubts |= cell.doubts
+            marks |= cell.marks
         for row in whole:
             left = _take(row, field, left)
         if field in whole[0].cells:
-            whole[0].cells[field] = _doubted(whole[0].cells[field], doubts)
+            whole[0].cells[field] = _marked(whole[0].cells[field], marks)
     # Python's name for a thread says more than the kernel's.
     named = [row._replace(name="") if row.tid == row.pid and row.tid in by_tid else row for row in rest]
     return threads.join([*whole, *named])
 
 
-def _doubted(cell: Cell, doubts: int) -> Cell:
-    return cell._replace(doubts=cell.doubts | doubts)
+def _marked(cell: Cell, marks: int) -> Cell:
+    return cell._replace(marks=cell.marks | marks)
 
 
 def _take(row: Row | None, field: str, inside: int) -> int:
-    """Take counts away from what a thread has outside. Returns what was too much."""
+    """Subtract `inside` from what a thread has outside, down to 0. Return what is left to subtract."""
     if row is None or field not in row.cells:
         return inside
     taken = min(inside, _outside(row, field))

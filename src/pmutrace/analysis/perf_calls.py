@@ -15,7 +15,7 @@ _SIDES = ("entry", "exit", "strings")
 
 
 class Call:
-    """A system call, or with no `is_call` any other event. What is not known is None."""
+    """A system call, or any other event if `is_call` is false. What is not known is None."""
 
     __slots__ = (
         "begin",
@@ -52,7 +52,7 @@ class Call:
 
 
 class Pairing:
-    """Counters count a CPU, so a call gets their steps only between its thread's switches."""
+    """The counters are per CPU, so a call gets their counts only while its thread is on that CPU."""
 
     def __init__(self, shows_switches: bool) -> None:
         self._shows_switches = shows_switches
@@ -118,7 +118,7 @@ class Pairing:
         if leaving := self._open.get(fields.get("prev_tid", -1)):
             _count(leaving, context)
         if coming := self._open.get(fields.get("next_tid", -1)):
-            if coming.since:  # Its switch away is missing.
+            if coming.since:  # The trace lacks the switch in which it left its CPU.
                 coming.counts = dict.fromkeys(coming.counts)
             coming.since = context
 

@@ -44,7 +44,7 @@ OF_PLACE: dict[str, Callable[[Place], str]] = {
 
 
 class Filter(NamedTuple):
-    """An empty set lets all pass."""
+    """Which samples to count. An empty set allows every value."""
 
     comms: frozenset[str] = frozenset()
     pids: frozenset[int] = frozenset()
@@ -87,7 +87,8 @@ class Entry:
 class Histogram:
     """One event's samples. With `children`, a row also sums the samples that have it further up the stack.
 
-    `chains` is "" to keep no stacks, or which way a row's stacks lead: to the "caller" or from the "callee".
+    `chains` says which part of each stack a row keeps: "caller" for the frames that it called, "callee" for
+    those that called it, or "" for none. The words are perf's, for the end that is printed first.
     """
 
     def __init__(self, keys: list[str], kept: Filter, children: bool = False, chains: str = "") -> None:
@@ -126,9 +127,10 @@ class Histogram:
                 entry.counts[chain] += 1
 
     def decay(self, factor: float) -> None:
-        """Let the periods so far count for less, and drop the rows that fade out."""
+        """Multiply all periods so far by `factor`, and drop the rows that have become tiny."""
         self.period *= factor
-        self.samples *= bool(factor)
+        if not factor:
+            self.samples = 0
         self.kept_period *= factor
         self._cells.clear()
         for key, entry in list(self.entries.items()):

@@ -133,7 +133,8 @@ class _Names:
 
     def frames(self, part: int, pid: int, chain: list[int] | tuple[()], time: int) -> tuple[Place, ...]:
         found: list[Place] = []
-        in_kernel = None  # Of the last frame of machine code. The first of each side is no return address.
+        # An address is a return address, unless it is the first in the kernel or the first in user space.
+        in_kernel = None  # for the last frame of machine code
         for address in chain:
             key = part, pid, address, in_kernel == address >> 63
             known = self._known.get(key)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from pmutrace.trace.catalog import EventClass, Part
 
-# native/fold/fold.h has the same numbers.
+# native/include/fold_listener.h, and fold.h, step.h and sums.h in native/fold, have the same numbers.
 PLAIN, SPAN_BEGIN, SPAN_END, CALL, RESUME, RETURN, YIELD, TASK_SWITCH = range(8)
 SYSCALL_ENTRY, SYSCALL_EXIT, SYSCALL_ALONE, SWITCH, WAKE, FORK, DESCRIBE, SAMPLE = range(8, 16)
 GC_BEGIN, GC_END = range(16, 18)
@@ -26,7 +26,7 @@ BY_NAME, BY_FIELD, BY_CPU = range(3)
 NO_SLOT = TEXT_FORMAT = -1
 OTHER_FORMAT, REST_FORMAT, LINE_FORMAT = -2, -3, -4
 RETURNS, ENDS_THREAD, RETURNS_UNNAMED, MAY_REPLACE_THREAD = range(4)
-NO_WEIGHT, BY_EVENT, BY_ABSENCE = range(3)
+NO_WEIGHT, BY_EVENT, BY_OFF_CPU_TIME = range(3)
 MAX_COUNTERS = 62
 _MOST_STACKED = 8  # With more kinds of event that have stacks, all are counted as one.
 
@@ -102,7 +102,7 @@ _COLLECTION = "python:gc"
 
 
 class Step(NamedTuple):
-    """One class's action. The members from `tid` on are places in its events' values."""
+    """One class's action. The members from `tid` on are *slots*: indexes into its events' values."""
 
     action: int
     label: bytes
@@ -131,7 +131,7 @@ class Step(NamedTuple):
 
 
 def field_name(text: str) -> str:
-    """The field of a context as it is typed, such as ``$app.web:route``."""
+    """The name of the field for a context as the user types it, such as ``$app.web:route``."""
     return re.sub(r"[^A-Za-z0-9_]", "_", text.strip()).strip("_")
 
 
@@ -165,7 +165,7 @@ class Plan:
         )
 
     def _stack_measures(self) -> dict[int, str]:
-        """For each class that has a stack and is no sample, the measure that the stack adds to."""
+        """For each class that has a stack and is not a sample, the measure that the stack adds to."""
         stacked = [
             c for c in self._classes if self.is_per_cpu and not self.is_foreign and _stack(c) != NO_SLOT
         ]
@@ -173,7 +173,7 @@ class Plan:
         waits = {
             c.index_: OFF_CPU for c in stacked if actions[c.index_] == SWITCH and c.slot("wait") is not None
         }
-        # An end repeats the stack of its beginning, and --off-cpu has wake-ups only for their times.
+        # The end of a call repeats the stack of its beginning. --off-cpu needs only the times of wake-ups.
         idle = (SAMPLE, SYSCALL_EXIT, LEAVE, DESCRIBE, *((SWITCH, WAKE) if waits else ()))
         counted = {c.index_: c.name for c in stacked if actions[c.index_] not in idle}
         return waits | (dict.fromkeys(counted, "events") if len(counted) > _MOST_STACKED else counted)
@@ -184,7 +184,7 @@ class Plan:
         return self.is_per_cpu and not self.is_foreign and _payload(class_, _SAMPLE_FIELDS) is not None
 
     def _meaning(self, class_: EventClass) -> tuple[int, dict[str, int]]:
-        """An event that has a known name but other fields is a plain one."""
+        """A class's action and slots. One with a known name that lacks the usual fields is PLAIN."""
         meanings = _PERF_EVENTS if self._is_perfs else _KERNEL_EVENTS if self.is_per_cpu else _USER_EVENTS
         action, fields = meanings.get(class_.name, (PLAIN, {}))
         if self._is_sample(class_):
@@ -219,7 +219,7 @@ class Plan:
         elif action == SAMPLE:
             slots |= {"measure": self.measures.index(label), "stack": _stack(class_)}
         if measure := self._stacked.get(class_.index_):
-            weight = BY_ABSENCE if measure == OFF_CPU else BY_EVENT
+            weight = BY_OFF_CPU_TIME if measure == OFF_CPU else BY_EVENT
             slots |= {"measure": self.measures.index(measure), "stack": _stack(class_), "weight": weight}
         # sched_switch has the host's ids, which a container's vtid cannot be matched with.
         prefixes = ("",) if self.has_switches else ("", "v") if self.is_per_cpu else ("v", "")
@@ -237,7 +237,8 @@ class Plan:
         return Step(action, encoded, tuple(counters), **contexts | slots | self._key(class_))
 
     def _key(self, class_: EventClass) -> dict[str, int]:
-        # A task switch names the task that comes, and the counts before it are of the one that goes.
+        """The slot and format of the value that rows are grouped by, if the class has it."""
+        # A task switch names the next task, but the counts before it belong to the previous one.
         is_coming_task = class_.name == vocabulary.TASK_SWITCH and self._by in ("task_id", "task_name")
         if self.grouping == BY_NAME or is_coming_task:
             return {}
@@ -279,7 +280,7 @@ def _payload(class_: EventClass, fields: dict[str, str]) -> dict[str, int] | Non
 
 
 def _is_probe(class_: EventClass) -> bool:
-    """An entry probe has an address, which a tracepoint that only ends in _entry has not."""
+    """An entry probe has an address. A tracepoint whose name happens to end in _entry has none."""
     return class_.name.endswith("_return") or _payload(class_, {"address": "ip"}) is not None
 
 

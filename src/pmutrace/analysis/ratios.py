@@ -1,4 +1,4 @@
-"""Bind metrics to the counters of a report, and find the ratios that those counters give."""
+"""Connect the inputs of metrics and ratios to the counters of a report."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def quotient(name: str, above: str, below: str) -> Ratio:
 
 
 def known(counters: Iterable[Counter]) -> tuple[Ratio, ...]:
-    """Only counters of the same scope, kind of core and modes are divided."""
+    """The built-in ratios of these counters. Both must have the same scope, kind of core and modes."""
     families: dict[tuple[str, str, str], dict[str, str]] = {}
     for counter in counters:
         event, modes = identity.split(labels.counted(counter))

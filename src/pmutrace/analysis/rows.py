@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from pmutrace.metrics.formula import Formula
 
-# The measures that are no counters. No field or event spec can have such a name.
+# A *measure* is a counter, named by its field, or one of these. No field or event spec has such a name.
 TIME = "(time)"  # ns for which a frame was open, and its task was the thread's current one
 ELAPSED = "(elapsed)"  # ns from a call's beginning to its end
 TRACER = "(tracer)"  # ns of TIME that went into the events of calls; an estimate
@@ -21,9 +21,11 @@ CALLS = "(calls)"  # only in formulas
 SWITCHES = "(switches)"
 STATES = RUNNING, WAITING, SLEEPING, BLOCKED = "(running)", "(waiting)", "(sleeping)", "(blocked)"
 
-OFF_CPU = "off-cpu"  # It is shown as a counter: the ns for which threads waited with a stack.
+OFF_CPU = "off-cpu"  # The ns for which threads were off their CPU, by stack. It is shown as a counter.
+CALL_KINDS = ("span", "function", "syscall")  # the kinds of row that sum calls; as in native/fold/sums.h
 
-# Why a sum is inexact. The first eight are in the order of native/include/fold_listener.h and native/fold.
+# Why a sum is inexact. A value called `marks` has a bit for each of these.
+# The first eight are in the order of native/include/fold_listener.h and native/fold/measures.h.
 REASONS = {
     "lost": "events were lost while it was counted",
     "unread": "the counter was not running, or could not be read, for part of the time",
@@ -47,27 +49,27 @@ class Cell(NamedTuple):
     """One measure of one row. The sums are None if nothing was counted."""
 
     total: int | None
-    own: int | None
-    doubts: int = 0  # a bit for each of REASONS
-    per_call: bytes = b""
+    own: int | None  # the self count
+    marks: int = 0
+    per_call: bytes = b""  # See distribution.py.
     extra: int = 0  # what ran on the row's behalf in other tasks and threads
-    extra_doubts: int = 0
+    extra_marks: int = 0
 
     @property
     def caused(self) -> int | None:
         return None if self.total is None else self.total + self.extra
 
     @property
-    def caused_doubts(self) -> int:
-        return self.doubts | self.extra_doubts
+    def caused_marks(self) -> int:
+        return self.marks | self.extra_marks
 
     def plus(self, other: Cell) -> Cell:
-        doubts = self.doubts | other.doubts
+        marks = self.marks | other.marks
         if self.total is None or other.total is None:
-            return (other if self.total is None else self)._replace(doubts=doubts)
+            return (other if self.total is None else self)._replace(marks=marks)
         per_call = distribution.merge(self.per_call, other.per_call)
-        own, extra_doubts = (self.own or 0) + (other.own or 0), self.extra_doubts | other.extra_doubts
-        return Cell(self.total + other.total, own, doubts, per_call, self.extra + other.extra, extra_doubts)
+        own, extra_marks = (self.own or 0) + (other.own or 0), self.extra_marks | other.extra_marks
+        return Cell(self.total + other.total, own, marks, per_call, self.extra + other.extra, extra_marks)
 
     def statistics(self) -> dict[str, int | None]:
         per_call = percentiles(self.per_call, 50, 99) if self.per_call else (None, None)
@@ -75,25 +77,25 @@ class Cell(NamedTuple):
 
     @property
     def is_blank(self) -> bool:
-        return self.total is None and not self.doubts
+        return self.total is None and not self.marks
 
     @property
     def reasons(self) -> list[str]:
-        return reasons_of(self.doubts)
+        return reasons_of(self.marks)
 
 
 class Waits(NamedTuple):
     """The ns in which nothing ran for a row's calls."""
 
     times: dict[str, int]  # by each of WAITS
-    doubts: int = 0
+    marks: int = 0
 
 
 def _sum_of_waits(one: Waits | None, other: Waits | None) -> Waits | None:
     if one and other:
-        return Waits({name: one.times[name] + other.times[name] for name in WAITS}, one.doubts | other.doubts)
+        return Waits({name: one.times[name] + other.times[name] for name in WAITS}, one.marks | other.marks)
     known = one or other
-    return known._replace(doubts=known.doubts | PARTIAL) if known else None
+    return known._replace(marks=known.marks | PARTIAL) if known else None
 
 
 class Ratio(NamedTuple):
@@ -102,7 +104,7 @@ class Ratio(NamedTuple):
     name: str
     formulas: tuple[Formula, ...]
     unit: str = ""
-    is_quotient: bool = False  # Built in or from --ratio, and shown only where its counters are.
+    is_quotient: bool = False  # Built in or from --ratio. It is shown only in rows that have its counters.
 
     @property
     def heading(self) -> str:
@@ -118,10 +120,10 @@ class Ratio(NamedTuple):
 
 
 class Site(NamedTuple):
-    """Where the frames of a row or of a node are. By function, `line` is where that is defined."""
+    """The place in the code of a row or a node. For a function, `line` is where it is defined."""
 
     kind: str  # python, native or kernel
-    function: str | None = None  # the name of its row by function
+    function: str | None = None  # the name that its row has with --by name
     module: str | None = None
     file: str | None = None
     line: int | None = None
@@ -130,7 +132,7 @@ class Site(NamedTuple):
 class Row(NamedTuple):
     kind: str
     name: str
-    calls: int  # For a sample, an event, a thread and what is summed from threads: the number of events.
+    calls: int  # For the kinds that are not in CALL_KINDS, this is the number of events.
     cells: dict[str, Cell]
     host: str | None = None
     pid: int | None = None
@@ -140,33 +142,33 @@ class Row(NamedTuple):
     waits: Waits | None = None
 
     def plus(self, other: Row) -> Row:
-        """The row of this one's calls and of other ones."""
+        """The sum of two rows that count different work."""
         cells = self.cells | other.cells
         for measure, cell in cells.items():
             if measure in self.cells and measure in other.cells:
                 cells[measure] = self.cells[measure].plus(cell)
-            elif self.kind in ("span", "function", "syscall") and measure != TRACER:
-                cells[measure] = cell._replace(doubts=cell.doubts | PARTIAL)
+            elif self.kind in CALL_KINDS and measure != TRACER:
+                cells[measure] = cell._replace(marks=cell.marks | PARTIAL)
         waits = _sum_of_waits(self.waits, other.waits)
         return self._replace(calls=self.calls + other.calls, cells=cells, waits=waits)
 
     def overlaid(self, other: Row) -> Row:
-        """The row of the same work as two channels saw it. Each measure is from the one that saw more."""
+        """Join two channels' rows of the same work. Each measure is taken from the row with more calls."""
         fewer, more = (other, self) if other.calls <= self.calls else (self, other)
         cells = fewer.cells | {
             m: c for m, c in more.cells.items() if c.total is not None or m not in fewer.cells
         }
-        is_same_calls = self.kind in ("span", "function", "syscall")
-        calls = more.calls if is_same_calls else self.calls + other.calls
+        calls = more.calls if self.kind in CALL_KINDS else self.calls + other.calls
         return more._replace(name=more.name or fewer.name, calls=calls, cells=cells)
 
     @property
-    def extra_doubts(self) -> int:
-        """Why what it caused is inexact, beyond the reasons of its totals."""
-        doubts = 0
+    def extra_marks(self) -> int:
+        """The reasons that make `caused` inexact and do not apply to the totals."""
+        marks = 0
         for measure, cell in self.cells.items():
-            doubts |= cell.extra_doubts & ~cell.doubts if is_counter(measure) else 0
-        return doubts
+            if is_counter(measure):
+                marks |= cell.extra_marks & ~cell.marks
+        return marks
 
     def _total(self, measure: str) -> int | None:
         if measure == CALLS:
@@ -185,11 +187,12 @@ class Row(NamedTuple):
             f"{', '.join(missing)} was not counted there" if missing else "its formula divides by zero there"
         )
 
-    def ratio_doubts(self, ratio: Ratio) -> int:
-        formula, doubts = ratio.formula_for(self.cells), 0
+    def ratio_marks(self, ratio: Ratio) -> int:
+        formula, marks = ratio.formula_for(self.cells), 0
         for measure in formula.inputs if formula else ():
-            doubts |= 0 if measure == CALLS else self.cells[measure].doubts
-        return doubts
+            if measure != CALLS:
+                marks |= self.cells[measure].marks
+        return marks
 
     def as_json(self) -> dict[str, Any]:
         values = {measure: cell.statistics() for measure, cell in self.cells.items()}
@@ -208,17 +211,17 @@ class Row(NamedTuple):
         ratios = [r for r in self.ratios if r.is_shown(values)]
         entry["metrics"] = metrics = {ratio.name: self.ratio(ratio) for ratio in ratios}
         entry["ratios"] = {ratio.name: metrics[ratio.name] for ratio in ratios if ratio.is_quotient}
-        cells = self.cells | {ratio.name: Cell(0, 0, self.ratio_doubts(ratio)) for ratio in ratios}
-        entry["inexact"] = {label(measure): cell.reasons for measure, cell in cells.items() if cell.doubts}
-        if self.extra_doubts:
-            entry["inexact"]["caused"] = reasons_of(self.extra_doubts)
-        if self.waits and self.waits.doubts:
-            entry["inexact"]["waits"] = reasons_of(self.waits.doubts)
+        cells = self.cells | {ratio.name: Cell(0, 0, self.ratio_marks(ratio)) for ratio in ratios}
+        entry["inexact"] = {label(measure): cell.reasons for measure, cell in cells.items() if cell.marks}
+        if self.extra_marks:
+            entry["inexact"]["caused"] = reasons_of(self.extra_marks)
+        if self.waits and self.waits.marks:
+            entry["inexact"]["waits"] = reasons_of(self.waits.marks)
         return entry
 
 
-def reasons_of(doubts: int) -> list[str]:
-    return [reason for bit, reason in enumerate(REASONS) if doubts >> bit & 1] if doubts else []
+def reasons_of(marks: int) -> list[str]:
+    return [reason for bit, reason in enumerate(REASONS) if marks >> bit & 1] if marks else []
 
 
 def is_counter(measure: str) -> bool:

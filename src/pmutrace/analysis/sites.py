@@ -22,7 +22,7 @@ def is_runtime(module: str | None) -> bool:
 
 
 class Sites:
-    """What the fold asks for each address. `naming` gives a frame's name in place of the usual one."""
+    """Answers the fold's question for each address. `naming` replaces the usual name of a frame."""
 
     def __init__(self, known: Symbols | Functions, by: str, naming: Callable[[Frame], str] | None) -> None:
         self._known, self._by, self._naming = known, by, naming
@@ -32,7 +32,7 @@ class Sites:
     def lookup(
         self, pid: int, address: int, time: int, is_return: bool
     ) -> tuple[tuple[tuple[bytes, int], ...], int, int]:
-        """Each row's key and traits, innermost first, with the times from and until which they hold."""
+        """Each row's key and traits, innermost first, and from when until when they are valid."""
         frame, since, until = self._known.find(pid, address, time, is_return)
         if frame not in self._rows:
             self._rows[frame] = tuple(map(self._row, frame.chain()))
@@ -53,7 +53,8 @@ class Sites:
             else:
                 name, site = str(frame.file), Site(frame.kind, None, frame.module, frame.file)
         key = name.encode(errors="backslashreplace")
-        if not self.by_key.setdefault(key, site).line and site.line:  # An inlined copy says less.
+        # An inlined copy of a function may lack its line, so a site with a line replaces one without.
+        if not self.by_key.setdefault(key, site).line and site.line:
             self.by_key[key] = site
         return key, traits
 

@@ -1,11 +1,11 @@
-"""Each span or call by itself, as the fold leaves it in flat columns."""
+"""Read the fold's *slices*: single spans and calls, which it stores in columns."""
 
 from __future__ import annotations
 
 import struct
 
 from pmutrace.analysis.plan import SPAN_BEGIN, SPAN_END
-from pmutrace.analysis.rows import ELAPSED, LOST, TIME, WAITS, is_counter, label, reasons_of
+from pmutrace.analysis.rows import CALL_KINDS, ELAPSED, LOST, TIME, WAITS, is_counter, label, reasons_of
 from pmutrace.trace.fields import ARRAY, BLOB, FLOAT, INTEGER, STRING, TEXT
 from pmutrace.tuples import NamedTuple
 
@@ -19,11 +19,10 @@ if TYPE_CHECKING:
     from pmutrace.trace.catalog import EventClass
     from pmutrace.trace.fields import Field
 
-KINDS = ("span", "function", "syscall")  # as in native/fold/fold.h
 MAX_FIELD_COLUMNS = 1000
 SET_AT_END = 2  # in a field's `present`
 
-OWN_FIELDS = ("span_name", "span_id", "tid")
+OWN_FIELDS = ("span_name", "span_id", "tid")  # Every span has these. The user did not give them.
 _NUMBER, _TEXT, _BYTE_ARRAY = range(3)  # as in native/fold/slices.c
 _ELAPSED_BIT = 1
 _FORMATS = {"name": "I", "kind": "B", "begin": "q", "end": "q", "pid": "i", "tid": "i", "depth": "I"}
@@ -31,17 +30,17 @@ _FORMATS |= {"unfinished": "B", "reasons": "B", "caused_reasons": "B", "int": "q
 
 
 class Wanted(NamedTuple):
-    kinds: tuple[str, ...] = KINDS
-    most: int = (
-        0  # Unless 0, keep at least so many of the longest in each part, and about twice that at most.
-    )
-    own: bool = True
+    """Which slices to keep, and which of their columns."""
+
+    kinds: tuple[str, ...] = CALL_KINDS
+    most: int = 0  # Keep so many of the longest in each part, or up to about twice as many. 0 keeps all.
+    own: bool = True  # self counts
     fields: bool = True
     costliest: int = 0  # With `most`, also keep so many of those that caused most of each measure.
 
 
 class FieldColumn(NamedTuple):
-    """One field, where its values have one type. For a str or bytes, `values` has places in the texts."""
+    """The values of one type of one field. For str and bytes, `values` has indexes into the texts."""
 
     name: str
     kind: str  # int, uint, bool, float, str or bytes
@@ -50,7 +49,7 @@ class FieldColumn(NamedTuple):
 
 
 class Texts:
-    """Each distinct name or value once."""
+    """The distinct names and values of a part's slices. `renamed` has the final names of functions."""
 
     def __init__(self, data: memoryview, offsets: memoryview) -> None:
         self.data, self.offsets = data, offsets
@@ -77,7 +76,7 @@ class Layout:
             self._fields(class_) if wanted.fields and step.action in (SPAN_BEGIN, SPAN_END) else ()
             for class_, step in zip(classes, plan.steps, strict=True)
         )
-        kinds = sum(1 << KINDS.index(kind) for kind in wanted.kinds)
+        kinds = sum(1 << CALL_KINDS.index(kind) for kind in wanted.kinds)
         self.for_fold = (kinds, wanted.most, wanted.costliest, wanted.own, len(self.columns), fields)
 
     def _fields(self, class_: EventClass) -> tuple[tuple[int, int, int], ...]:
@@ -106,8 +105,8 @@ def _kind(field: Field) -> str | None:
 class Slices:
     """The slices of one part, in the order of their beginning. Each column has an item for each."""
 
-    name: memoryview  # a place in `texts`
-    kind: memoryview  # a place in KINDS
+    name: memoryview  # an index into `texts`
+    kind: memoryview  # an index into CALL_KINDS
     begin: memoryview  # ns since the epoch
     end: memoryview
     id: memoryview  # a span's span_id; for a call, a number that is unique in the part
@@ -117,15 +116,15 @@ class Slices:
     task: memoryview  # 0 for none
     depth: memoryview  # the number of slices around it in its own thread or task
     unfinished: memoryview  # 1 where its beginning or its end is not known
-    inexact: memoryview  # with the bit that `bits` gives for a measure
+    inexact: memoryview  # a mask of measures; `bits` has the bit of each
     reasons: memoryview  # why it is inexact, with a bit for each of rows.REASONS
     absent: memoryview  # like `inexact`, for a counter that was not read
     caused_inexact: memoryview  # like `inexact` and `reasons`, for the work in other tasks and threads
     caused_reasons: memoryview
 
-    def __init__(self, raw: RawSlices, layout: Layout, host: str, pid: int | None, wait_doubts: int) -> None:
-        """`wait_doubts` has the reasons that apply to the waits of every slice."""
-        self.count, self.dropped, self.shortest, names, buffers, data, offsets = raw
+    def __init__(self, raw: RawSlices, layout: Layout, host: str, pid: int | None, wait_marks: int) -> None:
+        """`wait_marks` has the reasons that apply to the waits of every slice."""
+        self.count, self.dropped, names, buffers, data, offsets = raw
         self.host, self.process = host, pid
         self.group = 0  # the same for channels that saw the same work
         zeros, rest = memoryview(bytes(8 * self.count)), iter(buffers)
@@ -146,7 +145,7 @@ class Slices:
         waits = {name: next(rest) for name in WAITS}
         has_waits = any(buffer is not None for buffer in waits.values())
         self.waits = {name: view(buffer, "Q") for name, buffer in waits.items() if has_waits}
-        self.shared_wait_doubts = wait_doubts if has_waits else 0
+        self.shared_wait_marks = wait_marks if has_waits else 0
         self.fields = [
             FieldColumn(name, kind, view(values, _FORMATS.get(kind, "Q")), view(present, "B"))
             for (name, kind), values, present in zip(layout.columns, rest, rest, strict=True)
@@ -172,8 +171,8 @@ class Slices:
     def pid_of(self, row: int) -> int | None:
         return self.pid[row] or self.process
 
-    def extra_doubts(self, row: int) -> int:
-        """Why a slice's `caused` is inexact, beyond the reasons of its totals."""
+    def extra_marks(self, row: int) -> int:
+        """The reasons that make a slice's `caused` inexact and do not apply to its totals."""
         counters = sum(bit for measure, bit in self.bits.items() if is_counter(measure))
         if not (inexact := self.caused_inexact[row] & counters):
             return 0
@@ -181,12 +180,12 @@ class Slices:
             return self.caused_reasons[row]
         return self.caused_reasons[row] & ~self.reasons[row]
 
-    def wait_doubts(self, row: int) -> int:
+    def wait_marks(self, row: int) -> int:
         """Why a slice's waits are inexact, by the same rule as for a row."""
         if not self.waits:
             return 0
         own = self.reasons[row] if self.inexact[row] & _ELAPSED_BIT else 0
-        return own | self.shared_wait_doubts | self.caused_reasons[row] & LOST
+        return own | self.shared_wait_marks | self.caused_reasons[row] & LOST
 
     def fields_of(self, row: int) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -201,7 +200,7 @@ class Slices:
         return bool(stored) if kind == "bool" else stored
 
     def as_json(self, row: int) -> dict[str, Any]:
-        """The keys that a row of sums has too have the same shapes as there."""
+        """A slice in the form of a report's row that has one call."""
 
         def counts(columns: dict[str, memoryview]) -> dict[str, int | None]:
             return {
@@ -213,7 +212,7 @@ class Slices:
         fields = {name: _json_value(value) for name, value in self.fields_of(row).items()}
         return {
             "name": self.texts[self.name[row]],
-            "kind": KINDS[self.kind[row]],
+            "kind": CALL_KINDS[self.kind[row]],
             "begin": self.begin[row],
             "end": self.end[row],
             "elapsed": {"total": self.end[row] - self.begin[row]},
@@ -234,11 +233,11 @@ class Slices:
         }
 
     def _inexact(self, row: int) -> dict[str, list[str]]:
-        doubts = {label(m): self.reasons[row] for m, bit in self.bits.items() if self.inexact[row] & bit}
+        marks = {label(m): self.reasons[row] for m, bit in self.bits.items() if self.inexact[row] & bit}
         if self.unfinished[row]:
-            doubts["elapsed"] = self.reasons[row]
-        doubts |= {"caused": self.extra_doubts(row), "waits": self.wait_doubts(row)}
-        return {figure: reasons_of(bits) for figure, bits in doubts.items() if bits}
+            marks["elapsed"] = self.reasons[row]
+        marks |= {"caused": self.extra_marks(row), "waits": self.wait_marks(row)}
+        return {figure: reasons_of(bits) for figure, bits in marks.items() if bits}
 
 
 def _json_value(value: Any) -> Any:

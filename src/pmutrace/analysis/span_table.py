@@ -1,4 +1,4 @@
-"""Give a trace's spans as an Arrow table, on the memory of the fold's columns."""
+"""Give a trace's spans as an Arrow table, which uses the fold's columns without a copy."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _FIRST = {"name": _TEXT, "begin": _INT, "end": _INT, "id": _UINT, "parent": _UIN
 _LAST = {"elapsed": _INT, "time": _INT, "pid": pyarrow.int32(), "unfinished": _FLAG, "inexact": _FLAG}
 _FIELD_TYPES = {"int": _INT, "uint": _UINT, "bool": _FLAG, "float": pyarrow.float64(), "str": _TEXT}
 _FIELD_TYPES["bytes"] = pyarrow.binary()
-# Until the table is put together, these come before the names of the columns that are not its own.
+# While the table is built, these prefixes keep the names of fields, counters and waits apart.
 _FIELD, _TOTAL, _CAUSED, _WAIT = "field:", "total:", "caused:", "wait:"
 
 
@@ -75,7 +75,7 @@ def _array(type_: Any, column: memoryview[Any], is_valid: Any = None) -> Any:
 
 
 def _scalar(type_: Any, value: int) -> Any:
-    """As `pyarrow.scalar` would give, without its slow import of pandas."""
+    """Like `pyarrow.scalar`, which is slow because it imports pandas."""
     stored = pyarrow.py_buffer(value.to_bytes(type_.byte_width, "little"))
     return pyarrow.Array.from_buffers(type_, 1, [None, stored])[0]
 
@@ -94,7 +94,7 @@ def _all(value: bool, length: int) -> Any:
 
 def _is_inexact(slices: Slices) -> Any:
     """Whether any figure is inexact: a total, what the span caused, or its waits."""
-    if slices.shared_wait_doubts:
+    if slices.shared_wait_marks:
         return _all(True, len(slices))
     flags = _all(False, len(slices)) if "inexact" in slices.blank else _is_set(slices.inexact)
     if "caused_inexact" in slices.blank:
@@ -190,6 +190,7 @@ def _struct(flat: Any, prefix: str, names: list[str], *, may_be_null: bool = Fal
 
 
 def _arranged(flat: Any, counters: list[str]) -> Any:
+    """Give the columns their public names and order."""
     columns = {name: flat[name] for name in _FIRST}
     taken = {*_FIRST, *_LAST, *counters, "caused", "waits"}
     for key in flat.column_names:

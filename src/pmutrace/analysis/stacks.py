@@ -23,7 +23,7 @@ _MAX_CACHED = 1 << 19
 
 
 class Stacks:
-    """What a cursor asks for `event.stack`, and for the stacks it prints. Names are read at first need."""
+    """Names the stacks of `event.stack` and of `view`. It reads a part's symbols when first needed."""
 
     def __init__(self, trace: Reader) -> None:
         self._trace = trace
@@ -45,7 +45,7 @@ class Stacks:
         return self.frames_at(part, pid, words, event.timestamp or 0)[0]
 
     def frames_at(self, part: int, pid: int, words: Iterable[int], time: int) -> tuple[list[Frame], int, int]:
-        """A call chain's frames, with the times since which and until which it means them.
+        """A call chain's frames, and from when until when the chain has that meaning.
 
         native/include/return_addresses.h has the same rule for return addresses.
         """
@@ -68,7 +68,7 @@ class Stacks:
     def spell(
         self, part: int, pid: int, address: int, time: int, is_return: bool, as_json: bool
     ) -> tuple[bytes, int, int]:
-        """An address's frames, with the times since which and until which it means them."""
+        """An address's frames as text, and from when until when the address has that meaning."""
         import json
 
         frames, since, until = self._find(part, pid, address, time, is_return)
@@ -85,7 +85,7 @@ class Stacks:
         return stack_column.added(batches, map(self.frames, self._trace.cursor(classes, begin, end)), KEYS)
 
     def _value(self, event: Event, slot: int) -> Any:
-        """A tracepoint can have a field `pid` beside the context."""
+        """The value at a slot. Its name is not enough, since a payload and a context can both have `pid`."""
         class_ = self._trace.classes[event._class_index]
         name = class_.fields[slot].name
         return event[name] if class_.slot(name) == slot else event.context[name]
@@ -103,7 +103,7 @@ class Stacks:
         return known
 
     def _slots(self, class_: EventClass) -> tuple[int, int, int, int] | None:
-        """For an event with a stack: its part, and the places of its pid, address and call chain."""
+        """For an event with a stack: its part, and the slots of its pid, address and call chain."""
         env = self._trace.parts[class_.part].env
         if "pmutrace_format" not in env or env.get("domain") != "kernel":
             return None
@@ -143,6 +143,6 @@ def _as_dict(frame: Frame) -> dict[str, str | int | None]:
 
 
 def _as_text(frame: Frame) -> str:
-    """Control characters never reach the terminal."""
+    """A frame in quotes, with escapes so that no control character reaches the terminal."""
     text = describe(frame).replace("\\", "\\\\").replace('"', '\\"')
     return f'"{"".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)}"'

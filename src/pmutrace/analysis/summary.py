@@ -1,4 +1,4 @@
-"""Sum all that one trace, or many, recorded."""
+"""Add up the parts of one trace, or of many, into the summary that a report shows."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pmutrace.trace.catalog import EventClass
 
 _GROUPINGS = ("name", "cpu", *ROLL_UPS)
+_SAME_WORK = "where channels recorded the same work, each count is from the one that saw most"
 _THREADLESS = "some events do not say their thread, so no counts are theirs: add the context vtid"
 
 
@@ -37,7 +38,7 @@ class Summary:
         self.by = by
         self.sources: dict[str, Counter] = {}  # by field; a sampled event has the scope "sample"
         self.events = self.lost = self.lost_packets = 0
-        self.remarks: dict[str, None] = {}
+        self.remarks: dict[str, None] = {}  # notes, as an ordered set
         self.damage: list[str] = []
         self.tree = Node()
         self.outside = Outside()
@@ -67,7 +68,7 @@ class Summary:
             return self._with_ratios(threads.roll_up(threads.join(self._threads), self.by))
         rows = list(self._rows.values())
         if self.by == "name":
-            # Events by themselves are the answer only where the trace has nothing better.
+            # Rows of plain events are shown only if there are no spans, calls or samples.
             rows = [row for row in rows if row.kind != "event"] or rows
         return self._with_ratios(rows)
 
@@ -100,7 +101,7 @@ class Summary:
         }
 
     def add(self, other: Summary) -> None:
-        """Take in another trace's summary, which is used up."""
+        """Add another trace's summary. It must not be used afterwards."""
         other.relabel(self.sources)
         self.sources |= other.sources | self.sources
         self.recorded |= other.recorded
@@ -119,7 +120,7 @@ class Summary:
         self._add_sums(other._rows.values(), other._threads, other.tree)
 
     def relabel(self, known: dict[str, Counter], *, as_asked: bool = False) -> None:
-        """Share a label with another summary's counter exactly where it is the same counter."""
+        """Rename counters, so that one has the name of a `known` one if and only if it is the same."""
         if names := labels.fit(known, self.sources.values(), join=True, as_asked=as_asked):
             series: list[dict[str, Any]] = [table for each in self.timelines for table in each.by_measure]
             series += [row.cells for row in self.outside.threads]
@@ -147,9 +148,8 @@ class Summary:
         self.tree.absorb(tree)
 
     def _add_channels(self, channels: list[PartSums]) -> None:
-        """Parts that saw the same work at the same time are laid over each other, and then added."""
+        """Add parts that recorded the same work at the same time, and count that work once."""
         rows: dict[tuple[str, str], Row] = {}
-        thread_rows: dict[object, Row] = {}
         tree, group = Node(), self._slice_groups
         for part in channels:
             for slices in part.slices:
@@ -158,36 +158,44 @@ class Summary:
             self.events += part.events
             self._lacks_threads |= part.lacks_threads
             self.remarks |= dict.fromkeys(part.notes)
-            if names := labels.fit(self.sources, part.counters, join=False):
-                cells = [row.cells for row in (*part.rows, *part.threads, *part.outside)]
-                cells += [table for slices in part.slices for table in slices.by_measure]
-                labels.rename(names, [*cells, *(piece.measures for piece in part.pieces)], part.tree)
-                part.counters = tuple(c._replace(field=names.get(c.field, c.field)) for c in part.counters)
-                self.remarks |= labels.remarks(self.sources, names)
-            sampled = [Counter(s, s, "sample", "perf_event") for s in (*part.sampled, *part.stacked)]
-            for counter in (*sampled, *part.counters):
-                self.sources.setdefault(counter.field, counter)
+            self._add_counters(part)
             alone = Summary()
             alone._add_sums(part.rows, (), Node())
             for key, row in alone._rows.items():
                 rows[key] = rows[key].overlaid(row) if key in rows else row
             tree.absorb(part.tree, is_same_work=True)
-        pids = {row.tid: row.pid for part in channels for row in part.threads if row.pid is not None}
-        traced = [part for part in channels if not part.sampled]
-        # Samples only estimate which thread a count belongs to.
-        exact = {counter.field for part in traced for counter in part.counters}
-        for part in channels:
-            for row in threads.join(part.threads):
-                if part.sampled:
-                    row = row._replace(cells={m: cell for m, cell in row.cells.items() if m not in exact})
-                row = row._replace(pid=pids.get(row.tid)) if row.pid is None else row
-                known = thread_rows.get((row.pid, row.tid))
-                thread_rows[row.pid, row.tid] = known.overlaid(row) if known else row
-        if len(traced) > 1:
-            self.remarks[
-                "where channels recorded the same work, each count is from the one that saw most"
-            ] = None
-        self._add_sums(rows.values(), thread_rows.values(), tree)
+        if sum(not part.sampled for part in channels) > 1:
+            self.remarks[_SAME_WORK] = None
+        self._add_sums(rows.values(), _threads_of(channels), tree)
+
+    def _add_counters(self, part: PartSums) -> None:
+        """Rename a part's counter first, if a different counter has its name already."""
+        if names := labels.fit(self.sources, part.counters, join=False):
+            cells = [row.cells for row in (*part.rows, *part.threads, *part.outside)]
+            cells += [table for slices in part.slices for table in slices.by_measure]
+            labels.rename(names, [*cells, *(piece.measures for piece in part.pieces)], part.tree)
+            part.counters = tuple(c._replace(field=names.get(c.field, c.field)) for c in part.counters)
+            self.remarks |= labels.remarks(self.sources, names)
+        sampled = [Counter(s, s, "sample", "perf_event") for s in (*part.sampled, *part.stacked)]
+        for counter in (*sampled, *part.counters):
+            self.sources.setdefault(counter.field, counter)
+
+
+def _threads_of(channels: list[PartSums]) -> list[Row]:
+    """One row for each thread, from channels that recorded the same work."""
+    pids = {row.tid: row.pid for part in channels for row in part.threads if row.pid is not None}
+    # Samples only estimate which thread a count belongs to, so a channel with events wins over them.
+    exact = {counter.field for part in channels if not part.sampled for counter in part.counters}
+    rows: dict[object, Row] = {}
+    for part in channels:
+        for row in threads.join(part.threads):
+            if part.sampled:
+                row = row._replace(cells={m: cell for m, cell in row.cells.items() if m not in exact})
+            if row.pid is None:
+                row = row._replace(pid=pids.get(row.tid))
+            known = rows.get((row.pid, row.tid))
+            rows[row.pid, row.tid] = known.overlaid(row) if known else row
+    return list(rows.values())
 
 
 def summarize(
@@ -203,6 +211,7 @@ def summarize(
 ) -> Summary:
     """Fold the traces under a folder. `progress` is told now and then how many events are done.
 
+    `tree` asks for the call tree, and `buckets` for a timeline with at most so many intervals in each table.
     `naming` gives the name of a sampled frame, in place of the one that reports show.
     """
     trace = Reader(folder)
@@ -244,7 +253,7 @@ def summarize(
 
 
 def combine(summaries: Iterable[Summary]) -> Summary:
-    """The sum of several traces' summaries, which are used up."""
+    """The sum of several traces' summaries. They must not be used afterwards."""
     whole = None
     for summary in summaries:
         whole = whole or Summary(summary.by)
@@ -253,7 +262,7 @@ def combine(summaries: Iterable[Summary]) -> Summary:
 
 
 def _grouping(trace: Reader, by: str) -> str:
-    """What `by` names, as it was typed: one of _GROUPINGS, or else a field or a context."""
+    """Resolve what the user typed for --by: to one of _GROUPINGS, or else to a field or a context."""
     by = by.strip()
     if by in _GROUPINGS:
         return by
@@ -283,7 +292,7 @@ def _fold_parts(trace: Reader, request: Request) -> list[PartSums]:
     indices = sorted(classes.keys() & streams.keys())
     parts: list[PartSums] = []
     states = None
-    # Programs' waits need the kernel's switches.
+    # The kernel's parts come first, because the waits of programs are made from their switches.
     for index in sorted(indices, key=lambda index: trace.parts[index].env.get("domain") != "kernel"):
         if trace.parts[index].env.get("domain") != "kernel":
             states = states or ThreadStates(trace, parts)
@@ -295,6 +304,7 @@ def _fold_parts(trace: Reader, request: Request) -> list[PartSums]:
 
 
 def _concurrent(parts: list[PartSums]) -> list[list[PartSums]]:
+    """Group the parts whose times overlap."""
     groups: list[list[PartSums]] = []
     for part in sorted(parts, key=lambda part: part.first):
         if groups and part.first <= max(other.last for other in groups[-1]):
@@ -305,7 +315,7 @@ def _concurrent(parts: list[PartSums]) -> list[list[PartSums]]:
 
 
 def _overlaps(summary: Summary) -> Iterator[str]:
-    """Spans, system calls and samples stand side by side in the tree, though one may lie within another."""
+    """Notes on work that counts twice: spans, system calls and samples are separate branches of the tree."""
     sorts: dict[str, set[str]] = {}
     for row in summary._rows.values():
         for measure, cell in row.cells.items():

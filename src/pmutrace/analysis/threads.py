@@ -17,7 +17,7 @@ def _titled(name: str, number: int | None) -> str:
 
 
 def join(rows: Iterable[Row]) -> list[Row]:
-    """One row for each thread. A record that lacks the pid goes with one that has it."""
+    """One row for each thread. A row with no pid joins the row that has the same tid and a pid."""
     rows = list(rows)
     pids = {(row.host, row.tid): row.pid for row in rows if row.pid is not None}
     joined: dict[object, Row] = {}
@@ -31,7 +31,7 @@ def join(rows: Iterable[Row]) -> list[Row]:
 
 
 def roll_up(threads: Iterable[Row], by: str) -> list[Row]:
-    """Rows of kind `by`, from joined threads. A thread of an unknown process stays by itself."""
+    """Sum the result of `join` into rows of the kind `by`. A thread of an unknown process keeps its row."""
     threads = [thread for thread in threads if thread.calls]
     groups: dict[object, Row] = {}
     # A process takes the name of its main thread.

@@ -1,6 +1,6 @@
-"""Join what the parts of a trace did when into one timeline.
+"""Join the timelines of a trace's parts into one.
 
-A *stretch* is what one *lane*, a thread or a CPU, counted between two times. native/fold/timeline.c makes
+An *interval* is what one *lane*, a thread or a CPU, counted between two times. native/fold/timeline.c makes
 three tables of them: of all counts, of the scheduler's states, and of the self counts of each stack.
 """
 
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from pmutrace.analysis.slices import Slices
 
 RATES, STATES, STACKS = TABLES = range(3)
-# A stretch's words. Its tag is a state, or a stack's number. Its amounts follow, one for each measure.
+# The 64-bit words of an interval. TAG is a state or a stack's number. INEXACT and COUNTED are masks of
+# measures. From AMOUNTS on there is one word for each measure.
 LANE, TAG, BEGIN, END, INEXACT, COUNTED, CALLS, AMOUNTS = range(8)
 OTHER_THREADS, _IDLE = ("thread", -1), ("thread", 0)
 _MAX_THREADS = 500
-_FEW_PARTS, _FEW_STRETCHES = 8, 1000
+_FEW_PARTS, _FEW_INTERVALS = 8, 1000
 _LAST_BIT = 63
 
 _Key = tuple[str, int]  # "thread" and a tid, or "cpu" and its number
@@ -51,7 +52,7 @@ class Piece(NamedTuple):
 
 
 class Timeline:
-    """The stretches of one host in one trace. Times are in ns since the epoch."""
+    """The intervals of one host in one trace. Times are in ns since the epoch."""
 
     def __init__(self, trace: str, host: str, pieces: Sequence[Piece], names: Mapping[int, str]) -> None:
         self.trace, self.host = trace, host
@@ -65,14 +66,14 @@ class Timeline:
         converted = [self._convert(piece, keys, stacks) for piece in pieces]
         self.lanes = [Lane(*key, _name(key, names)) for key in keys]
         self.stacks = list(stacks)
-        # With each part's slices, the id that its threads have here: see namespaces.py.
+        # Each part's slices, with a map from their thread ids to the lanes' ids. See namespaces.py.
         self.slices = [
             (slices, {tid: piece.keys[lane][1] for tid, lane in piece.lanes.items()})
             for piece in pieces
             for slices in piece.slices
         ]
         self.lines: Timeline | None = None  # the same samples, by line
-        self.functions: dict[str, str] = {}  # of those lines
+        self.functions: dict[str, str] = {}  # the function of each of those lines
         self._tables = [array("Q") for _ in TABLES]
         for which, table in enumerate(self._tables):
             tables = [each[which] for each in converted]
@@ -116,14 +117,14 @@ class Timeline:
         self.stacks, self._tables = list(stacks), [array("Q"), array("Q"), table]
 
     def shrink(self, most: int) -> None:
-        """Leave about `most` stretches in each table. Where they cannot have one each, idle threads share."""
+        """Leave about `most` intervals in each table. If need be, the least busy threads share a lane."""
         kept = _MAX_THREADS
         if len(self.lanes) <= kept and max(map(len, self._tables)) <= most * self._width:
             return
         while True:
             if len(self.lanes) > kept:
                 self._keep_lanes(set(self._busiest()[kept:]))
-            # Each lane and tag needs a stretch at the least.
+            # Each pair of a lane and a tag needs at least one interval.
             pairs = max(len(set(self._keys(table))) for table in self._tables)
             if pairs <= most or not kept:
                 break
@@ -138,8 +139,8 @@ class Timeline:
         series = [
             list(zip(rates, self.amounts(counts, m), strict=True)) for m in self.measures if m != ELAPSED
         ]
-        spells = zip(states, self.column(STATES, TAG), self.amounts(STATES, TIME), strict=True)
-        series.append([(lane, time) for lane, state, time in spells if not state])
+        in_states = zip(states, self.column(STATES, TAG), self.amounts(STATES, TIME), strict=True)
+        series.append([(lane, time) for lane, state, time in in_states if not state])
         shares = {at: 0.0 for at, lane in enumerate(self.lanes) if at and lane.kind == "thread"}
         for amounts in series:
             sums = [0] * len(self.lanes)
@@ -192,22 +193,22 @@ class Timeline:
         return converted
 
     def _count_once(self, pieces: Sequence[Piece], tables: list[array[int]], sampled: set[int]) -> None:
-        """Channels that ran at the same time saw the same work. Each count stays in the one that saw most.
+        """Where channels recorded the same work, keep each count only in the one that saw most.
 
-        No two took the same sample, so the numbers of samples add up.
+        Two channels never take the same sample, so the numbers of samples are kept in both.
         """
-        seers: dict[int, list[int]] = {}
+        pieces_by_lane: dict[int, list[int]] = {}
         for at, table in enumerate(tables):
             for lane in set(table[LANE :: self._width]) - {0}:
-                seers.setdefault(lane, []).append(at)
-        rivals = {
+                pieces_by_lane.setdefault(lane, []).append(at)
+        concurrent = {
             (a, b)
-            for group in set(map(tuple, seers.values()))
+            for group in set(map(tuple, pieces_by_lane.values()))
             for a in group
             for b in group
             if a < b and pieces[a].first < pieces[b].last and pieces[b].first < pieces[a].last
         }
-        for pair in sorted(rivals):
+        for pair in sorted(concurrent):
             for word in range(CALLS, self._width):
                 first, second = (self._sums(tables[at], word) for at in pair)
                 shared = {
@@ -231,8 +232,8 @@ class Timeline:
 
 
 def share(buckets: int, parts: int) -> int:
-    """How many stretches one of so many parts may keep, since all are in memory at once."""
-    return buckets if parts <= _FEW_PARTS or buckets < _FEW_STRETCHES else buckets // _FEW_PARTS
+    """How many intervals each part may keep. Many parts get fewer each, as all are in memory at once."""
+    return buckets if parts <= _FEW_PARTS or buckets < _FEW_INTERVALS else buckets // _FEW_PARTS
 
 
 def _name(key: _Key, names: Mapping[int, str]) -> str:

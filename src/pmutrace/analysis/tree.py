@@ -36,7 +36,7 @@ class Node:
             pending += [((*path, name), child) for name, child in reversed(node.children.items())]
 
     def absorb(self, other: Node, *, is_same_work: bool = False) -> None:
-        """Add another tree, which is used up. Where both saw the same work, the larger count stands."""
+        """Move another tree's nodes into this one. With `is_same_work`, keep the larger of two counts."""
         pending = [(self, other)]
         while pending:
             mine, theirs = pending.pop()
@@ -50,7 +50,7 @@ class Node:
                     pending.append((mine.children[name], child))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Left to itself, pickle would recurse as deep as the tree.
+        # Without this, pickle would recurse as deep as the tree.
         return _rebuild, (
             [(len(p), n.name, n.own, n.inexact, n.kind, n.site, n.calls) for p, n in self.walk()],
         )

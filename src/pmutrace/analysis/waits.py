@@ -1,10 +1,11 @@
-"""Hand what the kernel's trace says of each thread's state to the folds of programs."""
+"""Pass each thread's changes of state from the fold of the kernel's trace to the folds of programs."""
 
 from __future__ import annotations
 
 import struct
 
 from pmutrace.analysis import namespaces
+from pmutrace.analysis.part import host_and_pid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ Changes = tuple[tuple[int, bytes], ...]
 
 
 class ThreadStates:
-    """Of the kernel parts that were recorded with --off-cpu."""
+    """The changes in all kernel parts that were recorded with --off-cpu."""
 
     def __init__(self, trace: Reader, kernels: Sequence[PartSums]) -> None:
         self._by_process: dict[tuple[str, int | None], dict[int, bytes]] = {}
@@ -39,12 +40,11 @@ class ThreadStates:
 
     def of(self, part: Part) -> Changes | None:
         """None if the kernel's trace does not cover the program."""
-        host = str(part.env.get("hostname", part.env.get("host", "")))
-        pid = part.env.get("vpid", part.env.get("pid"))
-        found = self._by_process.get((host, pid)) if isinstance(pid, int) else self._by_host.get(host)
+        host, pid = host_and_pid(part)
+        found = self._by_host.get(host) if pid is None else self._by_process.get((host, pid))
         return tuple(found.items()) if found else None
 
 
 def _joined(pieces: list[bytes]) -> bytes:
-    """A thread can have several records, one after the other."""
+    """The fold can have several records of one thread. Join their changes in the order of time."""
     return b"".join(sorted(pieces, key=lambda piece: struct.unpack_from("q", piece)))

@@ -1,4 +1,4 @@
-"""The stretch of a trace that --begin and --end choose."""
+"""The part of a trace that --begin and --end choose."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ class Moment(NamedTuple):
             return min(self.ns + (start if self.origin == SINCE_START else 0), _LATEST)
         year, month, day, *_ = time.localtime(start // _SECOND)
         seconds, fraction = divmod(self.ns, _SECOND)
+        # mktime accepts a day or a number of seconds that is out of range.
         today, tomorrow = (
             int(time.mktime((year, month, day + more, 0, 0, seconds, 0, 0, -1))) * _SECOND + fraction
             for more in (0, 1)

@@ -31,7 +31,7 @@ class Column(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Columns under one title, which are never parted."""
+    """Columns under one title, which always stay side by side."""
 
     title: str
     columns: list[Column]
@@ -135,7 +135,9 @@ def _block(group: Group) -> list[str]:
 
 def lay_out(names: Group, groups: Sequence[Group], styles: Sequence[str] = ()) -> Iterator[str]:
     """A table's lines. On a terminal, the groups that do not fit go below, beside the names again."""
-    room = os.get_terminal_size().columns or sys.maxsize if sys.stdout.isatty() else sys.maxsize
+    room = sys.maxsize
+    if sys.stdout.isatty():
+        room = os.get_terminal_size().columns or room
     # Text in the last column pushes no other column out, so it stays whole.
     others = [*(_block(_narrowed(group, _WIDEST_TEXT)) for group in groups[:-1]), *map(_block, groups[-1:])]
     short_names = _narrowed(names, _name_width(names, others, room))

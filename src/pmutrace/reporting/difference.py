@@ -55,7 +55,7 @@ class Change(NamedTuple):
 
 
 class Comparison:
-    """Two summaries side by side. A change of less than `threshold` percent is none."""
+    """Two summaries side by side. A change of less than `threshold` percent counts as no change."""
 
     def __init__(self, old: Summary, new: Summary, statistic: str, threshold: float) -> None:
         self.old, self.new, self._statistic, self._threshold = old, new, statistic, threshold
@@ -100,7 +100,7 @@ class Comparison:
             if cells[0] is _ABSENT and cells[1] is _ABSENT:
                 continue
             if not is_counter(measure) or self._statistic != "caused":
-                cells = [cell._replace(extra=0, extra_doubts=0) for cell in cells]
+                cells = [cell._replace(extra=0, extra_marks=0) for cell in cells]
             before, after = self._value(old, cells[0]), self._value(new, cells[1])
             if old is None or new is None:
                 verdict = "new" if old is None else "gone"
@@ -110,7 +110,7 @@ class Comparison:
                 verdict = "same"
             else:
                 verdict = "worse" if after > before else "better"
-            reasons = Cell(0, 0, cells[0].caused_doubts | cells[1].caused_doubts).reasons
+            reasons = Cell(0, 0, cells[0].caused_marks | cells[1].caused_marks).reasons
             calls = (old.calls if old else 0, new.calls if new else 0)
             yield Change(*key, measure, *calls, before, after, reasons, verdict)
 
@@ -153,9 +153,10 @@ class Comparison:
         yield f"{tally} (by {self._statistic}; a change under {self._threshold:g}% is none)"
         yield from table.legend(reason for change in self.changes for reason in change.reasons)
         called = [change for change in self.changes if change.verdict != "same" and change.kind != "sample"]
-        if self._statistic in ("total", "self") and any(0 < c.old_calls != c.new_calls > 0 for c in called):
+        calls_differ = any(c.old_calls and c.new_calls and c.old_calls != c.new_calls for c in called)
+        if calls_differ and self._statistic in ("total", "self"):
             yield "note: the numbers of calls differ; '--compare mean' compares the cost of one"
-        elif self._statistic == "caused" and any(0 < c.old_calls != c.new_calls > 0 for c in called):
+        elif calls_differ and self._statistic == "caused":
             yield "note: the numbers of calls differ, and these are sums over all of them"
         yield from (f"note: {note}" for note in self.notes)
 
@@ -168,12 +169,14 @@ class Comparison:
         ]
 
     def _cells(self, change: Change) -> list[str]:
+        mark = "~" if change.reasons else ""
+
         def number(value: float | None, sign: str = "") -> str:
             text = amount(value, is_time=table.is_time(self.new, change.measure))
-            return text if value is None else "~" * bool(change.reasons) + sign + text
+            return text if value is None else mark + sign + text
 
         calls = " -> ".join(amount(calls) for calls in dict.fromkeys((change.old_calls, change.new_calls)))
-        difference = number(change.difference, "+" * ((change.difference or 0) > 0))
+        difference = number(change.difference, "+" if (change.difference or 0) > 0 else "")
         percent = "-" if change.percent is None else f"{change.percent:+,.1f}%"
         counter = printable(label(change.measure))
         return [
@@ -188,8 +191,11 @@ class Comparison:
 
 
 def _moved(old: Iterable[_Key], new: Iterable[_Key]) -> dict[_Key, _Key]:
-    """The new name of each function whose name has a line. Namesakes keep their order as they move."""
-    before, after = _namesakes(old), _namesakes(new)
+    """Map old names to new ones, for the functions whose name ends in (FILE:LINE).
+
+    Their lines may have moved, so functions with the same name are matched by their order in their file.
+    """
+    before, after = _by_shared_name(old), _by_shared_name(new)
     return {
         was: now
         for group, keys in before.items()
@@ -198,7 +204,7 @@ def _moved(old: Iterable[_Key], new: Iterable[_Key]) -> dict[_Key, _Key]:
     }
 
 
-def _namesakes(keys: Iterable[_Key]) -> dict[tuple[str, str, str], list[_Key]]:
+def _by_shared_name(keys: Iterable[_Key]) -> dict[tuple[str, str, str], list[_Key]]:
     placed = [(int(found[3]), found, key) for key in keys if (found := _PLACED.fullmatch(key[1]))]
     groups: dict[tuple[str, str, str], list[_Key]] = {}
     for _, found, key in sorted(placed, key=lambda each: (os.path.dirname(each[1][2]), each[0])):

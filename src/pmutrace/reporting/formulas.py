@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def metrics(summary: Summary, text: str) -> list[Ratio]:
-    """The recorded metrics of that name or group, or else a formula. It needs nothing of this machine."""
+    """The recorded metrics of that name or group, or else a formula. This machine's PMU is not asked."""
     key = builtin.key(text)
     recorded = [
         metric

@@ -49,8 +49,8 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
-def _inert(cell: str, separator: str) -> str:
-    """A name that neither breaks its line nor is a spreadsheet's formula."""
+def _safe_cell(cell: str, separator: str) -> str:
+    """A name with no separator in it, which a spreadsheet will not take for a formula."""
     cell = cell.strip().replace(separator, ".")
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) and len(cell) > 1 else cell
 
@@ -63,7 +63,7 @@ def _aligned(
     titles = [title for title, _ in columns]
     if separator := style.separator:
         cells = [
-            [c if width else _inert(c, separator) for c, (_, width) in zip(r, columns, strict=True)]
+            [c if width else _safe_cell(c, separator) for c, (_, width) in zip(r, columns, strict=True)]
             for r in rows
         ]
         heading, lines = [f"# {separator.join(map(str.strip, titles))}"], list(map(separator.join, cells))
@@ -176,6 +176,7 @@ class Computation(NamedTuple):
 
 
 def difference(old: Histogram, new: Histogram, style: Style, how: Computation) -> list[str]:
+    shown = (0, 1, 2, 3) if how.shows_periods else (0, 2)  # of the four figures
     rows = []
     keys = [
         key
@@ -197,11 +198,9 @@ def difference(old: Histogram, new: Histogram, style: Style, how: Computation) -
         cells = [f"{share:.2f}%" if before else "", f"{before:.0f}", text if after else "", f"{after:.0f}"]
         size = abs(change) if how.name == "delta-abs" else change
         order = (False, -share) if how.sorts_by_baseline else (not after, -size if after else -share)
-        rows.append((order, [*cells[:: 1 if how.shows_periods else 2], *key]))
+        rows.append((order, [*(cells[at] for at in shown), *key]))
     title = {"delta-abs": "Delta Abs", "wdiff": "Weighted diff"}.get(how.name, how.name.title())
-    columns = [("Baseline", 8), ("Base period", 14), (title, 9), ("Period", 14)][
-        :: 1 if how.shows_periods else 2
-    ]
-    columns += [(TITLES[key], 0) for key in old.keys]
+    figures = [("Baseline", 8), ("Base period", 14), (title, 9), ("Period", 14)]
+    columns = [figures[at] for at in shown] + [(TITLES[key], 0) for key in old.keys]
     heading, lines = _aligned(columns, [cells for _, cells in sorted(rows)], style)
     return heading + lines

@@ -23,7 +23,7 @@ _OTHER_HEADINGS = ("samples", "events")  # of the column of calls
 
 
 def measures_of(summary: Summary, rows: list[Row]) -> list[str]:
-    """Those that any of the rows has: counters in the order recorded, then times."""
+    """The measures that any of the rows has: counters in the order recorded, then times."""
     present = {measure for row in rows for measure in row.cells}
     return [measure for measure in (*summary.counters, *_TIMES) if measure in present]
 
@@ -104,7 +104,7 @@ def _keys(summary: Summary, rows: list[Row], text: str | None) -> list[Callable[
 
 
 def ordered(summary: Summary, key: str | None = None) -> list[Row]:
-    """The rows, largest first and those that lack the value last. The default is each self count in turn."""
+    """The rows, largest first. Those that lack the value come last. The default key is the self counts."""
     rows = sorted(summary.rows, key=lambda row: (row.name, row.kind, row.host or "", row.pid or 0))
     keys = _keys(summary, rows, key)
     return sorted(rows, key=lambda row: [1 if (value := get(row)) is None else -value for get in keys])

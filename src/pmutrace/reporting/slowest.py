@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import time
 
-from pmutrace.analysis.rows import ELAPSED, TIME, WAITS, is_counter, label
-from pmutrace.analysis.slices import KINDS
+from pmutrace.analysis.rows import CALL_KINDS, ELAPSED, TIME, WAITS, is_counter, label
 from pmutrace.errors import Error
 from pmutrace.reporting import selection, table
 from pmutrace.reporting.columns import Column, Group, amount, lay_out, printable
@@ -22,7 +21,7 @@ _MAX_VALUE = 60  # characters of a field, in the table
 
 
 def find(summary: Summary, count: int, key: str | None) -> list[dict[str, Any]]:
-    """As rows of JSON. They go by `elapsed`, or by the `caused` of the counter that `key` names."""
+    """The spans with the largest `elapsed`, or the largest `caused` of the counter `key`, as rows of JSON."""
     measure = ELAPSED
     if key is not None:
         measure = selection.find_measure(summary, summary.rows, key.strip().removeprefix("caused:"))
@@ -37,7 +36,8 @@ def find(summary: Summary, count: int, key: str | None) -> list[dict[str, Any]]:
     for _, _, place, row in sorted(ranked):
         slices = summary.slices[place]
         # Channels that saw the same span give it the same id.
-        identity = (slices.group, slices.id[row], None if KINDS[slices.kind[row]] == "span" else place)
+        is_span = CALL_KINDS[slices.kind[row]] == "span"
+        identity = (slices.group, slices.id[row], None if is_span else place)
         if identity in found:
             _add_counters(found[identity], slices.as_json(row))
         elif len(found) < count:
@@ -105,7 +105,7 @@ def _groups(summary: Summary, rows: list[dict[str, Any]]) -> Iterator[Group]:
 
 
 def _time_of_day(timestamp: int) -> str:
-    """As --begin takes it."""
+    """In a form that --begin accepts."""
     seconds, nanoseconds = divmod(timestamp, 10**9)
     return f"{time.strftime('%H:%M:%S', time.localtime(seconds))}.{nanoseconds // 1000:06}"
 

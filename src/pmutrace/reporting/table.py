@@ -1,10 +1,11 @@
-"""A summary as text."""
+"""Print a summary as the table of `pmutrace report`."""
 
 from __future__ import annotations
 
 from pmutrace.analysis import ratios
 from pmutrace.analysis.plan import ROLL_UPS
 from pmutrace.analysis.rows import (
+    CALL_KINDS,
     ELAPSED,
     OFF_CPU,
     REASONS,
@@ -25,16 +26,33 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
-    from pmutrace.analysis.rows import Ratio, Row
+    from pmutrace.analysis.rows import Cell, Ratio, Row
     from pmutrace.analysis.summary import Summary
-
-_CALLED = ("span", "function", "syscall")
 
 
 def is_time(summary: Summary, measure: str) -> bool:
     if is_counter(measure):
         return ratios.is_time(summary.sources[measure])
     return measure != SWITCHES
+
+
+def heading_of_calls(kind: str) -> str:
+    """What the `calls` of a kind of row are the number of."""
+    if kind in CALL_KINDS:
+        return "calls"
+    return "samples" if kind == "sample" else "events"
+
+
+def statistics_of(kind: str) -> tuple[str, ...]:
+    """The figures that a kind of row has for each measure."""
+    if kind in CALL_KINDS:
+        return STATISTICS
+    return ("total", "self") if kind == "sample" else ("total",)
+
+
+def has_caused_column(measure: str, cells: Iterable[Cell | None]) -> bool:
+    """`caused` is shown only where it says more than the totals."""
+    return is_counter(measure) and any(c and (c.extra or c.caused_marks != c.marks) for c in cells)
 
 
 def legend(reasons: Iterable[str]) -> list[str]:
@@ -49,7 +67,7 @@ def lines(
     most: int | None = None,
     draw: Callable[[Group, list[Group]], Iterable[str]] = lay_out,
 ) -> Iterator[str]:
-    """A table of at `most` so many rows for each kind, then the notes. `hidden` rows are left out already."""
+    """A table for each kind of row, with up to `most` rows, and then the notes. --top took out `hidden`."""
     tables: dict[str, list[Row]] = {}
     for row in rows:
         section = "span" if row.kind == "function" else summary.by if summary.by in ROLL_UPS else row.kind
@@ -59,7 +77,7 @@ def lines(
         members = members[:most]
         yield from draw(_names(summary, members), list(_groups(summary, members)))
         yield ""
-    more = f"; {hidden:,} more rows (see --top)" * bool(hidden)
+    more = f"; {hidden:,} more rows (see --top)" if hidden else ""
     yield f"{summary.events:,} events, {summary.lost:,} lost{more}"
     yield from map(printable, notes(summary, rows, hidden))
 
@@ -84,10 +102,10 @@ def notes(summary: Summary, rows: list[Row], hidden: int) -> Iterator[str]:
 
 
 def _reasons(row: Row) -> list[str]:
-    doubts = row.extra_doubts | (row.waits.doubts if row.waits else 0)
+    marks = row.extra_marks | (row.waits.marks if row.waits else 0)
     for cell in row.cells.values():
-        doubts |= cell.doubts
-    return reasons_of(doubts)
+        marks |= cell.marks
+    return reasons_of(marks)
 
 
 def _names(summary: Summary, rows: list[Row]) -> Group:
@@ -96,14 +114,13 @@ def _names(summary: Summary, rows: list[Row]) -> Group:
     columns = [Column(heading, [printable(row.name) or '""' for row in rows], is_text=True)]
     if summary.by != "host" and len({row.host for row in rows}) > 1:
         columns.append(Column("host", [printable(row.host or "") for row in rows], is_text=True))
-    counted = "calls" if rows[0].kind in _CALLED else "samples" if rows[0].kind == "sample" else "events"
+    counted = heading_of_calls(rows[0].kind)
     return Group("", [*columns, Column(counted, [amount(row.calls) for row in rows])])
 
 
 def _groups(summary: Summary, rows: list[Row]) -> Iterator[Group]:
     present = measures_of(summary, rows)
-    kind = rows[0].kind
-    statistics = STATISTICS if kind in _CALLED else STATISTICS[:2] if kind == "sample" else ("total",)
+    statistics = statistics_of(rows[0].kind)
     for measure in present:
         if measure == ELAPSED and any(row.cells[ELAPSED].total != row.cells[TIME].total for row in rows):
             yield Group(label(measure), _columns(summary, rows, measure, ("total", "median", "p99")))
@@ -130,29 +147,24 @@ def _columns(summary: Summary, rows: list[Row], measure: str, statistics: Iterab
         values = cell.statistics() if cell else {}
         for column in columns:
             value = values.get(column.heading)
-            column.cells.append(amount(value, is_time=in_ns, is_inexact=bool(cell and cell.doubts)))
+            column.cells.append(amount(value, is_time=in_ns, is_inexact=bool(cell and cell.marks)))
     return columns
 
 
 def _caused(summary: Summary, rows: list[Row], measure: str) -> Iterator[Column]:
-    """A column only where it says more than the totals."""
     cells = [row.cells.get(measure) for row in rows]
-    if is_counter(measure) and any(
-        cell and (cell.extra or cell.extra_doubts & ~cell.doubts) for cell in cells
-    ):
+    if has_caused_column(measure, cells):
         in_ns = is_time(summary, measure)
         texts = [
-            amount(c.caused, is_time=in_ns, is_inexact=bool(c.caused_doubts)) if c else "-" for c in cells
+            amount(c.caused, is_time=in_ns, is_inexact=bool(c.caused_marks)) if c else "-" for c in cells
         ]
         yield Column("caused", texts)
 
 
 def _wait(row: Row, name: str) -> str:
-    return (
-        amount(row.waits.times[name], is_time=True, is_inexact=bool(row.waits.doubts)) if row.waits else "-"
-    )
+    return amount(row.waits.times[name], is_time=True, is_inexact=bool(row.waits.marks)) if row.waits else "-"
 
 
 def _ratio(row: Row, ratio: Ratio) -> str:
     value = row.ratio(ratio)
-    return amount(value, is_inexact=value is not None and bool(row.ratio_doubts(ratio)))
+    return amount(value, is_inexact=value is not None and bool(row.ratio_marks(ratio)))

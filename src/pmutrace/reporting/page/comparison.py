@@ -28,13 +28,13 @@ def of(compared: Comparison, paths: Sequence[str]) -> Page:
     old, new = compared.old, compared.new
     measures = compared.measures or [TIME]
     both = Node()
-    _lay(new.tree, both, str)
-    _lay(old.tree, both, _old)
+    _add_tree(new.tree, both, str)
+    _add_tree(old.tree, both, _old)
     frames = Frames(both)
     weighed = [measure for measure in measures if compared.counts_alike(measure)]
     tree = frames.as_data(measures) | {"before": frames.counts(measures, _old)}
     for side in ("own", "before"):
-        # Counts of two different things have no difference.
+        # If the two traces counted different things, the flame graph gets zeros and stays empty.
         tree[side] |= frames.counts([m for m in measures if m not in weighed], lambda _: "")
     data = {
         "by": new.by,
@@ -57,7 +57,7 @@ def _old(measure: str) -> str:
     return f"(old {measure})"
 
 
-def _lay(tree: Node, both: Node, key: Callable[[str], str]) -> None:
+def _add_tree(tree: Node, both: Node, key: Callable[[str], str]) -> None:
     """Add a tree's counts to another, under the keys of its side."""
     pending = [(tree, both)]
     while pending:
@@ -74,16 +74,16 @@ def _table(compared: Comparison, measure: str) -> dict[str, Any] | None:
     if not changes:
         return None
     unit, group = "time" if is_time(compared.new, measure) else "count", visible(label(measure))
-    doubts = [sum(1 << list(REASONS).index(reason) for reason in change.reasons) for change in changes]
+    marks = [sum(1 << list(REASONS).index(reason) for reason in change.reasons) for change in changes]
     counted = "samples" if all(change.kind == "sample" for change in changes) else "calls"
     columns = [
         column("", "name", "text", [visible(change.name) for change in changes]),
         column(counted, "old", "count", [change.old_calls for change in changes]),
         column(counted, "new", "count", [change.new_calls for change in changes]),
-        column(group, "old", unit, [change.old for change in changes], doubts),
-        column(group, "new", unit, [change.new for change in changes], doubts),
-        column(group, "change", unit, [change.difference for change in changes], doubts, is_change=True),
-        column(group, "%", "percent", [change.percent for change in changes], doubts, is_change=True),
+        column(group, "old", unit, [change.old for change in changes], marks),
+        column(group, "new", unit, [change.new for change in changes], marks),
+        column(group, "change", unit, [change.difference for change in changes], marks, is_change=True),
+        column(group, "%", "percent", [change.percent for change in changes], marks, is_change=True),
         column(group, "verdict", "text", [change.marked_verdict for change in changes]),
     ]
     return {"title": "Changes", "caption": "", "holds": "other", "measure": measure, "columns": columns}

@@ -49,10 +49,10 @@ def of(summary: Summary, rows: list[Row], paths: Sequence[str]) -> Page:
     }
     timelines = [timeline for timeline in summary.timelines if len(timeline.lanes) > 1]
     detail = 1.0
-    while (
-        len(packed := pack(data | traces.of(timelines, frames, detail))) > _MOST_BYTES
-        and detail > _LEAST_DETAIL
-    ):
+    while True:  # Give the timelines less detail until the page is small enough.
+        packed = pack(data | traces.of(timelines, frames, detail))
+        if len(packed) <= _MOST_BYTES or detail <= _LEAST_DETAIL:
+            break
         detail *= min(0.5, _MOST_BYTES / len(packed))
     names = traces.short_names(paths)
     title = f"{len(names):,} traces" if len(names) > _TRACES_IN_TITLE else ", ".join(names) or "report"
@@ -62,7 +62,7 @@ def of(summary: Summary, rows: list[Row], paths: Sequence[str]) -> Page:
 
 def describe_measures(summary: Summary, measures: Sequence[str]) -> list[dict[str, Any]]:
     sampled = {name for name, counter in summary.sources.items() if counter.scope == "sample"}
-    sampled.discard(OFF_CPU)  # A wait has a length, and is no point.
+    sampled.discard(OFF_CPU)  # A sample is a point in time, but a wait has a length.
     return [
         {"key": m, "label": visible(label(m)), "isTime": table.is_time(summary, m), "isSampled": m in sampled}
         for m in measures

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis import callers
-from pmutrace.analysis.rows import TIME
+from pmutrace.analysis.rows import CALL_KINDS, TIME
 from pmutrace.reporting.page.packing import Numbers
 from pmutrace.syntax.escapes import visible
 
@@ -14,12 +14,11 @@ if TYPE_CHECKING:
 
     from pmutrace.analysis.tree import Node
 
-_CALLED = ("span", "function", "syscall")
-_KINDS = (*_CALLED, "python", "native", "kernel")
+_KINDS = (*CALL_KINDS, "python", "native", "kernel")
 
 
 class Frames:
-    """The nodes in the order of a walk, parents first. A frame is a name with a kind, called or sampled."""
+    """The tree's nodes, depth first. Nodes share a *frame* if name, kind and being a call are the same."""
 
     def __init__(self, tree: Node) -> None:
         self.nodes: list[Node] = []
@@ -45,10 +44,10 @@ class Frames:
         return {m: Numbers([node.own.get(stored, 0) for node in self.nodes]) for m, stored in columns}
 
     def as_data(self, measures: Sequence[str]) -> dict[str, Any]:
-        # Python's frames can be calls or samples. Only calls take time.
+        # A Python frame can come from --calls or from a sample. Only calls have a TIME.
         is_call = [False]
         for parent, node in zip(self._parents[1:], self.nodes[1:], strict=True):
-            is_call.append(is_call[parent] or TIME in node.own or node.kind in _CALLED)
+            is_call.append(is_call[parent] or TIME in node.own or node.kind in CALL_KINDS)
         frames = {("all", "", False): 0}
         kinds = [node.kind if node.kind in _KINDS else "other" for node in self.nodes]
         keys = list(zip((node.name for node in self.nodes), kinds, is_call, strict=True))[1:]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pmutrace.analysis.summary import Summary
     from pmutrace.analysis.window import Choice, Window
 
-MOST_STRETCHES = 160_000  # in each table
+MOST_INTERVALS = 160_000  # in each table
 MOST_SLICES = 80_000
 
 
@@ -26,12 +26,12 @@ def read(
 ) -> Summary:
     slices = Wanted(most=MOST_SLICES // 2, costliest=1000)
     summary = summarize(
-        folder, by, tree=True, buckets=MOST_STRETCHES, slices=slices, progress=progress, window=window
+        folder, by, tree=True, buckets=MOST_INTERVALS, slices=slices, progress=progress, window=window
     )
     if summary.by == "name" and any(
         row.kind == "sample" and row.site and row.site.line for row in summary.rows
     ):
-        _add_lines(summary, summarize(folder, "frame:line", tree=True, buckets=MOST_STRETCHES, window=window))
+        _add_lines(summary, summarize(folder, "frame:line", tree=True, buckets=MOST_INTERVALS, window=window))
     return summary
 
 

@@ -68,7 +68,7 @@ def _fields(part: Slices, row: int) -> tuple[str, ...]:
     )
 
 
-def _doubt(part: Slices, row: int, measure: str) -> int:
+def _status(part: Slices, row: int, measure: str) -> int:
     if measure not in part.bits or part.absent[row] & part.bits[measure]:
         return _NOT_COUNTED
     if part.inexact[row] & part.bits[measure]:
@@ -121,11 +121,11 @@ def of(timeline: Timeline, most: int) -> dict[str, Any]:
         "total": {measure: Numbers(totals[measure]) for measure in measures},
         "own": {measure: Numbers(amounts("own", measure)) for measure in measures},
         "more": {m: Numbers(list(map(int.__sub__, amounts("caused", m), totals[m]))) for m in measures},
-        "doubt": {m: Numbers([_doubt(part, row, m) for part, row in picks]) for m in measures},
+        "status": {m: Numbers([_status(part, row, m) for part, row in picks]) for m in measures},
         "waits": {name: Numbers(amounts("waits", name)) for name in {w: 0 for p in parts for w in p.waits}},
-        "hasInexactWaits": column(lambda part, row: bool(part.wait_doubts(row))),
+        "hasInexactWaits": column(lambda part, row: bool(part.wait_marks(row))),
         "reasons": column(
-            lambda part, row: part.reasons[row] | part.caused_reasons[row] | part.wait_doubts(row)
+            lambda part, row: part.reasons[row] | part.caused_reasons[row] | part.wait_marks(row)
         ),
         "names": list(map(visible, names)),
         "fieldLists": [list(map(visible, fields)) for fields in field_lists],

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis.plan import ROLL_UPS
 from pmutrace.analysis.rows import (
+    CALL_KINDS,
     ELAPSED,
     REASONS,
     STATES,
@@ -19,7 +20,7 @@ from pmutrace.analysis.rows import (
     label,
 )
 from pmutrace.reporting.selection import measures_of
-from pmutrace.reporting.table import is_time
+from pmutrace.reporting.table import has_caused_column, heading_of_calls, is_time, statistics_of
 from pmutrace.syntax.escapes import visible
 
 if TYPE_CHECKING:
@@ -28,14 +29,13 @@ if TYPE_CHECKING:
     from pmutrace.analysis.rows import Cell, Ratio, Row
     from pmutrace.analysis.summary import Summary
 
-# By the bit that a cell's doubts have for it. The scripts use the last.
+# The sentence for each bit of a cell's marks. Only the scripts set the last bit.
 ALL_REASONS = [
     *REASONS.values(),
     "estimated: a count that crosses the edge of the selection is split by time",
 ]
-_CALLED = ("span", "function", "syscall")
 _WAITS = "(waits)"  # as in scripts/narrowing.js
-_HOLDS = dict.fromkeys(_CALLED, "calls") | {"sample": "samples", "thread": "threads"}
+_HOLDS = dict.fromkeys(CALL_KINDS, "calls") | {"sample": "samples", "thread": "threads"}
 _TABLE_TITLES = {
     "span": "Spans and functions",
     "function": "Spans and functions",
@@ -56,16 +56,15 @@ def of(summary: Summary, rows: list[Row]) -> Iterator[dict[str, Any]]:
         groups.setdefault(title, []).append(row)
     if summary.by != "thread" and (threads := summary.threads):
         groups["Threads"] = threads
-    # Spans are what their author wanted to see.
+    # The table of spans comes first, since the user wrote those on purpose.
     for title in sorted(groups, key=lambda title: groups[title][0].kind not in ("span", "function")):
         yield {"title": title, **_table(summary, groups[title])}
 
 
 def _table(summary: Summary, rows: list[Row]) -> dict[str, Any]:
-    """Each column has a value for each row, and the reasons to doubt those that are inexact."""
+    """Each column has a value for each row, and marks for the values that are inexact."""
     kind, present = rows[0].kind, measures_of(summary, rows)
-    counted = "calls" if kind in _CALLED else "samples" if kind == "sample" else "events"
-    statistics = STATISTICS if kind in _CALLED else STATISTICS[:2] if kind == "sample" else ("total",)
+    counted, statistics = heading_of_calls(kind), statistics_of(kind)
     columns = [column("", "name", "text", [visible(row.name) for row in rows])]
     if kind != "host" and len({row.host for row in rows}) > 1:
         columns.append(column("", "host", "text", [visible(row.host or "") for row in rows]))
@@ -73,16 +72,16 @@ def _table(summary: Summary, rows: list[Row]) -> dict[str, Any]:
     for measure in present:
         cells = [row.cells.get(measure) for row in rows]
         values = [cell.statistics() if cell else {} for cell in cells]
-        doubts = [cell.doubts if cell else 0 for cell in cells]
+        marks = [cell.marks if cell else 0 for cell in cells]
         unit, group = "time" if is_time(summary, measure) else "count", visible(label(measure))
         if measure in (*STATES, SWITCHES):
             columns.append(
-                column("scheduling", group, unit, [v.get("total") for v in values], doubts, measure)
+                column("scheduling", group, unit, [v.get("total") for v in values], marks, measure)
             )
         elif is_counter(measure) or measure == TIME or any(map(_is_suspended, rows)):
             columns += _caused(group, unit, cells, measure)
             shown = [s for s in statistics if (measure, s) != (ELAPSED, "self")]
-            columns += [column(group, s, unit, [v.get(s) for v in values], doubts, measure) for s in shown]
+            columns += [column(group, s, unit, [v.get(s) for v in values], marks, measure) for s in shown]
     columns += [*_waits(rows), *_tracer(rows)]
     ratios = [r for r in summary.ratios if r.is_shown(present)]
     columns += [_ratio(ratio, rows) for ratio in ratios]
@@ -99,35 +98,30 @@ def _is_suspended(row: Row) -> bool:
 
 
 def _caused(group: str, unit: str, cells: list[Cell | None], measure: str) -> Iterator[dict[str, Any]]:
-    """A column only where it says more than the totals."""
-    if is_counter(measure) and any(
-        cell and (cell.extra or cell.caused_doubts != cell.doubts) for cell in cells
-    ):
-        doubts = [cell.caused_doubts if cell else 0 for cell in cells]
-        yield column(group, "caused", unit, [cell and cell.caused for cell in cells], doubts, measure)
+    if has_caused_column(measure, cells):
+        marks = [cell.caused_marks if cell else 0 for cell in cells]
+        yield column(group, "caused", unit, [cell and cell.caused for cell in cells], marks, measure)
 
 
 def _waits(rows: list[Row]) -> Iterator[dict[str, Any]]:
-    doubts = [row.waits.doubts if row.waits else 0 for row in rows]
+    marks = [row.waits.marks if row.waits else 0 for row in rows]
     for name in WAITS:
         if any(times := [row.waits and row.waits.times[name] for row in rows]):
-            yield column("waits", name, "time", times, doubts, _WAITS)
+            yield column("waits", name, "time", times, marks, _WAITS)
 
 
 def _tracer(rows: list[Row]) -> Iterator[dict[str, Any]]:
     cells = [row.cells.get(TRACER) for row in rows]
-    doubts = [cell.doubts if cell else 0 for cell in cells]
+    marks = [cell.marks if cell else 0 for cell in cells]
     for statistic in STATISTICS[:2] if any(cells) else ():
         times = [cell and cell.statistics()[statistic] for cell in cells]
-        yield column("tracer's time", statistic, "time", times, doubts, TRACER)
+        yield column("tracer's time", statistic, "time", times, marks, TRACER)
 
 
 def _ratio(ratio: Ratio, rows: list[Row]) -> dict[str, Any]:
     values = [row.ratio(ratio) for row in rows]
-    doubts = [
-        0 if value is None else row.ratio_doubts(ratio) for row, value in zip(rows, values, strict=True)
-    ]
-    return column("ratios", visible(ratio.heading), "ratio", values, doubts)
+    marks = [0 if value is None else row.ratio_marks(ratio) for row, value in zip(rows, values, strict=True)]
+    return column("ratios", visible(ratio.heading), "ratio", values, marks)
 
 
 def column(
@@ -135,7 +129,7 @@ def column(
     heading: str,
     unit: str,
     values: Sequence[Any],
-    doubts: Sequence[int] = (),
+    marks: Sequence[int] = (),
     measure: str | None = None,
     *,
     is_change: bool = False,
@@ -147,7 +141,7 @@ def column(
         "values": [
             None if isinstance(value, float) and not math.isfinite(value) else value for value in values
         ],
-        "doubts": {row: reasons for row, reasons in enumerate(doubts) if reasons},
+        "marks": {row: reasons for row, reasons in enumerate(marks) if reasons},
         "measure": measure,
         "isChange": is_change,
     }

@@ -11,7 +11,7 @@ from pmutrace.analysis.rows import ELAPSED, TIME
 from pmutrace.analysis.timeline import BEGIN, CALLS, END, LANE, RATES, STACKS, STATES, TAG
 from pmutrace.reporting.page import slices
 from pmutrace.reporting.page.packing import Numbers
-from pmutrace.reporting.page.reading import MOST_SLICES, MOST_STRETCHES
+from pmutrace.reporting.page.reading import MOST_INTERVALS, MOST_SLICES
 from pmutrace.syntax.escapes import visible
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pmutrace.analysis.timeline import Timeline
     from pmutrace.reporting.page.frames import Frames
 
-_LEAST_STRETCHES = 50
+_LEAST_INTERVALS = 50
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
@@ -31,14 +31,14 @@ def short_names(paths: Sequence[str]) -> list[str]:
 
 
 def of(timelines: Sequence[Timeline], frames: Frames, detail: float) -> dict[str, Any]:
-    """The timelines share the room, of which `detail` is the part to use."""
+    """The timelines share the limits on intervals and slices. `detail`, from 0 to 1, scales those limits."""
     names = short_names([timeline.trace for timeline in timelines])
     has_hosts = len({timeline.host for timeline in timelines}) > 1
     sizes = [len(timeline.column(RATES, LANE)) for timeline in timelines]
     lines: dict[tuple[str, str], int] = {("", ""): 0}
     found = []
-    for timeline, name, share in zip(timelines, names, _shares(sizes, MOST_STRETCHES), strict=True):
-        most = max(_LEAST_STRETCHES, int(detail * share * MOST_STRETCHES))
+    for timeline, name, share in zip(timelines, names, _shares(sizes, MOST_INTERVALS), strict=True):
+        most = max(_LEAST_INTERVALS, int(detail * share * MOST_INTERVALS))
         timeline.shrink(most)
         label = f"{name} on {timeline.host or 'an unknown host'}" if has_hosts else name
         start = datetime.fromtimestamp(timeline.first // 10**9, UTC)
@@ -50,12 +50,12 @@ def of(timelines: Sequence[Timeline], frames: Frames, detail: float) -> dict[str
                 "epoch": str(timeline.first),
                 "length": max(1, timeline.last - timeline.first),
                 "lanes": [lane._asdict() | {"name": visible(lane.name)} for lane in timeline.lanes],
-                "rates": _stretches(timeline, RATES),
+                "rates": _intervals(timeline, RATES),
                 "readings": {
                     m: _readings(timeline, m) for m in timeline.measures if m not in (ELAPSED, TIME)
                 },
-                "states": _stretches(timeline, STATES),
-                "stacks": _stretches(timeline, STACKS, frames.places(timeline.stacks)),
+                "states": _intervals(timeline, STATES),
+                "stacks": _intervals(timeline, STACKS, frames.places(timeline.stacks)),
                 "lines": _lines(timeline, lines, most // 2),
                 "slices": slices.of(timeline, int(detail * share * MOST_SLICES)),
             }
@@ -65,7 +65,7 @@ def of(timelines: Sequence[Timeline], frames: Frames, detail: float) -> dict[str
 
 
 def _shares(sizes: Sequence[int], room: int) -> list[float]:
-    """Equal parts of the room, but what a small one leaves over goes to the larger ones."""
+    """Each timeline's share of `room`. They are equal, but what a small one leaves goes to larger ones."""
     shares, left, waiting = {}, 1.0, len(sizes)
     for size, count in sorted(Counter(sizes).items()):
         shares[size] = left / waiting
@@ -74,7 +74,7 @@ def _shares(sizes: Sequence[int], room: int) -> list[float]:
     return [shares[size] for size in sizes]
 
 
-def _stretches(
+def _intervals(
     timeline: Timeline, table: int, tags: Sequence[int] = (), first: int | None = None
 ) -> dict[str, Any]:
     first = timeline.first if first is None else first
@@ -106,7 +106,7 @@ def _lines(timeline: Timeline, known: dict[tuple[str, str], int], most: int) -> 
         (name, timeline.functions[name]) if name in timeline.functions else ("", "")
         for _, name in lines.stacks
     ]
-    found = _stretches(lines, STACKS, [known.setdefault(key, len(known)) for key in keys], timeline.first)
+    found = _intervals(lines, STACKS, [known.setdefault(key, len(known)) for key in keys], timeline.first)
     places = {lane[:2]: at for at, lane in enumerate(timeline.lanes)}
     lanes = [places.get(lane[:2], 0) for lane in lines.lanes]
     return found | {"lane": Numbers([lanes[lane] for lane in lines.column(STACKS, LANE)])}

@@ -36,7 +36,8 @@ function read() {
 
 const hash = () => `#${new URLSearchParams(Object.entries(view).filter(([, value]) => value))}`;
 
-function settle() {
+/** Write a change that is still pending to the address. */
+function flush() {
   if (pending) history.replaceState(null, "", hash());
   clearTimeout(pending);
   pending = 0;
@@ -56,18 +57,18 @@ export function follow(draw) {
   arrive();
 }
 
-/** Changes of one gesture that follow each other, such as typing, are one step for Back.
+/** Change the view and redraw. Changes in a row with the same `gesture`, such as typing, are one step for Back.
  * @param {Partial<View>} changes
  */
 export function change(changes, gesture = "") {
   const goesOn = gesture !== "" && gesture === lastGesture;
-  if (!goesOn) settle();
+  if (!goesOn) flush();
   const before = hash();
   Object.assign(view, changes);
   if (hash() === before) return;
   lastGesture = gesture;
   // Browsers limit how often the address may change.
-  if (goesOn) pending ||= setTimeout(settle, PAUSE_MS);
+  if (goesOn) pending ||= setTimeout(flush, PAUSE_MS);
   else history.pushState(null, "", hash());
   redraw(gesture);
 }

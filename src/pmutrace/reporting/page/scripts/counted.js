@@ -3,7 +3,7 @@
 import { TIME } from "page/format.js";
 
 /** The table that has a measure's counts.
- * @typedef {{table: Stretches, isOfStacks: boolean}} Source
+ * @typedef {{table: Intervals, isOfStacks: boolean}} Source
  */
 
 export const NO_COUNT = "no count here";
@@ -11,7 +11,7 @@ export const NO_COUNT = "no count here";
 /** @type {WeakMap<Trace, Map<string, Source>>} */
 const sources = new WeakMap();
 
-/** Waits and tracepoints are counted only with their stacks.
+/** Most measures are in the table of rates. Waits and tracepoints are only in the table of stacks.
  * @param {Trace} trace
  * @param {string} key
  * @returns {Source}
@@ -20,13 +20,13 @@ export function sourceOf(trace, key) {
   const known = sources.get(trace) ?? new Map();
   sources.set(trace, known);
   if (known.has(key)) return known.get(key);
-  const has = (/** @type {Stretches} */ { amounts }) => amounts[key]?.some(Boolean) ?? false;
+  const has = (/** @type {Intervals} */ { amounts }) => amounts[key]?.some(Boolean) ?? false;
   const isOfStacks = !has(trace.rates) && has(trace.stacks);
   known.set(key, { table: isOfStacks ? trace.stacks : trace.rates, isOfStacks });
   return known.get(key);
 }
 
-/** For equal steps of the range, 1 where one of the lanes counted. A counter is known only between its readings.
+/** Divide the range into `count` steps, and give 1 for each that lies between two readings of one of the lanes.
  * @param {Scope} scope
  * @param {Measure} measure
  * @param {number[]} lanes

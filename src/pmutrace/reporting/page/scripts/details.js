@@ -3,9 +3,9 @@
 import { change, view } from "page/address.js";
 import { button, byId, element } from "page/dom.js";
 import { amount, duration, moment, percent, TIME } from "page/format.js";
+import { rowsOf, shareOf, spread, sumBy } from "page/intervals.js";
 import { chosenSlice, range } from "page/scope.js";
 import { costOf, describeSlice, viewOfSlice } from "page/slices.js";
-import { rowsOf, shareOf, spread, sumBy } from "page/stretches.js";
 
 /** @import { View } from "page/address.js" */
 /** @import { Weights } from "page/tree.js" */
@@ -14,8 +14,8 @@ import { rowsOf, shareOf, spread, sumBy } from "page/stretches.js";
 const MOST = 8;
 const PLACES = 40;
 
-/** The part of the scope in which the stretches with some tags counted most.
- * @param {Stretches} table
+/** Among the intervals with the wanted tags: the one that counted most, and the time in which they counted most.
+ * @param {Intervals} table
  * @param {(tag: number) => boolean} isWanted
  * @param {Measure} measure
  * @param {Scope} scope
@@ -37,17 +37,17 @@ function busiest(table, isWanted, measure, scope) {
  * @param {Scope} scope
  * @returns {Entry[]}
  */
-function callers({ tree, total, doubts }, measure, scope) {
+function callers({ tree, total, marks }, measure, scope) {
   const { names, frame, caller } = tree.data;
-  /** @type {Map<number, {sum: number, doubts: number, nodes: number[]}>} */
+  /** @type {Map<number, {sum: number, marks: number, nodes: number[]}>} */
   const groups = new Map();
   let all = 0;
   for (let node = 1; node < tree.size; node++) {
     if (!total[node] || !tree.isOutermost[node] || names[frame[node]] !== view.row) continue;
-    const group = groups.get(frame[caller[node]]) ?? { sum: 0, doubts: 0, nodes: [] };
+    const group = groups.get(frame[caller[node]]) ?? { sum: 0, marks: 0, nodes: [] };
     groups.set(frame[caller[node]], group);
     group.sum += total[node];
-    group.doubts |= doubts[node];
+    group.marks |= marks[node];
     group.nodes.push(node);
     all += total[node];
   }
@@ -70,7 +70,7 @@ function callers({ tree, total, doubts }, measure, scope) {
     .sort(([, a], [, b]) => b.sum - a.sum)
     .map(([above, group]) => ({
       label: above ? names[above] : "(no caller)",
-      figures: [amount(group.sum, measure, group.doubts), percent(group.sum / all)],
+      figures: [amount(group.sum, measure, group.marks), percent(group.sum / all)],
       place: () => placeOf(group.nodes),
     }));
 }
@@ -83,14 +83,14 @@ function callers({ tree, total, doubts }, measure, scope) {
 function lines(data, measure, scope) {
   const table = scope.trace.lines;
   if (!table) return [];
-  const { amounts, doubts } = sumBy(table, measure.key, scope, table.tag, data.lines.length);
+  const { amounts, marks } = sumBy(table, measure.key, scope, table.tag, data.lines.length);
   const found = [...data.lines.keys()].filter((at) => amounts[at] && data.lines[at].function === view.row);
   const all = found.reduce((sum, at) => sum + amounts[at], 0);
   return found
     .sort((a, b) => amounts[b] - amounts[a])
     .map((at) => ({
       label: data.lines[at].name,
-      figures: [amount(amounts[at], measure, doubts[at]), percent(amounts[at] / all)],
+      figures: [amount(amounts[at], measure, marks[at]), percent(amounts[at] / all)],
       place: () => busiest(table, (line) => line === at, measure, scope).around,
     }));
 }

@@ -17,7 +17,7 @@ export function element(tag, text = "", className = "") {
 }
 
 /** @param {string} text
- * @param {string} key tells the button again after a redraw
+ * @param {string} key identifies the button, so that it can keep the focus after a redraw
  * @param {(event: MouseEvent) => void} onClick
  */
 export function button(text, key, onClick, className = "") {

@@ -3,8 +3,8 @@
 import { change, view } from "page/address.js";
 import { button, byId, choice, element, inputById } from "page/dom.js";
 import { amount, counted, percent } from "page/format.js";
+import { ESTIMATED, INEXACT } from "page/intervals.js";
 import { colourOf, colourOfChange, KINDS } from "page/palette.js";
-import { ESTIMATED, INEXACT } from "page/stretches.js";
 import { hideTip, showTip } from "page/tip.js";
 
 /** @import { Branch, Weights } from "page/tree.js" */
@@ -80,7 +80,7 @@ export class Flame {
   growth(branch) {
     const [before, after] = this.oldAndNew(branch);
     const size = amount(Math.abs(after - before), this.measure);
-    return `${branch.doubts ? "~" : ""}${after < before ? "-" : "+"}${size}`;
+    return `${branch.marks ? "~" : ""}${after < before ? "-" : "+"}${size}`;
   }
 
   /** @param {Branch} branch */
@@ -88,7 +88,7 @@ export class Flame {
     const { names, kinds, before } = this.data.tree;
     /** @type {(what: string, value: number) => string} */
     const line = (what, value) =>
-      `${what} ${amount(value, this.measure, branch.doubts)}${before ? "" : ` (${percent(value / this.whole)})`}`;
+      `${what} ${amount(value, this.measure, branch.marks)}${before ? "" : ` (${percent(value / this.whole)})`}`;
     const [old, now] = this.oldAndNew(branch);
     const figures = before
       ? [line("old", old), line("new", now), `change ${this.growth(branch)}`]
@@ -98,8 +98,8 @@ export class Flame {
       branch.frame ? `${KINDS[kinds[branch.frame]].label} · ${this.measure.label}` : this.measure.label,
       ...figures,
       before || view.inverted ? "" : line("self", branch.own),
-      branch.doubts & INEXACT ? "Inexact: the table says why." : "",
-      branch.doubts & ESTIMATED ? "Estimated at the edges of the range." : "",
+      branch.marks & INEXACT ? "Inexact: the table says why." : "",
+      branch.marks & ESTIMATED ? "Estimated at the edges of the range." : "",
     ];
   }
 
@@ -116,11 +116,11 @@ export class Flame {
     const node = button(pixels < LEAST_FOR_TEXT ? "" : name, `frame ${path.join(".")}`, zoom, "frame");
     if (pixels < LEAST_FOR_TEXT) node.setAttribute("aria-label", name);
     else {
-      const sum = before ? this.growth(branch) : amount(branch.total, this.measure, branch.doubts);
+      const sum = before ? this.growth(branch) : amount(branch.total, this.measure, branch.marks);
       if (pixels > 7 * (name.length + sum.length + 4)) node.append(`  ${sum}`);
     }
     node.tabIndex = -1;
-    node.classList.toggle("inexact", !isAbove && (branch.doubts & INEXACT) !== 0);
+    node.classList.toggle("inexact", !isAbove && (branch.marks & INEXACT) !== 0);
     node.classList.toggle("chosen", path.length > 0 && name === view.row);
     node.style.cssText = `left: ${100 * left}%; width: ${100 * width}%; top: ${path.length * ROW}px`;
     if (this.matches?.[branch.frame] && path.length) node.classList.add("match");
@@ -133,7 +133,7 @@ export class Flame {
     return node;
   }
 
-  /** Level by level, so that the deepest frames are the ones left out of a very large graph.
+  /** Place the frames level by level, so that the deepest frames are the ones left out of a very large graph.
    * @param {Branch} root
    */
   layOut(root) {

@@ -4,10 +4,10 @@ import { view } from "page/address.js";
 import { countedSteps, NO_COUNT, sourceOf } from "page/counted.js";
 import { button, element } from "page/dom.js";
 import { amount, counted, percent, rate, TIME } from "page/format.js";
+import { majorities, rowsIn, rowsOf, spread, stepsFor, sumBy } from "page/intervals.js";
 import { colourOf, FRAME_INK } from "page/palette.js";
 import { chosenSlice, toggleThread } from "page/scope.js";
 import { arrange, describeSlice, firstWhere, SLICE_KINDS, slicesIn } from "page/slices.js";
-import { majorities, rowsIn, rowsOf, spread, stepsFor, sumBy } from "page/stretches.js";
 import { programFrames } from "page/tree.js";
 
 /** What all lanes are drawn with.
@@ -62,7 +62,7 @@ export class Lane {
     this.node.append(this.canvas);
 
     this.perNs = new Float64Array(1);
-    this.doubts = new Float64Array(1);
+    this.marks = new Float64Array(1);
     this.isCounted = new Uint8Array(1);
     /** @type {Float64Array[]} */
     this.states = [];
@@ -81,11 +81,11 @@ export class Lane {
     const count = stepsFor(rates, rows, measure, scope, width);
     const step = (scope.to - scope.from) / count;
     this.perNs = spread(rates, rows, rates.amounts[measure.key], scope, count).map((sum) => sum / step);
-    this.doubts = spread(rates, rows, rates.inexact[measure.key], scope, count);
+    this.marks = spread(rates, rows, rates.inexact[measure.key], scope, count);
     this.isCounted = countedSteps(scope, measure, [this.index], count);
     this.states = (this.hasStates ? STATES : []).map((_, state) => {
-      const spells = rowsIn(states, scope, this.index).filter((row) => states.tag[row] === state);
-      return spread(states, spells, states.amounts[TIME], scope, width).map(
+      const inState = rowsIn(states, scope, this.index).filter((row) => states.tag[row] === state);
+      return spread(states, inState, states.amounts[TIME], scope, width).map(
         (ns) => (ns * width) / (scope.to - scope.from),
       );
     });
@@ -163,7 +163,7 @@ export class Lane {
     );
     bars(
       colours.alarm,
-      this.doubts.map((doubt) => doubt && 2),
+      this.marks.map((mark) => mark && 2),
       () => RATE,
     );
     const filled = new Float64Array(width);
@@ -225,7 +225,7 @@ export class Lane {
     return this.summedMeasures.includes(measure) ? measure : (this.summedMeasures[0] ?? measure);
   }
 
-  /** Every wait and tracepoint ends in the same function of the kernel, so the program's frame says more.
+  /** Every wait and tracepoint ends in the same function of the kernel, so those show the program's frame.
    * @param {Scene} scene
    */
   framesOfSums(scene) {
@@ -308,7 +308,7 @@ export class Lane {
       names.length,
     );
     const frames = [...names.keys()].filter((at) => sums.amounts[at]).sort((a, b) => sums.amounts[b] - sums.amounts[a]);
-    const lines = frames.slice(0, 6).map((at) => `${names[at]}: ${amount(sums.amounts[at], measure, sums.doubts[at])}`);
+    const lines = frames.slice(0, 6).map((at) => `${names[at]}: ${amount(sums.amounts[at], measure, sums.marks[at])}`);
     return lines.length
       ? [`Sums of ${measure.label}, ${frame === this.data.tree.frame ? "self" : "by caller"}`, ...lines]
       : [];
@@ -325,7 +325,7 @@ export class Lane {
     if (sums.length) return sums;
     /** @param {Float64Array | Uint8Array} steps */
     const here = (steps) => steps[Math.min(steps.length - 1, Math.floor((x / scene.width) * steps.length))];
-    const figure = `${here(this.doubts) ? "~" : ""}${rate(here(this.perNs), scene.measure)}`;
+    const figure = `${here(this.marks) ? "~" : ""}${rate(here(this.perNs), scene.measure)}`;
     return [
       this.trace.lanes[this.index].name,
       `${scene.measure.label}: ${here(this.isCounted) ? figure : NO_COUNT}`,

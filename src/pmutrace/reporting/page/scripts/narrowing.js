@@ -1,7 +1,7 @@
-// A table's figures within the scope.
+// Compute a table's figures again, for the selected time and threads.
 
 import { TIME } from "page/format.js";
-import { ESTIMATED, shareOf, sumBy } from "page/stretches.js";
+import { ESTIMATED, shareOf, sumBy } from "page/intervals.js";
 
 /** @import { Tree } from "page/tree.js" */
 
@@ -10,8 +10,8 @@ const [ELAPSED, WAITS] = ["(elapsed)", "(waits)"];
 const CAPTION =
   "For the selection. Calls are those that began in it. Other columns need a report of their own: see --begin and --end.";
 
-/** Of a counter that only other traces have. */
-const NOT_COUNTED = { amounts: new Float64Array(0), doubts: new Uint8Array(0) };
+/** The sums of a counter that only other traces have. */
+const NOT_COUNTED = { amounts: new Float64Array(0), marks: new Uint8Array(0) };
 
 /** Give each row the sums of its key, and leave out the rows that have none.
  * @param {TableData} table
@@ -28,16 +28,16 @@ function refill(table, keys, sumsOf, estimated) {
     const sums = filled[at];
     if (column.unit === "text") return [{ ...column, values: rows.map((row) => column.values[row]) }];
     if (!sums) return [];
-    if (sums === NOT_COUNTED) return [{ ...column, values: rows.map(() => null), doubts: {} }];
-    /** @type {Column["doubts"]} */
-    const doubts = {};
+    if (sums === NOT_COUNTED) return [{ ...column, values: rows.map(() => null), marks: {} }];
+    /** @type {Column["marks"]} */
+    const marks = {};
     const values = rows.map((row, place) => {
-      // Not every reason has a time, so a row keeps all that it has in the whole trace.
-      const reasons = column.doubts[row] | (sums.doubts[places[row]] & ESTIMATED ? estimated : 0);
-      if (reasons) doubts[place] = reasons;
+      // The page does not know when each reason applied, so a row keeps all its reasons from the whole trace.
+      const reasons = column.marks[row] | (sums.marks[places[row]] & ESTIMATED ? estimated : 0);
+      if (reasons) marks[place] = reasons;
       return column.values[row] === null ? null : sums.amounts[places[row]];
     });
-    return [{ ...column, values, doubts }];
+    return [{ ...column, values, marks }];
   });
   return { ...table, columns, caption: CAPTION };
 }
@@ -47,16 +47,16 @@ function refill(table, keys, sumsOf, estimated) {
  * @returns {Sums}
  */
 function byFrame({ data, size, isOutermost }, byNode, isTotal = false) {
-  const sums = { amounts: new Float64Array(data.names.length), doubts: new Uint8Array(data.names.length) };
+  const sums = { amounts: new Float64Array(data.names.length), marks: new Uint8Array(data.names.length) };
   for (let node = 1; node < size; node++) {
     if (isTotal && !isOutermost[node]) continue;
     sums.amounts[data.frame[node]] += byNode.amounts[node];
-    sums.doubts[data.frame[node]] |= byNode.doubts[node];
+    sums.marks[data.frame[node]] |= byNode.marks[node];
   }
   return sums;
 }
 
-/** Sum what belongs to whole calls. One that lies within another of its name is counted in that.
+/** Sum figures that only whole calls have, such as waits. A call inside another with the same name is skipped.
  * @param {Scope} scope
  * @param {Map<unknown, number>} frames by name
  * @param {number} size
@@ -66,12 +66,12 @@ function sumsOfSlices(scope, frames, size) {
   const { names, name, lane, begin, length, isNested } = scope.trace.slices;
   const frameOf = names.map((text) => frames.get(text) ?? 0);
   return (amounts) => {
-    const sums = { amounts: new Float64Array(size), doubts: new Uint8Array(size) };
+    const sums = { amounts: new Float64Array(size), marks: new Uint8Array(size) };
     for (let at = 0; at < amounts.length; at++) {
       const share = amounts[at] && scope.lanes[lane[at]] && !isNested[at] && shareOf(begin[at], length[at], scope);
       if (!share) continue;
       sums.amounts[frameOf[name[at]]] += share * amounts[at];
-      if (share < 1 && amounts !== length) sums.doubts[frameOf[name[at]]] = ESTIMATED;
+      if (share < 1 && amounts !== length) sums.marks[frameOf[name[at]]] = ESTIMATED;
     }
     return sums;
   };
@@ -108,14 +108,14 @@ function narrowFrames(table, tree, scope, estimated, hasAllSlices) {
       const [more, total] = [ofSlices(slices.more[measure] ?? []), sumsOf({ ...column, heading: "total" })];
       if (!more || !total) return null;
       const amounts = more.amounts.map((extra, at) => extra + total.amounts[at]);
-      return { amounts, doubts: more.doubts.map((doubts, at) => doubts | total.doubts[at]) };
+      return { amounts, marks: more.marks.map((marks, at) => marks | total.marks[at]) };
     }
     if (!group && !measure) return byFrame(tree, sumBy(stacks, null, scope, stacks.tag, tree.size));
     if (!measure || !(measure in tree.data.own) || !["total", "self"].includes(heading)) return null;
     const weights = weighed.get(measure) ?? tree.weigh(measure, scope);
     weighed.set(measure, weights);
-    if (heading === "self") return byFrame(tree, { amounts: weights.own, doubts: weights.ownDoubts });
-    return byFrame(tree, { amounts: weights.total, doubts: weights.doubts }, true);
+    if (heading === "self") return byFrame(tree, { amounts: weights.own, marks: weights.ownMarks });
+    return byFrame(tree, { amounts: weights.total, marks: weights.marks }, true);
   };
   return refill(
     table,

@@ -3,7 +3,7 @@
 import { countedSteps, NO_COUNT, sourceOf } from "page/counted.js";
 import { byId, colour } from "page/dom.js";
 import { compact, counted, moment, rate, TIME } from "page/format.js";
-import { rowsIn, rowsOf, spread, stepsFor } from "page/stretches.js";
+import { rowsIn, rowsOf, spread, stepsFor } from "page/intervals.js";
 
 const HEIGHT = 118;
 const STEP_PIXELS = 2;
@@ -27,7 +27,7 @@ export class RateChart {
     this.look = "";
     this.who = "";
     this.perNs = new Float64Array(1);
-    this.doubts = new Float64Array(1);
+    this.marks = new Float64Array(1);
     this.isCounted = new Uint8Array(1);
     this.range = [0, 1];
   }
@@ -98,7 +98,7 @@ export class RateChart {
     const count = stepsFor(rates, rows, measure, scope, (this.area.clientWidth - gutter) / STEP_PIXELS);
     const step = (scope.to - scope.from) / count;
     this.perNs = spread(rates, rows, rates.amounts[measure.key], scope, count).map((sum) => sum / step);
-    this.doubts = spread(rates, rows, rates.inexact[measure.key], scope, count);
+    this.marks = spread(rates, rows, rates.inexact[measure.key], scope, count);
     this.isCounted = countedSteps(scope, measure, summed, count);
     this.range = [scope.from, scope.to];
     this.who = !hasThreads ? "all CPUs" : scope.hasThreads ? "the selected threads" : "all threads";
@@ -112,13 +112,13 @@ export class RateChart {
       this.plot?.setData([
         edges.map((_, at) => scope.from + at * step),
         edges.map((at) => (this.isCounted[at] ? this.perNs[at] * (measure.isTime ? 100 : 1e9) : null)),
-        edges.map((at) => (this.doubts[at] || this.doubts[at - 1] ? 0 : null)),
+        edges.map((at) => (this.marks[at] || this.marks[at - 1] ? 0 : null)),
       ]),
     );
     const what = measure.key === TIME ? "time in spans and calls" : measure.label;
-    const doubt = this.doubts.some(Boolean) ? " (inexact where red)" : "";
+    const warning = this.marks.some(Boolean) ? " (inexact where red)" : "";
     byId("rates-title").textContent = this.isCounted.includes(1)
-      ? `${what}${measure.isTime ? ", as a share of elapsed time" : " per second"}, ${this.who}${doubt}`
+      ? `${what}${measure.isTime ? ", as a share of elapsed time" : " per second"}, ${this.who}${warning}`
       : `${what}: ${NO_COUNT}`;
   }
 
@@ -128,6 +128,6 @@ export class RateChart {
   describe(across, measure) {
     const at = Math.min(this.perNs.length - 1, Math.floor(across * this.perNs.length));
     if (!this.isCounted[at]) return [this.who, NO_COUNT];
-    return [this.who, `${this.doubts[at] ? "~" : ""}${rate(this.perNs[at], measure)}`];
+    return [this.who, `${this.marks[at] ? "~" : ""}${rate(this.perNs[at], measure)}`];
   }
 }

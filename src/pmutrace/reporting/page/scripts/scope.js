@@ -26,7 +26,7 @@ export function scopeOf(data) {
   return { trace, from, to, lanes, hasThreads, isNarrowed };
 }
 
-/** The view's words for a range, once it is moved inside the trace.
+/** Move a range so that it lies inside the trace, and give it as the view's `from` and `to`.
  * @param {Trace} trace
  * @param {number} from
  * @param {number} to

@@ -13,9 +13,9 @@ const [INEXACT, NOT_COUNTED, CAUSED_INEXACT] = [1, 2, 3];
  * @param {Measure} measure
  */
 export function costOf(slices, at, measure) {
-  const doubt = slices.doubt[measure.key]?.[at] ?? NOT_COUNTED;
-  if (doubt === NOT_COUNTED) return ABSENT;
-  return amount(slices.total[measure.key][at] + slices.more[measure.key][at], measure, doubt);
+  const status = slices.status[measure.key]?.[at] ?? NOT_COUNTED;
+  if (status === NOT_COUNTED) return ABSENT;
+  return amount(slices.total[measure.key][at] + slices.more[measure.key][at], measure, status);
 }
 
 /** @param {Trace} trace
@@ -27,11 +27,11 @@ export function describeSlice({ slices, lanes }, at, { measures, reasons }) {
     .filter(({ key }) => key in slices.total)
     .map((measure) => {
       const { key, label } = measure;
-      const doubt = slices.doubt[key][at];
-      if (doubt === NOT_COUNTED) return `${label}: not counted`;
-      const total = amount(slices.total[key][at], measure, doubt === INEXACT);
-      const own = amount(slices.own[key][at], measure, doubt === INEXACT);
-      const showsCaused = slices.more[key][at] > 0 || doubt === CAUSED_INEXACT;
+      const status = slices.status[key][at];
+      if (status === NOT_COUNTED) return `${label}: not counted`;
+      const total = amount(slices.total[key][at], measure, status === INEXACT);
+      const own = amount(slices.own[key][at], measure, status === INEXACT);
+      const showsCaused = slices.more[key][at] > 0 || status === CAUSED_INEXACT;
       return `${label}: total ${total}, self ${own}${showsCaused ? `, caused ${costOf(slices, at, measure)}` : ""}`;
     });
   const waits = Object.entries(slices.waits)
@@ -60,7 +60,7 @@ export function viewOfSlice(trace, at, room = 0.25) {
   return { ...range(trace, from, to), span: String(at + 1) };
 }
 
-/** The first place from `least` on with so many rows that are free at a time.
+/** Find `height` rows, from the row `least` on, that are free at `begin`. Take them until `end`, and return the first.
  * @param {number[]} busyUntil
  * @param {number} least
  * @param {number} height
@@ -109,23 +109,23 @@ export function slicesIn({ begin, length }, row, { from, to }) {
  */
 export function arrange({ begin, length, depth, task }, members) {
   /** @type {Map<number, {begin: number, end: number, top: number, busyUntil: number[]}>} */
-  const strands = new Map([[0, { begin: 0, end: Infinity, top: 0, busyUntil: [] }]]);
+  const tasks = new Map([[0, { begin: 0, end: Infinity, top: 0, busyUntil: [] }]]);
   const rows = Uint32Array.from(members, (at) => {
     const end = begin[at] + length[at];
-    const strand = strands.get(task[at]) ?? { begin: begin[at], end, top: 0, busyUntil: [] };
-    strands.set(task[at], strand);
-    strand.end = Math.max(strand.end, end);
-    return claim(strand.busyUntil, depth[at], 1, begin[at], end);
+    const block = tasks.get(task[at]) ?? { begin: begin[at], end, top: 0, busyUntil: [] };
+    tasks.set(task[at], block);
+    block.end = Math.max(block.end, end);
+    return claim(block.busyUntil, depth[at], 1, begin[at], end);
   });
   /** @type {number[]} */
   const busyUntil = [];
-  for (const strand of strands.values()) {
-    strand.top = claim(busyUntil, 0, strand.busyUntil.length, strand.begin, strand.end);
+  for (const block of tasks.values()) {
+    block.top = claim(busyUntil, 0, block.busyUntil.length, block.begin, block.end);
   }
   /** @type {number[][]} */
   const byRow = [];
   members.forEach((at, place) => {
-    const row = rows[place] + (strands.get(task[at])?.top ?? 0);
+    const row = rows[place] + (tasks.get(task[at])?.top ?? 0);
     byRow[row] ??= [];
     byRow[row].push(at);
   });

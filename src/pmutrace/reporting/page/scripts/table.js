@@ -96,20 +96,20 @@ export class Table {
    * @param {number} largest
    */
   cell(column, row, largest) {
-    const [value, doubts] = [column.values[row], column.doubts[row]];
+    const [value, marks] = [column.values[row], column.marks[row]];
     const cell = element("td", value === null ? ABSENT : String(value), column.unit);
     if (column.heading === "verdict") cell.dataset.verdict = String(value).replace("?", "");
     if (typeof value === "number" && column.unit !== "text") {
-      cell.textContent = `${doubts ? "~" : ""}${column.isChange && value > 0 ? "+" : ""}${FORMATS[column.unit](value)}`;
+      cell.textContent = `${marks ? "~" : ""}${column.isChange && value > 0 ? "+" : ""}${FORMATS[column.unit](value)}`;
       if (column.unit === "time") cell.title = `${whole(value)} ns`;
       if (largest && value) {
         cell.classList.add("share");
         cell.style.backgroundSize = `${percent(Math.abs(value) / largest)} 100%`;
       }
     }
-    if (doubts) {
+    if (marks) {
       cell.classList.add("inexact");
-      cell.title = [cell.title, ...this.data.reasons.filter((_, bit) => (doubts >> bit) & 1)].join("\n").trim();
+      cell.title = [cell.title, ...this.data.reasons.filter((_, bit) => (marks >> bit) & 1)].join("\n").trim();
     }
     return cell;
   }

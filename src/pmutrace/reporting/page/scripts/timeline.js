@@ -4,10 +4,10 @@ import { change, view } from "page/address.js";
 import { sourceOf, threadsWithout } from "page/counted.js";
 import { byId, colour, element } from "page/dom.js";
 import { amount, TIME, whole } from "page/format.js";
+import { rowsOf, sumBy } from "page/intervals.js";
 import { Lane, STATE_LABELS, STATES } from "page/lane.js";
 import { RateChart } from "page/rates.js";
 import { chosenSlice, WHOLE_RANGE } from "page/scope.js";
-import { rowsOf, sumBy } from "page/stretches.js";
 
 /** @import { Scene } from "page/lane.js" */
 
@@ -79,7 +79,7 @@ export class Timeline {
     return { counts, compare };
   }
 
-  /** The busiest in the range are shown. Their order is that of the whole trace, so they keep still in a zoom.
+  /** Choose the lanes that are busiest in the range. They are sorted by the whole trace, so a zoom does not move them.
    * @param {Scope} scope
    * @param {Measure} measure
    */
@@ -102,7 +102,7 @@ export class Timeline {
       const lane = this.made.get(trace.lanes[at]) ?? new Lane(this.data, trace, at);
       this.made.set(trace.lanes[at], lane);
       const isCounted = counts.amounts[at] > 0;
-      lane.figure.textContent = isCounted ? amount(counts.amounts[at], measure, counts.doubts[at]) : "";
+      lane.figure.textContent = isCounted ? amount(counts.amounts[at], measure, counts.marks[at]) : "";
       return lane;
     });
   }

@@ -1,9 +1,9 @@
 // The call tree, weighed by one measure within the scope.
 
-import { INEXACT, sumBy } from "page/stretches.js";
+import { INEXACT, sumBy } from "page/intervals.js";
 
 /** A frame of the flame graph. `other` is the total in the other trace of a comparison.
- * @typedef {{frame: number, total: number, own: number, other: number, doubts: number, children: () => Branch[]}} Branch
+ * @typedef {{frame: number, total: number, own: number, other: number, marks: number, children: () => Branch[]}} Branch
  */
 
 /** @type {WeakMap<TreeData, Float64Array>} */
@@ -61,10 +61,10 @@ export class Tree {
       const { stacks } = scope.trace;
       return new Weights(this, sumBy(stacks, measure, scope, stacks.tag, this.size), null);
     }
-    const doubts = Uint8Array.from(data.inexact[measure], (isInexact) => isInexact * INEXACT);
+    const marks = Uint8Array.from(data.inexact[measure], (isInexact) => isInexact * INEXACT);
     const [own, before] = [data.own[measure], data.before?.[measure] ?? null];
-    if (isOldFirst && before) return new Weights(this, { amounts: before, doubts }, own);
-    return new Weights(this, { amounts: own, doubts }, before);
+    if (isOldFirst && before) return new Weights(this, { amounts: before, marks }, own);
+    return new Weights(this, { amounts: own, marks }, before);
   }
 }
 
@@ -76,10 +76,10 @@ export class Weights {
   constructor(tree, sums, other) {
     this.tree = tree;
     this.own = sums.amounts;
-    this.ownDoubts = sums.doubts;
+    this.ownMarks = sums.marks;
     this.total = tree.totals(this.own);
-    this.doubts = Uint8Array.from(sums.doubts);
-    for (let node = tree.size - 1; node > 0; node--) this.doubts[tree.data.parent[node]] |= this.doubts[node];
+    this.marks = Uint8Array.from(sums.marks);
+    for (let node = tree.size - 1; node > 0; node--) this.marks[tree.data.parent[node]] |= this.marks[node];
     this.otherOwn = other;
     this.other = other && tree.totals(other);
   }
@@ -90,14 +90,14 @@ export class Weights {
    */
   downward(isLeftOut, nodes = [0]) {
     const { next, data } = this.tree;
-    const branch = { frame: data.frame[nodes[0]], total: 0, own: 0, other: 0, doubts: 0 };
+    const branch = { frame: data.frame[nodes[0]], total: 0, own: 0, other: 0, marks: 0 };
     /** @type {Map<number, number[]>} */
     const below = new Map();
     for (const node of nodes) {
       branch.total += this.total[node];
       branch.own += this.own[node];
       branch.other += this.other?.[node] ?? 0;
-      branch.doubts |= this.doubts[node];
+      branch.marks |= this.marks[node];
       for (let child = node + 1; child < next[node]; child = isLeftOut?.[child] ? child + 1 : next[child]) {
         if (isLeftOut?.[child]) branch.own += this.own[child];
         else if (!this.total[child] && !this.other?.[child]) continue;
@@ -109,7 +109,7 @@ export class Weights {
     return { ...branch, children: () => children().filter(({ total }) => total) };
   }
 
-  /** The frames that counted, above their callers.
+  /** The inverted graph: the frames with self counts are on top, and their callers are below.
    * @param {Float64Array | null} isLeftOut
    * @returns {Branch}
    */
@@ -142,7 +142,7 @@ export class Weights {
         if (!group) {
           const children = () => this.#grouping(fresh.leaves, fresh.above, shown)();
           /** @type {Branch & {leaves: number[], above: number[]}} */
-          const fresh = { frame: frame[node], total: 0, own: 0, other: 0, doubts: 0, leaves: [], above: [], children };
+          const fresh = { frame: frame[node], total: 0, own: 0, other: 0, marks: 0, leaves: [], above: [], children };
           group = fresh;
           groups.set(frame[node], group);
         }
@@ -150,7 +150,7 @@ export class Weights {
         group.total += this.own[leaf];
         group.own += node === shown[leaf] ? this.own[leaf] : 0;
         group.other += this.otherOwn?.[leaf] ?? 0;
-        group.doubts |= this.ownDoubts[leaf];
+        group.marks |= this.ownMarks[leaf];
         group.leaves.push(leaf);
         group.above.push(parent[node]);
       });

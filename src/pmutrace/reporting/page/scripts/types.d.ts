@@ -20,7 +20,7 @@ interface TreeData {
   frame: Float64Array;
   names: string[];
   kinds: Kind[];
-  /** By frame, as names and kinds are. A frame that is no call is a sample's. */
+  /** By frame, as names and kinds are. A frame that is not a call comes from a sample. */
   isCall: boolean[];
   own: ByMeasure;
   inexact: ByMeasure;
@@ -29,7 +29,7 @@ interface TreeData {
 }
 
 /** What a lane counted between two times. A tag is a state, a node of the tree, or a line. */
-interface Stretches {
+interface Intervals {
   lane: Float64Array;
   tag: Float64Array;
   begin: Float64Array;
@@ -57,7 +57,7 @@ interface Slices {
   /** What `caused` adds to the total. */
   more: ByMeasure;
   /** 0 is exact, 1 is inexact, 2 was not counted, and 3 is exact except for `caused`. */
-  doubt: ByMeasure;
+  status: ByMeasure;
   waits: Record<string, Float64Array>;
   hasInexactWaits: Float64Array;
   /** A bit for each of `Data.reasons` that applies to any of the slice's figures. */
@@ -81,12 +81,12 @@ interface Trace {
   epoch: string;
   length: number;
   lanes: LaneData[];
-  rates: Stretches;
+  rates: Intervals;
   /** For each measure and lane, when its readings begin and end. Both are 0 for a lane that has none. */
   readings: Record<string, { first: Float64Array; last: Float64Array }>;
-  states: Stretches;
-  stacks: Stretches;
-  lines: Stretches | null;
+  states: Intervals;
+  stacks: Intervals;
+  lines: Intervals | null;
   slices: Slices;
 }
 
@@ -96,7 +96,7 @@ interface Column {
   unit: "text" | "count" | "time" | "ratio" | "percent";
   values: (string | number | null)[];
   /** By row, a bit for each of the reasons. */
-  doubts: Record<number, number>;
+  marks: Record<number, number>;
   measure: string | null;
   isChange: boolean;
 }
@@ -124,7 +124,7 @@ interface Data {
   advice: { timeline: string; flame: string; table: string };
 }
 
-/** The part of a trace that is looked at. */
+/** The time and the threads that the reader has selected. */
 interface Scope {
   trace: Trace;
   from: number;
@@ -139,5 +139,5 @@ interface Scope {
 interface Sums {
   amounts: Float64Array;
   /** With the bits INEXACT and ESTIMATED. */
-  doubts: Uint8Array;
+  marks: Uint8Array;
 }

@@ -1,11 +1,11 @@
-// Sum stretches within a range of time. One that crosses the edge gives its share, which is an estimate.
+// Sum intervals within a range of time. One that crosses an edge is split by time, which is an estimate.
 
 import { isAllZero } from "page/data.js";
 
 export const INEXACT = 1;
 export const ESTIMATED = 2;
 
-/** How much of a stretch lies in a range. A point at the range's end belongs to what follows, if anything does.
+/** How much of an interval lies in a range. A point at the range's end belongs to what follows, if anything does.
  * @param {number} begin
  * @param {number} length
  * @param {Scope} scope
@@ -21,10 +21,10 @@ export function shareOf(begin, length, { from, to, trace }) {
  */
 
 /** Every part of the page asks for the same range, so the last cut of each table is kept.
- * @type {WeakMap<Stretches, Cut>} */
+ * @type {WeakMap<Intervals, Cut>} */
 const cuts = new WeakMap();
 
-/** @param {Stretches} table
+/** @param {Intervals} table
  * @param {Scope} scope
  */
 function cut(table, scope) {
@@ -36,7 +36,7 @@ function cut(table, scope) {
   return made;
 }
 
-/** @param {Stretches} table
+/** @param {Intervals} table
  * @param {number[]} rows
  * @param {Scope} scope
  * @returns {Rows}
@@ -93,13 +93,13 @@ function addRows(sums, keys, amounts, rows) {
 }
 
 /** The rows of one lane that lie in the scope's range.
- * @param {Stretches} table
+ * @param {Intervals} table
  * @param {Scope} scope
  * @param {number} lane
  */
 export const rowsIn = (table, scope, lane) => cut(table, scope).byLane[lane].all;
 
-/** @param {Stretches} table
+/** @param {Intervals} table
  * @param {string | null} measure null for the number of calls
  * @param {Scope} scope
  * @param {Float64Array} keys the table's lanes or its tags
@@ -107,7 +107,7 @@ export const rowsIn = (table, scope, lane) => cut(table, scope).byLane[lane].all
  * @returns {Sums}
  */
 export function sumBy(table, measure, scope, keys, size, onlyTag = -1) {
-  const [sums, doubts] = [new Float64Array(size), new Uint8Array(size)];
+  const [sums, marks] = [new Float64Array(size), new Uint8Array(size)];
   const amounts = measure === null ? table.calls : table.amounts[measure];
   const inexact = measure === null ? null : table.inexact[measure];
   const withTag = (/** @type {Uint32Array} */ rows) =>
@@ -116,16 +116,16 @@ export function sumBy(table, measure, scope, keys, size, onlyTag = -1) {
     if (!isAllZero(amounts)) addRows(sums, keys, amounts, withTag(whole));
     for (const row of withTag(split)) {
       sums[keys[row]] += shareOf(table.begin[row], table.length[row], scope) * amounts[row];
-      if (amounts[row]) doubts[keys[row]] |= ESTIMATED;
+      if (amounts[row]) marks[keys[row]] |= ESTIMATED;
     }
     if (!inexact || isAllZero(inexact)) continue;
-    for (const row of withTag(all)) if (inexact[row]) doubts[keys[row]] |= INEXACT;
+    for (const row of withTag(all)) if (inexact[row]) marks[keys[row]] |= INEXACT;
   }
-  return { amounts: sums, doubts };
+  return { amounts: sums, marks };
 }
 
-/** Spread some stretches' amounts over equal steps of a range.
- * @param {Stretches} table
+/** Spread some intervals' amounts over equal steps of a range.
+ * @param {Intervals} table
  * @param {ArrayLike<number>} rows
  * @param {Float64Array | undefined} amounts
  * @param {Scope} scope
@@ -154,7 +154,7 @@ export function spread(table, rows, amounts, { from, to }, count) {
 
 /** For equal steps of a range, the key that has most of the amount, or 0. One more 0 ends the result.
  * This is a weighted majority vote in one pass, so the answer is sure only where one key has over half.
- * @param {Stretches} table
+ * @param {Intervals} table
  * @param {Uint32Array} rows
  * @param {Float64Array | undefined} amounts
  * @param {Float64Array} keys by tag
@@ -182,8 +182,8 @@ export function majorities({ begin, length, tag }, rows, amounts, keys, { from, 
   return leaders;
 }
 
-/** Samples are points, so their rate needs steps that hold several.
- * @param {Stretches} table
+/** How many steps to draw a rate in. Samples are points in time, so each step must be wide enough for several.
+ * @param {Intervals} table
  * @param {ArrayLike<number>} rows
  * @param {Measure} measure
  * @param {Scope} scope
