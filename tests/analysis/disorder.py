@@ -8,42 +8,42 @@ from pathlib import Path
 MODULE = "pmutrace._native.fold"
 
 
-def process(dice):
+def process(rng):
     app, spans = synthetic.Process(), [0]
     moves = [
-        lambda: spans.append(app.begin(dice.choice(["a", "b", ""]), n=dice.randrange(3))),
-        lambda: app.emit("span:begin", span_name="again", span_id=dice.choice(spans), tid=app.tid),
-        lambda: app.end(dice.choice(spans[-4:])),
-        lambda: app.python(dice.choice(["call", "resume"]), dice.choice("fgh")),
-        lambda: app.python(dice.choice(["return", "yield"])),
-        lambda: app.task(dice.randrange(4)),
-        lambda: app.work(dice.randrange(10 ** dice.randrange(1, 9))),
-        lambda: setattr(app, "tid", 100 + dice.randrange(3)),
-        lambda: setattr(app, "is_unread", dice.random() < 0.2),
+        lambda: spans.append(app.begin(rng.choice(["a", "b", ""]), n=rng.randrange(3))),
+        lambda: app.emit("span:begin", span_name="again", span_id=rng.choice(spans), tid=app.tid),
+        lambda: app.end(rng.choice(spans[-4:])),
+        lambda: app.python(rng.choice(["call", "resume"]), rng.choice("fgh")),
+        lambda: app.python(rng.choice(["return", "yield"])),
+        lambda: app.task(rng.randrange(4)),
+        lambda: app.work(rng.randrange(10 ** rng.randrange(1, 9))),
+        lambda: setattr(app, "tid", 100 + rng.randrange(3)),
+        lambda: setattr(app, "is_unread", rng.random() < 0.2),
         app.lose,
     ]
     app.begin("first", n=0)
     return app, moves
 
 
-def machine(dice):
-    kernel = synthetic.Machine(scope=dice.choice(["tasks", "machine"]))
+def machine(rng):
+    kernel = synthetic.Machine(scope=rng.choice(["tasks", "machine"]))
 
     def some():
-        return dice.randrange(-1, 4)
+        return rng.randrange(-1, 4)
 
     def syscall():
-        return f"syscall_{dice.choice(['entry', 'exit'])}_{dice.choice('rw')}"
+        return f"syscall_{rng.choice(['entry', 'exit'])}_{rng.choice('rw')}"
 
     moves = [
-        lambda: kernel.switch(dice.randrange(2), some(), some(), dice.choice([0, 1, 2, 16])),
-        lambda: kernel.emit(dice.randrange(2), syscall(), n=some()),
-        lambda: kernel.emit(dice.randrange(2), "sched_waking", tid=some()),
+        lambda: kernel.switch(rng.randrange(2), some(), some(), rng.choice([0, 1, 2, 16])),
+        lambda: kernel.emit(rng.randrange(2), syscall(), n=some()),
+        lambda: kernel.emit(rng.randrange(2), "sched_waking", tid=some()),
         lambda: kernel.emit(0, "sched_process_fork", child_comm="c" * 99, child_tid=some(), child_pid=some()),
         lambda: kernel.describe(some(), some()),
-        lambda: kernel.work(dice.randrange(2), dice.randrange(10 ** dice.randrange(1, 9))),
-        lambda: setattr(kernel, "context", dice.choice([{}, {"tid": some()}])),
-        lambda: kernel.lose(stream=dice.randrange(2)),
+        lambda: kernel.work(rng.randrange(2), rng.randrange(10 ** rng.randrange(1, 9))),
+        lambda: setattr(kernel, "context", rng.choice([{}, {"tid": some()}])),
+        lambda: kernel.lose(stream=rng.randrange(2)),
     ]
     kernel.emit(0, "first", n=0)
     return kernel, moves
@@ -76,14 +76,14 @@ if __name__ == "__main__":
     from pmutrace.analysis.timeline import RATES
 
     for seed in range(int(rounds)):
-        dice = random.Random(seed)
-        writer, moves = (process, machine)[seed % 2](dice)
-        for move in dice.choices(moves, [dice.random() ** 2 for _ in moves], k=400 if seed > 1 else 20_000):
+        rng = random.Random(seed)
+        writer, moves = (process, machine)[seed % 2](rng)
+        for move in rng.choices(moves, [rng.random() ** 2 for _ in moves], k=400 if seed > 1 else 20_000):
             move()
         folder = str(writer.save(Path(scratch, str(seed))))
         for by in ("name", "n", "cpu"):
             print(seed, by)
             check(
-                summarize(folder, by, tree=True, buckets=dice.choice([4, 9, 100])),
+                summarize(folder, by, tree=True, buckets=rng.choice([4, 9, 100])),
                 writer.env.get("scope") != "tasks",
             )

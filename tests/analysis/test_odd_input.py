@@ -119,7 +119,7 @@ ODD_FILES = {
 
 
 @pytest.mark.parametrize("cause", ODD_FILES)
-def test_a_symbols_file_that_is_none(tmp_path, cause):
+def test_a_symbols_file_of_the_wrong_kind(tmp_path, cause):
     pmutrace("record", "-o", tmp_path, "-e", "page-faults:u", "-c", "1", "--", "true")
     [path] = tmp_path.glob("kernel/*/.symbols.json")
     path.unlink()
@@ -128,7 +128,7 @@ def test_a_symbols_file_that_is_none(tmp_path, cause):
 
 
 @pytest.mark.parametrize("cause", ["larger than the limit", "damaged"])
-def test_a_session_file_that_is_none(tmp_path, home, cause):
+def test_a_session_file_of_the_wrong_kind(tmp_path, home, cause):
     pmutrace("create", "s", "-o", tmp_path)
     ODD_FILES[cause](*home.rglob("s.session"))
     assert cause in refusal("status")

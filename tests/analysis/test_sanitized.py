@@ -14,7 +14,7 @@ ROUNDS = 30
 
 
 @pytest.mark.needs("gcc")
-def test_events_in_any_order_upset_no_sanitizer_and_the_sums_agree(tmp_path):
+def test_events_in_any_order_cause_no_sanitizer_error_and_the_sums_agree(tmp_path):
     flags = ["-shared", "-fPIC", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     includes = [f"-I{NATIVE / name}" for name in ("include", "core", "python")]
     includes += [f"-I{sysconfig.get_path('include')}", "-DPY_SSIZE_T_CLEAN"]
