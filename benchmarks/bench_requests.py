@@ -1,4 +1,4 @@
-"""Spans in a server: beside OpenTelemetry's, through the middleware, and read back as a table."""
+"""What spans cost in a server: to write, to use through the middleware, and to read back as a table."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def cpu_time(*command: str | Path) -> float:
 
 
 def ask(connections: list[socket.socket], path: str) -> bytes:
-    """One request on each connection at once. The responses have no body."""
+    """Send one request on each connection at once, and return the last response. Responses have no body."""
     for connection in connections:
         connection.sendall(f"GET {path} HTTP/1.1\r\nHost: bench\r\n\r\n".encode())
     for connection in connections:

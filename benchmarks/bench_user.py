@@ -1,8 +1,8 @@
 """What a Python event costs, beside LTTng-UST from C, an empty function and viztracer.
 
-Times are the CPU time of the traced thread, which holds all of a tracer's work there, system calls included.
-LTTng's consumer daemon, which does its writing, is not charged to it.
-Forks and threads are timed by the wall clock, since their work is in more than one thread.
+Times are the CPU time of the traced thread, including its system calls. LTTng writes its trace in a consumer
+daemon, whose time is not counted. Forks and threads are timed by the wall clock, because their work is in
+more than one thread.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ int main(int argc, char **argv)
     printf("%f\n", (now() - start) / count);
 }
 """
-# Ten calls a turn make the loop's own share small. It is not subtracted.
+# Each iteration makes ten calls, so that the loop's own time is a small part. That time is not subtracted.
 TICKS = """
 import sys, time, pmutrace
 def empty(n): pass
@@ -104,7 +104,7 @@ for n in range(300):
     os.wait()
 print((time.perf_counter() - start) / 300 * 1e6)
 """
-# The first event joins the recording, which would make the smaller number of kinds look dearer.
+# The first event is not timed. It joins the recording, which would add more to the run with fewer kinds.
 KINDS = """
 import sys, time, pmutrace
 count = int(sys.argv[1])
@@ -175,7 +175,7 @@ def lttng_tick(scratch: Path, environment: dict[str, str], contexts: list[str], 
 
     lttng("create", "bench", "--output", scratch / "lttng")
     try:
-        # Room for every event: a discarded one would be cheaper.
+        # Make room for every event, because a discarded event would cost less than a written one.
         lttng("enable-channel", "-u", "--subbuf-size", "4M", "--num-subbuf", "8", "ticks")
         lttng("enable-event", "-u", "-c", "ticks", "bench:tick")
         if contexts:
@@ -244,7 +244,7 @@ def call_rows(scratch: Path) -> Iterator[Row]:
     work, peer_name = "`--calls` with three counters: added per call", "viztracer, no counters"
     yield Row(f"{work}, saving included", peer_name, ours - bare, peer - bare, "ns", 0.1)
     bare, ours, peer = map(statistics.median, running.values())
-    yield Row(f"{work}, while running", peer_name, ours - bare, peer - bare, "ns", 1.0)
+    yield Row(f"{work}, while running", peer_name, ours - bare, peer - bare, "ns", 0.7)
 
 
 def scaling_rows(scratch: Path) -> Iterator[Row]:
