@@ -314,7 +314,7 @@ Interpreter *interpreter_new(const Runtime *runtime, Codes *codes, int pid)
     bool fits = runtime->code_bytecode <= CODE_SIZE && last_field <= CODE_SIZE - 8 &&
                 runtime->code_first_line <= CODE_SIZE - 8 - VERSION_AFTER_FIRST_LINE && runtime->str_state_shift < 32;
     if (self) {
-        self->runtime =  fits ? *runtime : (Runtime){0};
+        self->runtime = fits ? *runtime : (Runtime){0};
         self->codes = codes;
         self->pid = pid;
     }

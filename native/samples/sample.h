@@ -15,14 +15,14 @@ struct plan {
     unsigned long long sample_type;
     unsigned long long period; /* for samples that have none of their own */
     int counters;              /* how many counters are read with each sample */
-    int words_per_counter;
-    int per_thread;   /* The kernel counts each thread by itself, because the event is inherited. */
-    int is_mixed;     /* We build the `callchain`. Otherwise it is what the kernel found by frame pointers. */
-    const char *steps; /* a letter for each field to write */
-    PyObject *totals; /* a bytearray with the value that each counter has reached on this CPU */
-    PyObject *filter; /* or None */
-    PyObject *pauser; /* for a timer at which threads are paused, or None */
-    int is_paused;    /* The event is a followed thread's own timer, so each sample should have a pause. */
+    int words_per_counter;     /* the size of each counter's reading */
+    int per_thread;            /* The kernel counts each thread by itself, because the event is inherited. */
+    int is_mixed;              /* We build the `callchain`. Otherwise the kernel finds it by frame pointers. */
+    const char *steps;         /* a letter for each field to write */
+    PyObject *totals;          /* a bytearray with the value that each counter has reached on this CPU */
+    PyObject *filter;          /* or None */
+    PyObject *pauser;          /* for a timer at which threads are paused, or None */
+    int is_paused;             /* The event is a followed thread's own timer, so each sample should have a pause. */
     /* With a pauser, it is called for a sample that has no pause, and returns whether to mark the stack. */
     PyObject *on_missed_pause;
 };
