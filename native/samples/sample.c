@@ -86,6 +86,6 @@ bool read_sample(struct sample *self, const struct plan *plan, const struct perf
     if (type & PERF_SAMPLE_STACK_USER)
         read_copy(&self->user, &in);
     if (in.is_short)
-        PyErr_SetString(PyExc_ValueError, "a sample is not as its plan says");
+        PyErr_SetString(PyExc_ValueError, "a sample does not match its plan");
     return !in.is_short;
 }

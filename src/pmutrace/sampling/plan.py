@@ -168,7 +168,9 @@ class Plan:
             period = 1 if event.type == BREAKPOINT else event.default_period
         if 0 < period < _SHORTEST_TIMER and self.is_timer:
             period = _SHORTEST_TIMER
-            self.warnings.append(f"sampling {event.label} every {period} ns, as the kernel does no less")
+            self.warnings.append(
+                f"sampling {event.label} every {period} ns, the shortest period that the kernel allows"
+            )
         if period:
             return {"sample_period": period}
         most = highest_frequency()
@@ -197,7 +199,7 @@ def _check(event: Event) -> list[str]:
     if re.match(_AUX_PMUS, event.pmu):
         raise Error(f"cannot record {event.label!r}: {event.pmu} needs an AUX buffer, which is not supported")
     if event.tool or event.uncore:
-        what = "is not a kernel event" if event.tool else "belongs to no task or instruction"
+        what = "is not a kernel event" if event.tool else "does not belong to a task or an instruction"
         raise Error(f"cannot sample {event.label!r}: it {what}; count it with 'pmutrace stat'")
     call_graph = event.options.get("call-graph")
     honoured = {"fp": ("call-graph",), "dwarf": ("call-graph", "stack-size")}.get(str(call_graph), ())

@@ -46,7 +46,7 @@ class Sampler:
         ]
         names = [each.event_class.name for each in self._plans]
         if twice := [name for name in names if names.count(name) > 1]:
-            raise Error(f"two sampled events are called {twice[0]!r}: give one another with a name= term")
+            raise Error(f"two sampled events are called {twice[0]!r}: rename one of them with a name= term")
         cpus = list(run.scope.cpus or online)
         wanted = self._channel.buffer_size or method.ring_size(self._plans, len(cpus))
         size = max(mmap.PAGESIZE, 1 << (wanted - 1).bit_length())
@@ -145,11 +145,11 @@ class Sampler:
         if overrun:
             notes.append(f"{overrun:,} samples were dropped by the kernel; sample less often, or raise -m")
         if dropped:
-            notes.append(f"{dropped:,} samples were past the size limit, or could not be written")
+            notes.append(f"{dropped:,} samples did not fit in the size limit, or could not be written")
         if not self._rings.knows_loss:
             notes.append("samples that were lost at the very end are unknown before Linux 6.0")
         if self._throttles:
-            notes.append(f"the kernel paused sampling {self._throttles:,} times, as it was too frequent")
+            notes.append(f"the kernel throttled sampling {self._throttles:,} times; sample less often")
         return Tally(sum(stream.written for stream in streams), overrun + dropped, tuple(notes))
 
     def store_names(self) -> list[str]:
