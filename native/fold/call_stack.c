@@ -19,21 +19,10 @@
 
 enum { MAX_STACK = 65536, MAX_SUSPENDED = 256 };
 
-static void frames_grow(Fold *fold, Frames *frames)
-{
-    size_t size = frames->size ? 2 * frames->size : 4;
-    Frame **larger = allocate(fold, size * sizeof(Frame *));
-    for (size_t at = 0; at < frames->used; at++)
-        larger[at] = frames->at[at];
-    release(fold, frames->at);
-    frames->at = larger;
-    frames->size = size;
-}
-
 static inline void frames_append(Fold *fold, Frames *frames, Frame *frame)
 {
     if (unlikely(frames->used == frames->size))
-        frames_grow(fold, frames);
+        frames->at = doubled(fold, frames->at, &frames->size, sizeof(Frame *));
     frames->at[frames->used++] = frame;
 }
 

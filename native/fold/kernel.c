@@ -11,10 +11,6 @@
 #include "timeline.h"
 #include "waits.h"
 
-/* sched_switch's prev_state. Preemption sets a higher bit than these. Which bit depends on the kernel. */
-enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_DEAD = 0x30, TASK_GONE = 0x70, TASK_NOT_RUNNABLE = 0xff };
-enum { TASK_NOLOAD = 0x400 };
-
 static int state_after(uint64_t prev_state)
 {
     if (!(prev_state & TASK_NOT_RUNNABLE))

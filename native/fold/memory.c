@@ -16,6 +16,17 @@ void *allocate(Fold *fold, size_t size)
     return block + 1;
 }
 
+void *doubled(Fold *fold, void *items, size_t *size, size_t item_size)
+{
+    size_t larger = *size ? 2 * *size : 4;
+    void *copy = allocate(fold, larger * item_size);
+    if (items)
+        memcpy(copy, items, *size * item_size);
+    release(fold, items);
+    *size = larger;
+    return copy;
+}
+
 void release(Fold *fold, void *memory)
 {
     if (!memory)

@@ -11,8 +11,6 @@
 #include "timeline.h"
 #include "tree.h"
 
-enum { TASK_DEAD = 0x30 }; /* in sched_switch's prev_state */
-
 static const Value NO_CHAIN;
 
 /* A thread that has left its CPU. */

@@ -67,13 +67,8 @@ Row *row_of_address(Fold *fold, int64_t pid, uint64_t address, RowKind kind)
 
 static void append(Fold *fold, Path *path, const Resolved *more)
 {
-    if (path->used + more->count > path->size) {
-        Site *larger = allocate(fold, (path->size = 2 * (path->used + more->count)) * sizeof(Site));
-        if (path->used)
-            memcpy(larger, path->sites, path->used * sizeof(Site));
-        release(fold, path->sites);
-        path->sites = larger;
-    }
+    while (path->used + more->count > path->size)
+        path->sites = doubled(fold, path->sites, &path->size, sizeof(Site));
     for (size_t at = 0; at < more->count; at++) {
         path->sites[path->used++] = more->sites[at];
         path->traits |= more->sites[at].traits;

@@ -7,6 +7,10 @@ enum { NAME_SIZE = 64 };
 /* A thread's state in the scheduler. */
 enum { RUNNING, WAITING, SLEEPING, BLOCKED, STATES, UNKNOWN = STATES };
 
+/* Bits of sched_switch's prev_state. Preemption sets a higher bit than these. Which bit depends on the kernel. */
+enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_DEAD = 0x30, TASK_GONE = 0x70, TASK_NOT_RUNNABLE = 0xff };
+enum { TASK_NOLOAD = 0x400 }; /* With TASK_UNINTERRUPTIBLE, older kernels give this for an idle kernel thread. */
+
 /* The last readings of a thread's or a CPU's counters. */
 typedef struct {
     bool has_begun;

@@ -29,17 +29,6 @@ static WaitState blocking(WaitState state)
     return state < FOR_SLEEP ? state : state - FOR_SLEEP + BLOCKS_IN_SLEEP;
 }
 
-static void *doubled(Fold *fold, void *items, size_t *size, size_t item_size)
-{
-    size_t larger = *size ? 2 * *size : 16;
-    void *copy = allocate(fold, larger * item_size);
-    if (items)
-        memcpy(copy, items, *size * item_size);
-    release(fold, items);
-    *size = larger;
-    return copy;
-}
-
 static void note_change(Fold *fold, Thread *thread, WaitState state)
 {
     Changes *changes = &thread->changes;

@@ -92,11 +92,16 @@ def _all(value: bool, length: int) -> Any:
     return pyarrow.repeat(_cast(_scalar(pyarrow.uint8(), value), _FLAG), length)
 
 
+def _is_set_in(slices: Slices, name: str) -> Any:
+    """A column that is all zero has no memory yet, so it is not read."""
+    return _all(False, len(slices)) if name in slices.blank else _is_set(getattr(slices, name))
+
+
 def _is_inexact(slices: Slices) -> Any:
     """Whether any figure is inexact: a total, what the span caused, or its waits."""
     if slices.shared_wait_marks:
         return _all(True, len(slices))
-    flags = _all(False, len(slices)) if "inexact" in slices.blank else _is_set(slices.inexact)
+    flags = _is_set_in(slices, "inexact")
     if "caused_inexact" in slices.blank:
         return flags
     counters = sum(bit for measure, bit in slices.bits.items() if is_counter(measure))
@@ -132,14 +137,14 @@ def _part(slices: Slices, schema: Any, pattern: str) -> Any:
     places = _array(pyarrow.uint32(), slices.name)
     columns = {"name": _texts(slices, places, _TEXT)}
     columns |= {name: _array(_FIRST[name], getattr(slices, name)) for name in ("begin", "end", "id", "tid")}
-    columns["parent"] = _array(_UINT, slices.parent, _is_set(slices.parent))
+    columns["parent"] = _array(_UINT, slices.parent, _is_set_in(slices, "parent"))
     columns["elapsed"] = _call("subtract", columns["end"], columns["begin"])
     columns["time"] = _array(_INT, slices.total[TIME])
     if "pid" not in slices.blank:
         columns["pid"] = _array(_LAST["pid"], slices.pid, _is_set(slices.pid))
     elif slices.process:
         columns["pid"] = pyarrow.repeat(_scalar(_LAST["pid"], slices.process), len(slices))
-    columns["unfinished"] = _is_set(slices.unfinished)
+    columns["unfinished"] = _is_set_in(slices, "unfinished")
     columns["inexact"] = _is_inexact(slices)
     for field in slices.fields:
         key = _FIELD + field.name
