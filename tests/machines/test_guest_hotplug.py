@@ -1,4 +1,4 @@
-"""CPUs that come and go while recording."""
+"""CPUs that come and go while recording or counting."""
 
 import contextlib
 import mmap
@@ -11,7 +11,7 @@ from kernel.driving import channel, events, record, run_of
 from pmutrace.control.settings import Scope
 from pmutrace.sampling.sampler import Sampler
 
-from support import run
+from support import pmutrace, run
 
 ONLINE = Path("/sys/devices/system/cpu/cpu1/online")
 ON_CPU_1 = f"echo 1 > {ONLINE}; taskset -c 1 sh -c 'sync; sync; sync'"
@@ -52,3 +52,15 @@ def test_a_cpu_that_goes_and_returns_is_recorded_with_no_stale_counter(tmp_path)
     wanted = channel("syscall_entry_sync", contexts=["perf:cpu:page-faults"])
     assert record(tmp_path, ["sh", "-c", script], wanted).tally.lost == 0
     assert [event["perf_cpu_page_faults"] for event in events(tmp_path, "syscall_entry_sync")] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "cause"),
+    [(1, 0, "CPU 1 went offline"), (0, 1, "CPU 1 came online")],
+    ids=["goes", "comes"],
+)
+def test_stat_marks_its_count_when_a_cpu_changes_and_changes_back(first, then, cause):
+    ONLINE.write_text(str(first))
+    script = f"echo {then} > {ONLINE}; sleep 0.1; echo {first} > {ONLINE}"
+    shown = pmutrace("stat", "-a", "-e", "cpu-clock", "--", "sh", "-c", script).stderr
+    assert f"{cause} during the count" in shown
