@@ -86,3 +86,11 @@ def test_a_switch_from_the_arguments_equals_the_kernels_record(tmp_path):
     # The kernel may skip a program that reads the record, so that channel may have fewer events.
     assert not theirs - ours
     assert len({dict(fields)["prev_state"] for fields in theirs}) >= 3
+
+
+def test_a_filter_on_a_switch_sees_its_fields_and_its_counter(tmp_path):
+    text = 'prev_comm == "sle*" && prev_state == 1 && $ctx.perf_cpu_page_faults < 0xFFFFFFFF'
+    wanted = channel(Rule("sched_switch", filter=text), contexts=["perf:cpu:page-faults"])
+    record(tmp_path, ["sleep", "0.2"], wanted)
+    kept = {(event["prev_comm"], event["prev_state"]) for event in events(tmp_path, "sched_switch")}
+    assert kept == {("sleep", 1)}

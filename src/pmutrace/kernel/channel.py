@@ -47,12 +47,11 @@ def _user_strings(choice: Choice) -> tuple[String, ...]:
 
 
 def _with_cheapest_source(choice: Choice, settings: Channel) -> Choice:
-    """Contexts with stacks and the cause of a wait need perf's record of a switch. All others do not."""
-    needs_record = any(
-        context.kind == "wait" or context.source in contexts.STACKS
-        for context in (*settings.contexts, *choice.contexts)
-    )
-    if needs_record or choice.source.name != switches.NAME or not isinstance(choice.source.hook, Tracepoint):
+    """Record a switch from the tracepoint's arguments, unless a stack or a wait needs perf's record."""
+    if choice.source.name != switches.NAME or not isinstance(choice.source.hook, Tracepoint):
+        return choice
+    wanted = {context.source for context in (*settings.contexts, *choice.contexts)}
+    if settings.has_stacks() or wanted & contexts.CALLSTACKS:
         return choice
     return choice._replace(source=switches.from_arguments(choice.source))
 

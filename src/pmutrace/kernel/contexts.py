@@ -81,7 +81,7 @@ _MAKERS: dict[str, Maker] = {
 }
 # Their code is too long to repeat in each variant of a program.
 LONG_CODE = tuple(f"v{name}" for name in _IDS)
-STACKS = ("stack", "callstack-kernel", "callstack-user")
+CALLSTACKS = {"callstack-kernel", "callstack-user"}
 NAMES = (*_MAKERS, *_REFUSED)
 
 
