@@ -36,7 +36,7 @@ static char page_paths[MAX_BOARDS][PATH_MAX], chosen_home[PATH_MAX];
     for (struct board *board = boards; board < boards + MAX_BOARDS; board++) \
         if (board->page_path)
 
-bool is_passing_error(int error)
+bool is_temporary_error(int error)
 {
     return error && error != -ENOENT && error != -ENOTDIR && error != -EACCES && error != -EPERM && error != -ELOOP
         && error != -ENAMETOOLONG && error != -EINVAL && error != -EPROTO;
@@ -167,7 +167,7 @@ static int open_page(struct board *board)
     struct stat status;
     int fd = file_open(AT_FDCWD, board->page_path, O_RDONLY);
 
-    if (fd < 0 && is_passing_error(fd))
+    if (fd < 0 && is_temporary_error(fd))
         return fd;
     /* A page that we may not open is remembered too, so that it does not look new at each tick. */
     int error = fd >= 0 ? SYSTEM(fstat(fd, &status)) : SYSTEM(stat(board->page_path, &status));
@@ -224,7 +224,7 @@ static void read_plan(const char *name, void *argument)
         error = reading->on_plan(&plan, error);
     }
     plan_free(&plan);
-    if (is_passing_error(error))
+    if (is_temporary_error(error))
         reading->error = error;
 }
 
@@ -273,7 +273,7 @@ int boards_read(int (*on_plan)(struct plan *plan, int parse_error))
             drop(board);
         if (!error)
             error = read_board(board, &reading);
-        if (is_passing_error(error))
+        if (is_temporary_error(error))
             reading.error = error;
     }
     return reading.error;

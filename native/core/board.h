@@ -51,4 +51,4 @@ int boards_read(int (*on_plan)(struct plan *plan, int parse_error));
 void boards_mark_read(void);
 
 /* Whether a negative errno is temporary, so that it is worth trying again later. */
-bool is_passing_error(int error);
+bool is_temporary_error(int error);

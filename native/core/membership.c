@@ -95,7 +95,7 @@ static int join(struct plan *plan)
     int error = run_join(&run, plan);
 
     if (error) {
-        if (error != -ENOENT && (is_late || !is_passing_error(error)))
+        if (error != -ENOENT && (is_late || !is_temporary_error(error)))
             run_report_failure(plan, error);
         return error;
     }
@@ -138,7 +138,7 @@ static int apply_plan(struct plan *plan, int parse_error)
         return parse_error;
     while (run && strcmp(run->plan.token, plan->token))
         run = run->next;
-    if (parse_error == -EPROTO || (parse_error && !run && (is_late || !is_passing_error(parse_error))))
+    if (parse_error == -EPROTO || (parse_error && !run && (is_late || !is_temporary_error(parse_error))))
         run_report_failure(plan, parse_error);
     if (parse_error)
         return parse_error;

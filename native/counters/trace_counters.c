@@ -22,7 +22,7 @@ static PyObject *trace_counters_new(PyTypeObject *type, PyObject *args, PyObject
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "y#p|L", names, &recipe, &size, &may_map, &clock_offset))
         return NULL;
     if (!counters_check_recipe(recipe, size, &slots))
-        return PyErr_Format(PyExc_ValueError, "these bytes are no recipe");
+        return PyErr_Format(PyExc_ValueError, "these bytes are not a valid recipe");
     TraceCounters *self = (TraceCounters *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;

@@ -86,7 +86,7 @@ static bool can_reach_any(const char *places)
         int fd = file_open(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
         if (fd >= 0)
             close(fd);
-        if (fd >= 0 || is_passing_error(fd))
+        if (fd >= 0 || is_temporary_error(fd))
             return true;
     }
     return false;

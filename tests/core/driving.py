@@ -9,11 +9,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import posted
+
 from pmutrace import open_trace
 from pmutrace.control.contexts import parse as parse_context
-from pmutrace.control.settings import USER, Channel, Rule, Run
-from pmutrace.session import programs
-from pmutrace.trace import clock
+from pmutrace.control.settings import USER, Channel, Rule
 
 import support
 
@@ -129,25 +129,8 @@ def channel(name="channel0", rules=(Rule("*"),), **settings):  # noqa: B008
     return Channel(name, USER, tuple(rules), **settings)
 
 
-class Posted:
-    """A run on the standing boards."""
-
-    def __init__(self, path, channels):
-        path.mkdir()
-        self.path = path
-        self.run = Run(os.urandom(8).hex(), "test", 1, str(path), clock.measure(), ())
-        self.recorder = programs.ProgramRecorder.for_session(self.run)
-        self.change(*channels)
-
-    def change(self, *channels):
-        self.run = self.run._replace(channels=channels)
-        self.recorder.change(self.run)
-
-    def stop(self):
-        try:
-            return self.recorder.stop()
-        finally:
-            self.recorder.close()
+class Posted(posted.Posted):
+    """A run with checks of the files that the core wrote."""
 
     def events(self):
         return events_in(self.path)

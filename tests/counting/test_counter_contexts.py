@@ -93,7 +93,7 @@ def test_a_recipe_is_checked_before_it_is_used():
     # The count of slots and of entries, and an entry's slot, way and size of attr.
     damaged += [recipe[:at] + b"\xff" * 4 + recipe[at + 4 :] for at in (0, 4, 8, 16, 28)]
     for bad in damaged:
-        with pytest.raises(ValueError, match="no recipe"):
+        with pytest.raises(ValueError, match="not a valid recipe"):
             TraceCounters(bad, True)
 
 

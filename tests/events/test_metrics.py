@@ -81,7 +81,7 @@ def test_names_are_typed_as_in_specs_and_one_counter_is_one_input(skylake):
         ("#smt", "did you mean 'smt_on'"),
         ("tma_retirng", "did you mean 'tma_retiring'"),
         ("TopdownL1", "is a group of metrics"),
-        ("cycles / #num_cores", "does not tell the constant #num_cores"),
+        ("cycles / #num_cores", "the constant #num_cores is not known"),
         pytest.param("(" * 5000, "nested more than 100 deep", id="deep"),
         pytest.param("1+" * 40_000, "the limit is 65,536", id="long"),
     ],

@@ -169,10 +169,10 @@ def _direct_reads() -> str:
     if len(pmus) > 1:
         raise Refusal("reads", UNSUPPORTED, "direct reads are unsafe on a hybrid CPU, so read() is used")
     if os.uname().machine == "aarch64":
-        cause = "the kernel keeps the registers from user mode; set 'sysctl kernel.perf_user_access=1'"
+        cause = "programs may not read the registers; set 'sysctl kernel.perf_user_access=1'"
     else:
         cause = (
-            f"the kernel keeps rdpmc from user mode; write 1 to /sys/bus/event_source/devices/{pmus[0]}/rdpmc"
+            f"programs may not use rdpmc; write 1 to /sys/bus/event_source/devices/{pmus[0]}/rdpmc"
         )
     raise Refusal("reads", DENIED, cause)
 

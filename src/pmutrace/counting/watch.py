@@ -44,18 +44,20 @@ class Watch:
         self._take_signal(0)  # Take a pending Ctrl-C, if the command ended on it before we saw it.
         _signal.pthread_sigmask(_signal.SIG_SETMASK, self._mask)
 
-    def wait(self, deadline: int | None, chores: Sequence[Callable[[], None]], poll: int = _POLL_NS) -> bool:
+    def wait(
+        self, deadline: int | None, callbacks: Sequence[Callable[[], None]], poll: int = _POLL_NS
+    ) -> bool:
         """Return True when the run is over, or False if `deadline` (monotonic ns) comes first.
 
-        Meanwhile, call each of `chores` every `poll` ns.
+        Meanwhile, call each of `callbacks` every `poll` ns.
         """
         while not self._has_ended():
             left = None if deadline is None else deadline - time.monotonic_ns()
             if left is not None and left <= 0:
                 return False
-            for chore in chores:
-                chore()
-            if chores or (not self._command and (self._pids or self._tids)):
+            for callback in callbacks:
+                callback()
+            if callbacks or (not self._command and (self._pids or self._tids)):
                 left = min(left or poll, poll)
             if self._take_signal(left):
                 self._pass_on()

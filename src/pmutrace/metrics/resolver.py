@@ -223,7 +223,7 @@ class _Names(language.Names):
     def constant(self, name: str) -> int:
         value = constants.value(name, self._resolver.machine, self._resolver.cpus, self._pmu)
         if value is None:
-            return self.builder.add(ABSENT, f"this machine does not tell the constant #{name}")
+            return self.builder.add(ABSENT, f"the constant #{name} is not known on this machine")
         return self.builder.add(NUMBER, float(value))
 
     def answer(self, question: str, name: str) -> int:
