@@ -50,6 +50,15 @@ static void mark_overlap(Frame *span)
     }
 }
 
+/* A span that stayed open while its generator was suspended has counts of the consumer. They are then missing from
+ * the self counts of the frame around it. */
+static void mark_yield(Frame *span)
+{
+    mark(&span->marks, OVERLAPPED, ~BIT(ELAPSED));
+    if (span->below)
+        mark(&span->below->marks, OVERLAPPED, ~BIT(ELAPSED));
+}
+
 /* Any thread may end a span. But it cannot read the counters of the span's own thread, so the span is then unfinished,
  * unless it is in a task that is not running. */
 static inline void end_span(Fold *fold, const Thread *thread, Frame *span)
@@ -95,6 +104,8 @@ static inline void act(Fold *fold, Thread *thread, Step *step, const Event *even
             frame->is_call = false;
             frame->row->calls -= frame->serial > fold->window.last_serial;
         }
+        if (frame && unlikely(step->wait != NO_SLOT))
+            mark_yield(frame);
         if (frame)
             end_span(fold, thread, frame);
         else

@@ -155,6 +155,28 @@ def test_generators_that_take_turns_are_marked(record):
     assert marks == {"a": ["overlapped"], "b": ["overlapped"], "alone": None}
 
 
+def test_generators_whose_spans_nest_are_marked(record):
+    recorded = record("""
+        import contextlib
+        @span("inner")
+        def inner():
+            yield
+        @span("outer")
+        def outer():
+            for _ in inner():
+                touch(1000)
+                yield
+        @contextlib.contextmanager
+        def helper():
+            with span("helper"):
+                yield
+        with helper(), span("consumer"):
+            list(outer())
+    """)
+    marks = {name: row["inexact"].get("perf_thread_page_faults") for name, row in recorded.rows.items()}
+    assert marks == {"helper": None} | {name: ["overlapped"] for name in ("inner", "outer", "consumer")}
+
+
 def test_a_thread_of_gevents_pool_is_charged_to_each_caller_in_turn(record):
     recorded = record("""
         import contextlib, gevent

@@ -208,6 +208,7 @@ class Plan:
             slots |= _payload(class_, {"line": "def_line", "file": "def_file"}) or {}
         elif action == SPAN_END:
             slots |= _payload(class_, {"state": vocabulary.SPAN_CONTINUES}) or {}
+            slots |= _payload(class_, {"wait": vocabulary.SPAN_YIELDS}) or {}
         elif action in (GC_BEGIN, GC_END):
             label = _COLLECTION
         elif action in (ENTER, LEAVE):

@@ -32,7 +32,7 @@ REASONS = {
     "unfinished": "the beginning or end of a call is missing, so only the part that was seen is counted",
     "unseen-switch": "a thread changed CPU or left it with no event to say when",
     "shared-cpu": "per-CPU counts may include other threads' work; also record sched:sched_switch",
-    "overlapped": "spans overlapped in one thread or task without nesting, so each has counts of the other",
+    "overlapped": "spans did not nest, or one stayed open across a yield, so they have each other's counts",
     "still-running": "another thread still worked for a call at its end, and is counted up to its last event",
     "unlinked": "the coroutines' framework does not show which tasks a call starts, so they are left out",
     "partial": "the counter was recorded in only some of the processes or traces",

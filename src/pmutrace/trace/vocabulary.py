@@ -11,6 +11,8 @@ SPAN_END = "span:end"
 # A field of SPAN_END. The decorated function returned a coroutine, and the coroutine's span replaces this
 # one.
 SPAN_CONTINUES = "span_continues"
+# A field of SPAN_END. The span's block has a `yield`, so the span also counted its generator's consumer.
+SPAN_YIELDS = "span_yields"
 # function ("module.qualname"), tid, def_line, def_file. A call begins. Most events leave def_file empty.
 CALL = "python:call"
 # The same fields. A generator or coroutine resumes. A frame opens, but it does not count as a new call.
