@@ -56,6 +56,18 @@ def test_a_costly_span_is_charged_for_the_tasks_that_it_starts_and_no_others(scr
     assert "errors: none\n  actions" in listing_with("fired: 1, last by span 'costly' caused 3")
 
 
+def test_a_span_whose_counter_was_not_read_is_reported_as_not_looked_at(script, program):
+    script("add-trigger --condition=span-exceeds --counter=page-faults --count=500 --action=notify")
+    app = program()
+    app("import ctypes")
+    app(span("first", "pass"))
+    app(
+        "ctypes.CDLL(None).prctl(31, 0, 0, 0, 0); touch(100); time.sleep(0.01)"
+    )  # PR_TASK_PERF_EVENTS_DISABLE
+    app(span("unread", "touch(1000)"))
+    assert "fired: 0" in listing_with("1 events or spans could not be looked at")
+
+
 def test_rate_policies_choose_among_the_firings_and_a_burst_does_not_fill_the_disk(script, program, tmp_path):
     script(RECORDER)
     script(

@@ -172,7 +172,7 @@ class CostlySpan(_Spans):
                 name = slices.texts[slices.name[at]]
                 if (name, slices.id[at]) not in self._ended or field not in slices.caused:
                     continue
-                if slices.absent[at] >> slices.bits[field] & 1 or slices.unfinished[at]:
+                if slices.absent[at] & slices.bits[field] or slices.unfinished[at]:
                     continue
                 checked += 1
                 if (cost := slices.caused[field][at]) > self._limit:
