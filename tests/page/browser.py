@@ -139,7 +139,16 @@ class Browser:
         self._at(*place, **options).click().perform()
 
     def double_click(self, *place, **options):
-        self._at(*place, **options).double_click().perform()
+        """On a busy machine the two clicks can be too far apart for the browser, so they are repeated."""
+        self.driver.execute_script(
+            "const seen = document.body.dataset; delete seen.doubleClick;"
+            "document.addEventListener('dblclick', () => { seen.doubleClick = 'yes'; }, {once: true});"
+        )
+        for _ in range(5):
+            self._at(*place, **options).double_click().perform()
+            if self.driver.execute_script("return document.body.dataset.doubleClick"):
+                return
+        raise AssertionError("the browser saw no double click")
 
     def drag(self, selector, start, stop):
         actions = self._at(selector, across=start).click_and_hold()
