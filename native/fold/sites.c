@@ -7,7 +7,7 @@
 
 enum { MAX_CACHED = 1 << 19 };
 /* As in analysis/sites.py. */
-enum { IS_PYTHON = 1, IS_NAMELESS = 2, IS_RUNTIME = 4 };
+enum { IS_PYTHON = 1, IS_NAMELESS = 2, IS_RUNTIME = 4, IS_KERNEL = 8 };
 
 /* What an address means from `since` to `until`: a function, and then those that it was inlined in. */
 typedef struct {
@@ -75,6 +75,20 @@ static void append(Fold *fold, Path *path, const Resolved *more)
     }
 }
 
+/* Find the innermost frame of a program that has no lines, if the first line above it is the C library's. That line
+ * only started the program or called it back, and must not get its cost. */
+static const Site *called_by_runtime(const Path *path)
+{
+    const Site *innermost = NULL;
+    for (const Site *site = path->sites; site < path->sites + path->used; site++) {
+        if (!(site->traits & IS_NAMELESS))
+            return site->traits & IS_RUNTIME ? innermost : NULL;
+        if (!innermost && !(site->traits & IS_KERNEL))
+            innermost = site;
+    }
+    return NULL;
+}
+
 /* With --by line or --by file, a frame that has no line counts as part of its caller. So do the frames of the
  * interpreter in a stack that has Python frames. */
 static void leave_out(Path *path)
@@ -82,9 +96,10 @@ static void leave_out(Path *path)
     int unwanted = IS_NAMELESS | (path->traits & IS_PYTHON ? IS_RUNTIME : 0);
     if (!(path->traits & unwanted))
         return;
+    const Site *spared = path->traits & IS_PYTHON ? NULL : called_by_runtime(path);
     size_t kept = 0;
     for (size_t at = 0; at < path->used; at++)
-        if (!(path->sites[at].traits & unwanted))
+        if (!(path->sites[at].traits & unwanted) || &path->sites[at] == spared)
             path->sites[kept++] = path->sites[at];
     path->used = kept ? kept : 1;
 }

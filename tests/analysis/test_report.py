@@ -236,6 +236,14 @@ def test_diff_marks_a_verdict_across_a_loss(pair, tmp_path):
     assert "better?" in pmutrace("diff", pair[0], app.save(tmp_path / "lossy")).stdout
 
 
+@pytest.mark.parametrize(("routes", "is_advised"), [(["(unmatched)"], True), (["(unmatched)", "/"], False)])
+def test_a_report_with_no_known_route_says_how_to_get_routes(tmp_path, routes, is_advised):
+    app = Process()
+    for route in routes:
+        app.span("request", 5, route=route)
+    assert ("route=" in pmutrace("report", app.save(tmp_path / "t"), "--by", "route").stdout) == is_advised
+
+
 def test_rows_of_plain_events_say_that_they_have_the_work_before_them(tmp_path):
     app = Process()
     for query in ("slow", "quick"):

@@ -92,6 +92,8 @@ def test_a_suspended_task_waits_for_what_it_awaits_and_then_for_the_loop(record,
     assert found(recorded) == waits | {"children": ["sleep"], "thread": ["sleep"], "late": [], "woken": []}
     assert recorded.rows["sleep"]["waits"]["sleep"] == pytest.approx(PLANTED, rel=0.03)
     assert min(recorded.rows[name]["waits"]["loop"] for name in ("late", "woken")) > 0.97 * PLANTED
+    # A task names its wait before it waits, so that event must not get a row with the work before it.
+    assert {row["kind"] for row in json.loads(recorded.text("--by", "wait", "--json"))["rows"]} == {"sample"}
 
 
 def test_a_greenlet_waits_too(record):

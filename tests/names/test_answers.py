@@ -101,6 +101,40 @@ def test_callers_add_up_through_the_interpreter_and_through_recursion(trace):
     assert "did you mean 'serve'" in pmutrace("report", trace, "--callers", "srve", check=False).stderr
 
 
+def test_the_c_librarys_line_does_not_get_the_cost_of_code_without_lines(tmp_path):
+    start = 0x4000
+    frames = FRAMES | {(10, start): Frame("start", module="/lib/libc.so.6", file="start.c", line=58, start=2)}
+    kernel = Machine()
+    for period, stack in (5, [FAULT, EVAL, start]), (70, [FAULT, MEMSET, EVAL, start]), (900, [FAULT, start]):
+        kernel.emit(0, "cycles", ip=FAULT, pid=10, tid=10, period=period, callchain=stack)
+    own = totals(save(kernel, tmp_path / "t", frames), "--by", "line", measure="cycles", figure="self")
+    assert own == {"eval\n (no line)": 5, "memset.S:70": 70, "start.c:58": 900}
+
+
+@pytest.mark.parametrize("callee", ["memset", "do_fault"])
+def test_callers_by_line_of_a_function_that_has_no_row_by_line(trace, callee):
+    assert totals(trace, "--callers", callee, "--by", "line", measure="cycles") == {"/srv/app.py:4": 100}
+
+
+@pytest.mark.parametrize(
+    "typed", ["shop::table<...>::grow", "shop::tab...::grow #2", "table<int, pair<a, b>>::grow"]
+)
+def test_callers_takes_a_name_as_a_table_shortens_it(tmp_path, typed):
+    kernel = Machine()
+    kernel.emit(0, "cycles", ip=PACK, pid=10, tid=10, period=7, callchain=[PACK, MAIN])
+    frames = FRAMES | {(10, PACK): Frame("shop::table<int, pair<a, b>>::grow", module="/v/shop.so", start=1)}
+    assert sums(save(kernel, tmp_path / "t", frames), "--callers", typed) == {"main": (7, 7)}
+
+
+def test_our_own_wrapper_is_not_a_caller(tmp_path):
+    kernel = Machine()
+    kernel.emit(0, "cycles", ip=PACK, pid=10, tid=10, period=7, callchain=[LOAD, PACK, MAIN])
+    wrapper = Frame("run_job", module="/v/pmutrace/_native/tracer.so", file="jobs.c", line=3, start=1)
+    trace = save(kernel, tmp_path / "t", FRAMES | {(10, PACK): wrapper})
+    assert list(rows(trace, "--callers", "load")) == ["main"]
+    assert list(rows(trace, "--callers", "load", "--by", "line")) == ["/srv/app.py:9"]
+
+
 def test_callers_of_a_span(tmp_path):
     app = Process()
     for outer, counts in {"read": [1, 2], "write": [40]}.items():

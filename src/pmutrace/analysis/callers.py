@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pmutrace.analysis import typed_names
 from pmutrace.analysis.rows import ELAPSED, Cell, Row
 from pmutrace.analysis.sites import is_runtime
 from pmutrace.analysis.summary import Summary
@@ -60,14 +61,7 @@ def _function(summary: Summary, name: str) -> Row:
             known[key] = known[key].plus(row) if key in known else row._replace(name=key)
     if not known:
         raise Error("the trace has no stacks: record with -g, --calls or spans")
-    typed = name.strip()
-    bare = {key: key.partition(" (")[0] for key in known}
-    matches = (
-        [key for key in (name, typed) if key in known][:1]
-        or [key for key in known if bare[key] == typed]
-        or [key for key in known if bare[key].endswith((f".{typed}", f":{typed}"))]
-        or [key for key in known if bare[key].lower() == typed.lower()]
-    )
+    typed, matches = name.strip(), typed_names.candidates(name, known)
     if len(matches) > 1:
         raise Error(
             f"{typed!r} could be several functions: choose from {', '.join(map(repr, sorted(matches)[:20]))}"

@@ -68,6 +68,7 @@ class Request(NamedTuple):
     slices: Wanted | None = None
     window: Window = Window()
     by_frame: str = ""  # line, file or module
+    callee: str | None = None
     changes: tuple[tuple[int, bytes], ...] | None = None  # of this part's threads, as waits.py gives them
     lacks_changes: bool = False  # The kernel's trace lost events, so some changes may be missing.
 
@@ -144,7 +145,8 @@ class PartSums:
         name, file = known.name(place), known.file(place)
         for slices in self.slices if text >= 0 else ():
             slices.texts.renamed[text] = name
-        site = Site("python", name, None, None if file == functions.UNKNOWN_FILE else file, place[2] or None)
+        known_file = None if file == functions.UNKNOWN_FILE else file
+        site = Site("python", name, None, known_file, place[2] or None, plain_name=place[0])
         return row._replace(name=name, site=site)
 
     def _needs_threads(self) -> bool:
@@ -208,7 +210,7 @@ class PartSums:
         from pmutrace.symbols.parts import symbols_of
 
         known = symbols_of(self._part) if self._plan.has_stacks else Functions(trace, classes, streams)
-        return Sites(known, request.by_frame, request.naming)
+        return Sites(known, request.by_frame, request.naming, request.callee)
 
     def _outside(self, folded: Folded) -> list[Row]:
         """The threads' rows again, with what each counted in no span or call as its `own`."""

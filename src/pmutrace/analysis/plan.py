@@ -241,7 +241,9 @@ class Plan:
         """The slot and format of the value that rows are grouped by, if the class has it."""
         # A task switch names the next task, but the counts before it belong to the previous one.
         is_coming_task = class_.name == vocabulary.TASK_SWITCH and self._by in ("task_id", "task_name")
-        if self.grouping == BY_NAME or is_coming_task:
+        # In the same way, a task names its wait before it waits.
+        is_coming_wait = class_.name == vocabulary.WAIT_BEGIN and self._by == "wait"
+        if self.grouping == BY_NAME or is_coming_task or is_coming_wait:
             return {}
         slot = class_.slot(self._by)
         # --off-cpu lists the threads only to name them. Their `status` is not that of a request.

@@ -127,6 +127,7 @@ class Site(NamedTuple):
     module: str | None = None
     file: str | None = None
     line: int | None = None
+    plain_name: str | None = None  # of a function, without what tells it from others of that name
 
 
 class Row(NamedTuple):

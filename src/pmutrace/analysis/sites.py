@@ -6,26 +6,31 @@ import os
 import re
 from collections.abc import Callable
 
+from pmutrace.analysis import typed_names
 from pmutrace.analysis.lttng_symbols import Functions
 from pmutrace.analysis.rows import Site
-from pmutrace.symbols.frame import PYTHON, Frame
+from pmutrace.symbols.frame import KERNEL, PYTHON, Frame
 from pmutrace.symbols.stored import Symbols
 
-_IS_PYTHON, _IS_NAMELESS, _IS_RUNTIME = 1, 2, 4  # as in native/fold/sites.c
-_RUNTIME = re.compile(r"(^|/)((lib)?python[\d.]*\w?|lib(c|m|pthread)|ld-[-\w]+)(\.so[\d.]*)?$|/lib-dynload/")
+_IS_PYTHON, _IS_NAMELESS, _IS_RUNTIME, _IS_KERNEL = 1, 2, 4, 8  # as in native/fold/sites.c
+_RUNTIME = re.compile(
+    r"(^|/)((lib)?python[\d.]*\w?|lib(c|m|pthread)|ld-[-\w]+)(\.so[\d.]*)?$|/lib-dynload/|/pmutrace/_native/"
+)
 _IMPORT_PATH = re.compile(r".*/(?:(?:site|dist)-packages|python3\.\d+t?)/")
 
 
 def is_runtime(module: str | None) -> bool:
-    """Whether it is the interpreter or the C library, which run all Python code."""
+    """Whether it is the interpreter, the C library or our own tracer, through which Python code is run."""
     return bool(module and _RUNTIME.search(module))
 
 
 class Sites:
-    """Answers the fold's question for each address. `naming` replaces the usual name of a frame."""
+    """Answers the fold's question for each address. The arguments are those of `summarize`."""
 
-    def __init__(self, known: Symbols | Functions, by: str, naming: Callable[[Frame], str] | None) -> None:
-        self._known, self._by, self._naming = known, by, naming
+    def __init__(
+        self, known: Symbols | Functions, by: str, naming: Callable[[Frame], str] | None, callee: str | None
+    ) -> None:
+        self._known, self._by, self._naming, self._callee = known, by, naming, callee
         self._rows: dict[Frame, tuple[tuple[bytes, int], ...]] = {}
         self.by_key: dict[bytes, Site] = {}
 
@@ -40,11 +45,12 @@ class Sites:
 
     def _row(self, frame: Frame) -> tuple[bytes, int]:
         name = self._naming(frame) if self._naming else self._known.label(frame)
-        site, traits = Site(frame.kind, name, frame.module, frame.home, frame.first_line), 0
+        site, traits = Site(frame.kind, name, frame.module, frame.home, frame.first_line, frame.name), 0
         if self._by == "module":
             name, site = _module(frame), Site(frame.kind, None, frame.module)
         elif self._by and not (frame.file and frame.line):
-            name, traits = f"{name} (no {self._by})", _IS_NAMELESS
+            name = f"{name} (no {self._by})"
+            traits = _IS_NAMELESS | _IS_KERNEL if frame.kind == KERNEL else _IS_NAMELESS
             site = site._replace(file=None, line=None)
         elif self._by:
             traits = _IS_PYTHON if frame.kind == PYTHON else _IS_RUNTIME if is_runtime(frame.module) else 0
@@ -52,6 +58,8 @@ class Sites:
                 name, site = f"{frame.file}:{frame.line}", site._replace(file=frame.file, line=frame.line)
             else:
                 name, site = str(frame.file), Site(frame.kind, None, frame.module, frame.file)
+        if self._callee and site.function and typed_names.candidates(self._callee, [site.function]):
+            traits &= _IS_PYTHON
         key = name.encode(errors="backslashreplace")
         # An inlined copy of a function may lack its line, so a site with a line replaces one without.
         if not self.by_key.setdefault(key, site).line and site.line:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import sys
 from argparse import Namespace
 
 from pmutrace.analysis.rows import STATISTICS
@@ -15,6 +16,8 @@ from pmutrace.cli.traces import locate, report_damage
 from pmutrace.errors import Error
 from pmutrace.reporting.difference import Comparison
 from pmutrace.session.output import DEFAULT_PARENT
+
+_TERMINAL_ROWS = 40
 
 
 def parser() -> Parser:
@@ -36,6 +39,13 @@ def parser() -> Parser:
     )
     parser.add_argument(
         "--threshold", default="2", metavar="PERCENT", help="ignore smaller changes (default: 2)"
+    )
+    parser.add_argument(
+        "--top",
+        type=int,
+        metavar="N",
+        help="show each counter's N largest changes in the table; 0 is all "
+        f"(default: all, but {_TERMINAL_ROWS} on a terminal)",
     )
     perf_arguments.add_to_diff(parser)
     return parser
@@ -78,6 +88,10 @@ def run(args: Namespace) -> int:
 
         return perf_diff.run(args, locate(args.old), locate(args.new))
     threshold = _percent(args.threshold)
+    if args.top is not None and args.top < 0:
+        raise Error(f"--top takes a number of rows, or 0 for all, not {args.top}")
+    if args.top is not None and (args.json or args.html is not None):
+        raise Error("--top is for the table: the JSON and the page have every row")
     if args.html is not None:
         from pmutrace.reporting import page
 
@@ -87,6 +101,9 @@ def run(args: Namespace) -> int:
     comparison = Comparison(old, new, args.compare, threshold)
     if args.html is not None:
         page.write_comparison(comparison, args.html, folders)
+    elif args.json:
+        print(json.dumps(comparison.as_json()))
     else:
-        print(json.dumps(comparison.as_json()) if args.json else "\n".join(comparison.lines()))
+        most = _TERMINAL_ROWS if args.top is None and sys.stdout.isatty() else args.top
+        print("\n".join(comparison.lines(most or None)))
     return report_damage(old.damage + new.damage)

@@ -149,7 +149,7 @@ def _summaries(
     args: Namespace, traces: list[str], skipped: list[str], slices: Wanted | None = None
 ) -> Iterator[Summary]:
     work = functools.partial(summarize, by=args.by, tree=args.callers is not None)
-    work = functools.partial(work, window=window.chosen(args), slices=slices)
+    work = functools.partial(work, window=window.chosen(args), slices=slices, callee=args.callers)
     if args.html is not None:
         from pmutrace.reporting import page
 

@@ -171,9 +171,7 @@ def _direct_reads() -> str:
     if os.uname().machine == "aarch64":
         cause = "programs may not read the registers; set 'sysctl kernel.perf_user_access=1'"
     else:
-        cause = (
-            f"programs may not use rdpmc; write 1 to /sys/bus/event_source/devices/{pmus[0]}/rdpmc"
-        )
+        cause = f"programs may not use rdpmc; write 1 to /sys/bus/event_source/devices/{pmus[0]}/rdpmc"
     raise Refusal("reads", DENIED, cause)
 
 

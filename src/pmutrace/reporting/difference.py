@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import os
-import re
+import math
 
 from pmutrace.analysis import labels
-from pmutrace.analysis.plan import ROLL_UPS
-from pmutrace.analysis.rows import ELAPSED, Cell, is_counter, label
+from pmutrace.analysis.rows import ELAPSED, OFF_CPU, Cell, is_counter, label
 from pmutrace.reporting import table
 from pmutrace.reporting.columns import GREEN, RED, Column, Group, amount, lay_out, printable
+from pmutrace.reporting.matching import Matching
 from pmutrace.reporting.selection import measures_of
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterator
     from typing import Any
 
     from pmutrace.analysis.rows import Row
     from pmutrace.analysis.summary import Summary
 
-_VERDICTS = ("worse", "better", "new", "gone", "unknown", "same")  # in the order shown
+_VERDICTS = ("worse", "better", "new", "gone", "unknown", "same")  # in the order of the JSON
+_GROUPS = {"worse": 0, "new": 0, "better": 1, "gone": 1, "unknown": 2}  # the order of the table
 _STYLES = {"worse": RED, "better": GREEN}
-_PLACED = re.compile(r"(.+) \(([^()]+):(\d{1,10})\)")
-_Key = tuple[str, str]  # a row's kind and name
+_MOST_NAMED = 3
+_CHANCE_DEVIATIONS = 2
 _ABSENT = Cell(None, None)
 
 
@@ -40,6 +40,11 @@ class Change(NamedTuple):
     new: float | None
     reasons: list[str]  # why it is inexact
     verdict: str
+    may_be_chance: bool  # Two recordings of the same work could differ by this many samples.
+
+    @property
+    def size(self) -> float:
+        return abs((self.new or 0) - (self.old or 0))
 
     @property
     def difference(self) -> float | None:
@@ -51,7 +56,8 @@ class Change(NamedTuple):
 
     @property
     def marked_verdict(self) -> str:
-        return f"{self.verdict}?" if self.reasons and self.verdict in _STYLES else self.verdict
+        is_unsure = self.may_be_chance or (self.reasons and self.verdict in _STYLES)
+        return f"{self.verdict}?" if is_unsure else self.verdict
 
 
 class Comparison:
@@ -60,32 +66,33 @@ class Comparison:
     def __init__(self, old: Summary, new: Summary, statistic: str, threshold: float) -> None:
         self.old, self.new, self._statistic, self._threshold = old, new, statistic, threshold
         new.relabel(old.sources, as_asked=True)
-        before, after = _by_name(old), _by_name(new)
-        moved = _moved(before, after)
-        before = {moved.get(key, key): row for key, row in before.items()}
+        self.matching = matching = Matching(old, new)
         self.notes = [f"{side}: {note}" for side, summary in self._sides() for note in summary.notes]
         for (side, summary), other in zip(self._sides(), (new, old), strict=True):
             alone = [counter for counter in summary.counters if counter not in other.counters]
             self.notes += [f"{counter} is only in the {side} trace, and is not compared" for counter in alone]
+        if moves := [
+            f"{was.name} is now {now.name}" for was, now in matching.by_order if was.name != now.name
+        ]:
+            named = "; ".join(moves[:_MOST_NAMED]) + ("; ..." if len(moves) > _MOST_NAMED else "")
+            self.notes.append(f"functions of one name were matched by their order in their file: {named}")
         cells = (each for row in (*old.rows, *new.rows) for each in row.cells.items())
         if statistic != "caused" and any(cell.extra and is_counter(measure) for measure, cell in cells):
             self.notes.append("work in other tasks and threads is left out; '--compare caused' takes it in")
         self.measures = [
             measure
-            for measure in measures_of(new, [*before.values(), *after.values()])
+            for measure in measures_of(new, [*old.rows, *new.rows])
             if measure in old.counters or not (is_counter(measure) or measure == ELAPSED)
         ]
-        changes = [
-            change for key in before | after for change in self._compare(key, before.get(key), after.get(key))
-        ]
+        self._periods = {m: (_mean_period(old, m), _mean_period(new, m)) for m in self.measures}
+        changes = [change for pair in matching.pairs for change in self._compare(*pair)]
         self.changes = sorted(changes, key=self._rank)
 
     def _sides(self) -> list[tuple[str, Summary]]:
         return [("old", self.old), ("new", self.new)]
 
     def _rank(self, change: Change) -> tuple[object, ...]:
-        size = abs((change.new or 0) - (change.old or 0))
-        return _VERDICTS.index(change.verdict), self.measures.index(change.measure), -size, change.name
+        return _VERDICTS.index(change.verdict), self.measures.index(change.measure), -change.size, change.name
 
     def _value(self, row: Row | None, cell: Cell) -> float | None:
         if self._statistic == "caused":
@@ -94,7 +101,17 @@ class Comparison:
             return cell.statistics()[self._statistic]
         return cell.total / row.calls if row and row.calls and cell.total is not None else None
 
-    def _compare(self, key: tuple[str, str], old: Row | None, new: Row | None) -> Iterator[Change]:
+    def _may_be_chance(self, measure: str, before: float | None, after: float | None) -> bool:
+        """A number of samples varies by about its square root. A period of 1 leaves nothing to chance."""
+        old_period, new_period = self._periods[measure]
+        if self._statistic not in ("total", "self", "caused") or max(old_period, new_period) <= 1:
+            return False
+        deviation = math.sqrt((before or 0) * old_period + (after or 0) * new_period)
+        return 0 < abs((after or 0) - (before or 0)) < _CHANCE_DEVIATIONS * deviation
+
+    def _compare(self, old: Row | None, new: Row | None) -> Iterator[Change]:
+        named = new or old
+        assert named
         for measure in self.measures:
             cells = [row.cells.get(measure, _ABSENT) if row else _ABSENT for row in (old, new)]
             if cells[0] is _ABSENT and cells[1] is _ABSENT:
@@ -112,7 +129,8 @@ class Comparison:
                 verdict = "worse" if after > before else "better"
             reasons = Cell(0, 0, cells[0].caused_marks | cells[1].caused_marks).reasons
             calls = (old.calls if old else 0, new.calls if new else 0)
-            yield Change(*key, measure, *calls, before, after, reasons, verdict)
+            chance = verdict not in ("same", "unknown") and self._may_be_chance(measure, before, after)
+            yield Change(named.kind, named.name, measure, *calls, before, after, reasons, verdict, chance)
 
     def counts_alike(self, measure: str) -> bool:
         old, new = self.old.sources.get(measure), self.new.sources.get(measure)
@@ -136,13 +154,21 @@ class Comparison:
         ]
         return {"rows": rows, "statistic": self._statistic, "notes": self.notes}
 
-    def lines(self) -> Iterator[str]:
-        shown = [change for change in self.changes if change.verdict != "same"]
+    def lines(self, most: int | None = None) -> Iterator[str]:
+        """The table, with up to `most` rows for each counter, and then the footer."""
+        changed = [change for change in self.changes if change.verdict != "same"]
+        shown = []
+        for measure in self.measures:
+            of_measure = [change for change in changed if change.measure == measure]
+            shown += sorted(of_measure, key=lambda change: -change.size)[:most]
+        shown.sort(key=lambda c: (_GROUPS[c.verdict], self.measures.index(c.measure), -c.size, c.name))
         if shown:
             names = Column(printable(self.new.by), [printable(change.name) for change in shown], is_text=True)
             styles = [_STYLES.get(change.verdict, "") for change in shown]
             yield from lay_out(Group("", [names]), [Group("", self._columns(shown))], styles)
             yield ""
+        if hidden := len(changed) - len(shown):
+            yield f"{hidden:,} smaller changes are not shown (see --top)"
         yield from map(printable, self.footer())
 
     def footer(self) -> Iterator[str]:
@@ -152,6 +178,11 @@ class Comparison:
         tally = ", ".join(counts) or "nothing to compare"
         yield f"{tally} (by {self._statistic}; a change under {self._threshold:g}% is none)"
         yield from table.legend(reason for change in self.changes for reason in change.reasons)
+        if any(change.may_be_chance for change in self.changes):
+            yield "note: a verdict has a ? where so few samples differ that it may be chance"
+        sampled = (cell for row in self.new.rows if row.kind == "sample" for cell in row.cells.values())
+        if self._statistic == "total" and any(cell.total != cell.own for cell in sampled):
+            yield "note: a total includes all that was called; '--compare self' shows where the work is done"
         called = [change for change in self.changes if change.verdict != "same" and change.kind != "sample"]
         calls_differ = any(c.old_calls and c.new_calls and c.old_calls != c.new_calls for c in called)
         if calls_differ and self._statistic in ("total", "self"):
@@ -190,34 +221,11 @@ class Comparison:
         ]
 
 
-def _moved(old: Iterable[_Key], new: Iterable[_Key]) -> dict[_Key, _Key]:
-    """Map old names to new ones, for the functions whose name ends in (FILE:LINE).
-
-    Their lines may have moved, so functions with the same name are matched by their order in their file.
-    """
-    before, after = _by_shared_name(old), _by_shared_name(new)
-    return {
-        was: now
-        for group, keys in before.items()
-        if len(keys) == len(after.get(group, ()))
-        for was, now in zip(keys, after[group], strict=True)
-    }
-
-
-def _by_shared_name(keys: Iterable[_Key]) -> dict[tuple[str, str, str], list[_Key]]:
-    placed = [(int(found[3]), found, key) for key in keys if (found := _PLACED.fullmatch(key[1]))]
-    groups: dict[tuple[str, str, str], list[_Key]] = {}
-    for _, found, key in sorted(placed, key=lambda each: (os.path.dirname(each[1][2]), each[0])):
-        if key[0] in ("function", "sample"):
-            groups.setdefault((key[0], found[1], os.path.basename(found[2])), []).append(key)
-    return groups
-
-
-def _by_name(summary: Summary) -> dict[tuple[str, str], Row]:
-    """Ids differ from run to run, so threads and processes of one name are taken together."""
-    rows: dict[tuple[str, str], Row] = {}
-    for row in summary.rows:
-        has_id = summary.by in ROLL_UPS and row.kind != "host"
-        key = (row.kind, row.name.rpartition(" (")[0] if has_id else row.name)
-        rows[key] = rows[key].plus(row) if key in rows else row
-    return rows
+def _mean_period(summary: Summary, measure: str) -> float:
+    """How much of a measure one sample stands for. It is 0 for a measure that is not sampled."""
+    source = summary.sources.get(measure)
+    if not source or source.scope != "sample" or measure == OFF_CPU:
+        return 0
+    rows = [row for row in summary.rows if row.kind == "sample" and measure in row.cells]
+    samples = sum(row.calls for row in rows)
+    return sum(row.cells[measure].own or 0 for row in rows) / samples if samples else 0

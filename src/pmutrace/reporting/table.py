@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from pmutrace.analysis.rows import Cell, Ratio, Row
     from pmutrace.analysis.summary import Summary
 
+_NO_ROUTE = "(unmatched)"  # as in integrations/_routes.py
+
 
 def is_time(summary: Summary, measure: str) -> bool:
     if is_counter(measure):
@@ -89,6 +91,8 @@ def notes(summary: Summary, rows: list[Row], hidden: int) -> Iterator[str]:
     yield from (f"note: {note}" for note in summary.notes)
     if summary.by == "name" and OFF_CPU in summary.sources:
         yield "note: every wait is in the scheduler; --by line says which line waited, and --by wait why"
+    if summary.by == "route" and {row.name for row in summary.rows if row.kind == "span"} == {_NO_ROUTE}:
+        yield "note: no request has a route; for a framework that Middleware does not know, give it route="
     if any(TRACER in row.cells for row in rows):
         yield "note: the tracer's time is an estimate of how much of a row's time went into recording calls"
     if summary.by == "name" and has_events:

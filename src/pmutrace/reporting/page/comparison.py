@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING, Any
 
 from pmutrace.analysis.rows import REASONS, TIME, label
@@ -20,16 +19,13 @@ if TYPE_CHECKING:
 
     from pmutrace.reporting.difference import Change, Comparison
 
-# Where two functions share a name, it ends in a file and a line. The line may have moved.
-_LINE = re.compile(r"(?<=\S):\d+\)$")
-
 
 def of(compared: Comparison, paths: Sequence[str]) -> Page:
     old, new = compared.old, compared.new
     measures = compared.measures or [TIME]
     both = Node()
-    _add_tree(new.tree, both, str)
-    _add_tree(old.tree, both, _old)
+    _add_tree(new.tree, both, str, {})
+    _add_tree(old.tree, both, _old, compared.matching.new_names)
     frames = Frames(both)
     weighed = [measure for measure in measures if compared.counts_alike(measure)]
     tree = frames.as_data(measures) | {"before": frames.counts(measures, _old)}
@@ -57,7 +53,7 @@ def _old(measure: str) -> str:
     return f"(old {measure})"
 
 
-def _add_tree(tree: Node, both: Node, key: Callable[[str], str]) -> None:
+def _add_tree(tree: Node, both: Node, key: Callable[[str], str], new_names: dict[str, str]) -> None:
     """Add a tree's counts to another, under the keys of its side."""
     pending = [(tree, both)]
     while pending:
@@ -66,7 +62,7 @@ def _add_tree(tree: Node, both: Node, key: Callable[[str], str]) -> None:
         into.inexact |= node.inexact
         for measure, count in node.own.items():
             into.own[key(measure)] = into.own.get(key(measure), 0) + count
-        pending += [(child, into.child(_LINE.sub(")", name))) for name, child in node.children.items()]
+        pending += [(child, into.child(new_names.get(name, name))) for name, child in node.children.items()]
 
 
 def _table(compared: Comparison, measure: str) -> dict[str, Any] | None:

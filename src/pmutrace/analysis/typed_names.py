@@ -1,0 +1,37 @@
+"""Find the functions that a user means by a name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+_NUMBER = re.compile(r" #\d+$")  # A table adds this to shortened names that look the same.
+
+
+def candidates(name: str, known: Collection[str]) -> list[str]:
+    """The best matches among the rows' names.
+
+    The user may leave out a module, a namespace or the place in brackets, or paste a name that a table has
+    shortened with `...`.
+    """
+    typed = name.strip()
+    bare = {key: key.partition(" (")[0] for key in known}
+    return (
+        [key for key in (name, typed) if key in bare][:1]
+        or [key for key in known if bare[key] == typed]
+        or [key for key in known if bare[key].endswith((f".{typed}", f":{typed}"))]
+        or [key for key in known if bare[key].lower() == typed.lower()]
+        or [key for key in known if _is_shortened(_NUMBER.sub("", typed), key)]
+    )
+
+
+def _is_shortened(short: str, whole: str) -> bool:
+    if "..." not in short:
+        return False
+    first, *middle, last = short.split("...")
+    place = len(first)
+    for piece in middle:
+        if (place := whole.find(piece, place)) < 0:
+            return False
+        place += len(piece)
+    return whole.startswith(first) and whole[place:].endswith(last)
