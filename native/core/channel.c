@@ -105,6 +105,7 @@ static void open_counters(const struct channel *channel, struct thread_channel *
 void channel_add_thread(struct channel *channel, struct thread *thread)
 {
     thread->open_channels |= 1ull << channel->slot;
+    thread->channels[channel->slot].ledger = channel->run->ledger;
     open_counters(channel, &thread->channels[channel->slot]);
 }
 

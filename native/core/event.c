@@ -135,10 +135,13 @@ static never_inline int append_slowly(const struct attempt *attempt, const struc
 {
     struct thread *thread = attempt->thread;
     struct thread_channel *own = attempt->own;
+    struct ledger *ledger = attempt->binding->channel->run->ledger;
+    bool is_prepared = load_acquire(attempt->binding->id) >= 0 && own->stream && stream_is_open(own->stream);
+    uint64_t began = clock_now(&thread->clock);
     int outcome = 0;
 
     thread_pause(thread);
-    if (load_acquire(attempt->binding->id) < 0 || !own->stream || !stream_is_open(own->stream))
+    if (!is_prepared)
         outcome = prepare_stream(attempt, true);
     if (!outcome && stream_begin(own->stream)) {
         if ((outcome = stream_make_room(own->stream, size, &thread->clock))) {
@@ -146,6 +149,9 @@ static never_inline int append_slowly(const struct attempt *attempt, const struc
         } else {
             append(attempt, contexts);
             stream_settle(own->stream);
+            /* A report spreads this time over all events, so it leaves out work that is done only once. */
+            if (is_prepared)
+                fetch_add(ledger->room_ns, clock_now(&thread->clock) - began);
         }
     }
     if (outcome < 0) {

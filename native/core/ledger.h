@@ -1,4 +1,4 @@
-/* The ledger: a small file in which the processes of a run count lost events and leave notes for the recorder.
+/* The ledger: a small file in which the processes of a run leave counts and notes for the recorder.
  *
  * A process maps the ledger when it joins the run, and its forks inherit the mapping. After that, counting a loss or
  * leaving a note is just a store to memory. It needs no descriptor, path, permission or disk space. A file of zeros is
@@ -8,6 +8,7 @@
 #include "base/system.h"
 
 #define LEDGER_NOTES 31
+#define LEDGER_COUNTERS 47
 #define NOTE_SIZE 496
 
 struct ledger {
@@ -16,7 +17,11 @@ struct ledger {
     uint64_t unused[6];
     uint64_t lost; /* The padding gives the two counts a cache line of their own. */
     uint64_t lost_notes;
-    uint64_t also_unused[54];
+    uint64_t also_unused[6];
+
+    /* The tracer's own work in all threads. */
+    uint64_t room_ns;                   /* The time that went into making room for events. */
+    uint64_t left_out[LEDGER_COUNTERS]; /* By slot, what counters have counted while they were paused. */
 
     struct note {
         uint64_t hash;   /* The hash of the text. A process claims the note by storing this. */

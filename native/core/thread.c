@@ -3,6 +3,7 @@
 
 #include <sys/prctl.h>
 
+#include "base/files.h"
 #include "base/memory.h"
 
 #define POLLS 4
@@ -70,13 +71,25 @@ void thread_pause(struct thread *thread)
             counters_pause(thread->channels[slot].counters, clock_now(&thread->clock));
 }
 
+/* Resume the counters, and add what they left out to the ledger. */
+static void resume_counters(const struct thread_channel *own, struct clock *clock)
+{
+    uint32_t count = SMALLER(own->counters->slot_count, LEDGER_COUNTERS);
+
+    /* If a store to the ledger takes a page fault, let that happen during the pause. */
+    touch_for_writing(own->ledger->left_out);
+    counters_resume(own->counters, clock_now(clock));
+    for (uint32_t slot = 0; slot < count; slot++)
+        fetch_add(own->ledger->left_out[slot], counters_take_left_out(own->counters, slot));
+}
+
 void thread_resume(struct thread *thread)
 {
     if (--thread->pauses)
         return;
     for_each_bit (slot, thread->open_channels)
         if (thread->channels[slot].counters)
-            counters_resume(thread->channels[slot].counters, clock_now(&thread->clock));
+            resume_counters(&thread->channels[slot], &thread->clock);
 }
 
 void threads_stop(void)

@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "clock.h"
 #include "counters/thread_counters.h"
+#include "ledger.h"
 #include "value.h"
 
 #define MAX_CHANNELS 64
@@ -14,6 +15,7 @@
 struct thread_channel {
     struct stream *stream; /* The stream that is lent to the thread, or NULL. */
     struct thread_counters *counters;
+    struct ledger *ledger; /* That of the channel's run. */
     uint64_t task; /* The task that this thread runs, according to the trace so far. */
 };
 

@@ -67,6 +67,12 @@ void tracer_note_runs(bool only_inherited, const char *format, ...) __attribute_
 void tracer_pause(struct thread *thread);
 void tracer_resume(struct thread *thread);
 
+/* A number that changes with the epoch, with the caller's count of forks, and about once a second. */
+static inline uint64_t tracer_period(const struct thread *thread, uint64_t forks)
+{
+    return (load_relaxed(tracer.epoch) + forks) << 32 ^ thread->tick_start >> 30;
+}
+
 extern __thread struct thread *own_thread;
 struct thread *tracer_add_thread(void);
 

@@ -115,7 +115,7 @@ static struct reply *name_by_address(uintptr_t address, bool is_recorded)
     if (reply) {
         size_t size = 1 + snprintf((char *)(reply->functions + 1), reply->text_size, "%#lx", (unsigned long)address);
 
-        reply->functions[0] = (struct function){address, NULL, is_recorded ? size : 0};
+        reply->functions[0] = (struct function){address, .size = is_recorded ? size : 0};
     }
     return reply;
 }

@@ -6,7 +6,9 @@
 struct function {
     uintptr_t address; /* 0 once its library has been unloaded. */
     const char *name;
-    uint64_t size; /* The size of the name with its NUL, or 0 if the function is not recorded. */
+    uint32_t size;        /* The size of the name with its NUL, or 0 if the function is not recorded. */
+    uint32_t full_size;   /* The same for the full name, which follows the name. It is 0 unless `name` is shortened. */
+    uint64_t full_period; /* The period in which an event last had the full name. */
 };
 
 /* A hash table by address. Threads read it without a lock, so no table and no function in one is ever freed. */

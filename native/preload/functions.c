@@ -39,33 +39,59 @@ static struct source call_source, return_source;
 static pthread_key_t stack_key;
 static enum { NOT_SET_UP, SETTING_UP, SET_UP, BROKEN } state;
 static const struct calls *choice; /* NULL while no run wants calls. */
-static uint64_t choice_epoch;
+static uint64_t choice_epoch, forks;
 
-static never_inline void write_slowly(struct source *source, const struct function *function, const void *ip)
+static never_inline void write_slowly(
+    struct source *source, const struct function *function, size_t full_size, const void *ip)
 {
     /* After a fork, this also gives the thread its new id. */
     if (!tracer_is_recording())
         return;
     struct thread *thread = guard_thread();
-    struct value fields[] = {{.code = CODE_NONE}, value_number(CODE_S32, thread ? thread->tid : 0)};
+    struct value fields[] = {{.code = CODE_NONE}, value_number(CODE_S32, thread ? thread->tid : 0), value_text("", 0)};
 
     if (function)
         fields[0] = value_text(function->name, function->size - 1);
+    if (full_size)
+        fields[2] = value_text(function->name + function->size, full_size - 1);
     emit(thread, &(struct event){source, function ? fields : fields + 1, .wanted = ALL_CHANNELS}, ip);
 }
 
-/* `function` is NULL for a return. */
-static always_inline void write_event(struct source *source, const struct function *function, const void *ip)
+/* `function` is NULL for a return. `full_size` is 0 unless the event is to have the function's full name. */
+static always_inline void write_event(
+    struct source *source, const struct function *function, size_t full_size, const void *ip)
 {
     struct thread *thread = own_thread;
     struct quick_event event;
-    char *cursor = thread ? quick_begin(&event, source, thread, 0, (function ? function->size : 0) + 4) : NULL;
+    size_t size = 4 + (function ? function->size + (full_size ?: 1) : 0);
+    char *cursor = thread ? quick_begin(&event, source, thread, 0, size) : NULL;
 
     if (unlikely(!cursor))
-        return write_slowly(source, function, ip);
+        return write_slowly(source, function, full_size, ip);
     if (function)
         cursor = put_short(cursor, function->name, function->size);
-    quick_commit(&event, put(cursor, &thread->tid, 4));
+    cursor = put(cursor, &thread->tid, 4);
+    if (full_size)
+        cursor = put(cursor, function->name + function->size, full_size);
+    else if (function)
+        *cursor++ = 0;
+    quick_commit(&event, cursor);
+}
+
+/* A C++ name can have thousands of bytes. So only a function's first call in each period has the full name. With
+ * --min-duration any event may be removed again, so each one has it. */
+static always_inline bool needs_full_name(const struct function *function, const struct calls *wanted)
+{
+    return function->full_size
+        && (!own_thread || wanted->min_duration
+            || load_relaxed(function->full_period) != tracer_period(own_thread, forks));
+}
+
+static never_inline void write_with_full_name(const struct function *function, const void *ip)
+{
+    write_event(&call_source, function, function->full_size, ip);
+    if (own_thread && load_relaxed(function->full_period) != tracer_period(own_thread, forks))
+        store_relaxed(((struct function *)function)->full_period, tracer_period(own_thread, forks));
 }
 
 /* Remove the call that has just ended from the trace, if it was shorter than --min-duration. */
@@ -97,7 +123,7 @@ static always_inline void pop(void)
 
     own.chosen -= call->is_chosen;
     if (call->is_written && !(unlikely(call->is_marked) && retract()))
-        write_event(&return_source, NULL, call->function);
+        write_event(&return_source, NULL, 0, call->function);
 }
 
 static never_inline void pop_to(size_t depth)
@@ -127,6 +153,7 @@ __attribute__((destructor)) static void on_exit_of_process(void)
 static void after_fork(void)
 {
     functions_after_fork();
+    forks++;
     for (size_t at = 0; at < own.used; at++)
         own.calls[at].is_chosen = own.calls[at].is_written = false;
     own.chosen = 0;
@@ -144,7 +171,7 @@ static bool declare(struct source *source, const char *name, const char *codes, 
 /* A library's constructor may call the hooks before ours has run. */
 __attribute__((constructor)) static void set_up(void)
 {
-    static const char *const fields[] = {"function", "tid"};
+    static const char *const fields[] = {"function", "tid", "full_name"};
     __typeof__(state) expected = NOT_SET_UP;
 
     if (!__atomic_compare_exchange_n(&state, &expected, SETTING_UP, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED))
@@ -154,7 +181,7 @@ __attribute__((constructor)) static void set_up(void)
     bool works = !pthread_key_create(&stack_key, end_stack) && !pthread_atfork(NULL, NULL, after_fork)
         && preload_start() && guard_enter();
     if (works) {
-        works = declare(&call_source, "native:call", "si", fields)
+        works = declare(&call_source, "native:call", "sis", fields)
             && declare(&return_source, "native:return", "i", fields + 1);
         guard_leave();
     }
@@ -250,8 +277,10 @@ static always_inline void enter(struct call call, const struct calls *wanted)
     own.calls[own.used++] = call;
     if (unlikely(wanted->min_duration) && call.is_written)
         set_mark();
-    if (call.is_written)
-        write_event(&call_source, function, call.function);
+    if (call.is_written && unlikely(needs_full_name(function, wanted)))
+        write_with_full_name(function, call.function);
+    else if (call.is_written)
+        write_event(&call_source, function, 0, call.function);
 }
 
 /* A compiler may make the exit hook a tail call, after the function's frame is gone. The hook then sees the stack

@@ -66,12 +66,6 @@ static never_inline void write_with_file(struct agent *agent, struct source *sou
 
 static uint64_t forks;
 
-/* A number that changes with the epoch, after a fork, and about once a second. */
-static inline uint64_t period_of(const struct thread *thread)
-{
-    return (load_relaxed(tracer.epoch) + load_relaxed(forks)) << 32 ^ thread->tick_start >> 30;
-}
-
 /* With --min-duration any event may be removed again, so each one carries the path. */
 static never_inline void open_marked(struct agent *agent, struct source *source, struct thread *thread,
     const struct label *label)
@@ -111,9 +105,9 @@ static always_inline void frame_opens(struct agent *agent, struct source *source
     struct label *parts = label_parts(label);
     if (unlikely(agent->calls.min_duration)) {
         open_marked(agent, source, thread, parts);
-    } else if (unlikely(load_relaxed(parts->file_period) != period_of(thread))) {
+    } else if (unlikely(load_relaxed(parts->file_period) != tracer_period(thread, load_relaxed(forks)))) {
         write_with_file(agent, source, thread, parts);
-        store_relaxed(parts->file_period, period_of(thread));
+        store_relaxed(parts->file_period, tracer_period(thread, load_relaxed(forks)));
     } else {
         write_call(agent, source, thread, &(struct opening){parts, "", 1});
     }

@@ -59,10 +59,25 @@ static PyObject *list_notes(const struct ledger *ledger)
     return notes;
 }
 
-static PyObject *read_ledger(PyObject *Py_UNUSED(module), PyObject *source)
+static const struct ledger *ledger_of(PyObject *source)
 {
     bool is_copy = PyBytes_Check(source) && PyBytes_GET_SIZE(source) == sizeof(struct ledger);
-    const struct ledger *ledger = is_copy ? (void *)PyBytes_AS_STRING(source) : PyCapsule_GetPointer(source, NAME);
+
+    return is_copy ? (void *)PyBytes_AS_STRING(source) : PyCapsule_GetPointer(source, NAME);
+}
+
+static PyObject *read_own_work(PyObject *Py_UNUSED(module), PyObject *source)
+{
+    const struct ledger *ledger = ledger_of(source);
+
+    if (!ledger)
+        return NULL;
+    return Py_BuildValue("Ky#", ledger->room_ns, (const char *)ledger->left_out, (Py_ssize_t)sizeof ledger->left_out);
+}
+
+static PyObject *read_ledger(PyObject *Py_UNUSED(module), PyObject *source)
+{
+    const struct ledger *ledger = ledger_of(source);
 
     if (!ledger)
         return NULL;
@@ -74,6 +89,7 @@ static PyMethodDef methods[] = {
     {"seal_ledger", seal, METH_O, NULL},
     {"set_plan_serial", set_serial, METH_VARARGS, NULL},
     {"read_ledger", read_ledger, METH_O, NULL},
+    {"read_own_work", read_own_work, METH_O, NULL},
     {0},
 };
 

@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
-from pmutrace.trace import thread_totals
+from pmutrace.trace import thread_totals, tracer_work
+from pmutrace.trace.thread_totals import Totals
 
 import support
 
@@ -66,6 +68,36 @@ def test_work_for_a_span_is_not_outside(record):
     by_name = {each["name"]: each["outside"][FIELD] for each in recorded.json["outside_threads"]}
     assert by_name["pool_0"] == pytest.approx(2000, abs=300)
     assert "outside" not in recorded.text()
+
+
+def test_the_tracers_own_work_is_named(tmp_path):
+    source = """if True:
+        import pmutrace
+        write = pmutrace.tracepoint("app:block", text=str)
+        with pmutrace.span("all"):
+            for _ in range(5000):
+                write("x" * 8000)
+    """
+    trace, field = tmp_path / "t", "perf_thread_task_clock"
+    support.pmutrace(
+        "record", "-o", trace, "-t", "perf:thread:task-clock", "--", sys.executable, "-c", source
+    )
+    found = json.loads(support.pmutrace("report", trace, "--json").stdout)
+    work = tracer_work.read(str(trace / "ust"))
+    # No machine makes room for 40 MB in a millisecond. Python's start is outside too.
+    assert 1_000_000 < found["outside_tracer"][field] == work.counts[field] < found["outside"][field]
+
+    def notes(tracer, total=10**15):
+        for name in (tracer_work.NAME, thread_totals.NAME):
+            (trace / "ust" / name).unlink()
+        tracer_work.write(str(trace / "ust"), work._replace(counts={field: tracer}))
+        thread_totals.write(str(trace / "ust"), Totals({field: True}, [(1, 1, "app", {field: total})]))
+        return support.pmutrace("report", trace).stdout
+
+    assert "app 100%; this includes the tracer's own work, which is 30% of the total" in notes(3 * 10**14)
+    all_of_it = notes(10**15)
+    assert f"100% of {field} is the tracer's own work" in all_of_it
+    assert "outside any span" not in all_of_it
 
 
 def test_the_first_version_of_the_totals_is_read(tmp_path):

@@ -7,6 +7,9 @@ import signal
 import pytest
 
 import pmutrace as library
+from pmutrace.cli import summary
+from pmutrace.session import short_names
+from pmutrace.symbols.frame import Frame
 
 from support import PMUTRACE, babeltrace, pmutrace, run, unprivileged
 
@@ -178,6 +181,82 @@ def test_a_fork_has_its_own_calls_and_a_kill_loses_none(tmp_path):
         int main(void) { if (!split()) { child(); return 0; } wait(0); raise(SIGKILL); }"""
     found = record(tmp_path, build(tmp_path / "app", source), check=128 + signal.SIGKILL)
     assert found == ["main{split{}", "child{}"]
+
+
+TEMPLATES = """
+    #include <sys/wait.h>
+    #include <unistd.h>
+    namespace lib { struct Text {}; }
+    namespace shop {
+        template <class A, class B> struct Pair {};
+        template <int N> struct Deep { typedef Pair<typename Deep<N - 1>::Is, typename Deep<N - 1>::Is> Is; };
+        template <> struct Deep<0> { typedef int Is; };
+        template <class T> struct Cart { static void add() {} };
+        template <class T> lib::Text name(T) { return {}; }
+    }
+    using namespace shop;
+    int main() {
+        for (int i = 0; i < 5000; i++) { Cart<Deep<5>::Is>::add(); Cart<Deep<6>::Is>::add(); }
+        name(1);
+        if (!fork()) Cart<Deep<5>::Is>::add();
+        else wait(0);
+    }
+"""
+
+
+@pytest.fixture(scope="module")
+def templates(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("calls") / "templates", TEMPLATES, compiler="c++")
+
+
+@pytest.mark.needs("babeltrace2")
+def test_a_long_name_does_not_make_each_call_large(templates, tmp_path):
+    trace = tmp_path / "t"
+    record(tmp_path, "--include", "*::add", templates)
+    events = list(library.open_trace(str(trace)).events("native:call"))
+    full = {(event["tid"], event["function"]): event["full_name"] for event in events if event["full_name"]}
+    assert len(full) == 3  # The forked child gives the name again.
+    assert all(len(name) > 400 and name.endswith(">::add") for name in full.values())
+    assert sum(file.stat().st_size for file in trace.rglob("*")) < 200 * len(events)
+
+    rows = json.loads(pmutrace("report", trace, "--json").stdout)["rows"]
+    names = {row["calls"]: row["name"] for row in rows}
+    assert set(names) == {5000, 5001}
+    assert all(name.startswith("shop::Cart<...>::add #") for name in names.values())
+    assert sum(names[5000] in line for line in babeltrace(trace)) == 5000
+    pmutrace("export", trace, "--format", "perfetto", "-o", tmp_path / "out")
+    assert names[5000].encode() in (tmp_path / "out").read_bytes()
+    assert record(tmp_path / "again", "--include", names[5000], templates) == [(names[5000] + "{}") * 5000]
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("a<" + "b<c>, " * 30 + "d>::operator<<", "a<...>::operator<< #"),
+        ("a<" + "b, " * 40 + "c>::operator->", "a<...>::operator-> #"),
+        ("\u00e9" * 100, "\u00e9" * 8 + "...\u00e9"),
+    ],
+)
+def test_any_name_is_shortened_to_the_limit(name, start):
+    short = short_names.shortened(Frame(name), name)
+    assert short.startswith(start)
+    assert len(short.encode()) <= short_names.MAX_BYTES
+
+
+def test_a_glob_does_not_match_a_return_type(templates, tmp_path):
+    options = ["--exclude", "lib::*", "--include", "shop::name<int>(int)"]
+    assert record(tmp_path, *options, templates) == ["shop::name<int>{}"]
+
+
+def test_the_summary_gives_a_large_traces_size_and_a_remedy(tmp_path, capsys):
+    (tmp_path / "ust").mkdir()
+    with open(tmp_path / "ust" / "stream", "wb") as file:
+        file.truncate(90_000_000)
+        summary.show_size_if_large(str(tmp_path), has_calls=True)
+        assert not capsys.readouterr().err
+        file.truncate(240_000_000)
+    summary.show_size_if_large(str(tmp_path), has_calls=True)
+    assert "takes 240 MB; to record fewer calls, use --include" in capsys.readouterr().err
 
 
 def test_a_stripped_function_is_named_by_its_place(tmp_path):

@@ -14,6 +14,7 @@ typedef const volatile uint64_t __attribute__((may_alias)) watched_word;
 struct counter_slot {
     uint64_t base, clock_mask; /* See counters_value. */
     uint64_t left_out;         /* What the counter has gained during pauses. */
+    uint64_t taken;            /* The part of that which counters_take_left_out has returned. */
     uint64_t total;            /* The sum of its members, as of the reader's last read. */
     const char *source;
     enum problem problem;
@@ -88,6 +89,16 @@ static inline bool counters_take_news(struct thread_counters *counters)
 
     counters->has_news = false;
     return has_news;
+}
+
+/* What the counter has gained during pauses since the last call. */
+static inline uint64_t counters_take_left_out(struct thread_counters *counters, uint32_t index)
+{
+    struct counter_slot *slot = &counters->slots[index];
+    uint64_t more = slot->left_out - slot->taken;
+
+    slot->taken = slot->left_out;
+    return more;
 }
 
 /* Only the files of this folder use this. */

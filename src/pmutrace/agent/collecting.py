@@ -48,11 +48,16 @@ def seal_ledgers(output: str) -> None:
         file.write(ledger.SEAL)
 
 
-def read_ledgers(output: str) -> Tally:
-    total = Tally()
+def copy_ledgers(output: str) -> Iterator[bytes]:
     for file in _ledgers(output):
         if len(content := file.read(ledger.SIZE)) == ledger.SIZE:
-            total = total.plus(ledger.tally_of(content))
+            yield content
+
+
+def read_ledgers(output: str) -> Tally:
+    total = Tally()
+    for content in copy_ledgers(output):
+        total = total.plus(ledger.tally_of(content))
     return total
 
 

@@ -6,6 +6,7 @@ import os
 from itertools import accumulate
 
 from pmutrace.analysis.plan import LINE_FORMAT
+from pmutrace.trace import thread_totals, tracer_work
 from pmutrace.tuples import NamedTuple
 
 TYPE_CHECKING = False
@@ -57,10 +58,12 @@ def _names_of_shared_rows(rows: list[RawRow], raw: RawFunctions) -> Iterator[str
 class Functions:
     """The names and files of a trace's functions, and the tracer's cost for each of their events.
 
-    `dropped` is the trace's --min-duration in ns, or 0.
+    `dropped` is the trace's --min-duration in ns, or 0. `folders` are those of the parts that have calls.
     """
 
-    def __init__(self, folds: Iterable[tuple[list[RawRow], RawFunctions]], dropped: int) -> None:
+    def __init__(
+        self, folds: Iterable[tuple[list[RawRow], RawFunctions]], dropped: int, folders: Iterable[str] = ()
+    ) -> None:
         self._files: dict[str, dict[int, set[str]]] = {}
         gaps: list[int] = []
         step = 0
@@ -73,6 +76,12 @@ class Functions:
             gaps = list(map(int.__add__, gaps, counts)) if gaps else counts
         self.costs = None if dropped else _costs(gaps, step)
         self.notes = []
+        if self.costs and (room := _room_per_event(folders)) is not None:
+            self.costs = Costs(self.costs.opening + room, self.costs.closing + room)
+        elif self.costs:
+            self.notes.append(
+                "the tracer's time is too low: it lacks the time that went into making room in the trace"
+            )
         if shared:
             names = ", ".join(sorted(shared)[:_MOST_NAMED]) + (", ..." if len(shared) > _MOST_NAMED else "")
             self.notes.append(
@@ -100,6 +109,15 @@ class Functions:
         file, others = self.file(place), self._known_files(name, line)
         is_clear = len(set(map(os.path.basename, others))) == len(others)
         return f"{name} ({os.path.basename(file) if is_clear else file}:{line})"
+
+
+def _room_per_event(folders: Iterable[str]) -> float | None:
+    """The mean ns that went into making room for an event, or None if some recording does not say."""
+    recordings = set(map(thread_totals.folder_of, folders))
+    known = list(filter(None, map(tracer_work.read, recordings)))
+    if not known or len(known) < len(recordings):
+        return None
+    return sum(work.room_ns for work in known) / sum(work.events for work in known)
 
 
 def _costs(gaps: list[int], step: int) -> Costs | None:

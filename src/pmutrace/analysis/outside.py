@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 
 from pmutrace.analysis import threads
 from pmutrace.analysis.rows import UNREAD, UNSEEN_THREADS, Cell, Row
-from pmutrace.trace import thread_totals
+from pmutrace.trace import thread_totals, tracer_work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Outside:
     def __init__(self) -> None:
         self.threads: list[Row] = []
         self.has_frames = False
+        self._tracer: Counter[str] = Counter()  # by field, the part of `own` that is the tracer's work
 
     @property
     def cells(self) -> dict[str, Cell]:
@@ -38,6 +40,7 @@ class Outside:
     def add(self, other: Outside) -> None:
         self.threads += other.threads
         self.has_frames |= other.has_frames
+        self._tracer += other._tracer
 
     def add_programs(self, groups: Iterable[Sequence[PartSums]], folder: str | None) -> None:
         """The channels of a group recorded the same work. Threads' totals are read from under `folder`."""
@@ -55,6 +58,12 @@ class Outside:
             is_whole = folder is not None and f"{top}/".startswith(os.path.join(os.path.abspath(folder), ""))
             totals = thread_totals.read(top) if is_whole else None
             self.threads += _with_totals(threads.join(rows), totals)
+            # Only the threads' totals include this work. The counters on events leave it out.
+            if totals and (work := tracer_work.read(top)):
+                self._tracer.update({f: n for f, n in work.counts.items() if f in totals.counters})
+
+    def _tracers_part(self, field: str, cell: Cell) -> int:
+        return min(self._tracer[field], cell.own or 0)
 
     def as_json(self) -> dict[str, Any]:
         cells = self.cells
@@ -62,6 +71,9 @@ class Outside:
         rows.sort(key=lambda row: [-_outside(row, field) for field in cells])
         return {
             "outside": {field: cell.own for field, cell in cells.items()},
+            "outside_tracer": {
+                f: self._tracers_part(f, cell) for f, cell in cells.items() if f in self._tracer
+            },
             "outside_inexact": {field: cell.reasons for field, cell in cells.items() if cell.marks},
             "outside_threads": [
                 {"name": row.name, "host": row.host, "pid": row.pid, "tid": row.tid}
@@ -72,11 +84,20 @@ class Outside:
 
     def notes(self) -> Iterator[str]:
         for field, cell in self.cells.items() if self.has_frames else ():
-            if cell.total and cell.own and 2 * cell.own > cell.total:
-                shares = list(self._largest_shares(field, cell.total, cell.own))
-                where = f"; by thread: {', '.join(shares)}" if shares else ""
-                share = f"{'~' if cell.marks else ''}{cell.own / cell.total:.0%}"
-                yield f"{share} of {field} is outside any span or call{where}"
+            if not (cell.total and cell.own and 2 * cell.own > cell.total):
+                continue
+            tracer = self._tracers_part(field, cell)
+            tracers_share, is_notable = f"{tracer / cell.total:.0%}", 100 * tracer >= cell.total
+            if is_notable and 2 * (cell.own - tracer) <= cell.total - tracer:
+                yield f"{tracers_share} of {field} is the tracer's own work, which no row includes"
+                continue
+            share = f"{'~' if cell.marks else ''}{cell.own / cell.total:.0%}"
+            note = f"{share} of {field} is outside any span or call"
+            if shares := list(self._largest_shares(field, cell.total, cell.own)):
+                note += f"; by thread: {', '.join(shares)}"
+            if is_notable:
+                note += f"; this includes the tracer's own work, which is {tracers_share} of the total"
+            yield note
 
     def _largest_shares(self, field: str, total: int, outside: int) -> Iterator[str]:
         """The names of the threads that counted most outside, if they have at least 1% of that."""

@@ -201,6 +201,7 @@ def _summarize(args: argparse.Namespace, tallies: dict[str, Tally], has_kernel: 
         del tallies[USER]  # Most commands have no events of their own, so an empty count would be noise.
     summary.show(tallies, args.quiet)
     if not args.quiet:
+        summary.show_size_if_large(folder, args.calls)
         part = "the last part of " if args.switch_output else ""
         print(f"pmutrace: {part}the trace is in {folder}", file=sys.stderr)
 

@@ -18,6 +18,7 @@ from typing import BinaryIO
 
 from pmutrace.control.settings import Calls
 from pmutrace.errors import Error
+from pmutrace.session.short_names import encoded, shortened
 from pmutrace.symbols import elf, frame, lines, mappings, modules, resolver, symtab
 from pmutrace.symbols.demangling import signature
 from pmutrace.symbols.frame import Frame
@@ -25,8 +26,9 @@ from pmutrace.symbols.frame import Frame
 _VARIABLE = "PMUTRACE_NAMES"
 _HOOK = "__cyg_profile_func_enter"
 _REQUEST = struct.Struct("=16sQQ")  # the secret, an address, and whether every file's functions are wanted
-_FUNCTION = struct.Struct("=QQQ")  # its address, and the offset and size of its name
+_FUNCTION = struct.Struct("=QQII8x")  # its address, its name's offset and size, and its full name's size
 _CREDENTIALS = struct.Struct("=i8x")
+_ABI_TAG = re.compile(r"\[abi:\w+\]")
 _CLIENT_SECONDS = 10
 _UNREAD = symtab.Table()
 
@@ -81,6 +83,7 @@ class Server:
             re.compile("|".join(map(fnmatch.translate, globs))) if globs else None
             for globs in (calls.include, calls.exclude)
         )
+        self._calls = calls
         self._files: dict[object, _File] = {}
         self._listener: socket.socket | None = None
 
@@ -119,8 +122,8 @@ class Server:
             if names := self._names(_CREDENTIALS.unpack(credentials)[0], address, bool(wants_all)):
                 client.sendall(_encoded(names))
 
-    def _names(self, pid: int, address: int, wants_all: bool) -> dict[int, str]:
-        """Function names by address. The name is empty for a function that must not be recorded."""
+    def _names(self, pid: int, address: int, wants_all: bool) -> dict[int, tuple[bytes, bytes]]:
+        """What `_stored_names` gives for each function, by address."""
         files = [each for each in mappings.of_process(pid) if each.inode]
         asked = next((each for each in files if each.start <= address < each.end), None)
         if asked is None:
@@ -137,17 +140,30 @@ class Server:
             functions[address] = mapped[asked].at(offset)
         labels = frame.labels(functions.values())
         return {
-            at: labels[function] if self._is_chosen(function, labels[function]) else ""
+            at: self._stored_names(function, labels[function])
             for at, function in functions.items()
             if wants_all or asked.start <= at < asked.end
         }
 
-    def _is_chosen(self, function: Frame, label: str) -> bool:
+    def _stored_names(self, function: Frame, label: str) -> tuple[bytes, bytes]:
+        """A function's name, and its full name if that differs. Both are empty if it must not be recorded."""
+        short = shortened(function, label)
+        if not self._is_chosen(function, label, short):
+            return b"", b""
+        return encoded(short) + b"\0", b"" if short == label else encoded(label) + b"\0"
+
+    def _is_chosen(self, function: Frame, label: str, short: str) -> bool:
         path = function.module or ""
-        names = (function.name, label, function.symbol or "", path, os.path.basename(path))
-        if self._exclude and any(map(self._exclude.match, names)):
+        spellings = [_without_return_type(each, function.name) for each in (label, function.symbol or "")]
+        names = (function.name, *spellings, path, os.path.basename(path))
+
+        def matches(pattern: re.Pattern[str], globs: tuple[str, ...]) -> bool:
+            # A name that is copied from a report may be shortened, or have brackets that a glob cannot match.
+            return label in globs or short in globs or any(map(pattern.match, names))
+
+        if self._exclude and matches(self._exclude, self._calls.exclude):
             return False
-        return not self._include or any(map(self._include.match, names))
+        return not self._include or matches(self._include, self._calls.include)
 
     def _file(self, pid: int, mapping: mappings.Mapping, is_asked_for: bool) -> _File:
         """Read a mapped file's functions, or take them from the cache.
@@ -175,10 +191,16 @@ class Server:
             return self._files[key]
 
 
-def _encoded(names: dict[int, str]) -> bytes:
+def _without_return_type(spelling: str, name: str) -> str:
+    """A template's signature begins with its return type, which `std::*` must not match."""
+    plain = _ABI_TAG.sub("", spelling)
+    start = plain.find(f" {name}(")
+    return spelling if start < 0 or plain.startswith(f"{name}(") else plain[start + 1 :]
+
+
+def _encoded(names: dict[int, tuple[bytes, bytes]]) -> bytes:
     functions, text = bytearray(), bytearray()
-    for address, name in sorted(names.items()):
-        encoded = name.encode(errors="backslashreplace") + b"\0" if name else b""
-        functions += _FUNCTION.pack(address, len(text), len(encoded))
-        text += encoded
+    for address, (name, full_name) in sorted(names.items()):
+        functions += _FUNCTION.pack(address, len(text), len(name), len(full_name))
+        text += name + full_name
     return struct.pack("=QQ", len(names), len(text)) + functions + text

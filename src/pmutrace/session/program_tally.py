@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
+
+from pmutrace._native import tracer
 from pmutrace.agent import collecting, output
 from pmutrace.agent.stream_files import users_in
-from pmutrace.control.ledger import Ledger
+from pmutrace.control.ledger import SIZE, Ledger
 from pmutrace.control.settings import Run, Tally
 from pmutrace.session import spool
 
@@ -53,3 +56,34 @@ def explain_nothing(run: Run, needs_boot: bool, enters_running: bool) -> str:
             "and a script must add to LD_PRELOAD, not replace it)"
         )
     return f"no user events were recorded: {cause}"
+
+
+def save_own_work(run: Run, own_ledger: str, events: int) -> tuple[str, ...]:
+    """Store what the ledgers say of the tracer's own work, if a report needs it. Returns notes."""
+    # A ledger does not tell channels apart.
+    if not events or len(run.channels) != 1:
+        return ()
+    [channel], folder = run.channels, f"{run.output}/ust"
+    if not (channel.calls or any(context.kind == "counter" for context in channel.contexts)):
+        return ()
+    from pmutrace.session.plan.contexts import counters_of
+    from pmutrace.trace import thread_totals, tracer_work
+
+    if not (channel.calls or os.path.exists(f"{folder}/{thread_totals.NAME}")):
+        return ()
+    try:
+        with open(own_ledger, "rb") as file:
+            ledgers = [file.read(SIZE).ljust(SIZE, b"\0")]
+        if others := spool.used_by(run.token):
+            ledgers += collecting.copy_ledgers(others)
+        room_ns, counts = 0, dict.fromkeys((counter.field for counter in counters_of(channel)), 0)
+        for time, left_out in map(tracer.read_own_work, ledgers):
+            room_ns += time
+            for field, count in zip(counts, memoryview(left_out).cast("Q"), strict=False):
+                counts[field] += count
+        tracer_work.write(folder, tracer_work.TracerWork(events, room_ns, counts))
+    except (FileExistsError, FileNotFoundError):
+        pass  # An earlier run of this session has written the file, or the run's files were removed.
+    except OSError as error:
+        return (f"the amount of the tracer's own work could not be saved: {error.strerror}",)
+    return ()

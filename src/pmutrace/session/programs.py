@@ -268,7 +268,8 @@ class ProgramRecorder:
         tally = program_tally.collect(
             self._run, self._ledger, wants_trace=wants_trace, archived=self.archived
         )
-        tally = tally.plus(Tally(notes=self._notes))
+        unsaved = program_tally.save_own_work(self._run, _ledger_path(self._run.token), tally.written)
+        tally = tally.plus(Tally(notes=(*self._notes, *unsaved)))
         if explain_empty and tally == Tally():
             enters = bool(self._running and self._running.pids) and any(c.calls for c in self._run.channels)
             tally = Tally(notes=(program_tally.explain_nothing(self._run, _needs_boot(self._run), enters),))
