@@ -3,7 +3,6 @@
 
 #include <sys/mman.h>
 
-#define HUGE_PAGE ((size_t)2 << 20)
 /* A block of this size or more asks for huge pages. With small pages, the kernel takes longer to provide the
  * memory than the decoder takes to fill it. */
 #define LEAST_MAPPED (HUGE_PAGE / 2)

@@ -2,6 +2,8 @@
 #pragma once
 #include "values.h"
 
+#define HUGE_PAGE ((size_t)2 << 20)
+
 typedef struct {
     char *bytes;
     size_t capacity; /* Another SLACK bytes after these can be written too. */

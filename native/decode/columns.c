@@ -1,11 +1,15 @@
 /* The Columns type, which fills Arrow's buffers from a cursor, one batch at a time. See also trace/arrow.py. */
-#include "prefault.h"
+#include "prefetcher.h"
 #include "rows.h"
+
+/* A stream that has read ahead keeps a window of CHUNK_SIZE. More streams than this would take too much memory. */
+#define MAX_STREAMS_READ_AHEAD 8
 
 typedef struct {
     PyObject_HEAD
     Table table;
-    Region *regions; /* room for two for each column */
+    Region *regions;    /* room for two for each column */
+    char *chunk_memory; /* the prefetcher's, between two batches */
     atomic_bool is_busy;
 } Columns;
 
@@ -27,6 +31,13 @@ static size_t prepare_next_batch(Columns *self, size_t most, size_t expected)
     return count;
 }
 
+static void set_prefetcher(Merger *merger, Prefetcher *prefetcher)
+{
+    if (merger->stream_count <= MAX_STREAMS_READ_AHEAD)
+        for (size_t i = 0; i < merger->stream_count; i++)
+            merger->streams[i].prefetcher = prefetcher;
+}
+
 static PyObject *fill(Columns *self, Merger *merger, size_t most, size_t expected_after)
 {
     Table *table = &self->table;
@@ -37,13 +48,13 @@ static PyObject *fill(Columns *self, Merger *merger, size_t most, size_t expecte
         if (!column_begin(&columns[i], most, MOST_VOLUME))
             return PyErr_NoMemory();
 
-    Prefault prefault;
-    prefault_start(&prefault, self->regions, prepare_next_batch(self, most, Py_MIN(most, expected_after)));
+    size_t region_count = prepare_next_batch(self, most, Py_MIN(most, expected_after));
+    Prefetcher prefetcher;
+    prefetcher_start(&prefetcher, self->regions, region_count, self->chunk_memory);
+    set_prefetcher(merger, &prefetcher);
     ssize_t rows = put_rows(table, merger, most);
-    if (rows == (ssize_t)most)
-        prefault_finish(&prefault);
-    else
-        prefault_cancel(&prefault);
+    set_prefetcher(merger, NULL);
+    self->chunk_memory = prefetcher_stop(&prefetcher, rows == (ssize_t)most);
     if (rows < 0 || PyErr_Occurred())
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
     if (!columns[NAME_COLUMN].width)
@@ -115,6 +126,7 @@ static void columns_dealloc(Columns *self)
     free(table->plans);
     free(table->batch.scratch.bytes);
     free(self->regions);
+    free(self->chunk_memory);
     free_object(self);
 }
 

@@ -1,8 +1,9 @@
 /* The Cursor type, which merges streams in time order. */
 #include "cursor.h"
 
-/* A window is fastest if it fits in the processor's cache. With many streams, the windows shrink to fit the budget. */
-#define MOST_WINDOW ((size_t)128 << 10)
+/* A larger window needs fewer system calls, but it should still fit in the processor's cache. With many streams, the
+ * windows shrink to fit the budget. */
+#define MOST_WINDOW ((size_t)256 << 10)
 #define WINDOW_BUDGET ((size_t)32 << 20)
 
 static inline bool precedes(HeapItem a, HeapItem b)

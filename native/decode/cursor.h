@@ -33,7 +33,7 @@ typedef struct {
     PyTypeObject *event_type; /* borrowed */
 } Merger;
 
-#define MAX_RUN 256
+#define MAX_RUN 128 /* A run is read once for each column, so it should fit in the first-level cache. */
 
 /* Events of one flat class that follow each other. `starts` has `stride` segment starts for each of them. */
 typedef struct {

@@ -49,31 +49,49 @@ static inline const EventClass *read_simple_header(const StreamClass *class, Inp
     return header->classes[id];
 }
 
+/* Test 8 bytes for a NUL. The result is 0 if there is none. Otherwise its lowest set bit is in the first NUL. */
+static inline uint64_t find_nul(uintptr_t address)
+{
+    uint64_t word = load_le64(address);
+    return (word - 0x0101010101010101) & ~word & HIGH_BITS;
+}
+
 /* The offset of the first NUL. If there is none before `most`, the result is `most` or more. It may read SLACK. */
 static inline size_t text_size(const char *text, size_t most)
 {
     for (size_t i = 0; i < most; i += 8) {
-        uint64_t word = load_le64((uintptr_t)text + i),
-                 nuls = (word - 0x0101010101010101) & ~word & HIGH_BITS;
-        if (nuls)
-            return i + (unsigned)__builtin_ctzll(nuls) / 8;
+        uint64_t nul = find_nul((uintptr_t)text + i);
+        if (nul)
+            return i + (unsigned)__builtin_ctzll(nul) / 8;
     }
     return most;
 }
 
-/* Find where each segment starts, for an event whose fields start at the address `at`. Returns the address after the
- * event, or 0 if that is past `limit`. `string_count` is the Flat's own: a constant there gives faster code. */
-static inline uintptr_t flat_find(const Flat *flat, uint32_t string_count, uintptr_t at, uintptr_t limit,
-                                  const char **starts)
+/* Find where each segment starts, for an event whose fields start `header_size` bytes after the address `at`. Returns
+ * the address after the event, or 0 if that is past `limit`. `string_count` is the Flat's own: a constant there gives
+ * faster code.
+ *
+ * The next event cannot be found before this one is, so each step that changes `at` adds to the time of a run. That
+ * is why sizes are added to each other before they are added to `at`.
+ */
+static inline uintptr_t flat_find(const Flat *flat, uint32_t string_count, uintptr_t at, uint32_t header_size,
+                                  uintptr_t limit, const char **starts)
 {
-    for (uint32_t i = 0;; i++) {
-        starts[i] = (const char *)at;
-        if (unlikely((at += flat->sizes[i]) > limit))
-            return 0;
-        if (i == string_count)
-            return at;
-        at += text_size((const char *)at, limit - at) + 1;
+    starts[0] = (const char *)at + header_size;
+    at += header_size + flat->sizes[0];
+    for (uint32_t i = 1; i <= string_count; i++) {
+        uint64_t nul;
+        for (;; at += 8) {
+            if (unlikely(at >= limit))
+                return 0;
+            if ((nul = find_nul(at)))
+                break;
+        }
+        uint32_t before_nul = (unsigned)__builtin_ctzll(nul) / 8;
+        starts[i] = (const char *)at + before_nul + 1;
+        at += before_nul + (1 + flat->sizes[i]);
     }
+    return likely(at <= limit) ? at : 0;
 }
 
 /* The same for the event at the input's position, which moves past it. Returns false if it is not all in memory. */
@@ -82,7 +100,7 @@ static inline bool flat_locate(const Flat *flat, Input *in, const char **starts)
     if (unlikely(in->position % 8 || in->position > in->limit))
         return false;
     uintptr_t start = in->origin + in->position / 8;
-    uintptr_t end = flat_find(flat, flat->string_count, start, in->origin + in->limit / 8, starts);
+    uintptr_t end = flat_find(flat, flat->string_count, start, 0, in->origin + in->limit / 8, starts);
     if (unlikely(!end))
         return false;
     in->position += (end - start) * 8;

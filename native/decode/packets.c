@@ -86,7 +86,7 @@ static const char *read_header_and_context(Stream *self)
 {
     Input *in = &self->in;
     if (self->packet_offset < self->window_offset || self->packet_offset >= window_end(self))
-        if (!move_window(self, self->packet_offset, 0))
+        if (!advance_window(self, self->packet_offset, 0))
             return "cannot be read";
     in->arena = &self->packet_arena;
     in->end = (uint64_t)1 << 62;

@@ -17,13 +17,12 @@ static bool is_ascii(const char *text, size_t size)
     return !(seen & HIGH_BITS);
 }
 
-/* Both places must be followed by SLACK bytes. A short text then takes one load and one store. */
+/* Copy SLACK bytes at a time, so most texts take one load and one store. Both places must have that much to spare. */
 static inline void copy_text(char *to, Value text)
 {
-    if (likely(text.size <= SLACK))
-        memcpy(to, text.text, SLACK);
-    else
-        memcpy(to, text.text, text.size);
+    memcpy(to, text.text, SLACK);
+    for (size_t done = SLACK; unlikely(done < text.size); done += SLACK)
+        memcpy(to + done, text.text + done, SLACK);
 }
 
 /* The same as `column_put_value`, with a fast path for integers and ASCII text. */
@@ -103,25 +102,44 @@ static bool gather_numbers(Column *column, const Run *run, const Place *place, c
     return true;
 }
 
-/* Add one text from each event of a run. If any is not ASCII, it adds nothing and returns false. */
-static bool gather_texts(Column *column, Batch *batch, const Run *run, const Place *shared_place)
+/* Append one text from each event of a run to the first `size` of `bytes`. Returns the new size.
+ *
+ * It finds four texts before it stores any of them, so that its loads do not have to wait for its stores.
+ */
+static Py_NO_INLINE size_t copy_texts(char *bytes, size_t size, int32_t *offsets, const Run *run, Place place)
 {
-    const Place place = *shared_place; /* a copy, which the compiler can keep in registers */
-    const size_t stride = run->stride, count = run->count, first = column->text_size;
+    const size_t stride = run->stride, count = run->count;
+    size_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        Value texts[4];
+#pragma GCC unroll 4
+        for (size_t k = 0; k < 4; k++)
+            texts[k] = flat_text(&place, run->starts + (i + k) * stride);
+#pragma GCC unroll 4
+        for (size_t k = 0; k < 4; k++) {
+            copy_text(bytes + size, texts[k]);
+            offsets[i + k] = size += texts[k].size;
+        }
+    }
+    for (; i < count; i++) {
+        Value text = flat_text(&place, run->starts + i * stride);
+        copy_text(bytes + size, text);
+        offsets[i] = size += text.size;
+    }
+    return size;
+}
+
+/* Add one text from each event of a run. If any is not ASCII, it adds nothing and returns false. */
+static bool gather_texts(Column *column, Batch *batch, const Run *run, const Place *place)
+{
+    const size_t count = run->count, first = column->text_size;
     /* The strings take no more room than the whole run does. */
-    size_t most = place.is_string ? (size_t)(run->starts[count * stride - 1] - run->starts[0]) : place.size * count;
-    if (!block_reserve(&column->text, first, most))
+    size_t run_size = run->starts[count * run->stride - 1] - run->starts[0];
+    if (!block_reserve(&column->text, first, place->is_string ? run_size : place->size * count))
         return false;
     int32_t *offsets = (int32_t *)column->rows.bytes + column->length + 1;
     char *bytes = column->text.bytes;
-    const char *const *starts = run->starts;
-    size_t size = first;
-    for (size_t i = 0; i < count; i++, starts += stride) {
-        Value text = flat_text(&place, starts);
-        copy_text(bytes + size, text);
-        size += text.size;
-        offsets[i] = size;
-    }
+    size_t size = copy_texts(bytes, first, offsets, run, *place);
     if (!is_ascii(bytes + first, size - first))
         return false;
     prefetch_for_writing(bytes + size, size - first);

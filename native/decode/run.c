@@ -2,7 +2,7 @@
 #include "cursor.h"
 
 /* How far ahead of the current event the window is fetched into the processor's cache, in bytes. */
-#define READ_AHEAD 512
+#define READ_AHEAD 1536
 
 /* The latest time up to which the current stream's events come before those of all other streams. */
 static int64_t latest_time(const Merger *self)
@@ -22,7 +22,7 @@ static uintptr_t skip_unwanted(const Merger *self, uint64_t id, uintptr_t at, ui
     if (!class || !class->flat || self->wanted[self->stream->first_class + class->index])
         return 0;
     const char *starts[MAX_SEGMENTS];
-    return flat_find(class->flat, class->flat->string_count, at, limit, starts);
+    return flat_find(class->flat, class->flat->string_count, at, header->bits / 8, limit, starts);
 }
 
 /* Take events while the stream's clock is at most `last_clock`. */
@@ -45,12 +45,13 @@ static inline Py_ALWAYS_INLINE void find_events(Merger *self, Run *restrict run,
             moved_clock(clock, header.time_mask, load_le64(at + header.time_byte) >> header.time_shift);
         if (unlikely(next_clock < clock || next_clock > last_clock))
             break;
-        uintptr_t fields = at + header.bits / 8, end;
+        uintptr_t end;
         if (likely(id == own_id)) {
-            if (!(end = flat_find(flat, string_count, fields, limit, run->starts + count * (string_count + 1))))
+            const char **starts = run->starts + count * (string_count + 1);
+            if (!(end = flat_find(flat, string_count, at, header.bits / 8, limit, starts)))
                 break;
             run->times[count++] = next_clock + offset;
-        } else if (!(end = skip_unwanted(self, id, fields, limit))) {
+        } else if (!(end = skip_unwanted(self, id, at, limit))) {
             break;
         }
         at = end;

@@ -22,9 +22,9 @@ int stream_init(Stream *self, const Decoder *decoder, const char *const *files, 
 
 static void release_buffers(Stream *self)
 {
-    free(self->window), free(self->packet_head), free(self->packet_values);
+    free(self->window_memory), free(self->packet_head), free(self->packet_values);
     free(self->arena.values), free(self->packet_arena.values);
-    self->window = self->packet_head = NULL;
+    self->window = self->window_memory = self->packet_head = NULL;
     self->packet_values = NULL;
     self->arena = self->packet_arena = (Arena){0};
     self->window_size = self->window_capacity = 0;

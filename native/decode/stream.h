@@ -57,6 +57,8 @@ typedef struct {
     /* The window is the part of the file that is in memory. The file is closed after each read, so any number of
      * streams can be merged. */
     char *window;
+    char *window_memory; /* `window_capacity` bytes and SLACK, somewhere in which the window starts */
+    struct Prefetcher *prefetcher; /* or NULL */
     size_t window_size, window_capacity, window_step;
     uint64_t window_offset, file_size, counted;
     const char *const *files;
@@ -81,6 +83,9 @@ void journal_free(Journal *);
 
 /* Move the window to an offset in the file. It then holds at least `least` bytes, if the file has that many. */
 bool move_window(Stream *, uint64_t offset, size_t least);
+
+/* The same, for reading on through the file. It reads ahead if the stream has a prefetcher. */
+bool advance_window(Stream *, uint64_t offset, size_t least);
 
 /* Set the input's origin and limit, after the window or the packet has changed. */
 void point_input_at_window(Stream *);

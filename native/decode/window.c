@@ -1,9 +1,13 @@
 /* Keep in memory the part of a stream's file that is being decoded. */
+#include "prefetcher.h"
 #include "stream.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* A chunk starts this far before the window's end, so that it has all of the event that crosses that end. */
+#define CHUNK_OVERLAP 4096
 
 static ssize_t read_file(Stream *self, uint64_t offset, size_t size)
 {
@@ -14,12 +18,13 @@ static ssize_t read_file(Stream *self, uint64_t offset, size_t size)
         self->file_size = status.st_size;
         size_t left = offset < self->file_size ? self->file_size - offset : 0;
         size = size < left ? size : left;
-        if (size > self->window_capacity || !self->window) {
-            free(self->window);
-            self->window = malloc(size + SLACK);
-            self->window_capacity = self->window ? size : 0;
-            done = self->window ? 0 : -1;
+        if (size > self->window_capacity || !self->window_memory) {
+            free(self->window_memory);
+            self->window_memory = malloc(size + SLACK);
+            self->window_capacity = self->window_memory ? size : 0;
+            done = self->window_memory ? 0 : -1;
         }
+        self->window = self->window_memory;
     }
     while (done >= 0 && (size_t)done < size) {
         ssize_t more = pread(fd, self->window + done, size - done, offset + done);
@@ -37,6 +42,9 @@ static ssize_t read_file(Stream *self, uint64_t offset, size_t size)
 
 bool move_window(Stream *self, uint64_t offset, size_t least)
 {
+    /* Drop a chunk that was asked for earlier. If the file is still being written, it is older than this window. */
+    if (self->prefetcher)
+        prefetcher_collect(self->prefetcher, self);
     ssize_t size = read_file(self, offset, least > self->window_step ? least : self->window_step);
     self->is_file_known = true;
     self->window_offset = offset;
@@ -48,6 +56,41 @@ bool move_window(Stream *self, uint64_t offset, size_t least)
         return false;
     }
     memset(self->window + size, 0, SLACK);
+    return true;
+}
+
+/* Ask the prefetcher for the chunk that follows the window. */
+static void request_chunk(Stream *self)
+{
+    if (self->prefetcher && self->window_size > CHUNK_OVERLAP && window_end(self) + CHUNK_SIZE <= self->file_size)
+        prefetcher_request(self->prefetcher, self, self->files[self->file], window_end(self) - CHUNK_OVERLAP);
+}
+
+/* Make the prefetcher's chunk the window, from `offset` on. Returns false if it does not have `least` bytes there. */
+static bool move_window_to_chunk(Stream *self, uint64_t offset, size_t least)
+{
+    Chunk *chunk = self->prefetcher ? prefetcher_collect(self->prefetcher, self) : NULL;
+    if (!chunk || offset < chunk->offset || offset + least >= chunk->offset + CHUNK_SIZE)
+        return false;
+    char *old_memory = self->window_memory;
+    if (self->window_capacity != CHUNK_SIZE) {
+        free(old_memory);
+        old_memory = NULL;
+    }
+    self->window_memory = chunk->bytes;
+    chunk->bytes = old_memory;
+    self->window_capacity = CHUNK_SIZE;
+    self->window = self->window_memory + (offset - chunk->offset);
+    self->window_offset = offset;
+    self->window_size = chunk->offset + CHUNK_SIZE - offset;
+    return true;
+}
+
+bool advance_window(Stream *self, uint64_t offset, size_t least)
+{
+    if (!move_window_to_chunk(self, offset, least) && !move_window(self, offset, least))
+        return false;
+    request_chunk(self);
     return true;
 }
 
@@ -104,7 +147,7 @@ const char *prepare_retry(Stream *self, Outcome outcome, uint64_t restart, size_
     if (size > most)
         return "is larger than the limit";
     count_progress(self, offset);
-    if (!move_window(self, offset, size * 2 < most ? size * 2 : most) || self->window_size < size)
+    if (!advance_window(self, offset, Py_MIN(size * 2, most)) || self->window_size < size)
         return "is cut short by the end of the file";
     point_input_at_window(self);
     return NULL;

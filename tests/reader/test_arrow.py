@@ -77,6 +77,24 @@ def test_memory_that_was_made_ready_for_a_later_batch_takes_longer_text_and_null
     assert table["perf_cpu_faults"].to_pylist() == counts
 
 
+@pytest.mark.parametrize("stream_count", [1, 3])
+def test_reading_ahead_gives_the_same_events_and_damage_as_iterating(tmp_path, stream_count):
+    """The files are several chunks long. Some events are too large for the overlap between two chunks."""
+    streams = []
+    for cpu in range(stream_count):
+        events = [tick(n * 3 + cpu, b"%d " % n * (3000 if n % 100 == 0 else n % 60)) for n in range(36_000)]
+        packets = [packet(events[at : at + 3000], at // 3000, cpu=cpu) for at in range(0, len(events), 3000)]
+        packets[6] = b"oops" + packets[6][4:]
+        packets[-1] = packets[-1][:-1]
+        streams.append(packets)
+    by_table, by_event = open_trace(write(tmp_path, *streams)), open_trace(tmp_path)
+    with pytest.warns(RuntimeWarning):
+        table, events = by_table.to_arrow("tick"), list(by_event)
+    assert len(events) == (33_000 - 1) * stream_count
+    assert_same(table["note"].to_pylist(), [event["note"] for event in events])
+    assert by_table.damage == by_event.damage
+
+
 def test_a_table_is_not_changed_by_later_ones(tmp_path):
     trace = open_trace(write(tmp_path, [packet([tick(n, faults=n) for n in range(300_000)])]))
     kept = trace.to_arrow("tick")["perf_cpu_faults"]
