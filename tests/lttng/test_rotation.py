@@ -134,7 +134,8 @@ def test_under_a_flood_with_random_kills_written_plus_lost_equals_emitted(script
     rounds, chance = 200 if FULL else 5, random.Random(20)
     (counts := tmp_path / "counts").write_bytes(bytes(4096))
     script("create s -o t; enable-event -u app:*; enable-channel -k small --subbuf-size 32k")
-    script("enable-event -k -c small --syscall lseek --filter 'fd == 9876'; start")
+    ours = f"$ctx.vppid == {os.getpid()} && fd == 9876"
+    script(f"enable-event -k -c small --syscall lseek --filter '{ours}'; start")
     floods = []
 
     def flood():
