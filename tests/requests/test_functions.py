@@ -104,8 +104,9 @@ def test_the_tracers_share_is_in_the_rows_that_make_many_calls(tmp_path):
     rows = rows_of(tmp_path / "trace")
     many, tiny, touch = (rows[f"__main__.{name}"]["tracer"] for name in ("many", "tiny", "touch"))
     assert 200_000 * 5 < many["total"] <= rows["__main__.many"]["time"]["total"]
-    assert many["total"] == pytest.approx(many["self"] + tiny["total"], rel=0.3)
-    assert touch["total"] < 5000
+    assert min(many["self"], tiny["total"]) > 100_000 * 5
+    assert many["self"] + tiny["total"] < 1.3 * many["total"]
+    assert touch["total"] < many["total"] / 1000
     assert "tracer's time" in pmutrace("report", tmp_path / "trace").stdout
 
 

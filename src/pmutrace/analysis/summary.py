@@ -228,7 +228,8 @@ def summarize(
     folded = _fold_parts(trace, request)
     shortest = [part.env.get(vocabulary.MIN_DURATION) for part in trace.parts]
     dropped = max((each for each in shortest if isinstance(each, int)), default=0)
-    known = functions.Functions((part.functions for part in folded), dropped)
+    with_frames = [part.folder for part in folded if part.has_frames]
+    known = functions.Functions((part.functions for part in folded), dropped, with_frames)
     summary.remarks |= dict.fromkeys(known.notes)
     for part in folded:
         part.finish(known)

@@ -11,7 +11,9 @@ from collections.abc import Callable
 _RUST = re.compile(r"(_ZN.*17h[0-9a-f]{16}E|_R[A-Z]\w+)(\..*)?")
 _STUB = "@plt"
 _QUALIFIERS = re.compile(r"(?: (?:const|volatile|&&|&))*$")
-_OPERATOR = re.compile(r"\boperator(?:\(\)|\[\]|[-+*/%^&|~!=<>,]+ ?|\"\" ?| [^(<]*)")
+# Only real operators' signs, because template arguments may follow at once, as in `operator==<int>`.
+_SIGNS = r"<=>|<<=?|>>=?|->\*?|\+\+|--|&&|\|\||[-+*/%^&|!=<>]=?|[~,]"
+_OPERATOR = re.compile(rf"\boperator(?:\(\)|\[\]|(?:{_SIGNS}) ?|\"\" ?| [^(<]*)")
 _TAG = re.compile(r"\[abi:\w+\]")
 _SPECIAL = re.compile(r"(?:[-\w]+ )*(?:thunk to|function for|clone for) ")
 
