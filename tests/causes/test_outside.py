@@ -106,6 +106,12 @@ def test_the_first_version_of_the_totals_is_read(tmp_path):
     assert thread_totals.read(str(tmp_path)) == ({FIELD: True}, threads)
 
 
+def test_the_first_version_of_the_tracers_work_is_read(tmp_path):
+    shutil.copy(Path(__file__).with_name("tracer-version-1.json"), tmp_path / tracer_work.NAME)
+    work = tracer_work.read(str(tmp_path))
+    assert (work.events, work.room_ns, work.counts[FIELD]) == (6026, 392533, 7)
+
+
 def test_the_note_says_how_many_threads_share_a_name(record):
     recorded = record("""
         span("small")(touch)(10)
