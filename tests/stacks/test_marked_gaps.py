@@ -50,6 +50,7 @@ def test_a_process_whose_interpreter_bpf_cannot_find_has_marked_stacks(tmp_path,
     assert [python_names(event) for event in events] == [["[broken]"]] * 5
     assert {event.stack[-1]["name"] for event in events} == {"_start"}
     assert broken_in(summary) == 5
+    assert "0 are cut and 5 are broken" in pmutrace("report", tmp_path).stdout
 
 
 def test_a_process_that_ends_before_it_can_be_paused_has_marked_stacks(user_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import resource
@@ -201,6 +202,11 @@ class Recorder:
             return []
         folder, offset = self._folder(output, channel), self._run.clock.offset
         notes = channel.stacks.recorder.store(folder, offset, self._host_ids or b"")
+        if gaps := channel.stacks.recorder.gap_counts():
+            layout = self._layouts[channel]
+            layout = self._layouts[channel] = layout._replace(env=tuple(dict(layout.env + gaps).items()))
+            with contextlib.suppress(OSError):  # The summary reports them too.
+                metadata.publish(folder, metadata.render(layout, self._run.clock))
         if lost := sum(files.stream.stacks_lost for owner, files in self._files if owner is channel):
             notes.append(f"{lost:,} stacks found no room in a kernel buffer; give it a larger size")
         return notes + channel.stacks.recorder.notes() + channel.stacks.capturer.notes()
