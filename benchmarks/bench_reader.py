@@ -19,6 +19,8 @@ BT2_EVENTS = 200_000  # bt2 has the same rate over the whole trace, but would ta
 # A virtual machine can give its free memory back to its host, and is then slow to get it again. Linux gives
 # memory back about two seconds after it was freed. After this long, the memory is surely cold.
 COOLING_SECONDS = 5
+# That can also happen between two runs that follow each other, so the median needs more rounds.
+WARM_ROUNDS = 7
 
 EMIT = """
 import sys, pmutrace
@@ -107,7 +109,7 @@ def rows_for(trace: Path, events: int, rounds: int) -> Iterator[Row]:
         ),
     }
     for (work, peer_name, target, aim), pair in measures.items():
-        ours, peer = medians(*pair, rounds=rounds)
+        ours, peer = medians(*pair, rounds=WARM_ROUNDS if "warm" in work else rounds)
         yield Row(work, peer_name, ours, peer, "events/s", target, aim, higher_is_better=True)
 
 
