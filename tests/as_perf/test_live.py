@@ -287,6 +287,11 @@ def test_cpus_are_summed_by_the_topology_in_sysfs(tmp_path, monkeypatch):
         (folder / f"node{1 - socket}").mkdir()
         (folder / "topology/physical_package_id").write_text(f"{socket}\n")
         (folder / "topology/core_id").write_text(f"{core}\n")
+        (folder / "topology/cluster_id").write_text(f"{core // 4}\n")
+        for level, shared in ((1, cpu), (3, "0,2" if socket else "1,3")):
+            (folder / f"cache/index{level}").mkdir(parents=True)
+            (folder / f"cache/index{level}/level").write_text(f"{level}\n")
+            (folder / f"cache/index{level}/shared_cpu_list").write_text(f"{shared}\n")
     monkeypatch.setattr(host, "SYS", str(tmp_path))
     cpus, plain, percore = [targets.on_cpu(cpu) for cpu in range(4)], Event(), Event(options={"percore": 1})
 
@@ -295,5 +300,7 @@ def test_cpus_are_summed_by_the_topology_in_sysfs(tmp_path, monkeypatch):
         return " ".join("+".join(row.name for row in found.of(event, cpu)) for cpu in cpus)
 
     assert rows("core", plain) == rows("cpu", percore) == "S1-D0-C0 S0-D0-C4 S1-D0-C0 S0-D0-C2"
+    assert rows("cluster", plain) == "S1-D0-CLS0 S0-D0-CLS1 S1-D0-CLS0 S0-D0-CLS0"
+    assert rows("cache", plain) == "S1-D0-L3-ID0 S0-D0-L3-ID1 S1-D0-L3-ID0 S0-D0-L3-ID1"
     assert rows("node", plain) == "N0 N1 N0 N1"
     assert rows("cpu", percore, show_thread=True) == "CPU0+CPU2 CPU1 CPU0+CPU2 CPU3"

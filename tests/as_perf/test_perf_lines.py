@@ -12,7 +12,7 @@ from collections import Counter
 
 import pytest
 
-from support import perf, pmutrace, run
+from support import missing, perf, pmutrace, run
 
 pytestmark = pytest.mark.needs("perf", "bpf")
 
@@ -62,6 +62,13 @@ def rows(tool, done):
     found = sorted(line.replace(",", " ").split() for line in lines if re.search(r"\] touch|^[^[]*$", line))
     assert found
     return found
+
+
+def nested(tool, done):
+    """The rows from the first one down to `touch`, in order, each with its indent."""
+    lines = [line for line in done.stdout.splitlines() if line.strip() and not line.startswith("#")]
+    last = next(at for at, line in enumerate(lines) if re.search(r"\] touch|no entry", line))
+    return [(line.find("%") if "no entry" not in line else 0, line.split()) for line in lines[: last + 1]]
 
 
 def callers(tool, done):
@@ -163,6 +170,13 @@ LINES = {
     "report -i FLAT --stdio --dsos app --percentage relative -s sym": rows,
     "report -i GRAPH --stdio -g none": callers,
     "report -i GRAPH --stdio --no-children -g folded,0,count": stacks,
+    "report -i FLAT --stdio --hierarchy": nested,
+    "report -i FLAT --stdio --hierarchy --percent-limit 99.9": nested,
+    "report -i GRAPH --stdio --hierarchy -g none -n -s dso,sym": nested,
+    "report -i GRAPH --stdio --hierarchy --no-children -g folded,0,period": stacks,
+    "report -i PAIR --stdio --group -n --show-total-period": rows,
+    "report -i PAIR --stdio --group --group-sort-idx 1 -s dso -t ,": rows,
+    "report -i PAIR --stdio --group --hierarchy": nested,
     "script -i FLAT": samples,
     "script -i FLAT -F comm,pid,tid,time,ip,sym --ns": samples,
     "script -i FLAT -F -period,-dso --reltime --comms app": samples,
@@ -196,11 +210,14 @@ def files(app):
     found = {"APP": app, "FLAT": app.with_name("flat.data"), "GRAPH": app.with_name("graph.data")}
     for name, options in (("FLAT", ["--", app, 300]), ("GRAPH", ["-g", "--", app, 400])):
         perf("record", "-N", "--no-bpf-event", "-e", "page-faults:u", "-c", "1", "-o", found[name], *options)
+    found["PAIR"] = app.with_name("pair.data")
+    events = "page-faults/period=1/u,minor-faults/period=7/u"
+    perf("record", "-N", "--no-bpf-event", "-e", events, "-o", found["PAIR"], "--", app, 300)
     return found
 
 
 def words_of(line, files):
-    return shlex.split(re.sub("APP|FLAT|GRAPH", lambda name: str(files[name[0]]), line))
+    return shlex.split(re.sub("APP|FLAT|GRAPH|PAIR", lambda name: str(files[name[0]]), line))
 
 
 def tool_in(folder, tool):
@@ -226,6 +243,24 @@ def test_a_line_does_what_perf_does(line, files, tmp_path):
         assert done.returncode in (0, 3, 7), done.stderr
         found.append((done.returncode, LINES[line](tool, done)))
     assert found[1] == found[0]
+
+
+@pytest.mark.parametrize("option", ["--per-cache", "--per-cache=l1", "--per-cache=L4", "--per-cluster"])
+def test_stat_has_the_rows_of_a_newer_perf_for_caches_and_clusters(option):
+    newer = os.environ.get("PMUTRACE_TEST_NEWER_PERF") or missing("needs a newer perf")
+    words = ["stat", "-x,", "-a", "-e", "cs", option, "true"]
+    assert places(None, pmutrace(*words)) == places(None, run("unshare", "-m", newer, *words))
+
+
+def test_a_group_is_sorted_by_the_chosen_event_and_has_the_rows_of_every_event(tmp_path):
+    events = "syscalls:sys_enter_write,syscalls:sys_enter_kill"
+    command = ["sh", "-c", f"{DD}; kill -0 $$"]
+    perf("record", "-N", "--no-bpf-event", "-o", tmp_path / "data", "-e", events, *command)
+    words = ["report", "-i", tmp_path / "data", "--stdio", "-q", "--group", "-s", "comm", "--group-sort-idx"]
+    dd, sh = ["100.00%", "0.00%", "dd"], ["0.00%", "100.00%", "sh"]
+    for tool in (perf, pmutrace):
+        assert tool(*words, 0).stdout.split() == dd + sh
+        assert tool(*words, 1).stdout.split() == sh + dd
 
 
 @pytest.mark.parametrize("line", DIFFERENT)

@@ -126,6 +126,16 @@ class Histogram:
                 entry.chains[chain] += sample.period
                 entry.counts[chain] += 1
 
+    def by_first_keys(self, count: int) -> Histogram:
+        """The same samples, summed by only the first `count` keys. The rows have no stacks or children."""
+        summed = Histogram(self.keys[:count], self._filter)
+        summed.period, summed.kept_period, summed.samples = self.period, self.kept_period, self.samples
+        for key, entry in self.entries.items():
+            row = summed.entries.setdefault(key[:count], Entry())
+            row.period += entry.period
+            row.samples += entry.samples
+        return summed
+
     def decay(self, factor: float) -> None:
         """Multiply all periods so far by `factor`, and drop the rows that have become tiny."""
         self.period *= factor

@@ -24,6 +24,8 @@ _GRAPH_WORDS = {
 def run(args: argparse.Namespace) -> int:
     if len(args.traces) > 1:
         raise Error("perf's layout shows one trace: name only one")
+    if args.hierarchy and args.fields:
+        raise Error("--hierarchy cannot go with --fields: name its levels with --sort")
     children = args.children is not False
     keys, columns = options.columns_of(args, "comm,dso,symbol", children)
     trace = Reader(locate(args.traces[0] if args.traces else None, as_perf=True))
@@ -33,6 +35,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     children = "overhead_children" in columns and any(c.slot("callchain") is not None for c in trace.classes)
     graph = _graph(args.call_graph or "", "caller" if children or args.inverted else "callee")
+    children = children and not args.hierarchy  # Each level must add up to the row above it.
     kept = options.filter_of(args)._replace(
         symbol_part=args.symbol_filter or "", hides_unresolved=args.hide_unresolved
     )
@@ -44,15 +47,40 @@ def run(args: argparse.Namespace) -> int:
     style = Style(
         shown, args.field_separator, args.percent_limit or 0, args.percentage == "relative", args.quiet, graph
     )
+    sampled = {name: histogram for name, histogram in histograms.items() if histogram.samples}
+    groups = [{name: histogram} for name, histogram in sampled.items()]
+    if args.group and sampled:
+        groups = [sampled]
+        style = style._replace(
+            sort_event=_sort_event(args.group_sort_idx or 0, list(histograms), list(sampled))
+        )
+    elif args.group_sort_idx and not args.group:
+        raise Error("--group-sort-idx needs --group")
     if not args.quiet:
         print(f"#\n# Total Lost Samples: {trace.lost_events}")
-    for name, histogram in histograms.items():
-        if histogram.samples:
-            if not args.quiet:
-                print(f"#\n# Samples: {histogram.samples:.0f}  of event '{printable(name)}'")
-                print(f"# Event count (approx.): {histogram.period:.0f}\n#")
-            print(*perf_table.table(histogram, perf_table.ranked(histogram, style), style), "", sep="\n")
+    for group in groups:
+        _print_table(group, style, is_nested=args.hierarchy and bool(keys))
     return options.finish(trace)
+
+
+def _sort_event(index: int, recorded: list[str], shown: list[str]) -> int:
+    """The column of the recording's event number `index`. An event with no samples has no column."""
+    if index >= len(recorded):
+        raise Error(f"--group-sort-idx must be less than {len(recorded)}, the number of events")
+    return shown.index(recorded[index]) if recorded[index] in shown else 0
+
+
+def _print_table(events: dict[str, Histogram], style: Style, is_nested: bool) -> None:
+    group = list(events.values())
+    if not style.is_quiet:
+        names = f"{'events' if len(group) > 1 else 'event'} '{printable(', '.join(events))}'"
+        print(f"#\n# Samples: {sum(histogram.samples for histogram in group)}  of {names}")
+        print(f"# Event count (approx.): {sum(histogram.period for histogram in group):.0f}\n#")
+    if is_nested:
+        lines = perf_table.hierarchy(group, style)
+    else:
+        lines = perf_table.table(group, perf_table.ranked(group, style), style)
+    print(*lines, "", sep="\n")
 
 
 def _graph(text: str, order: str) -> Graph:

@@ -39,10 +39,6 @@ _SWITCHING = Refused(
 )
 _SCRIPTS = Refused("perf's script engines are not built; read the events in Python with pmutrace.open_trace")
 _PARENTS = Refused("rows are not grouped by caller; use 'pmutrace report --callers NAME'")
-_HIERARCHY = Refused("rows are not nested; --sort takes the same keys, side by side")
-_SIDE_BY_SIDE = Refused(
-    "each event has its table; 'pmutrace report' without perf's options has a column for each"
-)
 _PATHS = "--asm-raw --source --objdump= --prefix= --prefix-strip= --percent-type= --disassembler-style="
 _NAMES = "--vmlinux= --kallsyms= --symfs="
 
@@ -73,7 +69,6 @@ OPTIONS: dict[str, dict[str, Effect]] = {
         "--iostat=?": Refused("PCIe ports are not mapped; count uncore_iio events with -a -e"),
         "--smi-cost": Refused("it would change a setting of the whole machine; count '-a -e msr/smi/'"),
         "--pfm-events=": Refused("libpfm's names are not known; 'pmutrace list' shows those for -e"),
-        "--per-cache=? --per-cluster": Refused("CPUs are not grouped so; use --per-core or --per-die"),
     },
     "record": {
         # A sample always has these, and names are always stored in the trace.
@@ -120,8 +115,8 @@ OPTIONS: dict[str, dict[str, Effect]] = {
         "-b/--branch-stack --branch-history --total-cycles --stitch-lbr": _BRANCHES,
         "-D/--dump-raw-trace --mmaps --tasks --stats": _RAW,
         "-p/--parent= -x/--exclude-other --ignore-callees=": _PARENTS,
-        "--group --group-sort-idx= --show-ref-call-graph": _SIDE_BY_SIDE,
-        "--hierarchy": _HIERARCHY,
+        "-H": "--hierarchy",
+        "--show-ref-call-graph": Refused("an event shows only its own stacks; record each one with -g"),
         "--itrace=?": _AUX,
         "--mem-mode": Refused("memory sampling is not built; use 'pmutrace report --by addr'"),
         "--show-cpu-utilization": Refused("rows are not split by mode; use '--sort dso'"),
@@ -160,7 +155,7 @@ OPTIONS: dict[str, dict[str, Effect]] = {
         "-i/--no-inherit": Refused("children are always followed; name the threads to show with -t"),
         "--all-cgroups --namespaces": Refused("rows are not split by cgroup; choose one with -G"),
         "--group --group-sort-idx=": Refused("each event has its table; name several with -e"),
-        "--hierarchy": _HIERARCHY,
+        "--hierarchy": Refused("live rows are not nested; use 'pmutrace report --hierarchy' on a recording"),
         "--ignore-callees=": _PARENTS,
         "--switch-on= --switch-off= --show-on-off-events": _SWITCHING,
         f"-M= --sym-annotate= {_PATHS}": _DISASSEMBLY,
@@ -186,6 +181,7 @@ OPTIONS: dict[str, dict[str, Effect]] = {
 
 # Options that we have too, but whose values perf writes in another way.
 SHARED: dict[str, dict[str, Effect]] = {
+    "stat": {"--per-cache=?": values.cache_level},
     "record": {
         "-m=": values.bytes_or_pages,
         "-t=": values.context_or_threads,

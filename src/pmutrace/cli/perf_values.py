@@ -21,6 +21,13 @@ def renamed_to(flag: str) -> Callable[[str], list[str]]:
     return lambda value: [f"{flag}={value}"]
 
 
+def cache_level(text: str) -> list[str]:
+    levels = ("", "L1", "L2", "L3", "L4")
+    if text.upper() not in levels:
+        raise Error(f"--per-cache takes a level from L1 to L4, not {text!r}")
+    return ["--per-cache", f"--cache-level={levels.index(text.upper())}"]
+
+
 def clock(name: str) -> list[str]:
     if name.strip().lower().removeprefix("clock_") not in ("mono", "monotonic", "1"):
         raise UsageError(

@@ -91,7 +91,7 @@ def parser() -> Parser:
 
     add = parser.add_argument_group("which rows to print").add_argument
     add("-A", "--no-aggr", action="store_const", dest="per", const="cpu", help="print a row for each CPU")
-    for level in ("core", "die", "socket", "node"):
+    for level in ("core", "cluster", "die", "socket", "node"):
         add(
             f"--per-{level}",
             action="store_const",
@@ -99,6 +99,15 @@ def parser() -> Parser:
             const=level,
             help=f"print a row for each {level}",
         )
+    add(
+        "--per-cache",
+        action="store_const",
+        dest="per",
+        const="cache",
+        help="print a row for each last-level cache; --per-cache=L2 chooses a level",
+    )
+    # argparse would take the command for an optional value, so `perf_tables` turns =L2 into this option.
+    add("--cache-level", type=int, default=0, help=argparse.SUPPRESS)
     add("--per-thread", action=flag, help="with -p, -t or -a, print a row for each thread")
     add("--percore-show-thread", action=flag, help="with -A, show a percore event's sum on each CPU")
     add("--no-merge", action=flag, help="if an event is on several PMUs, print a row for each")

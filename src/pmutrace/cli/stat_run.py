@@ -84,7 +84,7 @@ class Stat:
         if args.per:
             from pmutrace.counting.places import Places
 
-            self._places = Places(self._cpus, args.per, args.percore_show_thread)
+            self._places = Places(self._cpus, args.per, args.percore_show_thread, args.cache_level)
         self._control = None
         if args.control is not None:
             from pmutrace.counting.control_pipe import ControlPipe

@@ -234,9 +234,9 @@ class _Table:
         for name, histogram in self._histograms.items():
             count = f"Event count (approx.): {math.ceil(histogram.period)}"
             lines.append(f"Samples: {histogram.samples} of event '{printable(name)}', {count}, {losses}")
-            rows = perf_table.ranked(histogram, self._style)
-            rows = [row for row in rows if row[1].samples >= self._args.count_filter]
-            lines += [*perf_table.table(histogram, rows[: self._args.entries or room], self._style), ""]
+            rows = perf_table.ranked([histogram], self._style)
+            rows = [key for key in rows if histogram.entries[key].samples >= self._args.count_filter]
+            lines += [*perf_table.table([histogram], rows[: self._args.entries or room], self._style), ""]
         if is_terminal:
             lines = [line[: size.columns] for line in lines]
             sys.stdout.write(_CLEAR_SCREEN)

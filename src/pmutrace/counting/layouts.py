@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 # Scripts know only perf's two texts for a missing value.
 _ABSENT = {kinds.UNSUPPORTED: "<not supported>"}
 _NOT_COUNTED = "<not counted>"
+_PLACE_WIDTHS = {"cache": 16, "cluster": 16}  # Other names of CPUs fit in 11 columns.
 
 
 def _stamp(ns: int) -> str:
@@ -234,7 +235,8 @@ class Table(Layout):
         text = "" if at is None else _stamp(at) + " "
         if row.target:
             name = _printable(row.target.name)
-            text += f"{name:<11}" if row.target.tid < 0 else f"{name:>24} "
+            width = _PLACE_WIDTHS.get(row.target.kind, 11)
+            text += f"{name:<{width}}" if row.target.tid < 0 else f"{name:>24} "
         return text if row.cpus is None else f"{text} {row.cpus:8} "
 
     def metric_columns(
@@ -280,7 +282,7 @@ class Table(Layout):
             target = rows[0].target if rows else None
             place = "" if not target else f"{'CPU':<11}" if target.tid < 0 else f"{'comm-pid':>24} "
             if target and rows[0].cpus is not None:
-                place = f"{target.kind:<11} {'cpus':>8} "
+                place = f"{target.kind:<{_PLACE_WIDTHS.get(target.kind, 11)}} {'cpus':>8} "
             heading = f"#           time {place}            counts unit events\n"
         notes = "".join(f"# {note}\n" for note in self._notes(rows, metrics))
         return heading + self._lines(rows, metrics, at) + notes

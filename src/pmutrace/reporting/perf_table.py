@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pmutrace.analysis.perf_histogram import Entry, Histogram, Key
@@ -24,6 +24,8 @@ TITLES = {
 }
 FIGURES = {"overhead_children": 8, "overhead": 8, "sample": 12, "period": 12}  # with their widths
 _INDENT = " " * 12
+_LEVEL = " " * 3  # The indent of each level of a hierarchy.
+_NO_SAMPLES = Entry()
 
 
 class Graph(NamedTuple):
@@ -43,6 +45,7 @@ class Style(NamedTuple):
     is_relative: bool = False  # Shares are of the samples that pass the filters.
     is_quiet: bool = False
     graph: Graph = Graph("none")
+    sort_event: int = 0  # The event of a group that the rows are sorted by.
 
 
 def printable(text: str) -> str:
@@ -85,32 +88,84 @@ def _total(histogram: Histogram, style: Style) -> float:
     return (histogram.kept_period if style.is_relative else histogram.period) or 1
 
 
-def ranked(histogram: Histogram, style: Style) -> list[tuple[Key, Entry]]:
-    """The rows to show, the largest first."""
-    total, has_children = _total(histogram, style), "overhead_children" in style.columns
-    rows = [(e.children if has_children else e.period, key, e) for key, e in histogram.entries.items()]
-    rows.sort(key=lambda row: (-row[0], row[2].period, row[1]))
-    return [(key, entry) for size, key, entry in rows if size and 100 * size / total >= style.percent_limit]
+def ranked(group: Sequence[Histogram], style: Style) -> list[Key]:
+    """The rows to show, the largest first.
+
+    `group` has a histogram for each event of the table. As in perf, the limit applies to the first event.
+    """
+    total, has_children = _total(group[0], style), "overhead_children" in style.columns
+    rows = []
+    for key in {key for histogram in group for key in histogram.entries}:
+        entries = [histogram.entries.get(key, _NO_SAMPLES) for histogram in group]
+        sizes = [entry.children if has_children else entry.period for entry in entries]
+        if any(sizes) and 100 * sizes[0] / total >= style.percent_limit:
+            rows.append((-sizes[style.sort_event], [-size for size in sizes], entries[0].period, key))
+    return [row[-1] for row in sorted(rows)]
 
 
-def table(histogram: Histogram, rows: list[tuple[Key, Entry]], style: Style) -> Iterator[str]:
-    total = _total(histogram, style)
+def _figure(histogram: Histogram, key: Key, column: str, style: Style) -> str:
+    entry = histogram.entries.get(key, _NO_SAMPLES)
+    if column == "sample":
+        return str(entry.samples)
+    if column == "period":
+        return f"{entry.period:.0f}"
+    period = entry.period if column == "overhead" else entry.children
+    return f"{100 * period / _total(histogram, style):.2f}%"
+
+
+def _cell(group: Sequence[Histogram], key: Key, column: str, style: Style) -> str:
+    """The value of a sort key, or a figure for each event."""
+    if column not in FIGURES:
+        return key[group[0].keys.index(column)]
+    width = 0 if style.separator else FIGURES[column] - 1
+    return " ".join(_figure(histogram, key, column, style).rjust(width) for histogram in group)
+
+
+def _stacks_of(histogram: Histogram, key: Key, style: Style) -> Iterator[str]:
+    entry = histogram.entries.get(key, _NO_SAMPLES)
+    if entry.chains and style.graph.style != "none":
+        yield from map(printable, _stacks(entry, _total(histogram, style), style.graph))
+
+
+def table(group: Sequence[Histogram], rows: list[Key], style: Style) -> Iterator[str]:
+    """A line for each row, with the stacks of the first event below it."""
     titles = TITLES | ({"overhead": "Self"} if "overhead_children" in style.columns else {})
-    cells = []
-    for key, entry in rows:
-        found = dict(zip(histogram.keys, key, strict=True)) | {
-            "overhead_children": f"{100 * entry.children / total:.2f}%",
-            "overhead": f"{100 * entry.period / total:.2f}%",
-            "sample": f"{entry.samples:.0f}",
-            "period": f"{entry.period:.0f}",
-        }
-        cells.append([found[column] for column in style.columns])
-    heading, lines = _aligned([(titles[c], FIGURES.get(c, 0)) for c in style.columns], cells, style)
+    columns = [(titles[column], FIGURES.get(column, 0) * len(group)) for column in style.columns]
+    cells = [[_cell(group, key, column, style) for column in style.columns] for key in rows]
+    heading, lines = _aligned(columns, cells, style)
     yield from heading
-    for line, (_, entry) in zip(lines, rows, strict=True):
+    for line, key in zip(lines, rows, strict=True):
         yield line
-        if entry.chains and style.graph.style != "none":
-            yield from map(printable, _stacks(entry, total, style.graph))
+        yield from _stacks_of(group[0], key, style)
+
+
+def hierarchy(group: Sequence[Histogram], style: Style) -> Iterator[str]:
+    """A table with a level for each sort key. A row is the sum of the rows that are indented below it."""
+    keys, figures = group[0].keys, [column for column in style.columns if column in FIGURES]
+    levels = [[histogram.by_first_keys(count + 1) for histogram in group] for count in range(len(keys))]
+    below: dict[Key, list[Key]] = {}
+    for level in levels:
+        for key in ranked(level, style):
+            below.setdefault(key[:-1], []).append(key)
+    # The names are as far from the figures as the deepest level is indented, which keeps the columns apart.
+    gap = "" if style.separator else _LEVEL * (len(keys) - 1)
+    columns = [(TITLES[column], FIGURES[column] * len(group)) for column in figures]
+    columns.append((gap + " / ".join(TITLES[key].strip() for key in keys), 0))
+    rows = list(_depth_first(below, ()))
+    cells = [[*(_cell(levels[len(key) - 1], key, c, style) for c in figures), gap + key[-1]] for key in rows]
+    heading, lines = _aligned(columns, cells, style)
+    yield from heading
+    for line, key in zip(lines, rows, strict=True):
+        yield _LEVEL * (len(key) - 1) + line
+        yield from _stacks_of(group[0], key, style)
+        if len(key) < len(keys) and key not in below:
+            yield f"{_LEVEL * (len(key) + 1)}no entry >= {style.percent_limit:.2f}%"
+
+
+def _depth_first(below: Mapping[Key, list[Key]], parent: Key) -> Iterator[Key]:
+    for key in below.get(parent, ()):
+        yield key
+        yield from _depth_first(below, key)
 
 
 def _stacks(entry: Entry, total: float, graph: Graph) -> Iterator[str]:
