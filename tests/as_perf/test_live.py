@@ -18,7 +18,7 @@ from pmutrace.counting import host, places, targets
 from pmutrace.counting.watch import Watch
 from pmutrace.events.event import Event
 
-from support import PMUTRACE, pmutrace, python, unprivileged, view
+from support import PMUTRACE, pmutrace, python, run, unprivileged, view
 
 TOUCH = """
     import mmap, os, sys, threading, time
@@ -161,6 +161,53 @@ def test_trace_prints_a_call_while_the_program_still_runs_and_escapes_its_text()
         assert re.search(r'"/no/\\u001b\[31m\\n".* = -1 ENOENT', line_with(trace.stderr, "/no/"))
         trace.communicate("\n", timeout=60)
         assert trace.returncode == 0
+
+
+@pytest.mark.needs("bpf")
+def test_trace_prints_each_call_once_with_its_python_stack_while_the_program_runs():
+    source = """
+        import os
+        def probe(path):
+            os.access(path, 0)
+        for line in open(0):
+            probe("/no/" + line.strip())
+    """
+    command = [*PMUTRACE, "trace", "-e", "*access*", "--call-graph", "dwarf", "--", *python(source)]
+    with started(command, stderr=subprocess.PIPE) as trace:
+        for name in ("first", "second"):
+            print(name, file=trace.stdin, flush=True)
+            assert f'"/no/{name}"' in line_with(trace.stderr, "/no/")
+            assert line_with(trace.stderr, "(<string>)").split() == ["probe", "(<string>)"]
+        trace.stdin.write("last\n")
+        trace.stdin.close()
+        assert re.findall(r'"/no/(\w+)"', trace.stderr.read()) == ["last"]
+        assert trace.wait(60) == 0
+
+
+@pytest.mark.needs("bpf")
+@pytest.mark.parametrize("file_size", [1024, 1 << 24])
+def test_trace_with_stacks_says_when_files_were_overwritten_before_it_read_them(file_size):
+    source = f"""
+        import sys
+        from pmutrace import cli
+        from pmutrace.cli import live, trace_stacks
+        live._FILE_SIZE, trace_stacks.POLL_SECONDS = {file_size}, 3600
+        sys.exit(cli.main(sys.argv[1:]))
+    """
+    command = ["dd", "if=/dev/zero", "of=/dev/null", "count=200", "status=none"]
+    text = run(*python(source), "trace", "--max-stack", 1, "-e", "write", *command).stderr
+    is_whole = text.count("write(fd: 1") == 200
+    assert is_whole == (file_size > 1024) == ("# Events were lost" not in text)
+
+
+@pytest.mark.needs("bpf")
+def test_trace_reads_the_stacks_of_a_recording(tmp_path):
+    pmutrace("record", "-o", tmp_path, "-g", "-e", "syscalls:sys_*_kill", "sh", "-c", "kill -CHLD $$")
+    plain = pmutrace("trace", "-i", tmp_path).stderr
+    assert "sig: CHLD" in plain and "libc" not in plain
+    user = pmutrace("trace", "-i", tmp_path, "--call-graph", "fp").stderr
+    assert "libc" in user and "kallsyms" not in user
+    assert "kallsyms" in pmutrace("trace", "-i", tmp_path, "--max-stack", 1, "--kernel-syscall-graph").stderr
 
 
 @pytest.mark.needs("bpf")

@@ -12,7 +12,7 @@ from collections import Counter
 
 import pytest
 
-from support import missing, perf, pmutrace, run
+from support import missing, perf, pmutrace, python, run
 
 pytestmark = pytest.mark.needs("perf", "bpf")
 
@@ -250,6 +250,53 @@ def test_stat_has_the_rows_of_a_newer_perf_for_caches_and_clusters(option):
     newer = os.environ.get("PMUTRACE_TEST_NEWER_PERF") or missing("needs a newer perf")
     words = ["stat", "-x,", "-a", "-e", "cs", option, "true"]
     assert places(None, pmutrace(*words)) == places(None, run("unshare", "-m", newer, *words))
+
+
+FLAGS = """
+    import contextlib, mmap, os, signal
+    os.getsid(0)
+    os.open("/dev/null", os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+    fd = os.open("/dev/null", os.O_WRONLY | os.O_NONBLOCK | os.O_DSYNC | os.O_NOCTTY)
+    os.open("/", os.O_DIRECTORY | os.O_NOFOLLOW | os.O_PATH | 0x40000000)
+    for whence in (os.SEEK_SET, os.SEEK_END, os.SEEK_HOLE, 77):
+        with contextlib.suppress(OSError):
+            os.lseek(fd, 1, whence)
+    os.access("/", os.R_OK | os.X_OK)
+    mmap.mmap(-1, 12345, mmap.MAP_SHARED | mmap.MAP_POPULATE | 0x4000, mmap.PROT_READ | mmap.PROT_EXEC)
+    signal.signal(signal.SIGIO, signal.SIG_IGN)
+    os.kill(os.getpid(), signal.SIGCHLD)
+    os._exit(0)
+"""
+
+
+def test_trace_names_flags_as_perf_does(tmp_path):
+    found = []
+    for tool in (tool_in(tmp_path / "perf", perf), tool_in(tmp_path / "ours", pmutrace)):
+        tool("trace", "-o", "out", "--", *python(FLAGS))
+        text = (tool.folder / "out").read_text().rpartition(" getsid(")[2]
+        # The interpreter may map memory of its own at any time.
+        lines = [line for line in text.splitlines() if " mmap(" not in line or "len: 12345," in line]
+        found.append(re.findall(r"\b(?:flags|prot|whence|sig): [\w|]+|mode: [RWX]+\b", "\n".join(lines)))
+    assert found[1] == found[0]
+    assert len(found[0]) == 12
+
+
+@pytest.mark.parametrize("options", ["--call-graph dwarf", "--max-stack 3", "--min-stack 90"])
+def test_trace_prints_the_stacks_that_perf_does(options, tmp_path):
+    source = """
+        #include <unistd.h>
+        void inner(void) { lseek(0, 0, SEEK_CUR); }
+        void outer(void) { inner(); }
+        int main(void) { outer(); inner(); }
+    """
+    run("cc", "-O0", "-xc", "-", "-o", tmp_path / "seek", input=source)
+    found = []
+    for tool in (tool_in(tmp_path / "perf", perf), tool_in(tmp_path / "ours", pmutrace)):
+        tool("trace", "-o", "out", "-e", "lseek", *options.split(), tmp_path / "seek")
+        text = (tool.folder / "out").read_text()
+        found.append(re.findall(r"lseek\(|^ +(?:inner|outer|main) .*|kallsyms", text, re.MULTILINE))
+    assert found[1] == found[0]
+    assert len(found[0]) == {"dwarf": 7, "3": 6, "90": 0}[options.split()[1]]
 
 
 def test_a_group_is_sorted_by_the_chosen_event_and_has_the_rows_of_every_event(tmp_path):

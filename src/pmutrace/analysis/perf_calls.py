@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from pmutrace.analysis.perf_samples import Place
 from pmutrace.trace.reader import Reader
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Call:
         "counts",
         "end",
         "fields",
+        "frames",
         "hexadecimal",
         "is_call",
         "name",
@@ -38,6 +40,7 @@ class Call:
         self.begin: int | None = event.timestamp or 0
         self.end: int | None = None
         self.fields = event.fields
+        self.frames: tuple[Place, ...] = ()  # Its stack, innermost first.
         self.result: int | None = None
         self.counts: dict[str, int | None] = {}
         self.since: dict[str, Any] | None = None  # The context in which its thread last got a CPU.
@@ -60,6 +63,10 @@ class Pairing:
 
     def feed(self, trace: Reader, events: Iterable[Event]) -> Iterator[Call]:
         """Each call as it ends, and each other event."""
+        return self.feed_stacks(trace, ((event, ()) for event in events))
+
+    def feed_stacks(self, trace: Reader, events: Iterable[tuple[Event, tuple[Place, ...]]]) -> Iterator[Call]:
+        """Like `feed`, for events that come with their stacks."""
         has_switches = "sched_switch" in trace.names
         classes = []
         for class_ in trace.classes:
@@ -72,10 +79,11 @@ class Pairing:
             ]
             hexadecimal = {field.name for field in class_.fields if field.base == 16}
             classes.append((side, before + name, counters if has_switches else [], hexadecimal))
-        for event in events:
+        for event, frames in events:
             side, name, counters, hexadecimal = classes[event._class_index]
             context = event.context
             call = Call(name, event, context, hexadecimal)
+            call.frames = frames
             if side == "entry":
                 if earlier := self._open.pop(call.tid, None):
                     yield earlier
@@ -111,6 +119,7 @@ class Pairing:
         else:
             call = exit_
             call.begin, call.fields = None, {}
+        call.frames = exit_.frames or call.frames  # perf shows the stack at the exit.
         call.end, call.result, call.comm = end, result, exit_.comm
         yield call
 

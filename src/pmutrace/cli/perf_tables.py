@@ -164,9 +164,6 @@ OPTIONS: dict[str, dict[str, Effect]] = {
     "trace": {
         "-f/--force -v/--verbose --sort-events --proc-map-timeout= --libtraceevent_print --tool_stats": "",
         "--sched": "-e sched:sched_stat_runtime --syscalls",
-        "--call-graph= --kernel-syscall-graph --max-stack= --min-stack=": Refused(
-            "stacks are not shown live; use 'pmutrace record -g -e syscalls:sys_enter_NAME', then 'script'"
-        ),
         "--map-dump= --print-sample": _RAW,
         "--switch-on= --switch-off= --show-on-off-events": _SWITCHING,
     },

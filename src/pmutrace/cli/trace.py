@@ -6,12 +6,14 @@ import argparse
 import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from typing import IO
 
 from pmutrace.analysis.perf_calls import Call, Pairing
-from pmutrace.cli import event_tables, live, perf_samples, summary, values, warn
+from pmutrace.analysis.perf_samples import Choice, Place
+from pmutrace.analysis.perf_samples import read as read_samples
+from pmutrace.cli import event_tables, live, perf_samples, summary, trace_stacks, values, warn
 from pmutrace.cli.arguments import Parser
 from pmutrace.cli.perf_filters import as_ours
 from pmutrace.cli.traces import locate
@@ -23,6 +25,7 @@ from pmutrace.errors import Error, UsageError
 from pmutrace.kernel import spelling, syscall_numbers
 from pmutrace.reporting import perf_trace
 from pmutrace.session import following, kernel_run
+from pmutrace.symbols import frame
 from pmutrace.system.launch import find_program
 from pmutrace.trace.reader import Reader
 
@@ -32,6 +35,7 @@ _MINOR, _MAJOR = "minor-faults/period=1,name=minfault/", "major-faults/period=1,
 _FAULTS = {"maj": (_MAJOR,), "min": (_MINOR,), "all": (_MINOR, _MAJOR)}
 _SWITCH = "sched_switch"
 _LINES_AT_ONCE = 1000
+_MAX_STACK_SIZE = 64 << 10
 _USUAL_NAMES = {name: alias for alias, name in syscall_numbers.ALIASES.items() if name != "newfstatat"}
 
 
@@ -90,12 +94,30 @@ def parser() -> Parser:
         help="leave out the first MS milliseconds",
     )
     add("--max-events", type=values.positive, metavar="N", help="stop after this many lines")
+    add("--call-graph", type=_stack_size, metavar="fp|dwarf[,SIZE]", help="print each call's stack")
+    add("--max-stack", type=values.positive, metavar="N", help="print stacks, with at most N frames")
+    add("--min-stack", type=values.positive, metavar="N", help="print only stacks with at least N frames")
+    add("--kernel-syscall-graph", action=flag, help="keep the kernel's frames in a call's stack")
     add("-T", "--time", action=flag, help="print times of CLOCK_MONOTONIC, not since the first call")
     add("--no-comm", action=flag, help="print a thread's id without its name")
     add("-o", "--output", metavar="FILE", help="print to a file")
     event_tables.add_option(parser)
     parser.add_command()
     return parser
+
+
+def _stack_size(text: str) -> int:
+    """Parse --call-graph into the bytes of stack to copy, or 0 for the default. Both methods unwind."""
+    method, _, size = (part.strip() for part in text.lower().partition(","))
+    if method not in ("fp", "dwarf") or (size and method == "fp"):
+        raise argparse.ArgumentTypeError(f"give fp or dwarf, or a size too, as in dwarf,16k; not {text!r}")
+    if size and not 0 < values.size(size) <= _MAX_STACK_SIZE:
+        raise argparse.ArgumentTypeError(f"the size of a stack's copy must be from 1 to 64k, not {size!r}")
+    return values.size(size) if size else 0
+
+
+def _wants_stacks(args: argparse.Namespace) -> bool:
+    return args.call_graph is not None or bool(args.max_stack or args.min_stack)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -124,23 +146,46 @@ def run(args: argparse.Namespace) -> int:
         ):
             raise Error("-i shows a whole trace: choose the events and the processes when you record it")
         trace = Reader(locate(args.input))
-        pairing, cursor = Pairing(shows_switches=False), trace.cursor()
+        pairing = Pairing(shows_switches=False)
         printer.offset = trace.parts[0].clock_offset
-        printer.show(pairing.feed(trace, cursor))
-        trace.finish(cursor)
+        # Some flags have other values on another kind of processor, and a trace does not name its own.
+        printer.names_flags = trace.parts[0].env.get("hostname") == os.uname().nodename
+        if not _wants_stacks(args):
+            printer.show(pairing.feed(trace, cursor := trace.cursor()))
+            trace.finish(cursor)
+        elif any(class_.slot("callchain") is not None for class_ in trace.classes):
+            printer.show(
+                pairing.feed_stacks(trace, ((s.event, s.frames) for s in read_samples(trace, Choice())))
+            )
+        else:
+            raise Error("the trace has no stacks: record it with -g")
         printer.finish(pairing.unfinished(), trace.lost_events > 0)
         return perf_samples.finish(trace)
 
 
 def _watch(args: argparse.Namespace, printer: _Printer, tids: list[int], wanted: list[str]) -> None:
     channel, shows_switches = _channel(args, wanted)
-    pairing, lost = Pairing(shows_switches), 0
+    pairing, lost, has_stacks = Pairing(shows_switches), 0, _wants_stacks(args)
+    if has_stacks:
+        stack = contexts.parse("stack", KERNEL)
+        channel = channel._replace(contexts=(*channel.contexts, stack), stack_size=args.call_graph or 0)
+    period = int((trace_stacks.POLL_SECONDS if has_stacks else following.POLL_SECONDS) * 1e9)
     program = os.path.abspath(find_program(args.command[0])) if args.command else ""
     with (
         live.prepared(args, channel, tids, not args.no_inherit) as (run, watch, command),
         closing(kernel_run.KernelRun(run, program)) as recorder,
         following.Follower(run.output) as follower,
     ):
+        chunks = trace_stacks.Chunks(recorder, run.output, pairing)
+        source = chunks if has_stacks else follower
+
+        def batches(is_last: bool) -> Iterator[Iterable[Call]]:
+            if has_stacks:
+                yield chunks.poll(is_last)
+                yield ()  # A chunk's losses are known only after it was read.
+            else:
+                yield from (pairing.feed(batch.trace, batch.cursor()) for batch in follower.poll(is_last))
+
         for warning in recorder.warnings:
             warn(warning)
         recorder.start()
@@ -149,16 +194,17 @@ def _watch(args: argparse.Namespace, printer: _Printer, tids: list[int], wanted:
             command.release()
         tally = None
         while not tally:
-            if printer.is_full or watch.wait(time.monotonic_ns() + int(following.POLL_SECONDS * 1e9), []):
+            if printer.is_full or watch.wait(time.monotonic_ns() + period, []):
                 tally = recorder.stop()
-            for batch in follower.poll(is_last=bool(tally)):
-                if follower.lost > lost:
-                    printer.output.write(f"LOST {follower.lost - lost} events!\n")
-                    lost = follower.lost
-                printer.show(pairing.feed(batch.trace, batch.cursor()))
+            for calls in batches(is_last=bool(tally)):
+                if source.lost > lost:
+                    printer.output.write(f"LOST {source.lost - lost} events!\n")
+                    lost = source.lost
+                printer.show(calls)
                 if printer.is_full:
                     break
-        printer.finish(pairing.unfinished(), bool(tally.lost or follower.has_missed_files))
+        is_short = has_stacks and not printer.is_full and chunks.events < tally.written
+        printer.finish(pairing.unfinished(), bool(tally.lost or follower.has_missed_files or is_short))
         summary.show({KERNEL: tally}, quiet=True)
 
 
@@ -244,6 +290,7 @@ class _Printer:
         self.output = output
         self.start = 0  # Earlier calls are left out.
         self.offset = 0  # The events' times minus CLOCK_MONOTONIC.
+        self.names_flags = True
         self._args, self._tids = args, set() if args.pid else set(tids)
         self._origin: int | None = None
         self._left = args.max_events or sys.maxsize
@@ -269,12 +316,19 @@ class _Printer:
                 self._summary.add(call)
             is_quick = args.duration and (call.duration or 0) < args.duration * 1e6
             is_hidden = call.is_call and (is_quick or (args.failure and not perf_trace.error_of(call)))
-            if self._prints_calls and not is_hidden:
-                lines.append(perf_trace.line(call, self._origin, not args.no_comm) + "\n")
+            frames = self._frames(call) if call.frames else ()
+            if self._prints_calls and not is_hidden and len(frames) >= (args.min_stack or 0):
+                lines.append(perf_trace.line(call, self._origin, not args.no_comm, self.names_flags) + "\n")
+                lines += [perf_trace.frame_line(place) + "\n" for place in frames[: args.max_stack]]
                 self._left -= 1
             if len(lines) >= _LINES_AT_ONCE:
                 self._write(lines)
         self._write(lines)
+
+    def _frames(self, call: Call) -> tuple[Place, ...]:
+        if call.is_call and not self._args.kernel_syscall_graph:
+            return tuple(place for place in call.frames if place.kind != frame.KERNEL)
+        return call.frames
 
     def finish(self, unfinished: list[Call], has_losses: bool) -> None:
         self.show(unfinished)

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pmutrace.analysis.perf_calls import Call
+from pmutrace.analysis.perf_samples import UNKNOWN, Place
+from pmutrace.reporting.perf_flags import NAMERS
 from pmutrace.reporting.perf_table import printable
 
 _MAX_ERRNO = 4095
@@ -16,6 +18,7 @@ _RESTARTS = {512: "ERESTARTSYS", 513: "ERESTARTNOINTR", 514: "ERESTARTNOHAND", 5
 _RETURN_ADDRESSES = ("brk", "mmap", "mremap", "shmat")
 _CURRENT_FOLDER = -100  # AT_FDCWD
 _RESULT_COLUMN = 70
+_FRAME_INDENT = " " * 39
 _TITLES = "   syscall            calls  errors  total       min       avg       max       stddev"
 
 
@@ -31,18 +34,22 @@ def _counter_name(field: str) -> str:
     return field.removeprefix("perf_cpu_").replace("_", "-")
 
 
-def _argument(call: Call, name: str, value: object) -> str:
+def _argument(call: Call, name: str, value: object, names_flags: bool) -> str:
     if isinstance(value, str):
         return json.dumps(value, ensure_ascii=False)
     if value == _CURRENT_FOLDER and name.endswith("dfd"):
         return "CWD"
+    if names_flags and isinstance(value, int) and value >= 0 and (namer := NAMERS.get((call.name, name))):
+        return namer(value)
     is_bits = name in call.hexadecimal or name in ("flags", "prot")
     return f"{value:#x}" if isinstance(value, int) and value and is_bits else str(value)
 
 
-def line(call: Call, origin: int, shows_comm: bool) -> str:
+def line(call: Call, origin: int, shows_comm: bool, names_flags: bool) -> str:
     thread = f"{call.comm}/{call.tid}" if shows_comm else str(call.tid)
-    fields = (f"{k}: {_argument(call, k, v)}" for k, v in call.fields.items() if not k.startswith("_"))
+    fields = (
+        f"{k}: {_argument(call, k, v, names_flags)}" for k, v in call.fields.items() if not k.startswith("_")
+    )
     text = f"{thread} {call.name}({', '.join(fields)})"
     stamp = f"{(call.time - origin) / 1e6:10.3f}"
     if call.name in ("minfault", "majfault") and call.fields.keys() >= {"ip", "addr"}:
@@ -63,6 +70,11 @@ def line(call: Call, origin: int, shows_comm: bool) -> str:
     moved = [f"{_counter_name(k)}: {'?' if n is None else n}" for k, n in call.counts.items() if n != 0]
     counts = f"  [{', '.join(moved)}]" if moved and call.end is not None else ""
     return printable(f"{stamp} ({took}): {text:<{_RESULT_COLUMN}} = {result}{counts}")
+
+
+def frame_line(place: Place) -> str:
+    name = f"[{place.address:#x}]" if place.name == UNKNOWN else place.name
+    return printable(f"{_FRAME_INDENT}{name} ({'inlined' if place.is_inlined else place.module})")
 
 
 class _Row:
