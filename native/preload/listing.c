@@ -21,6 +21,41 @@ void listing_name(struct listed *listed, const struct event_class *class)
     text_add(&listed->lines, "\n");
 }
 
+/* The word that `lttng list --fields` has for a type. */
+static const char *type_name(const struct ust_type *type)
+{
+    switch (type->kind) {
+    case UST_INTEGER:
+        return "integer";
+    case UST_STRING:
+        return "string";
+    case UST_FLOAT:
+        return "float";
+    case UST_ENUM:
+        return "enum";
+    case UST_ARRAY:
+        return type->array.is_text ? "string" : "unknown";
+    case UST_SEQUENCE:
+        return type->sequence.is_text ? "string" : "unknown";
+    default:
+        return "unknown";
+    }
+}
+
+/* The line is "fields", and then NAME:TYPE:N for each field. N is 1 if the field is only for filters. */
+void listing_fields(struct listed *listed, const struct ust_class *class)
+{
+    text_add(&listed->lines, "fields");
+    for (size_t i = 0; i < class->field_count; i++) {
+        text_add(&listed->lines, " ");
+        text_add(&listed->lines, class->fields[i]->name);
+        text_add(&listed->lines, ":");
+        text_add(&listed->lines, type_name(class->fields[i]->type));
+        text_add(&listed->lines, class->fields[i]->is_only_for_filters ? ":1" : ":0");
+    }
+    text_add(&listed->lines, "\n");
+}
+
 static void publish(void)
 {
     uint64_t size = 0;

@@ -2,6 +2,7 @@
 #pragma once
 #include "base/text.h"
 #include "event_class.h"
+#include "ust.h"
 
 /* The tracepoints of one provider. It begins as zeros. */
 struct listed {
@@ -10,5 +11,6 @@ struct listed {
 };
 
 void listing_name(struct listed *listed, const struct event_class *class);
+void listing_fields(struct listed *listed, const struct ust_class *class); /* It follows listing_name. */
 void listing_add(struct listed *listed);
 void listing_remove(struct listed *listed);

@@ -103,10 +103,12 @@ static void declare_all(struct registration *registration)
 
         stpcpy(stpcpy(stpcpy(name, provider->name), ":"), provider->events[i]->name);
         const char *problem = declare(tracepoint, provider->events[i], name);
-        if (problem)
+        if (problem) {
             tracer_note("the events of %s were neither recorded nor counted: %s", name, problem);
-        else
-            listing_name(&registration->listed, tracepoint->source.subject.class);
+            continue;
+        }
+        listing_name(&registration->listed, tracepoint->source.subject.class);
+        listing_fields(&registration->listed, provider->events[i]->class);
     }
     listing_add(&registration->listed);
 }

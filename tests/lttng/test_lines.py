@@ -10,6 +10,7 @@ import time
 from xml.etree import ElementTree
 
 import pytest
+from native.building import PROGRAMS, build
 
 from pmutrace import cli
 
@@ -141,6 +142,29 @@ def test_each_line_succeeds_or_fails_as_in_lttng_and_prints_the_same_elements(to
             lacking, extra = set(wanted[1]) - set(found[1]), set(found[1]) - set(wanted[1])
             differences[number, line] = re.sub(r"\{http.*?}", "", f"{wanted[0], found[0], lacking, extra}")
     assert not differences, "\n".join(map(str, differences.items()))
+
+
+@pytest.mark.needs("cc", "lttng", "lttng-sessiond")
+def test_list_has_lttngs_fields_for_a_running_program(tools, user_path):
+    app = build("app.c", user_path / "app", PROGRAMS / "messages.c", "-llttng-ust", "-ldl", "-pthread")
+    command = [*unprivileged(), *PMUTRACE, "run", app, "lines"]
+    env = tools[0].env | {"LTTNG_UST_REGISTER_TIMEOUT": "-1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    found = []
+    with subprocess.Popen(command, env=env, cwd=user_path, text=True, **pipes) as program:
+        assert program.stdout.readline() == "ready\n"
+        for tool in tools:
+            text = tool("list -u --fields", check=True).stdout.partition(f"PID: {program.pid} ")[2]
+            events = re.findall(r" +app:.*\n(?: +field: .*\n)*", text.partition("PID: ")[0])
+            root = ElementTree.fromstring(tool("--mi xml list -u -f", check=True).stdout)
+            trees = {
+                event.findtext("{*}name"): list(leaves(event.find("{*}event_fields"), ""))
+                for event in root.iterfind(f".//{{*}}pid[{{*}}id='{program.pid}']/{{*}}events/{{*}}event")
+                if event.findtext("{*}name").startswith("app:")
+            }
+            found.append((sorted(events), trees))
+    assert found[1] == found[0]
+    assert len(found[0][0]) == len(found[0][1]) >= 8
 
 
 SETTINGS = """

@@ -155,7 +155,7 @@ def test_a_kernel_session_takes_syscalls_with_a_filter(script, tmp_path):
 
 @pytest.mark.parametrize(
     "command",
-    ["create other --live", "enable-event -a --jul", "snapshot record --ctrl-url x", "list --fields"],
+    ["create other --live", "enable-event -a --jul", "snapshot record --ctrl-url x"],
 )
 def test_an_lttng_flag_that_we_lack_is_refused_by_name(script, command):
     name = next((word for word in command.split() if word.startswith("--")), command).split("=")[0]

@@ -10,11 +10,18 @@ _LINK = "/memfd:pmutrace-tracepoints-1 (deleted)"
 _MAX_SIZE = 16 << 20
 
 
+class Field(NamedTuple):
+    name: str
+    type: str  # LTTng's word for it
+    is_only_for_filters: bool
+
+
 class Tracepoint(NamedTuple):
     name: str
     level: int
     pid: int
     program: str
+    fields: tuple[Field, ...] | None  # None if an older pmutrace started the program.
 
 
 def running() -> list[Tracepoint]:
@@ -36,10 +43,21 @@ def _of_process(pid: int) -> list[Tracepoint]:
         except FileNotFoundError:
             continue
         program = _read(f"/proc/{pid}/comm")[0]
-        lines = (line.partition(" ") for line in _read(entry.path))
-        known = {name: int(level) for level, _, name in lines if level.isdecimal() and len(level) < 10}
-        return [Tracepoint(name, level, pid, program) for name, level in sorted(known.items())]
+        lines, known = _read(entry.path), {}
+        for line, following in zip(lines, [*lines[1:], ""], strict=True):
+            level, _, name = line.partition(" ")
+            if level.isdecimal() and len(level) < 10:
+                known[name] = Tracepoint(name, int(level), pid, program, _fields(following))
+        return [known[name] for name in sorted(known)]
     return []
+
+
+def _fields(line: str) -> tuple[Field, ...] | None:
+    first, *words = line.split(" ")
+    if first != "fields":
+        return None
+    parts = (word.split(":") for word in words if word.count(":") == 2)
+    return tuple(Field(name, type_, flag == "1") for name, type_, flag in parts)
 
 
 def _read(path: str) -> list[str]:
