@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 _PAGE = 4096
 _FILTER_HELP = "filter the -e events before it; with no -e, filter the program's own events"
-_MAX_STACK_SIZE = 1 << 16  # A perf record's size has 16 bits.
 
 
 def parser() -> Parser:
@@ -83,7 +82,9 @@ def parser() -> Parser:
         action="store_true",
         help="record stacks, from Python through C into the kernel",
     )
-    add("--call-graph", metavar="fp|dwarf[,SIZE]", type=_unwinding, help="record stacks by this method")
+    add(
+        "--call-graph", metavar="fp|dwarf[,SIZE]", type=values.call_graph, help="record stacks by this method"
+    )
     add("--off-cpu", action="store_true", help="where threads wait: switches and wake-ups, with stacks")
     add = parser.add_argument_group("calls in Python, C and C++").add_argument
     add("--calls", action="store_true", help="record every call; C needs -finstrument-functions")
@@ -233,18 +234,6 @@ def _buffer_size(text: str) -> int:
     if (size := values.size(text)) < _PAGE:
         raise argparse.ArgumentTypeError(f"{text!r} is less than a page: give bytes, such as 512k or 8M")
     return size
-
-
-def _unwinding(text: str) -> tuple[str, int]:
-    """Parse --call-graph into the method and the bytes of stack to copy. A size of 0 means the default."""
-    method, _, size = (part.strip() for part in text.lower().partition(","))
-    if method not in ("fp", "dwarf") or (size and method == "fp"):
-        raise argparse.ArgumentTypeError(
-            f"give fp or dwarf, or dwarf with a size such as dwarf,16k; not {text!r}"
-        )
-    if size and not 0 < values.size(size) <= _MAX_STACK_SIZE:
-        raise argparse.ArgumentTypeError(f"the size of a stack's copy must be from 1 to 64k, not {size!r}")
-    return method, values.size(size) if size else 0
 
 
 def _title(command: list[str]) -> str:

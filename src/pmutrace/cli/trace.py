@@ -35,7 +35,6 @@ _MINOR, _MAJOR = "minor-faults/period=1,name=minfault/", "major-faults/period=1,
 _FAULTS = {"maj": (_MAJOR,), "min": (_MINOR,), "all": (_MINOR, _MAJOR)}
 _SWITCH = "sched_switch"
 _LINES_AT_ONCE = 1000
-_MAX_STACK_SIZE = 64 << 10
 _USUAL_NAMES = {name: alias for alias, name in syscall_numbers.ALIASES.items() if name != "newfstatat"}
 
 
@@ -94,7 +93,7 @@ def parser() -> Parser:
         help="leave out the first MS milliseconds",
     )
     add("--max-events", type=values.positive, metavar="N", help="stop after this many lines")
-    add("--call-graph", type=_stack_size, metavar="fp|dwarf[,SIZE]", help="print each call's stack")
+    add("--call-graph", type=values.call_graph, metavar="fp|dwarf[,SIZE]", help="print each call's stack")
     add("--max-stack", type=values.positive, metavar="N", help="print stacks, with at most N frames")
     add("--min-stack", type=values.positive, metavar="N", help="print only stacks with at least N frames")
     add("--kernel-syscall-graph", action=flag, help="keep the kernel's frames in a call's stack")
@@ -104,16 +103,6 @@ def parser() -> Parser:
     event_tables.add_option(parser)
     parser.add_command()
     return parser
-
-
-def _stack_size(text: str) -> int:
-    """Parse --call-graph into the bytes of stack to copy, or 0 for the default. Both methods unwind."""
-    method, _, size = (part.strip() for part in text.lower().partition(","))
-    if method not in ("fp", "dwarf") or (size and method == "fp"):
-        raise argparse.ArgumentTypeError(f"give fp or dwarf, or a size too, as in dwarf,16k; not {text!r}")
-    if size and not 0 < values.size(size) <= _MAX_STACK_SIZE:
-        raise argparse.ArgumentTypeError(f"the size of a stack's copy must be from 1 to 64k, not {size!r}")
-    return values.size(size) if size else 0
 
 
 def _wants_stacks(args: argparse.Namespace) -> bool:
@@ -168,7 +157,8 @@ def _watch(args: argparse.Namespace, printer: _Printer, tids: list[int], wanted:
     pairing, lost, has_stacks = Pairing(shows_switches), 0, _wants_stacks(args)
     if has_stacks:
         stack = contexts.parse("stack", KERNEL)
-        channel = channel._replace(contexts=(*channel.contexts, stack), stack_size=args.call_graph or 0)
+        _, stack_size = args.call_graph or ("", 0)  # Both methods unwind here.
+        channel = channel._replace(contexts=(*channel.contexts, stack), stack_size=stack_size)
     period = int((trace_stacks.POLL_SECONDS if has_stacks else following.POLL_SECONDS) * 1e9)
     program = os.path.abspath(find_program(args.command[0])) if args.command else ""
     with (

@@ -7,6 +7,7 @@ from argparse import ArgumentTypeError
 
 _MAX_CPU = 8191
 _MAX_PID = 2**22
+_MAX_STACK_SIZE = 1 << 16  # A perf record's size has 16 bits.
 _DURATION = r"(\d{1,18})?(?:\.(\d{0,18}))? *(ns|us|\u00b5s|\u03bcs|ms|s|min|m|h)?"
 _NANOSECONDS = {"ns": 1, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}
@@ -102,3 +103,13 @@ def cpus(text: str) -> tuple[int, ...]:
             raise ArgumentTypeError(f"the range {part!r} runs backwards")
         found.update(range(ends[0], ends[-1] + 1))
     return tuple(sorted(found))
+
+
+def call_graph(text: str) -> tuple[str, int]:
+    """Parse --call-graph into the method and the bytes of stack to copy. A size of 0 means the default."""
+    method, _, given = (part.strip() for part in text.lower().partition(","))
+    if method not in ("fp", "dwarf") or (given and method == "fp"):
+        raise ArgumentTypeError(f"give fp or dwarf, or dwarf with a size such as dwarf,16k; not {text!r}")
+    if given and not 0 < size(given) <= _MAX_STACK_SIZE:
+        raise ArgumentTypeError(f"the size of a stack's copy must be from 1 to 64k, not {given!r}")
+    return method, size(given) if given else 0
