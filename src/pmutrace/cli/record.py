@@ -216,7 +216,7 @@ def _default_sample(method: str) -> str:
     from pmutrace.sampling.method import may_use_bpf
 
     if method in ("best", "dwarf") and not may_use_bpf():
-        warn("sampling cpu-clock: without root, only a timer's samples get Python frames")
+        warn("sampling cpu-clock: cycles, the usual choice, would need root for any Python frames")
         return "cpu-clock"
     return "cycles"
 

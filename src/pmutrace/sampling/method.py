@@ -106,7 +106,8 @@ class Copies(Method):
             notes.append(f"stacks were taken without BPF: {self._why_no_bpf}")
         size = min(each.copy_size for each in self._plans)
         _, cut, _ = self._builder.counts()
-        if cut and size < MAX_COPY and not (self._pauses and self._pauses.has_paused):
+        # A larger copy would lose still more samples.
+        if cut and not lost and size < MAX_COPY and not (self._pauses and self._pauses.has_paused):
             notes.append(
                 f"samples copy {size:,} bytes of the stack; '--call-graph dwarf,64k' cuts fewer stacks"
             )

@@ -110,7 +110,9 @@ class Pauses:
                 "'--call-graph fp' pauses nothing"
             )
         if lost and self.has_paused:
-            notes.append("the count of lost samples is an upper bound, as a paused thread has two timers")
+            notes.append(
+                "the count of lost samples is an upper bound: it includes some that are only duplicates"
+            )
         return notes + [f"Python frames are missing: {cause}" for cause in self._causes]
 
     def _on_missed_pause(self, pid: int, tid: int) -> bool:

@@ -66,7 +66,8 @@ class Sampler:
             raise
         self.warnings = [warning for each in self._plans for warning in each.warnings]
         self.warnings += [
-            f"{name} covers user space alone: the kernel is denied" for name in self._rings.user_only
+            f"{name} covers user space alone: sampling in the kernel needs root"
+            for name in self._rings.user_only
         ]
         self.find = self._stacks.find  # Names an address. `drain` must not be running.
         self._readings: dict[tuple[int, int], bytes] = {}  # the last counter values, by tid and event id
