@@ -22,7 +22,7 @@ class Row(NamedTuple):
     ours: float
     peer: float
     unit: str
-    target: float  # for ours / peer
+    target: float | None  # for ours / peer
     aim: float | None = None  # a stretch past the target
     higher_is_better: bool = False
 
