@@ -64,7 +64,7 @@ static inline bool read_capture(PyObject *capturer, const void *data, size_t siz
     if (!(record->flags & CAPTURE_UNSURE))
         return true;
     PyObject *is_loading = record->flags & CAPTURE_IS_LOADING ? Py_True : Py_False;
-    PyObject *is_missing = PyObject_CallMethod(capturer, "doubt", "iO", record->pid, is_loading);
+    PyObject *is_missing = PyObject_CallMethod(capturer, "examine_process", "iO", record->pid, is_loading);
     if (is_missing == Py_True)
         capture->python_end = PYTHON_BROKEN;
     Py_XDECREF(is_missing);

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 
 import pytest
 from kernel.driving import channel, events, record
@@ -73,10 +74,10 @@ def test_the_most_counters_fit_on_every_system_call(tmp_path):
 
 
 def test_a_switch_from_the_arguments_equals_the_kernels_record(tmp_path):
-    if not isinstance(
-        switches.from_arguments(tracepoints.source("sched", "sched_switch")).hook, BtfTracepoint
-    ):
-        pytest.skip("before Linux 5.18 the arguments lack the state")
+    hook = switches.from_arguments(tracepoints.source("sched", "sched_switch")).hook
+    release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    # Before Linux 5.18 the arguments lack the state, so both channels read the record.
+    assert isinstance(hook, BtfTracepoint) or release < (5, 18)
     from_record = channel("sched_switch", contexts=["callstack-kernel"], name="record")
     record(tmp_path, python(STATES), channel("sched_switch", name="arguments"), from_record)
     ours, theirs = (

@@ -26,7 +26,7 @@ def test_the_rings_share_their_wait():
         rings = {cpu: owner.ring(mmap.PAGESIZE) for cpu in range(RINGS)}
         seconds = waited(lambda: owner.by_cpu(objects.ARRAY_OF_MAPS, rings))
         array = owner.by_cpu(objects.ARRAY_OF_MAPS, {RINGS - 1: rings[0]})
-        in_turn = waited(lambda: [objects._put(array, *each) for each in rings.items()])
+        in_turn = waited(lambda: [objects.put(array, *each) for each in rings.items()])
     print(f"{RINGS} rings: waited {seconds:.2f} s at once, {in_turn:.2f} s in turn")
     assert seconds < 1
 

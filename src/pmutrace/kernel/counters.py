@@ -98,7 +98,7 @@ def _load_count(p: Program, array: int) -> None:
 
     def cast(structure: str) -> None:
         """Let R0 point to what R1 does, as this structure. The verifier turns the call into a move."""
-        p.move(R2, types._find(btf._STRUCT, structure))
+        p.move(R2, types.structure(structure))
         p.call_kernel_function(types.function("bpf_rdonly_cast"))
 
     def load(target: Register, structure: str, path: str) -> None:

@@ -44,12 +44,15 @@ class Btf:
     def function(self, name: str) -> int:
         return self._find(_FUNCTION, name)
 
+    def structure(self, name: str) -> int:
+        return self._find(_STRUCT, name)
+
     def size(self, structure: str) -> int:
-        return self._size(self._find(_STRUCT, structure))
+        return self._size(self.structure(structure))
 
     def member(self, structure: str, path: str) -> Member:
         """Follow a path such as ``nsproxy.uts_ns.ns.inum``, through pointers and inner structures."""
-        type_id, offset, hops = self._find(_STRUCT, structure), 0, []
+        type_id, offset, hops = self.structure(structure), 0, []
         for name in path.split("."):
             kind, _, target = self._head(type_id)
             if kind == _POINTER:

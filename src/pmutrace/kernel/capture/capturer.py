@@ -17,7 +17,7 @@ from pmutrace.system import sysfs
 
 
 class Capturer:
-    """The C code in include/captures.h calls `define` and `doubt`. Methods raise OSError."""
+    """The C code in include/captures.h calls `define` and `examine_process`. Methods raise OSError."""
 
     def __init__(
         self, owner: objects.Objects, stacks: StackRecorder, scope: Scope, max_copy_size: int
@@ -63,7 +63,7 @@ class Capturer:
             objects.put(family.programs, index, programs[index])
         return programs[stage.BEGIN]
 
-    def doubt(self, pid: int, is_loading: bool) -> bool:
+    def examine_process(self, pid: int, is_loading: bool) -> bool:
         """Examine a process for which a capture could not tell whether it runs Python.
 
         Returns whether that capture is missing Python frames.
