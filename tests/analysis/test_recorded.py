@@ -1,5 +1,6 @@
 """Reports on real recordings of workloads that touch a known number of fresh pages."""
 
+import shutil
 import sys
 import textwrap
 from pathlib import Path
@@ -26,8 +27,15 @@ def record(tmp_path):
     def record(source, *options):
         script = tmp_path / "app.py"
         script.write_text(TOUCH + textwrap.dedent(source))
-        pmutrace("record", "-o", tmp_path / "trace", *options, "--", sys.executable, script)
-        return tmp_path / "trace"
+        # Some kernels fire no tracepoint while pid 1 runs. A recording that this hid a switch from is marked,
+        # and cannot show that the counts are exact. So it is made again.
+        for _ in range(5):
+            shutil.rmtree(trace := tmp_path / "trace", ignore_errors=True)
+            pmutrace("record", "-o", trace, *options, "--", sys.executable, script)
+            has_switches = any("sched_switch" in option for option in options)
+            if not has_switches or "unseen-switch" not in str(report(trace, "--by", "thread")["rows"]):
+                break
+        return trace
 
     return record
 
