@@ -81,6 +81,11 @@ static void forks(char **arguments)
 
 static void *emit_one(void *n)
 {
+#ifdef __SANITIZE_ADDRESS__
+    /* In this build the core allocates with malloc, and so would never wait for the lock. */
+    lock_take(&memory_lock);
+    lock_release(&memory_lock);
+#endif
     tracer_thread();
     emit_tick(0, atol(n), "", true);
     return NULL;
