@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import PMUTRACE, Row, Unavailable, medians, wall_time
+from harness import PMUTRACE, Row, Unavailable, wall_time
 
 COUNTERS = ("cpu-clock", "page-faults")
 SYSCALL = "syscalls:sys_enter_getppid"
 SWITCH = "sched:sched_switch"
-CALLS, ROUND_TRIPS, ROUNDS = 500_000, 100_000, 5
+# The machine's speed drifts by more than an event costs, so runs are short and are compared within a round.
+CALLS, ROUND_TRIPS, ROUNDS = 300_000, 40_000, 21
 # perf mounts tracefs for everyone, unless it has a mount namespace of its own.
 PERF_RECORD = ["unshare", "-m", "perf", "record", "-q", "--no-buildid-cache"]
 DETACHING_SECONDS = 0.3
@@ -87,13 +88,12 @@ def per_event(workload: Workload, output: Path) -> Iterator[Row]:
         time.sleep(DETACHING_SECONDS)
         return nanoseconds(who, prefix)
 
-    bare, with_ours, with_perf = medians(
-        lambda: after_detaching("bare", []),
-        lambda: nanoseconds("ours", ours(output, workload.tracepoint)),
-        lambda: after_detaching("perf", perfs(output, workload)),
-        rounds=ROUNDS,
-    )
-    added = with_ours - bare, with_perf - bare
+    def added_in_one_round() -> tuple[float, float]:
+        bare = after_detaching("bare", [])
+        with_ours = nanoseconds("ours", ours(output, workload.tracepoint))
+        return with_ours - bare, after_detaching("perf", perfs(output, workload)) - bare
+
+    added = map(statistics.median, zip(*(added_in_one_round() for _ in range(ROUNDS)), strict=True))
     yield Row(f"Kernel event, time added: {workload.name}", "`perf record`", *added, "ns", 0.6, 0.35)
     yield Row(f"Kernel event, size: {workload.name}", "`perf record`", sizes["ours"], sizes["perf"], "B", 0.5)
 

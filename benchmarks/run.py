@@ -21,6 +21,8 @@ def figure(value: float) -> str:
 def verdict(row: Row, bound: float | None) -> str:
     if bound is None:
         return ""
+    if row.ours < 0 or row.peer < 0:
+        return "**unknown**: the noise is larger than the difference"
     met = row.ours >= bound * row.peer if row.higher_is_better else row.ours <= bound * row.peer
     return f"{'≥' if row.higher_is_better else '≤'} {bound:g} {'met' if met else '**missed**'}"
 
