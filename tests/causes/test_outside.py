@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from pmutrace.analysis.outside import Outside
+from pmutrace.analysis.rows import UNREAD, Cell, Row
 from pmutrace.trace import thread_totals, tracer_work
 from pmutrace.trace.thread_totals import Totals
 
@@ -104,6 +106,14 @@ def test_the_first_version_of_the_totals_is_read(tmp_path):
     shutil.copy(Path(__file__).with_name("threads-version-1.json"), tmp_path / thread_totals.NAME)
     threads = [(7, 7, "python", {FIELD: 1500}), (7, 8, "decoder", {FIELD: 20000})]
     assert thread_totals.read(str(tmp_path)) == ({FIELD: True}, threads)
+
+
+def test_the_tracers_part_of_a_count_that_is_absent_is_absent_too():
+    outside = Outside()
+    outside.threads = [Row("thread", "app", 1, {FIELD: Cell(None, None, UNREAD)})]
+    outside._tracer[FIELD] = 5
+    found = outside.as_json()
+    assert (found["outside"], found["outside_tracer"]) == ({FIELD: None}, {})
 
 
 def test_the_first_version_of_the_tracers_work_is_read(tmp_path):

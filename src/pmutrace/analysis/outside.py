@@ -72,7 +72,9 @@ class Outside:
         return {
             "outside": {field: cell.own for field, cell in cells.items()},
             "outside_tracer": {
-                f: self._tracers_part(f, cell) for f, cell in cells.items() if f in self._tracer
+                f: self._tracers_part(f, cell)
+                for f, cell in cells.items()
+                if f in self._tracer and cell.own is not None
             },
             "outside_inexact": {field: cell.reasons for field, cell in cells.items() if cell.marks},
             "outside_threads": [
