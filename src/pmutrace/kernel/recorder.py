@@ -220,6 +220,8 @@ class Recorder:
             self._store_names(self._run.output, channel)
             folder, target = (self._folder(top, channel) for top in (self._run.output, chunk))
             archive(folder, files, target, runs_on=not channel.stacks)  # Each chunk has its own names.
+            if channel.stacks:
+                channel.stacks.recorder.begin_chunk()
         if not self._scope.is_machine:  # Each chunk must say which tasks are in scope.
             self.dump_state()
 

@@ -112,6 +112,7 @@ class Sampler:
         self._update_metadata()
         files = [each for each in self._files.values() if isinstance(each, StreamFiles)]
         archive(self._folder, files, chunk + self._folder.removeprefix(self._run.output))
+        self._stacks.begin_chunk()
 
     def drain(self, stop_fd: int) -> None:
         with select.epoll() as waiting:

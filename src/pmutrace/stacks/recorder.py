@@ -61,9 +61,16 @@ class StackRecorder:
         """Call it at least every 0.1 s. Returns threads that ended a while ago, and are now forgotten."""
         self._refresh()
         gone = self.processes.forget_ended()
-        for pid in gone & self._used.keys():
-            self._forget(pid)
+        for pid in gone:
+            if pid in self._used:
+                self._forget(pid)
+            self._modules.end_process(pid)
+            self._resolver.end_process(pid)
         return gone
+
+    def begin_chunk(self) -> None:
+        """Call it after a rotation. The new chunk needs no names for the processes that have ended."""
+        self._resolver.drop_ended()
 
     def store(self, folder: str, clock_offset: int, host_ids: mmap.mmap | bytes = b"") -> list[str]:
         """Store the names found so far. Returns what went wrong.

@@ -6,11 +6,12 @@ import io
 import os
 import re
 import time
-from functools import cached_property
 from typing import BinaryIO
 
 from pmutrace.symbols import symtab
 from pmutrace.symbols.debug_files import open_regular
+
+_FRESH_SECONDS = 1.0
 
 
 class LiveMap:
@@ -22,6 +23,9 @@ class LiveMap:
         self._folder: int | None = None
         self._path = f"/tmp/perf-{pid}.map"
         self._file: BinaryIO | None = None
+        self._table = symtab.Table()
+        self._size_read = 0
+        self._fresh_until = 0.0
         try:
             with open(f"/proc/{pid}/status", "rb") as file:
                 inner = re.search(rb"(?m)^NSpid:.*\s(\d+)$", file.read())
@@ -34,11 +38,25 @@ class LiveMap:
         """Open the file, if it is there yet. Some compilers remove it as they exit."""
         self._file = self._file or open_regular(self._path)
 
-    @cached_property
+    @property
     def table(self) -> symtab.Table:
-        newest = open_regular(self._path) or self._file
-        # An earlier process with the same pid may have left its map behind.
-        return read(newest, self._started - 1, float("inf"))
+        """The compiler adds to its map while it runs, so the map is read again when it has grown."""
+        if time.monotonic() >= self._fresh_until:
+            self._read_if_changed()
+            self._fresh_until = time.monotonic() + _FRESH_SECONDS
+        return self._table
+
+    def _read_if_changed(self) -> None:
+        if newest := open_regular(self._path):
+            if self._file:
+                self._file.close()
+            self._file = newest
+        if self._file and (size := os.fstat(self._file.fileno()).st_size) != self._size_read:
+            self._size_read = size
+            self._file.seek(0)
+            copy = open(self._file.fileno(), "rb", closefd=False)  # noqa: SIM115
+            # An earlier process with the same pid may have left its map behind.
+            self._table = read(copy, self._started - 1, float("inf"))
 
     def close(self) -> None:
         if self._file:

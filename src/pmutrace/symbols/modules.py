@@ -19,7 +19,6 @@ from pmutrace.trace import clock
 
 VDSO, KERNEL = "[vdso]", "[kernel.kallsyms]"
 _DELETED = " (deleted)"
-_MAX_SEEN = 1 << 16
 
 
 class Module:
@@ -120,6 +119,9 @@ class Modules:
     def hold_jit(self, pid: int) -> None:
         """Called when a process ran generated code, so that its JIT map can be opened while it exists."""
 
+    def release_jit(self, pid: int) -> None:
+        """Called when a process's JIT map is no longer needed."""
+
     def jit(self, pid: int) -> symtab.Table:
         """The names of a process's generated code."""
         return symtab.Table()
@@ -135,20 +137,26 @@ class LiveModules(Modules):
     def __init__(self) -> None:
         super().__init__()
         self._began = clock.now()
-        self._seen: dict[tuple[Mapping, int], Module] = {}
+        self._seen: dict[int, dict[tuple[Mapping, int], Module]] = {}  # by pid, mapping and `since`
         self._jit: dict[int, jit.LiveMap] = {}
 
     def of(self, pid: int, mapping: Mapping, since: int) -> Module:
-        if (mapping, since) not in self._seen:
-            if len(self._seen) >= _MAX_SEEN:  # The older half is mostly of processes that have ended.
-                self._seen = dict(list(self._seen.items())[_MAX_SEEN // 2 :])
-            self._seen[mapping, since] = self._open(pid, mapping, max(since, self._began))
-        return self._seen[mapping, since]
+        seen = self._seen.setdefault(pid, {})
+        if (mapping, since) not in seen:
+            seen[mapping, since] = self._open(pid, mapping, max(since, self._began))
+        return seen[mapping, since]
+
+    def end_process(self, pid: int) -> None:
+        self._seen.pop(pid, None)
 
     def hold_jit(self, pid: int) -> None:
         if pid not in self._jit:
             self._jit[pid] = jit.LiveMap(pid, _to_epoch(self._began) / 1e9)
         self._jit[pid].hold()
+
+    def release_jit(self, pid: int) -> None:
+        if pid in self._jit:
+            self._jit.pop(pid).close()
 
     def jit(self, pid: int) -> symtab.Table:
         return self._jit[pid].table if pid in self._jit else symtab.Table()

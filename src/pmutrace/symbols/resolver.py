@@ -39,7 +39,8 @@ class Resolver:
 
     def __init__(self, spaces: Spaces, modules: Modules) -> None:
         self._spaces, self._modules = spaces, modules
-        self._noted: dict[tuple[int, Mapping | None, int], _Region] = {}  # by pid, mapping and `since`
+        self._noted: dict[int, dict[tuple[Mapping | None, int], _Region]] = {}  # by pid, mapping and `since`
+        self._of_ended: list[_Region] = []
         self._defined: dict[tuple[int, int], Frame] = {}
         self._functions: dict[tuple[Module, Symbol], Frame] = {}
 
@@ -66,9 +67,10 @@ class Resolver:
             address -= 1
         pid = owner(pid, address)
         mapping, since, _ = self._spaces.at(pid, address, time)
-        region = self._noted.get((pid, mapping, since))
+        regions = self._noted.setdefault(pid, {})
+        region = regions.get((mapping, since))
         if region is None:
-            region = self._noted[pid, mapping, since] = _Region(pid, mapping, since, self._modules)
+            region = regions[mapping, since] = _Region(pid, mapping, since, self._modules)
         if region.may_be_generated and pid != KERNEL_PID and address not in region.addresses:
             self._modules.hold_jit(pid)
         region.addresses.add(address)
@@ -79,9 +81,19 @@ class Resolver:
         """Give a frame to a number that is no real address, such as a Python line. Pid 0 is every process."""
         self._defined[pid, address] = named
 
+    def end_process(self, pid: int) -> None:
+        """Call it after a process's last address. `symbols` has its addresses until `drop_ended`."""
+        self._of_ended += self._noted.pop(pid, {}).values()
+
+    def drop_ended(self) -> None:
+        for pid in {region.pid for region in self._of_ended} - self._noted.keys():
+            self._modules.release_jit(pid)
+        self._of_ended.clear()
+
     def symbols(self, clock_offset: int = 0) -> Symbols:
         """The frames of all noted addresses. `clock_offset` is added to each time, to match the events."""
-        regions = sorted(self._noted.values(), key=lambda region: region.since)
+        running = (region for of_pid in self._noted.values() for region in of_pid.values())
+        regions = sorted((*self._of_ended, *running), key=lambda region: region.since)
         places: Places = {}
         before_returns: Places = {}
         offsets: Offsets = {}
