@@ -12,6 +12,8 @@ from pathlib import Path
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pmutrace-guest"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 VERDICT = re.compile(r"(\d+) passed, (\d+) failed, (\d+) skipped")
+CAUSE = re.compile(r"E  |\S+:\d+: in |FAILED |ERROR |.* SKIPPED")
+CRASH = re.compile(r"RIP: |Kernel panic|BUG: ")
 
 
 def call(*command, **options):
@@ -76,9 +78,12 @@ def cpio(root, output):
 
 
 def boot(machine, kernel, initrd, arguments, patience, prefix=""):
-    """Show what the guest prints, and tell whether its tests passed. QEMU's exit status does not say."""
+    """Show what the guest prints. Returns lines that say why it failed, or none if its tests passed.
+
+    QEMU's exit status does not say whether they did.
+    """
     command = [*machine, "-kernel", kernel, "-initrd", initrd, "-append", arguments]
-    last = ""
+    lines = [""]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as qemu:
         watchdog = threading.Timer(patience, qemu.kill)
         watchdog.start()
@@ -86,13 +91,17 @@ def boot(machine, kernel, initrd, arguments, patience, prefix=""):
             for line in qemu.stdout:
                 text = line.decode(errors="replace").rstrip()
                 if not text.endswith("reboot: Power down"):
-                    last = text
+                    lines.append(text)
                     print(f"{prefix}{text}\n", end="", flush=True)
         finally:
             watchdog.cancel()
             qemu.kill()
-    if not (verdict := VERDICT.fullmatch(last)):
-        print(f"{prefix}the guest crashed, or gave no verdict within {patience} s", file=sys.stderr)
-        return False
-    passed, failed, skipped = map(int, verdict.groups())
-    return bool(passed and not failed and not skipped)
+    if verdict := VERDICT.fullmatch(lines[-1]):
+        passed, failed, skipped = map(int, verdict.groups())
+        if passed and not failed and not skipped:
+            return []
+        causes = [*filter(CAUSE.match, lines), lines[-1]]
+    else:
+        causes = [*lines[-10:], *filter(CRASH.search, lines)]
+        causes.append(f"the guest crashed, or gave no verdict within {patience} s")
+    return [prefix + cause for cause in causes]
