@@ -14,15 +14,17 @@ from pmutrace.kernel import frame
 from pmutrace.kernel.bpf import objects
 from pmutrace.kernel.bpf.assembler import CURRENT_CPU, FRAME, R0, R1, R2, Program, Register
 from pmutrace.kernel.buffers import slot_count
+from pmutrace.kernel.clock_counters import ClockReader
 from pmutrace.system import btf
 from pmutrace.trace.model import Counter
 from pmutrace.tuples import NamedTuple
 
 _STATE_ACTIVE = 1  # PERF_EVENT_STATE_ACTIVE
 _POINTER_SIZE = 8
-# A direct read takes three times as many instructions as a helper call. The program for all system calls
-# repeats each read about 60 times, and would grow too long if all of its counters were read directly.
+# A read that avoids the helper takes several times as many instructions. The program for all system calls
+# repeats each read about 60 times, and would grow too long if all of its counters were read in such a way.
 _MAX_DIRECT = 4
+_MAX_CLOCKS = 1
 
 
 class CounterArray(NamedTuple):
@@ -30,6 +32,7 @@ class CounterArray(NamedTuple):
 
     fd: int
     is_direct: bool  # Programs load the count from the kernel's memory, and call no helper.
+    clock: ClockReader | None = None
 
     def read(self, p: Program) -> None:
         """Put this CPU's count in R0, or model.UNREAD if the counter is not running."""
@@ -62,7 +65,11 @@ class Counters:
             fd = self._owner.by_cpu(objects.PERF_EVENT_ARRAY, fds, slot_count())
             has_room = sum(array.is_direct for array, _ in self._opened.values()) < _MAX_DIRECT
             is_direct = has_room and _is_kept_in_memory(context) and can_read_directly()
-            self._opened[context.source] = CounterArray(fd, is_direct), counter
+            array = CounterArray(fd, is_direct)
+            clocks = sum(bool(other.clock) for other, _ in self._opened.values())
+            if clocks < _MAX_CLOCKS and all(map(kinds.is_clock, events_of(context))):
+                array = array._replace(clock=ClockReader(self._owner, array.read))
+            self._opened[context.source] = array, counter
         array, counter = self._opened[context.source]
         return array, counter._replace(field=context.field)
 

@@ -150,7 +150,10 @@ class Emitter:
         p.call("ktime_get_ns")
         p.store(RECORD, _TIMESTAMP, R0)
         for index, array in enumerate(counters):
-            array.read(p)
+            if array.clock:
+                array.clock.read(p, _TIMESTAMP)
+            else:
+                array.read(p)
             p.store(FRAME, frame.COUNTERS + 8 * index, R0)
 
         p.load(R1, FRAME, frame.SLOT)
