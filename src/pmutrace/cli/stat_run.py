@@ -12,7 +12,7 @@ from pmutrace.cli import warn
 from pmutrace.cli.stat_events import Selection
 from pmutrace.counting import kinds, layouts, rows, targets
 from pmutrace.counting.counterset import CounterSet, add_up
-from pmutrace.counting.detaching import why_detached
+from pmutrace.counting.detaching import mark_uncounted_time, why_detached
 from pmutrace.counting.readings import IDLE
 from pmutrace.counting.watch import Watch
 from pmutrace.errors import Error
@@ -240,6 +240,8 @@ class Stat:
             self._mark_missing_cpus(samples)
             if command and watch.status is not None:
                 command.check_exec()
+                if self._follows_command and not (args.no_inherit or args.delay or self._control):
+                    mark_uncounted_time(samples, total, round(command.usage.ru_utime * 1e9))
             times = rows.Times(now - last)
             last, intervals = now, intervals + 1
             over = over or intervals == args.interval_count or (end is not None and now >= end)
@@ -272,7 +274,7 @@ class Stat:
         cause = describe(went_offline, came_online)
         for (_, target), sample in samples.items():
             if came_online or target.cpu in went_offline:
-                sample.missing_cpus = cause
+                sample.left_out = cause
 
     def _print_interval(self, result: list[rows.Row], times: rows.Times, at: int) -> None:
         if self._args.interval_clear:

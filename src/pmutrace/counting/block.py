@@ -231,7 +231,7 @@ class count(native.Block):
             samples = [found.get(parts[i]) or _outside_groups(parts[i], gain) for i in range(len(parts))]
             for sample in samples:
                 if switches and sample.source == kinds.SWITCH_RECORDS:
-                    sample.missing_cpus = switches.missing_cpus()
+                    sample.left_out = switches.missing_cpus()
         results = [
             readings.combine(key, [samples[index] for index in self._counters[self._slots[key]]], self.scope)
             for key in keys

@@ -138,7 +138,7 @@ class CounterSet:
                 gain.raw += max(total - before, 0)
                 gain.enabled = gain.running = gain.enabled + elapsed
                 gain.missed += missed - missed_before
-                gain.missing_cpus = counter.missing_cpus()
+                gain.left_out = counter.missing_cpus()
 
     def drains(self) -> list[Callable[[], None]]:
         """The functions to call often between two reads, so that no record is overwritten."""
@@ -280,7 +280,7 @@ def add_up(total: Samples, gains: Samples) -> None:
             earlier.enabled += gain.enabled
             earlier.running += gain.running
             earlier.missed += gain.missed
-            earlier.missing_cpus = gain.missing_cpus or earlier.missing_cpus
+            earlier.left_out = gain.left_out or earlier.left_out
 
 
 def unopened_sample(event: Event) -> Sample:

@@ -8,6 +8,16 @@ import struct
 
 from pmutrace.counting import host
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pmutrace.counting.counterset import Samples
+
+_SLACK_NS = 50 * 10**6
+_UNCOUNTED = (
+    "most of the command's CPU time was not counted; the kernel stops counting at the start of a program "
+    "that is setuid or setgid, has file capabilities or is not readable; count whole CPUs with -a"
+)
+
 # struct vfs_cap_data: flags, then the permitted and inheritable sets, the low halves first.
 _FILE_CAPABILITIES = struct.Struct("<5I")
 
@@ -22,6 +32,25 @@ def why_detached(program: str) -> str:
         return ""
     remedy = "run with sudo" if os.geteuid() else "run as its owner, or count whole CPUs with -a"
     return f"the kernel stops counting at the start of a program {kind}; {remedy}"
+
+
+def mark_uncounted_time(last: Samples, earlier: Samples, user_ns: int) -> None:
+    """Mark the last samples of a command that used far more CPU time than its counters saw.
+
+    The kernel does not tell when it detaches the counters from a descendant. But `user_ns`, from `wait4`,
+    still includes that process, and a task's counter is enabled for as long as the task is on a CPU.
+    """
+    enabled = [
+        sample.enabled + (earlier[key].enabled if key in earlier else 0)
+        for key, sample in last.items()
+        if sample.task is not None and not sample.problem
+    ]
+    # Counters also miss the end of each process, where its memory is freed. The kernel reports that as user
+    # time if no timer tick has hit the process. So only a large difference proves anything.
+    if enabled and user_ns > 2 * max(enabled) + _SLACK_NS:
+        for (_, target), sample in last.items():
+            if target.tid >= 0:
+                sample.left_out = _UNCOUNTED
 
 
 def _privilege(program: str) -> str:

@@ -24,7 +24,7 @@ class Sample:
 
     __slots__ = (
         *("event", "raw", "enabled", "running", "problem"),
-        *("task", "source", "user_only", "missed", "missing_cpus"),
+        *("task", "source", "user_only", "missed", "left_out"),
     )
 
     def __init__(
@@ -45,7 +45,7 @@ class Sample:
         self.task = task  # The thread that it follows, or None on a CPU.
         self.source, self.user_only = source, user_only
         self.missed = missed  # How many fork and exit records were lost while counting context switches.
-        self.missing_cpus = ""  # Says which CPUs went offline or came online, if that affects the count.
+        self.left_out = ""  # Says what the count misses, such as a CPU that went offline or came online.
 
 
 class Reading:
@@ -111,11 +111,11 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
         if sample.problem:
             reading.status, reading.note = sample.problem
             # The kernel breaks up the groups of a CPU that goes offline, so that reading them fails.
-            if sample.missing_cpus and reading.status == NOT_COUNTED:
-                reading.note = sample.missing_cpus
+            if sample.left_out and reading.status == NOT_COUNTED:
+                reading.note = sample.left_out
             return reading
     # The longest text names all of the CPUs.
-    missing_cpus = max((sample.missing_cpus for sample in samples), key=len)
+    left_out = max((sample.left_out for sample in samples), key=len)
     reading.source = samples[0].source
     reading.user_only = any(sample.user_only for sample in samples)
     shares, some_cores = _shares(samples)
@@ -126,7 +126,7 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
             reading.note = f"the task never ran on its kind of core, or {reading.note}"
         return reading
     if not (reading.enabled or reading.raw or event.tool):
-        reading.note = missing_cpus or IDLE
+        reading.note = left_out or IDLE
         return reading
     notes = []
     reading.value, reading.status = reading.raw, COUNTED
@@ -153,9 +153,9 @@ def _sum(name: str, samples: Sequence[Sample], scope: str) -> Reading:
         notes.append("user mode only, as kernel mode is denied ('pmutrace doctor' has the remedy)")
     if event.uncore and samples[0].task is None and scope != "cpus":
         notes.append("for the whole machine, as its PMU cannot count one task")
-    if missing_cpus:
+    if left_out:
         reading.status = ESTIMATED
-        notes.append(TOO_LOW + missing_cpus)
+        notes.append(TOO_LOW + left_out)
     reading.note = "; ".join(notes)
     return reading
 
