@@ -124,7 +124,7 @@ def test_a_symbols_file_of_the_wrong_kind(tmp_path, cause):
     [path] = tmp_path.glob("kernel/*/.symbols.json")
     path.unlink()
     ODD_FILES[cause](path)
-    assert cause in refusal("report", tmp_path)
+    assert cause in pmutrace("report", tmp_path, check=4).stderr
 
 
 @pytest.mark.parametrize("cause", ["larger than the limit", "damaged"])

@@ -245,7 +245,7 @@ def test_stored_lines_and_inlined_callers_open_and_are_written_alike(tmp_path):
 @pytest.mark.parametrize(
     "entry", ['{"name":9}', '{"like":0}', '{"name":"a","line":"1"}', '{"name":"a","file":[]}']
 )
-def test_damaged_symbols_are_refused_with_a_remedy(tmp_path, entry):
+def test_damaged_symbols_count_as_damage(tmp_path, entry):
     trace = record(tmp_path / "t", "true")
     next(trace.glob("kernel/*/.symbols.json")).write_text(f'{{"version":2,"frames":[{entry}]}}')
-    assert "remove it to read the trace" in pmutrace("report", trace, check=False).stderr
+    assert "the frames have no names" in pmutrace("report", trace, check=4).stderr

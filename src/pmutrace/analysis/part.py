@@ -209,7 +209,7 @@ class PartSums:
         from pmutrace.analysis.sites import Sites
         from pmutrace.symbols.parts import symbols_of
 
-        known = symbols_of(self._part) if self._plan.has_stacks else Functions(trace, classes, streams)
+        known = symbols_of(trace, self._part) if self._plan.has_stacks else Functions(trace, classes, streams)
         return Sites(known, request.by_frame, request.naming, request.callee)
 
     def _outside(self, folded: Folded) -> list[Row]:

@@ -128,7 +128,7 @@ class _Names:
     def __init__(self, trace: Reader, choice: Choice, find: Find | None) -> None:
         self._choice = choice
         self._given_find = find
-        self._symbols = cache(lambda part: symbols_of(trace.parts[part]))
+        self._symbols = cache(lambda part: symbols_of(trace, trace.parts[part]))
         self._known: dict[tuple[int, int, int, bool], tuple[list[Place], int, int]] = {}
 
     def frames(self, part: int, pid: int, chain: list[int] | tuple[()], time: int) -> tuple[Place, ...]:

@@ -125,7 +125,7 @@ class Stacks:
         if part not in self._symbols:
             from pmutrace.symbols.parts import symbols_of  # slow to import, and most traces have no samples
 
-            self._symbols[part] = symbols_of(self._trace.parts[part])
+            self._symbols[part] = symbols_of(self._trace, self._trace.parts[part])
         return self._symbols[part]
 
 

@@ -11,14 +11,19 @@ from pmutrace.symbols.mappings import KERNEL_PID, Mapping, Spaces
 from pmutrace.symbols.resolver import Resolver
 from pmutrace.trace import addresses
 from pmutrace.trace.catalog import Part
+from pmutrace.trace.reader import Reader
 
 _KERNEL_START = 1 << 63
 
 
-def symbols_of(part: Part) -> stored.Symbols:
+def symbols_of(trace: Reader, part: Part) -> stored.Symbols:
     """Our own traces store their names. For a recording made by perf, the names are looked up now."""
     if part.addresses is None:
-        return stored.load(part.folder)
+        try:
+            return stored.load(part.folder)
+        except stored.Damaged as damaged:
+            trace.add_damage(damaged.place)
+            return stored.Symbols({})
     machine = os.uname()
     recorded_on = (part.env.get("hostname"), part.env.get("kernel_release"))
     is_here = recorded_on == (machine.nodename, machine.release)

@@ -13,6 +13,7 @@ from pmutrace.symbols import frame
 from pmutrace.symbols.frame import Frame
 from pmutrace.symbols.mappings import EARLIEST, LATEST, owner
 from pmutrace.trace import bounded, private
+from pmutrace.trace.catalog import Damage
 
 VERSION = 2
 UNKNOWN = frame.UNKNOWN.name
@@ -28,6 +29,14 @@ _DEFAULTS = [Frame._field_defaults.get(key) for key in Frame._fields]
 Places = dict[tuple[int, int], list[tuple[int, Frame]]]
 # For (pid, address, frame), how many bytes into its function the address lies.
 Offsets = dict[tuple[int, int, Frame], int]
+
+
+class Damaged(Error):
+    """A file of symbols that cannot be read. The trace's events do not depend on it."""
+
+    def __init__(self, path: str, cause: str, offset: int = 0) -> None:
+        self.place = Damage(path, offset, f"{cause}; the frames have no names")
+        super().__init__(str(self.place))
 
 
 class Symbols:
@@ -142,16 +151,21 @@ def load(folder: str) -> Symbols:
         document = json.loads(bounded.read(path, _MAX_SIZE))
         if document["version"] == 1:
             return of_names({(pid, at): n for n, hits in document["symbols"].items() for pid, at in hits})
-        if document["version"] != VERSION:
+        if document["version"] > VERSION:
             raise Error(f"{path} has format version {document['version']}; upgrade pmutrace to read it")
+        if document["version"] != VERSION:
+            raise ValueError("no such version exists")
         return _parsed(document["frames"], document.get("texts", []))
     except FileNotFoundError:
         return Symbols({})
-    except (OSError, MemoryError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it does not fit in memory"
-        raise Error(f"cannot read {path}: {cause}; remove it to read the trace without symbols") from None
+    except OSError as error:
+        raise Damaged(path, error.strerror or str(error)) from None
+    except MemoryError:
+        raise Damaged(path, "it does not fit in memory") from None
+    except json.JSONDecodeError as error:
+        raise Damaged(path, "it is not valid JSON", error.pos) from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError) as error:
-        raise Error(f"{path} is damaged ({error}); remove it to read the trace without symbols") from None
+        raise Damaged(path, f"its content is not valid ({error})") from None
 
 
 def _value(key: str, value: Any, texts: list[Any], earlier: list[Frame]) -> Any:

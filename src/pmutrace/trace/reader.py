@@ -87,6 +87,9 @@ class Reader:
         """What could not be read, in the passes made so far."""
         return list(self._damage)
 
+    def add_damage(self, place: Damage) -> None:
+        self._damage[place] = None
+
     def select(self, *names: str) -> list[int]:
         """The indexes of the classes that match any of the names. With no names, those of all classes."""
         chosen: set[int] = set()
@@ -123,7 +126,7 @@ class Reader:
                 losses[stream].append(Loss(self._file(stream, file), events, packets, begin, end))
         self._losses |= losses
         for stream, file, offset, cause in cursor.damage():
-            self._damage[Damage(self._file(stream, file), offset, cause)] = None
+            self.add_damage(Damage(self._file(stream, file), offset, cause))
 
     def _file(self, stream: int, file: int) -> str:
         return self.streams[stream].files[file]
