@@ -198,7 +198,33 @@ static void commit(struct ust_reservation *reservation)
         release_buffer(reservation->call->arguments);
 }
 
-void tracepoint_init(struct tracepoint *tracepoint, const struct ust_class *class, struct subject subject)
+static struct tracepoint *unused_tracepoints; /* The tracer's lock protects this list. */
+
+void tracepoint_release(struct tracepoint *tracepoint)
+{
+    tracer_lock();
+    tracepoint->next_unused = unused_tracepoints;
+    unused_tracepoints = tracepoint;
+    tracer_unlock();
+}
+
+/* The source of an unused tracepoint stays as it is, because another thread may be reading it. */
+static struct tracepoint *reuse_or_allocate(struct subject subject)
+{
+    struct tracepoint **link = &unused_tracepoints, *tracepoint;
+
+    tracer_lock();
+    while ((tracepoint = *link) && tracepoint->source.subject.class != subject.class)
+        link = &tracepoint->next_unused;
+    if (tracepoint)
+        *link = tracepoint->next_unused;
+    tracer_unlock();
+    if (!tracepoint && (tracepoint = memory_allocate(sizeof *tracepoint)))
+        source_init(&tracepoint->source, subject);
+    return tracepoint;
+}
+
+struct tracepoint *tracepoint_get(const struct ust_class *class, struct subject subject)
 {
     static const struct ust_writer writer
         = {sizeof writer, NULL, reserve, commit, write_bytes, write_string, write_text};
@@ -206,12 +232,14 @@ void tracepoint_init(struct tracepoint *tracepoint, const struct ust_class *clas
     static const struct ust_channel channel = {sizeof channel, .is_enabled = true, .session = &session};
     static const struct ust_buffer buffer = {sizeof buffer, &channel, .writer = &writer};
     size_t size = ust_size_of_arguments(class);
+    struct tracepoint *tracepoint = reuse_or_allocate(subject);
 
-    *tracepoint = (struct tracepoint){
-        .recorder = {sizeof tracepoint->recorder, &tracepoint->event, .buffer = &buffer},
-        .event = {sizeof tracepoint->event, NULL, 0, &tracepoint->recorder, true, size > 0, keep_arguments},
-        .class = class,
-        .size_of_arguments = size,
-    };
-    source_init(&tracepoint->source, subject);
+    if (!tracepoint)
+        return NULL;
+    tracepoint->recorder = (struct ust_recorder){sizeof tracepoint->recorder, &tracepoint->event, .buffer = &buffer};
+    tracepoint->event
+        = (struct ust_event){sizeof tracepoint->event, NULL, 0, &tracepoint->recorder, true, size > 0, keep_arguments};
+    tracepoint->class = class;
+    tracepoint->size_of_arguments = size;
+    return tracepoint;
 }

@@ -30,7 +30,7 @@ struct registration {
     void *handle; /* What LTTng returned for this provider. */
     const struct ust_provider *provider;
     struct listed listed;
-    struct tracepoint tracepoints[]; /* The `class` of one that cannot be recorded is NULL. */
+    struct tracepoint *tracepoints[]; /* NULL if it could not be declared. Its `class` is NULL if LTTng refused it. */
 };
 
 static pid_t first_pid;
@@ -66,7 +66,7 @@ static bool find_lttng(struct lttng *lttng, const struct ust_provider *provider)
 }
 
 /* Returns why it cannot be recorded, or NULL. */
-static const char *declare(struct tracepoint *tracepoint, const struct ust_description *description, const char *name)
+static const char *declare(struct tracepoint **tracepoint, const struct ust_description *description, const char *name)
 {
     size_t count = description->class->field_count;
     int level = description->level ? **description->level : DEFAULT_LEVEL;
@@ -87,10 +87,11 @@ static const char *declare(struct tracepoint *tracepoint, const struct ust_descr
     if (is_known && !layout.has_failed)
         class = source_declare_with_layout(&declaration, (struct layout){layout.bytes, level});
     text_free(&layout);
-    if (!class)
-        return is_known ? "the program had no memory" : "its level, or the type of a field, is not one of LTTng's";
-    tracepoint_init(tracepoint, description->class, (struct subject){class, .name = {class->name, strlen(name)}});
-    return NULL;
+    if (!is_known)
+        return "its level, or the type of a field, is not one of LTTng's";
+    if (class)
+        *tracepoint = tracepoint_get(description->class, (struct subject){class, .name = {class->name, strlen(name)}});
+    return *tracepoint ? NULL : "the program had no memory";
 }
 
 static void declare_all(struct registration *registration)
@@ -98,7 +99,7 @@ static void declare_all(struct registration *registration)
     const struct ust_provider *provider = registration->provider;
 
     for (unsigned i = 0; i < provider->event_count; i++) {
-        struct tracepoint *tracepoint = &registration->tracepoints[i];
+        struct tracepoint **tracepoint = &registration->tracepoints[i];
         char name[strlen(provider->name) + 1 + strlen(provider->events[i]->name) + 1];
 
         stpcpy(stpcpy(stpcpy(name, provider->name), ":"), provider->events[i]->name);
@@ -107,7 +108,7 @@ static void declare_all(struct registration *registration)
             tracer_note("the events of %s were neither recorded nor counted: %s", name, problem);
             continue;
         }
-        listing_name(&registration->listed, tracepoint->source.subject.class);
+        listing_name(&registration->listed, (*tracepoint)->source.subject.class);
         listing_fields(&registration->listed, provider->events[i]->class);
     }
     listing_add(&registration->listed);
@@ -118,11 +119,11 @@ static void add_probes(struct registration *registration)
     const struct ust_provider *provider = registration->provider;
 
     for (unsigned i = 0; i < provider->event_count; i++) {
-        struct tracepoint *tracepoint = &registration->tracepoints[i];
-        const struct ust_class *class = tracepoint->class;
+        struct tracepoint *tracepoint = registration->tracepoints[i];
+        const struct ust_class *class = provider->events[i]->class;
         const char *name = provider->events[i]->name;
 
-        if (!class)
+        if (!tracepoint)
             continue;
         if (registration->lttng.add_probe(provider->name, name, class->probe, &tracepoint->event, class->signature)) {
             tracepoint->class = NULL;
@@ -141,7 +142,7 @@ EXPORTED void *lttng_ust_probe_register(const struct ust_provider *provider)
     struct lttng lttng = {0};
     bool is_known = find_lttng(&lttng, provider) && provider->interface == UST_INTERFACE;
     void *handle = lttng.add_provider ? lttng.add_provider(provider) : &no_registration;
-    size_t size = sizeof(struct registration) + (is_known ? provider->event_count * sizeof(struct tracepoint) : 0);
+    size_t size = sizeof(struct registration) + (is_known ? provider->event_count * sizeof(struct tracepoint *) : 0);
     struct registration *registration = NULL;
 
     if (!handle)
@@ -169,13 +170,25 @@ static void remove_probes(struct registration *registration)
     const struct ust_provider *provider = registration->provider;
 
     for (unsigned i = 0; i < provider->event_count; i++) {
-        struct tracepoint *tracepoint = &registration->tracepoints[i];
+        struct tracepoint *tracepoint = registration->tracepoints[i];
 
-        if (tracepoint->class)
+        if (tracepoint && tracepoint->class)
             registration->lttng.remove_probe(
                 provider->name, provider->events[i]->name, tracepoint->class->probe, &tracepoint->event);
     }
     registration->lttng.wait_for_probes();
+}
+
+static void free_registration(struct registration *registration)
+{
+    if (registration->provider) {
+        listing_remove(&registration->listed);
+        /* Release the last one first. If the provider comes again, it then finds each at the start of the list. */
+        for (unsigned i = registration->provider->event_count; i--;)
+            if (registration->tracepoints[i])
+                tracepoint_release(registration->tracepoints[i]);
+    }
+    memory_free(registration);
 }
 
 /* To remove a provider, LTTng waits until no thread is in a probe. After a fork, or after a signal handler that has not
@@ -191,15 +204,14 @@ EXPORTED void lttng_ust_probe_unregister(struct registration *registration)
 
     if (!registration || (void *)registration == &no_registration || should_stay())
         return;
-    if (registration->provider) {
+    if (registration->provider)
         remove_probes(registration);
-        if (guard_enter()) {
-            listing_remove(&registration->listed);
-            guard_leave();
-        }
-    }
     if (registration->lttng.remove_provider)
         registration->lttng.remove_provider(registration->handle);
+    if (guard_enter()) {
+        free_registration(registration);
+        guard_leave();
+    }
     errno = errno_before;
 }
 
