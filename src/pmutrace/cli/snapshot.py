@@ -6,7 +6,7 @@ import argparse
 import os
 
 from pmutrace.cli import lttng, mi, values, warn
-from pmutrace.control.settings import SnapshotOutput
+from pmutrace.control.settings import SnapshotOutput, failures_in
 from pmutrace.errors import EXIT_PARTIAL, Error, UsageError
 from pmutrace.session import lifecycle, state
 from pmutrace.session.state import Session
@@ -66,7 +66,7 @@ def _record(session: Session, args: argparse.Namespace) -> int:
         warn("the snapshot is empty: its size limit is less than one packet")
     _put(args, {"snapshot": {"ctrl_url": parent or None}})
     print(f"Snapshot of session {session.name} written to {folder}")
-    return EXIT_PARTIAL if warnings else 0
+    return EXIT_PARTIAL if failures_in(warnings) else 0
 
 
 def _add(session: Session, args: argparse.Namespace) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from pmutrace.cli import lttng, mi, summary, warn
+from pmutrace.control.settings import failures_in
 from pmutrace.errors import EXIT_PARTIAL
 from pmutrace.session import lifecycle, state
 
@@ -34,4 +35,4 @@ def stop_and_report(session: state.Session, keep_buffers: bool) -> bool:
     summary.show(tallies)
     for problem in problems:
         warn(problem)
-    return not problems
+    return not failures_in(problems)

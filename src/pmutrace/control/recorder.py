@@ -21,7 +21,7 @@ class Recorder(Protocol):
     def snapshot(self, output: str) -> tuple[str, ...]:
         """Save the events of the overwriting channels under `output`.
 
-        Returns notes on what could not be saved.
+        Returns notes on what could not be saved, and notes on the stacks. The latter begin with `SO_FAR`.
         """
 
     def stop(self) -> Tally:

@@ -114,6 +114,15 @@ class Run(NamedTuple):
         return channel.name if self.number == 1 else f"{channel.name}.{self.number}"
 
 
+# A note of a snapshot begins with this if it is about the whole run, and is not a failure to save something.
+SO_FAR = "in the recording so far: "
+
+
+def failures_in(notes: tuple[str, ...] | list[str]) -> list[str]:
+    """Those notes of a snapshot that say what could not be saved."""
+    return [note for note in notes if not note.startswith(SO_FAR)]
+
+
 class Tally(NamedTuple):
     """How many of a run's events were written, and how many were lost."""
 

@@ -9,7 +9,7 @@ import resource
 import time
 
 from pmutrace._native import drain
-from pmutrace.control.settings import Channel, Run, Tally
+from pmutrace.control.settings import SO_FAR, Channel, Run, Tally
 from pmutrace.control.streams import StreamFiles, StreamMemory, archive
 from pmutrace.counting.diagnosis import diagnose_bpf
 from pmutrace.errors import Error
@@ -190,11 +190,12 @@ class Recorder:
             for channel in () if self._scope.is_machine else overwriting:
                 objects.iterate(self._iterators[channel])
             self.drain(-1)
+        notes = []
         for channel in overwriting:
             self._write_trace(output, channel)
             self._write_late_cpus(output, channel)
-            self._store_names(output, channel)
-        return ()
+            notes += self._store_names(output, channel)
+        return tuple(SO_FAR + note for note in notes)
 
     def _store_names(self, output: str, channel: CompiledChannel) -> list[str]:
         """Store the names for the channel's stacks. Returns the notes for the summary."""

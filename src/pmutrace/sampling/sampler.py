@@ -9,7 +9,7 @@ import resource
 import select
 
 from pmutrace._native import drain, samples
-from pmutrace.control.settings import KERNEL, Run, Tally
+from pmutrace.control.settings import KERNEL, SO_FAR, Run, Tally
 from pmutrace.control.streams import StreamFiles, StreamMemory, archive
 from pmutrace.counting import opening
 from pmutrace.counting.contexts import identity_of
@@ -104,7 +104,9 @@ class Sampler:
         for files in self._files.values():
             if isinstance(files, StreamMemory):
                 files.save(folder)
-        return tuple(self._stacks.store(folder, self._run.clock.offset, self.host_ids or b""))
+        failures = self._stacks.store(folder, self._run.clock.offset, self.host_ids or b"")
+        notes = self._method.notes(sum(self._lost.values())) + self._stacks.notes()
+        return (*failures, *(SO_FAR + note for note in notes))
 
     def rotate(self, chunk: str) -> None:
         self._read_rings()

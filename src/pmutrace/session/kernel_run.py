@@ -224,7 +224,7 @@ class _Sources:
     def snapshot(self, output: str) -> tuple[str, ...]:
         self.pause()
         try:
-            return tuple(note for recorder in self._recorders for note in recorder.snapshot(output))
+            return tuple(dict.fromkeys(note for each in self._recorders for note in each.snapshot(output)))
         finally:
             self._resume()
 

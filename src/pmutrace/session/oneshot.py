@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 
-from pmutrace.control.settings import Channel, Run, Scope, Tally
+from pmutrace.control.settings import KERNEL, SO_FAR, Channel, Run, Scope, Tally, failures_in
 from pmutrace.errors import Error
 from pmutrace.session import background, output, preload, programs, supervise
 from pmutrace.session.recording import Recording
@@ -132,14 +132,16 @@ def record(
             supervise.until_signal(scope.pids if scope else None)
         if switcher:
             switcher.stop()
-        unsaved = kernel.snapshot(folder) if kernel and overwrites else ()
+        notes = kernel.snapshot(folder) if kernel and overwrites else ()
         if entries and not entries.finish(user.has_events_of):
             note = "; the exit status is the command's" if command else ""
             warn(f"no process joined, so the trace has no calls of the processes that -p names{note}")
         if totals:
             _save_totals(totals, folder, warn)
         tallies, problems = recording.stop()
-        for problem in (*unsaved, *(switcher.problems if switcher else ()), *problems):
+        if on_stacks := tuple(note.removeprefix(SO_FAR) for note in notes if note.startswith(SO_FAR)):
+            tallies[KERNEL] = tallies[KERNEL].plus(Tally(notes=on_stacks))
+        for problem in (*failures_in(notes), *(switcher.problems if switcher else ()), *problems):
             warn(problem)
     except (Error, OSError):
         if is_empty:

@@ -83,7 +83,7 @@ def save_own_work(run: Run, own_ledger: str, events: int) -> tuple[str, ...]:
                 counts[field] += count
         tracer_work.write(folder, tracer_work.TracerWork(events, room_ns, counts))
     except (FileExistsError, FileNotFoundError):
-        pass  # The trace's folder has the file from its first `stop`, or the run's files were removed.
+        pass  # The recorder wrote the file before it died, or the run's files were removed.
     except OSError as error:
         return (f"the amount of the tracer's own work could not be saved: {error.strerror}",)
     return ()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from pmutrace.control.settings import failures_in
 from pmutrace.errors import Error
 from pmutrace.session import output
 
@@ -90,7 +91,7 @@ class Switcher:
         draft = os.path.join(os.path.dirname(name), f".{os.path.basename(name)}")
         output.make(draft)
         if self._overwrites:
-            self.problems += kernel.snapshot(draft)
+            self.problems += failures_in(kernel.snapshot(draft))  # The last snapshot gives the other notes.
         else:
             kernel.rotate(draft)
         output.give_to_sudo_user(draft)
