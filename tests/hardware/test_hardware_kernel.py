@@ -15,6 +15,7 @@ INEXACT = {"interruptible", "preemptible", "need_reschedule", "migratable"}
 
 def test_system_calls_with_every_context_and_a_glob(trace):
     names = [name for name, homes in TASK_CONTEXTS.items() if "kernel" in homes and name not in INEXACT]
+    names.append("perf:cpu:cpu-clock")
     path = "/no/" + "x" * 300 + ".txt"
     selection = ["-e", "syscalls:*", "--filter", 'filename == "/no/*.txt" && dfd < 0']
     program = python(f"import os; os.nice(3); os.path.exists({path!r}); os.path.exists('/no/other')")
@@ -24,6 +25,7 @@ def test_system_calls_with_every_context_and_a_glob(trace):
     expected = {"nice": os.nice(0) + 3, "vuid": os.getuid(), "hostname": os.uname().nodename}
     expected |= {f"{kind}_ns": os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("pid", "mnt", "user")}
     assert {name: event["context"][name] for name in expected} == expected
+    assert event["context"]["perf_cpu_cpu_clock"] > 0
 
 
 def test_every_system_call_has_its_entry_and_exit(trace):

@@ -137,8 +137,8 @@ class Sampler:
                 notes.append(f"sampling stopped early on CPU {cpu}: {opening.LOST_PMU}")
             self._lost[cpu] = max(self._lost[cpu], lost or 0)
             files.stream.finish(clock.now(), self._lost[cpu])
-        notes += self._method.notes(sum(self._lost.values())) + self._stacks.notes()
-        if not self._channel.overwrite:
+        if not self._channel.overwrite:  # Otherwise each snapshot gives these notes.
+            notes += self._method.notes(sum(self._lost.values())) + self._stacks.notes()
             notes += self.store_names()
             self._update_metadata()
         streams = [files.stream for files in self._files.values()]
