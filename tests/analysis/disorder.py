@@ -1,11 +1,12 @@
-"""Fold events that come in no sensible order, with the build of the fold that the first argument names."""
+"""Make traces whose events come in no sensible order, and check that their sums still agree."""
 
-import importlib.util
 import random
-import sys
 from pathlib import Path
 
-MODULE = "pmutrace._native.fold"
+from analysis import synthetic
+
+from pmutrace.analysis.summary import summarize
+from pmutrace.analysis.timeline import RATES
 
 
 def process(rng):
@@ -64,18 +65,8 @@ def check(summary, is_all_in_scope):
         assert in_tree == sum(cell.own or 0 for cell in cells)
 
 
-if __name__ == "__main__":
-    build, scratch, rounds = sys.argv[1:]
-    specification = importlib.util.spec_from_file_location(MODULE, build)
-    sys.modules[MODULE] = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(sys.modules[MODULE])
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-    from analysis import synthetic
-
-    from pmutrace.analysis.summary import summarize
-    from pmutrace.analysis.timeline import RATES
-
-    for seed in range(int(rounds)):
+def main(scratch, rounds):
+    for seed in range(rounds):
         rng = random.Random(seed)
         writer, moves = (process, machine)[seed % 2](rng)
         for move in rng.choices(moves, [rng.random() ** 2 for _ in moves], k=400 if seed > 1 else 20_000):

@@ -4,6 +4,7 @@ import os
 import random
 
 import pytest
+from analysis.switches import record_every_switch
 from analysis.synthetic import CPU_FAULTS, FAULTS, Machine, Process, by_name, report, sums
 
 from pmutrace import open_trace
@@ -150,17 +151,9 @@ def test_every_grouping_of_a_real_trace(tmp_path):
             os.wait()
         time.sleep(0.2)
     """
-    options = [
-        "-e",
-        "sched_switch,sched_waking,syscalls:*",
-        "-t",
-        "pid",
-        "-t",
-        "tid",
-        "-t",
-        "perf:cpu:page-faults",
-    ]
-    pmutrace("record", "-o", tmp_path, *options, "--", *one_cpu(), *python(source))
+    events = ["-e", "sched_switch,sched_waking,syscalls:*"]
+    contexts = ["-t", "pid", "-t", "tid", "-t", "perf:cpu:page-faults"]
+    record_every_switch(tmp_path, *events, *contexts, "--", *one_cpu(), *python(source))
     totals = {sum(own(tmp_path, by).values()) for by in ("thread", "process", "host", "cpu", "prev_comm")}
     assert len(totals) == 1
     assert totals.pop() > 2000

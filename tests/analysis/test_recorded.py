@@ -1,11 +1,11 @@
 """Reports on real recordings of workloads that touch a known number of fresh pages."""
 
-import shutil
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
+from analysis.switches import record_every_switch
 from analysis.synthetic import CPU_FAULTS, FAULTS, report
 
 from support import pmutrace, python
@@ -27,14 +27,11 @@ def record(tmp_path):
     def record(source, *options):
         script = tmp_path / "app.py"
         script.write_text(TOUCH + textwrap.dedent(source))
-        # Some kernels fire no tracepoint while pid 1 runs. A recording that this hid a switch from is marked,
-        # and cannot show that the counts are exact. So it is made again.
-        for _ in range(5):
-            shutil.rmtree(trace := tmp_path / "trace", ignore_errors=True)
-            pmutrace("record", "-o", trace, *options, "--", sys.executable, script)
-            has_switches = any("sched_switch" in option for option in options)
-            if not has_switches or "unseen-switch" not in str(report(trace, "--by", "thread")["rows"]):
-                break
+        trace, arguments = tmp_path / "trace", [*options, "--", sys.executable, script]
+        if any("sched_switch" in option for option in options):
+            record_every_switch(trace, *arguments)
+        else:
+            pmutrace("record", "-o", trace, *arguments)
         return trace
 
     return record

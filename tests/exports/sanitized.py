@@ -8,7 +8,7 @@ import random
 import sys
 from pathlib import Path
 
-from analysis import disorder, synthetic
+from analysis import disorder
 from reader import fuzzing
 
 from pmutrace.analysis.window import Window
@@ -20,7 +20,6 @@ def main(folder, rounds):
     from pmutrace.export.perfetto.packets import protos
     from pmutrace.export.perfetto.timeline import Timeline
 
-    disorder.synthetic = synthetic
     for seed in range(int(rounds)):
         dice = random.Random(seed)
         writer, moves = (disorder.process if seed % 2 else disorder.machine)(dice)

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from analysis import disorder, synthetic
+from analysis import disorder
+from analysis.switches import record_every_switch
 from analysis.synthetic import CPU_FAULTS, FAULTS, Machine, Process, report
 from exports.engine import ask
 from reader import fuzzing
@@ -61,7 +62,7 @@ def test_spans_tasks_scheduling_and_counters_share_one_timeline(tmp_path):
     events = ["-e", "sched:sched_switch", "-e", "sched:sched_waking"]
     contexts = ["-t", "perf:thread:page-faults", "-t", "perf:cpu:page-faults"]
     calls = ["--calls", "--include", "__main__.*"]
-    pmutrace("record", "-o", trace, *events, *contexts, *calls, "--", sys.executable, tmp_path / "service.py")
+    record_every_switch(trace, *events, *contexts, *calls, "--", sys.executable, tmp_path / "service.py")
     jobs, touches, states, counters, threads = ask(
         export(tmp_path, trace),
         f"""select s.name, t.name, extract_arg(arg_set_id, 'debug.{FAULTS}'), dur from slice s
@@ -186,8 +187,7 @@ def test_hosts_keep_their_processes_apart_and_a_bad_trace_is_left_out(tmp_path):
     assert sorted(scheduled) == sorted({span[2:] for span in spans})
 
 
-def test_lttngs_trace_and_events_in_no_sensible_order_load_cleanly(tmp_path, monkeypatch):
-    monkeypatch.setattr(disorder, "synthetic", synthetic, raising=False)
+def test_lttngs_trace_and_events_in_no_sensible_order_load_cleanly(tmp_path):
     for seed in range(20):
         dice = random.Random(seed)
         writer, moves = (disorder.process if seed % 2 else disorder.machine)(dice)

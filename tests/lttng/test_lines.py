@@ -104,6 +104,10 @@ class Tool:
             return False, []
         text = re.sub(r"\d{8}T\d{6}\+\d{4}-\d{8}T\d{6}\+\d{4}-\d+", "CHUNK", done.stdout)
         root = ElementTree.fromstring(text.replace(str(self.home), "HOME").replace("/</path>", "</path>"))
+        if line == "list --userspace":
+            # pmutrace lists all of this user's programs, which may include those of another test.
+            for programs in root.findall(".//{*}pids"):
+                programs.clear()
         return True, sorted([str(root.attrib), *leaves(root, "")])
 
 

@@ -90,12 +90,12 @@ def test_real_programs_under_lttngs_wrappers_give_the_same_events(both, user_pat
     marks = build("marks.c", user_path / "marks.so", "-shared", "-fPIC", "-Wl,--no-as-needed", *needed)
     script = f'LD_PRELOAD=$LD_PRELOAD:{WRAPPERS}:{marks} exec "$@" >/dev/null'
     ours, theirs = both("lttng_ust_libc:*,lttng_ust_pthread:*", "sh", "-c", script, "sh", *command(user_path))
-    first, *others = sorted(theirs, key=int)
+    [first] = [thread for thread, events in theirs.items() if "size = 123451," in str(events)]
     assert len(between_marks(theirs[first])) > 100
     assert between_marks(ours[first]) == between_marks(theirs[first])
-    # The first two are LTTng's own threads.
-    workers = [thread for thread in sorted(ours, key=int) if thread != first][2:]
-    assert len(workers) >= threads - 1 and set(workers) <= set(others)
+    # Thread ids grow until they wrap around. The two threads after the first are LTTng's own.
+    workers = sorted(ours, key=lambda thread: (int(thread) < int(first), int(thread)))[3:]
+    assert len(workers) >= threads - 1 and set(workers) <= set(theirs)
     assert [ours[thread] for thread in workers] == [theirs[thread] for thread in workers]
 
 

@@ -3,6 +3,7 @@
 from array import array
 
 import pytest
+from analysis.switches import record_every_switch
 from analysis.synthetic import FAULTS, Process, report, with_caused_work
 
 from pmutrace.analysis.rows import REASONS
@@ -24,7 +25,7 @@ def waited(tmp_path_factory):
         with pmutrace.span("request"):
             nap()"""
     folder = tmp_path_factory.mktemp("waited")
-    pmutrace("record", "-o", folder / "t", "--off-cpu", "--", *python(source))
+    record_every_switch(folder / "t", "--off-cpu", "--", *python(source))
     pmutrace("report", folder / "t", "--html", folder / "page.html")
     return folder
 

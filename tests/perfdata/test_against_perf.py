@@ -143,18 +143,9 @@ def test_the_members_of_a_group_become_counters(record):
 
 
 def test_tracepoints_have_their_fields_in_a_pipe():
-    command = [
-        "perf",
-        "record",
-        "--no-bpf-event",
-        "-o",
-        "-",
-        "-e",
-        "sched:sched_process_exec",
-        "--switch-events",
-        "/bin/sleep",
-        "0.01",
-    ]
+    # perf mounts tracefs, which must not change the mounts that other tests see.
+    command = ["unshare", "-m", "perf", "record", "--no-bpf-event", "-o", "-", "--switch-events"]
+    command += ["-e", "sched:sched_process_exec", "/bin/sleep", "0.01"]
     data = subprocess.run(command, capture_output=True, check=True).stdout
     lines = subprocess.run(
         [*PMUTRACE, "view", "-", "--json"], input=data, capture_output=True, check=True

@@ -1,5 +1,6 @@
 """`pmutrace view` in pipes and on terminals."""
 
+import contextlib
 import math
 import os
 import pty
@@ -69,7 +70,12 @@ def on_terminal(folder, no_color):
         environment = os.environ | {"TERM": "xterm", "NO_COLOR": no_color}
         subprocess.run([*PMUTRACE, "view", folder], stdout=theirs, env=environment, check=True)
         os.close(theirs)
-        return screen.read(4096)
+        shown = b""
+        # The kernel may pass the text on in pieces. Reading fails after the last one.
+        with contextlib.suppress(OSError):
+            while more := screen.read(4096):
+                shown += more
+        return shown
 
 
 def test_colour_is_for_terminals_without_no_color(tmp_path):

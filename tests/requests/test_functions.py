@@ -1,6 +1,7 @@
 """Which function a row stands for, what a decorator covers, and which calls are recorded."""
 
 import asyncio
+import gc
 import json
 import subprocess
 import sys
@@ -210,6 +211,7 @@ def test_a_returned_coroutine_warns_just_when_it_would_without_the_span():
         return 5
 
     decorated = product.span("a")(lambda: work())
+    gc.collect()  # Otherwise an earlier test's garbage could add a ResourceWarning.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert asyncio.run(decorated()) == 5

@@ -91,6 +91,8 @@ def test_the_same_script_gives_the_same_contexts_fields_and_values(user_path):
     (user_path / "program.c").write_text(IN_C)
     run("cc", "-I.", "-o", "program", "program.c", "-llttng-ust", "-ldl", cwd=user_path)
     env = {**os.environ, "LTTNG_HOME": str(user_path), "HOME": str(user_path)}
+    # By default, a program waits only 3 s for the daemon, and then runs untraced.
+    env["LTTNG_UST_REGISTER_TIMEOUT"] = "-1"
     lttng = ["lttng", "--no-sessiond"]
     with subprocess.Popen(
         [*unprivileged(), "lttng-sessiond", "--no-kernel"], env=env, stderr=sys.stderr

@@ -79,8 +79,9 @@ def test_a_recording_that_begins_inside_a_task_tells_tasks_apart(script, user_pa
 def test_losses_are_warned_of(tmp_path):
     with pytest.warns(RuntimeWarning) as warned, pmutrace.recording(tmp_path):
         tick("text")
-    assert "1 events were lost" in str(warned[0].message)
-    assert warned[0].filename == __file__
+    warning = warned.pop(RuntimeWarning)  # An earlier test's garbage can add a ResourceWarning.
+    assert "1 events were lost" in str(warning.message)
+    assert warning.filename == __file__
 
 
 @pytest.mark.needs("babeltrace2")

@@ -1,5 +1,6 @@
 """`pmutrace.recording()` and the program around it do not meet."""
 
+import gc
 import inspect
 import os
 import sys
@@ -145,6 +146,7 @@ def test_a_decorated_function_is_recorded_and_warns_at_its_caller(tmp_path):
         return n + 1
 
     assert (job.__name__, job.__doc__, str(inspect.signature(job))) == ("job", "Its text.", "(n, *, wrong)")
+    gc.collect()  # Otherwise an earlier test's garbage could add a ResourceWarning.
     with pytest.warns(RuntimeWarning) as warned:
         result, line = job(1, wrong="text"), sys._getframe().f_lineno
     assert {(each.filename, each.lineno) for each in warned} == {(__file__, line)}

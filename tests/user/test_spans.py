@@ -71,12 +71,10 @@ def test_a_span_that_awaits_is_charged_only_for_its_own_task(record, loop, optio
         {loop}.run(main())
     """
     rows = record(source, *options, contexts=FAULTS).report()
-    # Python allocates a few pages of its own when it first runs or instruments a coroutine.
-    assert [rows[name]["total"][FIELD] for name in ("idle", "busy", "cancelled")] == [
-        near(0),
-        near(1500),
-        near(100),
-    ]
+    # Code that runs for the first time has some faults of its own, and more if the kernel has evicted its
+    # pages. A count that went to the wrong span would be off by at least 100.
+    faults = [rows[name]["total"][FIELD] for name in ("idle", "busy", "cancelled")]
+    assert faults == pytest.approx([0, 1500, 100], abs=25)
     assert rows["idle"]["calls"] == 1
 
 

@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+from analysis.switches import record_every_switch
 from analysis.synthetic import report
 from kernel.driving import events
 
@@ -37,7 +38,7 @@ def recorded(tmp_path_factory):
     wanted = "sched_switch,sched_waking,sched_process_fork,syscalls:*,block_rq_issue,block_rq_complete"
     command = [*one_cpu(), *python(WORKLOAD), folder / "data"]
     environment = os.environ | {"PMUTRACE_HOME": str(folder)}
-    done = pmutrace("record", "-o", folder / "t", "-e", wanted, "--", *command, env=environment)
+    done = record_every_switch(folder / "t", "-e", wanted, "--", *command, env=environment)
     return folder / "t/kernel/channel0", json.loads(done.stdout)
 
 
@@ -57,8 +58,8 @@ def row_of(rows, tid):
 
 @needs_analyses
 def test_cputop(tmp_path):
-    command = [*python(WORKLOAD), tmp_path / "data"]
-    done = pmutrace("record", "-o", tmp_path / "t", "-a", "-e", "sched_switch,sched_waking", "--", *command)
+    arguments = ["-a", "-e", "sched_switch,sched_waking", "--", *python(WORKLOAD), tmp_path / "data"]
+    done = record_every_switch(tmp_path / "t", *arguments, thread="workload")
     folder, workload = tmp_path / "t/kernel/channel0", json.loads(done.stdout)
     table = json.loads(run("lttng-cputop-mi", "--limit", "10000", folder).stdout)["results"][0]
     length = table["time-range"]["end"]["value"] - table["time-range"]["begin"]["value"]

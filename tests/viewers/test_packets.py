@@ -104,8 +104,15 @@ def test_all_kernel_events_and_their_loss_are_seen(tmp_path, drained):
 def overflow_then_kill(trace, work, *options):
     """The command stops the recorder while it does the work. The kill comes once a loss is in the file."""
     source = f"""
-        import os, signal, sys, time
+        import os, pathlib, signal, sys, time
         os.kill(os.getppid(), signal.SIGSTOP)
+        # The recorder's threads run on until one of them has had a CPU and taken the signal.
+        for status in pathlib.Path(f"/proc/{{os.getppid()}}/task").glob("*/status"):
+            try:
+                while "(stopped)" not in status.read_text():
+                    time.sleep(0.001)
+            except (FileNotFoundError, ProcessLookupError):
+                pass
         {work}
         os.kill(os.getppid(), signal.SIGCONT)
         print(flush=True)

@@ -20,7 +20,9 @@ begin plain '*' ''
 lttng destroy
 
 begin per-pid 'app:*' '' --buffers-pid
-./app 200 & ./app 200
+# They share a CPU, so that no two events have one timestamp. Readers may give such events in different orders.
+cpu=$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)
+taskset -c "$cpu" ./app 200 & taskset -c "$cpu" ./app 200
 wait
 lttng destroy
 
