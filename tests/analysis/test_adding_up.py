@@ -72,7 +72,7 @@ def test_a_figure_does_not_change_with_the_sources_beside_it(tmp_path, source, b
     assert own(alone, by) == own(together, by) != {}
 
 
-def test_counts_that_no_event_with_the_field_follows_have_a_row(tmp_path):
+def test_the_counts_after_the_last_event_with_the_field_have_a_row(tmp_path):
     process = Process()
     for name, fields, count in [("a:x", {"k": 1}, 3), ("a:y", {}, 4), ("a:x", {"k": 2}, 5), ("a:y", {}, 0)]:
         process.emit(name, **fields)

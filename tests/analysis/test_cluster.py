@@ -16,7 +16,7 @@ from pmutrace.analysis import fanout
 
 from support import PMUTRACE, pmutrace
 
-# Holds a worker inside its first task until the test lets go, so that the kill is surely midway.
+# This makes a worker wait inside its first task, so that the test can kill it in the middle of that task.
 PRELOAD = """
 import os, pathlib, time
 from pmutrace.analysis import summary

@@ -1,4 +1,4 @@
-"""What cannot apply gets a warning, what is malformed gets a refusal, and names stay text."""
+"""An option with no effect gets a warning, malformed input is refused, and odd names are shown safely."""
 
 import json
 import os
@@ -50,7 +50,7 @@ def test_a_context_that_no_event_has_is_named(tmp_path):
         ("prev_prio == 20 || next_prio < -5", []),
     ],
 )
-def test_a_comparison_that_is_decided_in_advance(tmp_path, test, expected):
+def test_a_comparison_that_is_always_or_never_true_gets_a_warning(tmp_path, test, expected):
     said = pmutrace("record", "-o", tmp_path, "-e", "sched_switch", "--filter", test, "--", "true").stderr
     assert all(words in said for words in expected)
     assert (" match" in said) == bool(expected)
@@ -72,7 +72,7 @@ def test_no_hint_is_sought_for_the_recorders_own_names(monkeypatch):
     ],
     ids=["ascii", "latin-1", "C"],
 )
-def test_any_encoding_gives_an_even_table(tmp_path, environment):
+def test_a_tables_columns_stay_in_line_in_any_encoding(tmp_path, environment):
     trace, environment = spans(tmp_path / "t", "注文", "café", "plain"), os.environ | environment
     lines = pmutrace("report", trace, env=environment).stdout.splitlines()
     assert any(line.startswith(r"\u6ce8\u6587") for line in lines)
@@ -99,7 +99,7 @@ def test_a_threads_name_stays_text_in_separated_values():
     [{"channels": 5}, {"channels": [5]}, {"output": None}, {"clock": []}, {"user_scope": {"pids": ["x"]}}],
     ids=str,
 )
-def test_a_session_with_a_wrong_type(tmp_path, home, change):
+def test_a_session_file_with_a_value_of_the_wrong_type_is_refused(tmp_path, home, change):
     pmutrace("create", "s", "-o", tmp_path)
     [path] = home.rglob("s.session")
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
@@ -119,7 +119,7 @@ ODD_FILES = {
 
 
 @pytest.mark.parametrize("cause", ODD_FILES)
-def test_a_symbols_file_of_the_wrong_kind(tmp_path, cause):
+def test_an_unusable_symbols_file_is_refused(tmp_path, cause):
     pmutrace("record", "-o", tmp_path, "-e", "page-faults:u", "-c", "1", "--", "true")
     [path] = tmp_path.glob("kernel/*/.symbols.json")
     path.unlink()
@@ -128,14 +128,14 @@ def test_a_symbols_file_of_the_wrong_kind(tmp_path, cause):
 
 
 @pytest.mark.parametrize("cause", ["larger than the limit", "damaged"])
-def test_a_session_file_of_the_wrong_kind(tmp_path, home, cause):
+def test_an_unusable_session_file_is_refused(tmp_path, home, cause):
     pmutrace("create", "s", "-o", tmp_path)
     ODD_FILES[cause](*home.rglob("s.session"))
     assert cause in refusal("status")
 
 
 @pytest.mark.parametrize("piece", ["ab", r"\n"])
-def test_a_huge_string_in_metadata(tmp_path, piece):
+def test_a_huge_string_in_metadata_is_refused(tmp_path, piece):
     path = spans(tmp_path / "t", "x") / "metadata"
     path.write_text(path.read_text().replace('procname = "app"', f'procname = "{piece * 7_000_000}"'))
     assert "a string is longer than the limit" in refusal("report", path.parent)
@@ -151,7 +151,7 @@ def test_a_line_break_after_packets_of_metadata_is_no_damage(tmp_path):
 
 
 @pytest.mark.parametrize("separator", [";", "\t"])
-def test_a_mapfile_with_another_separator(tmp_path, separator):
+def test_a_mapfile_with_another_separator_is_refused(tmp_path, separator):
     (tmp_path / "mapfile.csv").write_text(separator.join(["GenuineIntel-6-8F", "v1", "spr", "core\n"]))
     with pytest.raises(Error, match="between its columns: save it with commas"):
         perfjson.check(str(tmp_path))

@@ -44,7 +44,7 @@ def test_a_sample_has_what_its_group_counted_since_the_last(trace):
     assert sums(summarize(trace, "process"), CPU_FAULTS)["unnamed (20)"] == (1, 500, 500)
 
 
-def test_switches_say_better_than_samples_whose_the_counts_are(trace, tmp_path):
+def test_a_threads_counts_come_from_switches_if_the_trace_has_both_switches_and_samples(trace, tmp_path):
     kernel = Machine()
     kernel.switch(0, 0, 20)
     kernel.work(0, 480)

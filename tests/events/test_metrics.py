@@ -160,7 +160,7 @@ def test_a_topdown_context_gets_its_leader(rapids, monkeypatch):
         ("INST_RETIRED.ANY_P:SUP", "INST_RETIRED.ANY_P:k"),
     ],
 )
-def test_intels_spelling_gets_perfs(intels, perfs, rapids):
+def test_intels_spelling_is_refused_with_perfs_spelling_as_a_hint(intels, perfs, rapids):
     with pytest.raises(pmutrace.Error, match=f"perf's spelling is '{perfs}'"):
         pmutrace.resolve(intels, rapids, RAPIDS)
     assert pmutrace.resolve(perfs, rapids, RAPIDS)
@@ -180,7 +180,7 @@ def test_intels_own_files_extend_the_umask_and_a_users_file_adds_metrics(altered
     assert (metric.evaluate([1]), metric.unit) == (25, "%")
 
 
-def test_an_event_that_only_the_larger_cores_have_is_their_count_marked(machines):
+def test_an_event_that_only_the_larger_cores_have_gives_their_count_marked_as_estimated(machines):
     events = {e.pmu: e for e in pmutrace.resolve("L1-dcache-load-misses", machines["intel-hybrid"])}
     lacking = readings.Sample(events["cpu_atom"], problem=("unsupported", "no such event"))
     reading = readings.combine("misses", [lacking, readings.Sample(events["cpu_core"], 70, 9, 9)], "cpus")

@@ -1,4 +1,4 @@
-"""Work a page in a headless browser as its reader would. The browser reaches no network."""
+"""Use a page in a headless browser as its reader would. The browser reaches no network."""
 
 import os
 import shutil
@@ -97,7 +97,7 @@ class Browser:
         return self.driver.execute_script(script, *arguments)
 
     def texts(self, selector):
-        """Of the elements that are shown."""
+        """The text of each matching element that is visible."""
         shown = "[...document.querySelectorAll(arguments[0])].filter((each) => each.checkVisibility())"
         return self.run(f"return {shown}.map((each) => each.textContent)", selector)
 
@@ -120,7 +120,7 @@ class Browser:
         return self.run(f"{_FIND} return getComputedStyle(found)[arguments[2]]", selector, text, name)
 
     def box(self, selector, text=""):
-        """Where the first element is whose text starts so, once it is in view."""
+        """Scroll to the first matching element whose text starts with `text`, and return its rectangle."""
         scroll = "found.scrollIntoView({block: 'nearest', inline: 'nearest'});"
         return self.run(f"{_FIND} {scroll} return found.getBoundingClientRect().toJSON()", selector, text)
 

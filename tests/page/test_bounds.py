@@ -1,4 +1,4 @@
-"""What a page keeps of a trace that it cannot hold."""
+"""What a page keeps of a trace that is too large to show in full."""
 
 from collections import Counter
 
@@ -77,7 +77,7 @@ def test_the_longest_and_the_costliest_are_kept_and_the_rest_summed(browser, cro
     assert len(browser.rows("#slowest")) == 1
 
 
-def test_detail_gives_way_until_the_page_fits(crowded, monkeypatch):
+def test_detail_is_left_out_until_the_page_is_within_its_size_limit(crowded, monkeypatch):
     def size():
         summary = page.read(str(crowded))
         return len(content.of(summary, summary.rows, []).data)

@@ -72,7 +72,7 @@ def test_the_table_has_the_reports_figures(page, folder):
     assert page.texts(".lane .label") == ["app (100)4,500", "app (101)1,001"]
 
 
-def test_a_dragged_range_narrows_all_and_back_undoes_it(page, folder, tmp_path):
+def test_a_dragged_range_narrows_every_view_and_back_undoes_it(page, folder, tmp_path):
     before = page.figures()
     page.drag("#rates .u-over", 0.35, 0.75)
     spike = expected(service(calm=False, second_thread=False).save(tmp_path / "t"))
@@ -93,7 +93,7 @@ def test_the_wheel_zooms_around_the_pointer(page):
     assert page.texts(".frame")[0].endswith("3,000")
 
 
-def test_a_selected_thread_narrows_all(page, tmp_path):
+def test_a_selected_thread_narrows_every_view(page, tmp_path):
     page.click(".lane button", "app (101)")
     assert page.figures() == expected(service(calm=False, spike=False).save(tmp_path / "t"))
     page.click("#table-tabs button", "Threads")
@@ -209,7 +209,7 @@ def test_a_narrow_window_holds_all_of_the_page(browser, folder):
     assert browser.box(FIRST_LANE)["width"] > 0.7 * width
 
 
-def test_an_address_that_makes_no_sense_shows_the_whole(browser, folder):
+def test_an_address_that_makes_no_sense_shows_the_whole_trace(browser, folder):
     view = "from=x&to=-5&threads=7+y&span=9999&frame=5.z&counter=no&table=no&sort=no&trace=4"
     browser.open(folder / "page.html", view)
     assert browser.texts(".frame")[0] == "all  5,501" and len(browser.texts(NAMES)) == 4

@@ -1,4 +1,4 @@
-"""The pages of other traces than a few spans: tasks, the scheduler, samples, comparisons, and nothing."""
+"""The page for tasks, scheduler events, samples, comparisons and empty traces."""
 
 import json
 

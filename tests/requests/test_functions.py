@@ -206,7 +206,7 @@ def test_a_decorator_covers_the_work_of_any_callable(tmp_path):
     assert {row["calls"] for row in rows.values()} == {1}
 
 
-def test_a_returned_coroutine_warns_just_when_it_would_without_the_span():
+def test_a_returned_coroutine_warns_as_it_would_without_the_span():
     async def work():
         return 5
 

@@ -54,7 +54,7 @@ def test_a_span_that_ends_in_another_thread_has_a_reason_and_no_count(tracing):
     assert list(exported()["moved"]) == [NOTE]
 
 
-def test_a_span_is_marked_just_if_other_tasks_could_run_in_it(tracing):
+def test_a_span_is_marked_if_and_only_if_other_tasks_could_run_in_it(tracing):
     tracer, exported = tracing
 
     async def main():

@@ -24,7 +24,7 @@ def test_it_says_where_each_context_went(script, demo, options, place):
 
 
 @pytest.mark.needs("bpf")
-def test_the_kernel_wins_with_a_warning(script):
+def test_with_both_u_and_k_the_context_goes_to_the_kernel_with_a_warning(script):
     done = script("create demo -o t; add-context -u -k -t prio")
     assert done.stdout == "kernel context prio added to all channels\n"
     assert "warning" in done.stderr

@@ -205,7 +205,7 @@ def test_repeated_lists_add_up(script):
     assert "excluding a:b, a:c,d\n" in status
 
 
-def test_lttngs_flags_that_ask_for_what_we_do_are_taken(script):
+def test_lttngs_flags_are_accepted_when_they_ask_for_what_pmutrace_does_anyway(script):
     script("create demo -o t; enable-channel -u c --output mmap --blocking-timeout 0 --subbuf-size 0x2000")
     assert "buffer bytes 32768" in script("status").stdout
 

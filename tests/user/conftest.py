@@ -1,4 +1,4 @@
-"""Ways to record a small program, by `record` or by a run that a test posts and withdraws itself."""
+"""Fixtures that record a small program, with `record` or with a run that the test starts and stops."""
 
 import itertools
 import json

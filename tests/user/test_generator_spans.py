@@ -82,7 +82,7 @@ asyncio.run(main())
 """
 
 
-def test_a_span_is_marked_just_if_its_block_has_a_yield(record):
+def test_a_span_is_marked_if_and_only_if_its_block_has_a_yield(record):
     ends = record(PROGRAM).events("span:end")
     assert len(ends) == PROGRAM.count('"yes: ') + PROGRAM.count('"no: ')
     marked = {end["span_name"]: "span_yields" in end.fields for end in ends}

@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import pytest
+from user.accounts import COUNTERS
 
 from pmutrace import open_trace
 from pmutrace.control.settings import Rule
@@ -12,7 +13,6 @@ from pmutrace.control.settings import Rule
 import support
 
 pytestmark = pytest.mark.needs("babeltrace2")
-COUNTERS = "vtid perf:thread:page-faults perf:thread:task-clock perf:thread:context-switches"
 
 
 def counted_by_babeltrace(path, *prefix):

@@ -253,7 +253,7 @@ def test_writing_resumes_at_the_first_event_after_the_disk_is_freed(record, user
     assert_accounted_for(trace, 2 * BURST + 201)
 
 
-def test_a_program_that_is_started_out_of_reach_is_named_in_the_summary(record, script):
+def test_a_child_started_without_the_recordings_environment_is_named_in_the_summary(record, script):
     script("tick(1)", "stray_worker.py")
     script("tick(2)", "followed_worker.py")
     source = """
@@ -374,7 +374,7 @@ def packets(path):
     return list(streams.values())
 
 
-def test_no_empty_packet_comes_before_an_event_or_a_loss_but_a_streams_first(record):
+def test_only_the_first_packet_of_a_stream_may_be_empty_and_come_before_an_event_or_a_loss(record):
     """Trace Compass stops reading a stream at an empty packet."""
     source = """
         def lose():

@@ -76,5 +76,5 @@ def test_collections_are_events(record):
     assert end["collected"] >= 25
 
 
-def test_neither_is_recorded_unless_asked_for(record):
+def test_log_records_and_collections_are_not_recorded_by_default(record):
     assert record(COLLECTING).written == 1

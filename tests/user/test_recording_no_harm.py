@@ -1,4 +1,4 @@
-"""`pmutrace.recording()` and the program around it do not meet."""
+"""`pmutrace.recording()` and the program around it do not disturb each other."""
 
 import gc
 import inspect

@@ -1,4 +1,4 @@
-"""A running program and the runs that come and go around it."""
+"""Runs start, change and stop while a program keeps running."""
 
 import os
 import shutil
@@ -222,7 +222,7 @@ def test_snapshots_of_a_ring_in_flood_have_no_torn_or_missing_event(post, progra
         assert len(support.babeltrace(user_path / str(attempt))) == len(numbers)
 
 
-def test_what_a_version_1_writer_left_is_still_finished(tmp_path):
+def test_the_unfinished_files_of_a_version_1_writer_become_a_trace(tmp_path):
     shutil.copytree(Path(__file__).with_name("remains-v1"), tmp_path / "run")
     run = Run("sample", "test", 1, str(tmp_path / "run"), clock.measure(), ())
     recorder = programs.ProgramRecorder.for_session(run)

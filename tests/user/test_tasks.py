@@ -116,7 +116,7 @@ def test_a_step_of_an_async_generator_can_be_a_task(faults, loop):
     assert faults(source) == {"item": near(300), "close": near(100)}
 
 
-def test_loops_in_several_threads_are_followed_apart(faults):
+def test_loops_in_several_threads_are_counted_separately(faults):
     source = """
         barrier = threading.Barrier(4)
         async def main(name):

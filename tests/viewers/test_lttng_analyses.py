@@ -57,7 +57,7 @@ def row_of(rows, tid):
 
 
 @needs_analyses
-def test_cputop(tmp_path):
+def test_cputop_gives_the_workloads_cpu_time(tmp_path):
     arguments = ["-a", "-e", "sched_switch,sched_waking", "--", *python(WORKLOAD), tmp_path / "data"]
     done = record_every_switch(tmp_path / "t", *arguments, thread="workload")
     folder, workload = tmp_path / "t/kernel/channel0", json.loads(done.stdout)
@@ -71,7 +71,7 @@ def test_cputop(tmp_path):
 
 
 @needs_analyses
-def test_schedstats(recorded):
+def test_schedstats_counts_the_workloads_wakeups(recorded):
     folder, workload = recorded
     wakings = [event for event in events(folder, "sched_waking") if event["tid"] == workload["tid"]]
     rows = json.loads(run("lttng-schedstats-mi", "--per-tid", folder).stdout)["results"][0]["data"]
@@ -79,13 +79,13 @@ def test_schedstats(recorded):
 
 
 @needs_analyses
-def test_syscallstats(recorded):
+def test_syscallstats_counts_the_workloads_calls(recorded):
     calls = {row[0]["name"]: row[1]["value"] for row in tables("syscallstats", recorded[0])["per-tid"]}
     assert (calls["getpgid"], calls["fsync"]) == (77, 1)
 
 
 @needs_analyses
-def test_iousagetop(recorded):
+def test_iousagetop_gives_the_bytes_written_to_the_file(recorded):
     def is_data(row):
         return row[0].get("path", "").endswith("/data")
 
