@@ -144,7 +144,12 @@ def test_trace_charges_a_call_with_its_own_faults_and_not_those_of_a_thread_that
     os.readv(zero, [large])
     """
     )
-    text = pmutrace("trace", "-S", "-e", "readv", "-t", "perf:cpu:page-faults", "--", *python(source)).stderr
+    options = ["-S", "-e", "readv", "-t", "perf:cpu:page-faults"]
+    # Some kernels fire no tracepoint while pid 1 runs. If that hid a switch, the count is shown as unknown.
+    for _ in range(20):
+        text = pmutrace("trace", *options, "--", *python(source)).stderr
+        if "[page-faults: ?]" not in text:
+            break
     assert re.findall(r"readv\(.*= (.*)", text) == [
         "1",
         f"{300 * os.sysconf('SC_PAGESIZE')}  [page-faults: 300]",

@@ -100,7 +100,7 @@ def test_a_released_flag_that_perf_reads_otherwise_says_what_was_understood(word
         ("~prev_state & ~1", None),
     ],
 )
-def test_only_what_is_perfs_alone_is_rewritten_in_a_filter(perfs, ours):
+def test_a_filter_is_rewritten_only_where_it_has_perfs_syntax(perfs, ours):
     assert perf_filters.as_ours(perfs, "sched:*") == (ours or perfs)
 
 

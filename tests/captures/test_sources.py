@@ -135,10 +135,13 @@ def test_a_full_buffer_drops_stacks_before_events_and_never_mixes_them_up(tmp_pa
 
 def test_samples_that_find_no_room_are_each_lost_once(tmp_path):
     source = """
-        import mmap, signal
+        import mmap, signal, time
         memory = mmap.mmap(-1, 2000 * mmap.PAGESIZE)
         memory.madvise(mmap.MADV_NOHUGEPAGE)
         os.kill(os.getppid(), signal.SIGSTOP)
+        with open(f"/proc/{os.getppid()}/stat", "rb", buffering=0) as recorder:
+            while b") T " not in os.pread(recorder.fileno(), 100, 0):
+                time.sleep(0.001)
         for at in range(0, len(memory), mmap.PAGESIZE):
             memory[at] = 1
         os.kill(os.getppid(), signal.SIGCONT)

@@ -90,7 +90,9 @@ def test_a_suspended_task_waits_for_what_it_awaits_and_then_for_the_loop(record,
     recorded = record(source, "--off-cpu")
     waits = {name: [name] for name in ("sleep", "lock", "io")}
     assert found(recorded) == waits | {"children": ["sleep"], "thread": ["sleep"], "late": [], "woken": []}
-    assert recorded.rows["sleep"]["waits"]["sleep"] == pytest.approx(PLANTED, rel=0.03)
+    # The thread may lose its CPU when the timer is set but the task still runs. That is the task's own time.
+    slept, own = recorded.rows["sleep"]["waits"]["sleep"], recorded.rows["sleep"]["time"]["total"]
+    assert 0.97 * PLANTED - own <= slept <= 1.03 * PLANTED
     assert min(recorded.rows[name]["waits"]["loop"] for name in ("late", "woken")) > 0.97 * PLANTED
     # A task names its wait before it waits, so that event must not get a row with the work before it.
     assert {row["kind"] for row in json.loads(recorded.text("--by", "wait", "--json"))["rows"]} == {"sample"}

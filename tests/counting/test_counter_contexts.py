@@ -114,7 +114,7 @@ def test_a_sum_with_a_part_missing_is_unread():
 
 
 @pytest.mark.needs("root")
-def test_a_recipe_of_roots_serves_a_process_that_has_dropped_its_privilege(either_way):
+def test_a_recipe_that_root_compiled_works_after_the_process_drops_its_privilege(either_way):
     if host.sysctl("perf_event_paranoid") != 2:
         pytest.skip("kernel.perf_event_paranoid is not 2")
     script = """

@@ -17,8 +17,9 @@ THREE = ("page-faults", "context-switches", "task-clock")
 
 
 def spin(seconds):
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end:
+    """Use that much CPU time, however long other tasks have the CPU meanwhile."""
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
         pass
 
 
@@ -113,7 +114,7 @@ def test_migrations_are_seen():
         os.sched_setaffinity(0, allowed)
 
 
-def test_another_thread_does_not_see_the_clock_of_a_sleeper_run():
+def test_the_clock_of_a_sleeping_thread_stands_still_when_another_thread_reads_it():
     clock, seen = started("task-clock"), []
 
     def watch():

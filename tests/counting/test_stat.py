@@ -102,6 +102,7 @@ def test_faults_and_switches_agree_with_perf_on_the_same_run():
         rows = parse(pmutrace(*ours, "--", *workload).stderr)
         return [float(row["counter-value"]) for row in rows]
 
+    nested("true")  # perf has more faults and switches while its files are not in the page cache.
     perf_faults, perf_switches, faults, switches = nested(*FAMILY)
     idle_perf_faults, _, idle_faults, _ = nested("true")
     assert perf_faults > 10_000 and perf_switches > 450

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import threading
 import time
@@ -32,6 +33,31 @@ def run_of(output, scope, *channels):
 
 def events(trace, *names):
     return [event for event in pmutrace.open_trace(str(trace)) if not names or event.name in names]
+
+
+def lacks_a_switch(trace):
+    """Whether a followed thread leaves a CPU twice, with no switch to it in between."""
+    followed, off_cpu = {event["tid"] for event in events(trace, DUMP)}, set()
+    for event in events(trace, "sched_switch"):
+        if event["prev_tid"] in off_cpu & followed:
+            return True
+        off_cpu.add(event["prev_tid"])
+        off_cpu.discard(event["next_tid"])
+    return False
+
+
+def with_every_switch(trace, make):
+    """Call `make`, which records into `trace`, until the trace has every switch. Returns its last result.
+
+    Some kernels fire no tracepoint while pid 1 runs, so a switch from pid 1 to our thread is missing. Such a
+    trace cannot show that a figure is exact.
+    """
+    for _ in range(30):
+        shutil.rmtree(trace, ignore_errors=True)
+        result = make()
+        if not lacks_a_switch(trace):
+            return result
+    raise AssertionError("every recording lacks a switch")
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from exports.engine import ask
-from kernel.driving import compiled
+from kernel.driving import compiled, with_every_switch
 
 from support import pmutrace
 
@@ -38,13 +38,17 @@ SOURCE = """
 FAULTS = "perf_cpu_page_faults"
 
 
+def record(trace, *arguments):
+    with_every_switch(trace, lambda: pmutrace("record", "-o", trace, *arguments))
+
+
 @pytest.fixture
 def trace(tmp_path):
     program = compiled(tmp_path, SOURCE)
     probes = [f"{program}:{name}{end}" for name in ("touch", "outer", "jump") for end in ("", "%return")]
     specs = ",".join([*probes, "syscalls:sys_*_sched_setaffinity"])
     command = ["env", "-u", "LD_PRELOAD", program]  # A sanitizer would add faults of its own.
-    pmutrace("record", "-o", tmp_path / "t", "-e", specs, "-t", "perf:cpu:page-faults", *command)
+    record(tmp_path / "t", "-e", specs, "-t", "perf:cpu:page-faults", *command)
     return tmp_path / "t"
 
 
@@ -72,7 +76,7 @@ def test_perfetto_draws_a_call_as_one_slice(trace, tmp_path):
 @pytest.mark.parametrize(("context", "has_switches"), [("procname", True), ("tid", False)])
 def test_a_call_has_its_time_whatever_the_contexts(tmp_path, context, has_switches):
     program, trace = compiled(tmp_path, SOURCE), tmp_path / "t"
-    pmutrace("record", "-o", trace, "-e", f"{program}:touch,{program}:touch%return", "-t", context, program)
+    record(trace, "-e", f"{program}:touch,{program}:touch%return", "-t", context, program)
     [row] = json.loads(pmutrace("report", trace, "--json").stdout)["rows"]
     assert row["time"]["total"] >= 8 * 2_000_000  # Its sleeps.
     assert ("sched_switch" in pmutrace("view", trace).stdout) == has_switches

@@ -5,7 +5,7 @@ import os
 import re
 
 import pytest
-from kernel.driving import DUMP, channel, events, record
+from kernel.driving import DUMP, channel, events, record, with_every_switch
 
 from pmutrace import Error
 
@@ -54,7 +54,8 @@ def test_a_switch_reads_as_lttng_shows_it(tmp_path):
 
 def test_only_switches_to_and_from_the_command_and_its_descendants_are_kept(tmp_path):
     wanted = channel("sched:sched_switch,sched:sched_process_fork,sched:sched_process_exec")
-    shell = record(tmp_path, ["sh", "-c", "sleep 0.02; sh -c 'sleep 0.02; true'; true"], wanted).pid
+    command = ["sh", "-c", "sleep 0.02; sh -c 'sleep 0.02; true'; true"]
+    shell = with_every_switch(tmp_path, lambda: record(tmp_path, command, wanted)).pid
     family = {shell} | {event["child_tid"] for event in events(tmp_path, "sched_process_fork")}
     assert len(family) == 4
     assert {event["tid"] for event in events(tmp_path, DUMP)} == family

@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from kernel.driving import DUMP, channel, draining, events, record, run_of
+from kernel.driving import DUMP, channel, draining, events, record, run_of, with_every_switch
 
 from pmutrace import Error
 from pmutrace.control.settings import Scope
@@ -21,9 +21,11 @@ pytestmark = pytest.mark.needs("bpf")
 
 MARK = "syscall_entry_getpgid"
 # Once told to, each of these marks itself: a thread that was there, a new thread, a child and the leader.
+# Each gets a CPU many times, since some kernels fire no tracepoint for a switch away from pid 1.
 WAITING = """
-    import os, sys, threading
+    import os, sys, threading, time
     def mark(number):
+        for _ in range(20): time.sleep(0.002)
         try: os.getpgid(number)
         except OSError: pass
     go = threading.Event()
@@ -148,18 +150,11 @@ def test_beside_a_busy_neighbour_the_command_is_charged_its_own_faults(tmp_path)
     ) as busy:
         try:
             busy.stdout.readline()
-            # Some kernels fire no tracepoint while pid 1 runs. A run where that hid a switch is no proof.
-            for attempt in range(5):
-                record(folder := tmp_path / str(attempt), [*pinned, own], wanted)
-                recorded = events(folder, "sched_switch", MARK)
-                tid = next(event["tid"] for event in recorded if event.name == MARK)
-                marks = [at for at, event in enumerate(recorded) if event.name == MARK]
-                going_out = [event["tid"] == tid for event in recorded[marks[0] + 1 : marks[-1]]]
-                if all(one != other for one, other in itertools.pairwise([False, *going_out, True])):
-                    break
+            with_every_switch(tmp_path, lambda: record(tmp_path, [*pinned, own], wanted))
         finally:
             busy.kill()
-    first, last = marks
+    recorded = events(tmp_path, "sched_switch", MARK)
+    first, last = (at for at, event in enumerate(recorded) if event.name == MARK)
     counts = [(event["tid"], event["perf_cpu_page_faults"]) for event in recorded[first : last + 1]]
     charged = sum(
         after - before for (_, before), (tid, after) in itertools.pairwise(counts) if tid == counts[0][0]

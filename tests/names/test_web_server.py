@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -55,18 +56,24 @@ def gunicorn(folder):
 
 
 def test_a_slow_line_and_a_sleep_are_found(tmp_path):
+    source = tmp_path / "shop.py"
+    least_sleep = REQUESTS * 0.02e9 / 2  # The thread is on its CPU for the first and last moments of a sleep.
     with gunicorn(tmp_path) as (port, worker):
         load = ["-p", worker, "--", *python(LOAD), port, REQUESTS]
         pmutrace("record", "-o", tmp_path / "cpu", "-g", "-e", "cpu-clock", "-F", 999, *load, timeout=TIMEOUT)
-        pmutrace("record", "-o", tmp_path / "waits", "--off-cpu", *load, timeout=TIMEOUT)
-    source = tmp_path / "shop.py"
+        # Some kernels fire no tracepoint while pid 1 runs. A sleep whose end this hides is left out, and the
+        # row is marked. If too much was left out, record again.
+        for _ in range(10):
+            shutil.rmtree(tmp_path / "waits", ignore_errors=True)
+            pmutrace("record", "-o", tmp_path / "waits", "--off-cpu", *load, timeout=TIMEOUT)
+            sleep = rows(tmp_path / "waits", "--by", "line")[f"{source}:7"]
+            if sleep["self"]["off-cpu"] >= least_sleep or "unseen-switch" not in str(sleep["inexact"]):
+                break
     lines = rows(tmp_path / "cpu", "--by", "line")
     assert next(iter(lines)) == f"{source}:4"
     assert list(rows(tmp_path / "cpu", "--callers", "price")) == ["application"]
-    waits = {name: row["self"]["off-cpu"] for name, row in rows(tmp_path / "waits", "--by", "line").items()}
-    # The thread is on its CPU for the first and the last moments of a sleep.
-    assert waits[f"{source}:7"] >= REQUESTS * 0.02e9 / 2
+    assert sleep["self"]["off-cpu"] >= least_sleep
     folded = pmutrace("export", tmp_path / "waits", "--format", "folded", "--kinds", "-o", "-").stdout
     slept = [line for line in folded.splitlines() if ";application_[p];lookup_[p];" in line]
     assert any("nanosleep_[k]" in line for line in slept)
-    assert sum(int(line.rpartition(" ")[2]) for line in slept) == waits[f"{source}:7"]
+    assert sum(int(line.rpartition(" ")[2]) for line in slept) == sleep["self"]["off-cpu"]

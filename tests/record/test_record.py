@@ -1,3 +1,5 @@
+"""`pmutrace record` from the outside: its input, its command, and what it leaves behind."""
+
 import os
 import re
 import signal
@@ -30,6 +32,14 @@ FOREVER = """
         print(n, flush=True)
         time.sleep(0.01)
 """
+# Its arguments are pipes from FOREVER programs. It ends when each has emitted a new event: the first read
+# empties the pipe, and the second may get the line of an event that had already begun.
+WAIT_FOR_TICKS = """
+    import os, sys
+    for fd in sys.argv[1:]:
+        for _ in range(3):
+            assert os.read(int(fd), 1 << 20)
+"""
 COUNTERS = ["-t", "vtid", "-t", "perf:thread:page-faults", "-t", "perf:thread:task-clock"]
 SWITCHES = ["-e", "sched:sched_switch", "-t", "prio", "-t", "procname", "-t", "perf:cpu:page-faults"]
 
@@ -50,7 +60,10 @@ def test_both_domains_share_one_folder_and_one_clock(tmp_path):
     program = """
         import pmutrace, time
         mark = pmutrace.tracepoint("app:mark", wall=int)
-        mark(time.time_ns()); time.sleep(0.05); mark(time.time_ns())
+        mark(time.time_ns())
+        for _ in range(25):  # Many sleeps, since some kernels fire no tracepoint for a switch from pid 1.
+            time.sleep(0.002)
+        mark(time.time_ns())
     """
     pmutrace("record", "-o", tmp_path, *SWITCHES, *COUNTERS, "--", *python(program))
     switch = next(line for line in babeltrace(tmp_path) if " sched_switch: " in line)
@@ -158,19 +171,35 @@ def test_view_finds_the_last_default_folder(tmp_path):
     assert "perf_thread_page_faults" in shown
 
 
-def test_a_running_program_is_recorded_by_pid(tmp_path):
-    with (
-        subprocess.Popen(python(FOREVER), stdout=subprocess.PIPE) as chosen,
-        subprocess.Popen(python(FOREVER), stdout=subprocess.DEVNULL) as other,
-        subprocess.Popen([*PMUTRACE, "record", "-o", tmp_path, "-p", str(chosen.pid)]) as recording,
-    ):
-        deadline = time.monotonic() + 60
-        while not list(tmp_path.glob("ust/*/[!.]*/metadata")) and time.monotonic() < deadline:
-            time.sleep(0.05)
-        time.sleep(0.2)
-        chosen.kill()
+@pytest.fixture
+def ticking():
+    """Starts programs that emit events until the test ends."""
+    started = []
+
+    def start():
+        started.append(subprocess.Popen(python(FOREVER), stdout=subprocess.PIPE))
+        started[-1].stdout.readline()
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()
+        each.communicate()
+
+
+def test_a_running_program_is_recorded_by_pid(tmp_path, ticking):
+    chosen, other = ticking(), ticking()
+    with subprocess.Popen([*PMUTRACE, "record", "-o", tmp_path, "-p", str(chosen.pid)]) as recording:
+        try:
+            deadline = time.monotonic() + 60
+            while not list(tmp_path.glob("ust/*/[!.]*/metadata")):
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
+            fds = [chosen.stdout.fileno(), other.stdout.fileno()]
+            run(*python(WAIT_FOR_TICKS), *fds, pass_fds=fds)
+        finally:
+            chosen.kill()
         recording.wait(60)
-        other.kill()
     assert {event["context"]["vpid"] for event in view(tmp_path)} == {chosen.pid}
 
 
@@ -197,27 +226,14 @@ def test_an_unknown_option_exits_2():
     assert "did you mean 'record'" in pmutrace("recrod", check=2).stderr
 
 
-@pytest.fixture
-def ticking():
-    """Starts programs that emit events until the test ends."""
-    started = []
-
-    def start():
-        started.append(subprocess.Popen(python(FOREVER), stdout=subprocess.PIPE))
-        started[-1].stdout.readline()
-        return started[-1].pid
-
-    yield start
-    for each in started:
-        each.kill()
-        each.communicate()
-
-
 def test_programs_that_already_run_are_recorded_while_a_command_does(tmp_path, ticking):
-    first, second, third = ticking(), ticking(), ticking()
-    pmutrace("record", "-o", tmp_path / "p", "-p", first, "-p", second, "--", "sleep", "1")
+    programs = ticking(), ticking(), ticking()
+    first, second, third = (program.pid for program in programs)
+    fds = [program.stdout.fileno() for program in programs]
+    chosen = ["-p", first, "-p", second]
+    pmutrace("record", "-o", tmp_path / "p", *chosen, "--", *python(WAIT_FOR_TICKS), *fds, pass_fds=fds)
     assert {event["context"]["vpid"] for event in view(tmp_path / "p")} == {first, second}
-    pmutrace("record", "-o", tmp_path / "a", "-a", "--", *python(TOUCH + "    import time; time.sleep(1)"))
+    pmutrace("record", "-o", tmp_path / "a", "-a", "--", *python(TOUCH + WAIT_FOR_TICKS), *fds, pass_fds=fds)
     assert {event["context"]["vpid"] for event in view(tmp_path / "a", "app:tick")} == {first, second, third}
     assert len(view(tmp_path / "a", "app:mark")) == 3
 
