@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pmutrace.analysis import typed_names
-from pmutrace.analysis.rows import ELAPSED, Cell, Row
+from pmutrace.analysis.rows import ELAPSED, TRACER, Cell, Row
 from pmutrace.analysis.sites import is_runtime
 from pmutrace.analysis.summary import Summary
 from pmutrace.analysis.tree import Node
@@ -24,9 +24,13 @@ def split(summary: Summary, name: str) -> None:
             f"--callers gives functions, or with --by frame:line their lines, and cannot go by {summary.by}"
         )
     function = _function(summary, name)
-    measures = [m for m, cell in function.cells.items() if cell.total is not None and m != ELAPSED]
+    # The tree does not have these two.
+    measures = [
+        m for m, cell in function.cells.items() if cell.total is not None and m not in (ELAPSED, TRACER)
+    ]
+    by_line = summary.by == "line"
     found: dict[str, Row] = {}
-    for caller, node in _calls(summary.tree, function.name):
+    for caller, node in (_calling_lines if by_line else _calls)(summary.tree, function.name):
         below = [each for _, each in node.walk()]
         own = [each for each in below if _function_of(each) == function.name]
         cells = {
@@ -38,12 +42,9 @@ def split(summary: Summary, name: str) -> None:
             for m in measures
         }
         calls = sum(each.calls for each in (below if function.kind == "sample" else own))
+        title, site = (caller.name, caller.site) if caller else (_NO_CALLER, None)
         row = Row(
-            function.kind,
-            caller.name if caller else _NO_CALLER,
-            calls,
-            cells,
-            site=caller.site if caller else None,
+            function.kind, site.place if by_line and site and site.line else title, calls, cells, site=site
         )
         found[row.name] = found[row.name].plus(row) if row.name in found else row
     summary.replace_rows(found.values(), f"each row is what {function.name} counted under one caller")
@@ -67,9 +68,8 @@ def _function(summary: Summary, name: str) -> Row:
             f"{typed!r} could be several functions: choose from {', '.join(map(repr, sorted(matches)[:20]))}"
         )
     if not matches:
-        raise Error(
-            f"no function is called {typed!r}: {did_you_mean(typed, list(known)) or 'see the report'}"
-        )
+        hint = did_you_mean(typed, list(dict.fromkeys([*known, *map(typed_names.last_word, known)])))
+        raise Error(f"no function is called {typed!r}: {hint or 'see the report'}")
     return known[matches[0]]
 
 
@@ -99,3 +99,29 @@ def walk(tree: Node, stop_at: str | None = None) -> Iterator[tuple[Node | None, 
 def _calls(tree: Node, name: str) -> Iterator[tuple[Node | None, Node]]:
     """The function's outermost nodes, each with its caller."""
     return ((caller, node) for caller, node in walk(tree, name) if _function_of(node) == name)
+
+
+def _calling_lines(tree: Node, name: str) -> Iterator[tuple[Node | None, Node]]:
+    """Like `_calls`, but the caller is the frame that --by line would give the cost to."""
+    pending: list[tuple[Node, Node | None]] = [(each, None) for each in tree.children.values()]
+    while pending:
+        node, caller = pending.pop()
+        if _function_of(node) == name:
+            yield caller, node
+        else:
+            nearest = node if caller is None or _takes_over(node, caller) else caller
+            pending += [(each, nearest) for each in node.children.values()]
+
+
+def _takes_over(node: Node, caller: Node) -> bool:
+    """Whether a frame is charged for its calls, in place of the caller that is charged so far."""
+    if _has_line(node):
+        return not (caller.kind == "python" and is_in_runtime(node))
+    if node.kind == "kernel":
+        return caller.kind == "kernel"
+    # A line of the C library only started the program, or called it back.
+    return not _has_line(caller) or (caller.kind != "python" and is_in_runtime(caller))
+
+
+def _has_line(node: Node) -> bool:
+    return bool(node.site and node.site.line)

@@ -68,7 +68,8 @@ class Request(NamedTuple):
     slices: Wanted | None = None
     window: Window = Window()
     by_frame: str = ""  # line, file or module
-    callee: str | None = None
+    splits_lines: bool = False
+    keeps_frames: bool = False
     changes: tuple[tuple[int, bytes], ...] | None = None  # of this part's threads, as waits.py gives them
     lacks_changes: bool = False  # The kernel's trace lost events, so some changes may be missing.
 
@@ -128,6 +129,7 @@ class PartSums:
         self.notes = [
             *part_notes.of_recording(self._part.env, plan, folded, request.by),
             *part_notes.of_limits(folded, self._layout),
+            *(self._sites.notes if self._sites else ()),
         ]
         self.lacks_threads = bool(folded.threadless and self.counters) and self._needs_threads()
 
@@ -210,7 +212,7 @@ class PartSums:
         from pmutrace.symbols.parts import symbols_of
 
         known = symbols_of(trace, self._part) if self._plan.has_stacks else Functions(trace, classes, streams)
-        return Sites(known, request.by_frame, request.naming, request.callee)
+        return Sites(known, request.by_frame, request.naming, request.splits_lines, request.keeps_frames)
 
     def _outside(self, folded: Folded) -> list[Row]:
         """The threads' rows again, with what each counted in no span or call as its `own`."""

@@ -129,6 +129,10 @@ class Site(NamedTuple):
     line: int | None = None
     plain_name: str | None = None  # of a function, without what tells it from others of that name
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
 
 class Row(NamedTuple):
     kind: str

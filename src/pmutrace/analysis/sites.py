@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable
 
-from pmutrace.analysis import typed_names
 from pmutrace.analysis.lttng_symbols import Functions
 from pmutrace.analysis.rows import Site
 from pmutrace.symbols.frame import KERNEL, PYTHON, Frame
@@ -17,6 +16,10 @@ _RUNTIME = re.compile(
     r"(^|/)((lib)?python[\d.]*\w?|lib(c|m|pthread)|ld-[-\w]+)(\.so[\d.]*)?$|/lib-dynload/|/pmutrace/_native/"
 )
 _IMPORT_PATH = re.compile(r".*/(?:(?:site|dist)-packages|python3\.\d+t?)/")
+_SHARED_ROWS = (
+    "an inlined function has no class in its name, so those of one name in one file share a row; "
+    "--by line tells them apart"
+)
 
 
 def is_runtime(module: str | None) -> bool:
@@ -28,9 +31,16 @@ class Sites:
     """Answers the fold's question for each address. The arguments are those of `summarize`."""
 
     def __init__(
-        self, known: Symbols | Functions, by: str, naming: Callable[[Frame], str] | None, callee: str | None
+        self,
+        known: Symbols | Functions,
+        by: str,
+        naming: Callable[[Frame], str] | None,
+        splits_lines: bool,
+        keeps_frames: bool,
     ) -> None:
-        self._known, self._by, self._naming, self._callee = known, by, naming, callee
+        self._known, self._by, self._naming = known, by, naming
+        self._splits_lines, self._keeps_frames = splits_lines, keeps_frames
+        self.notes: dict[str, None] = {}
         self._rows: dict[Frame, tuple[tuple[bytes, int], ...]] = {}
         self.by_key: dict[bytes, Site] = {}
 
@@ -41,6 +51,8 @@ class Sites:
         frame, since, until = self._known.find(pid, address, time, is_return)
         if frame not in self._rows:
             self._rows[frame] = tuple(map(self._row, frame.chain()))
+            if frame.inlined_in and not self._by and not _is_c(frame):
+                self.notes[_SHARED_ROWS] = None
         return self._rows[frame], since, until
 
     def _row(self, frame: Frame) -> tuple[bytes, int]:
@@ -55,16 +67,19 @@ class Sites:
         elif self._by:
             traits = _IS_PYTHON if frame.kind == PYTHON else _IS_RUNTIME if is_runtime(frame.module) else 0
             if self._by == "line":
-                name, site = f"{frame.file}:{frame.line}", site._replace(file=frame.file, line=frame.line)
+                site = site._replace(file=frame.file, line=frame.line)
+                name = f"{site.place} in {site.function}" if self._splits_lines else site.place
             else:
                 name, site = str(frame.file), Site(frame.kind, None, frame.module, frame.file)
-        if self._callee and site.function and typed_names.candidates(self._callee, [site.function]):
-            traits &= _IS_PYTHON
         key = name.encode(errors="backslashreplace")
         # An inlined copy of a function may lack its line, so a site with a line replaces one without.
         if not self.by_key.setdefault(key, site).line and site.line:
             self.by_key[key] = site
-        return key, traits
+        return key, 0 if self._keeps_frames else traits
+
+
+def _is_c(frame: Frame) -> bool:
+    return any((each.file or "").endswith(".c") for each in frame.chain())
 
 
 def _module(frame: Frame) -> str:

@@ -208,13 +208,15 @@ def summarize(
     naming: Callable[[Frame], str] | None = None,
     slices: Wanted | None = None,
     window: Choice | Window | None = None,
-    callee: str | None = None,
+    splits_lines: bool = False,
+    keeps_frames: bool = False,
 ) -> Summary:
     """Fold the traces under a folder. `progress` is told now and then how many events are done.
 
     `tree` asks for the call tree, and `buckets` for a timeline with at most so many intervals in each table.
     `naming` gives the name of a sampled frame, in place of the one that reports show.
-    `callee` is the name that the user gave to --callers. That function stays in the stacks even with no line.
+    The last two apply when the rows are lines. `splits_lines` gives a line a row for each function that has
+    code on it. `keeps_frames` keeps the frames that would count as part of their caller's line.
     """
     trace = Reader(folder)
     by_frame, remarks = frame_grouping.choose(trace, by)
@@ -223,7 +225,8 @@ def summarize(
     request = Request(summary.by, tree, buckets, progress or (lambda events: None), naming)
     request = request._replace(slices=slices, window=(window or Window()).within(trace))
     if by_frame:
-        request = request._replace(by="name", by_frame=by_frame, callee=callee)
+        request = request._replace(by="name", by_frame=by_frame)
+        request = request._replace(splits_lines=splits_lines, keeps_frames=keeps_frames)
     origins: dict[object, list[PartSums]] = {}
     folded = _fold_parts(trace, request)
     shortest = [part.env.get(vocabulary.MIN_DURATION) for part in trace.parts]

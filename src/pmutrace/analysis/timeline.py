@@ -73,7 +73,7 @@ class Timeline:
             for slices in piece.slices
         ]
         self.lines: Timeline | None = None  # the same samples, by line
-        self.functions: dict[str, str] = {}  # the function of each of those lines
+        self.functions: dict[str, tuple[str, str]] = {}  # the place and the function of each of those lines
         self._tables = [array("Q") for _ in TABLES]
         for which, table in enumerate(self._tables):
             tables = [each[which] for each in converted]

@@ -148,8 +148,9 @@ def _list_slowest(args: Namespace) -> int:
 def _summaries(
     args: Namespace, traces: list[str], skipped: list[str], slices: Wanted | None = None
 ) -> Iterator[Summary]:
-    work = functools.partial(summarize, by=args.by, tree=args.callers is not None)
-    work = functools.partial(work, window=window.chosen(args), slices=slices, callee=args.callers)
+    work = functools.partial(summarize, by=args.by, window=window.chosen(args), slices=slices)
+    if args.callers is not None:
+        work = functools.partial(work, tree=True, splits_lines=True, keeps_frames=True)
     if args.html is not None:
         from pmutrace.reporting import page
 

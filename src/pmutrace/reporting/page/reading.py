@@ -31,13 +31,16 @@ def read(
     if summary.by == "name" and any(
         row.kind == "sample" and row.site and row.site.line for row in summary.rows
     ):
-        _add_lines(summary, summarize(folder, "frame:line", tree=True, buckets=MOST_INTERVALS, window=window))
+        by_line = summarize(
+            folder, "frame:line", tree=True, buckets=MOST_INTERVALS, window=window, splits_lines=True
+        )
+        _add_lines(summary, by_line)
     return summary
 
 
 def _add_lines(summary: Summary, by_line: Summary) -> None:
     sites = [(row.name, row.site) for row in by_line.rows if row.site]
-    functions = {name: site.function for name, site in sites if site.line and site.function}
+    functions = {name: (site.place, site.function) for name, site in sites if site.line and site.function}
     lines = {timeline.host: timeline for timeline in by_line.timelines}
     for timeline in summary.timelines:
         timeline.lines, timeline.functions = lines[timeline.host], functions

@@ -102,10 +102,7 @@ def _lines(timeline: Timeline, known: dict[tuple[str, str], int], most: int) -> 
     if (lines := timeline.lines) is None:
         return None
     lines.shrink(most)
-    keys = [
-        (name, timeline.functions[name]) if name in timeline.functions else ("", "")
-        for _, name in lines.stacks
-    ]
+    keys = [timeline.functions.get(name, ("", "")) for _, name in lines.stacks]
     found = _intervals(lines, STACKS, [known.setdefault(key, len(known)) for key in keys], timeline.first)
     places = {lane[:2]: at for at, lane in enumerate(timeline.lanes)}
     lanes = [places.get(lane[:2], 0) for lane in lines.lanes]
