@@ -16,7 +16,7 @@ INT, LONG, CALL_4, CALL_5 = range(0x5000, 0x5400, 0x100)
 
 
 def in_cpp(name, line, start):
-    return Frame(name, module="/v/app", file="t.cc", line=line, start=start)
+    return Frame(name, module="/v/app", file="t.cc", line=line, start=start, first_line=start)
 
 
 def recorded(folder, frames, *stacks):
@@ -76,4 +76,4 @@ def test_callers_have_no_tracers_time_rather_than_0(tmp_path):
     pmutrace("record", "-o", tmp_path, "--calls", "--", *python(source))
     assert "tracer's time" in pmutrace("report", tmp_path).stdout.splitlines()[0]
     assert "tracer's time" not in pmutrace("report", tmp_path, "--callers", "leaf").stdout.splitlines()[0]
-    assert rows(tmp_path, "--callers", "leaf")["outer"]["calls"] == 5000
+    assert [row["calls"] for row in rows(tmp_path, "--callers", "leaf").values()] == [5000]
