@@ -13,7 +13,8 @@ enum {
     LINE_FORMAT = -4,  /* The key is a function's name, and the format is LINE_FORMAT minus its first line. */
 };
 
-enum { WAIT_KINDS = 7 }; /* the kinds of wait that a report shows */
+/* The kinds of wait that a report shows, and then the time in which the state of some thread was in doubt. */
+enum { SHOWN_WAITS = 7, WAIT_KINDS };
 
 typedef struct {
     uint64_t value, count;

@@ -62,7 +62,7 @@ typedef struct Thread {
 
     /* For waits.c. */
     WaitState wait;
-    bool has_changes;
+    bool has_changes, is_in_doubt;
     Changes changes;
 } Thread;
 

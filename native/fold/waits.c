@@ -18,10 +18,16 @@ typedef struct Waits {
     Map changes_by_tid, waiters_by_id;
     Due *heap;
     size_t size, used;
+    size_t threads_in_doubt;
+    int64_t doubt_since;
+    uint64_t earlier_doubt; /* the time before `doubt_since` in which any thread was in doubt */
 } Waits;
 
+/* Added to a Change's state if the thread left that state with no event to say when. */
+enum { IN_DOUBT = 0x100 };
+
 /* The states of a report, in the order of analysis/rows.py. */
-static const WaitState shown[WAIT_KINDS] = {FOR_CPU, FOR_GIL, FOR_LOOP, FOR_LOCK, FOR_IO, FOR_SLEEP, FOR_OTHER};
+static const WaitState shown[SHOWN_WAITS] = {FOR_CPU, FOR_GIL, FOR_LOOP, FOR_LOCK, FOR_IO, FOR_SLEEP, FOR_OTHER};
 
 /* The state of a task whose thread is in this one. */
 static WaitState blocking(WaitState state)
@@ -44,6 +50,8 @@ void waits_note_switch(Fold *fold, Thread *before, bool is_runnable, uint64_t wa
 {
     static const WaitState of_context[] = {FOR_CPU, FOR_GIL, FOR_LOCK, FOR_IO, FOR_SLEEP};
     WaitState state = wait < Py_ARRAY_LENGTH(of_context) ? of_context[wait] : FOR_OTHER;
+    if (before->wait != ON_CPU && before->changes.used) /* The switch to this thread is missing. */
+        before->changes.at[before->changes.used - 1].state |= IN_DOUBT;
     note_change(fold, before, is_runnable ? FOR_CPU : state);
     note_change(fold, after, ON_CPU);
 }
@@ -168,6 +176,19 @@ static void make_ready(Fold *fold, CallStack *stack)
     waits_update_stack(fold, stack);
 }
 
+static uint64_t time_in_doubt(const Waits *self)
+{
+    return self->earlier_doubt + (self->threads_in_doubt ? time_between(self->doubt_since, self->now) : 0);
+}
+
+static void set_doubt(Waits *self, Thread *thread, bool is_in_doubt)
+{
+    self->earlier_doubt = time_in_doubt(self);
+    self->doubt_since = self->now;
+    self->threads_in_doubt += is_in_doubt - thread->is_in_doubt;
+    thread->is_in_doubt = is_in_doubt;
+}
+
 static void take(Fold *fold, Due due)
 {
     Thread *thread = due.thread;
@@ -179,7 +200,9 @@ static void take(Fold *fold, Due due)
             make_ready(fold, stack);
         return;
     }
-    thread->wait = (uint64_t)thread->changes.at[thread->changes.used++].state % WAIT_STATES;
+    uint64_t state = thread->changes.at[thread->changes.used++].state;
+    thread->wait = state % IN_DOUBT % WAIT_STATES;
+    set_doubt(fold->waits, thread, state & IN_DOUBT);
     waits_update(fold, thread);
     expect_change(fold, thread);
 }
@@ -270,10 +293,15 @@ static uint64_t time_shown(const Fold *fold, const Frame *frame, WaitState state
     return time + (state == blocking(state) ? 0 : time_shown(fold, frame, blocking(state)));
 }
 
+static uint64_t time_of_kind(const Fold *fold, const Frame *frame, int kind)
+{
+    return kind < SHOWN_WAITS ? time_shown(fold, frame, shown[kind]) : time_in_doubt(fold->waits);
+}
+
 void waits_open(Fold *fold, Frame *frame)
 {
     for (int kind = 0; kind < WAIT_KINDS; kind++)
-        times_of(fold, frame)[kind] = time_shown(fold, frame, shown[kind]);
+        times_of(fold, frame)[kind] = time_of_kind(fold, frame, kind);
 }
 
 void waits_leave(Fold *fold, Frame *frame)
@@ -282,7 +310,7 @@ void waits_leave(Fold *fold, Frame *frame)
     if (frame->cause)
         waits_settle(fold, frame->cause);
     for (int kind = 0; kind < WAIT_KINDS; kind++)
-        waits[kind] = time_shown(fold, frame, shown[kind]) - opened[kind];
+        waits[kind] = time_of_kind(fold, frame, kind) - opened[kind];
 }
 
 void waits_close(Fold *fold, Frame *frame)

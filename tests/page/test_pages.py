@@ -223,7 +223,8 @@ def test_what_a_request_caused_and_waited_for_is_shown_in_a_selection_too(browse
     for view in ("row=request", "row=request&from=1"):
         browser.open(served / "page.html", view)
         shown = browser.figures()["request"]
-        assert (shown[FAULTS, "caused"].lstrip("~"), shown["waits", "sleep"]) == (f"{caused:,}", f"{slept:,}")
+        figures = [shown[key].lstrip("~") for key in ((FAULTS, "caused"), ("waits", "sleep"))]
+        assert figures == [f"{caused:,}", f"{slept:,}"]
     browser.click("#slowest button")
     lines = browser.texts("#slice span")
     assert any(line.startswith(FAULTS) and line.endswith(f"{caused:,}") for line in lines)

@@ -23,7 +23,7 @@ RawRow: TypeAlias = tuple[
     list[_Cell],  # by measure
     _Numbers,  # such masks for the work in other tasks and threads
     int,  # a bit for each reason that applies to that work for all measures
-    _Numbers,  # the waits, or nothing if they are not known
+    _Numbers,  # the waits and then the time in doubt, or nothing if they are not known
 ]
 RawNode: TypeAlias = tuple[
     int,  # the parent: 0 is the root, and 1 is the first node in the list

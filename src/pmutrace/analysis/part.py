@@ -28,6 +28,7 @@ from pmutrace.analysis.rows import (
     SWITCHES,
     TIME,
     TRACER,
+    UNSEEN_SWITCH,
     WAITS,
     Cell,
     Row,
@@ -236,7 +237,8 @@ class PartSums:
         waits = None
         if times and kind in ("span", "function"):
             wait_marks = cells[ELAPSED].marks | self._wait_marks | cells[TIME].extra_marks & LOST
-            waits = Waits(dict(zip(WAITS, times, strict=True)), wait_marks)
+            *shown, in_doubt = times
+            waits = Waits(dict(zip(WAITS, shown, strict=True)), wait_marks | UNSEEN_SWITCH * bool(in_doubt))
         if kind in ("sample", "event"):
             del cells[ELAPSED]
         else:

@@ -38,8 +38,9 @@ REASONS = {
     "partial": "the counter was recorded in only some of the processes or traces",
     "unseen-threads": "only what threads counted between their first and last events is known",
 }
-LOST, UNREAD, PARTIAL, UNSEEN_THREADS = (
-    1 << list(REASONS).index(reason) for reason in ("lost", "unread", "partial", "unseen-threads")
+LOST, UNREAD, UNSEEN_SWITCH, PARTIAL, UNSEEN_THREADS = (
+    1 << list(REASONS).index(reason)
+    for reason in ("lost", "unread", "unseen-switch", "partial", "unseen-threads")
 )
 WAITS = ("cpu", "gil", "loop", "lock", "io", "sleep", "other")  # as in native/fold/waits.c
 STATISTICS = ("total", "self", "median", "p99")

@@ -5,7 +5,17 @@ from __future__ import annotations
 import struct
 
 from pmutrace.analysis.plan import SPAN_BEGIN, SPAN_END
-from pmutrace.analysis.rows import CALL_KINDS, ELAPSED, LOST, TIME, WAITS, is_counter, label, reasons_of
+from pmutrace.analysis.rows import (
+    CALL_KINDS,
+    ELAPSED,
+    LOST,
+    TIME,
+    UNSEEN_SWITCH,
+    WAITS,
+    is_counter,
+    label,
+    reasons_of,
+)
 from pmutrace.trace.fields import ARRAY, BLOB, FLOAT, INTEGER, STRING, TEXT
 from pmutrace.tuples import NamedTuple
 
@@ -143,6 +153,7 @@ class Slices:
         self.own = {m: view(own[m], "Q") for m in self.bits if layout.wanted.own}
         self.caused = {m: self.total[m] if caused[m] is None else view(caused[m], "Q") for m in self.bits}
         waits = {name: next(rest) for name in WAITS}
+        self.in_doubt = view(next(rest), "Q")  # the ns in which a switch to some thread was missing
         has_waits = any(buffer is not None for buffer in waits.values())
         self.waits = {name: view(buffer, "Q") for name, buffer in waits.items() if has_waits}
         self.shared_wait_marks = wait_marks if has_waits else 0
@@ -185,7 +196,8 @@ class Slices:
         if not self.waits:
             return 0
         own = self.reasons[row] if self.inexact[row] & _ELAPSED_BIT else 0
-        return own | self.shared_wait_marks | self.caused_reasons[row] & LOST
+        unseen = UNSEEN_SWITCH if self.in_doubt[row] else 0
+        return own | unseen | self.shared_wait_marks | self.caused_reasons[row] & LOST
 
     def fields_of(self, row: int) -> dict[str, Any]:
         found: dict[str, Any] = {}

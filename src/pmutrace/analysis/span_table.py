@@ -102,6 +102,8 @@ def _is_inexact(slices: Slices) -> Any:
     if slices.shared_wait_marks:
         return _all(True, len(slices))
     flags = _is_set_in(slices, "inexact")
+    if slices.waits:
+        flags = _call("or", flags, _is_set(slices.in_doubt))
     if "caused_inexact" in slices.blank:
         return flags
     counters = sum(bit for measure, bit in slices.bits.items() if is_counter(measure))
