@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import pmutrace
+from pmutrace.agent import rings
 from pmutrace.control import contexts
 from pmutrace.control.settings import USER, Channel, Rule, Run
 from pmutrace.session import programs
@@ -246,3 +247,18 @@ def test_finishing_follows_no_link_and_survives_damage(post, program, user_path)
         make(stream.parent.parent / name / f".state-{run.run.token}")
     assert len(run.stop().notes) == 2
     assert outside.read_bytes() == content
+
+
+def test_a_ring_that_is_overwritten_during_every_copy_is_named(post, program, user_path, monkeypatch):
+    run = post(overwrite=True, buffer_size=16 << 10)
+    program("tick(0)")
+    read_slot = rings._read_slot
+
+    def overtaken(*arguments):
+        program("for n in range(5000): tick(n)")
+        return read_slot(*arguments)
+
+    monkeypatch.setattr(rings, "_ATTEMPTS", 3)
+    monkeypatch.setattr(rings, "_read_slot", overtaken)
+    [note] = rings.snapshot(run.run, str(user_path / "snapshot"))
+    assert "overwritten faster than it could be copied" in note

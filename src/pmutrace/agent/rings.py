@@ -12,33 +12,41 @@ from pmutrace.trace import private
 
 _MAX_SLOTS = 64
 _MAX_RING_SIZE = 1 << 32
-_ATTEMPTS = 5
+_ATTEMPTS = 200
 
 
-def snapshot(run: Run, output: str) -> None:
-    """Write what the run's rings hold under `output`."""
+def snapshot(run: Run, output: str) -> list[str]:
+    """Write what the run's rings hold under `output`. Returns a note for each ring that is left out."""
+    notes = []
     for user in users_in(run.output):
         for folder in user.folders():
             try:
                 if folder.name.startswith(".") and files.RING_METADATA in folder.names():
-                    _copy(folder, run.token, f"{output}/ust/{user.name}/{folder.name[1:]}")
+                    notes += _copy(folder, run.token, f"{output}/ust/{user.name}/{folder.name[1:]}")
             except OSError as error:
                 if folder.name not in user.names():
                     continue  # A new program has just removed it.
                 raise Error(
                     f"cannot write a snapshot of {folder.name[1:]} to {output}: {error.strerror}"
                 ) from None
+    return notes
 
 
-def _copy(folder: Folder, token: str, target: str) -> None:
+def _copy(folder: Folder, token: str, target: str) -> list[str]:
     """Make a trace in the folder `target`, unless the rings are empty."""
-    streams = {
-        suffix: slots
+    rings = {
+        suffix: _read_ring(folder, suffix, state)
         for suffix, state in states_in(folder, token, os.O_RDONLY)
-        if files.ring_name(suffix) in folder.names() and (slots := _read_ring(folder, suffix, state))
+        if files.ring_name(suffix) in folder.names()
     }
-    if not streams:
-        return
+    notes = []
+    if None in rings.values():
+        notes.append(
+            f"the snapshot lacks a stream of {folder.name[1:]}, which was overwritten faster than it could "
+            "be copied; use a larger buffer"
+        )
+    if not (streams := {suffix: slots for suffix, slots in rings.items() if slots}):
+        return notes
     # Read the metadata last, so that it declares every event that was copied.
     metadata = folder.read(files.RING_METADATA, MAX_METADATA)
     private.make_folder(target)
@@ -49,15 +57,20 @@ def _copy(folder: Folder, token: str, target: str) -> None:
     with open(f"{target}/{files.DRAFT}", "xb", opener=private.opener) as draft:
         draft.write(metadata)
     os.replace(draft.name, f"{target}/{files.METADATA}")
+    return notes
 
 
-def _read_ring(folder: Folder, suffix: str, state: File) -> list[bytes]:
+def _read_ring(folder: Folder, suffix: str, state: File) -> list[bytes] | None:
+    """The ring's slots, or None if each attempt to read them was overtaken by the writer."""
     with folder.open(files.ring_name(suffix)) as ring:
         # A fast writer can go all the way round a small ring while one slot is read.
         for _ in range(_ATTEMPTS):
+            claimed = state.state().claimed
             if any(slots := _newest_slots(ring, state)):
                 return slots
-    return []
+            if state.state().claimed == claimed:
+                return []
+    return None
 
 
 def _newest_slots(ring: File, state: File) -> list[bytes]:

@@ -12,8 +12,9 @@ import time
 
 # The boards of the `record` commands that started this process, one on each line.
 VARIABLE = "PMUTRACE_BOARDS"
-POLL_SECONDS = 0.05  # How soon a program notices a new page.
 
+_NOTICE_SECONDS = 0.05  # how soon a program notices a new page; a little more than the core's TICK_NS
+_REALTIME_COARSE = 5
 _PAGE_VERSION = 1
 _SUFFIX = ".run"
 
@@ -47,10 +48,12 @@ def prepare(place: str) -> None:
 def wait_until_seen(place: str) -> None:
     """If the board's page is new, wait until running programs have had the time to find it."""
     try:
-        age = time.time() - os.stat(f"{place}/.created").st_mtime
+        created = os.stat(f"{place}/.created").st_mtime
     except FileNotFoundError:
         return
-    time.sleep(min(max(0, 1.2 * POLL_SECONDS - age), 1.2 * POLL_SECONDS))
+    # Programs go by a coarse clock, which can lag far behind in a virtual machine.
+    while abs(time.clock_gettime(_REALTIME_COARSE) - created) < _NOTICE_SECONDS:
+        time.sleep(0.005)
 
 
 def post(place: str, token: str, plan: bytes) -> None:

@@ -115,15 +115,15 @@ class ProgramRecorder:
     def snapshot(self, output: str) -> tuple[str, ...]:
         from pmutrace.agent import collecting, rings
 
-        rings.snapshot(self._run, output)
+        left_out = rings.snapshot(self._run, output)
         ledger = self._ledger or Ledger.find(_ledger_path(self._run.token))
-        notes = (*(ledger.tally().notes if ledger else ()), *collecting.read_notes(self._run))
+        notes = (*left_out, *(ledger.tally().notes if ledger else ()), *collecting.read_notes(self._run))
         if not (folder := spool.used_by(self._run.token)):
             return notes
         unchecked = f"{self._run.output}/unchecked"
         try:
             os.makedirs(f"{unchecked}/ust", 0o700, exist_ok=True)
-            rings.snapshot(self._run._replace(output=folder), unchecked)
+            notes += tuple(rings.snapshot(self._run._replace(output=folder), unchecked))
             return (*notes, *collecting.read_ledgers(folder).notes, *spool.copy_traces(unchecked, output))
         finally:
             remove_tree(unchecked)
