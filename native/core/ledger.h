@@ -15,9 +15,10 @@ struct ledger {
     uint64_t is_sealed;   /* The recorder sets this when the run ends. */
     uint64_t plan_serial; /* The serial number of the plan that the recorder posted last. */
     uint64_t unused[6];
-    uint64_t lost; /* The padding gives the two counts a cache line of their own. */
+    uint64_t lost; /* The padding gives these counts a cache line of their own. */
     uint64_t lost_notes;
-    uint64_t also_unused[6];
+    uint64_t skipped_calls; /* Calls whose hooks ran in a C or C++ program, but which were not to be recorded. */
+    uint64_t also_unused[5];
 
     /* The tracer's own work in all threads. */
     uint64_t room_ns;                   /* The time that went into making room for events. */

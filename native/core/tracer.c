@@ -335,6 +335,14 @@ struct wishes tracer_wishes(void)
     return wishes;
 }
 
+void tracer_count_skipped_calls(uint64_t calls)
+{
+    tracer_lock();
+    for (struct run *run = runs; run; run = run->next)
+        fetch_add(run->ledger->skipped_calls, calls);
+    tracer_unlock();
+}
+
 void tracer_note_runs(bool only_inherited, const char *format, ...)
 {
     char text[NOTE_SIZE];

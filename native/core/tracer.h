@@ -62,6 +62,9 @@ void tracer_follow_home(void);
 void tracer_note_runs(bool only_inherited, const char *format, ...) __attribute__((format(printf, 2, 3)));
 #define tracer_note(...) tracer_note_runs(false, __VA_ARGS__)
 
+/* Add to `skipped_calls` in the ledger of each run. */
+void tracer_count_skipped_calls(uint64_t calls);
+
 /* Keep the caller's own work between these two calls out of the thread's counters. Pauses nest. `thread` may be
  * NULL. */
 void tracer_pause(struct thread *thread);

@@ -16,6 +16,7 @@
 #include "retraction.h"
 
 #define FIRST_ROOM 256
+#define SKIPPED_BATCH 65536
 
 struct call {
     void *function, *site, *hook_site;
@@ -30,6 +31,7 @@ static __thread struct {
     struct mark *marks; /* For --min-duration, one for each of `calls`. Both arrays are in one allocation. */
     size_t used, room, chosen;
     uint64_t events;
+    uint64_t skipped; /* The calls that were not written, and that the ledgers do not count yet. */
 } own;
 
 typedef void hook(void *function, void *site);
@@ -117,11 +119,35 @@ static never_inline void set_mark(void)
     own.events++;
 }
 
-static always_inline void pop(void)
+/* Store field by field. A copy of the whole struct would read small stores back with wide loads, which stalls. */
+static always_inline void push(const struct call *call, bool is_chosen, bool is_written)
+{
+    struct call *top = &own.calls[own.used++];
+
+    top->function = call->function;
+    top->site = call->site;
+    top->hook_site = call->hook_site;
+    top->stack = call->stack;
+    top->is_chosen = is_chosen;
+    top->is_written = is_written;
+    top->is_marked = false;
+    if (is_chosen)
+        own.chosen++;
+}
+
+static always_inline const struct call *drop(void)
 {
     const struct call *call = &own.calls[--own.used];
 
-    own.chosen -= call->is_chosen;
+    if (call->is_chosen)
+        own.chosen--;
+    return call;
+}
+
+static always_inline void pop(void)
+{
+    const struct call *call = drop();
+
     if (call->is_written && !(unlikely(call->is_marked) && retract()))
         write_event(&return_source, NULL, 0, call->function);
 }
@@ -132,12 +158,22 @@ static never_inline void pop_to(size_t depth)
         pop();
 }
 
+static never_inline void report_skipped(void)
+{
+    tracer_pause(own_thread);
+    tracer_count_skipped_calls(own.skipped);
+    own.skipped = 0;
+    tracer_resume(own_thread);
+}
+
 /* End the calls that are still open when a thread ends or calls exit. */
 static void end_stack(__attribute__((unused)) void *value)
 {
     if (!own.calls || !guard_enter())
         return;
     pop_to(0);
+    if (own.skipped)
+        report_skipped();
     memory_free(own.calls);
     own.calls = NULL;
     own.room = 0;
@@ -156,7 +192,7 @@ static void after_fork(void)
     forks++;
     for (size_t at = 0; at < own.used; at++)
         own.calls[at].is_chosen = own.calls[at].is_written = false;
-    own.chosen = 0;
+    own.chosen = own.skipped = 0;
 }
 
 static bool declare(struct source *source, const char *name, const char *codes, const char *const *fields)
@@ -263,6 +299,11 @@ static void miss_call(void)
     guard_miss(&return_source);
 }
 
+static always_inline bool is_within_depth(const struct calls *wanted, size_t depth)
+{
+    return !wanted->max_depth || depth <= wanted->max_depth;
+}
+
 static always_inline void enter(struct call call, const struct calls *wanted)
 {
     const struct function *function = function_find((uintptr_t)call.function);
@@ -271,15 +312,18 @@ static always_inline void enter(struct call call, const struct calls *wanted)
         pop_those_left(&call);
     if (unlikely(!function || own.used == own.room) && !(function = prepare(call.function, wanted)))
         return miss_call();
-    call.is_chosen = function->size > 0;
-    own.chosen += call.is_chosen;
-    call.is_written = call.is_chosen && (!wanted->max_depth || own.chosen <= wanted->max_depth);
-    own.calls[own.used++] = call;
-    if (unlikely(wanted->min_duration) && call.is_written)
+    bool is_chosen = function->size > 0, is_written = is_chosen && is_within_depth(wanted, own.chosen + 1);
+    push(&call, is_chosen, is_written);
+    if (!is_written) {
+        if (++own.skipped >= SKIPPED_BATCH)
+            report_skipped();
+        return;
+    }
+    if (unlikely(wanted->min_duration))
         set_mark();
-    if (call.is_written && unlikely(needs_full_name(function, wanted)))
+    if (unlikely(needs_full_name(function, wanted)))
         write_with_full_name(function, call.function);
-    else if (call.is_written)
+    else
         write_event(&call_source, function, 0, call.function);
 }
 
@@ -303,28 +347,25 @@ static never_inline void leave_slowly(void *function, void *site, uintptr_t stac
     pop_to(found);
 }
 
-static always_inline void leave(void *function, void *site, uintptr_t stack, bool is_frame_gone)
+/* Whether the exit hook is for the newest open call. There must be one. */
+static always_inline bool leaves_top(void *function, uintptr_t stack, bool is_frame_gone)
 {
     const struct call *top = &own.calls[own.used - 1];
     bool is_live = is_frame_gone ? own.used == 1 || top[-1].stack >= stack : top->stack >= stack;
 
-    if (likely(top->function == function && is_live))
-        pop();
-    else
-        leave_slowly(function, site, stack, is_frame_gone);
+    return top->function == function && is_live;
 }
 
-EXPORTED void __cyg_profile_func_enter(void *function, void *site)
+static never_inline void enter_any(void *function, void *site, void *hook_site, uintptr_t stack)
 {
     if (unlikely(load_acquire(state) != SET_UP))
         set_up();
     if (likely(load_relaxed(state) == SET_UP)) {
         if (likely(guard_enter())) {
             const struct calls *wanted = current_choice();
-            uintptr_t stack = (uintptr_t)__builtin_dwarf_cfa();
 
             if (wanted)
-                enter((struct call){function, site, __builtin_return_address(0), .stack = stack}, wanted);
+                enter((struct call){function, site, hook_site, .stack = stack}, wanted);
             guard_leave();
         } else if (load_relaxed(choice)) {
             miss_call();
@@ -334,11 +375,78 @@ EXPORTED void __cyg_profile_func_enter(void *function, void *site)
         next_enter(function, site);
 }
 
+/* The caller is inside the guard, which this leaves. */
+static never_inline void leave_any(void *function, void *site, uintptr_t stack, bool is_frame_gone)
+{
+    if (likely(leaves_top(function, stack, is_frame_gone)))
+        pop();
+    else
+        leave_slowly(function, site, stack, is_frame_gone);
+    guard_leave();
+    if (next_exit)
+        next_exit(function, site);
+}
+
+/* Push a call that is not to be written, if that is all there is to do. Such a call still goes on the stack, because
+ * its hooks show which other calls have been left. */
+static always_inline bool push_skipped(struct call call, const struct calls *wanted)
+{
+    size_t used = own.used;
+
+    if (unlikely(load_acquire(choice_epoch) != load_relaxed(tracer.epoch)))
+        return false;
+    if (unlikely(!used || used == own.room || own.skipped >= SKIPPED_BATCH || was_left(&own.calls[used - 1], &call)))
+        return false;
+    const struct function *function = function_find((uintptr_t)call.function);
+    if (unlikely(!function) || (function->size && is_within_depth(wanted, own.chosen + 1)))
+        return false;
+    push(&call, function->size > 0, false);
+    own.skipped++;
+    return true;
+}
+
+static never_inline void settle_guard_and_call(void *function, void *site, hook *next)
+{
+    if (guard_enter())
+        guard_leave();
+    if (next)
+        next(function, site);
+}
+
+static always_inline void leave_guard_and_call(void *function, void *site, hook *next)
+{
+    if (unlikely(!guard_leave_quickly()))
+        settle_guard_and_call(function, site, next);
+    else if (next)
+        next(function, site);
+}
+
+/* With --include, nearly all calls are skipped. The two hooks handle those themselves, and make only tail calls, so
+ * that they need to save few registers. */
+EXPORTED void __cyg_profile_func_enter(void *function, void *site)
+{
+    const struct calls *wanted = load_acquire(choice);
+    void *hook_site = __builtin_return_address(0);
+    uintptr_t stack = (uintptr_t)__builtin_dwarf_cfa();
+
+    if (likely(wanted && guard_enter())) {
+        if (push_skipped((struct call){function, site, hook_site, .stack = stack}, wanted))
+            return leave_guard_and_call(function, site, next_enter);
+        guard_leave_quickly(); /* enter_any enters again, and handles whatever is waiting. */
+    }
+    enter_any(function, site, hook_site, stack);
+}
+
 EXPORTED void __cyg_profile_func_exit(void *function, void *site)
 {
-    if (own.used && guard_enter()) {
-        leave(function, site, (uintptr_t)__builtin_dwarf_cfa(), __builtin_return_address(0) == site);
-        guard_leave();
+    uintptr_t stack = (uintptr_t)__builtin_dwarf_cfa();
+    bool is_frame_gone = __builtin_return_address(0) == site;
+
+    if (likely(own.used && guard_enter())) {
+        if (own.calls[own.used - 1].is_written || unlikely(!leaves_top(function, stack, is_frame_gone)))
+            return leave_any(function, site, stack, is_frame_gone);
+        drop();
+        return leave_guard_and_call(function, site, next_exit);
     }
     if (next_exit)
         next_exit(function, site);

@@ -50,6 +50,16 @@ static always_inline void guard_leave(void)
         guard_release_signals();
 }
 
+/* Leave without calling any function. If this returns false, an event or a signal is waiting, and the caller must
+ * enter again and use guard_leave. */
+static always_inline bool guard_leave_quickly(void)
+{
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    store_relaxed(guard.is_inside, false);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    return !(load_relaxed(guard.missed_count) | load_relaxed(guard.holds_signals));
+}
+
 /* Use this in place of tracer_thread. Returns NULL if there is no memory. */
 static always_inline struct thread *guard_thread(void)
 {

@@ -72,7 +72,8 @@ static PyObject *read_own_work(PyObject *Py_UNUSED(module), PyObject *source)
 
     if (!ledger)
         return NULL;
-    return Py_BuildValue("Ky#", ledger->room_ns, (const char *)ledger->left_out, (Py_ssize_t)sizeof ledger->left_out);
+    return Py_BuildValue("Ky#K", ledger->room_ns, (const char *)ledger->left_out, (Py_ssize_t)sizeof ledger->left_out,
+        ledger->skipped_calls);
 }
 
 static PyObject *read_ledger(PyObject *Py_UNUSED(module), PyObject *source)

@@ -42,8 +42,11 @@ def hold_ledger(fd: int, /) -> object:
 
 def seal_ledger(held: object, /) -> None: ...
 def set_plan_serial(held: object, serial: int, /) -> None: ...
-def read_own_work(held_or_bytes: object, /) -> tuple[int, bytes]:
-    """The ns that went into making room for events, and a u64 for each counter: what its pauses left out."""
+def read_own_work(held_or_bytes: object, /) -> tuple[int, bytes, int]:
+    """The ns that went into making room for events, what pauses left out, and the number of skipped calls.
+
+    The bytes have a u64 for each counter.
+    """
 
 def read_ledger(held_or_bytes: object, /) -> tuple[int, list[tuple[bytes, int]], int]:
     """Return the number of lost events, each note's text and errno, and the number of dropped notes."""

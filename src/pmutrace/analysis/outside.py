@@ -91,7 +91,10 @@ class Outside:
             tracer = self._tracers_part(field, cell)
             tracers_share, is_notable = f"{tracer / cell.total:.0%}", 100 * tracer >= cell.total
             if is_notable and 2 * (cell.own - tracer) <= cell.total - tracer:
-                yield f"{tracers_share} of {field} is the tracer's own work, which no row includes"
+                yield (
+                    f"{tracers_share} of {field} is the tracer's own work, such as making room in the "
+                    "trace; that part is left out, but the rows still include the cost of writing each event"
+                )
                 continue
             share = f"{'~' if cell.marks else ''}{cell.own / cell.total:.0%}"
             note = f"{share} of {field} is outside any span or call"

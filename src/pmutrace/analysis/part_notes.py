@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from pmutrace.analysis.plan import OTHER_FORMAT, ROLL_UPS, WAKE
 from pmutrace.analysis.slices import MAX_FIELD_COLUMNS
+from pmutrace.trace import thread_totals, tracer_work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Iterable, Iterator, Mapping
 
     from pmutrace.analysis.folded import Folded
     from pmutrace.analysis.plan import Plan
@@ -45,6 +46,12 @@ def of_limits(folded: Folded, layout: Layout | None) -> Iterator[str]:
         yield "the call tree ends at 256 levels, or 1,024 for samples; the rest is summed in the callers"
     if folded.tree_cuts & _TOO_WIDE:
         yield "the call tree keeps its 100,000 heaviest nodes; the rest is summed in the callers"
+
+
+def of_skipped_calls(folders: Iterable[str]) -> tuple[str, ...]:
+    """What the hooks of unrecorded calls add. `folders` are those of the parts that have calls."""
+    known = filter(None, map(tracer_work.read, set(map(thread_totals.folder_of, folders))))
+    return tracer_work.notes_on_skipped(sum(work.skipped_calls for work in known))
 
 
 def _of_sampling(env: Mapping[str, object]) -> Iterator[str]:

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from pmutrace.analysis import frame_grouping, functions, labels, namespaces, ratios, threads, timeline
+from pmutrace.analysis import (
+    frame_grouping,
+    functions,
+    labels,
+    namespaces,
+    part_notes,
+    ratios,
+    threads,
+    timeline,
+)
 from pmutrace.analysis.outside import Outside
 from pmutrace.analysis.part import PartSums, Request
 from pmutrace.analysis.plan import ROLL_UPS, field_name
@@ -233,7 +242,7 @@ def summarize(
     dropped = max((each for each in shortest if isinstance(each, int)), default=0)
     with_frames = [part.folder for part in folded if part.has_frames]
     known = functions.Functions((part.functions for part in folded), dropped, with_frames)
-    summary.remarks |= dict.fromkeys(known.notes)
+    summary.remarks |= dict.fromkeys((*known.notes, *part_notes.of_skipped_calls(with_frames)))
     for part in folded:
         part.finish(known)
     namespaces.use_host_ids(trace, folded)

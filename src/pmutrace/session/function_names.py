@@ -18,7 +18,7 @@ from typing import BinaryIO
 
 from pmutrace.control.settings import Calls
 from pmutrace.errors import Error
-from pmutrace.session.short_names import encoded, shortened
+from pmutrace.session.short_names import encoded, shortened, without_template_arguments
 from pmutrace.symbols import elf, frame, lines, mappings, modules, resolver, symtab
 from pmutrace.symbols.demangling import signature
 from pmutrace.symbols.frame import Frame
@@ -80,10 +80,13 @@ class Server:
     def __init__(self, calls: Calls) -> None:
         self._name, self._secret = os.urandom(8).hex(), os.urandom(8).hex()
         self._include, self._exclude = (
-            re.compile("|".join(map(fnmatch.translate, globs))) if globs else None
+            {glob: re.compile(fnmatch.translate(glob)) for glob in globs}
             for globs in (calls.include, calls.exclude)
         )
         self._calls = calls
+        self._matched: set[str] = set()  # the globs of --include that have matched a function
+        self._stripped: set[str] = set()  # the files in which a function without a symbol was called
+        self._was_asked = self._has_chosen = False
         self._files: dict[object, _File] = {}
         self._listener: socket.socket | None = None
 
@@ -100,6 +103,22 @@ class Server:
         if self._listener:
             self._listener.shutdown(socket.SHUT_RDWR)
             self._listener = None
+
+    def notes(self, is_empty: bool) -> tuple[str, ...]:
+        """Name the globs that matched nothing. If the run `is_empty`, say why it has no C or C++ calls."""
+        if not self._was_asked:
+            return ()
+        notes = []
+        if unmatched := [f"--include {glob!r}" for glob in self._include if glob not in self._matched]:
+            notes.append(f"no instrumented C or C++ function matches {' or '.join(unmatched)}")
+            if self._stripped:
+                notes[0] += f"; symbols are missing from {', '.join(sorted(self._stripped))}"
+        if is_empty and self._has_chosen:
+            long_enough = " for as long as --min-duration" if self._calls.min_duration else ""
+            notes.append(f"none of the chosen C or C++ functions ran{long_enough}")
+        elif is_empty and self._exclude and (self._matched or not self._include):
+            notes.append("--exclude leaves no C or C++ function to record")
+        return tuple(notes)
 
     def _serve(self, listener: socket.socket) -> None:
         with listener:
@@ -138,6 +157,9 @@ class Server:
         }
         if not is_listed:
             functions[address] = mapped[asked].at(offset)
+            if not functions[address].symbol:
+                self._stripped.add(os.path.basename(mapped[asked].path))
+        self._was_asked = True
         labels = frame.labels(functions.values())
         return {
             at: self._stored_names(function, labels[function])
@@ -150,20 +172,25 @@ class Server:
         short = shortened(function, label)
         if not self._is_chosen(function, label, short):
             return b"", b""
+        self._has_chosen = True
         return encoded(short) + b"\0", b"" if short == label else encoded(label) + b"\0"
 
     def _is_chosen(self, function: Frame, label: str, short: str) -> bool:
-        path = function.module or ""
-        spellings = [_without_return_type(each, function.name) for each in (label, function.symbol or "")]
-        names = (function.name, *spellings, path, os.path.basename(path))
+        if not (self._include or self._exclude):
+            return True
+        names = _spellings(function, label)
 
-        def matches(pattern: re.Pattern[str], globs: tuple[str, ...]) -> bool:
+        def matching(globs: dict[str, re.Pattern[str]]) -> list[str]:
             # A name that is copied from a report may be shortened, or have brackets that a glob cannot match.
-            return label in globs or short in globs or any(map(pattern.match, names))
+            return [
+                glob
+                for glob, pattern in globs.items()
+                if glob in (label, short) or any(map(pattern.match, names))
+            ]
 
-        if self._exclude and matches(self._exclude, self._calls.exclude):
-            return False
-        return not self._include or matches(self._include, self._calls.include)
+        included = matching(self._include)
+        self._matched.update(included)
+        return bool(included or not self._include) and not matching(self._exclude)
 
     def _file(self, pid: int, mapping: mappings.Mapping, is_asked_for: bool) -> _File:
         """Read a mapped file's functions, or take them from the cache.
@@ -189,6 +216,17 @@ class Server:
                 except Error:
                     self._files[key] = _File(path, symtab.Table(), False)
             return self._files[key]
+
+
+def _spellings(function: Frame, label: str) -> set[str]:
+    """The texts that a glob may match."""
+    path, name = function.module or "", function.name
+    names = {name, path, os.path.basename(path)}
+    names.update(_without_return_type(each, name) for each in (label, function.symbol or ""))
+    if "<" in name:
+        # The demangler puts a space between `operator<<` and its template arguments.
+        names.add(without_template_arguments(name, "").rstrip())
+    return names
 
 
 def _without_return_type(spelling: str, name: str) -> str:

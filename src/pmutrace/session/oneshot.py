@@ -64,6 +64,8 @@ def record(
     )
     recording = Recording(folder, user)
     names = _name_server(user_channel, argv, native)
+    if names:
+        user.notes_on_functions = names.notes
     environment = _environment(user, account, native or bool(names)) | (names.environment() if names else {})
     command = Command(argv, environment, account) if argv else None
 

@@ -76,12 +76,15 @@ def save_own_work(run: Run, own_ledger: str, events: int) -> tuple[str, ...]:
             ledgers = [file.read(SIZE).ljust(SIZE, b"\0")]
         if others := spool.used_by(run.token):
             ledgers += collecting.copy_ledgers(others)
-        room_ns, counts = 0, dict.fromkeys((counter.field for counter in counters_of(channel)), 0)
-        for time, left_out in map(tracer.read_own_work, ledgers):
+        room_ns = skipped_calls = 0
+        counts = dict.fromkeys((counter.field for counter in counters_of(channel)), 0)
+        for time, left_out, skipped in map(tracer.read_own_work, ledgers):
             room_ns += time
+            skipped_calls += skipped
             for field, count in zip(counts, memoryview(left_out).cast("Q"), strict=False):
                 counts[field] += count
-        tracer_work.write(folder, tracer_work.TracerWork(events, room_ns, counts))
+        tracer_work.write(folder, tracer_work.TracerWork(events, room_ns, counts, skipped_calls))
+        return tracer_work.notes_on_skipped(skipped_calls)
     except (FileExistsError, FileNotFoundError):
         pass  # The recorder wrote the file before it died, or the run's files were removed.
     except OSError as error:

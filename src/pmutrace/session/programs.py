@@ -20,6 +20,10 @@ from pmutrace.session import spool
 from pmutrace.session.output import remove_tree
 from pmutrace.tuples import NamedTuple
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _UNREACHED_SUFFIX = ".strays"
 _TRACER_FILES = (b"/_native/tracer.", b"/_native/preload.", b"pmutrace._native.tracer.", b"/libpmutrace")
 
@@ -47,6 +51,8 @@ class ProgramRecorder:
     ) -> None:
         self.warnings: list[str] = []
         self.archived = Tally()  # The events that rotation has moved out of the run's folders.
+        # Gives the notes on C and C++ functions. Its argument says whether an empty run needs explaining.
+        self.notes_on_functions: Callable[[bool], tuple[str, ...]] = lambda is_empty: ()
         self._run = run
         self._running = running  # Which programs join through the standing boards. None means that none do.
         self._private = _private_boards(run.token) if is_private else None
@@ -270,6 +276,7 @@ class ProgramRecorder:
         )
         unsaved = program_tally.save_own_work(self._run, _ledger_path(self._run.token), tally.written)
         tally = tally.plus(Tally(notes=(*self._notes, *unsaved)))
+        tally = tally.plus(Tally(notes=self.notes_on_functions(explain_empty and tally == Tally())))
         if explain_empty and tally == Tally():
             enters = bool(self._running and self._running.pids) and any(c.calls for c in self._run.channels)
             tally = Tally(notes=(program_tally.explain_nothing(self._run, _needs_boot(self._run), enters),))

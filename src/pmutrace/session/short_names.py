@@ -20,7 +20,7 @@ def shortened(function: Frame, label: str) -> str:
     suffix = f" #{zlib.crc32(whole):08x}"
     room = MAX_BYTES - len(suffix)
     for text in (label, function.name):
-        short = encoded(_without_template_arguments(text))
+        short = encoded(without_template_arguments(text))
         if len(short) <= room:
             return short.decode() + suffix
     # The end has the function's own name, so it gets the larger part.
@@ -33,7 +33,7 @@ def encoded(name: str) -> bytes:
     return name.encode(errors="backslashreplace")
 
 
-def _without_template_arguments(text: str) -> str:
+def without_template_arguments(text: str, in_their_place: str = f"<{_CUT}>") -> str:
     kept, depth = [], 0
     for piece in _PIECES.findall(text):
         if piece == "<":
@@ -41,7 +41,7 @@ def _without_template_arguments(text: str) -> str:
         elif piece == ">" and depth:
             depth -= 1
             if not depth:
-                kept.append(f"<{_CUT}>")
+                kept.append(in_their_place)
         elif not depth:
             kept.append(piece)
     return text if depth else "".join(kept)
