@@ -55,6 +55,11 @@ class Change(NamedTuple):
         return 100 * self.difference / self.old if self.old and self.difference is not None else None
 
     @property
+    def counted(self) -> str:
+        """What `old_calls` and `new_calls` are numbers of. Samples in a callee are not among them."""
+        return "self samples" if self.kind == "sample" else table.heading_of_calls(self.kind)
+
+    @property
     def marked_verdict(self) -> str:
         is_unsure = self.may_be_chance or (self.reasons and self.verdict in _STYLES)
         return f"{self.verdict}?" if is_unsure else self.verdict
@@ -67,7 +72,12 @@ class Comparison:
         self.old, self.new, self._statistic, self._threshold = old, new, statistic, threshold
         new.relabel(old.sources, as_asked=True)
         self.matching = matching = Matching(old, new)
-        self.notes = [f"{side}: {note}" for side, summary in self._sides() for note in summary.notes]
+        self.measures = [
+            measure
+            for measure in measures_of(new, [*old.rows, *new.rows])
+            if measure in old.counters or not (is_counter(measure) or measure == ELAPSED)
+        ]
+        self.notes = [f"{side}: {note}" for side, summary in self._sides() for note in self._notes(summary)]
         for (side, summary), other in zip(self._sides(), (new, old), strict=True):
             alone = [counter for counter in summary.counters if counter not in other.counters]
             self.notes += [f"{counter} is only in the {side} trace, and is not compared" for counter in alone]
@@ -79,17 +89,19 @@ class Comparison:
         cells = (each for row in (*old.rows, *new.rows) for each in row.cells.items())
         if statistic != "caused" and any(cell.extra and is_counter(measure) for measure, cell in cells):
             self.notes.append("work in other tasks and threads is left out; '--compare caused' takes it in")
-        self.measures = [
-            measure
-            for measure in measures_of(new, [*old.rows, *new.rows])
-            if measure in old.counters or not (is_counter(measure) or measure == ELAPSED)
-        ]
         self._periods = {m: (_mean_period(old, m), _mean_period(new, m)) for m in self.measures}
         changes = [change for pair in matching.pairs for change in self._compare(*pair)]
         self.changes = sorted(changes, key=self._rank)
 
     def _sides(self) -> list[tuple[str, Summary]]:
         return [("old", self.old), ("new", self.new)]
+
+    def _notes(self, summary: Summary) -> list[str]:
+        """A trace's notes, without those on how much of a counter is outside spans, if it is not compared."""
+        unused = [
+            note for note in summary.outside.notes() if not any(f" {m} " in note for m in self.measures)
+        ]
+        return [note for note in summary.notes if note not in unused]
 
     def _rank(self, change: Change) -> tuple[object, ...]:
         return _VERDICTS.index(change.verdict), self.measures.index(change.measure), -change.size, change.name
@@ -192,14 +204,14 @@ class Comparison:
         yield from (f"note: {note}" for note in self.notes)
 
     def _columns(self, changes: list[Change]) -> list[Column]:
-        counted = "samples" if all(change.kind == "sample" for change in changes) else "calls"
-        headings = ("counter", counted, "old", "new", "change", "%", "")
-        cells = zip(*map(self._cells, changes), strict=True)
+        counted = sorted({change.counted for change in changes})
+        headings = ("counter", *counted, "old", "new", "change", "%", "")
+        cells = zip(*(self._cells(change, counted) for change in changes), strict=True)
         return [
             Column(h, list(column), h in ("counter", "")) for h, column in zip(headings, cells, strict=True)
         ]
 
-    def _cells(self, change: Change) -> list[str]:
+    def _cells(self, change: Change, counted: list[str]) -> list[str]:
         mark = "~" if change.reasons else ""
 
         def number(value: float | None, sign: str = "") -> str:
@@ -212,7 +224,7 @@ class Comparison:
         counter = printable(label(change.measure))
         return [
             counter,
-            calls,
+            *(calls if heading == change.counted else "-" for heading in counted),
             number(change.old),
             number(change.new),
             difference,

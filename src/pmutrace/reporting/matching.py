@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Home = tuple[str, str]  # the kind of a function's code, and its source file or else its module
+_Move = tuple[int, int]  # a function's line in the old trace, and how many lines it has moved down
+_UNNAMED = ("<lambda>", "<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 
 
 class Matching:
@@ -39,13 +41,14 @@ class Matching:
         return {old.name: new.name for old, new in self.pairs if old and new and old.name != new.name}
 
     def _pair_namesakes(self, old: list[Row], new: list[Row]) -> None:
-        if len(old) == len(new) == 1 and old[0].name == new[0].name:
+        if len(old) == len(new) == 1 and old[0].name == new[0].name and self._may_be_same(old[0], new[0]):
             self.pairs.append((old[0], new[0]))
             return
         found: list[tuple[Row, Row]] = []
         before, after = _grouped(old, _home), _grouped(new, _home)
         for was, now in _same_homes(before, after):
-            found += self._pair_in_file(before[was], after[now])
+            if self._may_be_same(before[was][0], after[now][0]):
+                found += self._pair_in_file(before[was], after[now])
         old_left = {row.name: row for row in old}
         new_left = {row.name: row for row in new}
         for one, other in found:
@@ -58,6 +61,11 @@ class Matching:
         self.pairs += [(row, None) for row in old_left.values()]
         self.pairs += [(None, row) for row in new_left.values()]
 
+    def _may_be_same(self, old: Row, new: Row) -> bool:
+        """A file may have been renamed, but not if both traces have both files."""
+        was, now = _home(old), _home(new)
+        return was == now or was not in self._new_lines or now not in self._old_lines
+
     def _pair_in_file(self, old: list[Row], new: list[Row]) -> list[tuple[Row, Row]]:
         if not all(map(_line, old + new)):
             if len(old) == len(new) == 1:
@@ -66,18 +74,37 @@ class Matching:
         old, new = sorted(old, key=_line), sorted(new, key=_line)
         if list(map(_line, old)) == list(map(_line, new)):
             return list(zip(old, new, strict=True))
-        if len(old) != len(new) or self._has_stayed(old, new):
-            return _with_same(old, new, _line)
-        found = list(zip(old, new, strict=True))
+        moves = self._moves(old[0], new[0])
+        found = list(zip(old, new, strict=True)) if len(old) == len(new) else []
+        if not (found and all(_is_explained(*pair, moves) for pair in found)):
+            keeps_spacing = len(found) > 1 and len({_line(now) - _line(was) for was, now in found}) == 1
+            if not keeps_spacing or any(line > _line(old[0]) for line, _ in moves):
+                return [pair for pair in _with_same(old, new, _line) if _is_explained(*pair, moves)]
+            # Lines may have been added below the last known function. But samples can look so by chance.
+            if moves and old[0].kind == "sample":
+                return []
         self.by_order += found
         return found
 
-    def _has_stayed(self, old: list[Row], new: list[Row]) -> bool:
-        """Whether a function further down the file is still on its line. Then these have not moved."""
-        before = self._old_lines.get(_home(old[0]), {})
-        after = self._new_lines.get(_home(new[0]), {})
-        last = max(_line(old[-1]), _line(new[-1]))
-        return any(line > last and after.get(name) == line for name, line in before.items())
+    def _moves(self, old: Row, new: Row) -> list[_Move]:
+        """How far the functions in these rows' file have moved, from the last one that stayed on its line."""
+        before, after = self._old_lines[_home(old)], self._new_lines[_home(new)]
+        names = before.keys() & after.keys()
+        if not (_file(old) or "").endswith((".py", ".c")):
+            names.discard(_plain_name(old))  # Each trace may have another of its overloads.
+        moves = sorted((before[name], after[name] - before[name]) for name in names)
+        stayed = max((line for line, distance in moves if not distance), default=0)
+        return [(line, distance) for line, distance in moves if line >= stayed]
+
+
+def _is_explained(old: Row, new: Row, moves: list[_Move]) -> bool:
+    """Whether a row has moved as far as the function above it, or the one below, or something between.
+
+    Different lines alone prove no move, because each trace may have caught another function of that name.
+    """
+    above = [0, *(distance for line, distance in moves if line <= _line(old))][-1]
+    below = next((distance for line, distance in moves if line > _line(old)), above)
+    return min(above, below) <= _line(new) - _line(old) <= max(above, below)
 
 
 def _rows(summary: Summary) -> list[Row]:
@@ -134,9 +161,13 @@ def _by_path_ends(homes: Iterable[_Home]) -> dict[tuple[str, ...], list[_Home]]:
 
 
 def _unique_lines(rows: list[Row]) -> dict[_Home, dict[tuple[str, str], int]]:
-    """For each file, the line of each function that has no namesake in it."""
+    """For each file, the line of each function that its name identifies."""
     return {
-        home: {name: _line(same[0]) for name, same in _grouped(inside, _plain_name).items() if len(same) == 1}
+        home: {
+            name: _line(same[0])
+            for name, same in _grouped(inside, _plain_name).items()
+            if len(same) == 1 and _line(same[0]) and not name[1].endswith(_UNNAMED)
+        }
         for home, inside in _grouped(rows, _home).items()
     }
 

@@ -71,11 +71,13 @@ def _table(compared: Comparison, measure: str) -> dict[str, Any] | None:
         return None
     unit, group = "time" if is_time(compared.new, measure) else "count", visible(label(measure))
     marks = [sum(1 << list(REASONS).index(reason) for reason in change.reasons) for change in changes]
-    counted = "samples" if all(change.kind == "sample" for change in changes) else "calls"
-    columns = [
-        column("", "name", "text", [visible(change.name) for change in changes]),
-        column(counted, "old", "count", [change.old_calls for change in changes]),
-        column(counted, "new", "count", [change.new_calls for change in changes]),
+    columns = [column("", "name", "text", [visible(change.name) for change in changes])]
+    for counted in sorted({change.counted for change in changes}):
+        columns += [
+            column(counted, "old", "count", [c.old_calls if c.counted == counted else None for c in changes]),
+            column(counted, "new", "count", [c.new_calls if c.counted == counted else None for c in changes]),
+        ]
+    columns += [
         column(group, "old", unit, [change.old for change in changes], marks),
         column(group, "new", unit, [change.new for change in changes], marks),
         column(group, "change", unit, [change.difference for change in changes], marks, is_change=True),
