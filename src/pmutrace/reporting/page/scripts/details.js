@@ -1,9 +1,10 @@
 // The chosen row's callers, lines and single spans. Each leads to its place on the timeline.
 
 import { change, view } from "page/address.js";
-import { button, byId, element } from "page/dom.js";
+import { button, byId, element, makeClickable } from "page/dom.js";
 import { amount, duration, moment, percent, TIME } from "page/format.js";
 import { rowsOf, shareOf, spread, sumBy } from "page/intervals.js";
+import { NARROW, shortened } from "page/names.js";
 import { chosenSlice, range } from "page/scope.js";
 import { costOf, describeSlice, viewOfSlice } from "page/slices.js";
 
@@ -143,9 +144,10 @@ function list(id, headings, entries, reveal) {
     };
     const cell = element("td", "", "text");
     cell.title = label;
-    cell.append(button(label, `${id} ${at}`, go, "link"));
+    cell.append(button(shortened(label, NARROW), `${id} ${at}`, go, "link"));
     body.insertRow().append(cell, ...figures.map((figure) => element("td", figure)));
   });
+  for (const row of body.rows) makeClickable(row);
   if (entries.length > MOST) table.createCaption().textContent = `The first ${MOST} of ${entries.length}.`;
   return entries.length ? [table] : [];
 }

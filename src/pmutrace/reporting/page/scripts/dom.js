@@ -27,6 +27,20 @@ export function button(text, key, onClick, className = "") {
   return made;
 }
 
+/** Let a click anywhere in a table's row press its button, unless the reader is selecting text.
+ * @param {HTMLTableRowElement} row
+ */
+export function makeClickable(row) {
+  const target = row.querySelector("button");
+  if (!target) return;
+  row.classList.add("clickable");
+  row.onclick = (event) => {
+    if (event.target === target || getSelection()?.type === "Range") return;
+    target.focus({ preventScroll: true });
+    target.click();
+  };
+}
+
 /** A row of buttons of which one is pressed.
  * @param {HTMLElement} container
  * @param {string[]} labels

@@ -4,6 +4,7 @@ import { change, view } from "page/address.js";
 import { button, byId, choice, element, inputById } from "page/dom.js";
 import { amount, counted, percent } from "page/format.js";
 import { ESTIMATED, INEXACT } from "page/intervals.js";
+import { CHARACTER, shortened } from "page/names.js";
 import { colourOf, colourOfChange, KINDS } from "page/palette.js";
 import { hideTip, showTip } from "page/tip.js";
 
@@ -13,6 +14,7 @@ import { hideTip, showTip } from "page/tip.js";
 const ROW = 22;
 const LEAST_PIXELS = 4;
 const LEAST_FOR_TEXT = 24;
+const WIDEST_NAME = 80;
 const MOST_FRAMES = 1000;
 
 export class Flame {
@@ -113,11 +115,13 @@ export class Flame {
     const name = names[branch.frame];
     const zoom = () => change({ frame: path.join("."), row: path.length && !before ? name : "", span: "" });
     const pixels = width * this.pixels;
-    const node = button(pixels < LEAST_FOR_TEXT ? "" : name, `frame ${path.join(".")}`, zoom, "frame");
+    const node = button("", `frame ${path.join(".")}`, zoom, "frame");
     if (pixels < LEAST_FOR_TEXT) node.setAttribute("aria-label", name);
     else {
       const sum = before ? this.growth(branch) : amount(branch.total, this.measure, branch.marks);
-      if (pixels > 7 * (name.length + sum.length + 4)) node.append(`  ${sum}`);
+      const room = pixels / CHARACTER;
+      const text = shortened(name, Math.min(room - 1, WIDEST_NAME));
+      node.append(text.length + sum.length + 4 < room ? `${text}  ${sum}` : text);
     }
     node.tabIndex = -1;
     node.classList.toggle("inexact", !isAbove && (branch.marks & INEXACT) !== 0);

@@ -182,26 +182,37 @@ export function majorities({ begin, length, tag }, rows, amounts, keys, { from, 
   return leaders;
 }
 
-/** How many steps to draw a rate in. Samples are points in time, so each step must be wide enough for several.
+/** The median time between two neighbouring samples of one lane. It is 0 if no lane has two.
  * @param {Intervals} table
- * @param {ArrayLike<number>} rows
+ * @param {Float64Array} amounts
+ * @param {number} lanes
+ */
+function usualGap(table, amounts, lanes) {
+  const gaps = [];
+  for (let lane = 0; lane < lanes; lane++) {
+    const rows = rowsOf(table, lane).filter((row) => amounts[row]);
+    const times = Float64Array.from(rows, (row) => table.begin[row]).sort();
+    for (let at = 1; at < times.length; at++) gaps.push(times[at] - times[at - 1]);
+  }
+  return Float64Array.from(gaps).sort()[gaps.length >> 1] ?? 0;
+}
+
+/** @type {WeakMap<Float64Array, number>} */
+const gapsInTraces = new WeakMap();
+
+/** How many steps to draw a rate in. Samples are points in time, so each step must be wide enough for several.
+ * The gap is that of the whole trace. A thread's own gaps can be long sleeps, which must stay empty.
+ * @param {Intervals} table
  * @param {Measure} measure
  * @param {Scope} scope
  * @param {number} pixels
  */
-export function stepsFor(table, rows, measure, scope, pixels) {
+export function stepsFor(table, measure, { trace, from, to }, pixels) {
   const amounts = table.amounts[measure.key];
   if (!measure.isSampled || !amounts) return Math.max(1, Math.floor(pixels));
-  const times = [];
-  for (let at = 0; at < rows.length; at++) {
-    const time = table.begin[rows[at]];
-    if (amounts[rows[at]] && time >= scope.from && time <= scope.to) times.push(time);
-  }
-  const gaps = Float64Array.from(times)
-    .sort()
-    .map((time, at, all) => (at ? time - all[at - 1] : 0));
-  const usual = gaps.sort()[gaps.length >> 1] || 1;
-  return Math.max(1, Math.floor(Math.min(pixels, (scope.to - scope.from) / (5 * usual))));
+  const gap = gapsInTraces.get(amounts) ?? usualGap(table, amounts, trace.lanes.length);
+  gapsInTraces.set(amounts, gap);
+  return Math.max(1, Math.floor(Math.min(pixels, (to - from) / (5 * gap || 1))));
 }
 
 /** @type {WeakMap<object, number[][]>} */

@@ -5,6 +5,7 @@ import { countedSteps, NO_COUNT, sourceOf } from "page/counted.js";
 import { button, element } from "page/dom.js";
 import { amount, counted, percent, rate, TIME } from "page/format.js";
 import { majorities, rowsIn, rowsOf, spread, stepsFor, sumBy } from "page/intervals.js";
+import { CHARACTER, NARROW, shortened } from "page/names.js";
 import { colourOf, FRAME_INK } from "page/palette.js";
 import { chosenSlice, toggleThread } from "page/scope.js";
 import { arrange, describeSlice, firstWhere, SLICE_KINDS, slicesIn } from "page/slices.js";
@@ -78,7 +79,7 @@ export class Lane {
     const { states, slices } = this.trace;
     const rates = sourceOf(this.trace, measure.key).table;
     const rows = rowsIn(rates, scope, this.index);
-    const count = stepsFor(rates, rows, measure, scope, width);
+    const count = stepsFor(rates, measure, scope, width);
     const step = (scope.to - scope.from) / count;
     this.perNs = spread(rates, rows, rates.amounts[measure.key], scope, count).map((sum) => sum / step);
     this.marks = spread(rates, rows, rates.inexact[measure.key], scope, count);
@@ -180,7 +181,7 @@ export class Lane {
    * @param {Kind} kind
    * @param {number[]} place the left, the right and the top
    */
-  drawBox(pen, { colours }, name, kind, [left, right, top]) {
+  drawBox(pen, { colours, width }, name, kind, [left, right, top]) {
     const sought = view.find.trim().toLowerCase();
     const isMatch = sought ? name.toLowerCase().includes(sought) : name !== "" && name === view.row;
     const isPlain = sought !== "" && !isMatch;
@@ -192,7 +193,8 @@ export class Lane {
     pen.rect(left, top, right - left - 3, ROW);
     pen.clip();
     pen.fillStyle = isMatch ? "#fff" : isPlain ? colours.ink : FRAME_INK;
-    pen.fillText(name, Math.max(0, left) + 4, top + ROW / 2);
+    const room = Math.min(right, width) - Math.max(0, left) - 8;
+    pen.fillText(shortened(name, room / CHARACTER), Math.max(0, left) + 4, top + ROW / 2);
     pen.restore();
   }
 
@@ -308,7 +310,9 @@ export class Lane {
       names.length,
     );
     const frames = [...names.keys()].filter((at) => sums.amounts[at]).sort((a, b) => sums.amounts[b] - sums.amounts[a]);
-    const lines = frames.slice(0, 6).map((at) => `${names[at]}: ${amount(sums.amounts[at], measure, sums.marks[at])}`);
+    const lines = frames
+      .slice(0, 6)
+      .map((at) => `${shortened(names[at], 2 * NARROW)}: ${amount(sums.amounts[at], measure, sums.marks[at])}`);
     return lines.length
       ? [`Sums of ${measure.label}, ${frame === this.data.tree.frame ? "self" : "by caller"}`, ...lines]
       : [];

@@ -95,7 +95,7 @@ export class RateChart {
     const hasThreads = lanes.some((lane, at) => lane.kind === "thread" && rowsOf(rates, at).length);
     const summed = [...lanes.keys()].filter((at) => (hasThreads ? scope.lanes[at] : lanes[at].kind === "cpu"));
     const rows = joined(summed.map((at) => rowsIn(rates, scope, at)));
-    const count = stepsFor(rates, rows, measure, scope, (this.area.clientWidth - gutter) / STEP_PIXELS);
+    const count = stepsFor(rates, measure, scope, (this.area.clientWidth - gutter) / STEP_PIXELS);
     const step = (scope.to - scope.from) / count;
     this.perNs = spread(rates, rows, rates.amounts[measure.key], scope, count).map((sum) => sum / step);
     this.marks = spread(rates, rows, rates.inexact[measure.key], scope, count);

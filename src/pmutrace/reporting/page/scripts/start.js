@@ -7,6 +7,7 @@ import { button, byId, choice, keepingFocus } from "page/dom.js";
 import { Flame } from "page/flame.js";
 import { counted, duration, moment } from "page/format.js";
 import { listen } from "page/gestures.js";
+import { NARROW, shortened } from "page/names.js";
 import { scopeOf, WHOLE_RANGE } from "page/scope.js";
 import { Table } from "page/table.js";
 import { Timeline } from "page/timeline.js";
@@ -46,7 +47,7 @@ function drawSelection(scope) {
   }
   if (view.row) parts.push([view.row, { row: "", span: "", frame: "" }]);
   const chips = parts.map(([label, cleared]) => {
-    const chip = button(label, `selection ${Object.keys(cleared)}`, () => change(cleared), "chip");
+    const chip = button(shortened(label, NARROW), `selection ${Object.keys(cleared)}`, () => change(cleared), "chip");
     chip.setAttribute("aria-label", `Clear ${label}`);
     return chip;
   });

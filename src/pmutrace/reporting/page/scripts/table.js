@@ -1,14 +1,17 @@
 // The tables of rows.
 
 import { change, view } from "page/address.js";
-import { button, byId, choice, element, inputById } from "page/dom.js";
+import { button, byId, choice, element, inputById, makeClickable } from "page/dom.js";
 import { ABSENT, approximate, counted, duration, percent, whole } from "page/format.js";
+import { CHARACTER, shortened } from "page/names.js";
 import { narrow } from "page/narrowing.js";
 import { toggleThread } from "page/scope.js";
 
 /** @import { Tree } from "page/tree.js" */
 
 const FIRST_ROWS = 30;
+/** The room for a name in pixels, and as a share of the window. See `.text` in page.css. */
+const [NAME_PIXELS, NAME_SHARE] = [370, 0.33];
 /** @type {Record<Exclude<Column["unit"], "text">, (value: number) => string>} */
 const FORMATS = {
   count: (value) => (Math.abs(value) < 1 ? approximate : whole)(value),
@@ -121,13 +124,14 @@ export class Table {
   nameCell(table, name, scope) {
     const cell = element("td", "", "text");
     cell.title = name;
+    const text = shortened(name, Math.min(NAME_PIXELS, NAME_SHARE * innerWidth) / CHARACTER);
     const lane = table.holds === "threads" ? scope?.trace.lanes.find((each) => each.name === name) : undefined;
     const choose = () => change({ row: view.row === name ? "" : name, span: "" });
-    if (lane) cell.append(button(name, `row ${name}`, () => toggleThread(lane.number), "link"));
+    if (lane) cell.append(button(text, `row ${name}`, () => toggleThread(lane.number), "link"));
     else if (table.holds === "calls" || table.holds === "samples") {
-      const made = cell.appendChild(button(name, `row ${name}`, choose, name ? "link" : "link unnamed"));
+      const made = cell.appendChild(button(text, `row ${name}`, choose, name ? "link" : "link unnamed"));
       made.setAttribute("aria-pressed", String(name !== "" && view.row === name));
-    } else cell.textContent = name;
+    } else cell.textContent = text;
     return cell;
   }
 
@@ -153,6 +157,7 @@ export class Table {
       const isChosen = view.row !== "" && columns[0].values[row] === view.row;
       body.appendChild(element("tr", "", isChosen ? "chosen" : "")).append(...cells);
     }
+    for (const row of body.rows) makeClickable(row);
     // The rows are one stop for Tab, and the arrow keys move between them.
     const buttons = [...body.querySelectorAll("button")];
     const stop = buttons.find((each) => each.getAttribute("aria-pressed") === "true") ?? buttons[0];
