@@ -33,7 +33,7 @@ test-kernels: $(VENV)/.tools
 	@$(BIN)/python tests/machines/run --jobs 2
 
 test-many-cpus: $(VENV)/.tools
-	@$(BIN)/python tests/machines/run --cpus $(or $(CPUS),255) -- -s tests/machines/test_guest_many_cpus.py
+	@$(BIN)/python tests/machines/run --timed --linux 6.12 --cpus $(or $(CPUS),255) -- -s tests/machines/test_guest_many_cpus.py
 
 proofs: $(VENV)/.tools
 	PMUTRACE_PROOFS=1 $(BIN)/python -m pytest -m proof $(PYTEST_FLAGS)

@@ -15,10 +15,12 @@ RINGS = 256
 
 
 def waited(action):
-    """The seconds that an action took, beyond this process's own work."""
-    wall, work = time.monotonic(), time.process_time()
+    """The seconds that an action took, beyond this thread's own work. The work of other threads counts."""
+    wall, work = time.monotonic(), time.thread_time()
     action()
-    return time.monotonic() - wall - (time.process_time() - work)
+    wall, work = time.monotonic() - wall, time.thread_time() - work
+    print(f"{wall:.2f} s in all, {work:.2f} s of work")
+    return wall - work
 
 
 def test_the_rings_share_their_wait():
