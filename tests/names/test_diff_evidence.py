@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from analysis.synthetic import FAULTS, Process
+from analysis.synthetic import FAULTS, Machine, Process
 from names import test_diff
+from names.test_answers import MAIN, PACK, save
 from names.test_diff import compared, python
 
 from pmutrace.symbols.frame import Frame
@@ -100,3 +101,14 @@ def test_samples_are_never_headed_calls(mixed):
 def test_only_a_counter_that_is_compared_has_a_note_on_what_is_outside_spans(mixed, by, count):
     notes = json.loads(pmutrace("diff", *mixed, "--by", by, "--json").stdout)["notes"]
     assert sum(f"of {FAULTS} is outside any span" in note for note in notes) == count
+
+
+def test_samples_have_no_mean_for_each_call(tmp_path):
+    for name, period in ("old", 10), ("new", 30):
+        kernel = Machine()
+        kernel.emit(0, "cycles", ip=PACK, pid=10, tid=10, period=period, callchain=[PACK, MAIN])
+        save(kernel, tmp_path / name)
+    compared = pmutrace("diff", tmp_path / "old", tmp_path / "new", "--compare", "mean", "--json")
+    answer = json.loads(compared.stdout)
+    assert {(row["old"], row["new"], row["verdict"]) for row in answer["rows"]} == {(None, None, "unknown")}
+    assert any("no mean" in note for note in answer["notes"])

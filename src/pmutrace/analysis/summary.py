@@ -90,7 +90,8 @@ class Summary:
     def notes(self) -> list[str]:
         hides_events = self.by == "name" and any(kind != "event" for kind, _ in self._rows)
         threadless = [_THREADLESS] if self._lacks_threads and not hides_events else []
-        outside = () if self.by in (*ROLL_UPS, "cpu") else self.outside.notes()
+        has_only_samples = {kind for kind, _ in self._rows} == {"sample"}
+        outside = () if self.by in (*ROLL_UPS, "cpu") or has_only_samples else self.outside.notes()
         return [*self.losses, *self.remarks, *threadless, *outside]
 
     def replace_rows(self, rows: Iterable[Row], remark: str) -> None:

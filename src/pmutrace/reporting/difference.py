@@ -89,6 +89,10 @@ class Comparison:
         cells = (each for row in (*old.rows, *new.rows) for each in row.cells.items())
         if statistic != "caused" and any(cell.extra and is_counter(measure) for measure, cell in cells):
             self.notes.append("work in other tasks and threads is left out; '--compare caused' takes it in")
+        if statistic in ("mean", "median", "p99") and any(row.kind == "sample" for row in new.rows):
+            self.notes.append(
+                f"samples do not count calls, so they have no {statistic}; compare total or self"
+            )
         self._periods = {m: (_mean_period(old, m), _mean_period(new, m)) for m in self.measures}
         changes = [change for pair in matching.pairs for change in self._compare(*pair)]
         self.changes = sorted(changes, key=self._rank)
@@ -111,7 +115,8 @@ class Comparison:
             return cell.caused
         if self._statistic != "mean":
             return cell.statistics()[self._statistic]
-        return cell.total / row.calls if row and row.calls and cell.total is not None else None
+        has_calls = row and row.calls and row.kind != "sample"
+        return cell.total / row.calls if row and has_calls and cell.total is not None else None
 
     def _may_be_chance(self, measure: str, before: float | None, after: float | None) -> bool:
         """A number of samples varies by about its square root. A period of 1 leaves nothing to chance."""
