@@ -28,7 +28,9 @@ import pmutrace
 from harness import PMUTRACE
 
 HERE = Path(__file__).parent
-MAX_GROWTH_KIB = 8 * 1024
+# Growth is measured over the second half of the run. In the first half, samples keep finding functions and
+# libraries that are new to the recorder, and it reads their names.
+MAX_GROWTH_KIB = 4 * 1024
 # A program opens a stream for each thread that writes at the same time, and the recorder opens each library
 # that appears in a stack. So a few more are normal. A leak of one for each rotation or session is far more.
 MAX_GROWTH_DESCRIPTORS = 8
@@ -175,8 +177,7 @@ def stress(seconds: float, scratch: Path) -> list[str]:
             run_short_session(sessions, scratch, pids)
             if first and time.monotonic() > began + seconds:
                 break
-            # By then the recorder has rotated, and so has loaded the symbols.
-            if not first and time.monotonic() > began + seconds / 10:
+            if not first and time.monotonic() > began + seconds / 2:
                 first = {name: usage(pid) for name, pid in watched.items()}
         last = {name: usage(pid) for name, pid in watched.items()}
         emitted = sum((Counter(json.loads(p.communicate()[0])) for p in programs.values()), Counter())
