@@ -27,7 +27,8 @@ def test_every_context_has_its_value_with_little_locked_memory(tmp_path):
     resource.setrlimit(resource.RLIMIT_MEMLOCK, (65536, 65536))
     names = [name for name in contexts.NAMES if name not in (*contexts._REFUSED, "stack")]
     command = ["nice", "-n3", "unshare", "-Upf", "--map-user=7", "--map-group=8", "sync"]
-    record(tmp_path, command, channel("syscall_entry_sync", contexts=[*names, "perf:cpu:page-faults"]))
+    names += ["perf:cpu:page-faults", "perf:cpu:cpu-clock"]
+    record(tmp_path, command, channel("syscall_entry_sync", contexts=names))
     (event,) = events(tmp_path, "syscall_entry_sync")
     child = events(tmp_path, DUMP)[-1]
     expected = {"procname": "sync", "nice": 3, "prio": 23, "hostname": os.uname().nodename}
@@ -36,7 +37,7 @@ def test_every_context_has_its_value_with_little_locked_memory(tmp_path):
     expected |= {"net_ns": os.stat("/proc/self/ns/net").st_ino}
     assert {name: event[name] for name in expected} == expected
     assert event["pid_ns"] not in (0, os.stat("/proc/self/ns/pid").st_ino)
-    assert event["callstack_kernel"] and event["perf_cpu_page_faults"] > 0
+    assert event["callstack_kernel"] and event["perf_cpu_page_faults"] > 0 and event["perf_cpu_cpu_clock"] > 0
     assert resource.getrlimit(resource.RLIMIT_MEMLOCK) == (65536, 65536)
 
 
