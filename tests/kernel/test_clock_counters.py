@@ -7,7 +7,6 @@ import statistics
 import pytest
 from kernel.driving import channel, compiled, events, record
 
-from pmutrace.control.settings import Rule
 from pmutrace.kernel import clock_counters
 
 pytestmark = pytest.mark.needs("bpf", "cc")
@@ -39,11 +38,3 @@ def test_a_computed_clock_follows_the_real_one_and_never_goes_back(tmp_path, mon
     assert statistics.quantiles(leads, n=10)[0] > usual - 5000
     steps = itertools.pairwise(count - event.timestamp for count, event in zip(computed, found, strict=True))
     assert sum(before == after for before, after in steps) > 1000, "hardly any value was computed"
-
-
-def test_a_clock_fits_with_the_most_counters_on_every_system_call(tmp_path):
-    names = ["cpu-clock", "task-clock", "page-faults", "minor-faults", "major-faults", "cs"]
-    specs = [f"perf:cpu:{name}{mode}" for mode in ("", ":k", ":uk") for name in names][:16]
-    record(tmp_path, ["true"], channel(Rule("*", "syscall"), contexts=specs))
-    [event] = events(tmp_path, "syscall_entry_exit_group")
-    assert [type(value) for name, value in event.context.items() if name.startswith("perf_")] == [int] * 16

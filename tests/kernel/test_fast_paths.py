@@ -65,8 +65,9 @@ def test_a_software_counter_is_absent_on_a_cpu_where_it_is_not_open(tmp_path, mo
     assert without.context.get("perf_cpu_page_faults") is None
 
 
-def test_the_most_counters_fit_on_every_system_call(tmp_path):
-    names = ["page-faults", "minor-faults", "major-faults", "cs", "migrations", "alignment-faults"]
+@pytest.mark.parametrize("more", [("migrations", "alignment-faults"), ("cpu-clock", "task-clock")])
+def test_the_most_counters_fit_on_every_system_call(tmp_path, more):
+    names = ["page-faults", "minor-faults", "major-faults", "cs", *more]
     specs = [f"perf:cpu:{name}{mode}" for mode in ("", ":k", ":uk") for name in names][:16]
     record(tmp_path, ["true"], channel(Rule("*", "syscall"), contexts=specs))
     [event] = events(tmp_path, "syscall_entry_exit_group")
